@@ -1,0 +1,65 @@
+"""Where everything is kept."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from .settings import IsolationSettings
+
+
+@dataclass(frozen=True)
+class Home:
+    root: Path
+    config_file: Path
+
+    @classmethod
+    def locate(cls, root: Path | None = None, config_file: Path | None = None) -> "Home":
+        import platformdirs
+
+        root = Path(root or os.environ.get("DSH_A2A_HOME") or platformdirs.user_data_dir("dsh-a2a", appauthor=False))
+        root = root.expanduser().absolute()
+        return cls(root, config_file.expanduser().absolute() if config_file else root / "config.yaml")
+
+    @property
+    def credentials_file(self) -> Path:
+        return self.root / ".credentials.yaml"
+
+    @property
+    def store_file(self) -> Path:
+        return self.root / "store.sqlite3"
+
+    @property
+    def addresses_file(self) -> Path:
+        """JSON that a running server writes: `url`, `adminUrl` and `grpc`, with the ports that it really bound."""
+        return self.root / "addresses.json"
+
+    @property
+    def artifacts(self) -> Path:
+        return self.root / "artifacts"
+
+    @property
+    def runtimes(self) -> Path:
+        """DSH homes, one for each (agent, peer), under `<agent>/<peer>`."""
+        return self.root / "runtimes"
+
+    @property
+    def cache(self) -> Path:
+        """Whatever can be made again."""
+        return self.root / "cache"
+
+    def path(self, configured: str) -> Path:
+        """A path from the config file. A relative one starts at that file's folder."""
+        return self.config_file.parent / Path(configured).expanduser()
+
+    def workspace(self, agent: str, isolation: "IsolationSettings", peer: str) -> Path:
+        if peer in isolation.peer_workspaces:
+            return self.path(isolation.peer_workspaces[peer])
+        root = self.path(isolation.workspace_root) if isolation.workspace_root else self.root / "workspaces"
+        return root / agent if isolation.workspace_mode == "shared" else root / agent / peer
+
+
+def user_dsh_home() -> Path:
+    """The operator's own DSH home, which holds their presets, skills and credentials."""
+    return Path(os.environ.get("DSH_HOME") or "~/.dsh").expanduser()

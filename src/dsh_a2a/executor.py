@@ -1,0 +1,133 @@
+"""The executor interface: an async generator that is given a `Run` and yields `Update`s.
+
+    async def shout(run: Run) -> AsyncIterator[Update]:
+        yield run.text.upper()
+
+Returning completes the task. Raising `TaskFailed` or `TaskRejected` ends it with that reason; any other exception
+fails it, and only the log has the detail. To stop a run the engine cancels or closes the generator, and stores the
+final state only after its `finally` blocks have finished.
+"""
+
+from collections.abc import AsyncIterator, Callable
+from typing import Any, BinaryIO, Literal, Protocol
+
+from msgspec import UNSET, Struct
+
+from .config.settings import ANONYMOUS, AgentSettings
+from .protocol.types import Artifact, Message, Part, text_of
+
+RESULT = "result"  # the id and name of the artifact that text goes into
+
+
+class Restart(Struct):
+    """Discards the text so far: the next text replaces the `result` artifact."""
+
+
+class Output(Struct):
+    """An artifact of your own, or with `append` more parts for it."""
+
+    artifact: Artifact
+    append: bool = False
+    last_chunk: bool = False
+
+
+class File(Struct):
+    """A file to deliver. The engine copies `content` before it asks for the next update; you close it."""
+
+    name: str
+    content: BinaryIO
+    media_type: str = ""  # empty: guessed from the name
+
+
+class Progress(Struct):
+    """A status message for the caller. The task stays WORKING."""
+
+    text: str
+
+
+class Facts(Struct):
+    """Values to merge into `Task.metadata.dsh`."""
+
+    values: dict[str, Any]
+
+
+class Note(Struct):
+    """An entry in the task's timeline, which only the operator sees."""
+
+    kind: str
+    detail: dict[str, Any]
+
+
+class Question(Struct):
+    """Ends the run in INPUT_REQUIRED. The answer starts a new run, with the question in `Run.history`."""
+
+    text: str
+    data: Any = UNSET
+
+
+class Done(Struct):
+    """Completes the task with a status message."""
+
+    text: str
+
+
+class Reply(Struct):
+    """Completes the task with a message, which a blocking caller gets bare, with no task around it."""
+
+    parts: list[Part]
+
+
+# A string is the next piece of the `result` artifact.
+Update = str | Restart | Output | File | Progress | Facts | Note | Question | Done | Reply
+
+
+class TaskFailed(Exception):
+    """Ends the task FAILED. The caller sees the message."""
+
+
+class TaskRejected(Exception):
+    """Ends the task REJECTED. The caller sees the message."""
+
+
+class Host(Protocol):
+    """What a run may ask of the engine. Both can be called from other asyncio tasks while the run lasts."""
+
+    async def remember(self, key: str, value: Any) -> None:
+        """Sets `Run.memory[key]` to a JSON value, or removes it for None, and waits until that is committed."""
+
+    async def approve(self, tool: str, arguments: Any) -> bool:
+        """Holds the task in AUTH_REQUIRED until the operator decides. No answer in time means no."""
+
+
+Stop = Literal["canceled", "deadline", "shutdown"]
+
+
+class Run(Struct, kw_only=True):
+    """One message of one task, to be worked on."""
+
+    agent: str
+    peer: str
+    task_id: str
+    context_id: str
+    message: Message
+    settings: AgentSettings  # as they were when the run began
+    host: Host
+    history: list[Message] = []  # the task's earlier messages and questions, oldest first
+    memory: dict[str, Any] = {}  # what runs in this context have remembered
+    skill: str = ""  # empty unless the caller chose one
+    hops: int = 0  # how many agents have passed this work on
+    traceparent: str = ""  # W3C trace context for calls made on the task's behalf
+    tracestate: str = ""
+    extensions: list[str] = []  # the declared extensions that the caller asked for
+    stopped: Stop | None = None  # set before the engine stops the run
+
+    @property
+    def text(self) -> str:
+        return text_of(self.message.parts, "\n")
+
+    @property
+    def anonymous(self) -> bool:
+        return self.peer == ANONYMOUS
+
+
+Executor = Callable[[Run], AsyncIterator[Update]]

@@ -1,0 +1,150 @@
+"""JSON in and out. Content survives unchanged, except that a lone surrogate becomes U+FFFD.
+
+Canonical input takes one pass through msgspec. Whatever else ProtoJSON allows (A2A §5.5) is first rewritten by
+`protojson`.
+"""
+
+import math
+import re
+from typing import Any, TypeVar
+
+import msgspec
+
+from . import protojson
+from .errors import A2AError, Fault
+
+T = TypeVar("T")
+
+MAX_DEPTH = 64
+
+# Escaped backslashes and whole pairs are matched first, so that only a lone half reaches the group.
+_ESCAPES = re.compile(rb"\\\\|\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|(\\u[dD][89a-fA-F]\w\w)")
+
+
+class ExactFloat(float):
+    """A number whose spelling a float would lose, such as 1.10 or twenty digits of pi."""
+
+    __slots__ = ("spelling",)
+    spelling: str
+
+
+def _read_float(spelling: str) -> float:
+    number = float(spelling)
+    if repr(number) == spelling:
+        return number
+    if math.isinf(number):
+        raise ValueError("Number out of range")
+    exact = ExactFloat(number)
+    exact.spelling = spelling
+    return exact
+
+
+def _write_unknown(value: Any) -> msgspec.Raw:
+    if isinstance(value, ExactFloat):
+        return msgspec.Raw(value.spelling)
+    raise TypeError(f"{type(value).__name__} cannot be sent as JSON")
+
+
+_encoder = msgspec.json.Encoder(enc_hook=_write_unknown)
+
+
+_any = msgspec.json.Decoder(float_hook=_read_float)
+_decoders: dict[Any, msgspec.json.Decoder[Any]] = {}
+
+
+def load(body: bytes, shape: type[T]) -> T:
+    """Canonical JSON, such as we store, with no tolerance and no limits."""
+    if (decoder := _decoders.get(shape)) is None:
+        decoder = _decoders[shape] = msgspec.json.Decoder(shape, float_hook=_read_float)
+    value: T = decoder.decode(body)
+    return value
+
+
+def encode(value: Any) -> bytes:
+    """JSON on one line."""
+    try:
+        return _encoder.encode(value)
+    except UnicodeEncodeError:
+        return _encoder.encode(_well_formed_tree(value))
+
+
+def well_formed(text: str) -> str:
+    """The text with each lone surrogate replaced by U+FFFD."""
+    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def _well_formed_tree(value: Any) -> Any:
+    if type(value) is str:
+        return well_formed(value)
+    if isinstance(value, dict):
+        return {_well_formed_tree(key): _well_formed_tree(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_well_formed_tree(item) for item in value]
+    if isinstance(value, msgspec.Struct):
+        return type(value)(**_well_formed_tree(msgspec.structs.asdict(value)))
+    return value
+
+
+def parse(body: bytes) -> Any:
+    """Untrusted JSON of any shape, as plain values. Raises PARSE_ERROR, or INVALID_REQUEST if nested too deeply."""
+    try:
+        try:
+            value = _any.decode(body)
+        except msgspec.DecodeError:
+            # msgspec takes a lone surrogate escape for broken JSON. RFC 8259 §8.1 lets us ignore a byte-order mark.
+            mended = _ESCAPES.sub(lambda match: rb"\ufffd" if match[1] else match[0], body)
+            value = _any.decode(mended.removeprefix(b"\xef\xbb\xbf"))
+    except RecursionError:
+        raise _too_deep() from None
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise A2AError(Fault.PARSE_ERROR, f"The body is not valid UTF-8 JSON: {error}.") from None
+    if _may_be_deep(body):
+        check_depth(value)
+    return value
+
+
+def decode(body: bytes, shape: type[T]) -> T:
+    """Untrusted ProtoJSON as `shape`. Raises as `parse` and `convert` do."""
+    if not _may_be_deep(body):
+        try:
+            return load(body, shape)
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            pass
+    return convert(parse(body), shape)
+
+
+def convert(value: Any, shape: type[T]) -> T:
+    """Plain values, spelled in any way that ProtoJSON allows, as `shape`. Raises INVALID_PARAMS."""
+    try:
+        try:
+            return msgspec.convert(value, shape)
+        except msgspec.ValidationError:
+            return msgspec.convert(protojson.canonical(value, shape), shape)
+    except msgspec.ValidationError as error:
+        problem, _, where = str(error).partition(" - at `$")
+        field = where.strip("`.")[:200]
+        message = f"{field}: {problem[:200]}." if field else f"{problem[:200]}."
+        raise A2AError(Fault.INVALID_PARAMS, message, field=field) from None
+
+
+def _may_be_deep(body: bytes) -> bool:
+    # In a large body, walking the values is cheaper than counting brackets.
+    return len(body) > 8192 or body.count(b"{") + body.count(b"[") > MAX_DEPTH
+
+
+def check_depth(value: Any) -> None:
+    level = [value] if type(value) in (dict, list) else []
+    for _ in range(MAX_DEPTH):
+        level = [
+            item
+            for node in level
+            for item in (node.values() if type(node) is dict else node)
+            if type(item) is dict or type(item) is list
+        ]
+        if not level:
+            return
+    raise _too_deep()
+
+
+def _too_deep() -> A2AError:
+    return A2AError(Fault.INVALID_REQUEST, f"The JSON is nested more than {MAX_DEPTH} levels deep.")
