@@ -198,3 +198,11 @@ class Settings(Section, frozen=True):
         if DEFAULT_AGENT in self.agents:
             return DEFAULT_AGENT
         return next(iter(self.agents)) if len(self.agents) == 1 else None
+
+    def credential_names(self) -> list[str]:
+        """The name of each credential that a key refers to, once for each reference."""
+        names = [peer.token_env for peer in self.peers.values()]
+        names += [provider.token_env for provider in self.providers.values()]
+        for remote in self.remotes.values():
+            names += [remote.token_env, remote.oauth.client_secret_env if remote.oauth else ""]
+        return [name for name in names if name]

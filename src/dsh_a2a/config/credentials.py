@@ -1,0 +1,142 @@
+"""Where a credential's name leads: our file, DSH's file, the environment, `./.env`, then DSH's `.env`.
+
+The first layer with a value wins, and an empty value counts as unset. No message quotes a line of these files.
+"""
+
+import io
+import os
+import re
+import secrets
+from collections.abc import Mapping
+from pathlib import Path
+
+from dotenv.parser import parse_stream
+
+from . import document, files
+from .errors import ConfigError
+from .home import Home, user_dsh_home
+from .rewrite import rewrite
+
+ADMIN_TOKEN = "A2A_ADMIN_TOKEN"
+MODEL_KEY = "DEEPSEEK_API_KEY"
+NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+EMPTY_FILE = "# Secrets for dsh-a2a. Keep this file private.\nversion: 1\nrefs: {}\n"
+
+Values = Mapping[str, str | None]  # None: unknown while the file is broken, and hidden in the layers below
+
+
+def new_token() -> str:
+    return f"a2a_{secrets.token_urlsafe(32)}"
+
+
+class Layer:
+    """One file of credentials."""
+
+    def __init__(self, path: Path, *, dotenv: bool = False) -> None:
+        self.path = path
+        self.values: Values = {}
+        self.error: str | None = None
+        self._dotenv = dotenv
+        self._text: str | None = ""
+
+    def load(self) -> None:
+        """A broken file keeps only the values that it still spells out, so a mistake cannot undo a rotation."""
+        text = None
+        try:
+            # A virtual environment is often a folder named .env.
+            text = "" if self._dotenv and os.path.isdir(self.path) else files.read(self.path) or ""
+            if text == self._text:
+                return
+            self.values = _parse_dotenv(text) if self._dotenv else parse_yaml(text)
+            self.error = None
+        except ConfigError as error:
+            self.error = str(error) if text is None else f"{self.path}: {error}"
+            self.values = _still_written(self.values, text or "")
+        self._text = text
+
+
+class Credentials:
+    def __init__(self, home: Home) -> None:
+        dsh = user_dsh_home().absolute()
+        self.layers = (
+            Layer(home.credentials_file),
+            Layer(dsh / ".credentials.yaml"),
+            Layer(Path(".env").absolute(), dotenv=True),
+            Layer(dsh / ".env", dotenv=True),
+        )
+
+    def load(self) -> Values:
+        """Every name's value. Afterwards `errors` says which files are broken."""
+        for layer in self.layers:
+            layer.load()
+        ours, dsh, here, dsh_dotenv = (layer.values for layer in self.layers)
+        return {**dsh_dotenv, **here, **_set(os.environ), **dsh, **ours}
+
+    @property
+    def errors(self) -> list[str]:
+        return [layer.error for layer in self.layers if layer.error]
+
+
+def parse_yaml(text: str) -> dict[str, str]:
+    """DSH's format, `version: 1` with `refs:`, or flat `NAME: value` lines."""
+    data = document.parse(text) or {}
+    if not isinstance(data, dict):
+        raise ConfigError("Expected `NAME: value` lines under `refs:`, with a space after each colon.")
+    if "refs" in data or "version" in data:
+        if data.pop("version", "1") not in ("1", "1.0"):
+            raise ConfigError("Its version is not 1, the only one that this release reads.")
+        refs = data.pop("refs", None) or {}
+        if not isinstance(refs, dict):
+            raise ConfigError("Expected `NAME: value` lines under `refs:`, with a space after each colon.")
+        # DSH keeps other things beside `refs`. A line added at the end without its indentation is the newer one.
+        data = refs | {name: value for name, value in data.items() if isinstance(value, str)}
+    for number, (name, value) in enumerate(data.items(), 1):
+        if not NAME.fullmatch(name):
+            raise ConfigError(f"The name of entry {number} must be letters, digits and _, then a colon and a space.")
+        if isinstance(value, dict | list):
+            raise ConfigError(f"The value of entry {number} is not text. Put it in quotes.")
+    return _set(data)
+
+
+def _parse_dotenv(text: str) -> dict[str, str]:
+    values = {}
+    for binding in parse_stream(io.StringIO(text.removeprefix(files.BOM), newline=None)):
+        if binding.error:
+            source = binding.original.string
+            line = binding.original.line + source[: len(source) - len(source.lstrip())].count("\n")
+            raise ConfigError(f"Line {line} is not NAME=value. Check its quotes.")
+        if binding.key:
+            values[binding.key] = binding.value
+    return _set(values)
+
+
+def _set(values: Values) -> dict[str, str]:
+    return {name: stripped for name, value in values.items() if value and (stripped := value.strip())}
+
+
+_ASSIGNMENT = re.compile(
+    r"""^[ \t\ufeff]*(?:export[ \t]+)?["']?(\w+)["']?[ \t]*[:=][ \t]*["']?([^\s"']*)""", re.MULTILINE
+)
+
+
+def _still_written(values: Values, text: str) -> Values:
+    written: dict[str, set[str]] = {}
+    for name, value in _ASSIGNMENT.findall(text):
+        written.setdefault(name, set()).add(value)
+    # A name that is new in the broken file may be meant to replace a value in a lower layer.
+    return {name: values.get(name) if written.get(name) == {values.get(name)} else None for name in (*values, *written)}
+
+
+def store(home: Home, values: Values) -> None:
+    """Sets values in our own file, or removes them for None. The caller holds `files.locked`."""
+    text = files.read(home.credentials_file) or EMPTY_FILE
+    try:
+        parse_yaml(text)
+        data = document.parse(text) or {"refs": {}}
+        changes: dict[str, object] = dict(values)
+        if "refs" in data or "version" in data:
+            changes = {name: None for name in values if name in data} | {"refs": values}
+        text = rewrite(text, changes)
+    except ConfigError as error:
+        raise ConfigError(f"{home.credentials_file}: {error}") from None
+    files.replace(home.credentials_file, text, private=True)

@@ -1,0 +1,122 @@
+"""YAML text as plain data. A scalar keeps its spelling, and no error quotes the text, which may hold a secret."""
+
+import re
+import warnings
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
+
+from .errors import ConfigError
+from .files import BOM
+
+_TAG = "tag:yaml.org,2002:"
+_SECTION = re.compile(r"^[\"']?([A-Za-z_]\w*)[\"']?[ \t]*:.*(?:\n(?![\"']?\w+[\"']?[ \t]*:).*)*\n?", re.MULTILINE)
+_MAX_VALUES = 500_000  # aliases can multiply a small file
+
+
+class Bare(str):
+    """An unquoted number, boolean or date. It stays text until its key's type is known, so `1.10` is not `1.1`."""
+
+
+def compose(text: str) -> Node | None:
+    try:
+        with warnings.catch_warnings(action="ignore"):  # ruamel.yaml's warnings quote the text
+            node: Node | None = YAML(typ="safe", pure=True).compose(text)
+    except YAMLError as error:
+        raise ConfigError(_syntax(error, text)) from None
+    except (RecursionError, ValueError, AssertionError, OverflowError):
+        raise ConfigError("It is not valid YAML. Check its nesting, directives and escapes.") from None
+    return node
+
+
+def parse(text: str) -> Any:
+    """Mappings with string keys, lists, strings, `Bare` and None."""
+    node = compose(text.removeprefix(BOM))
+    try:
+        return None if node is None else _plain(node, iter(range(_MAX_VALUES)))
+    except RecursionError:
+        raise ConfigError("It is nested too deeply, or an alias refers to itself.") from None
+
+
+def sections(text: str) -> Iterator[re.Match[str]]:
+    """Each top-level key, as group 1, with the lines under it. This works on text that does not parse."""
+    return _SECTION.finditer(text)
+
+
+def salvage(text: str) -> dict[str, Any]:
+    """Those top-level keys of a broken file that parse on their own."""
+    found: dict[str, Any] = {}
+    for section in sections(text.removeprefix(BOM)):
+        with suppress(ConfigError):
+            if isinstance(data := parse(section[0]), dict):
+                found |= data
+    return found
+
+
+def _plain(node: Node, budget: Iterator[int]) -> Any:
+    line = node.start_mark.line + 1
+    if next(budget, None) is None:
+        raise ConfigError(f"Its aliases expand to more than {_MAX_VALUES:,} values. Use fewer.")
+    kind = str(node.tag).removeprefix(_TAG)
+    if kind not in ("map", "seq", "str", "null", "bool", "int", "float", "timestamp", "value"):
+        raise ConfigError(f"Line {line} has a YAML tag. Remove it, or put a value that starts with ! in quotes.")
+    if isinstance(node, MappingNode):
+        return _mapping(node, budget)
+    if isinstance(node, SequenceNode):
+        return [_plain(item, budget) for item in node.value]
+    if kind == "null":
+        return None
+    try:
+        # JSON writes a character outside the BMP as two escapes, which YAML leaves unjoined.
+        text = node.value.encode("utf-16", "surrogatepass").decode("utf-16")
+    except UnicodeDecodeError:
+        raise ConfigError(f"Line {line} has an escape that is half of a character. Remove it.") from None
+    return text if kind == "str" else Bare(text)
+
+
+def _mapping(node: MappingNode, budget: Iterator[int]) -> dict[str, Any]:
+    own: dict[str, Any] = {}
+    merged: dict[str, Any] = {}
+    lines: dict[str, int] = {}
+    for key, value in node.value:
+        line = key.start_mark.line + 1
+        if not isinstance(key.value, str):
+            raise ConfigError(f"Line {line} has a list or mapping as a key. Put text with {{ or [ in quotes.")
+        if key.value in lines:
+            raise ConfigError(f"Line {line} is a duplicate of the key on line {lines[key.value]}. Keep one of them.")
+        lines[key.value] = line
+        item = _plain(value, budget)
+        if str(key.tag) != f"{_TAG}merge":
+            own[key.value] = item
+            continue
+        for source in item if isinstance(item, list) else [item]:
+            if not isinstance(source, dict):
+                raise ConfigError(f"Line {line} merges something that is not a mapping. Write <<: *anchor.")
+            merged = source | merged
+    return merged | own
+
+
+def _syntax(error: YAMLError, text: str) -> str:
+    mark, start = getattr(error, "problem_mark", None), getattr(error, "context_mark", None)
+    if mark is None:
+        line = text.count("\n", 0, getattr(error, "position", 0)) + 1
+        return f"Line {line} has a control character. Remove it, and save the file as UTF-8."
+    problem = f"{getattr(error, 'context', '')} {getattr(error, 'problem', '')}"
+    nearby = "".join(text.split("\n")[max(0, mark.line - 1) : mark.line + 1])
+    hints = {
+        "Replace the tab with spaces.": "'\\t'" in problem,
+        "Keep one YAML document in the file.": "single document" in problem,
+        "Put a value that starts with * in quotes.": "alias" in problem,
+        "In double quotes a backslash starts an escape: use single quotes.": "escape" in problem,
+        "Close the quote.": "quoted scalar" in problem,
+        "Close the bracket, and put commas between its items.": "flow" in problem,
+        "Replace the full-width colon with a colon and a space.": "：" in nearby,
+        "Replace the no-break or full-width spaces with plain ones.": "\xa0" in nearby or "\u3000" in nearby,
+    }
+    general = "Check the indentation, put a space after each key's colon, and quote a value that holds a colon."
+    hint = next((hint for hint, applies in hints.items() if applies), general)
+    began = f", in what begins on line {start.line + 1}" if start and 0 < start.line < mark.line else ""
+    return f"It is not valid YAML at line {mark.line + 1}, column {mark.column + 1}{began}. {hint}"

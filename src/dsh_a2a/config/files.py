@@ -1,0 +1,109 @@
+"""Reading and replacing the operator's files. A reader sees the old file or the new one, never a part of either."""
+
+import os
+import stat
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from .errors import ConfigError
+
+BOM = "\ufeff"
+_MAX_BYTES = 4 << 20
+_LOCK_WAIT_SECONDS = 10
+
+
+def read(path: Path) -> str | None:
+    """The file's text with its line ends and byte-order mark as they are, or None if there is no such file."""
+    try:
+        if not stat.S_ISREG(path.stat().st_mode):
+            raise ConfigError(f"{path} is not a regular file.")
+        with path.open("rb") as file:
+            content = file.read(_MAX_BYTES + 1)
+        if len(content) > _MAX_BYTES:
+            raise ConfigError(f"{path} is larger than {_MAX_BYTES >> 20} MiB. Check that it is the right file.")
+        return content.decode()
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except UnicodeDecodeError:
+        raise ConfigError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except OSError as error:
+        raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def replace(path: Path, text: str, *, private: bool = False) -> None:
+    """Writes through a symlink, and keeps the owner and mode. A new or `private` file gets mode 0600."""
+    target = Path(os.path.realpath(path))
+    try:
+        target.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        descriptor, name = tempfile.mkstemp(dir=target.parent, prefix=f".{target.name}.")
+        try:
+            with os.fdopen(descriptor, "wb") as file:
+                file.write(text.encode())
+                file.flush()
+                os.fsync(descriptor)
+            _inherit(name, target, private)
+            os.replace(name, target)
+        except BaseException:
+            os.unlink(name)
+            raise
+        _sync(target.parent)
+    except OSError as error:
+        raise ConfigError(f"Cannot write {path}: {error.strerror}.") from None
+
+
+def _inherit(name: str, target: Path, private: bool) -> None:
+    with suppress(FileNotFoundError):
+        old = target.stat()
+        if sys.platform != "win32":
+            with suppress(PermissionError):
+                os.chown(name, old.st_uid, old.st_gid)
+        if not private:
+            os.chmod(name, stat.S_IMODE(old.st_mode))
+
+
+def _sync(folder: Path) -> None:
+    """Without this, a power cut could undo the rename, and with it a revocation."""
+    if sys.platform != "win32":
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Creates the home if need be, and keeps other editors out, in this process or another. Not re-entrant."""
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        descriptor = os.open(folder / ".edit.lock", os.O_RDWR | os.O_CREAT, 0o600)
+    except OSError as error:
+        raise ConfigError(f"Cannot write to the home {folder}: {error.strerror}. Choose another with --home.") from None
+    try:
+        deadline = time.monotonic() + _LOCK_WAIT_SECONDS
+        while not _try_lock(descriptor):
+            if time.monotonic() > deadline:
+                raise ConfigError("Another process is still editing the config. Try again when it has finished.")
+            time.sleep(0.005)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _try_lock(descriptor: int) -> bool:
+    try:
+        if sys.platform == "win32":
+            import msvcrt
+
+            msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+        else:
+            import fcntl
+
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except (BlockingIOError, PermissionError):
+        return False
+    return True

@@ -1,0 +1,169 @@
+"""The config as it is now. An edit that finished before a request arrived is seen by that request.
+
+A refused edit leaves the last good settings in force, less any access that it withdraws.
+"""
+
+import asyncio
+import logging
+import os
+import threading
+import time
+
+from msgspec.structs import replace
+
+from . import document, files
+from .checks import examine
+from .credentials import Credentials, Values
+from .errors import ConfigError
+from .home import Home
+from .revocation import narrow
+from .settings import Settings
+from .snapshot import Snapshot
+
+log = logging.getLogger(__name__)
+
+RESTART_KEYS = {
+    "listen": "listen",
+    "admin_listen": "adminListen",
+    "grpc_listen": "grpcListen",
+    "store": "store",
+    "tls": "tls",
+}
+# File times are coarse, so a second write soon after the first can leave the same stamp. The bound depends on whether
+# the file system keeps fractions of a second.
+_FINE_TICK_NS = 20_000_000
+_COARSE_TICK_NS = 2_000_000_000
+
+Stamp = tuple[int, int, int, int] | None
+
+
+class Config:
+    def __init__(self, home: Home, *, listen: str = "") -> None:
+        """Raises `ConfigError` if the config or a credentials file is bad. `listen` overrides the file's."""
+        self.home = home
+        self.error: str | None = None  # why the newest edit was refused
+        self.needs_restart: list[str] = []  # keys whose new values wait for the next start
+        self._listen = listen
+        self._credentials = Credentials(home)
+        self._paths = [str(home.config_file), *(str(layer.path) for layer in self._credentials.layers)]
+        self._lock = threading.Lock()
+        self._checked_in: asyncio.AbstractEventLoop | None = None
+        self._stamps = self._settled(self._stat())
+
+        self._text = files.read(home.config_file)
+        try:
+            self._good = self._settings = self._accept(document.parse(self._text or ""))
+        except ConfigError as error:
+            raise ConfigError(self._located(error)) from None
+        self._refusal: str | None = None
+        self._values: Values = self._credentials.load()
+        if self._credentials.errors:
+            raise ConfigError("\n".join(self._credentials.errors))
+        self._snapshot = Snapshot(self._settings, self._values)
+
+    def current(self) -> Snapshot:
+        """The same object for as long as nothing changes."""
+        loop = asyncio._get_running_loop()
+        if loop is None or loop is not self._checked_in:
+            with self._lock:
+                if (stamps := self._stat()) != self._stamps:
+                    self._stamps = self._settled(stamps)
+                    self._reload()
+            if loop:
+                self._checked_in = loop
+                loop.call_soon(self.expire)
+        return self._snapshot
+
+    def expire(self) -> None:
+        """Makes the next `current` look at the files. Call it to see an edit that this very callback made."""
+        self._checked_in = None
+
+    def _stat(self) -> list[Stamp]:
+        stamps: list[Stamp] = []
+        for path in self._paths:
+            try:
+                status = os.stat(path)
+                stamps.append((status.st_ctime_ns, status.st_mtime_ns, status.st_size, status.st_ino))
+            except OSError:
+                stamps.append(None)
+        return stamps
+
+    @staticmethod
+    def _settled(stamps: list[Stamp]) -> list[Stamp] | None:
+        """None while a stamp is too new to prove that its file is unchanged."""
+        now = time.time_ns()
+        for changed, *_ in filter(None, stamps):
+            if abs(now - changed) < (_FINE_TICK_NS if changed % 1_000_000_000 else _COARSE_TICK_NS):
+                return None
+        return stamps
+
+    def _reload(self) -> None:
+        self._read_settings()
+        values = self._credentials.load()
+        if values != self._values or self._settings != self._snapshot.settings:
+            known = set(self._snapshot.warnings)
+            self._values, self._snapshot = values, Snapshot(self._settings, values)
+            log.info("The config was reloaded.")
+            for warning in self._snapshot.warnings:
+                if warning not in known:
+                    log.warning("A peer cannot authenticate.", extra={"reason": warning})
+        error = "\n".join(filter(None, [self._refusal, *self._credentials.errors])) or None
+        if error and error != self.error:
+            log.error("An edit was refused. The last good settings stay.", extra={"reason": error})
+        self.error = error
+
+    def _read_settings(self) -> None:
+        try:
+            text = files.read(self.home.config_file)
+        except ConfigError as error:
+            self._text, self._refusal = "", str(error)
+            return
+        if text == self._text and not self._refusal:
+            return
+        self._text = text
+        try:
+            self._apply(text or "")
+            self._refusal = None
+        except ConfigError as error:
+            self._refusal = self._located(error)
+
+    def _apply(self, text: str) -> None:
+        try:
+            data = document.parse(text)
+        except ConfigError as error:
+            readable = document.salvage(text)
+            self._settings = narrow(self._settings, readable)
+            unread = "" if "peers" in readable else " Until then, no change to peers is applied, not even a removal."
+            raise ConfigError(f"{error}{unread}") from None
+        if data is None and self._good != self._accept(None):
+            raise ConfigError("It is missing or empty. Put it back, or write `agents: {}` to serve nothing.")
+        try:
+            settings = self._accept(data)
+            if self._good.agents and data.get("agents") is None:
+                raise ConfigError("agents: It is missing, as if the file were cut short. Write `agents: {}` for none.")
+        except ConfigError:
+            if isinstance(data, dict):
+                self._settings = narrow(self._settings, {"peers": None} | data)
+            raise
+        self._good = self._settings = self._pinned(settings)
+
+    def _accept(self, data: object) -> Settings:
+        if self._listen and isinstance(data, dict | None):
+            data = (data or {}) | {"listen": self._listen}
+        settings, problems = examine(data, self.home)
+        problems.raise_any()
+        assert settings is not None
+        return settings
+
+    def _pinned(self, settings: Settings) -> Settings:
+        """A snapshot tells what is in force, so it keeps the values that the server started with."""
+        changed = [name for name in RESTART_KEYS if getattr(settings, name) != getattr(self._good, name)]
+        keys = [RESTART_KEYS[name] for name in changed]
+        if keys and keys != self.needs_restart:
+            log.warning("Some settings change only at a restart.", extra={"keys": ", ".join(keys)})
+        self.needs_restart = keys
+        return replace(settings, **{name: getattr(self._good, name) for name in changed})
+
+    def _located(self, error: ConfigError) -> str:
+        lines = str(error).split("\n")
+        return f"{self.home.config_file}:{' ' if len(lines) == 1 else chr(10) + '  '}" + "\n  ".join(lines)
