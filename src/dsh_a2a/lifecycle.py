@@ -4,7 +4,8 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from .protocol.types import Artifact, Part, TaskState
+from .protocol.stamps import mint_id, timestamp
+from .protocol.types import Artifact, Message, Part, Role, TaskState, TaskStatus
 
 SUBMITTED = TaskState.SUBMITTED
 WORKING = TaskState.WORKING
@@ -42,13 +43,22 @@ def check(current: TaskState, following: TaskState) -> None:
         raise IllegalTransition(f"a task cannot go from {current.name} to {following.name}")
 
 
-class Artifacts:
-    """A task's artifacts, folded from updates by their append flags (A2A §4.2.2) in linear time."""
+def status(state: TaskState, at: int, task_id: str, context_id: str, parts: list[Part] | None = None) -> TaskStatus:
+    message = Message(mint_id(), Role.AGENT, parts, context_id, task_id) if parts else None
+    return TaskStatus(state, message, timestamp(at))
 
-    __slots__ = ("_by_id",)
+
+class Artifacts:
+    """A task's artifacts, folded from updates by their append flags (A2A §4.2.2) in linear time.
+
+    Plain text appended to plain text is joined to it: they are one text, cut up for the wire.
+    """
+
+    __slots__ = ("_by_id", "_tails")
 
     def __init__(self, artifacts: Iterable[Artifact] = ()) -> None:
         self._by_id: dict[str, Artifact] = {}
+        self._tails: dict[str, list[str]] = {}  # text yet to be joined to an artifact's last part
         for artifact in artifacts:
             self.apply(artifact, append=False)
 
@@ -56,33 +66,26 @@ class Artifacts:
         return artifact_id in self._by_id
 
     def apply(self, artifact: Artifact, *, append: bool) -> None:
-        earlier = self._by_id.get(artifact.artifact_id) if append else None
+        artifact_id, parts = artifact.artifact_id, artifact.parts
+        earlier = self._by_id.get(artifact_id) if append else None
         if earlier is None:
-            self._by_id[artifact.artifact_id] = replace(artifact, parts=list(artifact.parts))
+            self._by_id[artifact_id] = replace(artifact, parts=list(parts))
+            self._tails.pop(artifact_id, None)
             return
-        earlier.parts += artifact.parts
+        if parts and earlier.parts and parts[0].is_plain_text and earlier.parts[-1].is_plain_text:
+            self._tails.setdefault(artifact_id, []).append(parts[0].text or "")
+            parts = parts[1:]
+        if parts:
+            self._join_tail(earlier)
+            earlier.parts += parts
         if artifact.metadata:
             earlier.metadata = (earlier.metadata or {}) | artifact.metadata
 
     def folded(self) -> list[Artifact]:
-        """Neighbouring parts of plain text are joined: they were one text, cut up for the wire."""
-        for artifact in self._by_id.values():
-            if len(artifact.parts) > 1:
-                artifact.parts = _join_text(artifact.parts)
+        for artifact_id in list(self._tails):
+            self._join_tail(self._by_id[artifact_id])
         return list(self._by_id.values())
 
-
-def _join_text(parts: list[Part]) -> list[Part]:
-    joined: list[Part] = []
-    pieces: list[str] = []
-    for part in parts:
-        if part.text is not None and not (part.filename or part.media_type or part.metadata):
-            pieces.append(part.text)
-            continue
-        if pieces:
-            joined.append(Part("".join(pieces)))
-            pieces = []
-        joined.append(part)
-    if pieces:
-        joined.append(Part("".join(pieces)))
-    return joined
+    def _join_tail(self, artifact: Artifact) -> None:
+        if tail := self._tails.pop(artifact.artifact_id, None):
+            artifact.parts[-1] = Part("".join([artifact.parts[-1].text or "", *tail]))

@@ -4,6 +4,7 @@ Canonical input takes one pass through msgspec. Whatever else ProtoJSON allows (
 `protojson`.
 """
 
+import hashlib
 import math
 import re
 from typing import Any, TypeVar
@@ -16,6 +17,7 @@ from .errors import A2AError, Fault
 T = TypeVar("T")
 
 MAX_DEPTH = 64
+FINGERPRINT_BYTES = 16
 
 # Escaped backslashes and whole pairs are matched first, so that only a lone half reaches the group.
 _ESCAPES = re.compile(rb"\\\\|\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|(\\u[dD][89a-fA-F]\w\w)")
@@ -46,6 +48,7 @@ def _write_unknown(value: Any) -> msgspec.Raw:
 
 
 _encoder = msgspec.json.Encoder(enc_hook=_write_unknown)
+_sorting_encoder = msgspec.json.Encoder(enc_hook=_write_unknown, order="deterministic")
 
 
 _any = msgspec.json.Decoder(float_hook=_read_float)
@@ -66,6 +69,11 @@ def encode(value: Any) -> bytes:
         return _encoder.encode(value)
     except UnicodeEncodeError:
         return _encoder.encode(_well_formed_tree(value))
+
+
+def fingerprint(value: Any) -> bytes:
+    """Equal for equal values, whatever the order of their keys."""
+    return hashlib.sha256(_sorting_encoder.encode(value)).digest()[:FINGERPRINT_BYTES]
 
 
 def well_formed(text: str) -> str:

@@ -1,7 +1,6 @@
 """Times and ids. Inside the service a time is whole milliseconds since 1970."""
 
 import os
-import re
 import time
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
@@ -9,7 +8,6 @@ from functools import lru_cache
 DAY_MS = 86_400_000
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
-_MINTED = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-7[0-9a-f]{3}-8[0-9a-f]{3}-[0-9a-f]{12}")
 
 
 def now_ms() -> int:
@@ -38,7 +36,3 @@ def mint_id() -> str:
     """A version 7 UUID. Time order keeps index writes together, and 72 random bits make it unguessable."""
     noise = os.urandom(9).hex()
     return f"{_id_prefix(time.time_ns() // 1_000_000)}{noise[:3]}-8{noise[3:6]}-{noise[6:]}"
-
-
-def looks_minted(text: str) -> bool:
-    return _MINTED.fullmatch(text) is not None

@@ -53,6 +53,11 @@ class Part(Wire):
         if (self.text is not None) + (self.raw is not None) + (self.url is not None) + (self.data is not UNSET) != 1:
             raise ValueError("A part needs exactly one of text, raw, url and data")
 
+    @property
+    def is_plain_text(self) -> bool:
+        """Text with nothing attached, which may be cut up or joined to its neighbours."""
+        return self.text is not None and not (self.filename or self.media_type or self.metadata)
+
 
 def text_of(parts: list[Part], separator: str = "") -> str:
     return separator.join([part.text for part in parts if part.text is not None])

@@ -1,0 +1,111 @@
+"""`dsh-a2a serve`."""
+
+import sys
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from .options import ConfigOption, HomeOption
+
+if TYPE_CHECKING:
+    from ..config.first_start import FirstStart
+    from ..config.live import Config
+
+_MAX_DESCRIPTORS = 65_536
+
+
+def command(
+    home: HomeOption = None,
+    config: ConfigOption = None,
+    listen: Annotated[str, typer.Option(metavar="HOST:PORT", help="Listen here, whatever the config says.")] = "",
+    demo: Annotated[bool, typer.Option("--demo", help="Run DSH on a built-in scripted model; needs no key.")] = False,
+) -> None:
+    """Publish the agents. The first start creates the home, a config and a peer.
+
+    SIGTERM or Ctrl-C lets running tasks finish for shutdownGraceMs. A second one stops them at once.
+
+    Example: dsh-a2a serve --demo
+    """
+    import uvloop
+
+    from ..config.errors import ConfigError
+    from ..config.first_start import prepare
+    from ..config.home import Home
+    from ..config.live import Config
+    from ..dsh import startup
+
+    place = Home.locate(home, config)
+    if config and not place.config_file.exists():
+        raise ConfigError(f"{place.config_file} does not exist. Check --config, or leave it out to have one made.")
+    first = prepare(place)
+    if first:
+        # Now, since the start may yet fail, and the next one will not be the first.
+        print(f"Created {place.config_file}, with the agent `default` and the peer `{first.peer}`.")
+        print(f"The peer's token, shown only this once: {first.token}\n", flush=True)
+    settings = Config(place, listen=listen)
+    for warning in (*startup.check(settings, demo=demo), *settings.current().warnings):
+        print(f"Warning: {warning}", file=sys.stderr, flush=True)
+    _raise_descriptor_limit()
+    uvloop.run(_serve(settings, first, demo))
+
+
+async def _serve(config: "Config", first: "FirstStart | None", demo: bool) -> None:
+    import asyncio
+    import gc
+    import signal
+
+    from ..app import replica
+    from ..logs import Log
+
+    log = Log(lambda text: config.current().redactor(True).clean(text))
+    log.install()
+    stopping, loop = asyncio.Event(), asyncio.get_running_loop()
+    signals = (signal.SIGTERM, signal.SIGINT)
+    for number in signals:
+        loop.add_signal_handler(number, stopping.set)
+    try:
+        async with replica(config, log, demo=demo) as running:
+            # What was loaded at the start stays for good, and requests leave few cycles behind.
+            gc.freeze()
+            gc.set_threshold(20_000, 10, 10)
+            print(_greeting(config, running.addresses["url"], first, demo), flush=True)
+            await stopping.wait()
+            for number in signals:
+                loop.add_signal_handler(number, running.engine.scheduler.stop_all)
+            print("Stopping once the running tasks have finished. Press Ctrl-C again to stop them.", flush=True)
+    finally:
+        log.flush()
+
+
+def _greeting(config: "Config", url: str, first: "FirstStart | None", demo: bool) -> str:
+    import json
+    import shlex
+
+    from ..server.endpoints import endpoint
+
+    settings = config.current().settings
+    host = url.partition("://")[2]
+    endpoints = {
+        name: endpoint(settings, name, host, is_secure=settings.tls is not None)
+        for name, agent in settings.agents.items()
+        if agent.enabled
+    }
+    lines = [f"Card of {name}: {address}/agent-card.json" for name, address in endpoints.items()]
+    if first:
+        message = {"messageId": "hello-1", "role": "ROLE_USER", "parts": [{"text": "Hello"}]}
+        body = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "SendMessage", "params": {"message": message}})
+        headers = ["-H", f"Authorization: Bearer {first.token}", "-H", "Content-Type: application/json"]
+        lines.append(f"Try it:\n  {shlex.join(['curl', '-s', *endpoints.values(), *headers, '-d', body])}")
+    if demo:
+        lines.append("Demo: DSH and its jail are real, and the model's replies are scripted.")
+    return "\n".join([*lines, f"Listening on {url}"])
+
+
+def _raise_descriptor_limit() -> None:
+    """Each open stream takes a descriptor, and the usual limit is 1,024."""
+    import resource
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _MAX_DESCRIPTORS if hard == resource.RLIM_INFINITY else min(hard, _MAX_DESCRIPTORS)
+    if soft != resource.RLIM_INFINITY and soft < wanted:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

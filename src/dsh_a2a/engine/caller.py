@@ -1,0 +1,47 @@
+"""Who is calling, as a binding established it. Nothing in a request's body can change any of it."""
+
+from collections.abc import Callable
+
+from msgspec import Struct
+
+from ..config.settings import ANONYMOUS, AgentSettings
+from ..config.snapshot import Snapshot
+from ..store.accounts import Party
+
+OPERATOR = "-operator-"  # the peer of the panel's console
+
+
+class Caller(Struct, eq=False):
+    party: Party
+    snapshot: Snapshot  # the settings under which the credential was checked
+    endpoint: str  # the agent's URL, as this caller reaches it
+    is_known: Callable[[Snapshot], bool]  # whether the credential still identifies this peer under newer settings
+    version: str = ""  # the A2A-Version header, and so on
+    extensions: str = ""
+    traceparent: str = ""
+    tracestate: str = ""
+    held_bytes: int = 0
+
+    @property
+    def settings(self) -> AgentSettings:
+        return self.snapshot.settings.agents[self.party.agent]
+
+    @property
+    def anonymous(self) -> bool:
+        return self.party.peer == ANONYMOUS
+
+    def active_extensions(self) -> list[str]:
+        """Those that the agent declares and the caller asked for."""
+        if not self.extensions:
+            return []
+        asked = {uri.strip() for uri in self.extensions.split(",")}
+        return [extension.uri for extension in self.settings.card.extensions if extension.uri in asked]
+
+
+def is_trusted(snapshot: Snapshot, party: Party) -> bool:
+    settings = snapshot.settings
+    if not (agent := settings.agents.get(party.agent)):
+        return False
+    if peer := settings.peers.get(party.peer):
+        return peer.enabled and agent.trusts(party.peer)
+    return party.peer == OPERATOR or (party.peer == ANONYMOUS and agent.anonymous)

@@ -1,0 +1,85 @@
+"""Stopping, approving and removing work. Peers reach `cancel` through their operations; the rest is the operator's."""
+
+import asyncio
+from typing import Any
+
+from ..lifecycle import RUNNING, TERMINAL, TRANSITIONS
+from ..ports import ContextRef
+from ..protocol.errors import A2AError, Fault, task_not_found
+from ..store import reads, retention, steering
+from ..store.accounts import Party
+from ..store.records import Approval, Record
+from ..store.steering import Steered
+from ..store.writer import resolve
+from . import requests
+from .caller import Caller
+from .feeds import Waiter
+from .scheduler import Scheduler
+from .services import Services
+from .upkeep import Upkeep
+
+CANCEL_SECONDS = 30
+
+_NOT_RUNNING = frozenset(TRANSITIONS) - RUNNING
+
+
+class Control:
+    def __init__(self, services: Services, scheduler: Scheduler, upkeep: Upkeep) -> None:
+        self._services = services
+        self._store = services.store
+        self._scheduler = scheduler
+        self._upkeep = upkeep
+
+    async def party_of(self, task_id: str) -> Party:
+        if party := await reads.party_of(self._store.reader, requests.task_id("id", task_id)):
+            return party
+        raise task_not_found()
+
+    async def cancel(self, party: Party, task_id: str, caller: Caller | None = None) -> Record:
+        """The task once its work has stopped, in whatever state it ended; still running if it will not stop."""
+        while True:
+            waiter = Waiter(self._services.feeds, task_id, caller, _NOT_RUNNING)
+            try:
+                record = await self._ask_to_cancel(party, task_id)
+                if record.state in RUNNING:
+                    record = await waiter.settled(record.account, CANCEL_SECONDS)
+            finally:
+                waiter.close()
+            # Otherwise the run ended with a question just before it heard of the cancel.
+            if record.state in TERMINAL or record.state in RUNNING:
+                return record
+
+    async def decide(self, task_id: str, *, allow: bool, approval_id: str = "") -> Approval:
+        return await self._store.write(await self.party_of(task_id), steering.decide, task_id, allow, approval_id)
+
+    async def cancel_all(self, party: Party, context_id: str = "") -> list[Record]:
+        account = await self._store.account_number(party)
+        task_ids = await steering.open_tasks(self._store.reader, account, context_id)
+        return await asyncio.gather(*(self.cancel(party, task_id) for task_id in task_ids))
+
+    async def close_context(self, party: Party, context_id: str) -> list[Record]:
+        """Cancels its tasks and releases its session. A later message finds its history."""
+        canceled = await self.cancel_all(party, context_id)
+        memory = await steering.memory_of(self._store.reader, await self._store.account_number(party), context_id)
+        if memory is None:
+            raise A2AError(Fault.TASK_NOT_FOUND, "Context not found.")
+        await self._services.runtimes.release(ContextRef(*party, context_id, memory))
+        return canceled
+
+    async def purge(self, party: Party) -> None:
+        """Deletes a party's tasks, files, contexts, sessions and usage. Its workspace is not touched."""
+        await self.cancel_all(party)
+        await self._upkeep.delete_tasks(party, ended_before=2**62)
+        await self._upkeep.delete_contexts(party, anyones=True)
+        await self._store.write(party, retention.forget_party)
+
+    async def _ask_to_cancel(self, party: Party, task_id: str) -> Record:
+        answer: asyncio.Future[Steered] = self._services.feeds.loop.create_future()
+
+        def asked(result: Any) -> None:
+            if isinstance(result, Steered):
+                self._scheduler.abandon(party, result)  # even if the caller has gone
+            resolve(answer, result)
+
+        self._store.submit(party, steering.cancel, (task_id,), asked)
+        return (await answer).record

@@ -1,0 +1,151 @@
+"""The engine as a whole: its parts, its recurring work, and how it starts and drains."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+
+from ..config.live import Config
+from ..ports import Runtimes
+from ..store.database import Unavailable
+from ..store.records import Change
+from ..store.writer import PUSH_OWED, QUEUE_CHANGED, RUN_STEERED, TASK_CHANGED, Store
+from . import gate, push
+from .cards import Cards
+from .control import Control
+from .feeds import Feeds, Stream
+from .files import Files
+from .lease import Lease
+from .ledger import TokenLedger
+from .operations import Operations
+from .routine import Routine
+from .scheduler import Scheduler
+from .sending import Sending
+from .services import Services
+from .trail import Trail
+from .upkeep import Upkeep
+
+log = logging.getLogger(__name__)
+
+TICK_SECONDS = 0.1
+STOP_SECONDS = 10  # for stopped runs to clean up, after the grace period
+
+
+class Engine:
+    def __init__(
+        self,
+        config: Config,
+        store: Store,
+        runtimes: Runtimes,
+        ledger: TokenLedger,
+        post: push.Post,
+        screen: push.Screen,
+    ) -> None:
+        self.config = config
+        self.store = store
+        self.feeds = Feeds(store.reader)
+        self.watchers: list[Callable[[Change], None]] = []  # told of each change of state that this replica commits
+        self._services = services = Services(config, store, self.feeds, Files(config.home.artifacts), runtimes)
+        self.scheduler = Scheduler(services)
+        upkeep = Upkeep(services, self.scheduler)
+        self.gate = gate.Gate(config, store)
+        self.cards = Cards(runtimes)
+        self.control = Control(services, self.scheduler, upkeep)
+        sending = Sending(services, self.scheduler, self.cards, screen)
+        self.operations = Operations(services, self.gate, sending, self.control, self.cards)
+        self.trail = Trail(store)
+        self.pusher = push.Pusher(services, post)
+        self._lease = Lease(services, self.scheduler)
+        self._checked = config.current()
+        self._last_beat = 0.0
+        self._routines = [
+            self.scheduler.sweeping,
+            self.scheduler.steering,
+            self.pusher.dispatching,
+            Routine(self._tend_followers, TICK_SECONDS),
+            Routine(self.gate.exchange_reads, 1),
+            Routine(self.trail.write, 0.5),
+            Routine(ledger.retry, 1),
+            Routine(upkeep.expire, 1),
+            Routine(upkeep.fold, 2),
+            Routine(upkeep.retain, 1),
+        ]
+        if store.database.shared:
+            self._routines += (self._lease.renewing, Routine(self.feeds.poll, 2))
+        store.on_change, store.on_signal = self._changed, self._signalled
+
+    @property
+    def is_ready(self) -> bool:
+        return self._lease.is_held and not self.scheduler.paused and self.store.failure is None
+
+    async def start(self) -> None:
+        """Returns once the tasks that a crash left running are FAILED."""
+        await self._lease.join()
+        await self.scheduler.sweep()
+        await asyncio.sleep(0)  # each woken context asks for its claim, and writes commit in order
+        await self.store.flush()
+        for routine in self._routines:
+            routine.start()
+
+    async def drain(self) -> None:
+        """Takes no more messages, lets running tasks finish for the grace period, and then stops them."""
+        grace = self.config.current().settings.shutdown_grace_ms / 1000
+        deadline = self.feeds.loop.time() + grace
+        self.scheduler.pause()
+        if not await self.scheduler.idle(grace):
+            self.scheduler.stop_all()
+            if not await self.scheduler.idle(STOP_SECONDS):
+                log.error("Some runs did not stop", extra={"tasks": list(self.scheduler.runners)})
+        # Sessions are let go before the contexts that other replicas will take over.
+        await self._services.runtimes.halt()
+        await self._lease.renewing.close()
+        await self.pusher.dispatching.close()
+        await self.pusher.close()
+        with suppress(Unavailable):
+            await self.trail.write(everything=True)
+            await self._lease.leave()
+        await self._see_off_followers(deadline if self.store.database.shared else 0)
+
+    async def close(self) -> None:
+        for routine in self._routines:
+            await routine.close()
+        await self.pusher.close()
+
+    async def _see_off_followers(self, deadline: float) -> None:
+        """Callers of tasks that other replicas run may wait until the deadline."""
+        while self.feeds.loop.time() < deadline and any(follower.is_of_a_send for follower in self.feeds):
+            await asyncio.sleep(TICK_SECONDS)
+        for follower in self.feeds:
+            follower.dismiss()
+
+    def _changed(self, change: Change) -> None:
+        self.feeds.publish(change)
+        if change.state:
+            for watcher in self.watchers:
+                watcher(change)
+
+    def _signalled(self, signal: str) -> None:
+        kind, task_id = signal[:1], signal[1:]
+        if kind == TASK_CHANGED:
+            self.feeds.poke(task_id)
+        elif kind == RUN_STEERED:
+            self.scheduler.steer(task_id)
+        elif kind == QUEUE_CHANGED:
+            self.scheduler.sweeping.poke()
+        elif kind == PUSH_OWED:
+            self.pusher.dispatching.poke()
+
+    async def _tend_followers(self) -> None:
+        """Ends the streams of revoked callers, and has the quiet ones send a keep-alive."""
+        snapshot, now = self.config.current(), self.feeds.loop.time()
+        if snapshot is not self._checked:
+            self._checked = snapshot
+            for follower in self.feeds:
+                if follower.caller and (error := gate.refusal(follower.caller, snapshot)):
+                    follower.end(error)
+        period = snapshot.settings.heartbeat_ms / 1000
+        if period and now + TICK_SECONDS >= self._last_beat + period / 2:
+            self._last_beat = now
+            for follower in self.feeds:
+                if isinstance(follower, Stream):
+                    follower.beat()

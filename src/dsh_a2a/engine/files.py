@@ -1,0 +1,84 @@
+"""Files that executors deliver. Each is copied when it is delivered, so later changes do not reach the caller."""
+
+import asyncio
+import mimetypes
+import os
+import shutil
+from pathlib import Path
+from typing import BinaryIO
+
+from ..executor import File, TaskFailed
+from ..protocol.stamps import mint_id
+from ..protocol.types import Artifact, Part
+from ..workspace import safe_name
+
+INLINE_BYTES = 256 << 10
+MAX_FILE_BYTES = 1 << 30
+MAX_TASK_BYTES = 4 << 30
+_BLOCK_BYTES = 2 << 20
+
+
+class Files:
+    def __init__(self, root: Path) -> None:
+        self._root = root
+
+    def path(self, task_id: str, artifact_id: str) -> Path:
+        """Both ids must be ones that we minted."""
+        return self._root / task_id / artifact_id
+
+    async def snapshot(self, file: File, task_id: str, endpoint: str) -> Artifact:
+        name, artifact_id = safe_name(file.name), mint_id()
+        media_type = file.media_type or _guess_type(name)
+        start = await asyncio.to_thread(file.content.read, INLINE_BYTES + 1)
+        if len(start) <= INLINE_BYTES:
+            return Artifact(artifact_id, [Part(raw=start, filename=name, media_type=media_type)], name)
+        try:
+            size = await self._copy(start, file.content, self.path(task_id, artifact_id), name)
+        except OSError as error:
+            raise TaskFailed(f"The file {name!r} could not be stored: {error.strerror}.") from None
+        url = f"{endpoint}/tasks/{task_id}/files/{artifact_id}"
+        return Artifact(
+            artifact_id, [Part(url=url, filename=name, media_type=media_type, metadata={"size": size})], name
+        )
+
+    async def remove(self, task_ids: list[str]) -> None:
+        def remove_each() -> None:
+            for task_id in task_ids:
+                shutil.rmtree(self._root / task_id, ignore_errors=True)
+
+        await asyncio.to_thread(remove_each)
+
+    async def _copy(self, block: bytes, source: BinaryIO, path: Path, name: str) -> int:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        room = min(MAX_FILE_BYTES, MAX_TASK_BYTES - sum(other.stat().st_size for other in path.parent.iterdir()))
+        size = 0
+        try:
+            with path.open("xb") as target:
+                while block:
+                    if (size := size + len(block)) > room:
+                        raise TaskFailed(
+                            f"The file {name!r} is too large: the limits are 1 GiB a file and 4 GiB a task."
+                        )
+                    await asyncio.to_thread(target.write, block)
+                    block = await asyncio.to_thread(source.read, _BLOCK_BYTES)
+            await asyncio.to_thread(_sync, path, path.parent, self._root)
+        except BaseException:
+            path.unlink(missing_ok=True)
+            raise
+        return size
+
+
+def _guess_type(name: str) -> str:
+    media_type, compression = mimetypes.guess_type(f"/{name}")
+    if compression:  # the type would be that of what is inside
+        return "application/gzip" if compression == "gzip" else "application/octet-stream"
+    return media_type or "application/octet-stream"
+
+
+def _sync(*paths: Path) -> None:
+    for path in paths:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

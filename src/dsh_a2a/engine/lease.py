@@ -1,0 +1,69 @@
+"""This replica's right to run tasks.
+
+The database's clock says when a lease has ended. A replica that cannot renew stops its work some seconds before
+that; a frozen one cannot, so its writes are refused by epoch and its runtimes exit when their pings stop.
+"""
+
+import asyncio
+import logging
+import os
+import socket
+
+from ..store import replicas
+from ..store.database import Unavailable
+from ..store.writer import Fenced
+from .routine import Routine
+from .scheduler import Scheduler
+from .services import Services
+
+log = logging.getLogger(__name__)
+
+LEASE_MS = 11_000  # longer than a runtime lives without a ping
+RENEW_SECONDS = 1
+PATIENCE_SECONDS = 8
+
+
+class Lease:
+    def __init__(self, services: Services, scheduler: Scheduler) -> None:
+        self.is_held = False
+        self.renewing = Routine(self._renew, RENEW_SECONDS)
+        self._services = services
+        self._store = services.store
+        self._scheduler = scheduler
+        self._good_until = 0.0
+
+    async def join(self) -> None:
+        store, asked = self._store, self._services.feeds.loop.time()
+        former, store.epoch = store.epoch, 0
+        name = f"{socket.gethostname()}:{os.getpid()}"
+        store.epoch = await store.write_global(replicas.join, store.database.clock, name, LEASE_MS, former)
+        self._good_until = asked + PATIENCE_SECONDS
+        self.is_held = True
+
+    async def leave(self) -> None:
+        self.is_held = False
+        await self._store.write_global(replicas.leave)
+
+    async def _renew(self) -> None:
+        if not self.is_held:
+            await self.join()
+            self._scheduler.sweeping.poke()
+            return
+        loop = self._services.feeds.loop
+        asked = loop.time()
+        try:
+            async with asyncio.timeout_at(self._good_until):
+                await self._store.write_global(replicas.renew, self._store.database.clock, LEASE_MS)
+            self._good_until = asked + PATIENCE_SECONDS
+        except (TimeoutError, Fenced):
+            await self._give_up()
+        except Unavailable:
+            if loop.time() + RENEW_SECONDS >= self._good_until:
+                await self._give_up()
+
+    async def _give_up(self) -> None:
+        log.error("The lease could not be renewed, so this replica's running tasks are stopped")
+        self.is_held = False
+        for runner in self._scheduler.runners.values():
+            runner.disown()
+        await self._services.runtimes.halt()

@@ -1,0 +1,142 @@
+"""The eleven operations. Every binding comes through `call`, and gets back JSON or a stream of it."""
+
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import Any
+
+from ..lifecycle import CANCELED, TERMINAL
+from ..protocol import codec, types
+from ..protocol.errors import A2AError, Fault, invalid, task_not_found
+from ..store import accounts, pages, reads, webhooks
+from ..store.records import Record
+from . import requests
+from .caller import Caller
+from .cards import Cards
+from .control import Control
+from .feeds import Stream
+from .gate import Gate
+from .sending import Sending, check_push_is_on
+from .services import Services
+
+_NOT_READS = frozenset({"SendMessage", "SendStreamingMessage", "CancelTask"})
+
+
+class Operations:
+    def __init__(self, services: Services, gate: Gate, sending: Sending, control: Control, cards: Cards) -> None:
+        self._services = services
+        self._store = services.store
+        self._gate = gate
+        self._sending = sending
+        self._control = control
+        self._cards = cards
+        self._handlers: dict[str, Callable[[Caller, Any], Awaitable[bytes | Stream]]] = {
+            "SendMessage": sending.send,
+            "SendStreamingMessage": sending.stream,
+            "GetTask": self._get_task,
+            "ListTasks": self._list_tasks,
+            "CancelTask": self._cancel_task,
+            "SubscribeToTask": self._subscribe,
+            "CreateTaskPushNotificationConfig": self._create_push_config,
+            "GetTaskPushNotificationConfig": self._get_push_config,
+            "ListTaskPushNotificationConfigs": self._list_push_configs,
+            "DeleteTaskPushNotificationConfig": self._delete_push_config,
+            "GetExtendedAgentCard": self._extended_card,
+        }
+
+    def call(self, name: str, caller: Caller, request: Any) -> Awaitable[bytes | Stream]:
+        """`request` has the type that the operations table gives. Raises `A2AError`."""
+        self._gate.check(caller, request.tenant, is_read=name not in _NOT_READS, is_cancel=name == "CancelTask")
+        return self._handlers[name](caller, request)
+
+    async def file(self, caller: Caller, task_id: str, artifact_id: str) -> tuple[Path, types.Part]:
+        """A delivered file that was too large to go inline, for the peer whose task it is."""
+        self._gate.check(caller, "", is_read=True)
+        record = await self._record(caller, task_id)
+        for artifact in record.load_artifacts():
+            if artifact.artifact_id == artifact_id and artifact_id.replace("-", "").isalnum():
+                path = self._services.files.path(record.id, artifact_id)
+                if path.is_file():
+                    return path, artifact.parts[0]
+        raise task_not_found()
+
+    async def _record(self, caller: Caller, task_id: str) -> Record:
+        requests.task_id("id", task_id)
+        if record := await reads.task(self._store.reader, await self._store.account_number(caller.party), task_id):
+            return record
+        raise task_not_found()
+
+    async def _get_task(self, caller: Caller, request: types.GetTaskRequest) -> bytes:
+        length = requests.history_length(request.history_length)
+        return (await self._record(caller, request.id)).json(length)
+
+    async def _list_tasks(self, caller: Caller, request: types.ListTasksRequest) -> bytes:
+        if caller.anonymous:
+            raise A2AError(Fault.UNSUPPORTED_OPERATION, "Listing tasks needs a credential.")
+        query, database = requests.query(request), self._store.database
+        account = await accounts.find(database.reader, caller.party)
+        page = (
+            await pages.page(database.reader, database.background, account, query)
+            if account
+            else pages.Page([], None, 0)
+        )
+        values = (b",".join(page.tasks), requests.page_token(page.next), query.size, page.total)
+        return b'{"tasks":[%b],"nextPageToken":"%b","pageSize":%d,"totalSize":%d}' % values
+
+    async def _cancel_task(self, caller: Caller, request: types.CancelTaskRequest) -> bytes:
+        record = await self._record(caller, request.id)
+        if record.state not in TERMINAL:
+            record = await self._control.cancel(caller.party, record.id, caller)
+        if record.state in TERMINAL and record.state is not CANCELED:
+            raise A2AError(Fault.TASK_NOT_CANCELABLE, f"The task has already ended ({record.state.name}).")
+        return record.json()
+
+    async def _subscribe(self, caller: Caller, request: types.SubscribeToTaskRequest) -> Stream:
+        # It joins the feed before the snapshot is read, so that no event falls between them.
+        stream = Stream(self._services.feeds, request.id, caller, TERMINAL)
+        try:
+            record = await self._record(caller, request.id)
+            if record.state in TERMINAL:
+                raise A2AError(Fault.UNSUPPORTED_OPERATION, f"The task has ended ({record.state.name}). Use GetTask.")
+        except BaseException:
+            stream.close()
+            raise
+        stream.begin(record)
+        return stream
+
+    async def _create_push_config(self, caller: Caller, request: types.TaskPushNotificationConfig) -> bytes:
+        await self._push_configs(caller, request.task_id)  # a missing task is named before a bad URL
+        return await self._store.write(caller.party, webhooks.create, self._sending.webhook(caller, request))
+
+    async def _push_configs(self, caller: Caller, task_id: str) -> dict[str, bytes]:
+        check_push_is_on(caller)
+        account = await self._store.account_number(caller.party)
+        return await webhooks.configs(self._store.reader, account, requests.task_id("taskId", task_id))
+
+    async def _get_push_config(self, caller: Caller, request: types.PushConfigRequest) -> bytes:
+        if config := (await self._push_configs(caller, request.task_id)).get(request.id):
+            return config
+        raise A2AError(Fault.TASK_NOT_FOUND, "The task has no such push configuration.")
+
+    async def _list_push_configs(self, caller: Caller, request: types.ListPushConfigsRequest) -> bytes:
+        configs = await self._push_configs(caller, request.task_id)
+        ids = list(configs)
+        if request.page_size < 0:
+            raise invalid("pageSize", "cannot be negative")
+        if request.page_token and request.page_token not in configs:
+            raise invalid("pageToken", "is not one that this server issued")
+        start = ids.index(request.page_token) if request.page_token else 0
+        end = start + (request.page_size or len(ids))
+        page = b",".join(configs[webhook_id] for webhook_id in ids[start:end])
+        return b'{"configs":[%b],"nextPageToken":%b}' % (page, codec.encode(ids[end] if end < len(ids) else ""))
+
+    async def _delete_push_config(self, caller: Caller, request: types.PushConfigRequest) -> bytes:
+        if request.id in await self._push_configs(caller, request.task_id):
+            await self._store.write(caller.party, webhooks.delete, request.task_id, request.id)
+        return b"{}"
+
+    async def _extended_card(self, caller: Caller, request: types.GetExtendedAgentCardRequest) -> bytes:
+        if caller.anonymous:
+            raise A2AError(Fault.UNAUTHENTICATED, "The extended card needs a credential.")
+        if not caller.settings.card.extended_skills:
+            raise A2AError(Fault.EXTENDED_AGENT_CARD_NOT_CONFIGURED, "This agent has no extended card.")
+        return await self._cards.render(caller.snapshot, caller.party.agent, caller.endpoint, extended=True)

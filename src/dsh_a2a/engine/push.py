@@ -1,0 +1,158 @@
+"""Delivers push notifications from the store: in order for each webhook, at least once, and never in a task's way."""
+
+import asyncio
+import logging
+import re
+from collections import Counter
+from collections.abc import Awaitable, Callable
+
+from ..config.settings import PushSettings
+from ..lifecycle import Artifacts
+from ..protocol import codec
+from ..protocol.errors import invalid
+from ..protocol.frames import read_frames
+from ..protocol.stamps import now_ms
+from ..protocol.types import StreamResponse, TaskArtifactUpdateEvent, TaskPushNotificationConfig
+from ..store import reads, webhooks
+from ..store.accounts import Party
+from ..store.database import Unavailable
+from ..store.webhooks import Delivery
+from . import requests
+from .caller import is_trusted
+from .feeds import catch_up
+from .routine import Routine
+from .services import Services
+
+log = logging.getLogger(__name__)
+
+POSTS_PER_PARTY = 32
+MERGE_MS = 1000  # chunks gather this long after a post, unless a status follows them
+MAX_DELAY_MS = 300_000
+
+_SCHEME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]{1,64}")
+_HEADER_VALUE = re.compile(r"[ -~]{0,8192}")
+
+# Posts a body, and returns why that failed, or "" if it did not. The reason holds no credential.
+Post = Callable[[PushSettings, TaskPushNotificationConfig, bytes], Awaitable[str]]
+# Returns why a URL can never be posted to, or "".
+Screen = Callable[[PushSettings, str], str]
+
+
+def check_config(config: TaskPushNotificationConfig, settings: PushSettings, screen: Screen) -> None:
+    requests.check_id("id", config.id)
+    if problem := "It is too long." if len(config.url) > 4096 else screen(settings, config.url):
+        raise invalid("url", f"is refused: {problem.removesuffix('.')}")
+    secrets = [config.token]
+    if config.authentication:
+        secrets.append(config.authentication.credentials)
+        if not _SCHEME.fullmatch(config.authentication.scheme):
+            raise invalid("authentication.scheme", "must be an HTTP authentication scheme, such as Bearer")
+    if not all(map(_HEADER_VALUE.fullmatch, secrets)):
+        raise invalid("token", "and authentication.credentials must be printable ASCII, at most 8192 characters")
+
+
+def merged(frames: list[StreamResponse]) -> list[bytes]:
+    """The bodies to post: each run of updates to one artifact becomes a single update."""
+    groups: list[list[StreamResponse]] = []
+    for frame in frames:
+        if groups and _artifact_id(frame) and _artifact_id(frame) == _artifact_id(groups[-1][0]):
+            groups[-1].append(frame)
+        else:
+            groups.append([frame])
+    return [codec.encode(_merge(group)) for group in groups]
+
+
+def _artifact_id(frame: StreamResponse) -> str:
+    return frame.artifact_update.artifact.artifact_id if frame.artifact_update else ""
+
+
+def _merge(group: list[StreamResponse]) -> StreamResponse:
+    updates = [frame.artifact_update for frame in group if frame.artifact_update]
+    if len(updates) < 2:
+        return group[0]
+    artifacts = Artifacts()
+    for update in updates:
+        artifacts.apply(update.artifact, append=update.append)
+    last, append = updates[-1], all(update.append for update in updates)
+    whole = TaskArtifactUpdateEvent(last.task_id, artifacts.folded()[0], last.context_id, append, last.last_chunk)
+    return StreamResponse(artifact_update=whole)
+
+
+class Pusher:
+    def __init__(self, services: Services, post: Post) -> None:
+        self.dispatching = Routine(self._dispatch, 1, rest=0.01)
+        self.outcomes: Counter[str] = Counter()  # posts by "delivered" or "failed", since the start
+        self._services = services
+        self._store = services.store
+        self._post = post
+        self._active: dict[int, asyncio.Task[None]] = {}
+        self._load: Counter[Party] = Counter()
+        self._alarm: asyncio.TimerHandle | None = None
+
+    async def close(self) -> None:
+        """What is not yet delivered stays in the store."""
+        for task in self._active.values():
+            task.cancel()
+        await asyncio.gather(*self._active.values(), return_exceptions=True)
+
+    async def _dispatch(self) -> None:
+        scans, now = self._store.database.background, now_ms()
+        for party, n in await webhooks.due(scans, self._store.epoch, now, 2 * POSTS_PER_PARTY):
+            if n not in self._active and self._load[party] < POSTS_PER_PARTY:
+                self._load[party] += 1
+                self._active[n] = asyncio.create_task(self._attend(party, n))
+        if self._alarm:
+            self._alarm.cancel()
+        if soonest := await webhooks.next_due(scans, now):
+            self._alarm = self._services.feeds.loop.call_later((soonest - now) / 1000, self.dispatching.poke)
+
+    async def _attend(self, party: Party, n: int) -> None:
+        try:
+            if delivery := await self._store.write(party, webhooks.take, n):
+                await self._deliver(party, delivery)
+                self.dispatching.poke()
+        except Unavailable:
+            pass  # it is still owed
+        except Exception:
+            log.exception("A push delivery failed", extra={"agent": party.agent, "peer": party.peer})
+        finally:
+            del self._active[n]
+            self._load[party] -= 1
+
+    async def _deliver(self, party: Party, delivery: Delivery) -> None:
+        bodies, has_more = await self._bodies(delivery)
+        for body in bodies[delivery.posted :]:
+            snapshot = self._services.config.current()
+            agent = snapshot.settings.agents.get(party.agent)
+            if not (agent and agent.push.enabled and is_trusted(snapshot, party)):
+                delivery.abandoned, delivery.error = True, "Push is off, or the peer is no longer trusted."
+            elif problem := await self._post(agent.push, delivery.config, body):
+                self._back_off(party, delivery, agent.push, problem)
+            else:
+                self.outcomes["delivered"] += 1
+                delivery.posted, delivery.attempts, delivery.error = delivery.posted + 1, 0, ""
+                if delivery.posted == len(bodies):
+                    break
+            if not await self._store.write(party, webhooks.save, delivery) or delivery.attempts or delivery.abandoned:
+                return
+        delivery.delivered, delivery.upto, delivery.posted = delivery.upto, 0, 0
+        await self._store.write(party, webhooks.finish, delivery, 0 if has_more else now_ms() + MERGE_MS)
+
+    async def _bodies(self, delivery: Delivery) -> tuple[list[bytes], bool]:
+        """A delivery that is partly done keeps its range of events, so that it gives the same bodies again."""
+        db = self._store.reader
+        if events := await reads.events(db, delivery.task_number, delivery.delivered, delivery.upto or 2**62):
+            delivery.upto, frames = events[-1].seq, b"\n".join(event.frames for event in events)
+        elif record := await reads.task(db, delivery.account, delivery.task_number):
+            delivery.upto, frames = record.seq, catch_up(record)
+        else:
+            return [], False
+        return merged(read_frames(frames)), len(frames) >= reads.READ_BYTES
+
+    def _back_off(self, party: Party, delivery: Delivery, settings: PushSettings, problem: str) -> None:
+        self.outcomes["failed"] += 1
+        delay = min(settings.retry_delay_ms << min(delivery.attempts, 20), MAX_DELAY_MS)
+        delivery.attempts, delivery.error, delivery.due = delivery.attempts + 1, problem, now_ms() + delay
+        delivery.abandoned = 0 < settings.max_attempts <= delivery.attempts
+        fields = {"task": delivery.config.task_id, "agent": party.agent, "peer": party.peer, "cause": problem}
+        log.warning("A webhook was given up" if delivery.abandoned else "A push notification failed", extra=fields)

@@ -1,0 +1,200 @@
+"""One run of one task: wait for capacity, commit the start, drive the executor, and commit how it ended.
+
+The end is committed only after the executor has finished cleaning up, so CANCELED means that the work has stopped.
+"""
+
+import asyncio
+import logging
+from collections.abc import AsyncGenerator, Coroutine
+from contextlib import AsyncExitStack
+from typing import Any, TypeVar
+
+from ..config.errors import ConfigError
+from ..config.settings import DSH_EXECUTORS, AgentSettings
+from ..executor import Executor, Run, Stop, TaskFailed, TaskRejected
+from ..lifecycle import CANCELED, FAILED, REJECTED, WORKING
+from ..protocol.types import Part, TaskState
+from ..store import runs
+from ..store.accounts import Party
+from ..store.database import Unavailable
+from ..store.records import Ticket, Verdict
+from . import executors
+from .caller import is_trusted
+from .journal import RETRY_SECONDS, Disowned
+from .recorder import Ending, Recorder
+from .services import Services
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+_NO_SETTINGS = AgentSettings()
+
+
+class _Stopped(Exception):
+    pass
+
+
+class Runner:
+    def __init__(self, services: Services, party: Party, ticket: Ticket) -> None:
+        self._services = services
+        self._party = party
+        self._ticket = ticket
+        self._recorder: Recorder | None = None
+        self._interruptible: asyncio.Task[Any] | None = None
+        self._disowned = False
+        snapshot = services.config.current()
+        self._is_trusted = is_trusted(snapshot, party)
+        record, origin = ticket.record, ticket.origin
+        # The task's id names its span, and its trace too where the caller began none.
+        digits = record.id.replace("-", "")
+        parent = origin.traceparent or f"00-{digits}-{digits[16:]}-00"
+        self.run = Run(
+            agent=party.agent,
+            peer=party.peer,
+            task_id=record.id,
+            context_id=record.context_id,
+            message=ticket.message,
+            settings=snapshot.settings.agents.get(party.agent, _NO_SETTINGS),
+            host=self,
+            history=ticket.history,
+            memory=ticket.memory,
+            skill=origin.skill,
+            hops=origin.hops,
+            traceparent=f"{parent[:36]}{digits[16:]}{parent[52:]}",
+            tracestate=origin.tracestate,
+            extensions=origin.extensions,
+        )
+        if record.state is WORKING:
+            self._recorder = Recorder(services, self.run, ticket, self._expire)
+
+    @property
+    def has_started(self) -> bool:
+        return self._recorder is not None
+
+    async def remember(self, key: str, value: Any) -> None:
+        await self._started().remember(key, value)
+
+    async def approve(self, tool: str, arguments: Any) -> bool:
+        return await self._started().approve(tool, arguments)
+
+    def stop(self, reason: Stop) -> None:
+        if not self.run.stopped:
+            self.run.stopped = reason
+            if self._interruptible:
+                self._interruptible.cancel()
+
+    def disown(self) -> None:
+        """Stops the run and writes nothing more."""
+        self._disowned = True
+        if self._recorder:
+            self._recorder.journal.disown(Disowned("the replica gave up its tasks"))
+        self.stop("shutdown")
+
+    def decide(self, verdict: Verdict) -> None:
+        if self._recorder:
+            self._recorder.decide(verdict)
+
+    async def perform(self) -> None:
+        name = self.run.settings.executor_for(self.run.skill)
+        try:
+            if not self._is_trusted:
+                raise TaskRejected("The agent was removed, or stopped trusting you, before this task could run.")
+            if name in DSH_EXECUTORS:
+                async with AsyncExitStack() as lease:
+                    waiting = lease.enter_async_context(self._services.runtimes.lease(self.run, name))
+                    ending = await self._drive(await self._until_stopped(waiting))
+            else:
+                ending = await self._drive(executors.load(name, self._services.config.home.config_file.parent))
+        except _Stopped:
+            ending = None
+        except (Exception, SystemExit) as error:
+            ending = self._failure(error)
+        await self._conclude(ending)
+
+    async def _drive(self, executor: Executor) -> Ending | None:
+        if not (self.has_started or await self._leave_queue(WORKING, "")):
+            return None
+        updates = executor(self.run)
+        if not hasattr(updates, "__anext__"):
+            raise TaskFailed("The executor is not an async generator: write it with `async def` and `yield`.")
+        try:
+            return await self._until_stopped(self._started().consume(updates))
+        finally:
+            if isinstance(updates, AsyncGenerator):
+                await updates.aclose()
+
+    def _started(self) -> Recorder:
+        if not self._recorder:
+            raise RuntimeError("the task has not started")
+        return self._recorder
+
+    def _expire(self) -> None:
+        self.stop("deadline")
+
+    async def _until_stopped(self, work: Coroutine[Any, Any, T]) -> T:
+        task = asyncio.current_task()
+        assert task
+        if self.run.stopped:
+            work.close()
+            raise _Stopped
+        self._interruptible = task
+        try:
+            return await work
+        except asyncio.CancelledError as error:
+            if self.run.stopped:
+                raise _Stopped from None
+            if task.cancelling():
+                raise
+            raise RuntimeError("the executor awaited something that was cancelled") from error
+        finally:
+            self._interruptible = None
+            if self.run.stopped:
+                task.uncancel()
+
+    async def _leave_queue(self, state: TaskState, reason: str) -> bool:
+        while not self._disowned:
+            try:
+                record = await self._services.store.write(self._party, runs.leave_queue, self._ticket, state, reason)
+            except Unavailable:
+                await asyncio.sleep(RETRY_SECONDS)
+                continue
+            if record and state is WORKING:
+                self._ticket.record = record
+                self._recorder = Recorder(self._services, self.run, self._ticket, self._expire)
+            return record is not None
+        return False
+
+    def _failure(self, error: BaseException) -> Ending:
+        if isinstance(error, TaskFailed | TaskRejected):
+            return FAILED if isinstance(error, TaskFailed) else REJECTED, [Part(str(error)[:4000])]
+        run = self.run
+        fields = {"task": run.task_id, "context": run.context_id, "agent": run.agent, "peer": run.peer}
+        log.error("An executor failed", exc_info=error, extra=fields)
+        cause = "could not be loaded" if isinstance(error, ConfigError) else f"failed with {type(error).__name__}"
+        return FAILED, [Part(f"The agent's executor {cause}. The server's log has the details.")]
+
+    async def _conclude(self, ending: Ending | None) -> None:
+        if self._disowned:
+            return
+        if not self._recorder:
+            if ending and ending[1]:
+                redactor = self._services.config.current().redactor(self.run.settings.redact_key_shapes)
+                await self._leave_queue(ending[0], redactor.clean(ending[1][0].text or ""))
+            return
+        if self.run.stopped or not ending:
+            ending = self._stopped_ending()
+        try:
+            await self._recorder.end(*ending)
+        except Disowned as error:
+            log.error("A task's end could not be stored", extra={"task": self.run.task_id, "cause": str(error)})
+
+    def _stopped_ending(self) -> Ending:
+        if self.run.stopped == "canceled":
+            return CANCELED, None
+        if self.run.stopped == "deadline":
+            limit = self.run.settings.task_timeout_ms
+            return FAILED, [
+                Part(f"The task was stopped at its deadline of {limit} ms of running time (taskTimeoutMs).")
+            ]
+        return FAILED, [Part("The server shut down before the task finished. Send a new message to carry on.")]

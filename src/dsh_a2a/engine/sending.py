@@ -1,0 +1,123 @@
+"""SendMessage and SendStreamingMessage."""
+
+import asyncio
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from ..config.settings import DSH_EXECUTORS
+from ..lifecycle import INTERRUPTED, SUBMITTED, TERMINAL
+from ..protocol import codec
+from ..protocol.errors import A2AError, Fault, invalid
+from ..protocol.stamps import mint_id
+from ..protocol.types import SendMessageConfiguration, SendMessageRequest, TaskPushNotificationConfig, TaskState
+from ..store import admission
+from ..store.admission import Admitted, Offer
+from ..store.records import Record
+from . import push, requests
+from .caller import Caller
+from .cards import Cards
+from .feeds import ENDS_A_SEND, Stream, Waiter
+from .scheduler import Scheduler
+from .services import Services
+
+F = TypeVar("F", Stream, Waiter)
+
+SETTLED = TERMINAL | INTERRUPTED
+
+_NO_CONFIGURATION = SendMessageConfiguration()
+
+
+def check_push_is_on(caller: Caller) -> None:
+    if caller.anonymous or not caller.settings.push.enabled:
+        problem = "need a credential" if caller.settings.push.enabled else "are off for this agent"
+        raise A2AError(Fault.PUSH_NOTIFICATION_NOT_SUPPORTED, f"Push notifications {problem}.")
+
+
+class Sending:
+    def __init__(self, services: Services, scheduler: Scheduler, cards: Cards, screen: push.Screen) -> None:
+        self._services = services
+        self._scheduler = scheduler
+        self._cards = cards
+        self._screen = screen
+
+    async def send(self, caller: Caller, request: SendMessageRequest) -> bytes:
+        settings, configuration = caller.settings, request.configuration
+        waits = not configuration.return_immediately if configuration else settings.send_mode == "block"
+        record, waiter = await self._admit(caller, request, Waiter, SETTLED)
+        try:
+            if waits and record.state not in SETTLED:
+                record = await waiter.settled(record.account, settings.block_timeout_ms / 1000)
+        finally:
+            waiter.close()
+        if waits and record.load_origin().replied and not record.artifacts:
+            return b'{"message":%b}' % record.messages.rpartition(b"\n")[2]
+        return b'{"task":%b}' % record.json(configuration.history_length if configuration else None)
+
+    async def stream(self, caller: Caller, request: SendMessageRequest) -> Stream:
+        record, stream = await self._admit(caller, request, Stream, ENDS_A_SEND)
+        stream.begin(record, (request.configuration or _NO_CONFIGURATION).history_length)
+        return stream
+
+    def webhook(self, caller: Caller, config: TaskPushNotificationConfig) -> TaskPushNotificationConfig:
+        """The configuration, checked and with an id."""
+        check_push_is_on(caller)
+        push.check_config(config, caller.settings.push, self._screen)
+        return replace(config, id=config.id or mint_id())
+
+    async def _admit(
+        self, caller: Caller, request: SendMessageRequest, kind: type[F], until: frozenset[TaskState]
+    ) -> tuple[Record, F]:
+        feeds, store = self._services.feeds, self._services.store
+        offer = await self._offer(caller, request)
+        answer: asyncio.Future[tuple[Record, F]] = feeds.loop.create_future()
+
+        def admitted(result: Admitted | Exception) -> None:
+            # This runs even if the caller has gone, and before any later event of the task is published.
+            if isinstance(result, Admitted) and (result.ticket or result.record.state is SUBMITTED):
+                self._scheduler.wake(caller.party, result.record.context_id, result.ticket)
+            if answer.done():
+                return
+            if isinstance(result, Exception):
+                answer.set_exception(result)
+                return
+            follower = kind(feeds, result.record.id, caller, until)
+            if store.database.shared and not result.ticket:
+                follower.poke()  # another replica's signal may have come first
+            answer.set_result((result.record, follower))
+
+        store.submit(caller.party, admission.admit, (offer,), admitted)
+        try:
+            return await answer
+        except asyncio.CancelledError:
+            if not answer.cancelled() and not answer.exception():
+                answer.result()[1].close()
+            raise
+
+    async def _offer(self, caller: Caller, request: SendMessageRequest) -> Offer:
+        message, settings = request.message, caller.settings
+        configuration = request.configuration or _NO_CONFIGURATION
+        requests.check_message(message)
+        requests.history_length(configuration.history_length)
+        origin = requests.origin(caller, request)
+        fingerprint = codec.fingerprint(message) if settings.deduplicate and not caller.anonymous else b""
+        can_start = settings.executor_for(origin.skill) not in DSH_EXECUTORS
+        offer = Offer(message, fingerprint, origin, settings, None, can_start, None)
+        # These depend on settings, which may have changed since a message that is now being retried was accepted.
+        try:
+            if self._scheduler.paused or not self._services.store.epoch:
+                raise A2AError(Fault.UNAVAILABLE, "The server is restarting. Send the message again.", retry_after=1)
+            if origin.skill:
+                await self._check_skill(caller, origin.skill)
+            if settings.card.input_modes:
+                requests.check_media_types(message, settings.card.input_modes)
+            if configuration.task_push_notification_config:
+                offer.webhook = self.webhook(caller, configuration.task_push_notification_config)
+        except A2AError as refusal:
+            offer.refusal = refusal
+        return offer
+
+    async def _check_skill(self, caller: Caller, skill: str) -> None:
+        skills = await self._cards.skills(caller.party.agent, caller.settings, extended=not caller.anonymous)
+        if skill not in (offered := [offer.id for offer in skills]):
+            raise invalid("message.metadata.skill", f"is not a skill of this agent, which offers {', '.join(offered)}")

@@ -1,0 +1,52 @@
+"""The frames of a stream. Text is cut up, because some clients refuse a line of more than 64 KB."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from . import codec
+from .types import Artifact, Part, StreamResponse, Task, TaskArtifactUpdateEvent, TaskStatusUpdateEvent
+
+TEXT_PER_FRAME = 8192  # characters, each of which takes at most six bytes in JSON
+
+
+def status_frame(task: Task) -> bytes:
+    update = TaskStatusUpdateEvent(task.id, task.status, task.context_id, task.metadata)
+    return codec.encode(StreamResponse(status_update=update))
+
+
+def artifact_frames(
+    task_id: str, context_id: str, artifact: Artifact, *, append: bool = False, last_chunk: bool = False
+) -> list[bytes]:
+    """Frames that fold to the same artifact as this one update would."""
+    groups = list(_groups(artifact.parts))
+    frames = []
+    for number, parts in enumerate(groups):
+        piece = Artifact(artifact.artifact_id, parts) if number else replace(artifact, parts=parts)
+        is_last = last_chunk and number == len(groups) - 1
+        update = TaskArtifactUpdateEvent(task_id, piece, context_id, append or number > 0, is_last)
+        frames.append(codec.encode(StreamResponse(artifact_update=update)))
+    return frames
+
+
+def _groups(parts: list[Part]) -> Iterator[list[Part]]:
+    group: list[Part] = []
+    size = 0
+    for part in parts:
+        if part.is_plain_text and part.text and len(part.text) > TEXT_PER_FRAME:
+            pieces = [Part(part.text[at : at + TEXT_PER_FRAME]) for at in range(0, len(part.text), TEXT_PER_FRAME)]
+        else:
+            pieces = [part]
+        for piece in pieces:
+            length = len(piece.text or piece.raw or "")
+            if group and size + length > TEXT_PER_FRAME:
+                yield group
+                group, size = [], 0
+            group.append(piece)
+            size += length
+    yield group
+
+
+def read_frames(lines: bytes) -> list[StreamResponse]:
+    """Frames that we wrote, one to a line."""
+    return codec.load(b"[%b]" % lines.replace(b"\n", b","), list[StreamResponse])

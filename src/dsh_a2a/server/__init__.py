@@ -1,0 +1,1 @@
+"""The public listener. A binding decodes, calls the engine and encodes; it holds no policy."""

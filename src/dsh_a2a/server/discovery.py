@@ -1,0 +1,34 @@
+"""Serves cards, with what a cache needs (A2A §8.6)."""
+
+import hashlib
+import time
+from email.utils import formatdate
+
+from aiohttp import web
+
+from .exchange import Exchange
+
+CARD_PATHS = frozenset({"/agent-card.json", "/.well-known/agent-card.json", "/.well-known/agent.json"})
+MAX_AGE_SECONDS = 60
+
+
+class Discovery:
+    def __init__(self) -> None:
+        self._first_served: dict[str, tuple[str, str]] = {}  # by agent: a card's tag and its date
+
+    async def card(self, exchange: Exchange, agent: str, endpoint: str) -> web.StreamResponse:
+        settings = exchange.snapshot.settings
+        body = await exchange.engine.cards.render(exchange.snapshot, agent, endpoint)
+        tag = hashlib.sha256(body).hexdigest()[:32]
+        if self._first_served.get(agent, ("",))[0] != tag:
+            self._first_served[agent] = tag, formatdate(time.time(), usegmt=True)
+        # A card made from the Host header must not be given to anyone else.
+        is_shareable = settings.public_url and settings.agents[agent].card.public
+        exchange.headers |= {
+            "ETag": f'"{tag}"',
+            "Last-Modified": self._first_served[agent][1],
+            "Cache-Control": f"{'public' if is_shareable else 'private'}, max-age={MAX_AGE_SECONDS}",
+        }
+        if any(known.value in (tag, "*") for known in exchange.request.if_none_match or ()):
+            return web.Response(status=304, headers=exchange.headers)
+        return web.Response(body=body, headers=exchange.headers)

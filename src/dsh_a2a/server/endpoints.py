@@ -1,0 +1,27 @@
+"""The URL at which a caller reaches an agent."""
+
+import re
+from functools import lru_cache
+
+from ..config.settings import Settings
+
+_HOST = re.compile(r"(?:[A-Za-z0-9._-]{1,253}|\[[0-9A-Fa-f:.]{2,45}])(?::[0-9]{1,5})?")
+
+
+def endpoint(settings: Settings, agent: str, host: str, *, is_secure: bool) -> str:
+    """`host` is the request's, and counts only where there is no `publicUrl`."""
+    if settings.public_url:
+        return _join(settings.public_url, settings.base_path, agent)
+    return _join(_origin(host[:300], is_secure, settings.listen), settings.base_path, agent)
+
+
+@lru_cache(maxsize=64)
+def _origin(host: str, is_secure: bool, listen: str) -> str:
+    return f"{'https' if is_secure else 'http'}://{host if _HOST.fullmatch(host) else listen}"
+
+
+@lru_cache(maxsize=256)
+def _join(url: str, base_path: str, agent: str) -> str:
+    url, base_path = url.rstrip("/"), base_path.rstrip("/")
+    has_base_path = url.endswith(base_path) and url.removesuffix(base_path).count("/") >= 2
+    return f"{url}{'' if has_base_path else base_path}/{agent}"

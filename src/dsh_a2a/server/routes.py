@@ -1,0 +1,80 @@
+"""Finds what a request is for. Routes follow the live settings, so there is no table to rebuild."""
+
+from aiohttp import hdrs, web
+
+from ..config.settings import Settings
+from ..engine.caller import Caller
+from ..engine.engine import Engine
+from . import downloads
+from .auth import Authenticator, check_served
+from .discovery import CARD_PATHS, Discovery
+from .endpoints import endpoint
+from .exchange import Exchange, as_a2a_error
+from .jsonrpc import JsonRpc
+from .rest import Rest
+
+
+class Routes:
+    def __init__(self, engine: Engine, authenticator: Authenticator) -> None:
+        self._engine = engine
+        self._authenticator = authenticator
+        self._discovery = Discovery()
+
+    async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        path = request.raw_path.partition("?")[0]
+        if path in ("/healthz", "/readyz") and request.method != "POST":
+            is_well = path == "/healthz" or self._engine.is_ready
+            return web.Response(text="ok\n" if is_well else "not ready\n", status=200 if is_well else 503)
+        snapshot = self._engine.config.current()
+        agent, rest = _locate(snapshot.settings, path)
+        binding = _binding(request.method, rest)
+        exchange = Exchange(self._engine, request, snapshot)
+        try:
+            if rest in CARD_PATHS and request.method in ("GET", "HEAD"):
+                return await self._card(exchange, agent)
+            return await binding.serve(exchange, await self._enter(exchange, agent))
+        except ConnectionError:
+            return web.Response(status=499)  # nobody is left to read it
+        except Exception as failure:
+            error = as_a2a_error(failure)
+            return exchange.refuse(error, agent, binding.describe(error), binding.status(error))
+        finally:
+            exchange.leave()
+
+    async def _enter(self, exchange: Exchange, agent: str) -> Caller:
+        url = _endpoint(exchange, agent)
+        return exchange.enter(await self._authenticator.caller(exchange.snapshot, agent, url, exchange.request.headers))
+
+    async def _card(self, exchange: Exchange, agent: str) -> web.StreamResponse:
+        check_served(exchange.snapshot, agent)
+        if not exchange.snapshot.settings.agents[agent].card.public:
+            await self._enter(exchange, agent)
+        return await self._discovery.card(exchange, agent, _endpoint(exchange, agent))
+
+
+def _locate(settings: Settings, path: str) -> tuple[str, str]:
+    """The agent that a path names, or "", and the rest of the path."""
+    base = settings.base_path.rstrip("/")
+    if path.startswith("/.well-known/"):
+        return settings.default_agent() or "", path
+    if path != base and not path.startswith(base + "/"):
+        return "", path
+    rest = path[len(base) :]
+    if rest in ("", "/") or rest in CARD_PATHS:
+        return settings.default_agent() or "", rest
+    agent, slash, rest = rest[1:].partition("/")
+    return agent, slash + rest
+
+
+def _binding(verb: str, path: str) -> JsonRpc | Rest:
+    if verb == "POST" and path in ("", "/"):
+        return JsonRpc()
+    if verb == "GET" and (match := downloads.PATH.fullmatch(path)):
+        return downloads.Download(*match.groups())
+    return Rest(path)
+
+
+def _endpoint(exchange: Exchange, agent: str) -> str:
+    settings, headers = exchange.snapshot.settings, exchange.request.headers
+    is_secure = settings.tls is not None or headers.get(hdrs.X_FORWARDED_PROTO) == "https"
+    return endpoint(settings, agent, headers.get(hdrs.HOST, ""), is_secure=is_secure)

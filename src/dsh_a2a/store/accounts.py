@@ -1,0 +1,104 @@
+"""An account holds what one peer has with one agent. Its figures change in the same commit as its tasks."""
+
+from typing import NamedTuple
+
+from msgspec import Struct, field
+
+from ..protocol import codec
+from ..protocol.types import TaskState
+from .database import Connection, Reader
+
+WINDOW_MS = 60_000
+
+STATES = list(TaskState)
+NUMBERS = {state: number for number, state in enumerate(STATES)}
+
+
+class Party(NamedTuple):
+    agent: str
+    peer: str
+
+
+class Window(Struct, array_like=True):
+    """Counts over the last minute. Counts of one second share an entry, which expires with the newest of them."""
+
+    total: int = 0
+    times: list[int] = []
+    counts: list[int] = []
+
+    def add(self, now: int, count: int = 1) -> None:
+        self._expire(now)
+        self.total += count
+        if self.times and self.times[-1] // 1000 >= now // 1000:
+            self.times[-1] = max(now, self.times[-1])
+            self.counts[-1] += count
+        else:
+            self.times.append(now)
+            self.counts.append(count)
+
+    def seconds_until_below(self, limit: int, now: int) -> int:
+        """0 if fewer than `limit` are counted now."""
+        self._expire(now)
+        left = self.total
+        if left < limit:
+            return 0
+        for at, count in zip(self.times, self.counts, strict=True):
+            left -= count
+            if left < limit:
+                return -((now - at - WINDOW_MS) // 1000)
+        return WINDOW_MS // 1000
+
+    def _expire(self, now: int) -> None:
+        while self.times and self.times[0] + WINDOW_MS <= now:
+            del self.times[0]
+            self.total -= self.counts.pop(0)
+
+
+class Figures(Struct):
+    tasks: list[int] = field(default_factory=lambda: [0] * len(STATES))  # by state number
+    webhooks: int = 0
+    seen: int = 0
+    messages: Window = field(default_factory=Window)
+    reads: Window = field(default_factory=Window)
+
+
+class Account(Struct):
+    n: int
+    party: Party
+    figures: Figures
+    stored: bytes
+
+    def count(self, left: TaskState | None, entered: TaskState | None) -> None:
+        if left:
+            self.figures.tasks[NUMBERS[left]] -= 1
+        if entered:
+            self.figures.tasks[NUMBERS[entered]] += 1
+
+
+_FIND = "SELECT n, figures FROM accounts WHERE agent = ? AND peer = ?"
+
+
+async def find(db: Reader, party: Party, sql: str = _FIND) -> Account | None:
+    row = await db.one(sql, *party)
+    return Account(row[0], party, codec.load(row[1], Figures), row[1]) if row else None
+
+
+async def lock(db: Connection, party: Party, *, shared: bool) -> Account:
+    while not (account := await find(db, party, _FIND + " FOR UPDATE" if shared else _FIND)):
+        await db.run(
+            "INSERT INTO accounts (agent, peer, figures) VALUES (?, ?, ?) ON CONFLICT DO NOTHING",
+            *party,
+            codec.encode(Figures()),
+        )
+    return account
+
+
+async def save(db: Connection, account: Account) -> None:
+    figures = codec.encode(account.figures)
+    if figures != account.stored:
+        await db.run("UPDATE accounts SET figures = ? WHERE n = ?", figures, account.n)
+
+
+async def every(db: Reader) -> list[Account]:
+    rows = await db.all("SELECT n, agent, peer, figures FROM accounts ORDER BY agent, peer")
+    return [Account(n, Party(agent, peer), codec.load(figures, Figures), figures) for n, agent, peer, figures in rows]

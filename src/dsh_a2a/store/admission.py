@@ -1,0 +1,171 @@
+"""Taking a message in. A retry is recognised first, then states and limits are checked, and only then is it stored."""
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from .. import lifecycle
+from ..config.settings import ANONYMOUS, AgentSettings
+from ..lifecycle import AUTH_REQUIRED, INPUT_REQUIRED, REJECTED, SUBMITTED, TERMINAL, WORKING
+from ..protocol import codec
+from ..protocol.errors import A2AError, Fault, invalid, task_not_found
+from ..protocol.stamps import mint_id
+from ..protocol.types import Message, Part, Task, TaskPushNotificationConfig
+from . import events, reads, usage, webhooks
+from .accounts import NUMBERS, Account
+from .database import Row
+from .records import Change, Origin, Record, Ticket
+from .writer import QUEUE_CHANGED, Batch
+
+_SUBMITTED, _WORKING, _AUTH_REQUIRED = NUMBERS[SUBMITTED], NUMBERS[WORKING], NUMBERS[AUTH_REQUIRED]
+
+
+class Offer(Struct):
+    message: Message
+    fingerprint: bytes  # empty: do not deduplicate
+    origin: Origin
+    settings: AgentSettings
+    webhook: TaskPushNotificationConfig | None
+    can_start: bool  # its executor never waits for capacity
+    refusal: A2AError | None  # what to answer unless this is a retry
+
+
+class Admitted(Struct):
+    record: Record
+    is_retry: bool = False
+    ticket: Ticket | None = None  # it was stored as running, and must be run now
+
+
+async def admit(batch: Batch, account: Account, offer: Offer) -> Admitted:
+    db, message = batch.db, offer.message
+    account.figures.seen = batch.now
+    if offer.fingerprint:
+        row = await db.one(
+            "SELECT task FROM receipts WHERE account = ? AND fingerprint = ?", account.n, offer.fingerprint
+        )
+        if row and (record := await reads.task(db, account.n, row[0])):
+            return Admitted(record, is_retry=True)
+    if offer.refusal:
+        raise offer.refusal
+
+    waiting = await _waiting_task(batch, account, message) if message.task_id else None
+    context_id = waiting.context_id if waiting else message.context_id
+    context = None
+    if context_id:
+        context = await db.one("SELECT turns, owner FROM contexts WHERE account = ? AND id = ?", account.n, context_id)
+        if not context and account.party.peer == ANONYMOUS:
+            raise invalid("message.contextId", "must be one that this server issued; leave it out to start a context")
+    await _check_limits(batch, account, offer.settings)
+    if waiting and offer.webhook:
+        await webhooks.check_room(batch, waiting.n, offer.webhook.id)
+
+    account.figures.messages.add(batch.now)
+    context_id = context_id or mint_id()
+    turn = (context[0] if context else 0) + 1
+    rejection = _rejection(offer, turn)
+    await _count_turn(batch, account, context_id, context, turns=int(not rejection), tasks=int(not waiting))
+    if waiting:
+        admitted = await _resume(batch, account, offer, waiting, turn, rejection)
+    else:
+        admitted = await _create(batch, account, offer, context_id, turn, rejection, is_first=not context)
+    if offer.fingerprint:
+        await db.run("INSERT INTO receipts VALUES (?, ?, ?)", account.n, offer.fingerprint, admitted.record.n)
+    if offer.webhook:
+        await webhooks.attach(batch, account, admitted.record, offer.webhook)
+    return admitted
+
+
+async def _waiting_task(batch: Batch, account: Account, message: Message) -> Record:
+    record = await reads.task(batch.db, account.n, message.task_id)
+    if not record:
+        raise task_not_found()
+    if message.context_id not in ("", record.context_id):
+        raise invalid("message.contextId", "is not the context of that task")
+    if record.state is INPUT_REQUIRED:
+        return record
+    if record.state in TERMINAL:
+        problem = f"The task has ended ({record.state.name})"
+    elif record.state is AUTH_REQUIRED:
+        problem = "The task waits for the operator, and no message can settle that"
+    else:
+        problem = "The task is not waiting for input"
+    raise A2AError(Fault.UNSUPPORTED_OPERATION, f"{problem}. Send the contextId without the taskId to carry on.")
+
+
+async def _check_limits(batch: Batch, account: Account, settings: AgentSettings) -> None:
+    figures = account.figures
+    limit = settings.rate_limit_per_minute
+    if limit and (wait := figures.messages.seconds_until_below(limit, batch.now)):
+        message = f"Rate limit reached: {limit} messages a minute (rateLimitPerMinute). Retry in {wait} s."
+        raise A2AError(Fault.RATE_LIMITED, message, retry_after=wait)
+    limit = settings.max_concurrent_tasks
+    if limit and figures.tasks[_SUBMITTED] + figures.tasks[_WORKING] + figures.tasks[_AUTH_REQUIRED] >= limit:
+        message = f"You have {limit} tasks running or queued (maxConcurrentTasks). Wait for one to end, or cancel one."
+        raise A2AError(Fault.TOO_MANY_TASKS, message, retry_after=1)
+    if limit := settings.budget.tokens_per_peer_per_day:
+        await usage.check_budget(batch.db, account.party, limit, batch.now)
+
+
+def _rejection(offer: Offer, turn: int) -> str:
+    settings = offer.settings
+    if 0 < settings.max_hops < offer.origin.hops:
+        return (
+            f"This work has passed through {offer.origin.hops} agents, more than the {settings.max_hops} "
+            "allowed (maxHops). The agents may be calling each other in a ring."
+        )
+    if 0 < settings.max_context_turns < turn:
+        return f"This context has had its {settings.max_context_turns} messages (maxContextTurns). Start a new one."
+    return ""
+
+
+async def _count_turn(
+    batch: Batch, account: Account, context_id: str, context: Row | None, turns: int, tasks: int
+) -> None:
+    if not context:
+        values = (account.n, context_id, batch.epoch, turns, tasks, batch.now)
+        await batch.db.run("INSERT INTO contexts VALUES (?, ?, ?, ?, ?, ?, NULL)", *values)
+        return
+    await batch.db.run(
+        "UPDATE contexts SET turns = turns + ?, tasks = tasks + ?, updated = ? WHERE account = ? AND id = ?",
+        *(turns, tasks, batch.now, account.n, context_id),
+    )
+    if batch.shared and context[1] != batch.epoch:
+        batch.signals.add(QUEUE_CHANGED)
+
+
+async def _create(
+    batch: Batch, account: Account, offer: Offer, context_id: str, turn: int, rejection: str, is_first: bool
+) -> Admitted:
+    # Nothing can be ahead of a context's first task, so one commit both accepts and starts it.
+    state = REJECTED if rejection else WORKING if is_first and offer.can_start else SUBMITTED
+    task_id, now = mint_id(), batch.now
+    message = replace(offer.message, task_id=task_id, context_id=context_id)
+    status = lifecycle.status(state, now, task_id, context_id, [Part(rejection)] if rejection else None)
+    head, origin, line = (
+        codec.encode(Task(task_id, status, context_id)),
+        codec.encode(offer.origin),
+        codec.encode(message),
+    )
+    n = await batch.db.insert(
+        "INSERT INTO tasks (id, account, context, state, created, updated, seq, turn, origin, head)"
+        " VALUES (?, ?, ?, ?, ?, ?, 0, ?, ?, ?)",
+        *(task_id, account.n, context_id, NUMBERS[state], now, now, turn, origin, head),
+    )
+    await batch.db.run("INSERT INTO histories VALUES (?, ?, ?)", n, offer.fingerprint, line)
+    account.count(None, state)
+    record = Record(n, task_id, account.n, context_id, state, now, 0, origin, head, line, None)
+    if rejection:
+        batch.changes.append(Change(account.party, task_id, context_id, now, 0, state, None, record))
+    ticket = Ticket(record, offer.origin, message, [], {}, batch.epoch) if state is WORKING else None
+    return Admitted(record, ticket=ticket)
+
+
+async def _resume(batch: Batch, account: Account, offer: Offer, record: Record, turn: int, rejection: str) -> Admitted:
+    earlier = record.load_origin()
+    record.origin = codec.encode(replace(offer.origin, skill=earlier.skill, ran_ms=earlier.ran_ms))
+    record.messages += b"\n" + codec.encode(replace(offer.message, context_id=record.context_id))
+    [(receipts,)] = await batch.db.all("SELECT receipts FROM histories WHERE task = ?", record.n)
+    values = (receipts + offer.fingerprint, record.messages, record.n)
+    await batch.db.run("UPDATE histories SET receipts = ?, messages = ? WHERE task = ?", *values)
+    await batch.db.run("UPDATE tasks SET turn = ?, origin = ? WHERE n = ?", turn, record.origin, record.n)
+    await events.move(batch, account, record, REJECTED if rejection else SUBMITTED, rejection)
+    return Admitted(record)

@@ -1,0 +1,22 @@
+"""The audit trail. Entries are only ever added."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec import Struct
+
+from ..protocol import codec
+from .writer import Batch
+
+
+class Entry(Struct):
+    at: int
+    actor: str
+    action: str
+    detail: dict[str, Any]
+
+
+async def add(batch: Batch, entries: Sequence[Entry]) -> None:
+    for entry in entries:
+        values = (entry.at, entry.actor, entry.action, codec.encode(entry.detail))
+        await batch.db.run("INSERT INTO audit (at, actor, action, detail) VALUES (?, ?, ?, ?)", *values)

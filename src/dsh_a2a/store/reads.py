@@ -1,0 +1,93 @@
+"""Reading one task. A snapshot is the task's row, its folded artifacts, and the chunks committed since."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from ..lifecycle import RUNNING, Artifacts
+from ..protocol import codec
+from ..protocol.frames import read_frames
+from ..protocol.types import TaskState
+from .accounts import STATES, Party
+from .database import Reader, marks
+from .records import Record
+
+READ_BYTES = 256 << 10  # how much of the event log a follower holds at once
+
+_TASK = """
+    SELECT t.n, t.id, t.account, t.context, t.state, t.created, t.seq, t.origin, t.head, h.messages, a.body, a.seq
+    FROM tasks t JOIN histories h ON h.task = t.n LEFT JOIN artifacts a ON a.task = t.n
+"""
+_BY_ID = _TASK + "WHERE t.id = ? AND t.account = ?"
+_BY_NUMBER = _TASK + "WHERE t.n = ? AND t.account = ?"
+
+
+async def task(db: Reader, account: int, key: str | int) -> Record | None:
+    """By id or by number. Another account's task is not found."""
+    row = await db.one(_BY_ID if isinstance(key, str) else _BY_NUMBER, key, account)
+    if not row:
+        return None
+    n, task_id, account, context_id, state, created, seq, origin, head, messages, artifacts, folded = row
+    record = Record(n, task_id, account, context_id, STATES[state], created, seq, origin, head, messages, artifacts)
+    if record.state in RUNNING:
+        await _add_chunks(db, record, folded or 0)
+    return record
+
+
+async def _add_chunks(db: Reader, record: Record, folded: int) -> None:
+    rows = await db.all(
+        "SELECT seq, state, frames FROM events WHERE task = ? AND seq > ? ORDER BY seq", record.n, folded
+    )
+    if not rows:
+        return
+    artifacts = Artifacts(record.load_artifacts())
+    for seq, state, frames in rows:
+        if seq > record.seq and (state is not None or seq != record.seq + 1):
+            break  # committed after the row was read, and it changes the row
+        record.seq = max(record.seq, seq)
+        for frame in read_frames(frames):
+            if update := frame.artifact_update:
+                artifacts.apply(update.artifact, append=update.append)
+    if folded_artifacts := artifacts.folded():
+        record.artifacts = codec.encode(folded_artifacts)
+
+
+async def party_of(db: Reader, task_id: str) -> Party | None:
+    row = await db.one("SELECT a.agent, a.peer FROM tasks t JOIN accounts a ON a.n = t.account WHERE t.id = ?", task_id)
+    return Party(*row) if row else None
+
+
+async def state(db: Reader, task_id: str) -> TaskState | None:
+    row = await db.one("SELECT state FROM tasks WHERE id = ?", task_id)
+    return STATES[row[0]] if row else None
+
+
+class Event(Struct):
+    seq: int
+    state: TaskState | None
+    frames: bytes
+
+
+async def events(db: Reader, task_number: int, after: int, upto: int = 2**62) -> list[Event]:
+    """The next few events. Empty if there are none, or if the next one was folded away."""
+    where = "FROM events WHERE task = ? AND seq > ? AND seq <= ? ORDER BY seq"
+    last, size = after, 0
+    for seq, length in await db.all(f"SELECT seq, length(frames) {where} LIMIT 512", task_number, after, upto):
+        if seq != last + 1 or size >= READ_BYTES:
+            break
+        last, size = seq, size + length
+    if last == after:
+        return []
+    rows = await db.all(f"SELECT seq, state, frames {where}", task_number, after, last)
+    return [Event(seq, state and STATES[state], frames) for seq, state, frames in rows]
+
+
+async def heads(db: Reader, task_ids: Sequence[str]) -> dict[str, int]:
+    """The newest event of each task."""
+    newest = "coalesce((SELECT max(seq) FROM events WHERE task = t.n), 0)"
+    found: dict[str, int] = {}
+    for start in range(0, len(task_ids), 500):
+        some = task_ids[start : start + 500]
+        rows = await db.all(f"SELECT id, seq, {newest} FROM tasks t WHERE id IN ({marks(some)})", *some)
+        found |= {task_id: max(seq, event) for task_id, seq, event in rows}
+    return found

@@ -1,0 +1,98 @@
+"""Tasks as they are stored. Their JSON is spliced into replies, not decoded and encoded again."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from ..protocol import codec
+from ..protocol.types import Artifact, Message, Task, TaskState
+from .accounts import Party
+
+
+class Origin(Struct, omit_defaults=True):
+    """What a task's next run needs to know about the request, and about the runs before it."""
+
+    base_url: str = ""  # the agent's endpoint as the caller reaches it
+    skill: str = ""
+    hops: int = 0
+    traceparent: str = ""
+    tracestate: str = ""
+    extensions: list[str] = []
+    ran_ms: int = 0
+    replied: bool = False  # the executor answered with a bare message
+
+
+class Record(Struct):
+    n: int
+    id: str
+    account: int
+    context_id: str
+    state: TaskState
+    created: int
+    seq: int  # the last event that this record includes
+    origin: bytes
+    head: bytes
+    messages: bytes
+    artifacts: bytes | None
+
+    def json(self, history_length: int | None = None, *, with_artifacts: bool = True) -> bytes:
+        return splice(self.head, self.messages, self.artifacts if with_artifacts else None, history_length)
+
+    def load_head(self) -> Task:
+        return codec.load(self.head, Task)
+
+    def load_origin(self) -> Origin:
+        return codec.load(self.origin, Origin)
+
+    def load_history(self) -> list[Message]:
+        return [codec.load(line, Message) for line in self.messages.split(b"\n")]
+
+    def load_artifacts(self) -> list[Artifact]:
+        return codec.load(self.artifacts, list[Artifact]) if self.artifacts else []
+
+
+def splice(head: bytes, messages: bytes, artifacts: bytes | None, history_length: int | None) -> bytes:
+    pieces = [head[:-1]]
+    if artifacts:
+        pieces += (b',"artifacts":', artifacts)
+    if history_length is None:
+        pieces += (b',"history":[', messages.replace(b"\n", b","), b"]")
+    elif history_length:
+        pieces += (b',"history":[', b",".join(messages.split(b"\n")[-history_length:]), b"]")
+    pieces.append(b"}")
+    return b"".join(pieces)
+
+
+class Change(Struct):
+    """One committed event of a task, as this replica's followers and watchers learn of it."""
+
+    party: Party
+    task_id: str
+    context_id: str
+    created: int
+    seq: int
+    state: TaskState | None  # None: chunks only
+    frames: bytes | None  # None: nobody needed them, so they were never made
+    record: Record | None = None  # the whole task, where the writer had it at hand
+
+
+class Ticket(Struct):
+    """The right to run a task once."""
+
+    record: Record
+    origin: Origin
+    message: Message
+    history: list[Message]
+    memory: dict[str, Any]
+    epoch: int
+
+
+class Approval(Struct):
+    id: str
+    tool: str
+    arguments: Any
+
+
+class Verdict(Struct):
+    approval_id: str
+    allow: bool

@@ -1,0 +1,93 @@
+"""Removing rows, a few at a time. Only `fold` runs unasked, and it removes nothing that the task does not hold."""
+
+from typing import Any
+
+from ..lifecycle import TERMINAL
+from ..protocol.codec import FINGERPRINT_BYTES
+from .accounts import NUMBERS, STATES, Account, Party
+from .database import Reader, marks
+from .runs import load_memory
+from .writer import Batch
+
+AT_ONCE = 200
+
+_ENDED = f"state IN ({','.join(sorted(str(NUMBERS[state]) for state in TERMINAL))})"
+
+
+async def foldable(db: Reader, ended_before: int) -> list[int]:
+    """Finished tasks that still have events, none of which a webhook is owed."""
+    rows = await db.all(
+        f"""
+        WITH RECURSIVE logged (task) AS (
+            SELECT min(task) FROM events
+            UNION ALL
+            SELECT (SELECT min(task) FROM events WHERE task > logged.task) FROM logged WHERE task IS NOT NULL
+        )
+        SELECT t.n FROM logged CROSS JOIN tasks t WHERE t.n = logged.task AND {_ENDED} AND updated < ?
+        AND NOT EXISTS (SELECT 1 FROM webhooks w WHERE w.task = t.n AND head > delivered AND abandoned = 0)
+        LIMIT {AT_ONCE}
+        """,
+        ended_before,
+    )
+    return [n for (n,) in rows]
+
+
+async def fold(batch: Batch, task_numbers: list[int]) -> None:
+    await batch.db.run(f"DELETE FROM events WHERE task IN ({marks(task_numbers)})", *task_numbers)
+
+
+async def with_old_tasks(db: Reader, ended_before: int) -> list[Party]:
+    old = f"SELECT 1 FROM tasks WHERE account = a.n AND {_ENDED} AND updated <= ?"
+    return [
+        Party(*row) for row in await db.all(f"SELECT agent, peer FROM accounts a WHERE EXISTS ({old})", ended_before)
+    ]
+
+
+async def delete_tasks(batch: Batch, account: Account, ended_before: int) -> list[str]:
+    """Deletes some finished tasks with all that hangs on them, and returns their ids."""
+    db = batch.db
+    rows = await db.all(
+        f"SELECT n, id, context, state, receipts FROM tasks JOIN histories ON task = n "
+        f"WHERE account = ? AND {_ENDED} AND updated <= ? LIMIT {AT_ONCE}",
+        *(account.n, ended_before),
+    )
+    if not rows:
+        return []
+    for _, _, context_id, state, receipts in rows:
+        account.count(STATES[state], None)
+        await db.run("UPDATE contexts SET tasks = tasks - 1 WHERE account = ? AND id = ?", account.n, context_id)
+        for at in range(0, len(receipts), FINGERPRINT_BYTES):
+            fingerprint = receipts[at : at + FINGERPRINT_BYTES]
+            await db.run("DELETE FROM receipts WHERE account = ? AND fingerprint = ?", account.n, fingerprint)
+    numbers = [row[0] for row in rows]
+    among = f"IN ({marks(numbers)})"
+    account.figures.webhooks -= await db.run(f"DELETE FROM webhooks WHERE task {among}", *numbers)
+    for table in ("histories", "artifacts", "events", "notes"):
+        await db.run(f"DELETE FROM {table} WHERE task {among}", *numbers)
+    await db.run(f"DELETE FROM tasks WHERE n {among}", *numbers)
+    return [row[1] for row in rows]
+
+
+async def with_empty_contexts(db: Reader) -> list[Party]:
+    empty = "SELECT account FROM contexts WHERE tasks = 0"
+    return [Party(*row) for row in await db.all(f"SELECT agent, peer FROM accounts WHERE n IN ({empty})")]
+
+
+async def delete_contexts(batch: Batch, account: Account, anyones: bool) -> list[tuple[str, dict[str, Any]]]:
+    """Deletes some contexts that have no task left, and returns each one's id and memory.
+
+    Another replica's are left to it unless `anyones` is set, since it may hold their sessions.
+    """
+    free = "" if anyones else f"AND (owner = {batch.epoch} OR owner NOT IN (SELECT epoch FROM replicas))"
+    rows = await batch.db.all(
+        f"SELECT id, memory FROM contexts WHERE account = ? AND tasks = 0 {free} LIMIT {AT_ONCE}", account.n
+    )
+    for context_id, _ in rows:
+        await batch.db.run("DELETE FROM contexts WHERE account = ? AND id = ?", account.n, context_id)
+    return [(context_id, load_memory(memory)) for context_id, memory in rows]
+
+
+async def forget_party(batch: Batch, account: Account) -> None:
+    """What is left of a party once its tasks and contexts are gone."""
+    await batch.db.run("DELETE FROM usage WHERE agent = ? AND peer = ?", *account.party)
+    account.figures.seen = 0

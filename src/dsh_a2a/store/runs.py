@@ -1,0 +1,150 @@
+"""The verbs of a context's owner: claim its next task, start it, and write what the run yields."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from .. import lifecycle
+from ..lifecycle import FAILED, SUBMITTED, WORKING
+from ..protocol import codec
+from ..protocol.types import TaskState
+from . import events, reads
+from .accounts import NUMBERS, Account, Party
+from .database import Reader, marks
+from .records import Change, Record, Ticket, Verdict
+from .writer import Batch
+
+LOST = (
+    "The server stopped while this task was running (a crash or a restart). "
+    "It was not run again: send a new message to carry on."
+)
+
+# The states are spelled out, so that the partial index applies.
+_RUNNING_IN_CONTEXT = "SELECT n FROM tasks WHERE account = ? AND context = ? AND state IN (2, 8)"
+_NEXT_IN_CONTEXT = """
+    SELECT n FROM (SELECT n, context, turn FROM tasks WHERE account = ? AND state = 1 LIMIT 2147483647) AS queued
+    WHERE context = ? ORDER BY turn LIMIT 2
+"""
+
+
+class Claim(Struct):
+    ticket: Ticket | None
+    more: bool  # other tasks wait behind it
+    lost: str  # the id of a task that was found running with nobody to run it
+    memory: dict[str, Any]
+
+
+def load_memory(stored: bytes | None) -> dict[str, Any]:
+    return codec.load(stored, dict[str, Any]) if stored else {}
+
+
+async def claim(batch: Batch, account: Account, context_id: str) -> Claim | None:
+    """None if a live replica owns the context. Called only between runs, so a task found running has lost its run."""
+    db, where = batch.db, (account.n, context_id)
+    context = await db.one("SELECT owner, memory FROM contexts WHERE account = ? AND id = ?", *where)
+    if not context:
+        return None
+    if context[0] != batch.epoch:
+        if await db.one("SELECT 1 FROM replicas WHERE epoch = ?", context[0]):
+            return None
+        await db.run("UPDATE contexts SET owner = ? WHERE account = ? AND id = ?", batch.epoch, *where)
+    result = Claim(None, False, "", load_memory(context[1]))
+    if (row := await db.one(_RUNNING_IN_CONTEXT, *where)) and (lost := await reads.task(db, account.n, row[0])):
+        await events.move(batch, account, lost, FAILED, LOST)
+        result.lost = lost.id
+    queued = await db.all(_NEXT_IN_CONTEXT, *where)
+    if queued and (record := await reads.task(db, account.n, queued[0][0])):
+        *history, message = record.load_history()
+        result.ticket = Ticket(record, record.load_origin(), message, history, result.memory, batch.epoch)
+        result.more = len(queued) > 1
+    return result
+
+
+async def leave_queue(batch: Batch, account: Account, ticket: Ticket, state: TaskState, reason: str) -> Record | None:
+    """Starts or ends a claimed task. None if it was cancelled meanwhile."""
+    if ticket.epoch != batch.epoch:
+        return None
+    record = await reads.task(batch.db, account.n, ticket.record.n)
+    if not record or record.id != ticket.record.id:
+        return None
+    if record.state is SUBMITTED:
+        await events.move(batch, account, record, state, reason)
+    # Found WORKING, it was started by an earlier try whose commit was not acknowledged.
+    return record if record.state in (state, WORKING) else None
+
+
+class Write(Struct):
+    """All that a run has yielded since its last commit."""
+
+    task_number: int
+    change: Change | None
+    left: TaskState  # the state in the store
+    updated: int = 0
+    head: bytes | None = None
+    origin: bytes | None = None
+    approval: bytes | None = None
+    artifacts: bytes | None = None
+    messages: bytes | None = None
+    memory: tuple[str, bytes] | None = None  # the context's id, and its memory
+    notes: list[events.NoteRow] = []
+
+
+async def write(batch: Batch, account: Account, write: Write, is_retry: bool) -> None:
+    db, n, change = batch.db, write.task_number, write.change
+    if change and is_retry and (await reads.heads(db, [change.task_id]))[change.task_id] >= change.seq:
+        batch.changes.append(change)  # the earlier try was committed, but not acknowledged
+        return
+    if change and change.state:
+        changed = await db.run(
+            "UPDATE tasks SET state = ?, updated = ?, seq = ?, head = ?, origin = ?, approval = ?"
+            " WHERE n = ? AND state = ?",
+            *(NUMBERS[change.state], write.updated, change.seq, write.head, write.origin, write.approval),
+            *(n, NUMBERS[write.left]),
+        )
+        if not changed:
+            raise lifecycle.IllegalTransition(f"the task is no longer {write.left.name}")
+        account.count(write.left, change.state)
+    if change:
+        await events.append(batch, account, n, change)
+        if write.artifacts:
+            await events.save_artifacts(batch, n, change.seq, write.artifacts)
+    if write.messages:
+        await db.run("UPDATE histories SET messages = ? WHERE task = ?", write.messages, n)
+    if write.memory:
+        context_id, memory = write.memory
+        await db.run("UPDATE contexts SET memory = ? WHERE account = ? AND id = ?", memory, account.n, context_id)
+    if write.notes:
+        await events.save_notes(batch, n, write.notes)
+
+
+async def unattended(db: Reader, epoch: int) -> list[tuple[Party, str]]:
+    """Contexts with work to do, whose owner is this replica or is gone."""
+    rows = await db.all(
+        """
+        SELECT a.agent, a.peer, t.context FROM accounts a
+        CROSS JOIN tasks t CROSS JOIN contexts c
+        WHERE t.account = a.n AND t.state IN (1, 2, 8) AND c.account = a.n AND c.id = t.context
+          AND (c.owner = ? OR c.owner NOT IN (SELECT epoch FROM replicas))
+        ORDER BY t.updated
+        """,
+        epoch,
+    )
+    return [(Party(agent, peer), context_id) for agent, peer, context_id in rows]
+
+
+class Steering(Struct):
+    task_id: str
+    cancel: bool
+    verdict: Verdict | None
+
+
+async def steering(db: Reader, task_ids: list[str]) -> list[Steering]:
+    """What others have asked of these claimed tasks."""
+    found = []
+    for start in range(0, len(task_ids), 500):
+        some = task_ids[start : start + 500]
+        rows = await db.all(f"SELECT id, state, canceling, verdict FROM tasks WHERE id IN ({marks(some)})", *some)
+        for task_id, state, canceling, verdict in rows:
+            cancel = bool(canceling) or state == NUMBERS[lifecycle.CANCELED]
+            found.append(Steering(task_id, cancel, verdict and codec.load(verdict, Verdict)))
+    return found

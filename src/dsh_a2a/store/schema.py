@@ -1,0 +1,27 @@
+"""Brings a database to the newest schema, once and atomically. A newer schema is refused."""
+
+from importlib import resources
+from string import Template
+
+from .database import Database, StoreError
+
+
+def migrations() -> list[str]:
+    folder = resources.files(__package__) / "migrations"
+    return [file.read_text("utf-8") for file in sorted(folder.iterdir(), key=lambda file: file.name)]
+
+
+async def migrate(database: Database) -> None:
+    known = migrations()
+    async with database.transaction() as db:
+        await db.exclude()
+        await db.script("CREATE TABLE IF NOT EXISTS migrations (version INTEGER PRIMARY KEY);")
+        [(version,)] = await db.all("SELECT coalesce(max(version), 0) FROM migrations")
+        if version > len(known):
+            raise StoreError(
+                f"The store has schema version {version}, and this dsh-a2a knows only {len(known)}. "
+                "It was written by a newer release: upgrade dsh-a2a. Nothing was changed."
+            )
+        for number, script in enumerate(known[version:], version + 1):
+            await db.script(Template(script).substitute(database.types))
+            await db.run("INSERT INTO migrations VALUES (?)", number)

@@ -1,0 +1,84 @@
+"""What anyone but a task's run may do to it. A running task is only asked: its run writes the outcome."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from ..lifecycle import CANCELED, FAILED, INPUT_REQUIRED, RUNNING, TERMINAL
+from ..protocol import codec
+from ..protocol.errors import A2AError, Fault, task_not_found
+from . import events, reads
+from .accounts import NUMBERS, Account, Party
+from .database import Reader
+from .records import Approval, Record, Verdict
+from .runs import load_memory
+from .writer import RUN_STEERED, Batch
+
+
+class Steered(Struct):
+    record: Record
+    memory: dict[str, Any] | None = None  # set if the task ended between runs, and may have left remote work behind
+
+
+async def memory_of(db: Reader, account: int, context_id: str) -> dict[str, Any] | None:
+    """None if there is no such context."""
+    row = await db.one("SELECT memory FROM contexts WHERE account = ? AND id = ?", account, context_id)
+    return load_memory(row[0]) if row else None
+
+
+async def cancel(batch: Batch, account: Account, task_id: str) -> Steered:
+    record = await reads.task(batch.db, account.n, task_id)
+    if not record:
+        raise task_not_found()
+    if record.state in TERMINAL:
+        return Steered(record)
+    batch.signals.add(RUN_STEERED + task_id)
+    if record.state in RUNNING:
+        await batch.db.run("UPDATE tasks SET canceling = 1 WHERE n = ?", record.n)
+        return Steered(record)
+    await events.move(batch, account, record, CANCELED)
+    return Steered(record, await memory_of(batch.db, account.n, record.context_id))
+
+
+async def decide(batch: Batch, account: Account, task_id: str, allow: bool, approval_id: str) -> Approval:
+    """With an `approval_id`, the verdict applies only to the call that the operator saw."""
+    row = await batch.db.one("SELECT n, approval, verdict FROM tasks WHERE id = ? AND account = ?", task_id, account.n)
+    if not row:
+        raise task_not_found()
+    approval = codec.load(row[1], Approval) if row[1] else None
+    if not approval or (row[2] and codec.load(row[2], Verdict).approval_id == approval.id):
+        raise A2AError(Fault.UNSUPPORTED_OPERATION, "The task is not waiting for an approval.")
+    if approval_id not in ("", approval.id):
+        raise A2AError(Fault.UNSUPPORTED_OPERATION, "The task now waits for another approval. Look at it again.")
+    await batch.db.run("UPDATE tasks SET verdict = ? WHERE n = ?", codec.encode(Verdict(approval.id, allow)), row[0])
+    batch.signals.add(RUN_STEERED + task_id)
+    return approval
+
+
+async def open_tasks(db: Reader, account: int, context_id: str = "") -> list[str]:
+    """The ids of unfinished tasks, queued ones first, so that cancelling in this order starts none of them."""
+    rows = await db.all(
+        "SELECT id, context FROM tasks WHERE account = ? AND state IN (1, 2, 6, 8) ORDER BY state", account
+    )
+    return [task_id for task_id, context in rows if context_id in ("", context)]
+
+
+async def longest_waits(db: Reader) -> list[tuple[Party, int]]:
+    """For each party with an unanswered question, when the oldest was asked."""
+    oldest = f"SELECT min(updated) FROM tasks WHERE account = a.n AND state = {NUMBERS[INPUT_REQUIRED]}"
+    rows = await db.all(f"SELECT agent, peer, ({oldest}) FROM accounts a")
+    return [(Party(agent, peer), asked) for agent, peer, asked in rows if asked is not None]
+
+
+async def expire(batch: Batch, account: Account, asked_before: int, reason: str) -> list[Steered]:
+    """Fails some of the tasks whose question has waited too long."""
+    rows = await batch.db.all(
+        "SELECT n FROM tasks WHERE account = ? AND state = ? AND updated <= ? LIMIT 100",
+        *(account.n, NUMBERS[INPUT_REQUIRED], asked_before),
+    )
+    expired = []
+    for (n,) in rows:
+        if record := await reads.task(batch.db, account.n, n):
+            await events.move(batch, account, record, FAILED, reason)
+            expired.append(Steered(record, await memory_of(batch.db, account.n, record.context_id)))
+    return expired

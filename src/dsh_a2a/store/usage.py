@@ -1,0 +1,36 @@
+"""What peers have used: model tokens by day, and reads by minute."""
+
+from ..protocol.errors import A2AError, Fault
+from ..protocol.stamps import DAY_MS, timestamp
+from .accounts import Account, Party, Window
+from .database import Reader
+from .writer import Batch
+
+
+async def charge(batch: Batch, account: Account, input_tokens: int, output_tokens: int) -> None:
+    await batch.db.run(
+        """
+        INSERT INTO usage VALUES (?, ?, ?, ?, ?) ON CONFLICT (day, agent, peer) DO UPDATE SET
+            input_tokens = usage.input_tokens + excluded.input_tokens,
+            output_tokens = usage.output_tokens + excluded.output_tokens
+        """,
+        *(batch.now // DAY_MS, *account.party, input_tokens, output_tokens),
+    )
+
+
+async def check_budget(db: Reader, party: Party, budget: int, now: int, unsaved: int = 0) -> None:
+    day = now // DAY_MS
+    row = await db.one(
+        "SELECT input_tokens + output_tokens FROM usage WHERE day = ? AND agent = ? AND peer = ?", day, *party
+    )
+    if (row[0] if row else 0) + unsaved >= budget:
+        reset = (day + 1) * DAY_MS
+        message = f"Your budget of {budget} tokens a day is spent. It resets at {timestamp(reset)}."
+        raise A2AError(Fault.BUDGET_EXCEEDED, message, retry_after=(reset - now) // 1000 + 1)
+
+
+async def add_reads(batch: Batch, account: Account, count: int) -> Window:
+    """Returns the reads of every replica."""
+    account.figures.seen = batch.now
+    account.figures.reads.add(batch.now, count)
+    return account.figures.reads

@@ -1,0 +1,138 @@
+"""Push configurations, which are also the outbox: each has a cursor into its task's events."""
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from ..lifecycle import TERMINAL
+from ..protocol import codec
+from ..protocol.errors import A2AError, Fault, task_not_found
+from ..protocol.types import TaskPushNotificationConfig
+from . import reads
+from .accounts import Account, Party
+from .database import Reader
+from .records import Record
+from .writer import PUSH_OWED, Batch
+
+MAX_PER_TASK = 16
+
+_FREE = "(w.owner = ? OR w.owner NOT IN (SELECT epoch FROM replicas))"
+_OWED = "w.head > w.delivered AND w.abandoned = 0"
+
+
+async def check_room(batch: Batch, task_number: int, webhook_id: str) -> None:
+    [(others,)] = await batch.db.all(
+        "SELECT count(*) FROM webhooks WHERE task = ? AND id != ?", task_number, webhook_id
+    )
+    if others >= MAX_PER_TASK:
+        raise A2AError(Fault.INVALID_PARAMS, f"A task can have {MAX_PER_TASK} push configurations. Delete one first.")
+
+
+async def attach(batch: Batch, account: Account, record: Record, config: TaskPushNotificationConfig) -> bytes:
+    stored = codec.encode(replace(config, task_id=record.id, tenant=""))
+    batch.signals.add(PUSH_OWED)
+    # A corrected configuration keeps its place, and gets what the old one was owed.
+    retry = "UPDATE webhooks SET config = ?, attempts = 0, abandoned = 0, due = 0, error = '' WHERE task = ? AND id = ?"
+    if not await batch.db.run(retry, stored, record.n, config.id):
+        # Whoever registers just too late still learns how the task ended.
+        delivered = record.seq - (record.state in TERMINAL)
+        await batch.db.run(
+            "INSERT INTO webhooks (task, id, account, head, delivered, config) VALUES (?, ?, ?, ?, ?, ?)",
+            *(record.n, config.id, account.n, record.seq, delivered, stored),
+        )
+        account.figures.webhooks += 1
+    return stored
+
+
+async def create(batch: Batch, account: Account, config: TaskPushNotificationConfig) -> bytes:
+    record = await reads.task(batch.db, account.n, config.task_id)
+    if not record:
+        raise task_not_found()
+    await check_room(batch, record.n, config.id)
+    return await attach(batch, account, record, config)
+
+
+async def _task_number(db: Reader, account: int, task_id: str) -> int:
+    row = await db.one("SELECT n FROM tasks WHERE id = ? AND account = ?", task_id, account)
+    if not row:
+        raise task_not_found()
+    return int(row[0])
+
+
+async def delete(batch: Batch, account: Account, task_id: str, webhook_id: str) -> None:
+    n = await _task_number(batch.db, account.n, task_id)
+    account.figures.webhooks -= await batch.db.run("DELETE FROM webhooks WHERE task = ? AND id = ?", n, webhook_id)
+
+
+async def configs(db: Reader, account: int, task_id: str) -> dict[str, bytes]:
+    """By id, oldest first."""
+    n = await _task_number(db, account, task_id)
+    return {row[0]: row[1] for row in await db.all("SELECT id, config FROM webhooks WHERE task = ? ORDER BY n", n)}
+
+
+async def due(db: Reader, epoch: int, now: int, per_party: int) -> list[tuple[Party, int]]:
+    """Webhooks to deliver to now, no more than `per_party` of any one party."""
+    rows = await db.all(
+        f"""
+        SELECT a.agent, a.peer, owed.n FROM (
+            SELECT w.n, w.account, row_number() OVER (PARTITION BY w.account ORDER BY w.due, w.n) AS place
+            FROM webhooks w WHERE {_OWED} AND w.due <= ? AND {_FREE}
+        ) AS owed JOIN accounts a ON a.n = owed.account WHERE place <= ? ORDER BY place
+        """,
+        *(now, epoch, per_party),
+    )
+    return [(Party(agent, peer), n) for agent, peer, n in rows]
+
+
+async def next_due(db: Reader, now: int) -> int | None:
+    [(soonest,)] = await db.all(f"SELECT min(due) FROM webhooks w WHERE {_OWED} AND w.due > ?", now)
+    return None if soonest is None else int(soonest)
+
+
+class Delivery(Struct):
+    n: int
+    account: int
+    task_number: int
+    delivered: int
+    upto: int
+    posted: int
+    attempts: int
+    config: TaskPushNotificationConfig
+    due: int = 0
+    abandoned: bool = False
+    error: str = ""
+
+
+async def take(batch: Batch, account: Account, n: int) -> Delivery | None:
+    """Makes this replica the one that delivers to a webhook, so that its posts stay in order."""
+    row = await batch.db.one(
+        f"SELECT task, delivered, upto, posted, attempts, config, owner FROM webhooks w "
+        f"WHERE n = ? AND {_OWED} AND due <= ? AND {_FREE}",
+        *(n, batch.now, batch.epoch),
+    )
+    if not row:
+        return None
+    task_number, delivered, upto, posted, attempts, config, owner = row
+    if owner != batch.epoch:
+        await batch.db.run("UPDATE webhooks SET owner = ? WHERE n = ?", batch.epoch, n)
+    return Delivery(
+        n, account.n, task_number, delivered, upto, posted, attempts, codec.load(config, TaskPushNotificationConfig)
+    )
+
+
+async def save(batch: Batch, account: Account, delivery: Delivery) -> bool:
+    """False if the webhook has been deleted or taken over."""
+    progress = (delivery.delivered, delivery.upto, delivery.posted)
+    retry = (delivery.attempts, delivery.due, int(delivery.abandoned), delivery.error)
+    changed = await batch.db.run(
+        "UPDATE webhooks SET delivered = ?, upto = ?, posted = ?, attempts = ?, due = ?, abandoned = ?, error = ?"
+        " WHERE n = ? AND owner = ?",
+        *(*progress, *retry, delivery.n, batch.epoch),
+    )
+    return bool(changed)
+
+
+async def finish(batch: Batch, account: Account, delivery: Delivery, merge_until: int) -> None:
+    """Records a whole delivery. What has come since waits until `merge_until`, unless it holds a status."""
+    status = "SELECT 1 FROM tasks WHERE n = ? AND seq > ?"
+    delivery.due = 0 if await batch.db.one(status, delivery.task_number, delivery.delivered) else merge_until
+    await save(batch, account, delivery)

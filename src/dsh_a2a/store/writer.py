@@ -1,0 +1,206 @@
+"""Group commit. Whatever is asked while one transaction reaches the disk goes into the next.
+
+Nobody learns a verb's result, or of the events it made, before they are durable. A verb refuses by raising
+`A2AError` before it changes anything; any other exception fails that verb alone.
+"""
+
+import asyncio
+import logging
+from collections import deque
+from collections.abc import Awaitable, Callable
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from ..protocol.errors import A2AError
+from ..protocol.stamps import now_ms
+from . import accounts
+from .accounts import Account, Party
+from .database import Connection, Database, Unavailable
+from .records import Change
+
+log = logging.getLogger(__name__)
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+MAX_BATCH = 256
+
+# A signal is one of these letters and, for the first two, a task id.
+TASK_CHANGED = "t"
+RUN_STEERED = "s"  # its cancel flag or its verdict changed
+QUEUE_CHANGED = "q"
+PUSH_OWED = "p"
+SHARED_CHANGED = "k"
+
+
+class Fenced(Unavailable):
+    """The replica's lease has ended, so its writes are refused."""
+
+
+class Batch:
+    __slots__ = ("changes", "db", "epoch", "now", "shared", "signals")
+
+    def __init__(self, db: Connection, epoch: int, shared: bool) -> None:
+        self.db = db
+        self.epoch = epoch
+        self.shared = shared
+        self.now = now_ms()
+        self.changes: list[Change] = []
+        self.signals: set[str] = set()
+
+
+# Called with a verb's result, or with the exception in its place, before any follower hears of the commit.
+Done = Callable[[Any], None]
+_Job = tuple[Party | None, Callable[..., Awaitable[Any]], tuple[Any, ...], Done]
+
+
+class Store:
+    def __init__(self, database: Database) -> None:
+        self.database = database
+        self.reader = database.reader
+        self.epoch = 0  # 0 until the replica has joined
+        self.failure: str | None = None  # why the last commit failed
+        self.on_change: Callable[[Change], None] = lambda change: None
+        self.on_signal: Callable[[str], None] = lambda signal: None
+        self._jobs: deque[_Job] = deque()
+        self._loop = asyncio.get_running_loop()
+        self._idle: asyncio.Future[None] | None = None
+        self._closing = False
+        self._writing = asyncio.create_task(self._write_batches())
+        self._accounts: dict[Party, int] = {}
+        database.listen(lambda signal: self.on_signal(signal))
+
+    async def account_number(self, party: Party) -> int:
+        """0 for a party that has stored nothing. Accounts are never deleted, so a number stays right."""
+        if (number := self._accounts.get(party)) is None:
+            if not (account := await accounts.find(self.reader, party)):
+                return 0
+            number = self._accounts[party] = account.n
+        return number
+
+    def submit(
+        self, party: Party | None, verb: Callable[..., Awaitable[Any]], args: tuple[Any, ...], done: Done
+    ) -> None:
+        if self._writing.done():
+            self._loop.call_soon(done, Unavailable("the store is closed"))
+            return
+        self._jobs.append((party, verb, args, done))
+        self._wake()
+
+    def write(
+        self,
+        party: Party,
+        verb: Callable[Concatenate[Batch, Account, P], Awaitable[T]],
+        /,
+        *args: P.args,
+        **_: P.kwargs,
+    ) -> asyncio.Future[T]:
+        """Runs a verb with the party's account locked. It runs even if the caller stops waiting."""
+        return self._promise(party, verb, args)
+
+    def write_global(
+        self, verb: Callable[Concatenate[Batch, P], Awaitable[T]], /, *args: P.args, **_: P.kwargs
+    ) -> asyncio.Future[T]:
+        """Runs a verb that belongs to no account."""
+        return self._promise(None, verb, args)
+
+    async def flush(self) -> None:
+        """Waits for everything that has been submitted."""
+
+        async def nothing(batch: Batch) -> None:
+            pass
+
+        await self.write_global(nothing)
+
+    async def close(self) -> None:
+        self._closing = True
+        self._wake()
+        await self._writing
+        await self.database.close()
+
+    def _promise(
+        self, party: Party | None, verb: Callable[..., Awaitable[T]], args: tuple[Any, ...]
+    ) -> asyncio.Future[T]:
+        future: asyncio.Future[T] = self._loop.create_future()
+        self.submit(party, verb, args, lambda result: resolve(future, result))
+        return future
+
+    def _wake(self) -> None:
+        if self._idle:
+            self._idle.set_result(None)
+            self._idle = None
+
+    async def _write_batches(self) -> None:
+        while self._jobs or not self._closing:
+            if self._jobs:
+                await self._commit([self._jobs.popleft() for _ in range(min(len(self._jobs), MAX_BATCH))])
+                # Those just answered run first, so that what they ask next shares the coming commit.
+                await asyncio.sleep(0)
+            else:
+                self._idle = self._loop.create_future()
+                await self._idle
+
+    async def _commit(self, jobs: list[_Job]) -> None:
+        try:
+            async with self.database.transaction() as db:
+                batch = Batch(db, self.epoch, self.database.shared)
+                results = await self._run(batch, jobs)
+        except Unavailable as error:
+            if self.failure != error.cause:
+                log.error("The store cannot commit", extra={"cause": error.cause})
+            self.failure = error.cause
+            # Those that waited behind it would wait as long again to learn the same.
+            jobs += self._jobs
+            self._jobs.clear()
+            self._tell([(job[3], error) for job in jobs])
+        except Exception as error:
+            if len(jobs) == 1:
+                self._tell([(jobs[0][3], error)])
+                return
+            for job in jobs:
+                await self._commit([job])
+        else:
+            if batch.changes:
+                self.failure = None
+            self._tell([(job[3], result) for job, result in zip(jobs, results, strict=True)])
+            self._tell([(self.on_change, change) for change in batch.changes])
+            self._tell([(self.on_signal, signal) for signal in batch.signals])
+
+    async def _run(self, batch: Batch, jobs: list[_Job]) -> list[Any]:
+        db = batch.db
+        # The lock keeps the replica from being reaped until this transaction ends.
+        fence = "SELECT 1 FROM replicas WHERE epoch = ? FOR KEY SHARE"
+        if batch.shared and batch.epoch and not await db.one(fence, batch.epoch):
+            raise Fenced("this replica's lease has ended")
+        # Every replica locks in the same order, so none can deadlock.
+        parties = sorted({job[0] for job in jobs if job[0]})
+        locked = {party: await accounts.lock(db, party, shared=batch.shared) for party in parties}
+        results = []
+        for party, verb, args, _ in jobs:
+            try:
+                results.append(await (verb(batch, locked[party], *args) if party else verb(batch, *args)))
+            except Unavailable:
+                raise
+            except A2AError as refusal:
+                results.append(refusal)
+        for account in locked.values():
+            await accounts.save(db, account)
+        if batch.shared:
+            await db.notify([*{TASK_CHANGED + change.task_id for change in batch.changes}, *batch.signals])
+        return results
+
+    @staticmethod
+    def _tell(calls: list[tuple[Any, Any]]) -> None:
+        for listener, news in calls:
+            try:
+                listener(news)
+            except Exception:
+                log.exception("A listener to the store failed")
+
+
+def resolve(future: asyncio.Future[Any], result: Any) -> None:
+    if future.done():
+        return
+    if isinstance(result, Exception):
+        future.set_exception(result)
+    else:
+        future.set_result(result)
