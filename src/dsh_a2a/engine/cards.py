@@ -9,6 +9,7 @@ from ..ports import Runtimes
 from ..protocol import codec
 from ..protocol.operations import VERSION
 from ..protocol.types import AgentCapabilities, AgentCard, AgentExtension, AgentInterface, AgentProvider, AgentSkill
+from ..store.writer import Store
 
 log = logging.getLogger(__name__)
 
@@ -16,7 +17,8 @@ CHAT = SkillSettings("chat", "Chat", "Hold a conversation with the agent.", ["ch
 
 
 class Cards:
-    def __init__(self, runtimes: Runtimes) -> None:
+    def __init__(self, runtimes: Runtimes, store: Store) -> None:
+        self._store = store
         self._runtimes = runtimes
 
     async def skills(self, agent: str, settings: AgentSettings, *, extended: bool) -> Sequence[SkillSettings]:

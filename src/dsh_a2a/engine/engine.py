@@ -49,7 +49,7 @@ class Engine:
         self.scheduler = Scheduler(services)
         upkeep = Upkeep(services, self.scheduler)
         self.gate = gate.Gate(config, store)
-        self.cards = Cards(runtimes)
+        self.cards = Cards(runtimes, store)
         self.control = Control(services, self.scheduler, upkeep)
         sending = Sending(services, self.scheduler, self.cards, screen)
         self.operations = Operations(services, self.gate, sending, self.control, self.cards)
