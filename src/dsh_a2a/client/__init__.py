@@ -1,0 +1,29 @@
+"""An async A2A client: 1.0 over JSON-RPC and HTTP+JSON, 0.3 over JSON-RPC. It never sends a message twice.
+
+async with await Client.connect("https://agents.example.com", credential=Bearer(token)) as client:
+    call = await client.send("Review this.").finish()
+    print(call.state, call.text)
+"""
+
+from .agent import Client, user_message
+from .call import Call
+from .credentials import ApiKey, Bearer, Credential, OAuthClient
+from .errors import BadReply, CardError, ClientError, Refused, Unreachable
+from .link import Connections, Link
+
+__all__ = [
+    "ApiKey",
+    "BadReply",
+    "Bearer",
+    "Call",
+    "CardError",
+    "Client",
+    "ClientError",
+    "Connections",
+    "Credential",
+    "Link",
+    "OAuthClient",
+    "Refused",
+    "Unreachable",
+    "user_message",
+]

@@ -1,0 +1,130 @@
+"""Finds an agent's card, and the endpoint in it that we can speak to."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from yarl import URL
+
+from ..protocol import codec
+from ..protocol.errors import A2AError
+from ..protocol.operations import VERSION
+from ..protocol.types import AgentCapabilities, AgentCard
+from . import legacy
+from .bindings import BINDINGS, Binding
+from .errors import BadReply, CardError, ClientError, Refused, Unreachable
+from .link import Link, http_url
+
+MAX_CARD_BYTES = 1 << 20
+
+_WELL_KNOWN = (".well-known/agent-card.json", ".well-known/agent.json")
+_HEADERS = {"Accept": "application/json", "A2A-Version": VERSION}
+_TIMEOUT_S = 15
+_THIS_MACHINE = frozenset({"localhost", "127.0.0.1", "::1", "0.0.0.0", "::"})
+
+Keys = Sequence[Mapping[str, Any]]
+
+
+async def discover(link: Link, pinned_keys: Keys = ()) -> tuple[URL, AgentCard]:
+    """The card and where it was found. With pinned keys, only what one of them signed."""
+    tried: dict[str, str] = {}
+    for url, at_origin in _candidates(link.url):
+        shown = str(url.with_query(None))
+        try:
+            async with asyncio.timeout(_TIMEOUT_S):
+                body = await link.read(await link.open("GET", url, _HEADERS), MAX_CARD_BYTES)
+            card = _read_card(body, pinned_keys)
+        except TimeoutError:
+            tried[shown] = f"No answer within {_TIMEOUT_S} s."
+            break
+        except CardError:
+            raise
+        except ClientError as error:
+            tried[shown] = str(error)
+            # Every candidate is on the same origin and takes the same credential.
+            if isinstance(error, Unreachable) or (isinstance(error, Refused) and error.status == 429):
+                break
+        else:
+            if not at_origin or _serves(card, url, link.url):
+                return url, card
+            tried[shown] = "This card is another agent's: it names no endpoint at the URL that was given."
+    raise CardError("No agent card was found. Tried:", tried)
+
+
+def _candidates(url: URL) -> list[tuple[URL, bool]]:
+    """Each place to look, and whether it is the origin's, where a card may be for another agent."""
+    path = url.raw_path.rstrip("/")
+    if path.endswith(".json"):
+        return [(url, False)]
+
+    def at(prefix: str, name: str) -> URL:
+        return url.with_path(f"{prefix}/{name}", encoded=True, keep_query=True)
+
+    own = [*(at(path, name) for name in _WELL_KNOWN), url, at(path, "agent-card.json")]
+    return [(place, False) for place in own] + [(at("", name), True) for name in _WELL_KNOWN if path]
+
+
+def _serves(card: AgentCard, card_url: URL, wanted: URL) -> bool:
+    """Without this check, a mistyped agent's name would reach the origin's default agent."""
+    prefix = wanted.path.rstrip("/") + "/"
+    for interface in card.supported_interfaces:
+        try:
+            if (http_url(interface.url, card_url).path + "/").startswith(prefix):
+                return True
+        except ClientError:
+            continue
+    return False
+
+
+def _read_card(body: bytes, pinned_keys: Keys) -> AgentCard:
+    try:
+        fields = codec.parse(body)
+        if not isinstance(fields, dict) or not _with_interfaces(fields).supported_interfaces:
+            raise BadReply("It is not an agent card: it names no endpoint.")
+        return _with_interfaces(_signed_part(fields, pinned_keys) if pinned_keys else fields)
+    except A2AError as error:
+        raise BadReply(f"It is not an agent card. {error.message}") from None
+
+
+def _with_interfaces(fields: dict[str, Any]) -> AgentCard:
+    card = codec.convert(fields, AgentCard)
+    old = codec.convert({"supportedInterfaces": legacy.read_interfaces(fields)}, AgentCard).supported_interfaces
+    card.supported_interfaces += [entry for entry in old if entry not in card.supported_interfaces]
+    if fields.get("supportsAuthenticatedExtendedCard") is True:
+        card.capabilities = card.capabilities or AgentCapabilities()
+        card.capabilities.extended_agent_card = True
+    return card
+
+
+def _signed_part(fields: dict[str, Any], pinned_keys: Keys) -> dict[str, Any]:
+    from .. import signing  # it loads the cryptography library, which most calls never need
+
+    try:
+        return signing.verify_card(fields, pinned_keys)
+    except signing.SignatureError as error:
+        raise CardError(f"The card was refused. {error} Check the pinned keys.") from None
+
+
+def choose_binding(link: Link, card_url: URL, card: AgentCard, only: str = "") -> Binding:
+    """1.x before 0.3, then an origin that we trust before another, then the card's own order."""
+    usable: list[Binding] = []
+    for interface in card.supported_interfaces:
+        name = interface.protocol_binding.upper()
+        kind = BINDINGS.get((name, (interface.protocol_version or VERSION).partition(".")[0]))
+        if kind and only in ("", name):
+            try:
+                usable.append(kind(_as_reached(http_url(interface.url, card_url), link.url), interface.tenant))
+            except ClientError:
+                continue
+    if not usable:
+        offered = ", ".join(f"{each.protocol_binding} {each.protocol_version}" for each in card.supported_interfaces)
+        spoken = only or "1.0 over JSONRPC or HTTP+JSON, or 0.3 over JSONRPC"
+        raise CardError(f"The card offers no HTTP endpoint for {spoken}. It offers: {offered[:200] or 'none'}.")
+    return min(usable, key=lambda binding: (binding.version != VERSION, not link.trusts(binding.url)))
+
+
+def _as_reached(endpoint: URL, configured: URL) -> URL:
+    """Many cards give the address that the server bound. With our port, that is the origin we already use."""
+    if endpoint.host in _THIS_MACHINE and (endpoint.scheme, endpoint.port) == (configured.scheme, configured.port):
+        return endpoint.with_host(configured.host or "")
+    return endpoint

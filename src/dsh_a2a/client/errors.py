@@ -1,0 +1,71 @@
+"""How a call can fail. A message may quote the remote, so it is untrusted; it never holds a credential."""
+
+from typing import Any
+
+from ..protocol.errors import Fault
+
+_MAX_QUOTE = 1000
+_BY_CODE = {fault.code: fault for fault in Fault if not fault.is_ours}
+_BY_STATUS = {
+    401: Fault.UNAUTHENTICATED,
+    403: Fault.PERMISSION_DENIED,
+    413: Fault.REQUEST_TOO_LARGE,
+    429: Fault.RATE_LIMITED,
+    503: Fault.UNAVAILABLE,
+}
+_PASSING = frozenset({408, 429, 502, 503, 504})
+
+
+class ClientError(Exception):
+    passing = False  # whether the same request may well succeed later
+
+
+class Unreachable(ClientError):
+    """The connection failed. Unless `sent` is false, the remote may have acted on the request."""
+
+    passing = True
+
+    def __init__(self, message: str, *, sent: bool = True) -> None:
+        super().__init__(message)
+        self.sent = sent
+
+
+class BadReply(ClientError):
+    """The reply is not A2A, or is too large."""
+
+
+class CardError(ClientError):
+    """There is no usable card. `tried` maps each URL that was asked to what went wrong there."""
+
+    def __init__(self, message: str, tried: dict[str, str] | None = None) -> None:
+        self.tried = tried or {}
+        super().__init__("\n".join([message, *(f"  {url}: {problem}" for url, problem in self.tried.items())]))
+
+
+class Refused(ClientError):
+    """The remote answered with an error. `fault` is None for one that A2A does not name."""
+
+    def __init__(self, error: Any, status: int = 200, *, retry_after: float = 0, advice: str = "") -> None:
+        """`error` is the error object of either binding, or whatever else came in its place."""
+        fields = error if isinstance(error, dict) else {"message": error}
+        code = fields.get("code")
+        self.code = code if type(code) is int else None
+        self.status = status
+        self.retry_after = retry_after
+        self.fault = _reason(fields) or _BY_CODE.get(self.code or 0) or _BY_STATUS.get(status)
+        self.passing = status in _PASSING or (self.fault is not None and self.fault.http_status in _PASSING)
+        label = self.fault.name if self.fault else f"HTTP {status}" if status != 200 else f"Error {self.code}"
+        words = str(fields.get("message") or "")[:_MAX_QUOTE]
+        super().__init__(f"{label}{': ' if words else '.'}{words} {advice}".strip())
+
+
+def _reason(fields: dict[str, Any]) -> Fault | None:
+    details = fields.get("details") or fields.get("data")
+    for detail in details if isinstance(details, list) else [details]:
+        if isinstance(detail, dict) and (fault := Fault.__members__.get(str(detail.get("reason")))):
+            return fault
+    return None
+
+
+def too_large(limit: int) -> BadReply:
+    return BadReply(f"The reply is larger than the limit of {limit:,} bytes.")

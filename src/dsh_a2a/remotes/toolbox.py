@@ -1,0 +1,57 @@
+"""The door for published agents. The grant is checked on the host, and no remote's token enters a jail."""
+
+from typing import Any
+
+from ..config.live import Config
+from ..config.settings import AgentSettings
+from ..executor import Run
+from ..ports import ContextRef, Tool, ToolResult
+from ..workspace import Workspace
+from .delegation import Caller, Delegation
+from .directory import Directory
+from .threads import Remembered, threads_in
+from .tools import PREFIX, definitions
+
+
+class RemoteToolbox:
+    def __init__(self, config: Config) -> None:
+        self.directory = Directory(config)
+        self._config = config
+        self._delegation = Delegation(self.directory)
+
+    async def start(self) -> None:
+        await self.directory.start()
+
+    async def close(self) -> None:
+        await self._delegation.flights.close()
+        await self.directory.close()
+
+    async def tools(self, settings: AgentSettings, *, files: bool) -> list[Tool]:
+        return definitions(await self._delegation.skills(settings.remotes), PREFIX, files=files, conversations=False)
+
+    async def call(self, run: Run, workspace: Workspace | None, name: str, arguments: Any) -> ToolResult:
+        snapshot = self._config.current()
+        # A grant that has been withdrawn ends at once, even for a task that is running.
+        granted = snapshot.settings.agents.get(run.agent, run.settings).remotes
+        trace = {"traceparent": run.traceparent, "tracestate": run.traceparent and run.tracestate}
+        caller = Caller(
+            granted=() if run.anonymous else granted,
+            threads=Remembered(run),
+            workspace=workspace,
+            redactor=snapshot.redactor(run.settings.redact_key_shapes),
+            owner=(run.agent, run.peer, run.task_id),
+            task_id=run.task_id,
+            hops=run.hops,
+            headers={header: value for header, value in trace.items() if value},
+        )
+        tool = name.removeprefix(PREFIX) if name.startswith(PREFIX) else ""
+        return await self._delegation.call(caller, tool, arguments)
+
+    def cancel(self, context: ContextRef, task_id: str) -> None:
+        flights = self._delegation.flights
+        aborted = flights.abort_all((context.agent, context.peer, task_id))
+        for thread in threads_in(context.memory):
+            if thread.owner == task_id and thread.task_id and thread.key not in aborted:
+                remote = self.directory.remotes().get(thread.remote)
+                if remote and remote.client and remote.site == thread.site:
+                    flights.cancel(remote.client.follow(thread.task_id))

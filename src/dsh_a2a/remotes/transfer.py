@@ -1,0 +1,100 @@
+"""Files to and from a remote. Every path goes through `Workspace`, so neither a jail nor a remote chooses one."""
+
+import asyncio
+import mimetypes
+from collections.abc import Iterable
+from contextlib import aclosing, suppress
+from pathlib import PurePosixPath
+from typing import BinaryIO
+from urllib.parse import unquote
+
+from ..client import Client, ClientError
+from ..protocol.types import Part
+from ..workspace import Workspace, WorkspaceError
+
+MAX_SENT_BYTES = 32 << 20
+MAX_FILES = 100
+
+_BYTES = "application/octet-stream"
+
+
+def read_files(files: Iterable[tuple[str, BinaryIO]]) -> list[Part]:
+    """Closes each file. Raises `WorkspaceError` past the limits."""
+    parts: list[Part] = []
+    room = MAX_SENT_BYTES
+    for path, file in files:
+        with file:
+            content = file.read(room + 1)
+        room -= len(content)
+        if room < 0 or len(parts) == MAX_FILES:
+            raise WorkspaceError(
+                f"One message carries at most {MAX_FILES} files, of {MAX_SENT_BYTES >> 20} MiB in all."
+            )
+        name = PurePosixPath(path).name
+        media_type, packing = mimetypes.guess_type(name)
+        parts.append(Part(raw=content, filename=name, media_type=(not packing and media_type) or _BYTES))
+    return parts
+
+
+def is_file(part: Part) -> bool:
+    return part.raw is not None or part.url is not None or (part.text is not None and bool(part.filename))
+
+
+def name_of(part: Part) -> str:
+    """The remote's word for the file, which is not safe as a path."""
+    from_url = unquote((part.url or "").partition("?")[0].rpartition("/")[2])
+    return part.filename or from_url[:300] or "file" + (mimetypes.guess_extension(part.media_type) or "")
+
+
+class Inbox:
+    """Saves the files of one answer, which together may be as large as one reply."""
+
+    def __init__(self, client: Client, workspace: Workspace, folder: str) -> None:
+        self._client, self._workspace, self._folder = client, workspace, folder
+        self._room = client.link.max_reply_bytes
+        self._count = 0
+
+    async def save(self, pieces: list[Part]) -> tuple[str, int]:
+        """One file's relative path and size. Raises `WorkspaceError` or `ClientError`, and then leaves no file."""
+        self._count += 1
+        if self._count > MAX_FILES or self._room <= 0:
+            raise ClientError(f"The answer's files exceed {MAX_FILES} in number, or maxReplyBytes in size.")
+        path, file = self._workspace.create(self._folder, name_of(pieces[0]))
+        try:
+            with file:
+                for part in pieces:
+                    await self._write(part, file)
+                return path, file.tell()
+        except BaseException as error:
+            with suppress(WorkspaceError):
+                self._workspace.remove(path)
+            if isinstance(error, OSError):
+                raise WorkspaceError(f"Cannot write it: {error.strerror}.") from None
+            raise
+
+    def seen_as(self, path: str) -> str:
+        return str(self._workspace.seen_as / path)
+
+    async def _write(self, part: Part, file: BinaryIO) -> None:
+        if part.url is None:
+            await asyncio.to_thread(file.write, (part.text or "").encode() if part.raw is None else part.raw)
+            return
+        async with aclosing(self._client.download(part.url, self._room)) as chunks:
+            async for chunk in chunks:
+                self._room -= file.write(chunk)
+
+
+def grouped(parts: list[Part]) -> list[list[Part]]:
+    """Neighbouring inline parts of one name are one file, which was sent in chunks."""
+    groups: list[list[Part]] = []
+    for part in parts:
+        first = groups[-1][0] if groups else None
+        if first and _is_chunk(first) and _is_chunk(part) and part.filename == first.filename:
+            groups[-1].append(part)
+        else:
+            groups.append([part])
+    return groups
+
+
+def _is_chunk(part: Part) -> bool:
+    return bool(part.filename) and (part.raw is not None or part.text is not None)
