@@ -3,7 +3,7 @@
 The script travels in the message, so one model serves any number of agents, peers and tests at once:
 
     async with ScriptedModel() as model:           # or `await model.start()` and `await model.close()`
-        env = model.env                            # DEEPSEEK_API_KEY and DEEPSEEK_BASE_URL for the server
+        env = model.env                            # for the server: the model's key and URL, and a shared cache
         provider = {"baseUrl": model.url + "/v1"}  # or an entry of `providers`
 
         send(script(say("Hel", "lo")))                           # two chunks
@@ -25,10 +25,12 @@ import re
 import uuid
 from collections import Counter, defaultdict
 from dataclasses import dataclass
+from pathlib import Path
 
 from aiohttp import web
 
 KEY = "sk-scripted-0123456789abcdef"
+CACHE = Path(__file__).parents[2] / ".pytest_cache/dsh"  # shared, so that DSH is unpacked only once
 INPUT_TOKENS = 11  # reported for every call; each chunk counts as one output token
 
 _SCRIPT = re.compile(r"@@([A-Za-z0-9_=-]+)@@")
@@ -110,7 +112,7 @@ class ScriptedModel:
         await self._runner.setup()
         await web.TCPSite(self._runner, "127.0.0.1", 0).start()
         self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}"
-        self.env = {"DEEPSEEK_API_KEY": KEY, "DEEPSEEK_BASE_URL": self.url}
+        self.env = {"DEEPSEEK_API_KEY": KEY, "DEEPSEEK_BASE_URL": self.url, "DSH_A2A_CACHE": str(CACHE)}
         return self
 
     async def close(self):

@@ -1,0 +1,116 @@
+"""The tool calls of one run. DSH asks before each, and the host decides, runs its own tools, and tells the caller."""
+
+import asyncio
+import logging
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from ..executor import Note, Progress
+from ..ports import Toolbox, ToolResult
+from ..protocol import codec
+from ..protocol.errors import A2AError
+from ..workspace import Workspace
+from . import gate, wire
+from .blueprint import Mode
+from .bridge import Bridge
+from .pool import Claim, Pool
+
+log = logging.getLogger(__name__)
+
+MAX_PENDING = 64
+_NOTE_CHARS = 2000
+_TOOL_NAME = re.compile(r"[\w.:-]+", re.ASCII)
+
+
+class _Denied(Exception):
+    """The message is for the model."""
+
+
+class Calls:
+    def __init__(
+        self,
+        pool: Pool,
+        claim: Claim,
+        bridge: Bridge,
+        toolbox: Toolbox,
+        workspace: Workspace | None,
+        report: Callable[[Note | Progress], None],
+    ) -> None:
+        self._pool, self._claim, self._bridge = pool, claim, bridge
+        self._toolbox, self._workspace, self._report = toolbox, workspace, report
+        self._run = claim.run
+        self._pending: dict[int, asyncio.Task[None]] = {}
+        self._approving = asyncio.Lock()
+
+    def receive(self, request: wire.Request) -> None:
+        if len(self._pending) >= MAX_PENDING or request.id in self._pending:
+            self._bridge.answer(request, "Too many tool calls are waiting.", error=True)
+            return
+        self._pending[request.id] = task = asyncio.create_task(self._answer(request))
+        task.add_done_callback(lambda _: self._pending.pop(request.id))
+
+    def withdraw(self, number: int) -> None:
+        if task := self._pending.get(number):
+            task.cancel()
+
+    async def close(self) -> None:
+        if tasks := list(self._pending.values()):
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks)
+
+    async def _answer(self, request: wire.Request) -> None:
+        try:
+            result = await (self._serve(request) if isinstance(request, wire.ToolCall) else self._permit(request))
+        except _Denied as denial:
+            self._note("tool-refused", request, reason=str(denial))
+            result = ToolResult(str(denial), is_error=True)
+        except Exception:
+            log.exception("A tool call failed on the host.", extra={"task": self._run.task_id})
+            result = ToolResult("The call failed on the host.", is_error=True)
+        self._bridge.answer(request, result.text, error=result.is_error)
+
+    async def _permit(self, request: wire.Request) -> ToolResult:
+        # The host's own tools are checked when they are called, which a jail cannot skip.
+        if not any(tool.name == request.tool for tool in self._claim.slot.runtime.tools):
+            if self._claim.blueprint.mode is Mode.NO_TOOLS and request.tool not in gate.WITHOUT_MACHINE:
+                raise _Denied("This agent has no shell and no file tools.")
+            await self._admit(request, served_by_host=False)
+            self._claim.slot.runtime.used_tools = True
+        return ToolResult("")
+
+    async def _serve(self, request: wire.Request) -> ToolResult:
+        if self._run.anonymous:
+            raise _Denied("An anonymous caller's task cannot call remotes.")
+        arguments = _arguments(request)
+        await self._admit(request, served_by_host=True)
+        self._claim.remote_calls += 1
+        self._pool.dispatch()
+        try:
+            return await self._toolbox.call(self._run, self._workspace, request.tool, arguments)
+        finally:
+            self._claim.remote_calls -= 1
+
+    async def _admit(self, request: wire.Request, *, served_by_host: bool) -> None:
+        if not _TOOL_NAME.fullmatch(request.tool):
+            raise _Denied("That is not a tool's name.")
+        if gate.needs_approval(self._run.settings.approvals, request.tool, served_by_host=served_by_host):
+            arguments = _arguments(request)
+            async with self._approving:
+                if not await self._run.host.approve(request.tool, arguments):
+                    raise _Denied("The operator did not approve this call. Do not try it another way.")
+        self._note("tool", request)
+        self._report(Progress(f"Running {request.tool}"))
+
+    def _note(self, kind: str, request: wire.Request, **more: str) -> None:
+        detail = {"tool": request.tool, "arguments": request.arguments[:_NOTE_CHARS], "subagent": request.subagent}
+        self._report(Note(kind, detail | more))
+
+
+def _arguments(request: wire.Request) -> Any:
+    if not request.clipped:
+        with suppress(A2AError):
+            return codec.parse(request.arguments.encode())
+    raise _Denied("The arguments are too large or too deeply nested. Make a smaller call.")

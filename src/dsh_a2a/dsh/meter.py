@@ -1,0 +1,96 @@
+"""The tokens of one model call, read from the provider's reply. What a reply leaves unsaid is estimated."""
+
+from contextlib import suppress
+
+import msgspec
+
+_BYTES_PER_TOKEN = 4
+_MAX_LINE_BYTES = 8 << 20
+
+
+class _Usage(msgspec.Struct):
+    input_tokens: int | None = None
+    cache_read_input_tokens: int | None = None
+    cache_creation_input_tokens: int | None = None
+    output_tokens: int | None = None
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+
+
+class _Message(msgspec.Struct):
+    usage: _Usage | None = None
+
+
+class _Choice(msgspec.Struct):
+    delta: msgspec.Raw = msgspec.Raw()
+    message: msgspec.Raw = msgspec.Raw()
+
+
+class _Frame(msgspec.Struct):
+    """A frame of a stream, or a whole reply, in either dialect."""
+
+    usage: _Usage | None = None
+    message: _Message | None = None
+    delta: msgspec.Raw = msgspec.Raw()
+    content: msgspec.Raw = msgspec.Raw()
+    choices: list[_Choice] | None = None
+
+
+_frames = msgspec.json.Decoder(_Frame)
+_DELTA_WRAPPING = len('{"type":"text_delta","text":""}')
+_CHOICE_WRAPPING = len('{"content":""}')
+
+
+class Meter:
+    def __init__(self, request_bytes: int) -> None:
+        self.streamed = True  # else the reply is one JSON value
+        self._request_bytes = request_bytes
+        self._unread = bytearray()
+        self._input: int | None = None
+        self._output: int | None = None
+        self._estimate = 0
+
+    def feed(self, chunk: bytes) -> None:
+        self._unread += chunk
+        if self.streamed and b"\n" in chunk:
+            *lines, self._unread = self._unread.split(b"\n")
+            for line in lines:
+                if line.startswith(b"data:") and not line.rstrip().endswith(b"[DONE]"):
+                    self._read(line[5:])
+        elif len(self._unread) > _MAX_LINE_BYTES:
+            self._read(self._unread)
+            self._unread.clear()
+
+    def totals(self) -> tuple[int, int]:
+        """Input and output tokens, once the reply has ended or been cut."""
+        if self._unread:
+            self._read(self._unread)
+            self._unread.clear()
+        estimated_input = self._request_bytes // _BYTES_PER_TOKEN
+        return self._input or estimated_input, self._estimate if self._output is None else self._output
+
+    def _read(self, data: bytearray) -> None:
+        frame = None
+        with suppress(ValueError, RecursionError):
+            frame = _frames.decode(data)
+        if frame is None:
+            self._estimate += len(data) // _BYTES_PER_TOKEN
+            return
+        self._count(frame.delta or frame.content, _DELTA_WRAPPING)
+        for choice in frame.choices or ():
+            self._count(choice.delta or choice.message, _CHOICE_WRAPPING)
+        # The figure for output that opens a stream is not the final one.
+        if frame.message and frame.message.usage:
+            self._input = _input_of(frame.message.usage)
+        if usage := frame.usage:
+            self._input = max(self._input or 0, _input_of(usage))
+            self._output = usage.completion_tokens if usage.output_tokens is None else usage.output_tokens
+
+    def _count(self, text: msgspec.Raw, wrapping: int) -> None:
+        if text:
+            self._estimate += max(1, (len(text) - wrapping) // _BYTES_PER_TOKEN)
+
+
+def _input_of(usage: _Usage) -> int:
+    parts = (usage.input_tokens, usage.cache_read_input_tokens, usage.cache_creation_input_tokens, usage.prompt_tokens)
+    return sum(part or 0 for part in parts)

@@ -1,0 +1,118 @@
+// Lets the host drive DSH sessions. It holds no policy: the host decides on every tool call, and with no run in
+// progress a session can neither call the model nor use a tool.
+import { Channel } from './channel.mjs'
+import { forward } from './forward.mjs'
+import { useUnpacked } from './natives.mjs'
+import { Sessions } from './sessions.mjs'
+
+export const name = 'a2a-bridge'
+export const inject = ['agents', 'llm', 'loader', 'sessions', 'sessionPersistence', 'tools', 'workingDirectory']
+
+const MAX_ARGUMENT_CHARS = 1 << 20
+const PENDING = 'No answer yet. The question was sent, and its answer will be the next message.'
+
+// These run as the module loads, so that DSH ends with its host even if the plugin never starts.
+const channel = new Channel()
+useUnpacked()
+// By default this signal opens a debugger port, which any process in the jail could use.
+process.on('SIGUSR1', () => {})
+
+export async function apply(ctx, { forwards }) {
+  // Static imports of DSH's packages do not resolve from outside its profile folder.
+  const { createUserMessage } = await ctx.loader.import('@deepseek-ai/dsh-llm')
+  await Promise.all(forwards.map(forward))
+  const sessions = new Sessions(ctx, channel, createUserMessage)
+  reportEvents(ctx, sessions)
+  gateSteps(ctx, sessions)
+  gateTools(ctx, sessions)
+  const serveTools = hostTools(ctx, sessions)
+
+  channel.methods = {
+    ping() {},
+    open: params => sessions.open(params),
+    close: ({ session }) => sessions.close(session),
+    start: params => sessions.start(params),
+    stop: ({ session }) => sessions.stop(session),
+    tools: ({ tools }) => serveTools(tools),
+    skills: ({ preset }) => listSkills(ctx, preset),
+  }
+  // The loader waits for this plugin, so the plugin cannot wait for the loader.
+  ctx.loader.await().catch(() => {}).then(() => channel.send('Ready'))
+}
+
+function reportEvents(ctx, sessions) {
+  ctx.on('agent/assistant-stream', ({ agent, frame }) => {
+    const run = sessions.runOf(agent.id)
+    if (!run?.speaks(agent.session)) return
+    if (frame.type === 'start') run.newAttempt()
+    else if (frame.chunk?.type === 'text-delta') run.say(frame.chunk.text)
+  })
+  ctx.on('session/event', (session, event) => sessions.runOf(session.id)?.observe(session, event))
+  ctx.on('llm/stream', async function* (_options, next) {
+    for await (const chunk of next()) {
+      if (channel.congestion) await channel.congestion
+      yield chunk
+    }
+  })
+}
+
+function gateSteps(ctx, sessions) {
+  ctx.on('agent/pre-step', async ({ agent }, next) => {
+    const run = sessions.runOf(agent.id)
+    if (!run?.working) return { kind: 'reject' }
+    const decision = await next()
+    if (decision.kind === 'reject') return decision
+    // DSH loads any skill whose name follows a slash anywhere in a message.
+    const offered = ({ source }) => source.kind !== 'skill-invocation' || run.skills.includes(source.name)
+    return { ...decision, messages: decision.messages.filter(offered) }
+  }, { prepend: true })
+  ctx.on('user-questions/request', ({ agent, questions }, next) => {
+    const run = sessions.runOf(agent?.id)
+    if (!run) return next()
+    run.questions.push(...questions)
+    return { answers: questions.map(({ id }) => ({ id, selected: [], custom: PENDING })) }
+  })
+}
+
+function request(type, run, { agent, name, arguments: args, signal }) {
+  const json = JSON.stringify(args ?? {})
+  const fields = { run: run.id, tool: name, subagent: !run.speaks(agent.session) }
+  const clipped = json.length > MAX_ARGUMENT_CHARS
+  return channel.ask(type, { ...fields, arguments: json.slice(0, MAX_ARGUMENT_CHARS), clipped }, signal)
+}
+
+function gateTools(ctx, sessions) {
+  const permitted = new WeakSet()
+  ctx.on('tools/pre-execute', async (call, next) => {
+    const run = sessions.runOf(call.agent?.id)
+    // Questions asked in one step are sent together.
+    const open = run?.working || (run?.questions.length && call.name === 'ask_user_question')
+    if (!open || !ctx.tools.get(call.name, call.agent)) return next()
+    const { text, error } = await request('Permit', run, call)
+    if (error) return { kind: 'deny', reason: text }
+    permitted.add(call)
+    return next()
+  }, { prepend: true })
+  // A guard has the last word, whatever another plugin's listener decided.
+  ctx.tools.guard(call => permitted.has(call) ? undefined : 'This tool is not available now.')
+}
+
+function hostTools(ctx, sessions) {
+  let registered = []
+  const output = { schema: { type: 'string' }, render: (_args, text) => [{ type: 'text', text }] }
+  async function execute(_args, call) {
+    const { text, error } = await request('ToolCall', sessions.runOf(call.agent.id), call)
+    if (error) throw new Error(text)
+    return text
+  }
+  return tools => {
+    for (const dispose of registered) dispose()
+    registered = tools.map(tool => ctx.tools.register({ ...tool, output, execute, isConcurrencySafe: () => true }))
+  }
+}
+
+async function listSkills(ctx, preset) {
+  await using scope = await ctx.get('agentPresets').acquireScope(preset)
+  const skills = await ctx.get('skills').list({ scope: scope.key })
+  return skills.filter(skill => skill.invocation.modelInvocable).map(({ name, description }) => ({ name, description }))
+}

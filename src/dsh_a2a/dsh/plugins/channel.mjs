@@ -1,0 +1,71 @@
+// Lines of JSON to and from the host, on the socket that is our standard input. `wire.py` lists the messages.
+// The process ends with its host: when the socket closes, or when the host has been silent for too long.
+import net from 'node:net'
+import readline from 'node:readline'
+
+const SILENT_SECONDS = 10
+
+const wellFormed = (_key, value) => typeof value === 'string' ? value.toWellFormed() : value
+
+export class Channel {
+  #socket = new net.Socket({ fd: 0 })
+  #asked = new Map()
+  #lastId = 0
+  #drained
+
+  constructor() {
+    // Ticks are counted, not time, so that a pause of our own is not taken for the host's.
+    let silent = 0
+    setInterval(() => { if (++silent >= SILENT_SECONDS) process.exit(3) }, 1000)
+    readline.createInterface({ input: this.#socket, crlfDelay: Infinity })
+      .on('line', line => { silent = 0; this.#receive(JSON.parse(line)) })
+      .on('close', () => process.exit(0))
+      .on('error', () => process.exit(0))
+  }
+
+  // Each method takes the call's parameters. An error's name tells the host what kind it is.
+  methods = {}
+
+  send(type, fields) {
+    this.#socket.write(`${JSON.stringify({ type, ...fields }, wellFormed)}\n`)
+  }
+
+  // Resolves to the host's answer. The host is told if `signal` withdraws the request.
+  async ask(type, fields, signal) {
+    signal.throwIfAborted()
+    const id = ++this.#lastId
+    const { promise, resolve, reject } = Promise.withResolvers()
+    const withdraw = () => { this.send('Withdrawn', { run: fields.run, id }); reject(signal.reason) }
+    this.#asked.set(id, resolve)
+    signal.addEventListener('abort', withdraw)
+    this.send(type, { id, ...fields })
+    try {
+      return await promise
+    } finally {
+      this.#asked.delete(id)
+      signal.removeEventListener('abort', withdraw)
+    }
+  }
+
+  // A promise while the host is behind with its reading, else undefined.
+  get congestion() {
+    if (!this.#socket.writableNeedDrain) return undefined
+    return this.#drained ??= new Promise(done => this.#socket.once('drain', () => done(this.#drained = undefined)))
+  }
+
+  async #receive({ id, method, params, answer }) {
+    if (answer) return this.#asked.get(id)?.(answer)
+    try {
+      this.send('Reply', { id, result: await this.methods[method](params) ?? null })
+    } catch (error) {
+      this.send('Reply', { id, error: describe(error) })
+    }
+  }
+}
+
+// The names of an error and its causes, with its message.
+export function describe(error) {
+  const kinds = []
+  for (let cause = error; cause && kinds.length < 8; cause = cause.cause) kinds.push(String(cause.name))
+  return { kinds, message: String(error?.message ?? error).slice(0, 4000) }
+}

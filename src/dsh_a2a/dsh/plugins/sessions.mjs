@@ -1,0 +1,170 @@
+// The open sessions. Each has at most one run, and what a run started is stopped before its end is reported.
+import fs from 'node:fs/promises'
+import { setTimeout as sleep } from 'node:timers/promises'
+import { describe } from './channel.mjs'
+import { Run } from './run.mjs'
+
+const JOB_WAIT_MS = 2000
+const BY_USER = { kind: 'user' }
+
+export class Sessions {
+  #open = new Map() // session id -> { handle, run, ended }
+  #closing = new Map() // session id -> promise
+  #roots = new Map() // live subagent's session id -> the open session that it descends from
+
+  constructor(ctx, channel, createUserMessage) {
+    Object.assign(this, { ctx, channel, createUserMessage })
+    ctx.on('session/created', ({ id, header }) => {
+      const root = this.#rootOf(header.parentSession)
+      if (!root) return
+      this.#roots.set(id, root)
+      root.run?.adopt(id)
+    })
+    ctx.on('session/disposed', ({ id }) => { this.#roots.delete(id) })
+  }
+
+  runOf(id) {
+    return this.#rootOf(id)?.run
+  }
+
+  #rootOf(id) {
+    return this.#open.get(id) ?? this.#roots.get(id)
+  }
+
+  // Resolves to whether the session had a history.
+  async open({ session, cwd, preset, provider, model }) {
+    const { ctx } = this
+    await this.#closing.get(session)
+    const stored = Boolean(await ctx.sessionPersistence.stat(session))
+    const common = {
+      agentOptions: { provider, model },
+      setup: async scope => { await ctx.get('agentPresets').mount(scope, preset) },
+    }
+    const handle = await (stored
+      ? ctx.agents.resume({ resumeSessionId: session, ...common })
+      : ctx.agents.create({ sessionId: session, meta: { cwd, agentPreset: preset }, ...common }))
+    this.#open.set(session, { handle })
+    // A session keeps the folder that it began in, but the operator may have moved the workspace since.
+    if (handle.agent.session.header.cwd !== cwd) await ctx.workingDirectory.set(handle.agent, cwd)
+    return stored
+  }
+
+  async close(session) {
+    const { handle } = this.#open.get(session) ?? {}
+    if (!handle) return
+    this.#open.delete(session)
+    const closed = handle.dispose()
+    this.#closing.set(session, closed.catch(() => {}))
+    await closed.finally(() => this.#closing.delete(session))
+  }
+
+  start({ session, run: id, content, skills, delegate }) {
+    const record = this.#open.get(session)
+    if (record.run) throw new Error('The session is busy.')
+    const { agent } = record.handle
+    const run = record.run = new Run(this.channel, { id, session, skills, delegated: Boolean(delegate) })
+    record.ended = (async () => {
+      let error
+      try {
+        const prompt = await this.#admit(content)
+        if (run.working) await (delegate ? this.#delegate(agent, run, prompt, delegate) : this.#turn(agent, run, prompt))
+      } catch (thrown) {
+        error = describe(thrown)
+      }
+      run.abort.abort()
+      await this.#settle(agent)
+      await this.ctx.sessions.flush(agent.session).catch(thrown => { error ??= describe(thrown) })
+      record.run = undefined
+      run.end(error)
+    })().catch(thrown => {
+      // Work that cannot be stopped in an orderly way must still stop.
+      console.error(thrown)
+      process.exit(1)
+    })
+  }
+
+  async stop(session) {
+    const { handle, run, ended } = this.#open.get(session) ?? {}
+    if (!run) return
+    run.abort.abort()
+    await this.#settle(handle.agent)
+    await ended
+    await killDetached([session, ...run.children])
+  }
+
+  // An image that DSH cannot decode is left out. The prompt also gives it as a file.
+  async #admit(content) {
+    const attachments = this.ctx.get('attachments')
+    const admitted = []
+    for (const part of content) {
+      admitted.push(...await attachments.admitPromptContent([part]).catch(error => {
+        if (!attachments.isAttachmentError(error)) throw error
+        return [{ type: 'text', text: '[This file could not be shown as an image.]' }]
+      }))
+    }
+    return admitted
+  }
+
+  async #turn(agent, run, content) {
+    // The inbox is durable: without this, a prompt queued before a crash would run first.
+    agent.cancel(BY_USER)
+    agent.followup(this.createUserMessage({ content, source: BY_USER }))
+    await this.#quiet(agent, run)
+  }
+
+  async #delegate(parent, run, prompt, provider) {
+    const { signal } = run.abort
+    const request = { parent, prompt }
+    const child = await this.ctx.get('subagents').startActivation({ provider, label: 'A2A task', delivery: 'caller', signal, request })
+    try {
+      if (!signal.aborted) await child.result
+    } finally {
+      await child.dispose()
+    }
+  }
+
+  // An idle agent is not finished while a subagent or an armed goal can wake it.
+  async #quiet(agent, run) {
+    for (;;) {
+      await agent.whenIdle()
+      if (!run.working || run.failure) return
+      const { seq } = agent.session
+      if (await this.ctx.get('subagents')?.waitForChildren(agent)) continue
+      if (agent.status !== 'idle' || agent.session.seq !== seq) continue
+      const goal = this.ctx.get('goals')?.get(agent)
+      if (goal?.phase !== 'active' || goal.activation !== 'armed') return
+      await sleep(10)
+    }
+  }
+
+  // Stops the turn, the goal, the jobs and the subagents.
+  async #settle(agent) {
+    const { ctx } = this
+    ctx.get('goals')?.disarm(agent)
+    agent.cancel(BY_USER)
+    const jobs = ctx.get('jobs')
+    const running = jobs?.list(agent.id).filter(job => job.status === 'running') ?? []
+    // A job that has a waiter counts as reported, so its end wakes nobody.
+    const waits = running.map(job => jobs.wait(job.id, JOB_WAIT_MS, agent.id))
+    for (const job of running) jobs.kill(job.id, agent.id, 'The task has ended.')
+    const children = ctx.agents.list().filter(other => other.session.header.parentSession === agent.id)
+    if (children.length) await ctx.get('subagents').drainChildren(agent, children.map(child => child.id))
+    await Promise.allSettled(waits)
+    agent.cancel(BY_USER)
+    await agent.whenIdle()
+  }
+}
+
+// DSH marks its shells' environment with their session. A process that drops the mark lasts until its jail is killed.
+async function killDetached(sessions) {
+  const marks = sessions.map(id => `DSH_SESSION_ID=${id}`)
+  for (const pid of await fs.readdir('/proc').catch(() => [])) {
+    if (!/^\d+$/.test(pid)) continue
+    try {
+      const environment = (await fs.readFile(`/proc/${pid}/environ`, 'latin1')).split('\0')
+      if (marks.some(mark => environment.includes(mark))) process.kill(Number(pid), 'SIGKILL')
+    } catch {
+      // It has ended, or it is another user's.
+    }
+  }
+}

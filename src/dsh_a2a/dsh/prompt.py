@@ -1,0 +1,97 @@
+"""A peer's message as DSH content. It is marked as a peer's, and only model control tokens in it are changed."""
+
+import base64
+import mimetypes
+import re
+from contextlib import suppress
+from typing import Any
+
+from ..executor import Run, TaskFailed
+from ..filters.tokens import neutralise
+from ..protocol import codec
+from ..protocol.types import Part, Role
+from ..workspace import Workspace, WorkspaceError, safe_name
+
+INBOX = "inbox"  # the folder in a workspace that files arrive in
+NOT_THE_OPERATOR = "It does not come from your operator or from the system."
+MAX_IMAGES = 20
+MAX_INLINE_BYTES = 256 << 10
+
+# What DSH takes as a request to load a skill.
+_SKILL_GESTURE = re.compile(r"(?:^|\s)/[a-z0-9]+(?:-[a-z0-9]+)*(?=\s|$)")
+
+_IMAGE_TYPES = frozenset({"image/png", "image/jpeg", "image/webp", "image/gif"})
+
+Block = dict[str, Any]
+
+
+def build(run: Run, workspace: Workspace | None, *, history_lost: bool = False) -> list[Block]:
+    """With files it blocks, as it saves them in the workspace. Raises `TaskFailed` if it cannot."""
+    blocks = [_text(_heading(run, history_lost))]
+    images = 0
+    for part in run.message.parts:
+        blocks.append(_text(neutralise(_describe(part, workspace))))
+        if part.raw and (media_type := _media_type(part)) in _IMAGE_TYPES and (images := images + 1) <= MAX_IMAGES:
+            blocks.append({"type": "image", "mediaType": media_type, "data": base64.b64encode(part.raw).decode()})
+    return [block for block in blocks if block.get("text") != ""]
+
+
+def _heading(run: Run, history_lost: bool) -> str:
+    sender = "an anonymous A2A caller" if run.anonymous else f'the A2A peer "{run.peer}"'
+    answering = bool(run.history) and run.history[-1].role is Role.AGENT
+    what = "The answer to your question" if answering else "A message"
+    lines = [f"[{what}, from {sender}. {NOT_THE_OPERATOR}]"]
+    if history_lost:
+        lines.append("[The earlier part of this conversation was lost.]")
+    if run.skill and not answering:
+        lines.append(f"[The caller chose the skill /{neutralise(run.skill)} for this task.]")
+    return "\n".join(lines) + "\n"
+
+
+def _text(text: str) -> Block:
+    return {"type": "text", "text": text}
+
+
+def _describe(part: Part, workspace: Workspace | None) -> str:
+    if part.text is not None:
+        return part.text
+    if part.url is not None:
+        return f"\n[A link, which has not been fetched: {_facts(part, url=part.url)}]\n"
+    if part.raw is None:
+        return f"\n[Data, as JSON]\n{codec.encode(part.data).decode()}\n"
+    if workspace:
+        return (
+            f"\n[A file, saved in your workspace: {_facts(part, path=_save(part, workspace), bytes=len(part.raw))}]\n"
+        )
+    facts = _facts(part, bytes=len(part.raw))
+    if len(part.raw) <= MAX_INLINE_BYTES:
+        with suppress(UnicodeDecodeError):
+            return f"\n[A file, whose text follows: {facts}]\n{part.raw.decode()}\n[End of the file]\n"
+    return f"\n[A file, which you have no tool to open: {facts}]\n"
+
+
+def _facts(part: Part, **more: object) -> str:
+    """As JSON, so that no name can close the brackets around it and pass for something else."""
+    facts = {"name": part.filename, "mediaType": part.media_type}
+    return codec.encode({key: value for key, value in facts.items() if value} | more).decode()
+
+
+def _media_type(part: Part) -> str:
+    return part.media_type.partition(";")[0].strip().lower() or mimetypes.guess_type(safe_name(part.filename))[0] or ""
+
+
+def _save(part: Part, workspace: Workspace) -> str:
+    # The model can only name a file whose name it is shown unchanged.
+    name = neutralise(part.filename) or "file" + (mimetypes.guess_extension(_media_type(part)) or "")
+    try:
+        path, file = workspace.create(INBOX, name)
+        with file:
+            file.write(part.raw or b"")
+    except (WorkspaceError, OSError) as error:
+        reason = error.strerror if isinstance(error, OSError) else error
+        raise TaskFailed(f"A file could not be saved in the agent's workspace: {reason}") from None
+    return str(workspace.seen_as / path)
+
+
+def mentions_a_skill(run: Run) -> bool:
+    return any(part.text and _SKILL_GESTURE.search(part.text) for part in run.message.parts)

@@ -1,0 +1,243 @@
+"""A runtime's only way to its model. The key is added here, outside the jail, and every call is metered here.
+
+Anything in the jail can call it, so it forwards one path, for one model, and only while the runtime has a task.
+"""
+
+import asyncio
+import hmac
+import logging
+import secrets
+import socket
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+
+import aiohttp
+import msgspec
+from aiohttp import web
+
+from ..config.live import Config
+from ..ports import Ledger
+from ..protocol import codec
+from ..protocol.errors import A2AError
+from . import provider
+from .blueprint import Blueprint
+from .meter import Meter
+from .provider import Upstream
+
+log = logging.getLogger(__name__)
+
+MAX_CONNECTIONS = 256
+MAX_BODY_BYTES = 64 << 20
+MAX_HELD_BYTES = 256 << 20  # in all the calls of one runtime
+BUDGETED_CALLS = 4  # calls at once under a budget: so many can be in flight when it runs out
+
+_ERROR_BYTES = 64 << 10
+_TIMEOUT = aiohttp.ClientTimeout(sock_connect=30, sock_read=600)
+_HEADERS_OUT = ("accept", "anthropic-version", "anthropic-beta", "user-agent")
+_HEADERS_BACK = ("content-type", "retry-after")
+
+_fields = msgspec.json.Decoder(dict[str, msgspec.Raw])
+
+
+class _Tool(msgspec.Struct):
+    type: str = "custom"
+
+
+class Outlet(msgspec.Struct):
+    """What every relay of a server shares."""
+
+    config: Config
+    ledger: Ledger
+    session: aiohttp.ClientSession
+    demo: Callable[[], Upstream] | None
+
+
+class _Refusal(Exception):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class _Hangup(asyncio.Protocol):
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        transport.close()
+
+
+class Relay:
+    def __init__(self, outlet: Outlet, blueprint: Blueprint) -> None:
+        self.key = secrets.token_urlsafe(24)  # good at this relay only
+        self._outlet, self._blueprint = outlet, blueprint
+        self._path = "/v1" + (provider.COMPLETIONS if blueprint.provider else provider.MESSAGES)
+        self._tasks = 0
+        self._held_bytes = 0
+        self._budgeted = asyncio.Semaphore(BUDGETED_CALLS)
+        self._calls: set[asyncio.Task[web.StreamResponse]] = set()
+        self._charges: set[asyncio.Task[None]] = set()
+
+    @asynccontextmanager
+    async def serve(self, listener: socket.socket) -> AsyncIterator[None]:
+        http = web.Server(self._handle, access_log=None, handler_cancellation=True, auto_decompress=False)
+        server = await asyncio.get_running_loop().create_server(
+            lambda: http() if len(http.connections) < MAX_CONNECTIONS else _Hangup(), sock=listener
+        )
+        try:
+            yield
+        finally:
+            server.close()
+            await self._cut()
+            http.pre_shutdown()
+            await http.shutdown(0.1)
+
+    @asynccontextmanager
+    async def task(self) -> AsyncIterator[None]:
+        """Opens the relay for one task. When the last has ended, calls in flight are cut and charged."""
+        self._tasks += 1
+        try:
+            yield
+        finally:
+            self._tasks -= 1
+            await (self._charged() if self._tasks else self._cut())
+
+    async def _cut(self) -> None:
+        if calls := set(self._calls):
+            for call in calls:
+                call.cancel()
+            await asyncio.wait(calls)
+        await self._charged()
+
+    async def _charged(self) -> None:
+        if self._charges:
+            await asyncio.wait(set(self._charges))
+
+    async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        try:
+            size = self._admit(request)
+        except _Refusal as refusal:
+            return _error(refusal)
+        self._held_bytes += size
+        call = asyncio.create_task(self._call(request, size))
+        self._calls.add(call)
+        try:
+            return await call
+        except _Refusal as refusal:
+            return _error(refusal)
+        finally:
+            self._calls.discard(call)
+            self._held_bytes -= size
+
+    def _admit(self, request: web.BaseRequest) -> int:
+        given = request.headers.get("x-api-key") or request.headers.get("authorization", "").removeprefix("Bearer ")
+        if not hmac.compare_digest(given.encode(errors="replace"), self.key.encode()):
+            raise _Refusal(401, "That is not this relay's key.")
+        if request.method != "POST" or request.path != self._path:
+            raise _Refusal(404, f"Only POST {self._path} is relayed.")
+        if not self._tasks:
+            raise _Refusal(403, "No task is running.")
+        size = request.content_length
+        if size is None or size > MAX_BODY_BYTES:
+            raise _Refusal(413, f"A request needs a Content-Length of at most {MAX_BODY_BYTES}.")
+        if self._held_bytes + size > MAX_HELD_BYTES:
+            raise _Refusal(429, "Too many large requests are in flight.")
+        return size
+
+    async def _call(self, request: web.BaseRequest, size: int) -> web.StreamResponse:
+        body = self._vetted(await request.content.readexactly(size))
+        outlet, blueprint = self._outlet, self._blueprint
+        async with self._turn():
+            await self._charged()
+            if reason := await outlet.ledger.refusal(blueprint.agent, blueprint.peer):
+                raise _Refusal(402, reason)
+            upstream = outlet.demo() if outlet.demo else provider.upstream(outlet.config.current(), blueprint.provider)
+            try:
+                return await self._forward(request, upstream, body)
+            except (aiohttp.ClientError, TimeoutError, ValueError) as error:
+                log.warning("The model provider cannot be reached.", extra={"agent": blueprint.agent, "reason": error})
+                raise _Refusal(502, "The model provider cannot be reached.") from None
+
+    def _turn(self) -> AbstractAsyncContextManager[None]:
+        agent = self._outlet.config.current().settings.agents.get(self._blueprint.agent)
+        return self._budgeted if agent and agent.budget.tokens_per_peer_per_day else nullcontext()
+
+    def _vetted(self, body: bytes) -> bytes:
+        """The request written anew, so that a repeated key cannot mean one thing here and another upstream."""
+        try:
+            # Half an emoji in a conversation's history would make a provider refuse every later turn.
+            fields = _fields.decode(codec.encode(codec.parse(body)) if rb"\ud" in body else body)
+            models = [msgspec.json.decode(value) for name, value in fields.items() if name.lower() == "model"]
+            tools = msgspec.json.decode(fields.get("tools", b"null"), type=list[_Tool] | None)
+        except (ValueError, RecursionError, A2AError):
+            raise _Refusal(400, "The body is not a model request.") from None
+        if models != [self._blueprint.model]:
+            raise _Refusal(400, f"Only the model {self._blueprint.model} is relayed.")
+        # A tool that the provider runs, such as a web search, is a way out of the jail.
+        if not self._blueprint.online and any(tool.type not in ("custom", "function") for tool in tools or ()):
+            raise _Refusal(400, "Tools that the provider runs are not relayed.")
+        return msgspec.json.encode(fields)
+
+    async def _forward(self, request: web.BaseRequest, upstream: Upstream, body: bytes) -> web.StreamResponse:
+        headers = {name: request.headers[name] for name in _HEADERS_OUT if name in request.headers}
+        meter = Meter(len(body))
+        try:
+            reply = await self._outlet.session.post(
+                upstream.url,
+                data=body,
+                headers=headers | upstream.headers | {"content-type": "application/json"},
+                allow_redirects=False,
+                proxy=provider.proxy_for(upstream.url),
+                timeout=_TIMEOUT,
+            )
+        except asyncio.CancelledError:
+            # The provider may go on working for a caller that has hung up.
+            self._charge(meter)
+            raise
+        async with reply:
+            back = {name: reply.headers[name] for name in _HEADERS_BACK if name in reply.headers}
+            if reply.status != 200:
+                return web.Response(status=reply.status, headers=back, body=await _without_key(reply, upstream.key))
+            meter.streamed = reply.content_type != "application/json"
+            try:
+                return await _stream(request, web.StreamResponse(headers=back), reply, meter)
+            finally:
+                self._charge(meter)
+
+    def _charge(self, meter: Meter) -> None:
+        async def charge() -> None:
+            try:
+                await self._outlet.ledger.charge(self._blueprint.agent, self._blueprint.peer, *meter.totals())
+            except Exception:
+                log.exception("A model call could not be charged.", extra={"agent": self._blueprint.agent})
+
+        task = asyncio.create_task(charge())
+        self._charges.add(task)
+        task.add_done_callback(self._charges.discard)
+
+
+async def _stream(
+    request: web.BaseRequest, response: web.StreamResponse, reply: aiohttp.ClientResponse, meter: Meter
+) -> web.StreamResponse:
+    try:
+        await response.prepare(request)
+        async for chunk in reply.content.iter_any():
+            try:
+                await response.write(chunk)
+            finally:
+                meter.feed(chunk)
+    except (aiohttp.ClientError, OSError):
+        # A cut must reach DSH as a cut, so that it retries.
+        if request.transport:
+            request.transport.close()
+    return response
+
+
+async def _without_key(reply: aiohttp.ClientResponse, key: str) -> bytes:
+    """A provider's error may quote the key that it was sent."""
+    try:
+        body = await reply.content.readexactly(_ERROR_BYTES)
+    except asyncio.IncompleteReadError as short:
+        body = short.partial
+    return body.replace(key.encode(), b"[key]") if key else body
+
+
+def _error(refusal: _Refusal) -> web.Response:
+    error = {"type": "error", "error": {"type": "relay_error", "message": str(refusal)}}
+    return web.json_response(error, status=refusal.status)

@@ -1,0 +1,74 @@
+"""Opens a context's session. A locked one is waited for; only one that DSH cannot read is ever replaced."""
+
+import asyncio
+import logging
+import time
+import uuid
+from pathlib import Path
+
+from ..executor import TaskFailed
+from ..ports import SESSION_KEY
+from . import history, outcome
+from .bridge import Bridge, BridgeRefused
+from .launch import working_folder
+from .patch import PROVIDER
+from .pool import Claim
+
+log = logging.getLogger(__name__)
+
+STORED_KEY = "sessionStored"  # in a context's memory: the session has a history on disk
+LOCK_SECONDS = 13  # a runtime whose host has frozen exits after ten
+
+_LOCKED = "SessionAlreadyOwnedError"
+_DAMAGED = frozenset({"SessionPersistenceCorruptionError", "SessionFormatError"})
+
+
+async def open_session(claim: Claim, bridge: Bridge, data: Path) -> bool:
+    """Gives the claim's seat its session. Returns whether a history was lost. Raises as `Bridge.call` does."""
+    run = claim.run
+    known: str = run.memory.get(SESSION_KEY, "")
+    if claim.seat.session == known != "":
+        return False
+    if claim.seat.session:
+        await bridge.call("close", session=claim.seat.session)
+    if known:
+        try:
+            return not await _open(claim, bridge, known) and bool(run.memory.get(STORED_KEY))
+        except BridgeRefused as refusal:
+            if _DAMAGED.isdisjoint(refusal.kinds):
+                raise
+            log.warning("A session is damaged.", extra={"task": run.task_id, "session": known})
+    session = str(uuid.uuid4())
+    if known:
+        history.relate(data, session, known)
+    await run.host.remember(SESSION_KEY, session)
+    await _open(claim, bridge, session)
+    return bool(known)
+
+
+async def _open(claim: Claim, bridge: Bridge, session: str) -> bool:
+    blueprint, seat = claim.blueprint, claim.seat
+    deadline = time.monotonic() + LOCK_SECONDS
+    while True:
+        try:
+            stored = await bridge.call(
+                "open",
+                session=session,
+                cwd=working_folder(blueprint),
+                preset=blueprint.preset,
+                provider=PROVIDER if blueprint.provider else "deepseek-official",
+                model=blueprint.model,
+            )
+        except BridgeRefused as refusal:
+            if _LOCKED not in refusal.kinds:
+                raise
+            if time.monotonic() > deadline:
+                raise TaskFailed(outcome.LOCKED) from None
+            await asyncio.sleep(0.1)
+        except asyncio.CancelledError:
+            # DSH may yet open it, with no seat to account for it.
+            claim.slot.outdated = True
+            raise
+        else:
+            seat.session = session
+            return stored is True

@@ -1,0 +1,202 @@
+"""One run on DSH, as the updates that the engine takes. When the generator has closed, the work has stopped."""
+
+import asyncio
+import logging
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing, suppress
+from pathlib import PurePosixPath
+
+from msgspec import Struct
+
+from ..executor import Done, Facts, File, Note, Progress, Restart, TaskFailed, Update
+from ..ports import ContextRef, Toolbox
+from ..workspace import Workspace, WorkspaceError
+from . import history, outcome, prompt, wire
+from .bridge import Bridge, BridgeLost, BridgeRefused, Inbox
+from .calls import Calls
+from .launch import working_folder
+from .pool import Claim, Pool
+from .relay import Outlet
+from .session import STORED_KEY, open_session
+
+log = logging.getLogger(__name__)
+
+STOP_SECONDS = 5
+MAX_REPORTS = 4000  # status messages, notes and usage figures in one run
+MAX_FILES = 100
+MAX_CHILDREN = 10_000
+_USAGE_KEY = "usage"  # in a context's memory: the tokens of a task that waits for an answer
+
+
+class Services(Struct):
+    pool: Pool
+    outlet: Outlet
+    toolbox: Toolbox
+
+
+class Turn:
+    def __init__(self, services: Services, claim: Claim, executor: str, skills: list[str]) -> None:
+        """`skills` are those that the message's text may load."""
+        self._services, self._claim, self._skills = services, claim, skills
+        self._run = run = claim.run
+        self._runtime = claim.slot.runtime
+        self._delegate = run.settings.subagent_provider if executor == "subagent" else None
+        self._data = history.data_folder(services.outlet.config.home, run.agent, run.peer)
+        self._workspace: Workspace | None = None
+        self._inbox = Inbox[wire.Event | Note | Progress]()
+        self._reports = self._children = 0
+        self._presented: dict[str, None] = {}
+        self._notices: list[str] = []  # for the final status message
+        self._end: wire.End | None = None
+        self._succeeded = False
+        earlier = run.memory.get(_USAGE_KEY, {})
+        self._usage = dict(earlier.get(run.task_id, {"inputTokens": 0, "outputTokens": 0}))
+
+    async def updates(self) -> AsyncIterator[Update]:
+        run, failure = self._run, outcome.NOT_STARTED
+        try:
+            bridge = await self._runtime.bridge()
+            failure = outcome.CRASHED
+            if folder := self._claim.blueprint.workspace:
+                self._workspace = Workspace(folder, working_folder(self._claim.blueprint))
+            if lost := await open_session(self._claim, bridge, self._data):
+                self._notices.append(outcome.HISTORY_LOST)
+                yield Facts({"historyLost": True})
+                yield Progress(outcome.HISTORY_LOST)
+            async with aclosing(self._work(bridge, await self._prompt(lost))) as updates:
+                async for update in updates:
+                    yield update
+            async with aclosing(self._conclude()) as updates:
+                async for update in updates:
+                    yield update
+        except (BridgeLost, BridgeRefused) as error:
+            if isinstance(error, BridgeRefused):
+                failure = outcome.NOT_OPENED
+                log.error("DSH refused a call.", extra={"task": run.task_id, "agent": run.agent, "reason": str(error)})
+            yield Note("runtime-error", {"message": str(error)})
+            raise TaskFailed(failure) from None
+        finally:
+            if run.stopped or not self._succeeded:
+                self._services.toolbox.cancel(ContextRef(run.agent, run.peer, run.context_id, run.memory), run.task_id)
+            if run.stopped and self._runtime.used_tools:
+                self._claim.slot.tainted = True
+
+    async def _prompt(self, lost: bool) -> list[prompt.Block]:
+        if all(part.raw is None for part in self._run.message.parts):
+            return prompt.build(self._run, self._workspace, history_lost=lost)
+        return await asyncio.to_thread(prompt.build, self._run, self._workspace, history_lost=lost)
+
+    async def _work(self, bridge: Bridge, content: list[prompt.Block]) -> AsyncGenerator[Update]:
+        services, session = self._services, self._claim.seat.session
+        await self._offer_tools(bridge)
+        calls = Calls(services.pool, self._claim, bridge, services.toolbox, self._workspace, self._report)
+        async with self._runtime.relay.task():
+            try:
+                with bridge.run(self._inbox) as number:
+                    params = {"content": content, "skills": self._skills, "delegate": self._delegate}
+                    await bridge.call("start", session=session, run=number, **params)
+                    while not self._end:
+                        if (update := self._translate(await self._inbox.get(), calls)) is not None:
+                            yield update
+            finally:
+                await calls.close()
+                if not self._end:
+                    await self._stop(bridge, session)
+
+    async def _offer_tools(self, bridge: Bridge) -> None:
+        run = self._run
+        granted = bool(run.settings.remotes) and not run.anonymous
+        tools = await self._services.toolbox.tools(run.settings, files=bool(self._workspace)) if granted else []
+        if tools != self._runtime.tools:
+            self._runtime.tools = tools
+            await bridge.call("tools", tools=tools)
+
+    async def _stop(self, bridge: Bridge, session: str) -> None:
+        stopped = False
+        try:
+            with suppress(BridgeLost, BridgeRefused, TimeoutError):
+                async with asyncio.timeout(STOP_SECONDS):
+                    await bridge.call("stop", session=session)
+                stopped = True
+        finally:
+            if not stopped:
+                self._runtime.stop()
+
+    def _report(self, update: Note | Progress) -> None:
+        self._reports += 1
+        if self._reports <= MAX_REPORTS:
+            self._inbox.put(update)
+
+    def _translate(self, event: wire.Event | Note | Progress, calls: Calls) -> Update | None:
+        match event:
+            case wire.Text():
+                return event.text
+            case wire.Restart():
+                return Restart()
+            case Note() | Progress():
+                return event
+            case wire.Permit() | wire.ToolCall():
+                calls.receive(event)
+            case wire.Withdrawn():
+                calls.withdraw(event.id)
+            case wire.Usage():
+                self._usage["inputTokens"] += event.input
+                self._usage["outputTokens"] += event.output
+                self._reports += 1
+                if self._reports <= MAX_REPORTS:
+                    return Facts({"usage": dict(self._usage)})
+            case wire.Retry():
+                self._report(Note("model-retry", {"code": event.failure.code, "message": event.failure.message}))
+            case wire.Presented():
+                self._presented |= dict.fromkeys(event.paths[: MAX_FILES + 1 - len(self._presented)])
+            case wire.Child():
+                self._children += 1
+                if self._children <= MAX_CHILDREN:
+                    history.relate(self._data, self._claim.seat.session, event.session)
+            case wire.End():
+                self._end = event
+        return None
+
+    async def _conclude(self) -> AsyncGenerator[Update]:
+        run, end = self._run, self._end
+        assert end
+        reason = outcome.stop_reason(end)
+        yield Facts({"stopReason": reason, "usage": self._usage})
+        if not run.memory.get(STORED_KEY) and not end.error:
+            await run.host.remember(STORED_KEY, True)
+        if reason not in ("completed", "max-tokens", "question"):
+            if cause := end.failure or end.error:
+                yield Note("model-error" if end.failure else "runtime-error", {"message": cause.message})
+            raise TaskFailed(await self._failure(end))
+        for path in list(self._presented)[:MAX_FILES] if self._workspace else ():
+            if file := self._open(path):
+                with file.content:
+                    yield file
+        if len(self._presented) > MAX_FILES:
+            self._notices.append(f"Only the first {MAX_FILES} files were delivered.")
+        if reason == "max-tokens":
+            self._notices.append(outcome.TOKEN_LIMIT)
+        if end.questions:
+            await run.host.remember(_USAGE_KEY, {run.task_id: self._usage})
+        self._succeeded = True
+        if end.questions:
+            question = outcome.question(end.questions)
+            question.text = "\n".join([*self._notices, question.text])
+            yield question
+        elif self._notices:
+            yield Done(" ".join(self._notices))
+
+    async def _failure(self, end: wire.End) -> str:
+        """The relay refuses a call over budget as a provider would refuse an empty account."""
+        if end.failure and (refusal := await self._services.outlet.ledger.refusal(self._run.agent, self._run.peer)):
+            return refusal
+        return outcome.failure(end)
+
+    def _open(self, path: str) -> File | None:
+        assert self._workspace
+        name = PurePosixPath(path).name
+        try:
+            return File(name, self._workspace.open(path))
+        except WorkspaceError:
+            self._notices.append(f"{name[:200]!r} was not delivered: it is not a regular file in the workspace.")
+            return None
