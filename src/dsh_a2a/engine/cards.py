@@ -1,25 +1,53 @@
-"""An agent's card, made from its settings. It lists exactly what is served."""
+"""An agent's card, made from its settings. It lists exactly what is served.
 
+A signature vouches for the card's URLs, so a card whose host a caller chose is never signed.
+"""
+
+import hashlib
 import logging
 from collections.abc import Sequence
+from typing import NamedTuple
+from urllib.parse import urlsplit
 
-from ..config.settings import AgentSettings, SkillSettings
+from .. import signing
+from ..config.addresses import is_loopback, split_address
+from ..config.settings import AgentSettings, Settings, SkillSettings
 from ..config.snapshot import Snapshot
 from ..ports import Runtimes
 from ..protocol import codec
 from ..protocol.operations import VERSION
-from ..protocol.types import AgentCapabilities, AgentCard, AgentExtension, AgentInterface, AgentProvider, AgentSkill
+from ..protocol.types import (
+    AgentCapabilities,
+    AgentCard,
+    AgentExtension,
+    AgentInterface,
+    AgentProvider,
+    AgentSkill,
+    Metadata,
+)
 from ..store.writer import Store
+from .keys import Keys
 
 log = logging.getLogger(__name__)
 
 CHAT = SkillSettings("chat", "Chat", "Hold a conversation with the agent.", ["chat"])
+JWKS_PATH = "/.well-known/jwks.json"
+
+_MAX_SIGNED = 256
+
+
+class Edition(NamedTuple):
+    body: bytes
+    tag: str  # of the content and the keys, so alike on every replica, although signing is randomised
 
 
 class Cards:
     def __init__(self, runtimes: Runtimes, store: Store) -> None:
-        self._store = store
+        self.keys = Keys(store)
+        self.grpc_port = 0  # set once gRPC is served
         self._runtimes = runtimes
+        self._signed: dict[str, bytes] = {}  # by tag
+        self._has_warned = False
 
     async def skills(self, agent: str, settings: AgentSettings, *, extended: bool) -> Sequence[SkillSettings]:
         """Declared skills, else the preset's, else `chat`."""
@@ -32,18 +60,44 @@ class Cards:
         return [*(skills or [CHAT]), *(settings.card.extended_skills if extended else ())]
 
     async def render(self, snapshot: Snapshot, agent: str, endpoint: str, *, extended: bool = False) -> bytes:
-        settings = snapshot.settings.agents[agent]
-        card = settings.card
-        bearer = {"httpAuthSecurityScheme": {"scheme": "Bearer"}}
-        rendered = AgentCard(
+        return (await self.edition(snapshot, agent, endpoint, extended=extended)).body
+
+    async def edition(self, snapshot: Snapshot, agent: str, endpoint: str, *, extended: bool = False) -> Edition:
+        body = codec.encode(await self._card(snapshot.settings, agent, endpoint, extended))
+        keys = await self.keys.in_use() if self._signs(snapshot.settings, endpoint) else []
+        tag = hashlib.sha256(body + " ".join(key.id for key in keys).encode()).hexdigest()[:32]
+        if keys and tag not in self._signed:
+            card = codec.load(body, Metadata)
+            for key in keys:
+                card = signing.sign_card(card, key.private, jku=endpoint + JWKS_PATH)
+            if len(self._signed) >= _MAX_SIGNED:
+                del self._signed[next(iter(self._signed))]
+            self._signed[tag] = codec.encode(card)
+        return Edition(self._signed.get(tag, body), tag)
+
+    def _signs(self, settings: Settings, endpoint: str) -> bool:
+        if not settings.sign_cards:
+            return False
+        host = urlsplit(endpoint).hostname or ""
+        if settings.public_url or is_loopback(host) or host == split_address(settings.listen)[0].lower():
+            return True
+        if not self._has_warned:
+            self._has_warned = True
+            log.warning("A card was served unsigned, since only the request named its host. Set publicUrl.")
+        return False
+
+    async def _card(self, server: Settings, agent: str, endpoint: str, extended: bool) -> AgentCard:
+        settings = server.agents[agent]
+        card, schemes = settings.card, _schemes(server, settings)
+        return AgentCard(
             name=card.name or agent,
             description=card.description or f"The agent {card.name or agent}, served by dsh-a2a.",
             version=card.version,
-            supported_interfaces=[AgentInterface(endpoint, binding, VERSION) for binding in ("JSONRPC", "HTTP+JSON")],
+            supported_interfaces=self._interfaces(server, agent, endpoint),
             capabilities=AgentCapabilities(
                 streaming=True,
                 push_notifications=settings.push.enabled,
-                extended_agent_card=True,
+                extended_agent_card=bool(card.extended_skills),
                 extensions=[
                     AgentExtension(e.uri, e.description, e.required, e.params or None) for e in card.extensions
                 ],
@@ -52,12 +106,33 @@ class Cards:
             default_output_modes=card.output_modes or _modes(settings),
             skills=[_skill(skill) for skill in await self.skills(agent, settings, extended=extended)],
             provider=AgentProvider(card.provider.organization, card.provider.url) if card.provider else None,
-            security_schemes={"bearer": bearer},
-            security_requirements=[] if settings.anonymous else [{"schemes": {"bearer": {"list": []}}}],
+            security_schemes=schemes,
+            security_requirements=[] if settings.anonymous else [{"schemes": {name: {"list": []}}} for name in schemes],
             documentation_url=card.documentation_url,
             icon_url=card.icon_url,
         )
-        return codec.encode(rendered)
+
+    def _interfaces(self, settings: Settings, agent: str, endpoint: str) -> list[AgentInterface]:
+        interfaces = [AgentInterface(endpoint, binding, VERSION) for binding in ("JSONRPC", "HTTP+JSON")]
+        if self.grpc_port:
+            host = urlsplit(endpoint).hostname or ""
+            address = f"[{host}]:{self.grpc_port}" if ":" in host else f"{host}:{self.grpc_port}"
+            interfaces.append(AgentInterface(settings.grpc_public_address or address, "GRPC", VERSION, agent))
+        return interfaces
+
+
+def _schemes(server: Settings, agent: AgentSettings) -> dict[str, Metadata]:
+    """The ways in which the peers that this agent trusts sign in."""
+    peers = [peer for name, peer in server.peers.items() if peer.enabled and agent.trusts(name)]
+    issuers = sorted({(peer.jwt.issuer, peer.jwt.audience) for peer in peers if peer.jwt})
+    schemes = {"bearer": {"scheme": "Bearer"}} if not issuers or any(peer.token_env for peer in peers) else {}
+    for number, (issuer, audience) in enumerate(issuers, 1):
+        schemes["jwt" if number == 1 else f"jwt{number}"] = {
+            "scheme": "Bearer",
+            "bearerFormat": "JWT",
+            "description": f"A JWT issued by {issuer} for the audience {audience}.",
+        }
+    return {name: {"httpAuthSecurityScheme": scheme} for name, scheme in schemes.items()}
 
 
 def _modes(settings: AgentSettings) -> list[str]:

@@ -1,11 +1,9 @@
 """The URL at which a caller reaches an agent."""
 
-import re
 from functools import lru_cache
 
+from ..config.addresses import split_address
 from ..config.settings import Settings
-
-_HOST = re.compile(r"(?:[A-Za-z0-9._-]{1,253}|\[[0-9A-Fa-f:.]{2,45}])(?::[0-9]{1,5})?")
 
 
 def endpoint(settings: Settings, agent: str, host: str, *, is_secure: bool) -> str:
@@ -17,7 +15,11 @@ def endpoint(settings: Settings, agent: str, host: str, *, is_secure: bool) -> s
 
 @lru_cache(maxsize=64)
 def _origin(host: str, is_secure: bool, listen: str) -> str:
-    return f"{'https' if is_secure else 'http'}://{host if _HOST.fullmatch(host) else listen}"
+    try:
+        split_address(host if host.rpartition(":")[2].isdecimal() else f"{host}:80")
+    except ValueError:
+        host = listen
+    return f"{'https' if is_secure else 'http'}://{host}"
 
 
 @lru_cache(maxsize=256)

@@ -4,6 +4,7 @@ from aiohttp import hdrs, web
 
 from ..config.settings import Settings
 from ..engine.caller import Caller
+from ..engine.cards import JWKS_PATH
 from ..engine.engine import Engine
 from . import downloads
 from .auth import Authenticator, check_served
@@ -12,6 +13,8 @@ from .endpoints import endpoint
 from .exchange import Exchange, as_a2a_error
 from .jsonrpc import JsonRpc
 from .rest import Rest
+
+_DOCUMENTS = CARD_PATHS | {JWKS_PATH}
 
 
 class Routes:
@@ -30,8 +33,8 @@ class Routes:
         binding = _binding(request.method, rest)
         exchange = Exchange(self._engine, request, snapshot)
         try:
-            if rest in CARD_PATHS and request.method in ("GET", "HEAD"):
-                return await self._card(exchange, agent)
+            if rest in _DOCUMENTS and request.method in ("GET", "HEAD"):
+                return await (self._discovery.keys(exchange) if rest == JWKS_PATH else self._card(exchange, agent))
             return await binding.serve(exchange, await self._enter(exchange, agent))
         except ConnectionError:
             return web.Response(status=499)  # nobody is left to read it
@@ -60,7 +63,7 @@ def _locate(settings: Settings, path: str) -> tuple[str, str]:
     if path != base and not path.startswith(base + "/"):
         return "", path
     rest = path[len(base) :]
-    if rest in ("", "/") or rest in CARD_PATHS:
+    if rest in ("", "/") or rest in _DOCUMENTS:
         return settings.default_agent() or "", rest
     agent, slash, rest = rest[1:].partition("/")
     return agent, slash + rest
