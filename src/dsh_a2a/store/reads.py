@@ -35,6 +35,7 @@ async def task(db: Reader, account: int, key: str | int) -> Record | None:
 
 
 async def _add_chunks(db: Reader, record: Record, folded: int) -> None:
+    record.seq = max(record.seq, folded)  # folding chunks does not touch the row
     rows = await db.all(
         "SELECT seq, state, frames FROM events WHERE task = ? AND seq > ? ORDER BY seq", record.n, folded
     )
