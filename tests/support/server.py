@@ -21,6 +21,8 @@ from pathlib import Path
 
 import aiohttp
 
+from tests.support.model import CACHE
+
 ROOT = Path(__file__).parents[2]
 ADMIN_TOKEN = "admin-token-0123456789abcdef"
 TERMINAL = {"COMPLETED", "FAILED", "CANCELED", "REJECTED"}
@@ -195,6 +197,7 @@ class Server:
         }
         self.env |= {
             "DSH_HOME": str(self.folder / "user-dsh"),
+            "DSH_A2A_CACHE": str(CACHE),
             "PYTHONPATH": os.pathsep.join([str(ROOT), os.environ.get("PYTHONPATH", "")]),
         } | (env or {})
         self.log_file = self.folder / f"server-{uuid.uuid4().hex[:6]}.log"

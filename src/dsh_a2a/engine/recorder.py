@@ -165,7 +165,8 @@ class Recorder:
                 self.journal.note(note.kind.replace("\0", ""), self._redaction.value(note.detail))
             case Question():
                 question = self._checked(update, Question)
-                return INPUT_REQUIRED, [Part(question.text)] + [Part(data=question.data)] * (question.data is not UNSET)
+                options = [] if question.data is UNSET else [Part(data=question.data)]
+                return INPUT_REQUIRED, [Part(question.text), *options]
             case Done():
                 return COMPLETED, [Part(self._checked(update, Done).text)]
             case Reply(parts=[_, *_]):
