@@ -71,13 +71,13 @@ def generate_key() -> Json:
 
 def public_key(private: Mapping[str, Any]) -> Json:
     """The half of a JWK that may be published or pinned."""
-    key, _ = _read_key(private)
+    key, _ = read_key(private)
     return dict(key.as_dict(private=False))
 
 
 def sign_card(card: Mapping[str, Any], private: Mapping[str, Any], *, jku: str = "") -> Json:
     """A copy of the card with this key's signatures after any that it had. `jku` is where the key is published."""
-    key, algorithms = _read_key(private)
+    key, algorithms = read_key(private)
     header = {"alg": algorithms[0], "kid": key.kid or key.thumbprint(), "typ": "JOSE"} | ({"jku": jku} if jku else {})
     signatures = list(card.get("signatures", ()))
     for payload in _forms(card):
@@ -88,7 +88,7 @@ def sign_card(card: Mapping[str, Any], private: Mapping[str, Any], *, jku: str =
 
 def verify_card(card: Mapping[str, Any], pinned: Iterable[Mapping[str, Any]]) -> Json:
     """The part of the card that a pinned key signed. Rely on that alone: anyone can add unknown fields to a card."""
-    keys = [_read_key(key) for key in pinned]
+    keys = [read_key(key) for key in pinned]
     signatures = card.get("signatures")
     if not isinstance(signatures, list) or not signatures:
         raise SignatureError("The card is not signed.")
@@ -99,7 +99,7 @@ def verify_card(card: Mapping[str, Any], pinned: Iterable[Mapping[str, Any]]) ->
     raise SignatureError("No pinned key signed this card.")
 
 
-def _read_key(key: Mapping[str, Any]) -> tuple[jwk.Key, tuple[str, ...]]:
+def read_key(key: Mapping[str, Any]) -> tuple[jwk.Key, tuple[str, ...]]:
     """The key decides the algorithm, so a card cannot choose `none` or use a public key as an HMAC secret."""
     algorithms = _RSA_ALGORITHMS if key.get("kty") == "RSA" else _CURVE_ALGORITHMS.get(str(key.get("crv")), ())
     algorithms = tuple(name for name in algorithms if key.get("alg", name) == name)
