@@ -1,25 +1,47 @@
 """Opens an HTTP listener."""
 
+import logging
+import os
 import ssl
 
 from aiohttp import web
-from yarl import URL
+from aiohttp.http import HttpProcessingError
 
+from .config.addresses import split_address
 from .config.errors import ConfigError
 
 # An idle connection is closed after this long, which also bounds a request whose headers never end.
 IDLE_SECONDS = 75
+STOP_SECONDS = 2  # for the last replies to be sent, once the engine has drained
+WILDCARDS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+
+
+def _is_our_fault(record: logging.LogRecord) -> bool:
+    """aiohttp quotes the line of a request that it cannot parse, and that line can hold a credential."""
+    return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError | web.RequestPayloadError))
+
+
+http_log = logging.getLogger(__name__)  # for `web.Server(logger=...)`
+http_log.addFilter(_is_our_fault)
 
 
 async def bind(runner: web.BaseRunner, key: str, address: str, tls: ssl.SSLContext | None = None) -> str:
     """Serves at `address`, the value of the setting `key`, and returns the origin with the port really bound."""
-    host, _, port = address.rpartition(":")
-    host = host.strip("[]")
+    host, port = split_address(address)
     await runner.setup()
     try:
-        await web.TCPSite(runner, host, int(port), ssl_context=tls, backlog=4096).start()
+        await web.TCPSite(runner, host, port, ssl_context=tls, backlog=4096).start()
     except OSError as error:
         await runner.cleanup()
-        raise ConfigError(f"{key}: Cannot listen on {address} ({error.strerror}). Choose another address.") from None
-    reachable = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-    return str(URL.build(scheme="https" if tls else "http", host=reachable, port=runner.addresses[0][1]))
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror or error
+        raise ConfigError(f"{key}: Cannot listen on {address} ({cause}). Choose another address.") from None
+    return f"{'https' if tls else 'http'}://{join_address(reachable(host), runner.addresses[0][1])}"
+
+
+def reachable(host: str) -> str:
+    """Where this machine reaches a listener that is bound to `host`."""
+    return WILDCARDS.get(host, host)
+
+
+def join_address(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"

@@ -1,6 +1,6 @@
 """Turns a credential into a `Caller`. Identity comes from the credential alone."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from ..config.settings import ANONYMOUS
 from ..config.snapshot import Snapshot
@@ -8,8 +8,40 @@ from ..engine.caller import Caller
 from ..engine.gate import agent_not_found
 from ..protocol.errors import A2AError, Fault
 from ..store.accounts import Party
+from .issuers import Issuers
 
 CHALLENGE = 'Bearer realm="a2a"'
+
+# A peer, and whether its credential still identifies it under newer settings.
+Identity = tuple[str, Callable[[Snapshot], bool]]
+
+_NOBODY: Identity = ANONYMOUS, lambda newer: True
+
+
+class Authenticator:
+    def __init__(self) -> None:
+        self._issuers = Issuers()
+
+    async def identify(self, snapshot: Snapshot, authorization: str | None) -> Identity:
+        """A wrong credential is never taken for none."""
+        if authorization is None:
+            return _NOBODY
+        scheme, _, token = authorization.partition(" ")
+        if scheme.lower() != "bearer":
+            raise no_credential()
+        token = token.strip()
+        if peer := snapshot.peer_for_token(token):
+            return peer, lambda newer: newer.peer_for_token(token) == peer
+        if identity := await self._issuers.identify(snapshot.settings, token):
+            return identity
+        raise A2AError(Fault.UNAUTHENTICATED, "The token is not valid. Ask the operator for a new one.")
+
+    async def close(self) -> None:
+        await self._issuers.close()
+
+
+def no_credential() -> A2AError:
+    return A2AError(Fault.UNAUTHENTICATED, "Send your token in the header `Authorization: Bearer <token>`.")
 
 
 def check_served(snapshot: Snapshot, agent: str) -> None:
@@ -17,27 +49,17 @@ def check_served(snapshot: Snapshot, agent: str) -> None:
         raise agent_not_found()
 
 
-class Authenticator:
-    async def caller(self, snapshot: Snapshot, agent: str, endpoint: str, headers: Mapping[str, str]) -> Caller:
-        """`headers` must find its keys in lower case. A wrong credential is never taken for none."""
-        check_served(snapshot, agent)
-        authorization = headers.get("authorization")
-        if authorization is None and snapshot.settings.agents[agent].anonymous:
-            token, peer = None, ANONYMOUS
-        else:
-            scheme, _, token = (authorization or "").partition(" ")
-            if scheme.lower() != "bearer":
-                raise A2AError(Fault.UNAUTHENTICATED, "Send your token in the header `Authorization: Bearer <token>`.")
-            token = token.strip()
-            if not (peer := snapshot.peer_for_token(token) or ""):
-                raise A2AError(Fault.UNAUTHENTICATED, "The token is not valid. Ask the operator for a new one.")
-        return Caller(
-            Party(agent, peer),
-            snapshot,
-            endpoint,
-            lambda newer: token is None or newer.peer_for_token(token) == peer,
-            headers.get("a2a-version", ""),
-            headers.get("a2a-extensions", ""),
-            headers.get("traceparent", ""),
-            headers.get("tracestate", ""),
-        )
+def caller_of(identity: Identity, snapshot: Snapshot, agent: str, endpoint: str, headers: Mapping[str, str]) -> Caller:
+    """The agent must be served, and `headers` must find its keys in lower case."""
+    if identity is _NOBODY and not snapshot.settings.agents[agent].anonymous:
+        raise no_credential()
+    return Caller(
+        Party(agent, identity[0]),
+        snapshot,
+        endpoint,
+        identity[1],
+        headers.get("a2a-version", ""),
+        headers.get("a2a-extensions", ""),
+        headers.get("traceparent", ""),
+        headers.get("tracestate", ""),
+    )

@@ -15,11 +15,15 @@ def endpoint(settings: Settings, agent: str, host: str, *, is_secure: bool) -> s
 
 @lru_cache(maxsize=64)
 def _origin(host: str, is_secure: bool, listen: str) -> str:
+    return f"{'https' if is_secure else 'http'}://{host if _is_host(host) else listen}"
+
+
+def _is_host(host: str) -> bool:
     try:
         split_address(host if host.rpartition(":")[2].isdecimal() else f"{host}:80")
     except ValueError:
-        host = listen
-    return f"{'https' if is_secure else 'http'}://{host}"
+        return False
+    return "%" not in host  # an IPv6 zone can hold any text
 
 
 @lru_cache(maxsize=256)

@@ -7,7 +7,7 @@ from ..engine.caller import Caller
 from ..engine.cards import JWKS_PATH
 from ..engine.engine import Engine
 from . import downloads
-from .auth import Authenticator, check_served
+from .auth import Authenticator, caller_of, check_served
 from .discovery import CARD_PATHS, Discovery
 from .endpoints import endpoint
 from .exchange import Exchange, as_a2a_error
@@ -45,8 +45,10 @@ class Routes:
             exchange.leave()
 
     async def _enter(self, exchange: Exchange, agent: str) -> Caller:
-        url = _endpoint(exchange, agent)
-        return exchange.enter(await self._authenticator.caller(exchange.snapshot, agent, url, exchange.request.headers))
+        snapshot, headers = exchange.snapshot, exchange.request.headers
+        check_served(snapshot, agent)
+        identity = await self._authenticator.identify(snapshot, headers.get(hdrs.AUTHORIZATION))
+        return exchange.enter(caller_of(identity, snapshot, agent, _endpoint(exchange, agent), headers))
 
     async def _card(self, exchange: Exchange, agent: str) -> web.StreamResponse:
         check_served(exchange.snapshot, agent)

@@ -1,0 +1,167 @@
+"""The gRPC binding (A2A §10). One port serves every agent, and a request's tenant names which.
+
+Each method is registered as taking a stream, which looks the same on the wire. That lets the credential be checked
+before the request is read, and the reading be given a deadline.
+"""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any, NoReturn, TypeVar
+from urllib.parse import unquote
+
+import grpc
+from a2a.types import a2a_pb2
+from google.protobuf import json_format, message_factory
+
+# An `Any` finds the type of an error's details only once that has been imported.
+from google.rpc import error_details_pb2, status_pb2  # type: ignore[import-untyped]  # noqa: F401
+
+from ..config.settings import Settings
+from ..engine.caller import Caller
+from ..engine.engine import Engine
+from ..engine.feeds import Stream
+from ..engine.gate import MAX_HELD_BYTES
+from ..protocol import codec
+from ..protocol.errors import A2AError, Fault
+from ..protocol.operations import OPERATIONS, Operation
+from . import protobuf
+from .auth import Authenticator, caller_of, check_served, no_credential
+from .endpoints import endpoint
+from .exchange import MAX_BODY_BYTES, as_a2a_error
+
+T = TypeVar("T")
+Context = grpc.aio.ServicerContext[bytes, bytes]
+
+_SERVICE = a2a_pb2.DESCRIPTOR.services_by_name["A2AService"]
+_UPLOADS_PER_PEER = MAX_HELD_BYTES // MAX_BODY_BYTES  # a request's size is not known until it has been read
+_INLINE_BYTES = 64 << 10  # more is converted in a thread, so that other callers are served meanwhile
+_MAX_MESSAGE_BYTES = 1000  # of an error, since clients refuse trailers of more than 8 KiB
+
+
+class Service:
+    def __init__(self, engine: Engine, authenticator: Authenticator) -> None:
+        self.http_host = ""  # stands in for the Host header, in the URLs of files and on the extended card
+        self.engine = engine
+        self.authenticator = authenticator
+        self.uploads: dict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(_UPLOADS_PER_PEER))
+
+    def handler(self) -> grpc.GenericRpcHandler:
+        handlers: dict[str, grpc.RpcMethodHandler[bytes, bytes]] = {}
+        for method in _SERVICE.methods:
+            operation = OPERATIONS[method.name]
+            takes, gives = map(message_factory.GetMessageClass, (method.input_type, method.output_type))
+            wrap = grpc.stream_stream_rpc_method_handler if operation.streams else grpc.stream_unary_rpc_method_handler
+            handlers[method.name] = wrap(partial(self._serve, operation, takes, gives))
+        return grpc.method_handlers_generic_handler(_SERVICE.full_name, handlers)
+
+    async def _serve(self, operation: Operation, takes: Any, gives: Any, _: Any, context: Context) -> bytes | None:
+        call = _Call(self, context)
+        try:
+            result = await call.result(operation, takes)
+            if isinstance(result, bytes):
+                return await _convert(protobuf.encode, result, gives)
+            await call.stream(result, gives)
+            return None
+        except Exception as failure:
+            if context.done():
+                return None  # nobody is left to read it
+            await call.refuse(as_a2a_error(failure))
+
+
+class _Call:
+    __slots__ = ("_agent", "_context", "_engine", "_peer", "_service", "_snapshot")
+
+    def __init__(self, service: Service, context: Context) -> None:
+        self._service = service
+        self._engine = service.engine
+        self._context = context
+        self._snapshot = service.engine.config.current()
+        self._agent = self._peer = ""  # once they are known to be configured names
+
+    async def result(self, operation: Operation, takes: Any) -> bytes | Stream:
+        snapshot, settings, headers = self._snapshot, self._snapshot.settings, self._headers()
+        authorization = headers.get("authorization")
+        if authorization is None and not any(agent.anonymous for agent in settings.agents.values()):
+            raise no_credential()
+        identity = await self._service.authenticator.identify(snapshot, authorization)
+        body = await self._read(identity[0])
+        fields = await _convert(protobuf.decode, body, takes)
+        agent = fields.get("tenant") or settings.default_agent() or ""
+        check_served(snapshot, agent)
+        self._agent = agent
+        url = endpoint(settings, agent, self._service.http_host, is_secure=settings.tls is not None)
+        caller = caller_of(identity, snapshot, agent, url, headers)
+        self._enter(caller, len(body))
+        if active := caller.active_extensions():
+            await self._context.send_initial_metadata([("a2a-extensions", ", ".join(active))])
+        return await self._engine.operations.call(operation.name, caller, codec.convert(fields, operation.request))
+
+    async def stream(self, stream: Stream, gives: Any) -> None:
+        try:
+            while (frames := await stream.next()) is not None:
+                for frame in frames.split(b"\n") if frames else ():  # HTTP/2 pings keep a quiet stream alive
+                    message = await _convert(protobuf.encode, frame, gives)
+                    await self._in_time(self._context.write(message), "You stopped reading. Subscribe again.")
+        finally:
+            stream.close()
+
+    async def refuse(self, error: A2AError) -> NoReturn:
+        self._engine.trail.refused(error, self._agent, self._peer, _source(self._context.peer()))
+        error.message = error.message.encode(errors="replace")[:_MAX_MESSAGE_BYTES].decode(errors="ignore")
+        code = grpc.StatusCode[error.fault.grpc_status]
+        fields = {"code": code.value[0], "message": error.message, "details": error.details()}
+        details = json_format.ParseDict(fields, status_pb2.Status()).SerializeToString()
+        await self._context.abort(code, error.message, (("grpc-status-details-bin", details),))
+
+    def _headers(self) -> dict[str, str]:
+        """A repeated key is one list, as in HTTP."""
+        headers: dict[str, str] = {}
+        for key, value in self._context.invocation_metadata() or ():
+            if isinstance(value, str):
+                headers[key] = f"{headers[key]},{value}" if key in headers else value
+        return headers
+
+    async def _read(self, peer: str) -> bytes:
+        async def read() -> Any:
+            async with self._service.uploads[peer]:
+                return await self._context.read()
+
+        if peer in self._snapshot.settings.peers:
+            self._peer = peer
+        body = await self._in_time(read(), "The request did not arrive in time. Send it again.")
+        if not isinstance(body, bytes):
+            raise A2AError(Fault.INVALID_REQUEST, "The call carried no request.")
+        if len(body) > MAX_BODY_BYTES:
+            message = f"The request is larger than the limit of {MAX_BODY_BYTES >> 20} MiB. Split it, or send a URL."
+            raise A2AError(Fault.REQUEST_TOO_LARGE, message)
+        return body
+
+    def _enter(self, caller: Caller, size: int) -> None:
+        gate = self._engine.gate
+        self._peer = caller.party.peer
+        gate.enter(caller)
+        # gRPC keeps a reply until the caller takes it or goes, so the call keeps its place for as long.
+        self._context.add_done_callback(lambda _: gate.leave(caller))  # type: ignore[arg-type]
+        gate.hold(caller, size)
+
+    async def _in_time(self, step: Awaitable[T], problem: str) -> T:
+        try:
+            async with asyncio.timeout(_patience(self._snapshot.settings)):
+                return await step
+        except TimeoutError:
+            raise A2AError(Fault.REQUEST_TIMEOUT, problem) from None
+
+
+def _patience(settings: Settings) -> float | None:
+    return settings.stall_timeout_ms / 1000 or None
+
+
+async def _convert(convert: Callable[[bytes, Any], T], body: bytes, kind: Any) -> T:
+    return convert(body, kind) if len(body) <= _INLINE_BYTES else await asyncio.to_thread(convert, body, kind)
+
+
+def _source(peer: str) -> str:
+    """The address in `ipv4:127.0.0.1:5000` or `ipv6:%5B::1%5D:5000`."""
+    return unquote(peer).partition(":")[2].rpartition(":")[0].strip("[]")

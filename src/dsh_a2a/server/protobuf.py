@@ -1,0 +1,168 @@
+"""Protobuf to plain ProtoJSON values and back, so that gRPC shares every check with the other bindings.
+
+It does the work of `json_format` for the messages of a2a.proto alone, several times as fast.
+"""
+
+import base64
+import math
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import msgspec
+from google.protobuf import json_format
+from google.protobuf.descriptor import FieldDescriptor
+from google.protobuf.message import DecodeError
+
+from ..protocol.errors import A2AError, Fault
+from ..protocol.stamps import parse_timestamp
+
+_MAX_EXACT = 2**53
+
+_Read = Callable[[Any], Any]
+_Write = Callable[[Any, Any], None]  # fills a message from a JSON value
+
+
+def decode(body: bytes, kind: Any) -> dict[str, Any]:
+    """An untrusted message of the class `kind`. Bytes stay bytes, and enums numbers."""
+    try:
+        return _read_message(kind.FromString(body))
+    except DecodeError:
+        problem = f"The request is not a valid {kind.__name__}, or is nested too deeply for protobuf."
+        raise A2AError(Fault.PARSE_ERROR, problem) from None
+
+
+def encode(json: bytes, kind: Any) -> bytes:
+    """Canonical JSON that the engine wrote, as a message of the class `kind`."""
+    message = kind()
+    _write_message(message, msgspec.json.decode(json))
+    body: bytes = message.SerializeToString()
+    return body
+
+
+def _read_message(message: Any) -> dict[str, Any]:
+    fields = {}
+    for field, value in message.ListFields():
+        name, read = _reader(field)
+        fields[name] = read(value) if read else value
+    return fields
+
+
+@cache
+def _reader(field: Any) -> tuple[str, _Read | None]:
+    if not field.message_type:
+        return field.json_name, list if field.is_repeated else None
+    read = _READERS.get(field.message_type.full_name, _read_message)
+    return field.json_name, (lambda items: [read(item) for item in items]) if field.is_repeated else read
+
+
+def _read_struct(struct: Any) -> dict[str, Any]:
+    """A map has no order, so it is given one that is the same each time."""
+    fields = struct.fields
+    return {key: _read_value(fields[key]) for key in sorted(fields)}
+
+
+def _read_value(value: Any) -> Any:
+    match kind := value.WhichOneof("kind"):
+        case "string_value" | "bool_value":
+            return getattr(value, kind)
+        case "number_value":
+            if not math.isfinite(number := value.number_value):
+                raise A2AError(Fault.INVALID_PARAMS, "A number is NaN or infinite, which JSON cannot hold.")
+            return int(number) if number.is_integer() and abs(number) <= _MAX_EXACT else number
+        case "struct_value":
+            return _read_struct(value.struct_value)
+        case "list_value":
+            return [_read_value(item) for item in value.list_value.values]
+    return None
+
+
+def _read_time(time: Any) -> Any:
+    try:
+        return time.ToJsonString()
+    except (ValueError, OverflowError):
+        raise A2AError(Fault.INVALID_PARAMS, "A timestamp is outside the years 1 to 9999.") from None
+
+
+_READERS: dict[str, _Read] = {
+    "google.protobuf.Struct": _read_struct,
+    "google.protobuf.Value": _read_value,
+    "google.protobuf.Timestamp": _read_time,
+}
+
+
+def _write_message(message: Any, fields: dict[str, Any]) -> None:
+    writers = _writers(message.DESCRIPTOR)
+    for name, value in fields.items():
+        writers[name](message, value)
+
+
+@cache
+def _writers(descriptor: Any) -> dict[str, _Write]:
+    return {field.json_name: _writer(field) for field in descriptor.fields}
+
+
+def _writer(field: Any) -> _Write:
+    name, inner = field.name, field.message_type
+    if field.type == FieldDescriptor.TYPE_BYTES:
+        return lambda message, value: setattr(message, name, base64.b64decode(value))
+    if not inner and field.is_repeated:
+        return lambda message, values: getattr(message, name).extend(values)
+    if not inner:
+        return lambda message, value: setattr(message, name, value)
+    write = _WRITERS.get(inner.full_name, _write_message)
+
+    def one(message: Any, value: Any) -> None:
+        child = getattr(message, name)
+        child.SetInParent()
+        write(child, value)
+
+    def many(message: Any, values: Any) -> None:
+        add = getattr(message, name).add
+        for value in values:
+            write(add(), value)
+
+    def entries(message: Any, values: Any) -> None:
+        json_format.ParseDict({name: values}, message)  # only a card has maps
+
+    return entries if inner.GetOptions().map_entry else many if field.is_repeated else one
+
+
+def _write_struct(struct: Any, values: dict[str, Any]) -> None:
+    fields = struct.fields
+    for key, value in values.items():
+        _write_value(fields[key], value)
+
+
+def _write_value(target: Any, value: Any) -> None:
+    match value:
+        case str():
+            target.string_value = value
+        case bool():
+            target.bool_value = value
+        case int() | float():
+            try:
+                target.number_value = float(value)
+            except OverflowError:  # an integer that came as JSON
+                target.string_value = str(value)
+        case dict():
+            target.struct_value.SetInParent()
+            _write_struct(target.struct_value, value)
+        case list():
+            target.list_value.SetInParent()
+            add = target.list_value.values.add
+            for item in value:
+                _write_value(add(), item)
+        case _:
+            target.null_value = 0
+
+
+def _write_time(time: Any, text: str) -> None:
+    time.FromMilliseconds(parse_timestamp(text))
+
+
+_WRITERS: dict[str, _Write] = {
+    "google.protobuf.Struct": _write_struct,
+    "google.protobuf.Value": _write_value,
+    "google.protobuf.Timestamp": _write_time,
+}
