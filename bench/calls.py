@@ -1,0 +1,102 @@
+"""The rows that are one request and one reply."""
+
+import asyncio
+import itertools
+import random
+
+from msgspec.json import decode
+
+from . import load, servers
+from .servers import FASTA2A
+from .wire import connections, message, require, require_answer
+
+CONNECTIONS = 32
+MEGABYTE = 1_000_000
+
+_numbers = itertools.count()
+
+
+def word():
+    """One word, so that `echo` makes one chunk of it, as the other agents do."""
+    return f"hello-{next(_numbers)}"
+
+
+async def send(kind, connection, text):
+    task = await connection.send(text)
+    if kind == FASTA2A:  # it answers before the work is done
+        require(task["history"][0]["parts"][0]["text"] == text, "a task that holds the message", task)
+    else:
+        require_answer(task, text)
+    return task
+
+
+async def _sends(target, count, seconds, make_text=word):
+    async with connections(target.url, count) as callers:
+        figure = await load.cpu_per_unit(target.cpu, callers, lambda to: send(target.kind, to, make_text()), seconds)
+        text = make_text()
+        task = await send(target.kind, callers[0], text)
+        await asyncio.sleep(0.1)
+        require_answer(await callers[0].call("GetTask", id=task["id"]), text)
+    return figure
+
+
+async def send32(kind, seconds):
+    async with servers.start(kind, "echo") as target:
+        return {"send32": await _sends(target, CONNECTIONS, seconds)}
+
+
+async def send1(kind, seconds):
+    async with servers.start(kind, "echo") as target:
+        return {"send1": await _sends(target, 1, seconds)}
+
+
+async def large(kind, seconds):
+    text = load.prose(MEGABYTE)
+    async with servers.start(kind) as target:
+        return {"large": await _sends(target, 1, seconds / 2, lambda: text)}
+
+
+async def get(kind, seconds):
+    async def store(connection, _):
+        text = word()
+        return (await send(kind, connection, text))["id"], text
+
+    async def read(connection):
+        task_id, text = choose(tasks)
+        require_answer(await connection.call("GetTask", id=task_id), text)
+
+    choose = random.Random(0).choice
+    async with servers.start(kind, "echo") as target, connections(target.url, CONNECTIONS) as callers:
+        tasks = await load.repeat(callers, store, 300)
+        return {"get": await load.cpu_per_unit(target.cpu, callers, read, seconds)}
+
+
+async def rest(kind, seconds):
+    async def call(connection):
+        text = word()
+        require_answer(decode(await connection.fetch("/message:send", {"message": message(text)}))["task"], text)
+
+    async with servers.start(kind, "echo") as target, connections(target.url, CONNECTIONS) as callers:
+        return {"rest": await load.cpu_per_unit(target.cpu, callers, call, seconds)}
+
+
+async def grpc(kind, seconds):
+    from a2a import types
+    from a2a.types.a2a_pb2_grpc import A2AServiceStub
+    from grpc.aio import insecure_channel
+
+    async def call(stub):
+        text = word()
+        request = types.SendMessageRequest(tenant=interface.get("tenant"))
+        request.message.message_id, request.message.role = text, types.ROLE_USER
+        request.message.parts.add(text=text)
+        task = (await stub.SendMessage(request, metadata=metadata)).task
+        is_right = task.status.state == types.TASK_STATE_COMPLETED and task.artifacts[0].parts[0].text == text
+        require(is_right, "a completed task with the right text", task)
+
+    metadata = (("authorization", f"Bearer {servers.TOKEN}"), ("a2a-version", "1.0"))
+    async with servers.start(kind, "echo", grpc=True) as target, connections(target.url, 1) as [connection]:
+        card = decode(await connection.fetch("/.well-known/agent-card.json"))
+        [interface] = [entry for entry in card["supportedInterfaces"] if entry["protocolBinding"] == "GRPC"]
+        async with insecure_channel(interface["url"], [("grpc.enable_http_proxy", 0)]) as channel:
+            return {"grpc": await load.cpu_per_unit(target.cpu, [A2AServiceStub(channel)] * CONNECTIONS, call, seconds)}
