@@ -15,12 +15,13 @@ from dotenv.parser import parse_stream
 from . import document, files
 from .errors import ConfigError
 from .home import Home, user_dsh_home
-from .rewrite import rewrite
+from .names import CREDENTIAL_NAME
+from .rewrite import rewrite_readable
 
 ADMIN_TOKEN = "A2A_ADMIN_TOKEN"
 MODEL_KEY = "DEEPSEEK_API_KEY"
-NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
-EMPTY_FILE = "# Secrets for dsh-a2a. Keep this file private.\nversion: 1\nrefs: {}\n"
+_ASSIGNMENT = re.compile(r"""^[ \t\ufeff]*(?:export[ \t]+)?["']?(\w+)["']?[ \t]*[:=][ \t]*["']?([^\s"']*)""", re.M)
+_EMPTY_FILE = "# Secrets for dsh-a2a. Keep this file private.\nversion: 1\nrefs: {}\n"
 
 Values = Mapping[str, str | None]  # None: unknown while the file is broken, and hidden in the layers below
 
@@ -41,43 +42,45 @@ class Layer:
 
     def load(self) -> None:
         """A broken file keeps only the values that it still spells out, so a mistake cannot undo a rotation."""
-        text = None
         try:
             # A virtual environment is often a folder named .env.
             text = "" if self._dotenv and os.path.isdir(self.path) else files.read(self.path) or ""
-            if text == self._text:
-                return
-            self.values = _parse_dotenv(text) if self._dotenv else parse_yaml(text)
-            self.error = None
         except ConfigError as error:
-            self.error = str(error) if text is None else f"{self.path}: {error}"
-            self.values = _still_written(self.values, text or "")
-        self._text = text
+            self._text, self.values, self.error = None, dict.fromkeys(self.values), str(error)
+            return
+        if text != self._text:
+            self._text = text
+            readable, problem = _read_dotenv(text) if self._dotenv else _read_yaml(text)
+            self.values = {**_still_written(self.values, text), **readable} if problem else readable
+            self.error = f"{self.path}: {problem}" if problem else None
 
 
 class Credentials:
     def __init__(self, home: Home) -> None:
         dsh = user_dsh_home().absolute()
-        self.layers = (
-            Layer(home.credentials_file),
-            Layer(dsh / ".credentials.yaml"),
-            Layer(Path(".env").absolute(), dotenv=True),
-            Layer(dsh / ".env", dotenv=True),
-        )
+        self.ours = Layer(home.credentials_file)
+        self.local = Layer(Path(".env").absolute(), dotenv=True)
+        self.layers = (self.ours, Layer(dsh / ".credentials.yaml"), self.local, Layer(dsh / ".env", dotenv=True))
 
-    def load(self) -> Values:
-        """Every name's value. Afterwards `errors` says which files are broken."""
+    def load(self, *, local: bool = True) -> Values:
+        """Every name's value. Without `local`, `./.env` is left unread."""
         for layer in self.layers:
-            layer.load()
+            if local or layer is not self.local:
+                layer.load()
         ours, dsh, here, dsh_dotenv = (layer.values for layer in self.layers)
-        return {**dsh_dotenv, **here, **_set(os.environ), **dsh, **ours}
-
-    @property
-    def errors(self) -> list[str]:
-        return [layer.error for layer in self.layers if layer.error]
+        return {**dsh_dotenv, **(here if local else {}), **_set(os.environ), **dsh, **ours}
 
 
-def parse_yaml(text: str) -> dict[str, str]:
+def _read_yaml(text: str) -> tuple[Values, str]:
+    try:
+        return _parse_yaml(text), ""
+    except ConfigError as error:
+        data = document.salvage(text)
+        entries = document.as_mapping(data.get("refs")) | data
+        return _set({name: value for name, value in entries.items() if isinstance(value, str)}), str(error)
+
+
+def _parse_yaml(text: str) -> dict[str, str]:
     """DSH's format, `version: 1` with `refs:`, or flat `NAME: value` lines."""
     data = document.parse(text) or {}
     if not isinstance(data, dict):
@@ -91,32 +94,27 @@ def parse_yaml(text: str) -> dict[str, str]:
         # DSH keeps other things beside `refs`. A line added at the end without its indentation is the newer one.
         data = refs | {name: value for name, value in data.items() if isinstance(value, str)}
     for number, (name, value) in enumerate(data.items(), 1):
-        if not NAME.fullmatch(name):
+        if not CREDENTIAL_NAME.fullmatch(name):
             raise ConfigError(f"The name of entry {number} must be letters, digits and _, then a colon and a space.")
         if isinstance(value, dict | list):
             raise ConfigError(f"The value of entry {number} is not text. Put it in quotes.")
     return _set(data)
 
 
-def _parse_dotenv(text: str) -> dict[str, str]:
-    values = {}
+def _read_dotenv(text: str) -> tuple[Values, str]:
+    values, problem = {}, ""
     for binding in parse_stream(io.StringIO(text.removeprefix(files.BOM), newline=None)):
         if binding.error:
             source = binding.original.string
             line = binding.original.line + source[: len(source) - len(source.lstrip())].count("\n")
-            raise ConfigError(f"Line {line} is not NAME=value. Check its quotes.")
-        if binding.key:
+            problem = problem or f"Line {line} is not NAME=value. Check its quotes."
+        elif binding.key:
             values[binding.key] = binding.value
-    return _set(values)
+    return _set(values), problem
 
 
 def _set(values: Values) -> dict[str, str]:
     return {name: stripped for name, value in values.items() if value and (stripped := value.strip())}
-
-
-_ASSIGNMENT = re.compile(
-    r"""^[ \t\ufeff]*(?:export[ \t]+)?["']?(\w+)["']?[ \t]*[:=][ \t]*["']?([^\s"']*)""", re.MULTILINE
-)
 
 
 def _still_written(values: Values, text: str) -> Values:
@@ -128,15 +126,17 @@ def _still_written(values: Values, text: str) -> Values:
 
 
 def store(home: Home, values: Values) -> None:
-    """Sets values in our own file, or removes them for None. The caller holds `files.locked`."""
-    text = files.read(home.credentials_file) or EMPTY_FILE
+    """Sets values in our own file, or removes them for None, even if it is broken. The caller holds `files.locked`."""
+    text = files.read(home.credentials_file) or _EMPTY_FILE
     try:
-        parse_yaml(text)
-        data = document.parse(text) or {"refs": {}}
-        changes: dict[str, object] = dict(values)
-        if "refs" in data or "version" in data:
-            changes = {name: None for name in values if name in data} | {"refs": values}
-        text = rewrite(text, changes)
+        data = document.as_mapping(document.parse(text))
+    except ConfigError:
+        data = document.salvage(text)
+    changes: dict[str, object] = dict(values)
+    if "refs" in data or "version" in data:
+        changes = {name: None for name in values if name in data} | {"refs": values}
+    try:
+        text = rewrite_readable(text, changes)
     except ConfigError as error:
-        raise ConfigError(f"{home.credentials_file}: {error}") from None
+        raise error.located(home.credentials_file) from None
     files.replace(home.credentials_file, text, private=True)

@@ -3,17 +3,18 @@
 import re
 import warnings
 from collections.abc import Iterator
-from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 
 from .errors import ConfigError
 from .files import BOM
 
 _TAG = "tag:yaml.org,2002:"
-_SECTION = re.compile(r"^[\"']?([A-Za-z_]\w*)[\"']?[ \t]*:.*(?:\n(?![\"']?\w+[\"']?[ \t]*:).*)*\n?", re.MULTILINE)
+_KEY = re.compile(r"""[\t ]*["']?([\w-]+)["']?[\t ]*:(?!\S)""")
+_SALVAGE_DEPTH = 3  # a section, a name, and that name's keys
 _MAX_VALUES = 500_000  # aliases can multiply a small file
 
 
@@ -41,19 +42,63 @@ def parse(text: str) -> Any:
         raise ConfigError("It is nested too deeply, or an alias refers to itself.") from None
 
 
-def sections(text: str) -> Iterator[re.Match[str]]:
-    """Each top-level key, as group 1, with the lines under it. This works on text that does not parse."""
-    return _SECTION.finditer(text)
+def as_mapping(value: Any) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
 
 
-def salvage(text: str) -> dict[str, Any]:
-    """Those top-level keys of a broken file that parse on their own."""
+def as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [] if value is None else [value]
+
+
+class Block(NamedTuple):
+    key: str  # empty if the first line has none
+    head: str
+    body: str
+
+
+def blocks(text: str) -> list[Block]:
+    """The text cut before each of its outermost lines. It goes by indentation alone, so it works on broken YAML."""
+    groups: list[list[str]] = [[""]]
+    column = None
+    for line in re.findall(r".*\n|.+", text):
+        content = line.lstrip(" ")
+        if content.strip() and not content.startswith(("#", "\t", "-")):
+            depth = len(line) - len(content)
+            column = depth if column is None else column
+            if depth <= column and not (content[0] in "]}" and re.search(r"[\[{]", groups[-1][0])):
+                groups.append([])
+        groups[-1].append(line)
+    return [Block(key[1] if (key := _KEY.match(head)) else "", head, "".join(body)) for head, *body in groups]
+
+
+def salvage(text: str, depth: int = _SALVAGE_DEPTH) -> dict[str, Any]:
+    """As much of a broken file as parses piece by piece. Of a key that is written twice, the last one counts."""
     found: dict[str, Any] = {}
-    for section in sections(text.removeprefix(BOM)):
-        with suppress(ConfigError):
-            if isinstance(data := parse(section[0]), dict):
-                found |= data
+    for key, head, body in blocks(text.removeprefix(BOM)):
+        if not key:
+            continue
+        try:
+            value = as_mapping(parse(head + body)).get(key)
+        except ConfigError:
+            value = _salvage_value(key, head, body, depth)
+        both = isinstance(value, dict) and isinstance(found.get(key), dict)
+        found[key] = found[key] | value if both else value
     return found
+
+
+def possible_keys(text: str) -> set[str]:
+    """Every word outside comments and lists that is written like a key, or like one that has lost its colon."""
+    pattern = r"""(?<![\w-])(?<!- )([\w-]++)["']?[\t ]*(?:[:：{]|\r?$)"""
+    return set(re.findall(pattern, re.sub(r"(?<!\S)#.*", "", text), re.MULTILINE))
+
+
+def _salvage_value(key: str, head: str, body: str, depth: int) -> Any:
+    """What one line says on its own, or else what the lines under it say."""
+    try:
+        value = as_mapping(parse(head)).get(key)
+    except ConfigError:
+        return None
+    return salvage(body, depth - 1) if value is None and depth > 1 else value
 
 
 def _plain(node: Node, budget: Iterator[int]) -> Any:

@@ -1,5 +1,18 @@
-"""The one error of this package. Its message names the key and the fix, and never holds a credential."""
+"""The errors of this package. A message names the key and the fix, and never holds a credential."""
+
+from pathlib import Path
 
 
 class ConfigError(Exception):
-    pass
+    def located(self, path: Path) -> "ConfigError":
+        """The same problems, one to a line, under the file's name."""
+        lines = str(self).split("\n")
+        return ConfigError((" " if len(lines) == 1 else "\n  ").join([f"{path}:", *lines]))
+
+
+class NoSuchName(ConfigError):
+    """An edit names an agent, peer or remote that the config does not have."""
+
+
+class NameTaken(ConfigError):
+    """An edit adds an agent, peer or remote that the config already has."""

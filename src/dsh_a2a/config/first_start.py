@@ -56,7 +56,8 @@ def prepare(home: Home) -> FirstStart | None:
 
 def _has_admin_token(home: Home) -> bool:
     layers = Credentials(home)
-    values = layers.load()
-    if layers.errors:
-        raise ConfigError("\n".join(layers.errors))
+    # `./.env` does not count: commands that need the token run from other folders, and a peer may be able to write it.
+    values = layers.load(local=False)
+    if layers.ours.error:
+        raise ConfigError(layers.ours.error)
     return bool(values.get(ADMIN_TOKEN))

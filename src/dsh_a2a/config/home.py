@@ -56,8 +56,12 @@ class Home:
     def workspace(self, agent: str, isolation: "IsolationSettings", peer: str) -> Path:
         if peer in isolation.peer_workspaces:
             return self.path(isolation.peer_workspaces[peer])
-        root = self.path(isolation.workspace_root) if isolation.workspace_root else self.root / "workspaces"
-        return root / agent if isolation.workspace_mode == "shared" else root / agent / peer
+        folder = self.workspaces(agent, isolation)
+        return folder if isolation.workspace_mode == "shared" else folder / peer
+
+    def workspaces(self, agent: str, isolation: "IsolationSettings") -> Path:
+        """The folder that holds an agent's workspaces, or is its shared one."""
+        return (self.path(isolation.workspace_root) if isolation.workspace_root else self.root / "workspaces") / agent
 
 
 def user_dsh_home() -> Path:

@@ -15,6 +15,7 @@ from . import document, files
 from .checks import examine
 from .credentials import Credentials, Values
 from .errors import ConfigError
+from .exposure import in_workspace
 from .home import Home
 from .revocation import narrow
 from .settings import Settings
@@ -34,15 +35,17 @@ RESTART_KEYS = {
 _FINE_TICK_NS = 20_000_000
 _COARSE_TICK_NS = 2_000_000_000
 
+
 Stamp = tuple[int, int, int, int] | None
 
 
 class Config:
     def __init__(self, home: Home, *, listen: str = "") -> None:
-        """Raises `ConfigError` if the config or a credentials file is bad. `listen` overrides the file's."""
+        """Raises `ConfigError` if the config or our credentials file is bad. `listen` overrides the file's."""
         self.home = home
         self.error: str | None = None  # why the newest edit was refused
         self.needs_restart: list[str] = []  # keys whose new values wait for the next start
+        self.warnings: list[str] = []  # what is amiss without being refused
         self._listen = listen
         self._credentials = Credentials(home)
         self._paths = [str(home.config_file), *(str(layer.path) for layer in self._credentials.layers)]
@@ -54,12 +57,14 @@ class Config:
         try:
             self._good = self._settings = self._accept(document.parse(self._text or ""))
         except ConfigError as error:
-            raise ConfigError(self._located(error)) from None
+            raise error.located(home.config_file) from None
         self._refusal: str | None = None
-        self._values: Values = self._credentials.load()
-        if self._credentials.errors:
-            raise ConfigError("\n".join(self._credentials.errors))
+        self._local_exposed = in_workspace(self._credentials.local.path, self._good, home)
+        self._values: Values = self._credentials.load(local=not self._local_exposed)
+        if self._credentials.ours.error:
+            raise ConfigError(self._credentials.ours.error)
         self._snapshot = Snapshot(self._settings, self._values)
+        self.warnings = self._warnings()
 
     def current(self) -> Snapshot:
         """The same object for as long as nothing changes."""
@@ -99,18 +104,25 @@ class Config:
 
     def _reload(self) -> None:
         self._read_settings()
-        values = self._credentials.load()
+        values = self._credentials.load(local=not self._local_exposed)
         if values != self._values or self._settings != self._snapshot.settings:
-            known = set(self._snapshot.warnings)
             self._values, self._snapshot = values, Snapshot(self._settings, values)
             log.info("The config was reloaded.")
-            for warning in self._snapshot.warnings:
-                if warning not in known:
-                    log.warning("A peer cannot authenticate.", extra={"reason": warning})
-        error = "\n".join(filter(None, [self._refusal, *self._credentials.errors])) or None
+        known, self.warnings = set(self.warnings), self._warnings()
+        for warning in self.warnings:
+            if warning not in known:
+                log.warning("A credential needs attention.", extra={"reason": warning})
+        error = "\n".join(filter(None, [self._refusal, self._credentials.ours.error])) or None
         if error and error != self.error:
             log.error("An edit was refused. The last good settings stay.", extra={"reason": error})
         self.error = error
+
+    def _warnings(self) -> list[str]:
+        """Other programs share the lower layers, so a mistake in one of them stops nothing here."""
+        found = [layer.error for layer in self._credentials.layers[1:] if layer.error]
+        if self._local_exposed and os.path.isfile(local := self._credentials.local.path):
+            found.append(f"{local} is in a workspace, where a peer can read it, and is ignored. Move its secrets out.")
+        return found + self._snapshot.warnings
 
     def _read_settings(self) -> None:
         try:
@@ -125,17 +137,20 @@ class Config:
             self._apply(text or "")
             self._refusal = None
         except ConfigError as error:
-            self._refusal = self._located(error)
+            self._refusal = str(error.located(self.home.config_file))
 
     def _apply(self, text: str) -> None:
         try:
             data = document.parse(text)
         except ConfigError as error:
             readable = document.salvage(text)
-            self._settings = narrow(self._settings, readable)
-            unread = "" if "peers" in readable else " Until then, no change to peers is applied, not even a removal."
-            raise ConfigError(f"{error}{unread}") from None
-        if data is None and self._good != self._accept(None):
+            if document.as_mapping(readable.get("peers")):
+                mentioned = document.possible_keys(text)
+                self._settings = narrow(self._settings, readable, mentioned)
+                raise
+            self._settings = narrow(self._settings, readable, self._settings.peers)
+            raise ConfigError(f"{error} Until then, no change to peers is applied, not even a removal.") from None
+        if data is None and (self._good.agents or self._good.peers or self._good.remotes):
             raise ConfigError("It is missing or empty. Put it back, or write `agents: {}` to serve nothing.")
         try:
             settings = self._accept(data)
@@ -143,17 +158,16 @@ class Config:
                 raise ConfigError("agents: It is missing, as if the file were cut short. Write `agents: {}` for none.")
         except ConfigError:
             if isinstance(data, dict):
-                self._settings = narrow(self._settings, {"peers": None} | data)
+                self._settings = narrow(self._settings, data)
             raise
         self._good = self._settings = self._pinned(settings)
+        # Once a peer could write that file, it stays untrusted.
+        self._local_exposed |= in_workspace(self._credentials.local.path, settings, self.home)
 
     def _accept(self, data: object) -> Settings:
         if self._listen and isinstance(data, dict | None):
             data = (data or {}) | {"listen": self._listen}
-        settings, problems = examine(data, self.home)
-        problems.raise_any()
-        assert settings is not None
-        return settings
+        return examine(data, self.home)
 
     def _pinned(self, settings: Settings) -> Settings:
         """A snapshot tells what is in force, so it keeps the values that the server started with."""
@@ -163,7 +177,3 @@ class Config:
             log.warning("Some settings change only at a restart.", extra={"keys": ", ".join(keys)})
         self.needs_restart = keys
         return replace(settings, **{name: getattr(self._good, name) for name in changed})
-
-    def _located(self, error: ConfigError) -> str:
-        lines = str(error).split("\n")
-        return f"{self.home.config_file}:{' ' if len(lines) == 1 else chr(10) + '  '}" + "\n  ".join(lines)

@@ -31,13 +31,44 @@ def rewrite(text: str, changes: Changes) -> str:
     lines, root = text.split("\n")[:-1], document.compose(text)
     if _is_block(root, MappingNode):
         assert root is not None
-        _edit(lines, root, before, changes)
+        _edit(lines, root, before or {}, changes)
     else:
         lines = [*_comments(lines), *_block(merged(before, changes), "")]
     result = "".join(f"{line}\n" for line in lines)
     if _meaning(result) != _meaning(_flow(merged(before, changes))):
         raise ConfigError("This key is shared through a YAML anchor, or laid out in a rare way. Edit it by hand.")
     return mark + result.replace("\n", line_end)
+
+
+def rewrite_readable(text: str, changes: Changes) -> str:
+    """Like `rewrite`, but in text that does not parse it changes each key within that key's own block."""
+    try:
+        document.parse(text)
+    except ConfigError as error:
+        mark = BOM if text.startswith(BOM) else ""
+        return mark + _rewrite_blocks(text.removeprefix(BOM), changes, error)
+    return rewrite(text, changes)
+
+
+def _rewrite_blocks(text: str, changes: Changes, error: ConfigError) -> str:
+    blocks, pieces = document.blocks(text), []
+    for key, head, body in blocks:
+        if not key or key not in changes:
+            pieces.append(head + body)
+        elif _meaning(head + body) is not None:
+            pieces.append(rewrite(head + body, {key: changes[key]}))
+        elif isinstance(changes[key], Mapping) and _meaning(head) == {key: None}:
+            pieces.append(head + _rewrite_blocks(body, changes[key], error))
+        elif changes[key] is not None:
+            raise error
+    keys = [block.key for block in blocks]
+    if added := merged(None, {key: change for key, change in changes.items() if key not in keys}):
+        if not any(keys):
+            raise error
+        at = next(at for at, key in enumerate(keys) if key)
+        head, line_end = blocks[at].head, "\r\n" if "\r\n" in text else "\n"
+        pieces.insert(at, "".join(line + line_end for line in _block(added, head[: -len(head.lstrip(" "))])))
+    return "".join(pieces)
 
 
 def merged(old: Any, changes: Any) -> Any:
@@ -80,7 +111,7 @@ def _edit_entry(lines: list[str], key: Node, value: Node, old: Any, change: Any)
     new = merged(old, change)
     own = value.start_mark.index > key.start_mark.index  # an alias points at earlier text
     if change is None:
-        lines[start:end] = [line for line in lines[start:end] if line.lstrip().startswith("#")]
+        lines[start:end] = [line for line in lines[start:end] if "#" in line[: len(indent) + 1]]
     elif new == old:
         return
     elif own and _is_block(value, MappingNode) and isinstance(change, Mapping) and new:
@@ -119,13 +150,13 @@ def _edit_list(lines: list[str], node: Node, old: list[Any], new: list[str], end
 
 
 def _end(lines: Sequence[str], key: Node) -> int:
-    """The line after the last one of this key's value. Comments that follow it belong to whatever comes next."""
+    """The line after the last one of this key's value. Comments after it are its own only if they are indented."""
     column: int = key.start_mark.column
     end: int = key.start_mark.line + 1
     for number in range(end, len(lines)):
         content = lines[number].lstrip(" ")
         depth = len(lines[number]) - len(content)
-        if not content.strip() or content.startswith("#"):
+        if not content.strip() or (content.startswith("#") and depth <= column):
             continue
         if depth < column or (depth == column and not re.match(r"-( |$)|[]}]", content)):
             break
@@ -158,4 +189,6 @@ def _flow(value: Any) -> str:
         return str(value)
     if isinstance(value, str) and _PLAIN.fullmatch(value) and value.lower() not in _WORDS and value[0] != "_":
         return value
+    if not isinstance(value, str | int | float | None):
+        raise ConfigError(f"A setting cannot be a {type(value).__name__}. Use text, numbers, lists and mappings.")
     return _UNPRINTABLE.sub(lambda found: f"\\u{ord(found[0]):04x}", json.dumps(value, ensure_ascii=False))

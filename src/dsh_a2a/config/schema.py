@@ -1,8 +1,7 @@
 """Parsed YAML as `Settings`. Every mistake is listed with its key, and a value that may be a secret is never shown."""
 
-import difflib
 import json
-import re
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from typing import Any, TypeVar
@@ -12,13 +11,14 @@ from msgspec import inspect
 
 from .document import Bare
 from .errors import ConfigError
+from .names import shown, suggestion
+from .settings import AgentSettings
 
 T = TypeVar("T")
 
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
-_TOKEN_LIKE = re.compile(r"^(sk-|a2a_|gh[pousr]_|eyJ)|(?=[^\W_]{16})[^\W\d_]*\d|[^\W_]{28}|[a-z0-9][A-Z]{2,}[a-z0-9]")
 _SECRET_KEYS = {"token": "tokenEnv", "apiKey": "tokenEnv", "clientSecret": "clientSecretEnv"}
-_type_info = cache(inspect.type_info)
+_type_info: Callable[[Any], inspect.Type] = cache(inspect.type_info)
 
 
 class Problems(list[str]):
@@ -26,22 +26,9 @@ class Problems(list[str]):
         self.append(f"{key}: {problem}" if key else problem)
 
     def raise_any(self) -> None:
-        if self:
-            more = [f"And {len(self) - 20} more."] if len(self) > 20 else []
-            raise ConfigError("\n".join([*self[:20], *more]))
-
-
-def shown(word: str) -> str:
-    """A key or name from the file, unless it could be a token pasted in the wrong place."""
-    if len(word) > 64 or (len(word) >= 16 and word.isascii() and _TOKEN_LIKE.search(word)):
-        return "<hidden: it looks like a token>"
-    return word if word.isprintable() and word else repr(word)
-
-
-def suggestion(word: str, known: list[str]) -> str:
-    folded = {name.lower(): name for name in known}
-    near = difflib.get_close_matches(word.lower(), folded, n=1, cutoff=0.7)
-    return f" Did you mean {shown(folded[near[0]])}?" if near else ""
+        if lines := list(dict.fromkeys(self)):
+            more = [f"And {len(lines) - 20} more."] if len(lines) > 20 else []
+            raise ConfigError("\n".join([*lines[:20], *more]))
 
 
 def boolean(value: Any) -> bool | None:
@@ -76,7 +63,10 @@ def _value(data: Any, kind: inspect.Type, key: str, problems: Problems) -> Any:
         return problems.add(key, "Expected `key: value` lines, with a space after each colon.")
     if isinstance(kind, inspect.StructType):
         return _struct(data or {}, kind, key, problems)
-    return {name: _value(item, kind.value_type, f"{key}.{shown(name)}", problems) for name, item in (data or {}).items()}
+    return {
+        name: _value(item, kind.value_type, f"{key}.{shown(name.partition(':')[0])}", problems)
+        for name, item in (data or {}).items()
+    }
 
 
 def _struct(data: dict[str, Any], kind: inspect.StructType, key: str, problems: Problems) -> dict[str, Any]:
@@ -85,7 +75,10 @@ def _struct(data: dict[str, Any], kind: inspect.StructType, key: str, problems: 
     typed = {}
     for name, item in data.items():
         if name not in fields:
-            problems.add(prefix + shown(name.partition(":")[0]), f"Unknown key.{_advice(name, list(fields), key)}")
+            problems.add(
+                prefix + shown(name.replace("：", ":").partition(":")[0]),
+                f"Unknown key.{_advice(name, list(fields), key)}",
+            )
         elif item is not None or fields[name].default != "":
             typed[name] = _value(item, fields[name].type, prefix + name, problems)
     for name, field in fields.items():
@@ -95,8 +88,6 @@ def _struct(data: dict[str, Any], kind: inspect.StructType, key: str, problems: 
 
 
 def _advice(name: str, known: list[str], parent: str) -> str:
-    from .settings import AgentSettings
-
     if ":" in name or "：" in name:
         return " Write a plain colon and a space between a key and its value."
     if _SECRET_KEYS.get(name) in known:

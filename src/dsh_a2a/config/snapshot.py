@@ -2,8 +2,9 @@
 
 import hashlib
 import os
+import re
 from collections.abc import Iterator
-from urllib.parse import parse_qs, unquote, urlsplit
+from urllib.parse import unquote
 
 from ..filters.secrets import Redactor
 from .credentials import ADMIN_TOKEN, MODEL_KEY, Values
@@ -25,7 +26,9 @@ class Snapshot:
                 holders.setdefault(self._digest(token), []).append(name)
         self._shared = [names for names in holders.values() if len(names) > 1]
         self._peers = {
-            digest: names[0] for digest, names in holders.items() if len(names) == 1 and settings.peers[names[0]].enabled
+            digest: names[0]
+            for digest, names in holders.items()
+            if len(names) == 1 and settings.peers[names[0]].enabled
         }
 
     def credential(self, name: str) -> str | None:
@@ -59,5 +62,6 @@ class Snapshot:
 
     def _secrets(self) -> Iterator[str | None]:
         yield from map(self.credential, (MODEL_KEY, ADMIN_TOKEN, "PGPASSWORD", *self.settings.credential_names()))
-        store = urlsplit(self.settings.store)
-        yield from (store.password, unquote(store.password or ""), *parse_qs(store.query).get("password", []))
+        store = self.settings.store
+        for password in re.findall(r"(?:^\w+://[^:/@]*:([^/]*)@|[?&]password=([^&]*))", store):
+            yield from ("".join(password), unquote("".join(password)))

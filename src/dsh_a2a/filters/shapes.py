@@ -20,7 +20,9 @@ _SHAPES = [
     (["hf_"], _ALNUM, 34, 40),
     (["a2a_"], _WORD, 43, 43),
 ]
-_STARTS = sorted({prefix[:length] for prefixes, *_ in _SHAPES for prefix in prefixes for length in range(1, len(prefix))})
+_STARTS = sorted(
+    {prefix[:length] for prefixes, *_ in _SHAPES for prefix in prefixes for length in range(1, len(prefix))}
+)
 _FIRST = "".join(sorted({start[0] for start in _STARTS}))
 
 LONGEST = max(len(prefix) + longest for prefixes, _, _, longest in _SHAPES for prefix in prefixes)

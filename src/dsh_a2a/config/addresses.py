@@ -1,0 +1,44 @@
+"""Addresses and URLs in the config. An error never repeats the value, because a URL can hold a password."""
+
+import re
+from ipaddress import IPv6Address, ip_address
+from urllib.parse import SplitResult, urlsplit
+
+_ADDRESS = re.compile(r"(?:\[([^]]+)]|([A-Za-z0-9_.-]+)):([0-9]{1,5})")
+
+
+def split_address(address: str) -> tuple[str, int]:
+    """The host, without brackets, and the port. Raises ValueError."""
+    try:
+        match = _ADDRESS.fullmatch(address)
+        if not match or int(match[3]) > 65535:
+            raise ValueError
+        if match[1]:
+            IPv6Address(match[1])
+        elif re.fullmatch(r"[0-9.]+", match[2]):
+            ip_address(match[2])
+    except ValueError:
+        raise ValueError('Write it as HOST:PORT, such as 127.0.0.1:9900 or, in quotes, "[::1]:9900".') from None
+    return match[1] or match[2], int(match[3])
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+def split_url(url: str) -> SplitResult:
+    """An http or https URL with no password in it. Raises ValueError."""
+    try:
+        parts = urlsplit(url)
+        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+            raise ValueError
+        if " " in url or not url.isprintable():
+            raise ValueError
+    except ValueError:
+        raise ValueError("Write a whole http or https URL, such as https://agents.example.com.") from None
+    if "@" in parts.netloc:
+        raise ValueError("Take the user and password out of the URL. A secret belongs in the credentials file.")
+    return parts

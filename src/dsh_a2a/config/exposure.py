@@ -1,0 +1,124 @@
+"""What a peer's agent can reach on disk: nothing of the operator's, and nothing of another peer's.
+
+Paths are compared after their symlinks are resolved. One workspace may never lie inside another, even for the same
+peer, because the owner of the outer one could swap the inner one for a link to anywhere.
+"""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from .home import Home, user_dsh_home
+from .names import shown
+from .schema import Problems
+from .settings import ANONYMOUS, Settings
+
+
+class Workspace(NamedTuple):
+    key: str  # the setting that chose it
+    peer: str | None  # None: the operator has chosen to share it
+
+
+def real(path: Path) -> Path:
+    return Path(os.path.realpath(path))
+
+
+def workspaces(settings: Settings, home: Home) -> Iterator[tuple[Path, Workspace]]:
+    for name, agent in settings.agents.items():
+        isolation, key = agent.isolation, f"agents.{name}.isolation"
+        shared = isolation.workspace_mode == "shared"
+        for peer, path in isolation.peer_workspaces.items():
+            yield real(home.path(path)), Workspace(f"{key}.peerWorkspaces.{peer}", None if shared else peer)
+        folder = real(home.workspaces(name, isolation))
+        if shared:
+            yield folder, Workspace(f"{key}.workspaceRoot", None)
+            continue
+        for peer in (*settings.peers, ANONYMOUS):
+            if agent.trusts(peer) and peer not in isolation.peer_workspaces:
+                own = folder / peer
+                yield real(own) if os.path.islink(own) else own, Workspace(f"{key}.workspaceRoot", peer)
+
+
+def in_workspace(path: Path, settings: Settings, home: Home) -> bool:
+    around = _around(path)
+    return any(folder in around for folder, _ in workspaces(settings, home))
+
+
+def check(settings: Settings, home: Home, problems: Problems) -> None:
+    private = _holders(_private(settings, home))
+    trusted = _holders(_trusted(settings, home))
+    root, dsh = real(home.root), real(user_dsh_home())
+    closed = {real(folder): "the home's own data" for folder in (home.runtimes, home.artifacts, home.cache)}
+    seen: dict[Path, Workspace] = {}
+    for folder, workspace in workspaces(settings, home):
+        other = seen.setdefault(folder, workspace)
+        if what := private.get(folder) or trusted.get(folder):
+            problems.add(workspace.key, f"This workspace would expose {what}. Choose a folder outside it.")
+        elif other.peer != workspace.peer:
+            problems.add(
+                workspace.key,
+                f"This is also another peer's workspace, by {other.key}. "
+                "Give each peer its own, or set workspaceMode: shared.",
+            )
+    for folder, workspace in seen.items():
+        around = [folder, *folder.parents]
+        what = next((closed[outer] for outer in around if outer in closed), None)
+        if dsh in around and not (root in around and dsh in root.parents):
+            what = "your DSH home"
+        if outer := next((seen[outer] for outer in around[1:] if outer in seen), None):
+            what = f"the workspace that {outer.key} gives"
+        if what:
+            problems.add(workspace.key, f"This workspace is inside {what}. Choose a folder outside it.")
+    _check_skill_folders(settings, home, private, seen, problems)
+
+
+def _check_skill_folders(
+    settings: Settings, home: Home, private: dict[Path, str], taken: dict[Path, Workspace], problems: Problems
+) -> None:
+    """Every peer can read these."""
+    for name, agent in settings.agents.items():
+        for at, configured in enumerate(agent.skill_dirs):
+            folder = real(home.path(configured))
+            what = private.get(folder)
+            if any(folder in workspace.parents for workspace in taken):
+                what = what or "peers' workspaces"
+            if what:
+                key = f"agents.{name}.skillDirs[{at}]"
+                problems.add(key, f"Peers can read this folder, so it would expose {what}. Give skills their own.")
+
+
+def _private(settings: Settings, home: Home) -> Iterator[tuple[Path, str]]:
+    """What no peer may read."""
+    dsh = user_dsh_home()
+    yield from [(home.root, "the home"), (home.config_file, "the config"), (dsh, "your DSH home")]
+    yield from ((file, "credentials") for file in (home.credentials_file, dsh / ".credentials.yaml", dsh / ".env"))
+    yield from ((path, "the home's own data") for path in (home.store_file, home.runtimes, home.artifacts, home.cache))
+    if settings.tls:
+        yield home.path(settings.tls.key_file), "the TLS key"
+    yield home.root / "workspaces", "other peers' workspaces"
+    for name, agent in settings.agents.items():
+        if agent.isolation.workspace_mode == "per-peer":
+            yield home.workspaces(name, agent.isolation), "other peers' workspaces"
+
+
+def _trusted(settings: Settings, home: Home) -> Iterator[tuple[Path, str]]:
+    """What no peer may write, because it runs as the operator's own."""
+    yield Path(__file__).parent, "the code of dsh-a2a itself"
+    for name, agent in settings.agents.items():
+        yield from ((home.path(path), f"a patch of agent {shown(name)} to changes") for path in agent.patches)
+        yield from ((home.path(path), f"the skills of agent {shown(name)} to changes") for path in agent.skill_dirs)
+
+
+def _holders(paths: Iterator[tuple[Path, str]]) -> dict[Path, str]:
+    """Each folder that is or contains one of `paths`, with the first such path's description."""
+    found: dict[Path, str] = {}
+    for path, what in paths:
+        for folder in _around(path):
+            found.setdefault(folder, what)
+    return found
+
+
+def _around(path: Path) -> set[Path]:
+    """The folders around the path's target, and around each link on the way to it, which could be replaced."""
+    return {folder for step in map(real, (path, *path.absolute().parents)) for folder in (step, *step.parents)}

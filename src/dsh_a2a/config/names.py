@@ -1,0 +1,36 @@
+"""What may be a name, and what must be treated as a token that was pasted in a name's place."""
+
+import difflib
+import re
+from collections.abc import Iterable
+
+from ..filters.shapes import KEY
+
+NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")  # of an agent, peer, remote or provider
+NAME_RULE = "A name is 1 to 64 ASCII letters, digits, - or _, and starts with a letter or digit."
+CREDENTIAL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+
+
+def looks_like_token(word: str) -> bool:
+    """Words change between digits, small letters and capitals a few times. Random text does so all the time."""
+    if len(word) < 16 or not word.isascii() or re.fullmatch(r"A2A_[A-Z0-9_]+", word):
+        return False
+    digits, capitals = len(re.findall("[0-9][A-Za-z]", word)), len(re.findall("[a-z][A-Z]", word))
+    return bool(KEY.search(word)) or digits >= 4 or digits + capitals >= max(5, len(word) / 6)
+
+
+def is_credential_name(word: str) -> bool:
+    return bool(CREDENTIAL_NAME.fullmatch(word)) and not looks_like_token(word)
+
+
+def shown(word: str) -> str:
+    """A key or name as a message may show it."""
+    if len(word) > 80 or looks_like_token(word) or word.startswith(("sk-", "eyJ")):
+        return "<hidden: it looks like a token>"
+    return word if word.isprintable() and word else repr(word)
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    folded = {name.lower(): name for name in known}
+    near = difflib.get_close_matches(word[:80].lower(), folded, n=1, cutoff=0.7)
+    return f" Did you mean {shown(folded[near[0]])}?" if near else ""

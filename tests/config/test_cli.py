@@ -1,0 +1,46 @@
+import subprocess
+import sys
+import types
+
+import pytest
+import typer
+
+from dsh_a2a import cli
+from dsh_a2a.cli.options import HomeOption, terminal_safe
+from dsh_a2a.config.home import Home
+from dsh_a2a.config.live import Config
+
+
+def test_help_loads_no_command():
+    result = subprocess.run(
+        [sys.executable, "-v", "-m", "dsh_a2a", "--help"], capture_output=True, text=True, check=True
+    )
+    assert "Publish the agents." in result.stdout and "chat" not in result.stdout
+    assert "import 'dsh_a2a.cli.options'" in result.stderr
+    assert not [
+        name for name in ("aiohttp", "ruamel", "msgspec", "dsh_a2a.cli.serve") if f"import '{name}" in result.stderr
+    ]
+
+
+@pytest.mark.parametrize("grouped", [False, True])
+def test_a_config_error_is_one_clean_message(home, monkeypatch, grouped):
+    def command(root: HomeOption = None):
+        Config(Home.locate(root))
+
+    app = typer.Typer()
+    app.command("list")(command)
+    module = types.SimpleNamespace(app=app) if grouped else types.SimpleNamespace(command=command)
+    monkeypatch.setitem(sys.modules, "dsh_a2a.cli.status", module)
+    monkeypatch.setattr(sys, "argv", ["dsh-a2a", "status", *["list"] * grouped, "--home", str(home.root)])
+    monkeypatch.setattr(sys, "excepthook", sys.excepthook)
+    home.config_file.write_text("lisen: x\n")
+    with pytest.raises(SystemExit) as caught:
+        cli.main()
+    assert caught.value.code == f"Error: {home.config_file}: lisen: Unknown key. Did you mean listen?"
+
+
+def test_text_cannot_drive_a_terminal():
+    assert (
+        terminal_safe("a\x1b[2J\rb\x9b\u202e\ud800\r\n\t你好 👩‍💻") == "a\\x1b[2J\\rb\\x9b\\u202e\\ud800\n\t你好 👩‍💻"
+    )
+    assert terminal_safe("a\nb", one_line=True) == "a\\nb"
