@@ -80,6 +80,8 @@ def agent(body):
         ("agents:\n\tdefault:", "line 2, column 1. Replace the tab with spaces"),
         ("agents:\n  a:\n    preset：x\n    model: y", "full-width colon"),
         ('store: "C:\\data"', "use single quotes"),
+        ("```yaml\nlisten: a:1\n```", "Markdown fence"),
+        ("listen:\xa0a:1\n\n# Who may call.\npeers:\n", "no-break"),
         ("a: &a [*a]", "an alias refers to itself"),
         ("a: " + "[" * 600, "valid YAML"),
         ("listen: a:1".encode("utf-16"), "is not UTF-8 text"),

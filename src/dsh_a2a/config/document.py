@@ -14,6 +14,7 @@ from .files import BOM
 
 _TAG = "tag:yaml.org,2002:"
 _KEY = re.compile(r"""[\t ]*["']?([\w-]+)["']?[\t ]*:(?!\S)""")
+_ODD_SPACE = re.compile(r"^ *(?:[\w-]+:|-)?[\xa0\u3000]", re.MULTILINE)
 _SALVAGE_DEPTH = 3  # a section, a name, and that name's keys
 _MAX_VALUES = 500_000  # aliases can multiply a small file
 
@@ -152,6 +153,7 @@ def _syntax(error: YAMLError, text: str) -> str:
     problem = f"{getattr(error, 'context', '')} {getattr(error, 'problem', '')}"
     nearby = "".join(text.split("\n")[max(0, mark.line - 1) : mark.line + 1])
     hints = {
+        "Remove the ``` lines of the Markdown fence.": "'`'" in problem,
         "Replace the tab with spaces.": "'\\t'" in problem,
         "Keep one YAML document in the file.": "single document" in problem,
         "Put a value that starts with * in quotes.": "alias" in problem,
@@ -159,7 +161,7 @@ def _syntax(error: YAMLError, text: str) -> str:
         "Close the quote.": "quoted scalar" in problem,
         "Close the bracket, and put commas between its items.": "flow" in problem,
         "Replace the full-width colon with a colon and a space.": "：" in nearby,
-        "Replace the no-break or full-width spaces with plain ones.": "\xa0" in nearby or "\u3000" in nearby,
+        "Replace the no-break or full-width spaces with plain ones.": _ODD_SPACE.search(text),
     }
     general = "Check the indentation, put a space after each key's colon, and quote a value that holds a colon."
     hint = next((hint for hint, applies in hints.items() if applies), general)

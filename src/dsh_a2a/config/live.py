@@ -79,6 +79,11 @@ class Config:
                 loop.call_soon(self.expire)
         return self._snapshot
 
+    @property
+    def latest(self) -> Snapshot:
+        """Without a look at the files: for the log, which a reload itself writes to."""
+        return self._snapshot
+
     def expire(self) -> None:
         """Makes the next `current` look at the files. Call it to see an edit that this very callback made."""
         self._checked_in = None
