@@ -77,6 +77,12 @@ def test_similar_names_get_their_own_credentials(config, home):
     assert list(map(config.current().peer_for_token, tokens)) == ["a-b", "a_b"]
 
 
+def test_top_level_settings(config, home):
+    edits.edit_settings(home, {"maxRuntimes": 5, "retentionDays": 0.5})
+    assert (config.current().settings.max_runtimes, config.current().settings.retention_days) == (5, 0.5)
+    assert "maxRuntimes: 5   # spaced" in home.config_file.read_text()
+
+
 def test_agents(config, home):
     edits.add_agent(home, "new", {"executor": "echo"})
     edits.add_agent(home, "no", peers=["alice"])

@@ -109,6 +109,16 @@ def test_a_bad_edit_changes_nothing_and_is_logged_once(config, home, mistake, ca
     assert [record.reason for record in caplog.records if record.levelno == logging.ERROR] == [config.error]
 
 
+def test_a_log_handler_can_read_the_config_during_a_reload(config, home, monkeypatch):
+    seen = []
+    handler = logging.Handler(logging.ERROR)
+    handler.emit = lambda record: seen.append((config.current(), config.latest))
+    monkeypatch.setattr(logging.getLogger("dsh_a2a.config.live"), "handlers", [handler])
+    home.config_file.write_text(GOOD + "nonsense: 1\n")
+    snapshot = config.current()
+    assert seen == [(snapshot, snapshot)]
+
+
 def test_a_refused_edit_grants_nothing_but_can_close_an_agent(config, home):
     text = GOOD.replace("    trustedPeers: [alice, bob]\n", "    enabled: false\n").replace("anonymous: true", "x: 1")
     home.config_file.write_text(text.replace("peers:\n", "peers:\n  carol: {tokenEnv: A2A_SPARE}\n"))

@@ -21,6 +21,12 @@ from .rewrite import Changes, merged, rewrite, rewrite_readable
 Section = Literal["agents", "peers", "remotes"]
 
 
+def edit_settings(home: Home, changes: Changes) -> None:
+    """Changes top-level keys."""
+    with _draft(home) as draft:
+        draft.write(changes)
+
+
 def add_agent(home: Home, name: str, settings: Changes | None = None, *, peers: Sequence[str] = ()) -> None:
     """The agent trusts only `peers`, or the `trustedPeers` in `settings`."""
     settings = dict(settings or {})

@@ -49,7 +49,7 @@ class Config:
         self._listen = listen
         self._credentials = Credentials(home)
         self._paths = [str(home.config_file), *(str(layer.path) for layer in self._credentials.layers)]
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # a reload logs, and a log handler may ask for the config
         self._checked_in: asyncio.AbstractEventLoop | None = None
         self._stamps = self._settled(self._stat())
 
@@ -118,9 +118,9 @@ class Config:
             if warning not in known:
                 log.warning("A credential needs attention.", extra={"reason": warning})
         error = "\n".join(filter(None, [self._refusal, self._credentials.ours.error])) or None
-        if error and error != self.error:
+        previous, self.error = self.error, error
+        if error and error != previous:
             log.error("An edit was refused. The last good settings stay.", extra={"reason": error})
-        self.error = error
 
     def _warnings(self) -> list[str]:
         """Other programs share the lower layers, so a mistake in one of them stops nothing here."""
@@ -178,7 +178,7 @@ class Config:
         """A snapshot tells what is in force, so it keeps the values that the server started with."""
         changed = [name for name in RESTART_KEYS if getattr(settings, name) != getattr(self._good, name)]
         keys = [RESTART_KEYS[name] for name in changed]
-        if keys and keys != self.needs_restart:
+        previous, self.needs_restart = self.needs_restart, keys
+        if keys and keys != previous:
             log.warning("Some settings change only at a restart.", extra={"keys": ", ".join(keys)})
-        self.needs_restart = keys
         return replace(settings, **{name: getattr(self._good, name) for name in changed})
