@@ -1,0 +1,95 @@
+import base64
+import os
+
+from aiohttp import web
+
+from dsh_a2a.remotes.results import MAX_SHOWN
+from dsh_a2a.remotes.transfer import MAX_SENT_BYTES
+from tests.remotes.support import TOKEN, Host, words
+from tests.support.remote import MockRemote
+
+BYTES = bytes(range(256))
+
+
+def raw(name, content=BYTES, **fields):
+    return {"raw": base64.b64encode(content).decode(), "filename": name, **fields}
+
+
+def answers(*parts):
+    async def behave(turn):
+        await turn.begin()
+        await turn.chunk(list(parts))
+        await turn.status("COMPLETED", list(parts))
+
+    return behave
+
+
+def saved(host):
+    return {path.name: path.read_bytes() for path in (host.root / "remote-files" / "r").iterdir()}
+
+
+async def test_only_regular_files_inside_the_workspace_are_sent(tmp_path):
+    async with MockRemote() as remote, Host(tmp_path, r=remote) as host:
+        (tmp_path / "secret").write_text("the host's")
+        (host.root / "link").symlink_to(tmp_path / "secret")
+        (host.root / "out").symlink_to(tmp_path)
+        os.mkfifo(host.root / "pipe")
+        with (host.root / "huge").open("wb") as huge:
+            huge.truncate(MAX_SENT_BYTES + 1)
+        for path in ("link", "out/secret", "../secret", str(tmp_path / "secret"), "pipe", "missing", "huge", ""):
+            assert (await host.context().call("r__ask", prompt="hi", files=[path])).is_error, path
+        assert not remote.sends
+        (host.root / "图表.pdf").write_bytes(BYTES)
+        await host.context().call("r__ask", prompt="hi", files=["/workspace/图表.pdf"])
+        assert remote.sends[0].message["parts"][1] == raw("图表.pdf", mediaType="application/pdf")
+
+
+async def test_returned_files_land_once_in_one_folder_and_replace_nothing(tmp_path):
+    parts = [raw("../../a"), raw("/etc/a"), raw(".."), raw("b", b"1"), raw("b", b"2"), {"text": "é", "filename": "c"}]
+    async with MockRemote(answers(*parts, {"data": [1]})) as remote, Host(tmp_path, r=remote) as host:
+        result = await host.context().call("r__ask", prompt="hi")
+        assert saved(host) == {"a": BYTES, "a-2": BYTES, "file": BYTES, "b": b"12", "c": "é".encode()}
+        assert "/workspace/remote-files/r/a-2, 256 bytes" in result.text and result.text.count("[1]") == 1
+        without = words((await host.context().call("r__ask", prompt="hi", workspace=False)).text)
+        assert "there is no workspace" in without and "é" in without
+
+
+async def test_a_link_in_place_of_the_folder_is_not_followed(tmp_path):
+    async with MockRemote(answers({"text": "Here."}, raw("a"))) as remote, Host(tmp_path, r=remote) as host:
+        (tmp_path / "outside").mkdir()
+        (host.root / "remote-files").symlink_to(tmp_path / "outside")
+        result = await host.context().call("r__ask", prompt="hi")
+    assert "Here." in result.text and "not saved" in result.text and not os.listdir(tmp_path / "outside")
+
+
+async def test_a_url_is_fetched_from_the_remotes_own_origin_and_no_private_one(tmp_path):
+    async def file(request):
+        assert request.headers["Authorization"] == f"Bearer {TOKEN}"
+        return web.Response(body=BYTES)
+
+    async def endless(request):
+        response = web.StreamResponse()
+        await response.prepare(request)
+        for _ in range(100):
+            await response.write(b"x" * 1000)
+        return response
+
+    async def away(request):
+        raise web.HTTPFound(f"{private.url}/x")
+
+    async with MockRemote() as remote, MockRemote() as private:
+        remote.pages = {"/files/a b.bin": file, "/away": away, "/endless": endless}
+        urls = [f"{remote.url}/files/a%20b.bin", f"{private.url}/x", f"{remote.url}/away", f"file://{__file__}"]
+        remote.behave = answers(*({"url": url} for url in [*urls, f"{remote.url}/endless"]))
+        async with Host(tmp_path, r=(remote, {"tokenEnv": "REMOTE_TOKEN", "maxReplyBytes": 50_000})) as host:
+            result = await host.context().call("r__ask", prompt="hi")
+            assert saved(host) == {"a b.bin": BYTES} and not private.seen
+    assert result.text.count("not saved") == 4 and result.text.count("allowOrigins") == 2 and "limit" in result.text
+
+
+async def test_a_very_long_answer_is_saved_whole(tmp_path):
+    long = "长" * (MAX_SHOWN + 1000)
+    async with MockRemote(answers({"text": long})) as remote, Host(tmp_path, r=remote) as host:
+        result = await host.context().call("r__ask", prompt="hi")
+        assert saved(host) == {"answer.txt": long.encode()}
+    assert result.text.count("长") == MAX_SHOWN and "answer.txt" in result.text
