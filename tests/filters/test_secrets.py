@@ -67,6 +67,13 @@ def test_only_a_possible_secret_is_held_back():
     assert stream.flush() == "cor"
 
 
+def test_what_is_held_back_does_not_confirm_a_guess():
+    redactor = Redactor([SECRET], key_shapes=False)
+    for length in range(4, len(SECRET) - 1):
+        right, wrong = SECRET[: length + 1], SECRET[:length] + "#"
+        assert redactor.stream().feed(f"say {right}") == redactor.stream().feed(f"say {wrong}") == "say "
+
+
 def test_an_endless_run_is_not_held():
     stream = Redactor(["a" * 16], key_shapes=True).stream()
     assert [stream.feed("a" * 100) for _ in range(3)] == [MARK, "", ""]

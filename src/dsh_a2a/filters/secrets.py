@@ -6,7 +6,6 @@ grow with the number of secrets.
 
 import re
 import sys
-from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from itertools import compress, count
 
@@ -63,7 +62,7 @@ class Redactor:
         self._index = _Index(self._secrets) if len(self._secrets) > _FEW else None
         self._longest = max(map(len, self._secrets), default=0)
         self._shortest = MIN_LENGTH if key_shapes else min(map(len, self._secrets), default=sys.maxsize)
-        self._openings = _openings(self._secrets)
+        self._tail = _tail(self._secrets)
 
     def clean(self, text: str) -> str:
         if len(text) < self._shortest or not (spans := self._spans(text)):
@@ -90,19 +89,17 @@ class Redactor:
         end = len(text)
         if self._key_shapes and (found := shapes.UNFINISHED_KEY.search(text, max(start, end - shapes.LONGEST))):
             end = found.start()
-        at = start if len(text) - start < self._longest else len(text) - self._longest
-        while (found := self._openings.search(text, at)) and (at := found.start()) < end:
-            tail = text[at:]
-            following = bisect_right(self._secrets, tail)
-            if following < len(self._secrets) and self._secrets[following].startswith(tail):
-                return at
-            at += 1
-        return end
+        found = self._tail.search(text, max(start, len(text) - self._longest + 1))
+        return min(found.start(), end) if found else end
 
 
-def _openings(secrets: list[str]) -> re.Pattern[str]:
-    """Matches wherever a secret could begin, judging by its first few characters."""
-    pattern = ""
+def _tail(secrets: list[str]) -> re.Pattern[str]:
+    """Matches an ending that could grow into a secret, judging by its first four characters alone.
+
+    A caller can see what is held back. If that depended on more, an agent that repeats what it is told would give
+    away a secret one character at a time.
+    """
+    pattern = r"[!-~]*+\Z" if all(re.fullmatch("[!-~]+", secret) for secret in secrets) else ""
     for position in (3, 2, 1, 0):
         characters = re.escape("".join(sorted({secret[position] for secret in secrets})))
         pattern = f"[{characters}]{pattern}" if position == 0 else rf"(?:[{characters}]{pattern}|\Z)"
