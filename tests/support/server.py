@@ -24,12 +24,12 @@ import aiohttp
 from tests.support.model import CACHE
 
 ROOT = Path(__file__).parents[2]
-ADMIN_TOKEN = "admin-token-0123456789abcdef"
+ADMIN_TOKEN = "Z9-admin-token-0123456789abcdef"
 TERMINAL = {"COMPLETED", "FAILED", "CANCELED", "REJECTED"}
 
 
 def token_of(peer):
-    return f"token-of-{peer}-0123456789abcdef"
+    return f"Z9-token-of-{peer}-0123456789abcdef"
 
 
 def peers(*names):
