@@ -6,6 +6,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
 
+from .admin.service import administered
 from .config import files
 from .config.errors import ConfigError
 from .config.live import Config
@@ -61,7 +62,7 @@ async def replica(config: Config, log: Log, *, demo: bool = False) -> AsyncItera
         ledger, toolbox, webhooks = TokenLedger(config, store), RemoteToolbox(config), Webhooks()
         runtimes = DshRuntimes(config, ledger, toolbox, demo=demo)
         engine = Engine(config, store, runtimes, ledger, webhooks.post, webhooks.screen)
-        engine.watchers.append(partial(_log_change, log))
+        engine.watchers.append(partial(_log_change, config, log))
         parts.push_async_callback(webhooks.close)
         await toolbox.start()
         parts.push_async_callback(toolbox.close)
@@ -70,12 +71,13 @@ async def replica(config: Config, log: Log, *, demo: bool = False) -> AsyncItera
         parts.push_async_callback(engine.close)
         await _follow_log_level(config, log, parts)
 
-        # The port is taken first, so that a start that must fail runs no queued task.
+        # The ports are taken first, so that a start that must fail runs no queued task.
         addresses = await parts.enter_async_context(listening(engine))
+        addresses = await parts.enter_async_context(administered(engine, runtimes, toolbox.directory, addresses))
         await engine.start()
         # Callers can still read, cancel and follow their tasks while the engine drains.
         parts.push_async_callback(engine.drain)
-        files.replace(config.home.addresses_file, json.dumps(addresses))
+        files.replace(config.home.addresses_file, json.dumps(addresses | {"configFile": str(config.home.config_file)}))
         yield Replica(engine, addresses)
 
 
@@ -98,8 +100,11 @@ async def _follow_log_level(config: Config, log: Log, parts: AsyncExitStack) -> 
     parts.push_async_callback(routine.close)
 
 
-def _log_change(log: Log, change: Change) -> None:
+def _log_change(config: Config, log: Log, change: Change) -> None:
     if change.state and change.state is not SUBMITTED and change.state not in RUNNING:
-        agent, peer = change.party
-        fields = {"task": change.task_id, "context": change.context_id, "agent": agent, "peer": peer}
+        (agent, peer), context = change.party, change.context_id
+        # A caller's own id can hold anything. One that we minted with the task begins as the task's does.
+        if len(context) != len(change.task_id) or context[:6] != change.task_id[:6]:
+            context = config.current().redactor(True).clean(context)
+        fields = {"task": change.task_id, "context": context, "agent": agent, "peer": peer}
         log.info("A task settled", {**fields, "state": change.state, "ms": now_ms() - change.created})

@@ -57,7 +57,7 @@ async def _serve(config: "Config", first: "FirstStart | None", demo: bool) -> No
     from ..app import replica
     from ..logs import Log
 
-    log = Log(lambda text: config.current().redactor(True).clean(text))
+    log = Log(lambda text: config.latest.redactor(True).clean(text))
     log.install()
     stopping, loop = asyncio.Event(), asyncio.get_running_loop()
     signals = (signal.SIGTERM, signal.SIGINT)
@@ -68,7 +68,7 @@ async def _serve(config: "Config", first: "FirstStart | None", demo: bool) -> No
             # What was loaded at the start stays for good, and requests leave few cycles behind.
             gc.freeze()
             gc.set_threshold(20_000, 10, 10)
-            print(_greeting(config, running.addresses["url"], first, demo), flush=True)
+            print(_greeting(config, running.addresses, first, demo), flush=True)
             await stopping.wait()
             for number in signals:
                 loop.add_signal_handler(number, running.engine.scheduler.stop_all)
@@ -77,13 +77,13 @@ async def _serve(config: "Config", first: "FirstStart | None", demo: bool) -> No
         log.flush()
 
 
-def _greeting(config: "Config", url: str, first: "FirstStart | None", demo: bool) -> str:
+def _greeting(config: "Config", addresses: dict[str, str], first: "FirstStart | None", demo: bool) -> str:
     import json
     import shlex
 
     from ..server.endpoints import endpoint
 
-    settings = config.current().settings
+    settings, url = config.current().settings, addresses["url"]
     host = url.partition("://")[2]
     endpoints = {
         name: endpoint(settings, name, host, is_secure=settings.tls is not None)
@@ -98,6 +98,9 @@ def _greeting(config: "Config", url: str, first: "FirstStart | None", demo: bool
         lines.append(f"Try it:\n  {shlex.join(['curl', '-s', *endpoints.values(), *headers, '-d', body])}")
     if demo:
         lines.append("Demo: DSH and its jail are real, and the model's replies are scripted.")
+    lines.append(f"Panel: run `dsh-a2a panel`, which signs you in at {addresses['adminUrl']}")
+    if "grpc" in addresses:
+        lines.append(f"gRPC on {addresses['grpc']}")
     return "\n".join([*lines, f"Listening on {url}"])
 
 

@@ -1,0 +1,80 @@
+"""The operator's actions on their way to the audit trail.
+
+Each is first a file in the home, so none depends on a server or its store being up. A server takes each in once.
+"""
+
+import asyncio
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from ..config import files
+from ..config.errors import ConfigError
+from ..config.home import Home
+from ..engine.caller import OPERATOR
+from ..engine.routine import Routine
+from ..protocol import codec
+from ..protocol.stamps import mint_id, now_ms
+from ..store import audit, views
+from ..store.writer import Batch, Store
+
+log = logging.getLogger(__name__)
+
+# Other text may be a URL with a secret in it.
+_SHOWN = frozenset({"trustedPeers", "remotes", "approvals", "allowHosts", "sandbox", "workspaceMode", "preset"})
+
+
+def spool(home: Home, action: str, detail: dict[str, Any]) -> None:
+    """Does not raise: the action has been done, and its result, such as a new token, must reach the operator."""
+    entry = audit.Entry(now_ms(), OPERATOR, action, detail)
+    try:
+        files.replace(_folder(home) / f"{mint_id()}.json", codec.encode(entry).decode())
+    except ConfigError as error:
+        log.error("An admin action is missing from the audit trail", extra={"action": action, "reason": str(error)})
+
+
+def summary(changes: Mapping[str, Any]) -> dict[str, Any]:
+    """The keys of an edit, with those values that cannot be secret."""
+    return dict(_flat(changes, ""))
+
+
+def _flat(changes: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+    for key, value in changes.items():
+        if isinstance(value, dict):
+            yield from _flat(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value if key in _SHOWN or isinstance(value, int | float | None) else "(changed)"
+
+
+class Intake:
+    def __init__(self, home: Home, store: Store) -> None:
+        self._folder = _folder(home)
+        self._store = store
+        self.routine = Routine(self.take, 1)
+
+    async def take(self) -> None:
+        if entries := await asyncio.to_thread(self._read):
+            await self._store.write_global(_add_new, list(entries.values()))
+            for path in entries:
+                path.unlink(missing_ok=True)
+
+    def _read(self) -> dict[Path, audit.Entry]:
+        entries = {}
+        for path in sorted(self._folder.glob("*.json")):
+            with suppress(OSError, msgspec.DecodeError):
+                entries[path] = codec.load(path.read_bytes(), audit.Entry)
+        return entries
+
+
+async def _add_new(batch: Batch, entries: list[audit.Entry]) -> None:
+    """Another replica, or this one before a crash, may have taken in the same files."""
+    await batch.db.exclude()
+    await audit.add(batch, [entry for entry in entries if not await views.is_audited(batch.db, entry)])
+
+
+def _folder(home: Home) -> Path:
+    return home.root / "audit-spool"

@@ -1,0 +1,95 @@
+"""Operations on agents, and on the presets that they can use."""
+
+from typing import Any
+
+import msgspec
+
+from ..config import edits
+from ..config.settings import AgentSettings, Settings
+from ..protocol import codec
+from ..server.endpoints import endpoint
+from . import leftovers
+from .actions import summary
+from .desk import Desk, tally
+
+
+async def every(desk: Desk) -> dict[str, Any]:
+    accounts = await desk.accounts()
+    return {
+        "agents": [
+            {
+                **_reach(desk, name, agent),
+                "enabled": agent.enabled,
+                "sandbox": _sandbox(agent),
+                "tasks": tally(accounts, agent=name),
+                "settings": msgspec.to_builtins(agent),
+            }
+            for name, agent in desk.settings.agents.items()
+        ]
+    }
+
+
+async def add(
+    desk: Desk, name: str, settings: dict[str, Any] | None = None, stored: leftovers.Stored = None
+) -> dict[str, Any]:
+    settings = settings or {}
+    async with leftovers.claim(desk, "agent", name, {"trustedPeers": [], **settings}, stored):
+        await desk.edit(edits.add_agent, name, settings)
+    await desk.record("agent.add", name=name, settings=summary(settings), stored=stored)
+    return _reach(desk, name, desk.agent(name))
+
+
+async def edit(desk: Desk, name: str, settings: dict[str, Any]) -> dict[str, Any]:
+    await desk.edit(edits.edit_agent, name, settings)
+    await desk.record("agent.edit", name=name, settings=summary(settings))
+    return {}
+
+
+async def remove(desk: Desk, name: str) -> dict[str, Any]:
+    await desk.edit(edits.remove_agent, name)
+    await desk.record("agent.remove", name=name)
+    return {}
+
+
+async def card(desk: Desk, name: str, extended: bool = False) -> dict[str, Any]:
+    desk.agent(name)
+    rendered = await desk.engine.cards.render(desk.config.current(), name, url_of(desk, name), extended=extended)
+    return codec.load(rendered, dict[str, Any])
+
+
+async def presets(desk: Desk, agent: str = "") -> dict[str, Any]:
+    from ..dsh.listing import list_presets
+
+    found = await list_presets(desk.config, desk.agent(agent) if agent else None)
+    return {"presets": [{"id": p.id, "name": p.name, "description": p.description, "source": p.source} for p in found]}
+
+
+async def skills(desk: Desk, name: str, agent: str = "") -> dict[str, Any]:
+    from ..dsh.listing import list_skills
+
+    settings = msgspec.structs.replace(desk.agent(agent) if agent else AgentSettings(), preset=name)
+    found = await list_skills(desk.config, settings)
+    return {"skills": [{"id": s.id, "name": s.name or s.id, "description": s.description} for s in found]}
+
+
+def url_of(desk: Desk, name: str) -> str:
+    settings = desk.settings
+    host = desk.server.addresses["url"].partition("://")[2] if desk.server else settings.listen
+    return endpoint(settings, name, host, is_secure=settings.tls is not None)
+
+
+def _reach(desk: Desk, name: str, agent: AgentSettings) -> dict[str, Any]:
+    url = url_of(desk, name)
+    return {"name": name, "url": url, "cardUrl": f"{url}/agent-card.json", "peers": _peers(desk.settings, agent)}
+
+
+def _peers(settings: Settings, agent: AgentSettings) -> list[str]:
+    return [name for name, peer in settings.peers.items() if peer.enabled and agent.trusts(name)]
+
+
+def _sandbox(agent: AgentSettings) -> str | None:
+    if not agent.uses_dsh:
+        return None
+    from ..dsh.blueprint import mode_of
+
+    return mode_of(agent.isolation).value

@@ -1,0 +1,45 @@
+"""Why an admin operation was refused. Whatever raised it, the operator gets one code and one message."""
+
+from ..config.errors import ConfigError, NameTaken, NoSuchName
+from ..config.names import shown, suggestion
+from ..protocol.errors import A2AError, Fault
+
+STATUSES = {
+    "invalid": 400,
+    "unauthenticated": 401,
+    "forbidden": 403,
+    "not-found": 404,
+    "exists": 409,
+    "stored-data": 409,
+    "conflict": 409,
+    "too-large": 413,
+    "not-json": 415,
+    "busy": 429,
+    "internal": 500,
+    "remote": 502,
+    "unavailable": 503,
+}
+
+
+class Refusal(ConfigError):
+    """A `ConfigError`, so that a command which meets one prints it and exits with 1."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+def as_refusal(error: ConfigError | A2AError) -> Refusal:
+    if isinstance(error, Refusal):
+        return error
+    if isinstance(error, ConfigError):
+        return Refusal({NoSuchName: "not-found", NameTaken: "exists"}.get(type(error), "invalid"), str(error))
+    if error.fault in (Fault.UNSUPPORTED_OPERATION, Fault.TASK_NOT_CANCELABLE):
+        return Refusal("conflict", error.message)
+    code = next((code for code, status in STATUSES.items() if status == error.fault.http_status), "invalid")
+    return Refusal(code, error.message)
+
+
+def no_such(kind: str, name: str, known: list[str]) -> Refusal:
+    advice = suggestion(name, known) or f" See `dsh-a2a {kind} list`."
+    return Refusal("not-found", f"There is no {kind} named {shown(name)}.{advice}")

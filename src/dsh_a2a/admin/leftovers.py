@@ -1,0 +1,148 @@
+"""What an earlier agent or peer of some name left behind. A new one gets none of it unless the operator says so."""
+
+import asyncio
+import os
+import shutil
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, nullcontext
+from pathlib import Path
+from typing import Any, Literal
+
+from ..config import document, files
+from ..config.checks import examine
+from ..config.errors import ConfigError
+from ..config.home import Home
+from ..config.names import shown
+from ..config.rewrite import merged
+from ..config.settings import IsolationSettings, Settings
+from ..store import views
+from ..store.accounts import Party
+from . import census
+from .desk import Desk
+from .errors import Refusal
+
+Kind = Literal["agent", "peer"]
+Stored = Literal["adopt", "purge"] | None
+
+_STOP_SECONDS = 15
+
+
+@asynccontextmanager
+async def claim(desk: Desk, kind: Kind, name: str, entry: dict[str, Any], stored: Stored) -> AsyncIterator[None]:
+    """The block may add `entry` to the config under `name`."""
+    async with desk.server.naming if desk.server else nullcontext():
+        settings = await asyncio.to_thread(_rehearse, desk.home, kind, name, entry)
+        if stored != "adopt":
+            await _clear(desk, settings, kind, name, purge=stored == "purge")
+        yield
+
+
+def _rehearse(home: Home, kind: Kind, name: str, entry: dict[str, Any]) -> Settings:
+    """The settings as they would be. Nothing may be purged for an entry that is then refused."""
+    try:
+        data = document.as_mapping(document.parse(files.read(home.config_file) or ""))
+        if name not in document.as_mapping(data.get(f"{kind}s")):
+            return examine(merged(data, {f"{kind}s": {name: entry}}), home)
+    except ConfigError as error:
+        raise error.located(home.config_file) from None
+    raise Refusal("exists", f"The {kind} {shown(name)} exists already. Edit it, or choose another name.")
+
+
+async def _clear(desk: Desk, settings: Settings, kind: Kind, name: str, *, purge: bool) -> None:
+    parties = await _parties(desk, settings, kind, name)
+    folders = await asyncio.to_thread(_folders, desk.home, settings, kind, name, parties)
+    if not (parties or folders):
+        return
+    if not purge:
+        left = ["tasks, conversations or usage in the store"] * bool(parties) + [str(folder) for folder in folders]
+        raise Refusal(
+            "stored-data",
+            f"There is stored data under the {kind} name {name}: {'; '.join(left)}. "
+            f"Give it to the new {kind} with --adopt, delete it with --purge, or choose another name.",
+        )
+    if parties:
+        await _purge_store(desk, kind, name, parties)
+    await asyncio.to_thread(_delete, folders)
+    await desk.record(f"{kind}.purge", name=name, folders=[str(folder) for folder in folders])
+
+
+async def _parties(desk: Desk, settings: Settings, kind: Kind, name: str) -> list[Party]:
+    if desk.server:
+        found: set[Party] | None = await views.parties_with_data(desk.scans)
+    else:
+        found = None if settings.store else census.last_known(desk.home)
+    if found is None:
+        raise Refusal(
+            "unavailable",
+            f"Only a running server can tell whether its store has data of an earlier {kind} named {name}. "
+            "Start one and try again, or pass --adopt if the name is new or may have that data.",
+        )
+    return sorted(party for party in found if getattr(party, kind) == name)
+
+
+def _folders(home: Home, settings: Settings, kind: Kind, name: str, parties: list[Party]) -> list[Path]:
+    """DSH homes and workspaces. A shared workspace is its agent's, and is no peer's."""
+    default = IsolationSettings()
+    if kind == "agent":
+        folders = [home.runtimes / name, home.workspaces(name, settings.agents[name].isolation)]
+        folders.append(home.workspaces(name, default))
+    else:
+        folders = list(home.runtimes.glob(f"*/{name}"))
+        removed = {party.agent for party in parties} | {folder.parent.name for folder in folders}
+        isolations = dict.fromkeys(removed, default) | {key: each.isolation for key, each in settings.agents.items()}
+        folders += [
+            home.workspaces(agent, isolation) / name
+            for agent, isolation in isolations.items()
+            if isolation.workspace_mode == "per-peer"
+        ]
+    return sorted({folder for folder in folders if _has_content(folder)})
+
+
+def _has_content(folder: Path) -> bool:
+    try:
+        with os.scandir(folder) as entries:
+            return any(entries)
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    except OSError:
+        return True  # a jail can take away the right to look
+
+
+async def _purge_store(desk: Desk, kind: Kind, name: str, parties: list[Party]) -> None:
+    if not desk.server:
+        raise Refusal("unavailable", "Only a running server can delete stored tasks. Start it and try again.")
+    if name in getattr(desk.settings, f"{kind}s") and desk.config.error:
+        raise Refusal("conflict", f"The {kind} {name} is still in force, since the config has an error. Mend it first.")
+    for party in parties:
+        await desk.engine.control.purge(party)
+    try:
+        async with asyncio.timeout(_STOP_SECONDS):
+            # A process that outlived its task could write to a folder after it has been emptied.
+            while any((each["agent"], each["peer"]) in parties for each in desk.server.runtimes.status()["runtimes"]):
+                await asyncio.sleep(0.05)
+        stopped = not set(parties) & await views.parties_with_data(desk.scans)
+    except TimeoutError:
+        stopped = False
+    await desk.server.census.recount()
+    if not stopped:
+        raise Refusal("conflict", f"Some work of the earlier {kind} {name} has not stopped yet. Try again shortly.")
+
+
+def _delete(folders: list[Path]) -> None:
+    for folder in folders:
+        try:
+            _open_up(folder)
+            shutil.rmtree(folder)
+        except OSError as error:
+            raise Refusal(
+                "conflict", f"Cannot delete {folder}: {error.strerror or error}. Remove it by hand."
+            ) from None
+
+
+def _open_up(folder: Path) -> None:
+    """Tools such as Go's leave folders read-only. No link is followed."""
+    pending = [folder]
+    while pending:
+        if not (path := pending.pop()).is_symlink() and path.is_dir():
+            path.chmod(0o700)
+            pending += path.iterdir()

@@ -1,0 +1,127 @@
+"""Prometheus metrics. A task pays a few increments for them, and the rest is worked out when they are scraped.
+
+Labels are configured names and fixed words, never anything that a caller chose.
+"""
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import accumulate
+from typing import TYPE_CHECKING, Any
+
+from ..lifecycle import TERMINAL
+from ..protocol.stamps import now_ms
+from ..protocol.types import TaskState
+from ..store import accounts, views
+from ..store.accounts import STATES, Party
+from ..store.database import Unavailable
+from ..store.records import Change
+
+if TYPE_CHECKING:
+    from prometheus_client import Metric
+
+    from .desk import Server
+
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+_BOUNDS_MS = (10, 50, 250, 1000, 2500, 5000, 10_000, 30_000, 60_000, 180_000, 600_000, 1_800_000, 3_600_000)
+_Samples = Iterable[tuple[Sequence[str], float]]
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self.changes = 0
+        # A count for each bound and for beyond them, and then the sum of the durations.
+        self._ended: dict[tuple[Party, TaskState], list[int]] = defaultdict(lambda: [0] * (len(_BOUNDS_MS) + 2))
+
+    def watch(self, change: Change) -> None:
+        self.changes += 1
+        if change.state in TERMINAL:
+            duration, counts = now_ms() - change.created, self._ended[change.party, change.state]
+            counts[bisect_left(_BOUNDS_MS, duration)] += 1
+            counts[-1] += duration
+
+    async def render(self, server: "Server") -> bytes:
+        from prometheus_client import PROCESS_COLLECTOR, generate_latest
+
+        families = [*self._of_tasks(), *_of_replica(server), *PROCESS_COLLECTOR.collect()]
+        with suppress(Unavailable):
+            families += await _of_store(server)
+        return generate_latest(_Collected(families))
+
+    def _of_tasks(self) -> Iterator["Metric"]:
+        from prometheus_client.core import HistogramMetricFamily
+
+        ended = [((*party, state.name.lower()), sum(counts[:-1])) for (party, state), counts in self._ended.items()]
+        yield _family("tasks_ended_total", "Tasks that this replica ended.", "agent peer state", ended)
+        by_agent: dict[str, list[list[int]]] = defaultdict(list)
+        for (party, _), counts in self._ended.items():
+            by_agent[party.agent].append(counts)
+        durations = HistogramMetricFamily(
+            "dsh_a2a_task_duration_seconds", "From a task's creation to its end.", labels=["agent"]
+        )
+        bounds = [*(str(bound / 1000) for bound in _BOUNDS_MS), "+Inf"]
+        for agent, rows in by_agent.items():
+            *counts, total_ms = map(sum, zip(*rows, strict=True))
+            durations.add_metric([agent], list(zip(bounds, accumulate(counts), strict=True)), total_ms / 1000)
+        yield durations
+
+
+class _Collected:
+    def __init__(self, families: list["Metric"]) -> None:
+        self._families = families
+
+    def collect(self) -> list["Metric"]:
+        return self._families
+
+
+def _of_replica(server: "Server") -> Iterator["Metric"]:
+    engine, dsh = server.engine, server.runtimes.status()
+    gauges: list[tuple[str, str, Any]] = [
+        ("ready", "Whether this replica takes messages.", engine.is_ready),
+        ("config_valid", "Whether the config file is the one in force.", not engine.config.error),
+        ("sandbox_works", "Whether jails start here.", dsh["sandbox"]["works"]),
+        ("followers", "Open streams and blocking sends.", sum(1 for _ in engine.feeds)),
+        ("runtimes", "DSH processes.", len(dsh["runtimes"])),
+        ("sessions", "DSH sessions in memory.", sum(len(each["sessions"]) for each in dsh["runtimes"])),
+        ("runtime_waiters", "Tasks that wait for a runtime.", dsh["waiting"]),
+    ]
+    for name, meaning, value in gauges:
+        yield _family(name, meaning, "", [((), value)])
+    refusals = [((reason.lower(),), count) for reason, count in engine.trail.totals.items()]
+    yield _family("refusals_total", "Requests refused by policy.", "reason", refusals)
+    posts = [((outcome,), engine.pusher.outcomes[outcome]) for outcome in ("delivered", "failed")]
+    yield _family("push_posts_total", "Posts to webhooks.", "outcome", posts)
+    remotes = [((r.name,), bool(r.card and not r.last_error)) for r in server.directory.statuses() if r.enabled]
+    yield _family("remote_up", "Whether a remote's card was read at the last try.", "remote", remotes)
+
+
+async def _of_store(server: "Server") -> list["Metric"]:
+    db = server.engine.store.database.background
+    tasks = [
+        ((*account.party, state.name.lower()), count)
+        for account in await accounts.every(db)
+        for state, count in zip(STATES[1:], account.figures.tasks[1:], strict=True)
+    ]
+    tokens = [
+        ((agent, peer, direction), count)
+        for agent, peer, *counts in await views.usage_totals(db)
+        for direction, count in zip(("input", "output"), counts, strict=True)
+    ]
+    backlog = [((status,), count) for status, count in (await views.push_backlog(db)).items()]
+    return [
+        _family("tasks", "Stored tasks, of every replica.", "agent peer state", tasks),
+        _family("model_tokens_total", "Model tokens, of every replica.", "agent peer direction", tokens),
+        _family("webhooks", "Webhooks that are owed events, of every replica.", "status", backlog),
+    ]
+
+
+def _family(name: str, meaning: str, labels: str, samples: _Samples) -> "Metric":
+    from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+
+    kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+    family = kind(f"dsh_a2a_{name}", meaning, labels=labels.split())
+    for values, value in samples:
+        family.add_metric(values, float(value))
+    return family

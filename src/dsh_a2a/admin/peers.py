@@ -1,0 +1,73 @@
+"""Operations on peers. A token is in the reply that made it, and nowhere else."""
+
+from typing import Any
+
+import msgspec
+
+from ..config import edits
+from ..config.errors import ConfigError
+from . import leftovers
+from .actions import summary
+from .desk import Desk, tally
+from .fields import when
+
+
+async def every(desk: Desk) -> dict[str, Any]:
+    accounts = await desk.accounts()
+    snapshot = desk.config.current()
+    seen = {each.party.peer: each.figures.seen for each in sorted(accounts or (), key=lambda each: each.figures.seen)}
+    return {
+        "peers": [
+            {
+                "name": name,
+                "enabled": peer.enabled,
+                "auth": "jwt" if peer.jwt else "token",
+                "hasToken": bool(snapshot.credential(peer.token_env)),
+                "agents": _reached(desk, name),
+                "lastSeen": when(seen.get(name, 0)),
+                "tasks": tally(accounts, peer=name),
+                "settings": msgspec.to_builtins(peer),
+            }
+            for name, peer in snapshot.settings.peers.items()
+        ]
+    }
+
+
+async def add(desk: Desk, name: str, agents: tuple[str, ...] = (), stored: leftovers.Stored = None) -> dict[str, Any]:
+    for agent in agents:
+        desk.agent(agent)
+    # The credential's real name is chosen as the entry is written.
+    async with leftovers.claim(desk, "peer", name, {"tokenEnv": "A2A_UNNAMED"}, stored):
+        token = await desk.edit(edits.add_peer, name, agents=agents)
+    await desk.record("peer.add", name=name, agents=agents, stored=stored)
+    return _issued(desk, name, token)
+
+
+async def edit(desk: Desk, name: str, settings: dict[str, Any]) -> dict[str, Any]:
+    await desk.edit(edits.edit_peer, name, settings)
+    await desk.record("peer.edit", name=name, settings=summary(settings))
+    return {}
+
+
+async def rotate(desk: Desk, name: str) -> dict[str, Any]:
+    token = await desk.edit(edits.rotate_peer, name)
+    await desk.record("peer.rotate", name=name)
+    return _issued(desk, name, token)
+
+
+async def remove(desk: Desk, name: str) -> dict[str, Any]:
+    await desk.edit(edits.remove_peer, name)
+    await desk.record("peer.remove", name=name)
+    return {}
+
+
+def _issued(desk: Desk, name: str, token: str) -> dict[str, Any]:
+    try:
+        agents = _reached(desk, name)
+    except ConfigError:
+        agents = None  # a token can be rotated while the rest of the file is broken
+    return {"name": name, "token": token, "agents": agents}
+
+
+def _reached(desk: Desk, peer: str) -> list[str]:
+    return [name for name, agent in desk.settings.agents.items() if agent.trusts(peer)]

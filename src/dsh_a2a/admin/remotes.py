@@ -1,0 +1,96 @@
+"""Operations on remotes. A remote's token goes into the credentials file, and no reply holds it."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from ..config import edits
+from ..config.settings import RemoteSettings
+from .actions import summary
+from .desk import Desk
+from .errors import Refusal, no_such
+
+if TYPE_CHECKING:
+    from ..remotes.directory import Directory
+    from ..remotes.remote import RemoteStatus
+
+
+async def every(desk: Desk) -> dict[str, Any]:
+    async with _directory(desk) as directory:
+        return {"remotes": [_view(desk, each.status(), each.settings) for each in directory.remotes().values()]}
+
+
+async def preview(desk: Desk, settings: dict[str, Any], token: str = "", name: str = "") -> dict[str, Any]:
+    from ..client import ClientError
+
+    try:
+        remote = msgspec.convert({key: value for key, value in settings.items() if value is not None}, RemoteSettings)
+        async with _directory(desk) as directory:
+            status = await directory.preview(remote, token.strip(), name or "remote")
+    except msgspec.ValidationError as error:
+        raise Refusal("invalid", f"settings: {error}.") from None
+    except ClientError as error:
+        raise Refusal("remote", str(error)) from None
+    return _view(desk, status, remote)
+
+
+async def add(
+    desk: Desk, name: str, settings: dict[str, Any], token: str | None = None, agents: tuple[str, ...] = ()
+) -> dict[str, Any]:
+    for agent in agents:
+        desk.agent(agent)
+    await desk.edit(edits.add_remote, name, settings, token=token)
+    await desk.record("remote.add", name=name, settings=summary(settings), agents=agents)
+    for agent in dict.fromkeys(agents):
+        await desk.edit(edits.edit_agent, agent, {"remotes": [*desk.agent(agent).remotes, name]})
+    return await _look_at(desk, name, fetch=desk.settings.remotes[name].enabled)
+
+
+async def edit(
+    desk: Desk, name: str, settings: dict[str, Any] | None = None, token: str | None = None
+) -> dict[str, Any]:
+    await desk.edit(edits.edit_remote, name, settings or {}, token=token)
+    await desk.record("remote.edit", name=name, settings=summary(settings or {}), newToken=token is not None)
+    return {}
+
+
+async def refresh(desk: Desk, name: str) -> dict[str, Any]:
+    return await _look_at(desk, name, fetch=True)
+
+
+async def remove(desk: Desk, name: str) -> dict[str, Any]:
+    await desk.edit(edits.remove_remote, name)
+    await desk.record("remote.remove", name=name)
+    return {}
+
+
+async def _look_at(desk: Desk, name: str, *, fetch: bool) -> dict[str, Any]:
+    async with _directory(desk) as directory:
+        if not (remote := directory.remotes().get(name)):
+            raise no_such("remote", name, list(directory.remotes()))
+        return _view(desk, await directory.refresh(name) if fetch else remote.status(), remote.settings)
+
+
+@asynccontextmanager
+async def _directory(desk: Desk) -> AsyncIterator["Directory"]:
+    from ..remotes.directory import Directory
+
+    if desk.server:
+        yield desk.server.directory
+    else:
+        async with Directory(desk.config) as directory:
+            yield directory
+
+
+def _view(desk: Desk, status: "RemoteStatus", settings: RemoteSettings) -> dict[str, Any]:
+    return {
+        **msgspec.to_builtins(status, enc_hook=float),
+        "lastError": status.last_error or None,
+        "lastRefresh": status.last_refresh or None,
+        "lastAttempt": status.last_attempt or None,
+        "hasToken": bool(desk.config.current().credential(settings.token_env)),
+        "agents": [name for name, agent in desk.settings.agents.items() if status.name in agent.remotes],
+        "settings": msgspec.to_builtins(settings),
+    }
