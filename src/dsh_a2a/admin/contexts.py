@@ -10,6 +10,9 @@ from ..store.records import Record
 from . import fields
 from .desk import Desk
 from .errors import Refusal
+from .tasks import row_view
+
+_LATEST = 20
 
 
 async def page(
@@ -30,7 +33,9 @@ async def page(
 
 
 async def get(desk: Desk, id: str, agent: str = "", peer: str = "") -> dict[str, Any]:
-    return _views(desk, [await _find(desk, id, agent, peer)])[0]
+    row = await _find(desk, id, agent, peer)
+    latest = await views.tasks(desk.scans, views.TaskFilter(views.Scope(*row.party), context_id=row.id), None, _LATEST)
+    return _views(desk, [row])[0] | {"latest": [row_view(task) for task in latest]}
 
 
 async def cancel(desk: Desk, id: str, agent: str = "", peer: str = "") -> dict[str, Any]:

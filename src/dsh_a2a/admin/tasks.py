@@ -37,7 +37,7 @@ async def page(
     before = fields.position(cursor, tuple[fields.Number, fields.Number])
     rows = await views.tasks(desk.scans, wanted, before, limit + 1)
     return {
-        "tasks": [_summary(row) for row in rows[:limit]],
+        "tasks": [row_view(row) for row in rows[:limit]],
         "total": await views.count_tasks(desk.scans, wanted),
         "next": fields.next_cursor(rows, limit, lambda row: (row.updated, row.n)),
     }
@@ -52,7 +52,7 @@ async def get(desk: Desk, id: str) -> dict[str, Any]:
     row.head = record.load_head()
     memory = await steering.memory_of(db, account, row.context_id) or {}
     return {
-        **_summary(row),
+        **row_view(row),
         "cause": _status_text(row.head)[:_PART_CHARS] if row.state in (FAILED, REJECTED) else None,
         "session": memory.get(SESSION_KEY),
         "skill": origin.skill or None,
@@ -74,7 +74,7 @@ async def cancel(desk: Desk, id: str) -> dict[str, Any]:
         raise Refusal("conflict", "The task has been told to stop, and has not stopped yet. Look at it again shortly.")
     if row.state is not CANCELED:
         raise Refusal("conflict", f"The task has already ended ({row.state.name}).")
-    return _summary(row)
+    return row_view(row)
 
 
 async def approve(desk: Desk, id: str, approval_id: str = "") -> dict[str, Any]:
@@ -103,7 +103,7 @@ def _not_found() -> Refusal:
     return Refusal("not-found", "There is no task with that id. See `dsh-a2a task list`.")
 
 
-def _summary(row: views.TaskRow) -> dict[str, Any]:
+def row_view(row: views.TaskRow) -> dict[str, Any]:
     return {
         "id": row.id,
         "agent": row.party.agent,

@@ -43,7 +43,7 @@ def command(
         print(f"Created {place.config_file}, with the agent `default` and the peer `{first.peer}`.")
         print(f"The peer's token, shown only this once: {first.token}\n", flush=True)
     settings = Config(place, listen=listen)
-    for warning in (*startup.check(settings, demo=demo), *settings.current().warnings):
+    for warning in (*startup.check(settings, demo=demo), *settings.warnings):
         print(f"Warning: {warning}", file=sys.stderr, flush=True)
     _raise_descriptor_limit()
     uvloop.run(_serve(settings, first, demo))

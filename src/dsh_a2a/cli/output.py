@@ -1,0 +1,104 @@
+"""Tables and fields for people, and JSON for scripts. Whatever is printed here cannot drive a terminal."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
+from typing import Any
+
+import typer
+
+from .options import terminal_safe
+
+_CELL_CHARS = 80
+_COLOURS = {
+    **dict.fromkeys(("completed", "delivered", "ok"), "green"),
+    **dict.fromkeys(("failed", "rejected", "failing", "abandoned", "fail"), "red"),
+    **dict.fromkeys(("input-required", "auth-required", "disabled", "warn"), "yellow"),
+    "working": "cyan",
+}
+
+
+def say(text: str = "") -> None:
+    typer.echo(terminal_safe(text))
+
+
+def note(text: str) -> None:
+    """On stderr, so that a pipe gets only the result."""
+    typer.echo(terminal_safe(text), err=True)
+
+
+def quote(text: str) -> None:
+    """Someone else's text, marked so that none of its lines can pass for ours."""
+    for line in terminal_safe(text).split("\n"):
+        typer.echo(f"  | {line}")
+
+
+def print_json(value: Any) -> None:
+    typer.echo(json.dumps(value, indent=2))
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[Any]], empty: str = "") -> None:
+    from rich.cells import cell_len
+
+    body = [[_cell(value) for value in row] for row in rows]
+    if not body:
+        return say(empty)
+    widths = [max(map(cell_len, column)) for column in zip(headings, *body, strict=True)]
+    for number, row in enumerate([[heading.upper() for heading in headings], *body]):
+        padded = (painted(cell) + " " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True))
+        line = "  ".join(padded).rstrip()
+        typer.echo(line if number else typer.style(line, bold=True))
+
+
+def fields(values: Mapping[str, Any]) -> None:
+    """One to a line, leaving out those that are None."""
+    present = {label: value for label, value in values.items() if value is not None}
+    width = max(map(len, present)) + 2
+    for label, value in present.items():
+        typer.echo(f"{label:<{width}}{painted(_cell(value))}")
+
+
+def painted(word: str) -> str:
+    return typer.style(word, fg=_COLOURS[word]) if word in _COLOURS else word
+
+
+def more(reply: Mapping[str, Any]) -> None:
+    if reply["next"]:
+        note(f"There is more. Repeat the command with --cursor {reply['next']}")
+
+
+def state(name: str) -> str:
+    return name.removeprefix("TASK_STATE_").lower().replace("_", "-")
+
+
+def states(counts: Mapping[str, int] | None) -> list[str]:
+    return [f"{count:,} {state(name)}" for name, count in (counts or {}).items()]
+
+
+def switch(enabled: bool) -> str:
+    return "enabled" if enabled else "disabled"
+
+
+def moment(timestamp: str | None) -> str | None:
+    """In local time."""
+    return timestamp and datetime.fromisoformat(timestamp).astimezone().strftime("%Y-%m-%d %H:%M:%S")
+
+
+def duration(ms: int | None) -> str | None:
+    if ms is None:
+        return None
+    return f"{ms} ms" if ms < 1000 else f"{ms / 1000:.1f} s" if ms < 120_000 else f"{ms // 60_000} min"
+
+
+def brief(text: str | None) -> str | None:
+    return text if not text or len(text) <= _CELL_CHARS else f"{text[: _CELL_CHARS - 1]}…"
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, list):
+        value = ", ".join(map(str, value))
+    elif isinstance(value, bool):
+        value = "yes" if value else "no"
+    elif isinstance(value, int):
+        value = f"{value:,}"
+    return terminal_safe(str(value or "-"), one_line=True)
