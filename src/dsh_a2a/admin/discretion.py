@@ -13,7 +13,7 @@ from ..protocol.types import TaskState
 
 HIDDEN = "(hidden)"
 
-_MINTED = re.compile(r"(?:[a-z0-9]{1,8}-)?[0-9a-f]{8}-[0-9a-f]{4}-7[0-9a-f]{3}-8[0-9a-f]{3}-[0-9a-f]{12}")
+_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _KINDS = ("state", "tool", "tool-refused", "approval", "model-retry", "model-error", "runtime-error")
 
 Rule = Callable[[Any], Any]
@@ -40,8 +40,12 @@ def _only(kept: str, **rules: Rule) -> Rule:
 
 
 def _id(value: Any) -> Any:
-    """A peer may choose its contextId, so only one of the form that we mint is shown."""
-    return value if isinstance(value, str) and _MINTED.fullmatch(value) else _hide(value)
+    return value if isinstance(value, str) and _UUID.fullmatch(value) else _hide(value)
+
+
+def _context_id(value: str) -> Any:
+    """A peer may choose its own, so it is shown only in the form that we mint: a UUID of version 7."""
+    return _id(value) if value[14:15] == "7" else HIDDEN
 
 
 def _origin(url: str) -> str:
@@ -56,13 +60,15 @@ def _note(detail: dict[str, Any]) -> dict[str, Any]:
 
 _TASK = _only(
     "id agent peer state created updated durationMs tokens clipped",
-    contextId=_id,
+    contextId=_context_id,
     session=_id,
     approval=_only("id"),
     timeline=_only("at", kind=lambda kind: kind if kind in _KINDS else HIDDEN, detail=_note),
     webhooks=_only("status attempts nextAttempt"),
 )
-_CONTEXT = _only("agent peer turns tasks openTasks lastTask updated resident", id=_id, session=_id, latest=_TASK)
+_CONTEXT = _only(
+    "agent peer turns tasks openTasks lastTask updated resident", id=_context_id, session=_id, latest=_TASK
+)
 _REMOTE = _only("name enabled lastRefresh lastAttempt hasToken agents", url=_origin, tools=_only(""))
 _AGENT = _only("name enabled url cardUrl peers sandbox tasks", settings=_only("executor preset model anonymous"))
 _STATUS = _only(

@@ -13,7 +13,7 @@ from ..config.checks import examine
 from ..config.errors import ConfigError
 from ..config.home import Home
 from ..config.names import shown
-from ..config.rewrite import merged
+from ..config.rewrite import rewrite
 from ..config.settings import IsolationSettings, Settings
 from ..store import views
 from ..store.accounts import Party
@@ -39,10 +39,11 @@ async def claim(desk: Desk, kind: Kind, name: str, entry: dict[str, Any], stored
 
 def _rehearse(home: Home, kind: Kind, name: str, entry: dict[str, Any]) -> Settings:
     """The settings as they would be. Nothing may be purged for an entry that is then refused."""
+    text = files.read(home.config_file) or ""
     try:
-        data = document.as_mapping(document.parse(files.read(home.config_file) or ""))
+        data = document.as_mapping(document.parse(text))
         if name not in document.as_mapping(data.get(f"{kind}s")):
-            return examine(merged(data, {f"{kind}s": {name: entry}}), home)
+            return examine(document.parse(rewrite(text, {f"{kind}s": {name: entry}})), home)
     except ConfigError as error:
         raise error.located(home.config_file) from None
     raise Refusal("exists", f"The {kind} {shown(name)} exists already. Edit it, or choose another name.")

@@ -19,8 +19,10 @@ SinceOption = Annotated[
     str | None, typer.Option("--since", metavar="TIME", help="From this time: 30m, 2h, 7d, or 2027-01-02T09:00.")
 ]
 UntilOption = Annotated[str | None, typer.Option("--until", metavar="TIME", help="Up to this time.")]
-LimitOption = Annotated[int, typer.Option("--limit", min=1, max=500, help="How many to show.")]
-CursorOption = Annotated[str | None, typer.Option("--cursor", help="Go on from where the last page ended.")]
+LimitOption = Annotated[int, typer.Option("--limit", metavar="N", min=1, max=500, help="How many to show.")]
+CursorOption = Annotated[
+    str | None, typer.Option("--cursor", metavar="CURSOR", help="Go on from where the last page ended.")
+]
 SetOption = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Set any key of its config entry. Dots nest keys. Repeatable."),

@@ -93,7 +93,7 @@ def edit(
     if not (settings := access.settings(_named(peers, preset, model, executor, description), assignments, unset)):
         raise typer.BadParameter("Name something to change, such as --set maxHops=3.")
     admin(home, config)("agents.edit", name=name, settings=settings)
-    output.say(f"Changed the agent {name}.")
+    output.say(f"Changed the agent {name}." + (f" It now trusts only: {', '.join(peers)}" if peers else ""))
 
 
 @app.command()

@@ -24,7 +24,10 @@ def page(
     peer: PeerFilter = None,
     context: Annotated[str | None, typer.Option(metavar="ID", help="Only those with this contextId.")] = None,
     state: Annotated[
-        list[str] | None, typer.Option(help="Only in this state, such as failed or auth-required. Repeatable.")
+        list[str] | None,
+        typer.Option(
+            "--state", metavar="STATE", help="Only in this state, such as failed or auth-required. Repeatable."
+        ),
     ] = None,
     since: SinceOption = None,
     until: UntilOption = None,

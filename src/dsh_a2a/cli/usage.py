@@ -10,7 +10,7 @@ from .options import ConfigOption, HomeOption, JsonOption
 
 
 def command(
-    days: Annotated[int, typer.Option(min=1, max=3660, help="How many days, today included.")] = 30,
+    days: Annotated[int, typer.Option(metavar="N", min=1, max=3660, help="How many days, today included.")] = 30,
     agent: AgentFilter = None,
     peer: PeerFilter = None,
     as_json: JsonOption = False,
