@@ -31,18 +31,21 @@ class Lease:
         self._store = services.store
         self._scheduler = scheduler
         self._good_until = 0.0
+        self._epoch = 0  # the last one held
 
     async def join(self) -> None:
         store, asked = self._store, self._services.feeds.loop.time()
-        former, store.epoch = store.epoch, 0
         name = f"{socket.gethostname()}:{os.getpid()}"
-        store.epoch = await store.write_global(replicas.join, store.database.clock, name, LEASE_MS, former)
+        self._epoch = await store.write_global(replicas.join, store.database.clock, name, LEASE_MS, self._epoch)
+        self._disown_runs()  # those begun by a commit that was on its way when the last lease was given up
+        store.epoch = self._epoch
         self._good_until = asked + PATIENCE_SECONDS
         self.is_held = True
 
     async def leave(self) -> None:
         self.is_held = False
-        await self._store.write_global(replicas.leave)
+        self._store.epoch = 0
+        await self._store.write_global(replicas.leave, self._epoch)
 
     async def _renew(self) -> None:
         if not self.is_held:
@@ -64,6 +67,11 @@ class Lease:
     async def _give_up(self) -> None:
         log.error("The lease could not be renewed, so this replica's running tasks are stopped")
         self.is_held = False
+        self._store.epoch = 0
+        self._disown_runs()
+        await self._services.runtimes.halt()
+        self.renewing.poke()
+
+    def _disown_runs(self) -> None:
         for runner in self._scheduler.runners.values():
             runner.disown()
-        await self._services.runtimes.halt()
