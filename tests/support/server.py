@@ -290,4 +290,8 @@ class Server:
     async def __aexit__(self, kind, error, traceback):
         await self.stop(kill=True)
         if error:
-            print(self.log[-8000:], file=sys.stderr)
+            print(
+                *[line for line in self.log.split("\n") if "A task settled" not in line][-40:],
+                sep="\n",
+                file=sys.stderr,
+            )

@@ -64,6 +64,8 @@ class Control:
         if memory is None:
             raise A2AError(Fault.TASK_NOT_FOUND, "Context not found.")
         await self._services.runtimes.release(ContextRef(*party, context_id, memory))
+        if self._store.database.shared:
+            await self._store.write(party, steering.close_context, context_id)
         return canceled
 
     async def purge(self, party: Party) -> None:

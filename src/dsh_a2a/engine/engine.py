@@ -9,7 +9,8 @@ from ..config.live import Config
 from ..ports import Runtimes
 from ..store.database import Unavailable
 from ..store.records import Change
-from ..store.writer import PUSH_OWED, QUEUE_CHANGED, RUN_STEERED, TASK_CHANGED, Store
+from ..store.steering import closed_context
+from ..store.writer import CONTEXT_CLOSED, PUSH_OWED, QUEUE_CHANGED, RUN_STEERED, TASK_CHANGED, Store
 from . import gate, push
 from .cards import Cards
 from .control import Control
@@ -125,11 +126,13 @@ class Engine:
                 watcher(change)
 
     def _signalled(self, signal: str) -> None:
-        kind, task_id = signal[:1], signal[1:]
+        kind, subject = signal[:1], signal[1:]
         if kind == TASK_CHANGED:
-            self.feeds.poke(task_id)
+            self.feeds.poke(subject)
         elif kind == RUN_STEERED:
-            self.scheduler.steer(task_id)
+            self.scheduler.steer(subject)
+        elif kind == CONTEXT_CLOSED:
+            self.scheduler.release(*closed_context(subject))
         elif kind == QUEUE_CHANGED:
             self.scheduler.sweeping.poke()
         elif kind == PUSH_OWED:

@@ -7,13 +7,14 @@ nothing and reads the store, so it costs no memory and holds up nobody.
 import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from contextlib import suppress
 
 from ..lifecycle import INPUT_REQUIRED, TERMINAL
 from ..protocol.errors import A2AError, Fault, task_not_found
 from ..protocol.frames import artifact_frames, status_frame
 from ..protocol.types import TaskState
 from ..store import reads
-from ..store.database import Reader
+from ..store.database import Reader, Unavailable
 from ..store.records import Change, Record, splice
 from .caller import Caller
 
@@ -105,8 +106,9 @@ class Waiter(Follower):
                     await self._sleep()
                     continue
                 self._stale = False
-                if await reads.state(db, self.task_id) in (None, *self._until):
-                    break
+                with suppress(Unavailable):  # the task outlives an outage, and `Feeds.poll` pokes again
+                    if await reads.state(db, self.task_id) in (None, *self._until):
+                        break
         finally:
             if timer:
                 timer.cancel()
@@ -168,7 +170,8 @@ class Stream(Follower):
             if self._inbox:
                 frames = self._from_memory()
             elif self._stale:
-                frames = await self._from_store()
+                with suppress(Unavailable):  # the task outlives an outage, and `Feeds.poll` pokes again
+                    frames = await self._from_store()
             elif self._dismissed:
                 raise A2AError(Fault.UNAVAILABLE, "The server is restarting. Subscribe again.", retry_after=1)
             elif self._quiet > 1:

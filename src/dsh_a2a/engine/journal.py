@@ -4,11 +4,12 @@ A write that the store cannot take now is kept and offered again, unchanged, so 
 """
 
 import asyncio
+from collections.abc import Callable
 from typing import Any
 
 from msgspec.structs import replace
 
-from ..executor import Output
+from ..executor import Output, Stop
 from ..lifecycle import RUNNING, TERMINAL
 from ..protocol import codec
 from ..protocol.stamps import now_ms
@@ -17,9 +18,9 @@ from ..store.accounts import Account, Party
 from ..store.database import Unavailable
 from ..store.events import NoteRow
 from ..store.records import Change, Ticket
-from ..store.writer import Batch, Store, resolve
+from ..store.writer import Batch, resolve
 from .draft import Draft
-from .feeds import Feeds
+from .services import Services
 
 RETRY_SECONDS = 0.25
 CHECKPOINT_BYTES = 64 << 10
@@ -30,14 +31,17 @@ class Disowned(Exception):
 
 
 class Journal:
-    def __init__(self, store: Store, feeds: Feeds, party: Party, ticket: Ticket, draft: Draft) -> None:
+    def __init__(
+        self, services: Services, party: Party, ticket: Ticket, draft: Draft, stop: Callable[[Stop], None]
+    ) -> None:
         self.approval: bytes | None = None
         self.memory: bytes | None = None
         self.keep_message = False  # the last status message joins the history
         self.weight = 0  # of what is not yet in a write
         self.failure: Exception | None = None
-        self._store = store
-        self._feeds = feeds
+        self._store = services.store
+        self._feeds = services.feeds
+        self._stop = stop
         self._party = party
         self._ticket = ticket
         self._draft = draft
@@ -71,6 +75,7 @@ class Journal:
     def disown(self, cause: Exception) -> None:
         self.failure = cause
         self._submitted = True  # for good
+        self._stop("shutdown")  # work that cannot be recorded must not go on
         for future in self._included + self._waiting:
             resolve(future, Disowned(str(cause)))
         self._included, self._waiting = [], []

@@ -7,7 +7,21 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import UNSET
 
-from ..executor import Done, Facts, File, Note, Output, Progress, Question, Reply, Restart, Run, TaskFailed, Update
+from ..executor import (
+    Done,
+    Facts,
+    File,
+    Note,
+    Output,
+    Progress,
+    Question,
+    Reply,
+    Restart,
+    Run,
+    Stop,
+    TaskFailed,
+    Update,
+)
 from ..lifecycle import AUTH_REQUIRED, COMPLETED, INPUT_REQUIRED, WORKING
 from ..protocol import codec
 from ..protocol.errors import A2AError
@@ -31,14 +45,16 @@ _PIECE = 1 << 20
 
 
 class Recorder:
-    def __init__(self, services: Services, run: Run, ticket: Ticket, expire: Callable[[], None]) -> None:
+    def __init__(self, services: Services, run: Run, ticket: Ticket, stop: Callable[[Stop], None]) -> None:
         self._services = services
         self._run = run
         self._origin = ticket.origin
-        self._deadline = Deadline(services.feeds.loop, run.settings.task_timeout_ms, ticket.origin.ran_ms, expire)
+        self._deadline = Deadline(
+            services.feeds.loop, run.settings.task_timeout_ms, ticket.origin.ran_ms, lambda: stop("deadline")
+        )
         self._redaction = Redaction(services.config.current().redactor(run.settings.redact_key_shapes))
         self._draft = Draft(ticket.record, self._redaction)
-        self.journal = Journal(services.store, services.feeds, Party(run.agent, run.peer), ticket, self._draft)
+        self.journal = Journal(services, Party(run.agent, run.peer), ticket, self._draft, stop)
         self._room = (run.settings.max_output_bytes or 2**62) - len(ticket.record.artifacts or b"")
         self._asking: asyncio.Lock | None = None
         self._approval: tuple[str, asyncio.Future[bool]] | None = None

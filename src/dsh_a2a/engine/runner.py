@@ -66,7 +66,7 @@ class Runner:
             extensions=origin.extensions,
         )
         if record.state is WORKING:
-            self._recorder = Recorder(services, self.run, ticket, self._expire)
+            self._recorder = Recorder(services, self.run, ticket, self.stop)
 
     @property
     def has_started(self) -> bool:
@@ -96,6 +96,15 @@ class Runner:
             self._recorder.decide(verdict)
 
     async def perform(self) -> None:
+        try:
+            if self._ticket.epoch == self._services.store.epoch:
+                await self._conclude(await self._work())
+        finally:
+            # Both refer back to this, and the message would stay in memory until the cycle collector came by.
+            self._recorder = None
+            del self.run
+
+    async def _work(self) -> Ending | None:
         name = self.run.settings.executor_for(self.run.skill)
         try:
             if not self._is_trusted:
@@ -103,14 +112,12 @@ class Runner:
             if name in DSH_EXECUTORS:
                 async with AsyncExitStack() as lease:
                     waiting = lease.enter_async_context(self._services.runtimes.lease(self.run, name))
-                    ending = await self._drive(await self._until_stopped(waiting))
-            else:
-                ending = await self._drive(executors.load(name, self._services.config.home.config_file.parent))
+                    return await self._drive(await self._until_stopped(waiting))
+            return await self._drive(executors.load(name, self._services.config.home.config_file.parent))
         except _Stopped:
-            ending = None
+            return None
         except (Exception, SystemExit) as error:
-            ending = self._failure(error)
-        await self._conclude(ending)
+            return self._failure(error)
 
     async def _drive(self, executor: Executor) -> Ending | None:
         if not (self.has_started or await self._leave_queue(WORKING, "")):
@@ -126,11 +133,8 @@ class Runner:
 
     def _started(self) -> Recorder:
         if not self._recorder:
-            raise RuntimeError("the task has not started")
+            raise RuntimeError("the task is not running")
         return self._recorder
-
-    def _expire(self) -> None:
-        self.stop("deadline")
 
     async def _until_stopped(self, work: Coroutine[Any, Any, T]) -> T:
         task = asyncio.current_task()
@@ -159,10 +163,10 @@ class Runner:
             except Unavailable:
                 await asyncio.sleep(RETRY_SECONDS)
                 continue
-            if record and state is WORKING:
+            if record and state is WORKING and not self._disowned:
                 self._ticket.record = record
-                self._recorder = Recorder(self._services, self.run, self._ticket, self._expire)
-            return record is not None
+                self._recorder = Recorder(self._services, self.run, self._ticket, self.stop)
+            return record is not None and not self._disowned
         return False
 
     def _failure(self, error: BaseException) -> Ending:

@@ -42,6 +42,7 @@ class Scheduler:
         self._store = services.store
         self._lanes: dict[tuple[Party, str], _Lane] = {}
         self._steered: set[str] = set()
+        self._next_look = 0.0
         self._errands: set[asyncio.Task[None]] = set()
 
     def wake(self, party: Party, context_id: str, ticket: Ticket | None = None) -> None:
@@ -68,6 +69,9 @@ class Scheduler:
         if steered.memory:
             context = ContextRef(*party, steered.record.context_id, steered.memory)
             self._run_errand(self._services.runtimes.abandon(context, steered.record.id))
+
+    def release(self, party: Party, context_id: str) -> None:
+        self._run_errand(self._services.runtimes.release(ContextRef(*party, context_id, {})))
 
     def pause(self) -> None:
         """Tasks that are waiting for capacity go back to the queue."""
@@ -127,8 +131,10 @@ class Scheduler:
 
     async def _steer(self) -> None:
         asked, self._steered = self._steered, set()
-        # Where signals can be lost, a round that no signal started looks at every run.
-        everything = self._store.database.shared and not asked
+        # Where signals can be lost, every run is looked at once a second.
+        now = self._services.feeds.loop.time()
+        if everything := self._store.database.shared and now >= self._next_look:
+            self._next_look = now + 1
         task_ids = [task_id for task_id in (self.runners if everything else asked) if task_id in self.runners]
         try:
             found = await runs.steering(self._store.reader, task_ids)
@@ -147,7 +153,7 @@ class Scheduler:
             try:
                 await errand
             except Exception:
-                log.exception("Stopping a task's remote work failed")
+                log.exception("Letting go of a task's or a context's resources failed")
 
         task = asyncio.create_task(run())
         self._errands.add(task)

@@ -50,5 +50,7 @@ class Upkeep:
     async def delete_contexts(self, party: Party, *, anyones: bool) -> None:
         while deleted := await self._store.write(party, retention.delete_contexts, anyones):
             for context_id, memory in deleted:
+                if memory and anyones and self._store.database.shared:
+                    await self._store.write(party, steering.close_context, context_id)
                 if memory:
                     await self._services.runtimes.erase(ContextRef(*party, context_id, memory))

@@ -1,0 +1,113 @@
+"""No order of updates, cancels and crashes changes a terminal state.
+
+The engine runs in this process, so that a crash can fall between any two turns of the event loop.
+"""
+
+import asyncio
+import json
+import random
+from contextlib import suppress
+
+import pytest
+
+from dsh_a2a.config.home import Home
+from dsh_a2a.config.live import Config
+from dsh_a2a.dsh.runtimes import DshRuntimes
+from dsh_a2a.engine.caller import OPERATOR, Caller
+from dsh_a2a.engine.engine import Engine
+from dsh_a2a.engine.ledger import TokenLedger
+from dsh_a2a.protocol import codec
+from dsh_a2a.protocol.errors import A2AError
+from dsh_a2a.protocol.operations import OPERATIONS
+from dsh_a2a.store.accounts import Party
+from dsh_a2a.store.schema import migrate
+from dsh_a2a.store.sqlite import Sqlite
+from dsh_a2a.store.writer import Store
+from dsh_a2a.webhook import Webhooks
+from tests.support.puppet import PUPPET, marks, steps
+from tests.support.server import TERMINAL, eventually, message, state
+
+UPDATES = [["say", "x"], ["progress", "p"], ["restart"], ["sleep", 0], ["sleep", 0.002], ["approve", "tool", {}]]
+ENDINGS = [["say", "y"], ["fail", "f"], ["reject", "r"], ["ask", "?"], ["ask", "?"], ["reply", "m"]]
+AGENT = {"executor": PUPPET, "approvalTimeoutMs": 3, "maxConcurrentTasks": 0, "rateLimitPerMinute": 0}
+
+
+class Replica:
+    def __init__(self, config):
+        self.config = config
+        self.calls = set()
+
+    async def start(self):
+        store, webhooks = Store(Sqlite(self.config.home.store_file)), Webhooks()
+        await migrate(store.database)
+        ledger = TokenLedger(self.config, store)
+        runtimes = DshRuntimes(self.config, ledger, None)
+        self.engine = Engine(self.config, store, runtimes, ledger, webhooks.post, webhooks.screen)
+        await self.engine.start()
+
+    async def crash(self):
+        self.engine.scheduler.paused, self.engine.store.epoch = True, 0
+        for runner in self.engine.scheduler.runners.values():
+            runner.disown()
+        for call in self.calls:
+            call.cancel()
+        await self.engine.close()
+        await self.engine.store.close()
+        assert await self.engine.scheduler.idle(10)
+
+    async def call(self, name, **params):
+        caller = Caller(Party("default", OPERATOR), self.config.current(), "", lambda snapshot: True)
+        reply = await self.engine.operations.call(name, caller, codec.convert(params, OPERATIONS[name].request))
+        return json.loads(reply)
+
+
+@pytest.mark.parametrize("seed", range(8))
+async def test_a_terminal_task_never_changes(tmp_path, trace, seed):
+    (tmp_path / "config.yaml").write_text(json.dumps({"agents": {"default": AGENT}}))
+    noise, replica = random.Random(seed), Replica(Config(Home.locate(tmp_path)))
+    known, ended = [], {}
+
+    async def observe(name, **params):
+        with suppress(A2AError):
+            reply = await replica.call(name, **params)
+            for task in reply.get("tasks") or [reply.get("task", reply)]:
+                known.append(task["id"])
+                if state(task) in TERMINAL or task["id"] in ended:
+                    assert ended.setdefault(task["id"], task) == task
+
+    async def nothing_is_in_progress():
+        states = [f"TASK_STATE_{name}" for name in ("SUBMITTED", "WORKING", "AUTH_REQUIRED")]
+        return not any([(await replica.call("ListTasks", status=status))["totalSize"] for status in states])
+
+    await replica.start()
+    for number in range(200):
+        script = steps(["mark", trace, number], *noise.choices(UPDATES, k=noise.randrange(4)), noise.choice(ENDINGS))
+        send = {"configuration": {"returnImmediately": True}}
+        match noise.choices(["send", "answer", "cancel", "get", "crash"], [8, 5, 4, 5, 1])[0] if known else "send":
+            case "send":
+                call = observe("SendMessage", message=message(script, contextId=noise.choice("abcdef")), **send)
+            case "answer":
+                call = observe("SendMessage", message=message(script, taskId=noise.choice(known[-9:])), **send)
+            case "cancel":
+                call = observe("CancelTask", id=noise.choice(known[-5:]))
+            case "get":
+                call = observe("GetTask", id=noise.choice(known[-9:]))
+            case "crash":
+                await replica.crash()
+                await replica.start()
+                continue
+        replica.calls.add(asyncio.create_task(call))
+        await asyncio.sleep(noise.choice([0, 0, 0.001]))
+
+    outcomes = await asyncio.gather(*replica.calls, return_exceptions=True)
+    assert not [outcome for outcome in outcomes if isinstance(outcome, Exception)]
+    await eventually(nothing_is_in_progress)
+    for _ in range(2):
+        for task_id in set(known):
+            await observe("CancelTask", id=task_id)
+            await observe("GetTask", id=task_id)
+        await replica.crash()
+        await replica.start()
+    await replica.crash()
+    assert set(ended) == set(known)
+    assert len(marks(trace)) == len(set(marks(trace))) > 10
