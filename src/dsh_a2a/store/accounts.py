@@ -93,10 +93,10 @@ async def lock(db: Connection, party: Party, *, shared: bool) -> Account:
     return account
 
 
-async def save(db: Connection, account: Account) -> None:
+def save(db: Connection, account: Account) -> None:
     figures = codec.encode(account.figures)
     if figures != account.stored:
-        await db.run("UPDATE accounts SET figures = ? WHERE n = ?", figures, account.n)
+        db.change("UPDATE accounts SET figures = ? WHERE n = ?", figures, account.n)
 
 
 async def every(db: Reader) -> list[Account]:

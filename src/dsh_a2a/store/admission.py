@@ -62,13 +62,13 @@ async def admit(batch: Batch, account: Account, offer: Offer) -> Admitted:
     context_id = context_id or mint_id()
     turn = (context[0] if context else 0) + 1
     rejection = _rejection(offer, turn)
-    await _count_turn(batch, account, context_id, context, turns=int(not rejection), tasks=int(not waiting))
+    _count_turn(batch, account, context_id, context, turns=int(not rejection), tasks=int(not waiting))
     if waiting:
         admitted = await _resume(batch, account, offer, waiting, turn, rejection)
     else:
         admitted = await _create(batch, account, offer, context_id, turn, rejection, is_first=not context)
     if offer.fingerprint:
-        await db.run("INSERT INTO receipts VALUES (?, ?, ?)", account.n, offer.fingerprint, admitted.record.n)
+        db.change("INSERT INTO receipts VALUES (?, ?, ?)", account.n, offer.fingerprint, admitted.record.n)
     if offer.webhook:
         await webhooks.attach(batch, account, admitted.record, offer.webhook)
     return admitted
@@ -117,14 +117,12 @@ def _rejection(offer: Offer, turn: int) -> str:
     return ""
 
 
-async def _count_turn(
-    batch: Batch, account: Account, context_id: str, context: Row | None, turns: int, tasks: int
-) -> None:
+def _count_turn(batch: Batch, account: Account, context_id: str, context: Row | None, turns: int, tasks: int) -> None:
     if not context:
         values = (account.n, context_id, batch.epoch, turns, tasks, batch.now)
-        await batch.db.run("INSERT INTO contexts VALUES (?, ?, ?, ?, ?, ?, NULL)", *values)
+        batch.db.change("INSERT INTO contexts VALUES (?, ?, ?, ?, ?, ?, NULL)", *values)
         return
-    await batch.db.run(
+    batch.db.change(
         "UPDATE contexts SET turns = turns + ?, tasks = tasks + ?, updated = ? WHERE account = ? AND id = ?",
         *(turns, tasks, batch.now, account.n, context_id),
     )
@@ -136,7 +134,7 @@ async def _create(
     batch: Batch, account: Account, offer: Offer, context_id: str, turn: int, rejection: str, is_first: bool
 ) -> Admitted:
     # Nothing can be ahead of a context's first task, so one commit both accepts and starts it.
-    state = REJECTED if rejection else WORKING if is_first and offer.can_start else SUBMITTED
+    state = REJECTED if rejection else WORKING if is_first and offer.can_start and batch.epoch else SUBMITTED
     task_id, now = mint_id(), batch.now
     message = replace(offer.message, task_id=task_id, context_id=context_id)
     status = lifecycle.status(state, now, task_id, context_id, [Part(rejection)] if rejection else None)
@@ -150,7 +148,7 @@ async def _create(
         " VALUES (?, ?, ?, ?, ?, ?, 0, ?, ?, ?)",
         *(task_id, account.n, context_id, NUMBERS[state], now, now, turn, origin, head),
     )
-    await batch.db.run("INSERT INTO histories VALUES (?, ?, ?)", n, offer.fingerprint, line)
+    batch.db.change("INSERT INTO histories VALUES (?, ?, ?)", n, offer.fingerprint, line)
     account.count(None, state)
     record = Record(n, task_id, account.n, context_id, state, now, 0, origin, head, line, None)
     if rejection:
@@ -165,7 +163,7 @@ async def _resume(batch: Batch, account: Account, offer: Offer, record: Record, 
     record.messages += b"\n" + codec.encode(replace(offer.message, context_id=record.context_id))
     [(receipts,)] = await batch.db.all("SELECT receipts FROM histories WHERE task = ?", record.n)
     values = (receipts + offer.fingerprint, record.messages, record.n)
-    await batch.db.run("UPDATE histories SET receipts = ?, messages = ? WHERE task = ?", *values)
-    await batch.db.run("UPDATE tasks SET turn = ?, origin = ? WHERE n = ?", turn, record.origin, record.n)
+    batch.db.change("UPDATE histories SET receipts = ?, messages = ? WHERE task = ?", *values)
+    batch.db.change("UPDATE tasks SET turn = ?, origin = ? WHERE n = ?", turn, record.origin, record.n)
     await events.move(batch, account, record, REJECTED if rejection else SUBMITTED, rejection)
     return Admitted(record)

@@ -19,4 +19,4 @@ class Entry(Struct):
 async def add(batch: Batch, entries: Sequence[Entry]) -> None:
     for entry in entries:
         values = (entry.at, entry.actor, entry.action, codec.encode(entry.detail))
-        await batch.db.run("INSERT INTO audit (at, actor, action, detail) VALUES (?, ?, ?, ?)", *values)
+        batch.db.change("INSERT INTO audit (at, actor, action, detail) VALUES (?, ?, ?, ?)", *values)

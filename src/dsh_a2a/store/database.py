@@ -21,6 +21,10 @@ class Unavailable(A2AError):
         self.cause = str(cause)
 
 
+class Conflict(Exception):
+    """A row was not as its writer expected."""
+
+
 class Reader(Protocol):
     """Methods raise `Unavailable` for a fault that is not the statement's."""
 
@@ -33,16 +37,22 @@ class Connection(Reader, Protocol):
     async def run(self, sql: str, *values: Any) -> int:
         """Returns the number of rows changed."""
 
+    def change(self, sql: str, *values: Any) -> None:
+        """An INSERT or UPDATE of exactly one row, which reads no other table.
+
+        It may be sent later, so its failure (`Conflict`, if there is no such row) may come from any later call.
+        """
+
     async def insert(self, sql: str, *values: Any) -> int:
-        """Returns the new row's serial column `n`."""
+        """As `change`, for `INSERT INTO table (…) VALUES (…)`. Returns the new row's serial column `n`."""
 
     async def script(self, sql: str) -> None: ...
 
-    async def exclude(self) -> None:
-        """Waits for every other transaction that has called this to end."""
+    async def exclude(self, *, patiently: bool = False) -> None:
+        """Waits for every other transaction that has called this to end; `patiently`, for as long as a migration."""
 
     async def notify(self, signals: Sequence[str]) -> None:
-        """Wakes the other replicas once the transaction commits. Signals may be lost."""
+        """Wakes the other replicas once the transaction commits. Signals are ASCII words, and may be lost."""
 
 
 class Database(Protocol):

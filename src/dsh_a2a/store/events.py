@@ -16,7 +16,7 @@ NoteRow = tuple[int, str, bytes]  # at, kind, detail
 async def append(batch: Batch, account: Account, task_number: int, change: Change) -> None:
     if change.frames is not None:
         state = change.state and NUMBERS[change.state]
-        await batch.db.run("INSERT INTO events VALUES (?, ?, ?, ?)", task_number, change.seq, state, change.frames)
+        batch.db.change("INSERT INTO events VALUES (?, ?, ?, ?)", task_number, change.seq, state, change.frames)
     if account.figures.webhooks:
         # Chunks wait for `due`, so that they can be merged; a status does not.
         hurry = ", due = CASE WHEN attempts = 0 THEN 0 ELSE due END" if change.state else ""
@@ -25,8 +25,8 @@ async def append(batch: Batch, account: Account, task_number: int, change: Chang
     batch.changes.append(change)
 
 
-async def save_artifacts(batch: Batch, task_number: int, seq: int, body: bytes) -> None:
-    await batch.db.run(
+def save_artifacts(batch: Batch, task_number: int, seq: int, body: bytes) -> None:
+    batch.db.change(
         "INSERT INTO artifacts VALUES (?, ?, ?)"
         " ON CONFLICT (task) DO UPDATE SET seq = excluded.seq, body = excluded.body",
         task_number,
@@ -35,9 +35,9 @@ async def save_artifacts(batch: Batch, task_number: int, seq: int, body: bytes) 
     )
 
 
-async def save_notes(batch: Batch, task_number: int, notes: Sequence[NoteRow]) -> None:
+def save_notes(batch: Batch, task_number: int, notes: Sequence[NoteRow]) -> None:
     for note in notes:
-        await batch.db.run("INSERT INTO notes (task, at, kind, detail) VALUES (?, ?, ?, ?)", task_number, *note)
+        batch.db.change("INSERT INTO notes (task, at, kind, detail) VALUES (?, ?, ?, ?)", task_number, *note)
 
 
 async def move(batch: Batch, account: Account, record: Record, state: TaskState, reason: str = "") -> None:
@@ -46,14 +46,14 @@ async def move(batch: Batch, account: Account, record: Record, state: TaskState,
     task = record.load_head()
     task.status = lifecycle.status(state, batch.now, record.id, record.context_id, [Part(reason)] if reason else None)
     if record.state in lifecycle.RUNNING and record.artifacts:
-        await save_artifacts(batch, record.n, record.seq, record.artifacts)
+        save_artifacts(batch, record.n, record.seq, record.artifacts)
     account.count(record.state, state)
     record.state, record.seq, record.head = state, record.seq + 1, codec.encode(task)
-    await batch.db.run(
+    batch.db.change(
         "UPDATE tasks SET state = ?, updated = ?, seq = ?, head = ?, canceling = 0, approval = NULL WHERE n = ?",
         *(NUMBERS[state], batch.now, record.seq, record.head, record.n),
     )
-    await save_notes(batch, record.n, [(batch.now, "state", codec.encode({"state": state}))])
+    save_notes(batch, record.n, [(batch.now, "state", codec.encode({"state": state}))])
     frames = status_frame(task)
     change = Change(account.party, record.id, record.context_id, record.created, record.seq, state, frames, record)
     await append(batch, account, record.n, change)

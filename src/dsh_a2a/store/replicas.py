@@ -21,6 +21,6 @@ async def renew(batch: Batch, clock: str, lease_ms: int) -> None:
         batch.signals.add(QUEUE_CHANGED)
 
 
-async def leave(batch: Batch) -> None:
-    await batch.db.run("DELETE FROM replicas WHERE epoch = ?", batch.epoch)
+async def leave(batch: Batch, epoch: int) -> None:
+    await batch.db.run("DELETE FROM replicas WHERE epoch = ?", epoch)
     batch.signals.add(QUEUE_CHANGED)

@@ -33,6 +33,7 @@ async def foldable(db: Reader, ended_before: int) -> list[int]:
 
 
 async def fold(batch: Batch, task_numbers: list[int]) -> None:
+    await batch.db.exclude()  # no account guards these rows, so two deleters could deadlock
     await batch.db.run(f"DELETE FROM events WHERE task IN ({marks(task_numbers)})", *task_numbers)
 
 
@@ -53,6 +54,7 @@ async def delete_tasks(batch: Batch, account: Account, ended_before: int) -> lis
     )
     if not rows:
         return []
+    await db.exclude()  # as in `fold`
     for _, _, context_id, state, receipts in rows:
         account.count(STATES[state], None)
         await db.run("UPDATE contexts SET tasks = tasks - 1 WHERE account = ? AND id = ?", account.n, context_id)

@@ -39,10 +39,13 @@ def load_memory(stored: bytes | None) -> dict[str, Any]:
 
 
 async def claim(batch: Batch, account: Account, context_id: str) -> Claim | None:
-    """None if a live replica owns the context. Called only between runs, so a task found running has lost its run."""
+    """None if a live replica owns the context, or this one has no lease.
+
+    Called only between runs, so a task found running has lost its run.
+    """
     db, where = batch.db, (account.n, context_id)
     context = await db.one("SELECT owner, memory FROM contexts WHERE account = ? AND id = ?", *where)
-    if not context:
+    if not (context and batch.epoch):
         return None
     if context[0] != batch.epoch:
         if await db.one("SELECT 1 FROM replicas WHERE epoch = ?", context[0]):
@@ -91,30 +94,28 @@ class Write(Struct):
 
 async def write(batch: Batch, account: Account, write: Write, is_retry: bool) -> None:
     db, n, change = batch.db, write.task_number, write.change
-    if change and is_retry and (await reads.heads(db, [change.task_id]))[change.task_id] >= change.seq:
+    if change and is_retry and (await reads.heads(db, [change.task_id])).get(change.task_id, change.seq) >= change.seq:
         batch.changes.append(change)  # the earlier try was committed, but not acknowledged
         return
     if change and change.state:
-        changed = await db.run(
+        db.change(
             "UPDATE tasks SET state = ?, updated = ?, seq = ?, head = ?, origin = ?, approval = ?"
             " WHERE n = ? AND state = ?",
             *(NUMBERS[change.state], write.updated, change.seq, write.head, write.origin, write.approval),
             *(n, NUMBERS[write.left]),
         )
-        if not changed:
-            raise lifecycle.IllegalTransition(f"the task is no longer {write.left.name}")
         account.count(write.left, change.state)
     if change:
         await events.append(batch, account, n, change)
         if write.artifacts:
-            await events.save_artifacts(batch, n, change.seq, write.artifacts)
+            events.save_artifacts(batch, n, change.seq, write.artifacts)
     if write.messages:
-        await db.run("UPDATE histories SET messages = ? WHERE task = ?", write.messages, n)
+        db.change("UPDATE histories SET messages = ? WHERE task = ?", write.messages, n)
     if write.memory:
         context_id, memory = write.memory
         await db.run("UPDATE contexts SET memory = ? WHERE account = ? AND id = ?", memory, account.n, context_id)
     if write.notes:
-        await events.save_notes(batch, n, write.notes)
+        events.save_notes(batch, n, write.notes)
 
 
 async def unattended(db: Reader, epoch: int) -> list[tuple[Party, str]]:

@@ -3,7 +3,7 @@
 from importlib import resources
 from string import Template
 
-from .database import Database, StoreError
+from .database import Connection, Database, StoreError, Unavailable
 
 
 def migrations() -> list[str]:
@@ -12,16 +12,28 @@ def migrations() -> list[str]:
 
 
 async def migrate(database: Database) -> None:
-    known = migrations()
-    async with database.transaction() as db:
-        await db.exclude()
-        await db.script("CREATE TABLE IF NOT EXISTS migrations (version INTEGER PRIMARY KEY);")
-        [(version,)] = await db.all("SELECT coalesce(max(version), 0) FROM migrations")
-        if version > len(known):
-            raise StoreError(
-                f"The store has schema version {version}, and this dsh-a2a knows only {len(known)}. "
-                "It was written by a newer release: upgrade dsh-a2a. Nothing was changed."
-            )
-        for number, script in enumerate(known[version:], version + 1):
-            await db.script(Template(script).substitute(database.types))
-            await db.run("INSERT INTO migrations VALUES (?)", number)
+    try:
+        async with database.transaction() as db:
+            await _apply(db, [Template(script).substitute(database.types) for script in migrations()])
+    except StoreError:
+        raise
+    except Exception as error:
+        cause = error.cause if isinstance(error, Unavailable) else error
+        fix = "Give dsh-a2a a database of its own, which its user owns"
+        if not database.shared:
+            fix = "Check the disk, or restore the store from a backup"
+        raise StoreError(f"The store's tables could not be set up: {cause}. {fix}.") from error
+
+
+async def _apply(db: Connection, known: list[str]) -> None:
+    await db.exclude(patiently=True)
+    await db.script("CREATE TABLE IF NOT EXISTS migrations (version INTEGER PRIMARY KEY);")
+    [(version,)] = await db.all("SELECT coalesce(max(version), 0) FROM migrations")
+    if version > len(known):
+        raise StoreError(
+            f"The store has schema version {version}, and this dsh-a2a knows only {len(known)}. "
+            "It was written by a newer release: upgrade dsh-a2a. Nothing was changed."
+        )
+    for number, script in enumerate(known[version:], version + 1):
+        await db.script(script)
+        await db.run("INSERT INTO migrations VALUES (?)", number)

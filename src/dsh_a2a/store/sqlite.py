@@ -12,7 +12,7 @@ from queue import SimpleQueue
 from types import MappingProxyType
 from typing import Any
 
-from .database import Connection, Reader, Row, StoreError, Unavailable
+from .database import Conflict, Connection, Reader, Row, StoreError, Unavailable
 
 
 def _connect(path: Path) -> sqlite3.Connection:
@@ -53,6 +53,13 @@ class _Direct:
         except sqlite3.OperationalError as error:
             raise Unavailable(error) from error
 
+    def change(self, sql: str, *values: Any) -> None:
+        try:
+            if self._execute(sql, values).rowcount != 1:
+                raise Conflict(sql)
+        except sqlite3.OperationalError as error:
+            raise Unavailable(error) from error
+
     async def insert(self, sql: str, *values: Any) -> int:
         try:
             return self._execute(sql, values).lastrowid or 0
@@ -68,7 +75,7 @@ class _Direct:
                 await self.run(statement)
                 statement = ""
 
-    async def exclude(self) -> None:
+    async def exclude(self, *, patiently: bool = False) -> None:
         """There is no other transaction."""
 
     async def notify(self, signals: Sequence[str]) -> None:
@@ -144,6 +151,7 @@ class Sqlite:
     types: Mapping[str, str] = MappingProxyType(
         {
             "int": "INTEGER",
+            "key": "TEXT",
             "blob": "BLOB",
             "serial": "INTEGER PRIMARY KEY",
             "serial_never_reused": "INTEGER PRIMARY KEY AUTOINCREMENT",

@@ -1,6 +1,7 @@
 """What anyone but a task's run may do to it. A running task is only asked: its run writes the outcome."""
 
 from typing import Any
+from urllib.parse import quote, unquote
 
 from msgspec import Struct
 
@@ -12,7 +13,7 @@ from .accounts import NUMBERS, Account, Party
 from .database import Reader
 from .records import Approval, Record, Verdict
 from .runs import load_memory
-from .writer import RUN_STEERED, Batch
+from .writer import CONTEXT_CLOSED, RUN_STEERED, Batch
 
 
 class Steered(Struct):
@@ -53,6 +54,17 @@ async def decide(batch: Batch, account: Account, task_id: str, allow: bool, appr
     await batch.db.run("UPDATE tasks SET verdict = ? WHERE n = ?", codec.encode(Verdict(approval.id, allow)), row[0])
     batch.signals.add(RUN_STEERED + task_id)
     return approval
+
+
+async def close_context(batch: Batch, account: Account, context_id: str) -> None:
+    """Asks whichever replica holds the context's session to release it."""
+    batch.signals.add(CONTEXT_CLOSED + quote("/".join((*account.party, context_id))))
+
+
+def closed_context(subject: str) -> tuple[Party, str]:
+    """Reads what follows the letter of a `CONTEXT_CLOSED` signal."""
+    agent, peer, context_id = unquote(subject).split("/", 2)
+    return Party(agent, peer), context_id
 
 
 async def open_tasks(db: Reader, account: int, context_id: str = "") -> list[str]:

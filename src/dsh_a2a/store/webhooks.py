@@ -109,7 +109,7 @@ async def take(batch: Batch, account: Account, n: int) -> Delivery | None:
         f"WHERE n = ? AND {_OWED} AND due <= ? AND {_FREE}",
         *(n, batch.now, batch.epoch),
     )
-    if not row:
+    if not (row and batch.epoch):
         return None
     task_number, delivered, upto, posted, attempts, config, owner = row
     if owner != batch.epoch:

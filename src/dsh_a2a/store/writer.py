@@ -24,9 +24,10 @@ T = TypeVar("T")
 
 MAX_BATCH = 256
 
-# A signal is one of these letters and, for the first two, a task id.
+# A signal is one of these letters and, for the first three, what it is about.
 TASK_CHANGED = "t"
 RUN_STEERED = "s"  # its cancel flag or its verdict changed
+CONTEXT_CLOSED = "c"
 QUEUE_CHANGED = "q"
 PUSH_OWED = "p"
 SHARED_CHANGED = "k"
@@ -57,7 +58,7 @@ class Store:
     def __init__(self, database: Database) -> None:
         self.database = database
         self.reader = database.reader
-        self.epoch = 0  # 0 until the replica has joined
+        self.epoch = 0  # 0 while the replica has no lease, and so may own nothing
         self.failure: str | None = None  # why the last commit failed
         self.on_change: Callable[[Change], None] = lambda change: None
         self.on_signal: Callable[[str], None] = lambda signal: None
@@ -159,7 +160,8 @@ class Store:
             for job in jobs:
                 await self._commit([job])
         else:
-            if batch.changes:
+            # A full disk still takes a commit that writes nothing. On a shared store, every commit writes.
+            if batch.changes or (batch.shared and batch.epoch):
                 self.failure = None
             self._tell([(job[3], result) for job, result in zip(jobs, results, strict=True)])
             self._tell([(self.on_change, change) for change in batch.changes])
@@ -183,7 +185,7 @@ class Store:
             except A2AError as refusal:
                 results.append(refusal)
         for account in locked.values():
-            await accounts.save(db, account)
+            accounts.save(db, account)
         if batch.shared:
             await db.notify([*{TASK_CHANGED + change.task_id for change in batch.changes}, *batch.signals])
         return results

@@ -11,15 +11,15 @@ CREATE TABLE replicas (
 -- A row for each (agent, peer). Every write locks its account first; no other lock is needed.
 CREATE TABLE accounts (
     n $serial,
-    agent TEXT NOT NULL,
-    peer TEXT NOT NULL,
+    agent $key NOT NULL,
+    peer $key NOT NULL,
     figures $blob NOT NULL,
     UNIQUE (agent, peer)
 );
 
 CREATE TABLE contexts (
     account $int NOT NULL,
-    id TEXT NOT NULL,
+    id $key NOT NULL,
     owner $int NOT NULL, -- the epoch of the replica that runs its tasks
     turns $int NOT NULL, -- messages accepted
     tasks $int NOT NULL,
@@ -31,9 +31,9 @@ CREATE INDEX contexts_emptied ON contexts (account) WHERE tasks = 0;
 
 CREATE TABLE tasks (
     n $serial,
-    id TEXT NOT NULL UNIQUE,
+    id $key NOT NULL UNIQUE,
     account $int NOT NULL,
-    context TEXT NOT NULL,
+    context $key NOT NULL,
     state $int NOT NULL,
     created $int NOT NULL,
     updated $int NOT NULL, -- the status timestamp
@@ -92,7 +92,7 @@ CREATE INDEX notes_by_task ON notes (task, n);
 CREATE TABLE webhooks (
     n $serial_never_reused,
     task $int NOT NULL,
-    id TEXT NOT NULL,
+    id $key NOT NULL,
     account $int NOT NULL,
     head $int NOT NULL,
     delivered $int NOT NULL,
@@ -110,8 +110,8 @@ CREATE INDEX webhooks_owed ON webhooks (due) WHERE head > delivered AND abandone
 
 CREATE TABLE usage (
     day $int NOT NULL, -- days since 1970, UTC
-    agent TEXT NOT NULL,
-    peer TEXT NOT NULL,
+    agent $key NOT NULL,
+    peer $key NOT NULL,
     input_tokens $int NOT NULL,
     output_tokens $int NOT NULL,
     PRIMARY KEY (day, agent, peer)

@@ -1,0 +1,114 @@
+"""Connections. One that fails, or does not answer in time, is dropped and made again on its next use."""
+
+import asyncio
+from collections.abc import Awaitable
+from functools import lru_cache
+from typing import TypeVar
+
+import asyncpg
+
+from ..database import Unavailable
+
+T = TypeVar("T")
+
+APPLICATION = "dsh-a2a"
+CONNECT_SECONDS = 3
+STATEMENT_SECONDS = 5
+QUIET_SECONDS = 3  # how long a frozen replica keeps its locks
+RETRY_SECONDS = 0.2  # after a failure to connect, calls fail at once for this long
+
+_SETTINGS = {
+    "application_name": APPLICATION,
+    "idle_in_transaction_session_timeout": f"{QUIET_SECONDS}s",
+    "default_transaction_isolation": "read committed",
+    # Statements are planned once, perhaps while the tables are empty, and must stay quick as they fill.
+    "plan_cache_mode": "force_generic_plan",
+    "enable_seqscan": "off",
+    "enable_hashjoin": "off",
+    "enable_mergejoin": "off",
+    # Every task leaves dead entries under the states that it passed through. Only a plain index scan clears them.
+    "enable_bitmapscan": "off",
+    "jit": "off",
+    "max_parallel_workers_per_gather": "0",
+    # The server lets go of a replica whose machine has vanished.
+    "tcp_keepalives_idle": "10",
+    "tcp_keepalives_interval": "5",
+    "tcp_user_timeout": "30000",
+}
+
+# The SQLSTATEs that are not the statement's fault: connection, transaction state, authorisation, a missing database,
+# deadlock, privileges, resources, locks, shutdown or time-out, and I/O.
+_PASSING = ("08", "25", "28", "3D", "40", "42501", "53", "55", "57", "58")
+
+
+def _is_passing(error: Exception) -> bool:
+    if isinstance(error, asyncpg.PostgresError):
+        return str(getattr(error, "sqlstate", "")).startswith(_PASSING)
+    return isinstance(error, OSError | asyncpg.InterfaceError | asyncpg.InternalClientError)
+
+
+@lru_cache(1024)
+def numbered(sql: str) -> str:
+    first, *rest = sql.split("?")
+    return first + "".join(f"${number}{piece}" for number, piece in enumerate(rest, 1))
+
+
+class Server:
+    def __init__(self, url: str, password: str | None) -> None:
+        self._url = url
+        self._password = password
+        self._failure = ""
+        self._retry_at = 0.0
+
+    async def connect(self, statement_seconds: int) -> asyncpg.Connection:
+        loop = asyncio.get_running_loop()
+        if loop.time() < self._retry_at:
+            raise Unavailable(self._failure)
+        try:
+            return await asyncpg.connect(
+                self._url,
+                password=self._password,
+                timeout=CONNECT_SECONDS,
+                statement_cache_size=256,
+                max_cached_statement_lifetime=0,
+                server_settings=_SETTINGS | {"statement_timeout": f"{statement_seconds}s"},
+            )
+        except (OSError, asyncpg.PostgresError, asyncpg.InternalClientError) as error:
+            self._failure = str(error) or f"no answer within {CONNECT_SECONDS} s"
+            self._retry_at = loop.time() + RETRY_SECONDS
+            raise Unavailable(self._failure) from None
+
+
+class Link:
+    """One connection, used by one coroutine."""
+
+    def __init__(self, server: Server, seconds: int = STATEMENT_SECONDS) -> None:
+        self._server = server
+        self._seconds = seconds
+        self._loop = asyncio.get_running_loop()
+        self._raw: asyncpg.Connection | None = None
+
+    async def open(self) -> asyncpg.Connection:
+        if self._raw is None or self._raw.is_closed():
+            self._raw = await self._server.connect(self._seconds)
+        return self._raw
+
+    async def wait(self, call: Awaitable[T], seconds: float = 0) -> T:
+        # The server's own time-out comes first, if it is there to apply it.
+        timer = self._loop.call_later((seconds or self._seconds) + 1, self.drop)
+        try:
+            return await call
+        except Exception as error:
+            if not _is_passing(error):
+                raise
+            self.drop()
+            raise Unavailable(error) from error
+        except asyncio.CancelledError:
+            self.drop()
+            raise
+        finally:
+            timer.cancel()
+
+    def drop(self) -> None:
+        if self._raw:
+            self._raw.terminate()
