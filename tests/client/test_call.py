@@ -71,6 +71,10 @@ async def in_two_artifacts_and_quoted(turn):
     await turn.status("COMPLETED", f"Result: {LONG}")
 
 
+async def in_paragraphs(turn):
+    await turn.reply([{"text": "One."}, {"text": "Two"}, {"text": " more."}])
+
+
 async def with_a_remark(turn):
     await turn.begin()
     await turn.chunk("4")
@@ -86,6 +90,7 @@ async def with_a_remark(turn):
         (as_growing_statuses, "42"),
         (as_equal_deltas, "6666"),
         (in_two_artifacts_and_quoted, f"Result: {LONG}"),
+        (in_paragraphs, "One.\nTwo more."),
         (with_a_remark, "4\n\nChecked 42 rows."),
     ],
 )
@@ -210,6 +215,17 @@ async def test_a_reply_is_limited_however_it_is_cut_up(streaming):
             await ask(remote, max_reply_bytes=10_000)
         async with await Client.connect(remote.url, max_reply_bytes=10_000) as client:
             assert (await client.send("replace").finish()).text == "x" * 1000
+
+
+async def test_a_status_that_repeats_the_text_so_far_is_not_held_against_the_limit():
+    async def behave(turn):
+        await turn.begin()
+        for length in range(100, 3001, 100):
+            await turn.status("WORKING", "x" * length)
+        await turn.status("COMPLETED")
+
+    async with MockRemote(behave) as remote:
+        assert (await ask(remote, max_reply_bytes=10_000)).text == "x" * 3000
 
 
 @pytest.mark.parametrize(

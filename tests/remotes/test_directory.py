@@ -87,6 +87,8 @@ async def test_a_preview_uses_its_token_shows_extended_skills_and_saves_nothing(
         preview, settings = host.toolbox.directory.preview, RemoteSettings(remote.url)
         assert [tool.skill for tool in (await preview(settings)).tools] == ["ask"]
         assert [tool.name for tool in (await preview(settings, TOKEN, "new")).tools] == ["a2a__new__secret"]
+        named = await preview(RemoteSettings(remote.url, token_env="REMOTE_TOKEN"))
+        assert [tool.skill for tool in named.tools] == ["secret"]
         assert "UNAUTHENTICATED" in (await preview(settings, "wrong")).last_error
         with pytest.raises(ClientError, match="HTTP 404"):
             await preview(RemoteSettings(remote.url + "/missing.json"))

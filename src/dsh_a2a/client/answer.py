@@ -17,29 +17,53 @@ def is_text(part: Part) -> bool:
 
 def answer_of(artifacts: Sequence[Artifact], closing: Message | None, said: Sequence[Message]) -> list[list[Part]]:
     """Each thing that the agent delivered, once: its artifacts, then whatever its closing message adds."""
-    pieces: list[list[Part]] = []
-    seen: set[tuple[str, bytes]] = set()
-    for artifact in artifacts:
-        key = _prose(artifact.parts), codec.encode([part for part in artifact.parts if not is_text(part)])
-        if artifact.parts and (key not in seen or len(key[0]) + len(key[1]) < _TELLING_LENGTH):
-            pieces.append(artifact.parts)
-        seen.add(key)
+    pieces = [artifact.parts for artifact in artifacts if artifact.parts]
+    if len(pieces) > 1:
+        pieces = _distinct(pieces)
     if closing and closing.parts:
-        pieces = _with_closing(pieces, closing.parts)
+        pieces = _with_closing(pieces, _lines(closing))
     if any(part.text != "" for parts in pieces for part in parts):
         return pieces
-    # An agent that reports by status sends either pieces, or the whole text so far again and again.
     return [
-        message.parts
+        _lines(message)
         for message, following in pairwise([*said, None])
-        if message and not (following and _grew(_prose(message.parts), _prose(following.parts)))
+        if message and not (following and supersedes(following, message))
     ]
+
+
+def supersedes(message: Message, earlier: Message) -> bool:
+    """Some agents that report by status send the whole text so far, again and again."""
+    text, before = _prose(message.parts), _prose(earlier.parts)
+    grew = text.startswith(before) and (text != before or len(text) >= _TELLING_LENGTH)
+    return grew and all(map(is_text, earlier.parts))
 
 
 def latest_turn(history: Sequence[Message]) -> list[Message]:
     """What the agent said after the last message that it got."""
     asked = [index for index, message in enumerate(history) if message.role is Role.USER]
     return list(history[asked[-1] + 1 if asked else 0 :])
+
+
+def _distinct(pieces: list[list[Part]]) -> list[list[Part]]:
+    kept: list[list[Part]] = []
+    seen: set[tuple[str, bytes]] = set()
+    for parts in pieces:
+        key = _prose(parts), codec.encode(_without_text(parts))
+        if key not in seen or len(key[0]) + len(key[1]) < _TELLING_LENGTH:
+            kept.append(parts)
+        seen.add(key)
+    return kept
+
+
+def _lines(message: Message) -> list[Part]:
+    """An artifact's text parts may be chunks of one word. A message's are separate texts."""
+    parts = message.parts[:1]
+    for before, part in pairwise(message.parts):
+        joined = (
+            is_text(before) and is_text(part) and (before.text or " ")[-1].strip() and (part.text or " ")[0].strip()
+        )
+        parts += [Part("\n"), part] if joined else [part]
+    return parts
 
 
 def _with_closing(pieces: list[list[Part]], closing: list[Part]) -> list[list[Part]]:
@@ -55,7 +79,8 @@ def _with_closing(pieces: list[list[Part]], closing: list[Part]) -> list[list[Pa
 
 def _prose(parts: list[Part]) -> str:
     """The text without its spacing, in which two copies often differ."""
-    return "".join(text_of([part for part in parts if is_text(part)]).split())
+    text = text_of([part for part in parts if is_text(part)])
+    return text.replace(" ", "").replace("\n", "").replace("\r", "").replace("\t", "")
 
 
 def _content(part: Part) -> bytes:
@@ -64,10 +89,6 @@ def _content(part: Part) -> bytes:
 
 def _quotes(outer: str, inner: str) -> bool:
     return len(inner) >= _TELLING_LENGTH and inner in outer
-
-
-def _grew(text: str, following: str) -> bool:
-    return bool(text) and following.startswith(text) and (following != text or len(text) >= _TELLING_LENGTH)
 
 
 def _without_text(parts: list[Part]) -> list[Part]:

@@ -13,7 +13,7 @@ from ..lifecycle import AUTH_REQUIRED, COMPLETED, INPUT_REQUIRED, INTERRUPTED, T
 from ..protocol import codec, types
 from ..protocol.errors import Fault
 from ..protocol.types import Artifact, Message, Part, StreamResponse, Task, TaskState, TaskStatus, text_of
-from .answer import answer_of, is_text, latest_turn
+from .answer import answer_of, is_text, latest_turn, supersedes
 from .errors import BadReply, ClientError, Refused, Unreachable, too_large
 
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ class Call:
         self._begun = False
         self._artifacts = Artifacts()
         self._said: list[Message] = []
-        self._sizes: dict[str | None, int] = {}  # by artifact id; None for `_said`
+        self._sizes: dict[str | None, int] = {}  # by artifact id; None for everything else
         self._size = 0
 
     @property
@@ -157,11 +157,11 @@ class Call:
                     except ClientError as error:
                         subscribes = error.passing
                     reached = time.monotonic()
-                wait = 0 if self._settled() and pause == _FIRST_PAUSE_S else pause
+                wait = pause / 10 if self._settled() else pause
             except ClientError as error:
-                if self._settled() and not error.passing:
-                    return  # a remote may forget a task as soon as it ends
                 if not error.passing or time.monotonic() - reached > self.patience:
+                    if self._settled() and not isinstance(error, BadReply):
+                        return  # a remote may forget a task as soon as it ends
                     raise
                 wait = max(pause, min(error.retry_after, self.patience) if isinstance(error, Refused) else 0)
             await asyncio.sleep(wait)
@@ -190,6 +190,7 @@ class Call:
             self._adopt(change.task_id, change.context_id)
             self.status = change.status
             if change.metadata:
+                self._count(None, len(codec.encode(change.metadata)), append=True)
                 self.metadata = (self.metadata or {}) | change.metadata
             if change.status.message:
                 self._hear(change.status.message)
@@ -220,7 +221,10 @@ class Call:
         self._artifacts.apply(artifact, append=append)
 
     def _hear(self, message: Message) -> None:
-        self._count(None, len(codec.encode(message)), True)
+        size = len(codec.encode(message))
+        if self._said and supersedes(message, self._said[-1]):
+            size -= len(codec.encode(self._said.pop()))
+        self._count(None, size, append=True)
         self._said.append(message)
 
     @property

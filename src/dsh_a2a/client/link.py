@@ -10,6 +10,7 @@ from collections.abc import AsyncGenerator, Iterable, Mapping
 from typing import Protocol
 
 import aiohttp
+from aiohttp.http_exceptions import HttpProcessingError
 from yarl import URL
 
 from .. import egress
@@ -28,7 +29,7 @@ _MAX_ERROR_BYTES = 64 << 10
 # Shorter than common servers keep an idle connection: a send on one that they have just closed cannot be repeated.
 _KEEP_ALIVE_S = 1.5
 _NOT_SENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
-_BROKEN = (aiohttp.ClientError, TimeoutError)
+_BROKEN = (aiohttp.ClientError, HttpProcessingError, OSError)
 
 Origin = tuple[str, str | None, int | None]
 

@@ -9,7 +9,9 @@ from ..lifecycle import TERMINAL
 
 log = logging.getLogger(__name__)
 
-_MAX_UNATTENDED = 64  # past this the oldest is dropped; its task can still be picked up by its id
+# How many flights that no tool waits for are kept. One with a task id loses nothing by being dropped.
+_MAX_NAMED = 64
+_MAX_NAMELESS = 1024
 _UNATTENDED_S = 3600
 _ACKNOWLEDGEMENT_WAIT_S = 300
 _CANCEL_PAUSES_S = (0, 0.5, 2, 8, 30)
@@ -46,9 +48,10 @@ class Flights:
         return [*flying, *self._endings.values()].count(owner)
 
     def start(self, key: str, call: Call, owner: Hashable) -> Flight:
-        unattended = [each for each, flight in self._flights.items() if not flight.waiters]
-        for each in unattended[:-_MAX_UNATTENDED]:
-            self._expire(each)
+        idle = {each: _can_resume(flight.call) for each, flight in self._flights.items() if not flight.waiters}
+        for named, limit in ((True, _MAX_NAMED), (False, _MAX_NAMELESS)):
+            for each in [each for each in idle if idle[each] is named][:-limit]:
+                self._expire(each)
         flight = self._flights[key] = Flight(call, owner)
         flight.expiry = asyncio.get_running_loop().call_later(_UNATTENDED_S, self._expire, key)
         return flight
@@ -102,6 +105,11 @@ class Flights:
     def _end(self, task: asyncio.Task[None], owner: Hashable) -> None:
         self._endings[task] = owner
         task.add_done_callback(self._endings.pop)
+
+
+def _can_resume(call: Call) -> bool:
+    """An answer that is still on its way has a task id too, but dropping it could lose it."""
+    return bool(call.task_id) and call.acknowledged.is_set() and call.message is None
 
 
 async def _ended(flight: Flight) -> None:

@@ -6,6 +6,7 @@ import logging
 import math
 import time
 from contextlib import suppress
+from functools import cached_property
 
 import msgspec
 
@@ -75,15 +76,10 @@ class Remote:
         self.due = 0.0  # when to refresh next, on the monotonic clock
         self.answers_quickly = True  # whether the last attempt, good or bad, was over at once
         self._config = config
-        self._secret = token
+        self._connections = connections
         self._token_given = bool(token)
-        self._link = Link(
-            settings.url,
-            connections,
-            credential=self._credential(),
-            allow_origins=settings.allow_origins,
-            max_reply_bytes=settings.max_reply_bytes,
-        )
+        self._secret_name = settings.oauth.client_secret_env if settings.oauth else settings.token_env
+        self._secret = token or config.current().credential(self._secret_name)
         self._known = _Known(_digest(settings.url, settings.token_env, settings.oauth, settings.pinned_keys))
         self._file = config.home.cache / "remotes" / f"{_digest(name)}.json"
         self._file_stamp = 0
@@ -169,28 +165,32 @@ class Remote:
             self._retry = _FIRST_RETRY_S
         self.due = time.monotonic() + wait
 
-    def _credential(self) -> Credential | None:
+    @cached_property
+    def _link(self) -> Link:
+        """Made at first use, so that a URL which cannot be used is this remote's error and no other's."""
         settings = self.settings
-        if oauth := settings.oauth:
-            return OAuthClient(
-                oauth.token_url, oauth.client_id, lambda: self._resolve(oauth.client_secret_env), oauth.scopes
-            )
-        if not (settings.token_env or self._token_given):
-            return None
-        if settings.api_key_header:
-            return ApiKey(settings.api_key_header, lambda: self._resolve(settings.token_env))
-        return Bearer(lambda: self._resolve(settings.token_env))
+        return Link(
+            settings.url,
+            self._connections,
+            credential=self._credential(),
+            allow_origins=settings.allow_origins,
+            max_reply_bytes=settings.max_reply_bytes,
+        )
 
-    def _resolve(self, name: str) -> str:
+    def _credential(self) -> Credential | None:
+        if oauth := self.settings.oauth:
+            return OAuthClient(oauth.token_url, oauth.client_id, self._resolve, oauth.scopes)
+        if not (self._secret_name or self._token_given):
+            return None
+        header = self.settings.api_key_header
+        return ApiKey(header, self._resolve) if header else Bearer(self._resolve)
+
+    def _resolve(self) -> str:
         """Once the remote has moved or gone, a call that is still open keeps the old value: a new one is not for it."""
-        snapshot = self._config.current()
-        current = snapshot.settings.remotes.get(self.name)
-        if (
-            not self._token_given
-            and current
-            and (current.url, current.oauth) == (self.settings.url, self.settings.oauth)
-        ):
-            self._secret = snapshot.credential(name) or ""
+        snapshot, ours = self._config.current(), self.settings
+        now = snapshot.settings.remotes.get(self.name)
+        if not self._token_given and now and (now.url, now.oauth) == (ours.url, ours.oauth):
+            self._secret = snapshot.credential(self._secret_name if now.oauth else now.token_env)
         if not self._secret:
-            raise ClientError(f"The credential {name} has no value. Put it in the credentials file.")
+            raise ClientError(f"The credential {self._secret_name} has no value. Put it in the credentials file.")
         return self._secret
