@@ -1,0 +1,58 @@
+// Calls to the admin API. Every failure is an ApiError whose message can be shown.
+
+import { redraw } from './dom.js'
+import { queryString } from './router.js'
+import { dropToken, token } from './session.js'
+import { t } from './text.js'
+
+const TIMEOUT_MS = 90_000
+
+export class ApiError extends Error {
+  constructor(code, message) {
+    super(message)
+    this.code = code
+  }
+}
+
+const unreachable = () => new ApiError('unreachable', t('connection.failed'))
+
+/** `path('agents', name)` keeps a name from adding to the path. */
+export const path = (...segments) => segments.map(encodeURIComponent).join('/')
+
+async function open(method, route, values, signal) {
+  const inQuery = method === 'GET' || method === 'DELETE'
+  const bearer = token()
+  const response = await fetch(`api/${route}${inQuery ? queryString(values) : ''}`, {
+    method,
+    signal,
+    cache: 'no-store',
+    headers: { ...(bearer && { Authorization: `Bearer ${bearer}` }), ...(!inQuery && { 'Content-Type': 'application/json' }) },
+    body: inQuery ? null : JSON.stringify(values),
+  }).catch(() => Promise.reject(unreachable()))
+  if (response.ok) return response
+  if (response.status === 401 && route !== 'session' && bearer === token()) {
+    dropToken()
+    redraw()
+  }
+  const { error } = await response.json().catch(() => ({}))
+  throw new ApiError(error?.code ?? 'unavailable', error?.message ?? `HTTP ${response.status}`)
+}
+
+export async function call(method, route, values = {}) {
+  const response = await open(method, route, values, AbortSignal.timeout(TIMEOUT_MS))
+  return response.json().catch(() => Promise.reject(unreachable()))
+}
+
+/** Posts, and yields the data of each server-sent event. */
+export async function* events(route, values, signal) {
+  const reader = (await open('POST', route, values, signal)).body.pipeThrough(new TextDecoderStream()).getReader()
+  let unfinished = ''
+  for (;;) {
+    const { done, value } = await reader.read().catch(() => Promise.reject(unreachable()))
+    if (done) return
+    const lines = value.split('\n')
+    lines[0] = unfinished + lines[0]
+    unfinished = lines.pop()
+    for (const line of lines) if (line.startsWith('data:')) yield JSON.parse(line.slice(5))
+  }
+}

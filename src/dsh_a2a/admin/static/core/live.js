@@ -1,0 +1,90 @@
+// What the page shows, kept current. A view asks for its data with `read` each time it is drawn; whatever the last
+// drawing asked for is read again when the server reports a change, and the rest is forgotten.
+
+import { call } from './api.js'
+import { redraw } from './dom.js'
+import { token } from './session.js'
+
+const PAUSE_MS = 400
+const RETRY_MS = 1500
+
+export const connection = { lost: false }
+
+let shown = new Map()
+let previous = new Map()
+let following = false
+
+export function tracking(view) {
+  previous = shown
+  shown = new Map()
+  return view()
+}
+
+/**
+ * Returns {data, error}, both absent until the first reply. A `within` in the query, in milliseconds, is sent as
+ * `since`. What is `costly` is read once, not at each change.
+ */
+export function read(route, query = {}, { costly = false } = {}) {
+  const key = JSON.stringify([route, query])
+  const entry = shown.get(key) ?? previous.get(key) ?? { route, query, costly, asked: 0, answered: 0 }
+  shown.set(key, entry)
+  if (!entry.asked) load(entry)
+  return entry
+}
+
+export async function load(entry) {
+  const turn = ++entry.asked
+  const { within, ...query } = entry.query
+  if (within) query.since = new Date(Date.now() - within).toISOString()
+  const outcome = await call('GET', entry.route, query).then((data) => ({ data, error: null }), (error) => ({ error }))
+  if (turn < entry.answered) return
+  Object.assign(entry, outcome, { answered: turn })
+  // Old data is better than none while the server is away, but not once it says that the thing is gone.
+  if (outcome.error?.code === 'not-found') entry.data = null
+  redraw()
+}
+
+function refresh() {
+  const stale = [...shown.values()].filter((entry) => !entry.costly || entry.error?.code === 'unreachable')
+  return Promise.all(stale.map(load))
+}
+
+/** Changes something, and returns once the page shows the result. */
+export async function change(method, route, values) {
+  try {
+    return await call(method, route, values)
+  } finally {
+    await refresh()
+  }
+}
+
+const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms))
+
+// A browser allows few connections to one host, so a tab that is out of sight gives its own up.
+async function visible() {
+  while (document.hidden) await new Promise((resolve) => document.addEventListener('visibilitychange', resolve, { once: true }))
+}
+
+/** Follows the server's changes for as long as the tab is signed in. */
+export async function follow() {
+  if (following) return
+  following = true
+  let cursor = ''
+  while (token()) {
+    await visible()
+    try {
+      ;({ cursor } = await call('GET', 'changes', { cursor }))
+      connection.lost = false
+      const began = performance.now()
+      await refresh()
+      // A busy server is asked less often, so that watching it does not slow it.
+      await sleep(Math.max(PAUSE_MS, 4 * (performance.now() - began)))
+    } catch {
+      cursor = ''
+      connection.lost = Boolean(token())
+      redraw()
+      await sleep(RETRY_MS)
+    }
+  }
+  following = false
+}

@@ -1,0 +1,26 @@
+// The token that signs this tab in. It is never written to disk; the panel's open tabs hand it to each other.
+
+const tabs = new BroadcastChannel('session')
+
+export const token = () => sessionStorage.getItem('token')
+
+export function keepToken(value) {
+  sessionStorage.setItem('token', value)
+  tabs.postMessage({ token: value })
+}
+
+export function dropToken() {
+  sessionStorage.removeItem('token')
+}
+
+/** Calls `signedIn` whenever another tab lends this one a token. */
+export function shareWithTabs(signedIn) {
+  tabs.onmessage = ({ data }) => {
+    if (data.wanted && token()) tabs.postMessage({ token: token() })
+    if (data.token && data.token !== token()) {
+      sessionStorage.setItem('token', data.token)
+      signedIn()
+    }
+  }
+  if (!token()) tabs.postMessage({ wanted: true })
+}

@@ -1,0 +1,88 @@
+// One agent: how it is reached, its console, and its settings.
+
+import { path } from '../core/api.js'
+import { h } from '../core/dom.js'
+import * as format from '../core/format.js'
+import { change, read } from '../core/live.js'
+import { go, link } from '../core/router.js'
+import { t, term } from '../core/text.js'
+import { agentForm } from '../forms/agent.js'
+import { Editor } from '../forms/editor.js'
+import { cardSummary } from '../ui/agent-card.js'
+import { card, chip, chips, code, facts, frame, heading, muted, peek, tabs } from '../ui/blocks.js'
+import { button, copyButton, copyable } from '../ui/buttons.js'
+import { confirm } from '../ui/dialogs.js'
+import { loaded, missingPage } from '../ui/loading.js'
+import { enabledBadge } from '../ui/states.js'
+import { toast } from '../ui/toasts.js'
+import { exposure, toggleButton } from './agents.js'
+import { consoleView, forgetConversation } from './console.js'
+import { taskTable } from './tasks.js'
+
+const TABS = { '': ['overview.title', summary], console: ['console.title', consoleView], settings: ['settings.title', settings] }
+
+const editors = new Map() // by agent, so that unsaved changes outlast a look at another page
+
+export function agentPage({ names: [name, tab = ''] }) {
+  return loaded([read('agents')], ({ agents }) => {
+    const agent = agents.find((other) => other.name === name)
+    if (!agent || !Object.hasOwn(TABS, tab)) return missingPage()
+    const { card } = agent.settings
+    return [
+      heading({ title: card.name || name, note: card.description, parent: [t('agents.title'), link(['agents'])], status: [enabledBadge(agent.enabled), exposure(agent)] },
+        toggleButton(agent),
+        button(t('common.delete'), () => deleteDialog(name), { kind: 'danger', symbol: 'trash' })),
+      tabs(Object.entries(TABS).map(([key, [title]]) => [t(title), link(['agents', name, key].filter(Boolean))]), Object.keys(TABS).indexOf(tab)),
+      h('div.stack', { key: tab }, TABS[tab][1](agent)),
+    ]
+  })
+}
+
+function summary(agent) {
+  const { name, enabled, url, cardUrl } = agent
+  const address = (label, value) => h('div.field', h('span.muted.small', label), copyable(value, label))
+  const tasks = read('tasks', { agent: name, limit: 5 }).data?.tasks ?? []
+  return [
+    h('div.split',
+      h('div.stack',
+        card(t('agents.addresses'), [address(t('agents.cardUrl'), cardUrl), address(t('agents.endpoint'), url)]),
+        enabled && loaded([read(path('agents', name, 'card'))], publishedCard)),
+      card(t('agents.setup'), setup(agent))),
+    tasks.length > 0 && frame(t('overview.recent'), taskTable(tasks), h('a', { href: link(['tasks'], { agent: name }) }, t('overview.allTasks'))),
+  ]
+}
+
+function publishedCard(published) {
+  const json = format.json(published)
+  return card(t('agents.card'), [cardSummary(published), peek('JSON', code(json))], copyButton(json, t('agents.card')))
+}
+
+function setup({ peers, sandbox, settings }) {
+  const names = (list, section) => (list.length ? chips(list.map((name) => chip(name, section && link([section])))) : muted(t('common.none')))
+  const budget = settings.budget.tokensPerPeerPerDay
+  return facts(
+    [t('agent.executor'), settings.executor],
+    sandbox && [t('agent.preset'), settings.preset],
+    sandbox && [t('agent.model'), settings.model],
+    sandbox && [t('health.sandbox'), term('sandbox', sandbox)],
+    [t('peers.title'), settings.trustedPeers ? names(peers, 'peers') : t('agents.everyPeer')],
+    [t('remotes.title'), names(settings.remotes, 'remotes')],
+    [t('agents.approvals'), names(settings.approvals)],
+    [t('agents.budget'), budget ? t('agents.perDay', { count: format.compact(budget) }) : muted(t('common.none'))])
+}
+
+function settings({ name, settings }) {
+  if (!editors.has(name)) editors.set(name, new Editor(path('agents', name)))
+  return editors.get(name).view(settings, (draft) => agentForm(draft, name))
+}
+
+function deleteDialog(name) {
+  const submit = async () => {
+    await change('DELETE', path('agents', name))
+    editors.delete(name)
+    forgetConversation(name)
+    toast(t('common.deleted', { name }))
+    go(['agents'])
+  }
+  confirm({ title: t('common.deleteTitle', { name }), text: t('agents.deleteText'), action: t('common.delete'), submit })
+}

@@ -1,0 +1,79 @@
+// The list of agents, and creating one.
+
+import { path } from '../core/api.js'
+import { h } from '../core/dom.js'
+import * as format from '../core/format.js'
+import { change, read } from '../core/live.js'
+import { go, link } from '../core/router.js'
+import { t } from '../core/text.js'
+import { agentForm } from '../forms/agent.js'
+import { Draft } from '../forms/draft.js'
+import { fields } from '../forms/fields.js'
+import { text } from '../forms/inputs.js'
+import { badge, chip, chips, empty, frame, heading, tile } from '../ui/blocks.js'
+import { button } from '../ui/buttons.js'
+import { openDialog } from '../ui/dialogs.js'
+import { icon } from '../ui/icons.js'
+import { loaded } from '../ui/loading.js'
+import { OPEN_STATES, countOf, enabledBadge } from '../ui/states.js'
+import { toast } from '../ui/toasts.js'
+import { Claim } from './claim.js'
+
+export function agentsPage() {
+  const settings = read('settings')
+  const create = settings.data && button(t('agents.new'), () => createDialog(settings.data.defaults.agent), { kind: 'primary', symbol: 'plus' })
+  return [
+    heading({ title: t('agents.title'), note: t('agents.note') }, create),
+    loaded([read('agents'), settings], ({ agents }) =>
+      (agents.length ? h('div.gallery', agents.map(agentCard)) : frame(null, empty('agents', t('agents.empty'), t('agents.emptyHint'))))),
+  ]
+}
+
+function agentCard(agent) {
+  const { name, enabled, peers, sandbox, tasks, settings } = agent
+  const open = countOf(tasks, OPEN_STATES)
+  return h('article.card.summary', { key: name, 'aria-label': name },
+    h('div.identity', tile('agents', enabled ? 'accent' : 'plain'),
+      h('div', h('h2', h('a', { href: link(['agents', name]) }, settings.card.name || name)), h('p.muted.mono', name)),
+      enabledBadge(enabled)),
+    h('p.muted.prose.blurb', settings.card.description || t('agents.noDescription')),
+    chips([sandbox ? [chip(settings.preset), chip(settings.model)] : chip(settings.executor), exposure(agent)]),
+    h('footer.row.spread',
+      h('span.muted.small', t('agents.peerCount', { count: peers.length }), ' · ', t('agents.taskCount', { count: format.number(countOf(tasks)) }),
+        open > 0 && ` · ${t('contexts.open', { count: open })}`),
+      h('div.row.tight', toggleButton(agent, 'quiet'), h('a.button.quiet', { href: link(['agents', name, 'console']) }, icon('terminal'), t('console.title')))))
+}
+
+/** What makes an agent riskier than the defaults. */
+export function exposure({ sandbox, settings }) {
+  return [sandbox === 'none' && badge('bad', t('sandbox.none')), settings.anonymous && badge('warn', t('agents.anonymous'))]
+}
+
+export function toggleButton({ name, enabled }, kind) {
+  const toggle = async () => {
+    await change('PATCH', path('agents', name), { settings: { enabled: !enabled } })
+    toast(t(enabled ? 'common.nowDisabled' : 'common.nowEnabled', { name }))
+  }
+  return button(t(enabled ? 'common.disable' : 'common.enable'), toggle, { kind })
+}
+
+function createDialog(defaults) {
+  const draft = new Draft({ ...defaults, name: '', trustedPeers: [] })
+  const claim = new Claim(draft)
+  const add = async (identity) => {
+    const { name, ...settings } = draft.patch()
+    await change('POST', 'agents', { ...identity, settings })
+    // A new agent trusts only the peers named for it; opening it to all is an edit.
+    if (settings.trustedPeers === null) await change('PATCH', path('agents', name), { settings: { trustedPeers: null } })
+    toast(t('agents.created', { name }))
+    go(['agents', name])
+  }
+  openDialog({
+    title: t('agents.new'),
+    wide: true,
+    action: t('agents.create'),
+    body: () => [fields(draft, 'agent', { name: text({ wide: true }) }), claim.view(), agentForm(draft)],
+    submit: () => claim.attempt(add),
+    explain: (error) => draft.explain(error),
+  })
+}

@@ -1,0 +1,122 @@
+// Peers: who may call, and their tokens. A token is on the page only while its dialog is open.
+
+import { path } from '../core/api.js'
+import { h } from '../core/dom.js'
+import * as format from '../core/format.js'
+import { change, read } from '../core/live.js'
+import { link } from '../core/router.js'
+import { t } from '../core/text.js'
+import { Draft } from '../forms/draft.js'
+import { fields, optional } from '../forms/fields.js'
+import { picks, text, toggle } from '../forms/inputs.js'
+import { ago, badge, chip, chips, empty, frame, heading, muted, notice, table } from '../ui/blocks.js'
+import { button, copyable } from '../ui/buttons.js'
+import { confirm, openDialog } from '../ui/dialogs.js'
+import { loaded } from '../ui/loading.js'
+import { countOf } from '../ui/states.js'
+import { toast } from '../ui/toasts.js'
+import { Claim } from './claim.js'
+import { grantedBy, regrant } from './grants.js'
+
+const allAgents = () => read('agents').data?.agents ?? []
+
+export function peersPage() {
+  return [
+    heading({ title: t('peers.title'), note: t('peers.note') }, button(t('peers.add'), addDialog, { kind: 'primary', symbol: 'plus' })),
+    loaded([read('peers'), read('agents')], ({ peers }) => frame(null, peers.length ? peerTable(peers) : empty('peers', t('peers.empty'), t('peers.emptyHint')))),
+  ]
+}
+
+function peerTable(peers) {
+  return table([
+    { label: t('peer.name'), kind: 'name', cell: ({ name }) => h('b', name) },
+    { label: t('peers.signIn'), cell: credential },
+    { label: t('agents.title'), kind: 'long', cell: ({ agents }) => (agents.length ? chips(agents.map((name) => chip(name, link(['agents', name])))) : muted(t('common.none'))) },
+    { label: t('tasks.title'), kind: 'figure', cell: ({ name, tasks }) => h('a', { href: link(['tasks'], { peer: name }) }, format.number(countOf(tasks))) },
+    { label: t('peers.lastSeen'), kind: 'figure', cell: ({ lastSeen }) => (lastSeen ? ago(lastSeen) : muted(t('common.never'))) },
+    { kind: 'actions', cell: actions },
+  ], peers, { key: ({ name }) => name })
+}
+
+function credential({ enabled, auth, hasToken }) {
+  if (!enabled) return badge('plain', t('common.disabled'))
+  if (auth === 'jwt') return badge('good', 'JWT')
+  return hasToken ? badge('good', t('peers.token')) : badge('bad', t('peers.noToken'))
+}
+
+function actions(peer) {
+  return h('div.row',
+    button(t('common.edit'), () => editDialog(peer), { kind: 'quiet' }),
+    peer.settings.tokenEnv && button(t('peers.rotate'), () => rotateDialog(peer), { kind: 'quiet' }),
+    button(t('peers.revoke'), () => revokeDialog(peer), { kind: 'quiet danger' }))
+}
+
+// An agent that trusts every peer has no list to be put on.
+const withLists = (agents) => agents.filter(({ settings }) => settings.trustedPeers).map(({ name }) => name)
+
+function accessFields(draft) {
+  const open = allAgents().filter(({ settings }) => !settings.trustedPeers).map(({ name }) => name)
+  return [
+    fields(draft, 'peer', { agents: picks(withLists(allAgents()), { none: t('peers.nothingToChoose') }) }),
+    open.length > 0 && h('p.muted.small', t('peers.openAgents', { names: open.join(', ') })),
+  ]
+}
+
+function addDialog() {
+  const draft = new Draft({ name: '', agents: [] })
+  const claim = new Claim(draft)
+  const add = async (identity) => tokenDialog(await change('POST', 'peers', { ...identity, agents: draft.get('agents') }))
+  openDialog({
+    title: t('peers.add'),
+    action: t('peers.add'),
+    body: () => [fields(draft, 'peer', { name: text({ wide: true }) }), claim.view(), accessFields(draft)],
+    submit: () => claim.attempt(add),
+    explain: (error) => draft.explain(error),
+  })
+}
+
+function editDialog({ name, settings }) {
+  const draft = new Draft({ ...settings, agents: grantedBy(allAgents(), 'trustedPeers', name) })
+  const jwt = optional('jwt',
+    { issuer: '', audience: '', jwksUrl: '', claim: 'sub', subject: '' },
+    { issuer: text(), audience: text(), jwksUrl: text({ wide: true }), claim: text(), subject: text() })
+  const submit = async () => {
+    const { agents: granted, ...changed } = draft.patch()
+    if (Object.keys(changed).length) await change('PATCH', path('peers', name), { settings: changed })
+    if (granted) await regrant('trustedPeers', name, draft.original.agents, granted)
+    toast(t('common.saved'))
+  }
+  openDialog({
+    title: t('common.editTitle', { name }),
+    action: t('common.save'),
+    body: () => [accessFields(draft), fields(draft, 'peer', { tokenEnv: text({ wide: true }), jwt, enabled: toggle() })],
+    submit,
+    explain: (error) => draft.explain(error),
+  })
+}
+
+function tokenDialog({ name, token, agents }) {
+  const address = ({ name, cardUrl }) => h('div.field', h('span.muted.small', name), copyable(cardUrl, t('agents.cardUrl')))
+  openDialog({
+    title: t('peers.tokenTitle', { name }),
+    body: () => [
+      notice('warn', '', t('peers.tokenOnce')),
+      copyable(token, t('peers.token')),
+      h('p', t(agents.length ? 'peers.reaches' : 'peers.reachesNothing')),
+      allAgents().filter((agent) => agents.includes(agent.name)).map(address),
+    ],
+  })
+}
+
+function rotateDialog({ name }) {
+  const submit = async () => tokenDialog(await change('POST', path('peers', name, 'rotate')))
+  confirm({ title: t('peers.rotateTitle', { name }), text: t('peers.rotateText'), action: t('peers.rotate'), submit })
+}
+
+function revokeDialog({ name }) {
+  const submit = async () => {
+    await change('DELETE', path('peers', name))
+    toast(t('peers.revoked', { name }))
+  }
+  confirm({ title: t('peers.revokeTitle', { name }), text: t('peers.revokeText'), action: t('peers.revoke'), submit })
+}

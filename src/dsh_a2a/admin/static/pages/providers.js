@@ -1,0 +1,83 @@
+// Model providers, and the credentials that the config names. A credential can be set here, but never read.
+
+import { path } from '../core/api.js'
+import { h } from '../core/dom.js'
+import { change } from '../core/live.js'
+import { t } from '../core/text.js'
+import { BUILT_IN_PROVIDER } from '../forms/agent.js'
+import { Draft } from '../forms/draft.js'
+import { fields } from '../forms/fields.js'
+import { number, secret, text, toggle } from '../forms/inputs.js'
+import { badge, frame, muted, table } from '../ui/blocks.js'
+import { button } from '../ui/buttons.js'
+import { confirm, openDialog } from '../ui/dialogs.js'
+import { toast } from '../ui/toasts.js'
+
+const BLANK = { name: '', baseUrl: '', tokenEnv: '', contextWindow: 32768, maxTokens: 4096, images: false }
+
+/** The name of the credential that holds a provider's key. */
+export function keyNameOf(provider, providers) {
+  return provider === BUILT_IN_PROVIDER ? 'DEEPSEEK_API_KEY' : providers[provider]?.tokenEnv
+}
+
+export function providersCard(providers, credentials) {
+  const keyOf = (name) => keyNameOf(name, providers)
+  const actions = (name) => h('div.row',
+    keyOf(name) && button(t('providers.setKey'), () => credentialDialog(keyOf(name)), { kind: 'quiet' }),
+    providers[name] && [
+      button(t('common.edit'), () => providerDialog(providers, name), { kind: 'quiet' }),
+      button(t('common.delete'), () => deleteDialog(name), { kind: 'quiet danger' }),
+    ])
+  return frame(t('providers.title'), table([
+    { label: t('provider.name'), kind: 'name', cell: (name) => h('b', name) },
+    { label: t('providers.key'), cell: (name) => (keyOf(name) ? keyBadge(credentials[keyOf(name)]) : muted(t('common.none'))) },
+    { label: t('provider.baseUrl'), kind: 'long', cell: (name) => (providers[name] ? h('code', providers[name].baseUrl) : muted(t('providers.builtIn'))) },
+    { kind: 'actions', cell: actions },
+  ], [BUILT_IN_PROVIDER, ...Object.keys(providers)], { key: String }),
+  button(t('providers.add'), () => providerDialog(providers), { symbol: 'plus' }))
+}
+
+export const keyBadge = (isSet) => badge(isSet ? 'good' : 'warn', t(isSet ? 'providers.keySet' : 'providers.keyMissing'))
+
+export function credentialDialog(name) {
+  const draft = new Draft({ value: '' })
+  const submit = async () => {
+    await change('PUT', path('credentials', name), draft.values)
+    toast(t('common.saved'))
+  }
+  openDialog({ title: t('providers.keyTitle', { name }), action: t('common.save'), body: () => fields(draft, 'credential', { value: secret({ wide: true }) }), submit })
+}
+
+function providerDialog(providers, existing) {
+  const draft = new Draft(providers[existing] ?? BLANK)
+  const controls = {
+    name: !existing && text({ wide: true }),
+    baseUrl: text({ wide: true, placeholder: 'http://127.0.0.1:8080/v1' }),
+    tokenEnv: text({ wide: true, placeholder: 'LOCAL_API_KEY' }),
+    contextWindow: number(),
+    maxTokens: number(),
+    images: toggle(),
+  }
+  const submit = async () => {
+    const { name = existing, ...changed } = draft.patch()
+    if (!name) throw new Error(`name: ${t('form.required')}`)
+    if (!existing && Object.hasOwn(providers, name)) throw new Error(`name: ${t('form.taken')}`)
+    await change('PATCH', 'settings', { settings: { providers: { [name]: changed } } })
+    toast(t('common.saved'))
+  }
+  openDialog({
+    title: existing ? t('common.editTitle', { name: existing }) : t('providers.add'),
+    action: t('common.save'),
+    body: () => fields(draft, 'provider', controls),
+    submit,
+    explain: (error) => draft.explain(error),
+  })
+}
+
+function deleteDialog(name) {
+  const submit = async () => {
+    await change('PATCH', 'settings', { settings: { providers: { [name]: null } } })
+    toast(t('common.deleted', { name }))
+  }
+  confirm({ title: t('common.deleteTitle', { name }), text: t('providers.deleteText'), action: t('common.delete'), submit })
+}

@@ -1,0 +1,94 @@
+// Connecting a remote, after a look at its card, and editing one.
+
+import { call, path } from '../core/api.js'
+import { h } from '../core/dom.js'
+import { change, read } from '../core/live.js'
+import { t } from '../core/text.js'
+import { Draft } from '../forms/draft.js'
+import { fields, fold, optional } from '../forms/fields.js'
+import { duration, json, lines, number, picks, secret, size, text } from '../forms/inputs.js'
+import { cardSummary } from '../ui/agent-card.js'
+import { tile } from '../ui/blocks.js'
+import { openDialog } from '../ui/dialogs.js'
+import { toast } from '../ui/toasts.js'
+import { grantedBy, regrant } from './grants.js'
+
+const allAgents = () => read('agents').data?.agents ?? []
+const agentPicks = () => picks(allAgents().map(({ name }) => name), { none: t('agents.empty') })
+const urlInput = () => text({ wide: true, inputmode: 'url', placeholder: 'https://agents.example.com/a2a/translator' })
+
+function advancedFields(draft) {
+  const oauth = optional('oauth',
+    { tokenUrl: '', clientId: '', clientSecretEnv: '', scopes: [] },
+    { tokenUrl: text(), clientId: text(), clientSecretEnv: text(), scopes: lines() })
+  return fold(t('form.advanced'), fields(draft, 'remote', {
+    timeoutMs: duration(),
+    refreshMs: duration(),
+    maxRounds: number(),
+    maxReplyBytes: size(),
+    disabledSkills: lines(),
+    allowOrigins: lines('https://api.example.com'),
+    tokenEnv: text(),
+    apiKeyHeader: text({ placeholder: 'X-API-Key' }),
+    oauth,
+    pinnedKeys: json(),
+  }))
+}
+
+const nameFor = ({ name = '' }) => name.toLowerCase().match(/[a-z0-9]+/g)?.join('-').slice(0, 32) ?? ''
+
+export function connectDialog(defaults) {
+  const draft = new Draft({ ...defaults, url: '', token: '', name: '', agents: [] })
+  let preview = null
+  // A preview speaks only for the address that it was made from.
+  const previewed = () => preview?.url === draft.get('url') && preview.remote
+  const submit = async () => {
+    const { name, token, agents, ...settings } = draft.patch()
+    if (!settings.url) throw new Error(`url: ${t('form.required')}`)
+    if (previewed()) {
+      if (!name) throw new Error(`name: ${t('form.required')}`)
+      await change('POST', 'remotes', { name, settings, token, agents })
+      return toast(t('remotes.added', { name }))
+    }
+    preview = { url: settings.url, remote: await call('POST', 'remote-preview', { settings, token }) }
+    if (!name) draft.set('name', nameFor(preview.remote.card))
+    return false
+  }
+  openDialog({
+    title: t('remotes.add'),
+    wide: true,
+    action: () => t(previewed() ? 'remotes.connect' : 'remotes.preview'),
+    body: () => [
+      fields(draft, 'remote', { url: urlInput(), token: secret({ wide: true }) }),
+      previewed() && [previewView(previewed()), fields(draft, 'remote', { name: text({ wide: true }), agents: agentPicks() })],
+      advancedFields(draft),
+    ],
+    submit,
+    explain: (error) => draft.explain(error),
+  })
+}
+
+function previewView({ card, endpoint }) {
+  return h('section.derived', { 'aria-label': t('agents.card') },
+    h('div.identity', tile('remotes', 'teal'), h('div', h('h3.prose', card.name), h('p.muted.mono', endpoint))),
+    card.description && h('p.prose', card.description),
+    cardSummary(card))
+}
+
+export function editDialog({ name, settings }) {
+  const draft = new Draft({ ...settings, newToken: '', agents: grantedBy(allAgents(), 'remotes', name) })
+  const submit = async () => {
+    const { newToken, agents, ...changed } = draft.patch()
+    if (newToken || Object.keys(changed).length) await change('PATCH', path('remotes', name), { settings: changed, token: newToken })
+    if (agents) await regrant('remotes', name, draft.original.agents, agents)
+    toast(t('common.saved'))
+  }
+  openDialog({
+    title: t('common.editTitle', { name }),
+    wide: true,
+    action: t('common.save'),
+    body: () => [fields(draft, 'remote', { url: urlInput(), newToken: secret({ wide: true }), agents: agentPicks() }), advancedFields(draft)],
+    submit,
+    explain: (error) => draft.explain(error),
+  })
+}

@@ -1,0 +1,81 @@
+// The server's own settings, and the processes that it runs.
+
+import { h } from '../core/dom.js'
+import { change, read } from '../core/live.js'
+import { t, term } from '../core/text.js'
+import { Editor } from '../forms/editor.js'
+import { fields, fold, optional } from '../forms/fields.js'
+import { choice, duration, number, text, toggle } from '../forms/inputs.js'
+import { card, facts, frame, heading, table } from '../ui/blocks.js'
+import { button } from '../ui/buttons.js'
+import { confirm } from '../ui/dialogs.js'
+import { loaded } from '../ui/loading.js'
+import { peerName } from '../ui/states.js'
+import { toast } from '../ui/toasts.js'
+import { restartNotice } from './health.js'
+import { providersCard } from './providers.js'
+
+const editor = new Editor('settings')
+
+export function settingsPage() {
+  return [
+    heading({ title: t('settings.title'), note: t('settings.note') }),
+    loaded([read('settings'), read('status')], ({ settings: { providers, ...settings }, credentials }, status) => [
+      status.config.needsRestart.length > 0 && restartNotice(status.config),
+      providersCard(providers, credentials),
+      editor.view(settings, serverForm),
+      status.runtimes.length > 0 && frame(t('health.runtimes'), runtimeTable(status.runtimes)),
+      card(t('settings.installation'), installation(status), settings.signCards && button(t('settings.rotate'), rotateDialog, { symbol: 'key' })),
+    ]),
+  ]
+}
+
+function serverForm(draft) {
+  const section = (controls) => fields(draft, 'server', controls)
+  return [
+    h('h2', t('nav.server')),
+    section({
+      publicUrl: text({ placeholder: 'https://agents.example.com' }),
+      listen: text(),
+      maxRuntimes: number(),
+      retentionDays: number(),
+    }),
+    fold(t('form.advanced'), section({
+      basePath: text(),
+      adminListen: text(),
+      grpcListen: text(),
+      grpcPublicAddress: text(),
+      store: text({ wide: true, placeholder: 'postgresql://a2a@db/a2a' }),
+      heartbeatMs: duration(),
+      shutdownGraceMs: duration(),
+      stallTimeoutMs: duration(),
+      logLevel: choice(['debug', 'info', 'warning', 'error'].map((level) => [level, level])),
+      tls: optional('tls', { certFile: '', keyFile: '' }, { certFile: text(), keyFile: text() }),
+      signCards: toggle(),
+    })),
+  ]
+}
+
+function runtimeTable(runtimes) {
+  return table([
+    { label: t('common.agent'), cell: ({ agent }) => agent },
+    { label: t('common.peer'), cell: ({ peer }) => peerName(peer) },
+    { label: t('health.sandbox'), cell: ({ mode }) => term('sandbox', mode) },
+    { label: t('agent.model'), cell: ({ model }) => model },
+    { label: t('settings.sessions'), kind: 'figure', cell: ({ sessions }) => sessions.length },
+    { label: 'PID', kind: 'figure', cell: ({ pid }) => pid },
+  ], runtimes, { key: ({ pid }) => pid })
+}
+
+function installation({ version, home, configFile, replicas }) {
+  return facts(
+    [t('agent.card.version'), version],
+    [t('settings.home'), h('code', home)],
+    [t('settings.configFile'), h('code', configFile)],
+    [t('settings.replicas'), replicas.map(({ name }) => name).join(', ')])
+}
+
+function rotateDialog() {
+  const submit = async () => toast(t('settings.rotated', await change('POST', 'keys/rotate')))
+  confirm({ title: t('settings.rotateTitle'), text: t('settings.rotateText'), action: t('settings.rotate'), submit })
+}

@@ -1,0 +1,86 @@
+// The frame of the panel: its sections, the page that the address names, and whatever floats above it.
+
+import { h } from '../core/dom.js'
+import { connection, read } from '../core/live.js'
+import { LANGUAGES, THEMES, prefer, preferences } from '../core/preferences.js'
+import { link, route } from '../core/router.js'
+import { t } from '../core/text.js'
+import { notice } from '../ui/blocks.js'
+import { button, segments } from '../ui/buttons.js'
+import { dialogView } from '../ui/dialogs.js'
+import { icon } from '../ui/icons.js'
+import { missingPage } from '../ui/loading.js'
+import { countOf } from '../ui/states.js'
+import { toastsView } from '../ui/toasts.js'
+import { agentPage } from './agent.js'
+import { agentsPage } from './agents.js'
+import { auditPage } from './audit.js'
+import { contextsPage } from './contexts.js'
+import { overviewPage } from './overview.js'
+import { peersPage } from './peers.js'
+import { remotesPage } from './remotes.js'
+import { settingsPage } from './settings.js'
+import { taskPage } from './task.js'
+import { tasksPage } from './tasks.js'
+import { usagePage } from './usage.js'
+
+// A section has a list, and perhaps a page for one of its items. `group` starts a new part of the menu.
+const SECTIONS = new Map(Object.entries({
+  overview: { list: overviewPage },
+  agents: { list: agentsPage, item: agentPage, group: 'connections' },
+  peers: { list: peersPage },
+  remotes: { list: remotesPage },
+  tasks: { list: tasksPage, item: taskPage, group: 'activity' },
+  contexts: { list: contextsPage },
+  usage: { list: usagePage },
+  audit: { list: auditPage, group: 'server' },
+  settings: { list: settingsPage },
+}))
+
+let menuOpen = false
+
+export function closeMenu() {
+  menuOpen = false
+}
+
+export function shellView() {
+  const here = route()
+  const page = SECTIONS.get(here.section)?.[here.names[0] ? 'item' : 'list'] ?? missingPage
+  return h('div.shell',
+    h('button.button.skip', { onclick: () => document.querySelector('main').focus() }, t('nav.skip')),
+    sidebar(here.section),
+    h('main', { tabindex: -1 },
+      connection.lost && notice('bad', t('connection.lostTitle'), t('connection.lostText')),
+      h('div.stack', { key: `${here.section}/${here.names[0]}` }, page(here))),
+    dialogView(),
+    toastsView())
+}
+
+export function brand(extra) {
+  return h('div.brand', h('img', { src: 'logo.svg', alt: '', width: 28, height: 28 }), 'dsh-a2a', extra)
+}
+
+export function appearance() {
+  return h('div.row.spread',
+    segments(t('nav.language'), Object.entries(LANGUAGES), preferences.language, (code) => prefer('language', code)),
+    segments(t('nav.theme'), THEMES.map((name) => [name, t(`theme.${name}`), name]), preferences.theme, (name) => prefer('theme', name)))
+}
+
+function sidebar(current) {
+  const status = read('status').data
+  const waiting = status ? countOf(status.tasks, ['auth_required']) : 0
+  const toggle = button(t('nav.menu'), () => (menuOpen = !menuOpen), { kind: 'quiet', symbol: menuOpen ? 'close' : 'menu', bare: true, 'aria-expanded': menuOpen })
+  return h('aside.side', h('div.side-body',
+    brand(toggle),
+    h('div.menu', { class: menuOpen && 'open' },
+      h('nav.sections', { 'aria-label': t('nav.menu'), onclick: closeMenu }, [...SECTIONS].map(([name, { group }]) => [
+        group && h('p', t(`nav.${group}`)),
+        h('a', { href: link([name]), 'aria-current': name === current ? 'page' : null }, icon(name), t(`${name}.title`),
+          name === 'tasks' && waiting > 0 && h('span.badge.warn', { title: t('approval.waiting') }, waiting)),
+      ])),
+      h('div.side-foot',
+        h('div.row.small.muted',
+          h('span.row', h('i.dot', { class: connection.lost ? 'bad' : 'good' }), t(connection.lost ? 'connection.lost' : 'connection.live')),
+          status && `v${status.version}`),
+        appearance()))))
+}
