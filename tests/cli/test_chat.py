@@ -1,0 +1,95 @@
+import pytest
+
+from dsh_a2a.admin.discretion import HIDDEN, censored
+from tests.admin.support import run, succeed
+from tests.support.puppet import PUPPET, steps
+from tests.support.remote import MockRemote, skill
+from tests.support.server import folded
+
+CONFIG = {"agents": {"default": {"executor": PUPPET, "push": {"allowHosts": ["127.0.0.1"]}}}}
+THEIRS = "theirs"
+
+
+async def chat(server, line):
+    return await run(server, "chat", stdin=line.encode())
+
+
+async def test_nothing_that_a_peer_or_a_remote_wrote_is_printed(server, api):
+    alice = server.peer()
+    script = steps(
+        ["remember", "session", THEIRS],
+        ["say", THEIRS],
+        ["facts", {THEIRS: THEIRS}],
+        ["note", THEIRS, {THEIRS: THEIRS, "state": THEIRS}],
+        ["note", "tool", {"tool": THEIRS, "arguments": THEIRS}],
+        ["fail", THEIRS],
+    )
+    hook = {"taskPushNotificationConfig": {"id": THEIRS, "url": f"{server.url}/{THEIRS}"}}
+    failed = await alice.send(script, hook, contextId=THEIRS)
+    waiting = await alice.stream(steps(["approve", THEIRS, {THEIRS: THEIRS}]), contextId=THEIRS)
+    await waiting.until("AUTH_REQUIRED")
+    await alice.send(steps())
+
+    async with MockRemote(card={"name": THEIRS, "skills": [skill(THEIRS)]}) as remote:
+        added = await chat(server, f"remote add far {remote.url}")
+        assert "Added the remote far" in added.out
+        remote.card["supportedInterfaces"] = [{"url": remote.url, "protocolBinding": THEIRS, "protocolVersion": "1.0"}]
+        printed = [added, refreshed := await chat(server, "remote refresh far")]
+        assert refreshed.status == 1
+        revealing = ["task list", f"task get {failed['id']}", f"task get {waiting.task['id']}", "context list"]
+        for line in [*revealing, f"context show {failed['id']}", "remote list --json"]:
+            assert THEIRS in await succeed(server, *line.split()), line
+        for line in [*revealing, f"context show {failed['id']}", "remote list", "status", "agent list"]:
+            printed += [await chat(server, line), await chat(server, f"{line} --json")]
+            assert printed[-2].status == printed[-1].status == 0, printed[-2:]
+        await chat(server, "remote remove far")
+    assert (await chat(server, "context list --limit 2 --json")).json["next"] is None
+    printed += [
+        await chat(server, f"task approve {waiting.task['id']}"),
+        await chat(server, f"context close {failed['id']}"),
+    ]
+
+    assert [outcome for outcome in printed if THEIRS in outcome.out + outcome.err] == []
+    assert f"{failed['id']}  failed" in " ".join((await chat(server, "task list --state failed")).out.splitlines())
+    assert folded(await waiting.rest()) == "approved=True "
+    assert (await api.get("audit", action="task.approve"))["entries"][0]["detail"]["via"] == "chat"
+
+
+async def test_it_edits_with_quoted_words(server, api):
+    assert (await chat(server, 'agent add helper --executor echo --description "Two words"')).status == 0
+    assert (await chat(server, "agent card helper")).json["description"] == "Two words"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "remote edit far --token-stdin",
+        "peer add eve",
+        "peer rotate alice",
+        "panel",
+        "audit",
+        "chat",
+        "serve",
+        "status --home .",
+        "task get 'x",
+        "x" * 70_000,
+    ],
+    ids=lambda line: line[:30],
+)
+async def test_anything_else_is_refused(server, line):
+    outcome = await chat(server, line)
+    assert (outcome.status, outcome.out) == (1, "")
+
+
+async def test_no_words_get_help(server):
+    assert "/a2a context" in (await chat(server, " \n")).out
+
+
+def test_an_unknown_field_or_operation_is_hidden():
+    assert censored("tasks.get", {"id": "t", "new": THEIRS, "newer": [THEIRS]}) == {
+        "id": "t",
+        "new": HIDDEN,
+        "newer": None,
+    }
+    assert censored("peers.add", {"token": "secret"}) == {"token": HIDDEN}
+    assert censored("remotes.add", {"url": "https://u:p@far.example/p?key=k"}) == {"url": "https://far.example"}

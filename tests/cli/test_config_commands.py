@@ -1,0 +1,126 @@
+"""Agents, peers and remotes. Each command must do the same with the server up and with it down."""
+
+import asyncio
+
+import pytest
+
+from tests.admin.support import run, succeed
+from tests.support.remote import MockRemote, skill
+from tests.support.server import Peer, Refused, Server, answer
+
+CONFIG = {"agents": {"default": {"executor": "echo"}}}
+COMMENT = "# The team's agents.\n"
+
+
+@pytest.fixture(params=["up", "down"])
+def place(request, server, tmp_path):
+    place = server if request.param == "up" else Server(tmp_path, CONFIG)
+    (place.home / "config.yaml").write_text(
+        f"adminListen: 127.0.0.1:0\npeers:\n  alice: {{tokenEnv: A2A_PEER_ALICE}}\n"
+        f"{COMMENT}agents:\n  default: {{executor: echo}}\n"
+    )
+    return place
+
+
+async def listed(place, kind):
+    return {each["name"]: each for each in (await run(place, kind, "list", "--json")).json[f"{kind}s"]}
+
+
+async def test_an_agent_from_start_to_end(place):
+    sets = ["--set", "maxHops=3", "--set", "card.version=1.10", "--set", "approvals=[bash, edit]"]
+    assert "trusts no peer" in await succeed(place, "agent", "add", "new", "--executor", "echo", *sets)
+    settings = (await listed(place, "agent"))["new"]["settings"]
+    assert (settings["trustedPeers"], settings["maxHops"], settings["approvals"]) == ([], 3, ["bash", "edit"])
+    assert settings["card"]["version"] == "1.10"
+
+    await succeed(place, "agent", "edit", "new", "--peer", "alice", "--description", "评审: #1", "--unset", "maxHops")
+    await succeed(place, "agent", "disable", "new")
+    agent = (await listed(place, "agent"))["new"]
+    assert (agent["enabled"], agent["peers"], agent["settings"]["maxHops"]) == (False, ["alice"], 5)
+    assert agent["settings"]["card"]["description"] == "评审: #1"
+    assert (await succeed(place, "agent", "list")).splitlines()[2].split()[:3] == ["new", "disabled", "echo"]
+
+    await succeed(place, "agent", "enable", "new")
+    assert (await listed(place, "agent"))["new"]["enabled"]
+    await succeed(place, "agent", "remove", "new")
+    assert list(await listed(place, "agent")) == ["default"] and COMMENT in (place.home / "config.yaml").read_text()
+
+
+@pytest.mark.parametrize(
+    ("words", "status", "said"),
+    [
+        ("agent add default", 1, "exists already"),
+        ("agent add x --peer nobody", 1, "nobody"),
+        ("agent edit default --set maxHop=1", 1, "maxHops"),
+        ("agent remove defualt", 1, "Did you mean default"),
+        ("agent remove a/b?c", 1, "no agent named a/b?c"),
+        ("peer add x --agent nobody", 1, "no agent named nobody"),
+        ("peer rotate nobody", 1, "no peer named nobody"),
+        ("remote add x ftp://x", 1, "remotes.x.url"),
+        ("remote refresh nobody", 1, "no remote named nobody"),
+        ("agent edit default", 2, "Name something"),
+        ("agent edit default --set maxHops", 2, "KEY=VALUE"),
+        ("peer add x --adopt --purge", 2, "either"),
+    ],
+)
+async def test_a_mistake_is_named_and_changes_nothing(place, words, status, said):
+    before = (place.home / "config.yaml").read_text()
+    outcome = await run(place, *words.split())
+    assert (outcome.status, outcome.out) == (status, "") and said in outcome.err
+    assert (place.home / "config.yaml").read_text() == before
+
+
+async def test_access_can_be_withdrawn_while_the_config_is_broken(place):
+    config = place.home / "config.yaml"
+    config.write_text(config.read_text() + "misspelt: 1\n")
+    assert "a2a_" in await succeed(place, "peer", "rotate", "alice")
+    await succeed(place, "agent", "disable", "default")
+    await succeed(place, "peer", "remove", "alice")
+    assert "alice" not in config.read_text() and (await run(place, "peer", "add", "bob")).status == 1
+
+
+async def test_a_remote_from_start_to_end(place):
+    token, credentials = "token-of-the-remote-0123456789", place.home / ".credentials.yaml"
+    async with MockRemote(card={"name": "Far\x1b[2J"}) as remote:
+        words = ["remote", "add", "far", remote.url, "--agent", "default", "--token-stdin"]
+        shown = await succeed(place, *words, stdin=f"\ufeff{token}\r\n".encode())
+        assert "a2a__far__ask" in shown and "Far\\x1b[2J" in shown
+        assert token in credentials.read_text() and token not in (place.home / "config.yaml").read_text()
+        far = (await listed(place, "remote"))["far"]
+        assert (far["agents"], far["hasToken"], far["lastError"]) == (["default"], True, None)
+
+        remote.card["skills"] = [skill("tell")]
+        assert "a2a__far__tell" in await succeed(place, "remote", "refresh", "far")
+        remote.card["supportedInterfaces"] = []
+        assert (await run(place, "remote", "refresh", "far")).status == 1
+        assert "failing" in await succeed(place, "remote", "list")
+
+        await succeed(place, "remote", "disable", "far")
+        await succeed(place, "remote", "edit", "far", "--token-stdin", stdin=b"another-token-0123456789")
+        assert token not in credentials.read_text() and "disabled" in await succeed(place, "remote", "list")
+        await succeed(place, "remote", "remove", "far")
+    assert await listed(place, "remote") == {} and "another-token" not in credentials.read_text()
+
+
+@pytest.mark.parametrize("place", ["up"], indirect=True)
+async def test_a_token_works_at_once_and_until_it_is_withdrawn(place):
+    added = (await run(place, "peer", "add", "carol", "--json")).json
+    assert added["agents"] == ["default"]
+    assert answer(await Peer(place, "default", added["token"]).send("hi")) == "hi"
+    rotated = (await run(place, "peer", "rotate", "carol", "--json")).json
+    assert len((await Peer(place, "default", rotated["token"]).list())["tasks"]) == 1
+    assert rotated["token"] not in await succeed(place, "peer", "list", "--json")
+    await succeed(place, "peer", "remove", "carol")
+    for reply in (added, rotated):
+        with pytest.raises(Refused) as refusal:
+            await Peer(place, "default", reply["token"]).send("hi")
+        assert refusal.value.status == 401
+
+
+@pytest.mark.parametrize("place", ["up"], indirect=True)
+async def test_edits_at_once_lose_nothing(place, api):
+    names = [f"r{n}" for n in range(6)]
+    async with MockRemote() as remote:
+        settings = {"url": remote.url, "enabled": False}
+        await asyncio.gather(*(api.post("remotes", name=n, settings=settings, agents=["default"]) for n in names))
+    assert sorted((await listed(place, "agent"))["default"]["settings"]["remotes"]) == names
