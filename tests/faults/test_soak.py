@@ -1,4 +1,4 @@
-"""A seeded soak. DSH_A2A_SOAK sets its length: the number of kills, and twice the rounds over which use must level off."""
+"""A seeded soak. DSH_A2A_SOAK is the number of kills, and twice the rounds over which use must level off."""
 
 import asyncio
 import contextlib
