@@ -66,6 +66,9 @@ class Recorder:
         async for update in updates:
             if run.stopped:
                 break  # the executor swallowed its cancellation
+            # Waiting before an update, not after it, lets one large answer and its end share a commit.
+            if journal.weight > BACKLOG:
+                await journal.committed()
             if not isinstance(update, str):
                 if ending := await self._apply(update):
                     return ending
@@ -74,8 +77,6 @@ class Recorder:
             else:
                 self._spend(size if update.isascii() else len(update.encode(errors="replace")))
                 add_text(update)
-            if journal.weight > BACKLOG:
-                await journal.committed()
         return COMPLETED, None
 
     async def end(self, state: TaskState, parts: list[Part] | None) -> None:
