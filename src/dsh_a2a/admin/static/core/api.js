@@ -44,8 +44,8 @@ export async function call(method, route, values = {}) {
 }
 
 /** Posts, and yields the data of each server-sent event. */
-export async function* events(route, values, signal) {
-  const reader = (await open('POST', route, values, signal)).body.pipeThrough(new TextDecoderStream()).getReader()
+export async function* events(route, values) {
+  const reader = (await open('POST', route, values)).body.pipeThrough(new TextDecoderStream()).getReader()
   let unfinished = ''
   for (;;) {
     const { done, value } = await reader.read().catch(() => Promise.reject(unreachable()))

@@ -8,6 +8,7 @@ const HOOKS = new Set(['key', 'created', 'updated'])
 const drawn = new WeakMap() // node -> the description it was last drawn from
 let root = null
 let scheduled = false
+let frame = 0
 
 /** Describes an element: `h('a.button', {href}, 'Text')`. Children may be nested lists; false and null are gaps. */
 export function h(selector, ...children) {
@@ -35,6 +36,12 @@ export function redraw() {
     scheduled = false
     patchChildren(root.element, [root.view()])
   })
+}
+
+/** For changes that may come faster than a screen can show them. */
+export function redrawNextFrame() {
+  cancelAnimationFrame(frame)
+  frame = requestAnimationFrame(redraw)
 }
 
 function flatten(children, prefix = '', found = []) {
@@ -66,7 +73,7 @@ function patchChildren(parent, children) {
 
 function create(parent, { tag, props }) {
   if (!tag) return document.createTextNode('')
-  const inDrawing = tag === 'svg' || parent.namespaceURI === SVG
+  const inDrawing = tag === 'svg' || (parent.namespaceURI === SVG && parent.tagName !== 'foreignObject')
   const element = inDrawing ? document.createElementNS(SVG, tag) : document.createElement(tag)
   if (props.created) queueMicrotask(() => props.created(element))
   return element

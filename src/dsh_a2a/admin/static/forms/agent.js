@@ -24,7 +24,7 @@ export function agentForm(draft, agent) {
   return [
     section({
       'card.name': text(),
-      executor: suggest([...DSH_EXECUTORS, 'echo']),
+      executor: suggest([...DSH_EXECUTORS, 'echo'], 'package.module:function'),
       'card.description': paragraph(),
       preset: onDsh && choice(presets.map(({ id, name }) => [id, name && name.toLowerCase() !== id ? `${id} · ${name}` : id])),
       model: onDsh && suggest(['deepseek-flash', 'deepseek-v4-pro']),

@@ -89,11 +89,18 @@ export function choice(options) {
   return { draw: ({ value, set, props }) => select(options, value, set, props) }
 }
 
-/** Free text, with some likely values on offer. */
-export function suggest(values) {
-  const draw = (slot) => {
-    const list = `${slot.props.id}-list`
-    return [text({ list }).draw(slot), h('datalist', { id: list }, values.map((value) => h('option', { value })))]
+/** One of the usual `values`, or any other text. */
+export function suggest(values, placeholder) {
+  const draw = ({ value, set, typed, keep, props, label }) => {
+    const other = typed ?? !values.includes(value) // stays so while text that begins with a usual value is typed
+    const change = (isOther, chosen) => {
+      keep(isOther)
+      set(chosen)
+    }
+    const options = [...values.map((usual) => [usual, usual]), ['', t('form.other')]]
+    return h('div.joined',
+      select(options, other ? '' : value, (chosen) => change(!chosen, chosen), { ...props, class: 'listed' }),
+      other && h('input', { ...LITERAL, 'aria-label': t('form.otherValue', { label }), placeholder, value, oninput: ({ target }) => change(true, target.value.trim()) }))
   }
   return { draw }
 }

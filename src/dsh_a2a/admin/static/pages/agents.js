@@ -32,16 +32,20 @@ export function agentsPage() {
 function agentCard(agent) {
   const { name, enabled, peers, sandbox, tasks, settings } = agent
   const open = countOf(tasks, OPEN_STATES)
+  const counts = [
+    t('agents.peerCount', { count: peers.length }),
+    t('agents.taskCount', { count: format.number(countOf(tasks)) }),
+    open && t('contexts.open', { count: open }),
+  ]
+  const tab = (key, symbol) => h('a.button.quiet', { href: link(['agents', name, key]) }, icon(symbol), t(`${key}.title`))
   return h('article.card.summary', { key: name, 'aria-label': name },
     h('div.identity', tile('agents', enabled ? 'accent' : 'plain'),
       h('div', h('h2', h('a', { href: link(['agents', name]) }, settings.card.name || name)), h('p.muted.mono', name)),
       enabledBadge(enabled)),
     h('p.muted.prose.blurb', settings.card.description || t('agents.noDescription')),
     chips([sandbox ? [chip(settings.preset), chip(settings.model)] : chip(settings.executor), exposure(agent)]),
-    h('footer.row.spread',
-      h('span.muted.small', t('agents.peerCount', { count: peers.length }), ' · ', t('agents.taskCount', { count: format.number(countOf(tasks)) }),
-        open > 0 && ` · ${t('contexts.open', { count: open })}`),
-      h('div.row.tight', toggleButton(agent, 'quiet'), h('a.button.quiet', { href: link(['agents', name, 'console']) }, icon('terminal'), t('console.title')))))
+    h('p.muted.small', counts.filter(Boolean).join(' · ')),
+    h('footer.row.tight', tab('console', 'terminal'), tab('settings', 'settings'), toggleButton(agent, 'quiet last')))
 }
 
 /** What makes an agent riskier than the defaults. */

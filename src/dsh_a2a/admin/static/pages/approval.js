@@ -11,7 +11,8 @@ import { peerName, taskLink } from '../ui/states.js'
 import { toast } from '../ui/toasts.js'
 
 export function approvalCard({ id, agent, peer, updated, approval }) {
-  const decide = (verdict) => async () => {
+  const decide = (verdict) => async (event) => {
+    if (event.detail > 1) return // the second half of a double click may land on the next call
     await change('POST', path('tasks', id, verdict), { approvalId: approval.id })
     toast(t(`approval.${verdict}.done`, approval))
   }

@@ -37,7 +37,7 @@ export function consoleView({ name, enabled }) {
     composer(conversation))
 }
 
-function turnView({ text, taskId, status, artifacts, reply, problem }) {
+function turnView({ text, taskId, status, artifacts, reply, problem, answered }) {
   const state = status && shortState(status.state)
   const note = status?.message?.parts
   const spoken = ['input_required', 'completed'].includes(state)
@@ -47,7 +47,7 @@ function turnView({ text, taskId, status, artifacts, reply, problem }) {
     h('div.said.caller', h('div.bubble', h('p.prose', text))),
     h('div.said',
       bubbles.map((parts) => h('div.bubble', partsView(parts))),
-      status && h('div.row.small', stateBadge(status.state), taskId && taskLink(taskId), !spoken && note && h('div.muted', partsView(note)))),
+      status && !answered && h('div.row.small', stateBadge(status.state), taskId && taskLink(taskId), !spoken && note && h('div.muted', partsView(note)))),
     waiting?.approval && approvalCard(waiting),
     problem && notice('bad', '', problem),
   ]

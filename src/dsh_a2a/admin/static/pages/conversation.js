@@ -1,7 +1,7 @@
 // A test conversation with one agent, built from the frames of its streams.
 
 import { events, path } from '../core/api.js'
-import { redraw } from '../core/dom.js'
+import { redrawNextFrame } from '../core/dom.js'
 import { change } from '../core/live.js'
 import { t } from '../core/text.js'
 import { joined } from '../ui/parts.js'
@@ -10,7 +10,7 @@ import { shortState } from '../ui/states.js'
 const UNSETTLED = ['submitted', 'working', 'auth_required']
 
 export class Conversation {
-  turns = [] // each is {text, taskId, status, artifacts, reply, problem}
+  turns = [] // each is {text, taskId, status, artifacts, reply, problem, answered}
   typed = ''
   skill = ''
   streaming = false
@@ -32,7 +32,7 @@ export class Conversation {
     try {
       for await (const frame of events(path('agents', this.agent, 'console'), request)) {
         this.#apply(turn, frame, asking)
-        redraw()
+        redrawNextFrame()
       }
       if (!turn.reply && (!turn.status || UNSETTLED.includes(shortState(turn.status.state)))) turn.problem = t('console.cut')
     } catch (error) {
@@ -57,6 +57,7 @@ export class Conversation {
     if (statusUpdate) turn.status = statusUpdate.status
     if (task) {
       Object.assign(turn, { taskId: task.id, status: task.status })
+      if (asking) asking.answered = true
       // A task that was answered comes with what it said before the question, which is on the page already.
       const known = ({ artifactId, parts }) => JSON.stringify(asking?.artifacts.get(artifactId)) === JSON.stringify(joined(parts))
       for (const artifact of task.artifacts ?? []) if (!known(artifact)) turn.artifacts.set(artifact.artifactId, joined(artifact.parts))

@@ -18,15 +18,15 @@ import { taskTable } from './tasks.js'
 const MOST_APPROVALS = 3
 
 export function overviewPage({ query }) {
-  const period = Object.hasOwn(PERIODS, query.period) ? query.period : '24h'
+  const period = query.period in PERIODS ? query.period : '24h'
   const periods = Object.keys(PERIODS).map((name) => [name, t(`period.${name}.short`)])
   const figures = read('overview', { hours: PERIODS[period] / format.HOUR })
   const recent = read('tasks', { limit: 6 })
   return [
     heading({ title: t('overview.title'), note: t('overview.note') }, segments(t('filter.period'), periods, period, (name) => refine({ period: name }))),
     loaded([read('status'), read('agents'), read('settings')], (status, { agents }, settings) => [
-      healthNotices(status, agents, settings),
       approvals(),
+      healthNotices(status, agents, settings),
       loaded([figures], ({ total, ...series }) => {
         const charts = chartsOf(total, series)
         return [stats(total, status.tasks), h('div.split.even', charts.tasks, healthCard(status)), h('div.pair', charts.failures, charts.latency)]
@@ -38,11 +38,12 @@ export function overviewPage({ query }) {
   ]
 }
 
+// The oldest come first, so that a new one never slides under a pointer that is about to approve another.
 function approvals() {
   const query = { state: 'auth_required' }
-  const { tasks = [], total } = read('tasks', { ...query, limit: MOST_APPROVALS }).data ?? {}
+  const { tasks = [], total } = read('tasks', query).data ?? {}
   return [
-    tasks.filter((task) => task.approval).map((task) => approvalCard(task)),
+    tasks.filter((task) => task.approval).reverse().slice(0, MOST_APPROVALS).map((task) => approvalCard(task)),
     total > MOST_APPROVALS && h('a', { href: link(['tasks'], query) }, t('approval.all', { count: total })),
   ]
 }

@@ -11,6 +11,7 @@ import { button } from '../ui/buttons.js'
 import { confirm } from '../ui/dialogs.js'
 import { loaded } from '../ui/loading.js'
 import { toast } from '../ui/toasts.js'
+import { credentialDialog, keyBadge } from './providers.js'
 import { connectDialog, editDialog } from './remote-dialogs.js'
 
 export function remotesPage() {
@@ -39,6 +40,7 @@ function remoteCard(remote) {
     facts(
       [t('remotes.tools'), listed(tools.map((tool) => chip(tool.name)))],
       [t('remotes.usedBy'), listed(agents.map((agent) => chip(agent, link(['agents', agent]))))],
+      remote.settings.oauth && [t('remotes.secret'), clientSecret(remote.settings.oauth.clientSecretEnv)],
       [t('remotes.refreshed'), lastRefresh ? ago(lastRefresh) : muted(t('common.never'))]),
     card && peek(t('agents.card'), cardSummary(card)),
     h('footer.row.tight',
@@ -46,6 +48,11 @@ function remoteCard(remote) {
       button(t('common.edit'), () => editDialog(remote), { kind: 'quiet', symbol: 'edit' }),
       button(t(enabled ? 'common.disable' : 'common.enable'), () => setEnabled(name, !enabled), { kind: 'quiet' }),
       button(t('common.delete'), () => deleteDialog(name), { kind: 'quiet danger last', symbol: 'trash' })))
+}
+
+function clientSecret(name) {
+  const isSet = read('settings').data?.credentials[name]
+  return h('div.row', keyBadge(isSet), button(t('providers.setKey'), () => credentialDialog(name), { kind: 'quiet' }))
 }
 
 async function refresh(name) {

@@ -45,7 +45,7 @@ function serverForm(draft) {
       adminListen: text(),
       grpcListen: text(),
       grpcPublicAddress: text(),
-      store: text({ wide: true, placeholder: 'postgresql://a2a@db/a2a' }),
+      store: text({ wide: true, placeholder: 'postgresql://a2a@db/a2a', parse: (typed) => storeUrl(typed.trim(), draft.original.store) }),
       heartbeatMs: duration(),
       shutdownGraceMs: duration(),
       stallTimeoutMs: duration(),
@@ -54,6 +54,12 @@ function serverForm(draft) {
       signCards: toggle(),
     })),
   ]
+}
+
+// The server shows the password as ***, which must not be saved in its place.
+function storeUrl(url, shown) {
+  if (url !== shown && url.includes('***')) throw new Error(t('settings.maskedPassword'))
+  return url
 }
 
 function runtimeTable(runtimes) {

@@ -5,6 +5,8 @@ import * as format from '../core/format.js'
 import { t } from '../core/text.js'
 import { icon } from './icons.js'
 
+const NOTICE_LINES = 4 // a longer notice shows its first line, and the rest on request
+
 /** `parent` is [label, link] of the page above. */
 export function heading({ title, note, parent, status }, ...actions) {
   document.title = `${title} · dsh-a2a`
@@ -33,8 +35,13 @@ export const muted = (text) => h('span.muted', text)
 
 export function notice(tone, title, text, action) {
   const symbol = { good: 'check', accent: 'info' }[tone] ?? 'warning'
+  const lines = (text ?? '').split('\n')
+  const cut = lines.length > NOTICE_LINES ? 1 : lines.length
+  const prose = (some) => h('p.prose', some.join('\n'))
   return h('div.notice', { class: tone, role: tone === 'bad' ? 'alert' : null },
-    icon(symbol), h('div', title && h('strong', title), text && h('p.prose', text)), action)
+    icon(symbol),
+    h('div', title && h('strong', title), prose(lines.slice(0, cut)), cut < lines.length && peek(t('common.more'), prose(lines.slice(cut)))),
+    action)
 }
 
 export function empty(symbol, title, text, action) {

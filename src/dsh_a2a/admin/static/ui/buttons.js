@@ -8,16 +8,17 @@ import { toast } from './toasts.js'
 /** `kind` holds classes (primary, danger, quiet). With `bare`, only the icon shows. */
 export function button(label, action, { kind, symbol, bare, ...props } = {}) {
   const named = bare ? { 'aria-label': label, title: label } : {}
-  const onclick = ({ currentTarget }) => press(currentTarget, action)
+  const onclick = (event) => press(event, action)
   return h('button.button', { type: 'button', class: kind, onclick, ...named, ...props }, symbol && icon(symbol), !bare && label)
 }
 
 // `disabled` would throw the keyboard's focus away.
-async function press(element, action) {
+async function press(event, action) {
+  const element = event.currentTarget
   if (element.ariaBusy === 'true' || element.ariaDisabled === 'true') return
   element.ariaBusy = 'true'
   try {
-    await action()
+    await action(event)
   } catch (error) {
     toast(error.message, 'bad')
   } finally {

@@ -1,5 +1,5 @@
 // Charts in SVG. Positions are percentages, so a chart fits any width while its text keeps its size.
-// Pointing at a column, or reaching it with the arrow keys, shows its figures in the legend.
+// Pointing at a column, or reaching it with the arrow keys, shows its figures.
 
 import { h } from '../core/dom.js'
 import { NONE } from '../core/format.js'
@@ -35,13 +35,14 @@ export function chart({ title, kind, columns, series, format, ticks = columns, c
   }
   const leave = () => pointed.delete(title)
   return h('figure.chart',
-    legend(series, format, active, columns[active]),
-    h('div.plot', { tabindex: 0, role: 'img', 'aria-label': t('chart.label', { title }), onkeydown, onblur: leave },
+    h('figcaption.legend', series.map((one) => key(one, one.total, format))),
+    h('div.plot', { tabindex: 0, role: 'group', 'aria-label': t('chart.label', { title }), onkeydown, onblur: leave },
       h('svg', { height: HEIGHT, onpointermove, onpointerleave: leave },
         active != null && h('rect.pointed', { x: x(active), width: x(1), height: HEIGHT }),
         grid(top, y, peak ? format : () => ''),
         tickLabels(ticks, x),
         kind === 'bars' ? bars(series, heights, x, y) : series.map((one) => line(one, x, y)),
+        active != null && tip(active, columns.length, x, [columns[active], series.map((one) => key(one, one.values[active], format))]),
         !peak && h('text.nothing', { x: '50%', y: HEIGHT * 0.4 }, t('chart.empty')))))
 }
 
@@ -54,11 +55,14 @@ export function roundCeiling(peak) {
   return ROWS * [1, 1.5, 2, 3, 4, 5, 6, 8, 10].map((m) => m * power).find((size) => size >= step && size % 1 === 0)
 }
 
-function legend(series, format, active, label) {
-  const figure = ({ values, total }) => (active == null ? total : values[active])
-  return h('figcaption.legend', { 'aria-live': active == null ? 'off' : 'polite' },
-    series.map((one) => h('span', h('i', { class: `swatch ${one.tone}` }), one.name, h('b', figure(one) == null ? NONE : format(figure(one))))),
-    h('span.when', label))
+function key({ tone, name }, value, format) {
+  return h('span.key', h('i.swatch', { class: tone }), h('span', name), h('b', value == null ? NONE : format(value)))
+}
+
+// It takes the roomier side of its column, and so never leaves the chart.
+function tip(at, count, x, content) {
+  const place = at < count / 2 ? { x: x(at + 1), width: x(count - at - 1), class: 'after' } : { width: x(at), class: 'before' }
+  return h('foreignObject', { ...place, height: HEIGHT }, h('div.tip', { role: 'status' }, content))
 }
 
 function grid(top, y, format) {

@@ -9,7 +9,7 @@ import { empty } from './blocks.js'
 import { button, select } from './buttons.js'
 import { icon } from './icons.js'
 
-export const PERIODS = { '1h': HOUR, '24h': DAY, '7d': 7 * DAY, '30d': 30 * DAY }
+export const PERIODS = { __proto__: null, '1h': HOUR, '24h': DAY, '7d': 7 * DAY, '30d': 30 * DAY }
 
 const choose = (name) => (value) => refine({ [name]: value, cursor: '' })
 
