@@ -14,8 +14,8 @@ The script travels in the message, so one model serves any number of agents, pee
         model.calls("some word")                                 # the requests that hold this text
 
 Each step answers one model call: the first step the message itself, the next the first step's tool result, and so on.
-Past the last step the model echoes the newest tool result. A message with no script gets "ok", unless it follows a
-script that has steps left, as the answer to a question does. A script may hold another, as a subagent's prompt.
+Past the last step the model echoes the newest tool result. A message with no script gets "ok", but the answer to a
+question gets the next step of the script that asked it. A script may hold another, as a subagent's prompt.
 """
 
 import asyncio
@@ -33,6 +33,7 @@ KEY = "sk-scripted-0123456789abcdef"
 CACHE = Path(__file__).parents[2] / ".pytest_cache/dsh"  # shared, so that DSH is unpacked only once
 INPUT_TOKENS = 11  # reported for every call; each chunk counts as one output token
 
+_NEW_MESSAGE = "[A message, from "  # how a peer's message begins, unless it answers a question
 _SCRIPT = re.compile(r"@@([A-Za-z0-9_=-]+)@@")
 
 
@@ -198,11 +199,14 @@ def _step(messages):
         if position == 0 or not results:
             results = _results(message) + results
             mid_turn = mid_turn or (position == 0 and bool(results))
-        found = _SCRIPT.findall(" ".join(_texts(message["content"]))) if message["role"] == "user" else []
-        if found:
+        text = " ".join(_texts(message["content"])) if message["role"] == "user" else ""
+        _, is_new, text = text.rpartition(_NEW_MESSAGE)
+        if found := _SCRIPT.findall(text):
             name, steps = json.loads(base64.urlsafe_b64decode(found[-1]))
             step = steps[position] if position < len(steps) else echo() if mid_turn else say("ok")
             return (name, position), say("\n".join(results) or "(no result)") if "echo" in step else step
+        if is_new:
+            break
     return None, say("ok")
 
 

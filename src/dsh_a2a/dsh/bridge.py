@@ -140,6 +140,8 @@ class Bridge:
         raise BridgeLost("DSH has stopped answering.")
 
     def close(self, lost: BridgeLost) -> None:
+        if self._lost:
+            return
         self._lost = lost
         self._writer.transport.abort()
         for inbox in self._inboxes.values():

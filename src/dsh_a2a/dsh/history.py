@@ -9,7 +9,7 @@ from pathlib import Path
 from ..config.home import Home
 from .wire import SESSION_PATTERN
 
-DATA_FOLDERS = ("sessions", "attachments")
+SESSIONS, IMAGES = "sessions", "images"
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
@@ -34,10 +34,10 @@ def erase(data: Path, session: str) -> None:
                 pending += (data / "related" / name).read_text().split()
     with suppress(FileNotFoundError):
         # DSH groups sessions by the folder that they began in.
-        left = sum(_erase_in(project, doomed) for project in (data / "sessions").iterdir())
+        left = sum(_erase_in(project, doomed) for project in (data / SESSIONS).iterdir())
         # Sessions share their images, so those go with the last one.
-        for attachments in () if left else (data / "attachments").iterdir():
-            shutil.rmtree(attachments, ignore_errors=True)
+        for images in () if left else (data / IMAGES).iterdir():
+            shutil.rmtree(images, ignore_errors=True)
     for name in doomed:
         (data / "related" / name).unlink(missing_ok=True)
 

@@ -1,6 +1,6 @@
 """How one runtime is started: its command, its environment and its view of the host's files.
 
-Its DSH home is made anew for each process. Only sessions and attachments outlast it, and neither is ever run.
+Its DSH home is made anew for each process. Only sessions and images outlast it, and neither is ever run.
 """
 
 import json
@@ -16,8 +16,9 @@ from ..config.home import Home, user_dsh_home
 from ..config.settings import Settings
 from . import jail, patch
 from .blueprint import NOBODY, Blueprint, Mode
-from .history import DATA_FOLDERS, data_folder
+from .history import IMAGES, SESSIONS, data_folder
 from .kit import Kit, cache_folder, executable
+from .rows import Row
 
 RELAY_SOCKET, PROXY_SOCKET = "relay.sock", "proxy.sock"
 
@@ -41,7 +42,7 @@ def _workspaces(home: Home, settings: Settings) -> list[Path]:
     """The folders beneath which peers can write."""
     folders = [home.root / "workspaces"]
     for name, agent in settings.agents.items():
-        folders.append(home.workspace(name, agent.isolation, peer=""))
+        folders.append(home.workspaces(name, agent.isolation))
         folders += map(home.path, agent.isolation.peer_workspaces.values())
     return folders
 
@@ -96,7 +97,8 @@ def prepare(home: Home, settings: Settings, kit: Kit, blueprint: Blueprint, fold
         view.trust(path)
     seen = view.mount(folder, _RUN)
     data = folder / "data" if blueprint.peer == NOBODY else data_folder(home, blueprint.agent, blueprint.peer)
-    _make_home(folder, kit, data, view)
+    _make_home(folder, kit, view)
+    stores = _mount_data(data, view)
     if blueprint.workspace:
         if folder.resolve().is_relative_to(blueprint.workspace.resolve()):
             raise ConfigError(f"The workspace {blueprint.workspace} holds the temporary folder. Choose another.")
@@ -120,19 +122,29 @@ def prepare(home: Home, settings: Settings, kit: Kit, blueprint: Blueprint, fold
         for name, text in (("passwd", jail.PASSWD), ("group", jail.GROUP), ("hosts", jail.HOSTS)):
             (folder / name).write_text(text)
             view.mount(folder / name, f"/etc/{name}")
-    (folder / "patch.json").write_text(json.dumps(patch.compose(kit, blueprint, view.expose, url, forwards)))
+    (folder / "patch.json").write_text(json.dumps(patch.compose(kit, blueprint, view.expose, url, forwards) + stores))
     program = f"{view.mount(executable().parent, '/opt/a2a/dsh')}/{executable().name}"
     return Launch([program, "--profile", "sdk", "--patch", f"{seen}/patch.json"], env, view.mounts, view.private)
 
 
-def _make_home(folder: Path, kit: Kit, data: Path, view: _View) -> None:
+def _make_home(folder: Path, kit: Kit, view: _View) -> None:
     shutil.copytree(kit.profile, folder / "home/profiles/sdk")
     # DSH rewrites this file as it boots, and never reads what someone else has put there.
     root = "home/profiles/sdk/cordis.yml"
     view.mount(folder / root, f"{_RUN}/{root}", writable=True)
-    for name in DATA_FOLDERS:
+
+
+def _mount_data(data: Path, view: _View) -> list[Row]:
+    """Returns the rows that make DSH keep its data there."""
+
+    def mount(name: str) -> str:
         (data / name).mkdir(mode=0o700, parents=True, exist_ok=True)
-        (folder / "home" / name).symlink_to(view.mount(data / name, f"/var/dsh/{name}", writable=True))
+        return view.mount(data / name, f"/var/dsh/{name}", writable=True)
+
+    return [
+        {"id": "session-persistence-jsonl", "config": {"root": mount(SESSIONS)}},
+        {"id": "attachment-local", "config": {"dshHome": mount(IMAGES)}},
+    ]
 
 
 def _environment(blueprint: Blueprint, seen: str) -> dict[str, str]:

@@ -44,6 +44,8 @@ class Process:
 
     async def bound_processes(self, limit: int) -> None:
         """Raises `BridgeLost` past the limit. The kernel applies its own to every user but root."""
+        # Until the jail is built, its first process still sees the host's /proc.
+        await self.bridge.ready.wait()
         while self._init and jail.count_processes(self._init) <= limit:
             await asyncio.sleep(_COUNT_SECONDS)
         raise BridgeLost(f"The jail went over isolation.maxProcesses ({limit}).")

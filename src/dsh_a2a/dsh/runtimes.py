@@ -10,7 +10,7 @@ from typing import Any
 import aiohttp
 
 from ..config.live import Config
-from ..config.settings import ANONYMOUS, AgentSettings, SkillSettings
+from ..config.settings import AgentSettings, Settings, SkillSettings
 from ..executor import Executor, Run, TaskFailed
 from ..ports import SESSION_KEY, ContextRef, Ledger, Toolbox
 from . import blueprint, history, jail, kit, outcome, prompt, provider, scratch
@@ -147,8 +147,7 @@ class DshRuntimes:
     def _review(self, slot: Slot) -> None:
         settings, (name, peer) = self._config.current().settings, slot.key
         agent = settings.agents.get(name)
-        known = peer == ANONYMOUS or (peer in settings.peers and settings.peers[peer].enabled)
-        if not (agent and agent.enabled and known and agent.trusts(peer)):
+        if not (agent and agent.enabled) or _revoked(settings, agent, peer):
             slot.outdated = True
             return
         slot.outdated |= self._draw(name, agent, peer) != slot.runtime.blueprint
@@ -157,6 +156,13 @@ class DshRuntimes:
             slot.outdated |= not slot.claims and slot.used < expired
             for seat in [seat for seat in slot.seats.values() if not seat.claim and seat.used < expired]:
                 self._pool.unseat(slot, seat)
+
+
+def _revoked(settings: Settings, agent: AgentSettings, peer: str) -> bool:
+    if peer in settings.peers:
+        return not (settings.peers[peer].enabled and agent.trusts(peer))
+    # The server's own peers, which no config lists, start with a hyphen.
+    return not peer.startswith("-")
 
 
 def _describe(slot: Slot, now: float) -> dict[str, Any]:

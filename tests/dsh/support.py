@@ -1,0 +1,89 @@
+import json
+import uuid
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from dsh_a2a.dsh import jail
+from tests.support.model import bash, call, script
+from tests.support.server import ADMIN_TOKEN, answer, reason, state
+
+needs_jail = pytest.mark.skipif(not jail.probe().works, reason=jail.probe().reason)
+
+
+def word():
+    return uuid.uuid4().hex[:12]
+
+
+def quick_retries(folder):
+    """A patch file that shortens DSH's sixteen seconds of retries."""
+    policy = {"mode": "normal", "maxRetries": 1, "backoff": {"initialDelayMs": 1}}
+    path = folder / "retries.yml"
+    path.write_text(json.dumps([{"id": "llm-deepseek", "config": {"retryPolicy": policy}}]))
+    return str(path)
+
+
+async def completed(peer, content, **fields):
+    task = await peer.send(content, **fields)
+    assert state(task) == "COMPLETED", reason(task)
+    return task
+
+
+async def shell(peer, command, **fields):
+    """What a command printed."""
+    return answer(await completed(peer, script(bash(command)), **fields))
+
+
+async def tool(peer, name, **arguments):
+    """What a tool returned."""
+    return answer(await completed(peer, script(call(name, arguments))))
+
+
+def subagent(*steps, **arguments):
+    """A step that starts a subagent, which follows `steps`."""
+    return call("subagent", {"description": "test", "prompt": script(*steps), **arguments})
+
+
+def workspace(server, peer="alice", agent="default"):
+    return server.home / "workspaces" / agent / peer
+
+
+def _processes():
+    """Each live process's parent and command line."""
+    found = {}
+    for entry in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            status, parent = (entry / "stat").read_text().rpartition(")")[2].split()[:2]
+            if status != "Z":
+                found[int(entry.name)] = (int(parent), (entry / "cmdline").read_text(errors="replace").split("\0"))
+    return found
+
+
+def descendants(server):
+    """The command line of every process beneath a server, by its id."""
+    processes, found, parents = _processes(), {}, {server.process.pid}
+    while parents:
+        children = {pid: argv for pid, (parent, argv) in processes.items() if parent in parents}
+        found, parents = found | children, set(children)
+    return found
+
+
+def runtimes(server):
+    return {pid for pid, argv in descendants(server).items() if "deepseek-harness" in argv[0]}
+
+
+def running(server, marker):
+    return {pid for pid, argv in descendants(server).items() if marker in argv}
+
+
+def alive(pids):
+    return set(pids) & set(_processes())
+
+
+async def admin(server, path, body=None):
+    """Reads from the admin API, or with a body posts to it."""
+    url, headers = f"{server.addresses['adminUrl'].rstrip('/')}/api/{path}", {"Authorization": f"Bearer {ADMIN_TOKEN}"}
+    async with server.http.request("GET" if body is None else "POST", url, json=body, headers=headers) as response:
+        assert response.status == 200, await response.text()
+        return await response.json()

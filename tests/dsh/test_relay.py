@@ -1,0 +1,172 @@
+"""What leaves a jail: model calls through the relay, and connections through the proxy."""
+
+import json
+import shlex
+import shutil
+import subprocess
+
+import pytest
+from aiohttp import web
+
+from tests.dsh.support import completed, needs_jail, shell, tool, workspace
+from tests.support.model import INPUT_TOKENS, KEY, bash, cut, fail, say, script
+from tests.support.server import Server, answer, eventually, peers, reason, state
+
+pytestmark = [needs_jail, pytest.mark.skipif(not all(map(shutil.which, ("curl", "git"))), reason="needs curl and git")]
+
+RELAY_KEY = r"$(tr '\0' '\n' < /proc/2/environ | sed -n s/^DEEPSEEK_API_KEY=//p)"
+
+
+class Site:
+    """A web server on loopback, which serves a page and a git repository."""
+
+    async def start(self, folder):
+        self.visits = []
+        folder.mkdir()
+        (folder / "page.txt").write_text("the page's text")
+        app = web.Application(middlewares=[self._record])
+        app.router.add_static("/", folder)
+        self.runner = web.AppRunner(app, shutdown_timeout=0.1)
+        await self.runner.setup()
+        await web.TCPSite(self.runner, "127.0.0.1", 0).start()
+        self.port = self.runner.addresses[0][1]
+        return self
+
+    @web.middleware
+    async def _record(self, request, handler):
+        self.visits.append(request.host)
+        return await handler(request)
+
+
+@pytest.fixture(scope="module")
+async def sites(folder):
+    sites = [await Site().start(folder / name) for name in ("allowed", "other")]
+    yield sites
+    for site in sites:
+        await site.runner.cleanup()
+
+
+@pytest.fixture(scope="module")
+async def server(folder, model, sites):
+    port = sites[0].port
+    agents = {
+        "default": {},
+        "thrifty": {"budget": {"tokensPerPeerPerDay": 1000}},
+        "local": {"provider": "local", "model": "qwen", "preset": "minimal", "budget": {"tokensPerPeerPerDay": 100}},
+        "online": {"isolation": {"allowHosts": [f"mock.test:{port}", f"127.0.0.1:{port}", "rebound.test"]}},
+    }
+    providers = {"local": {"baseUrl": f"{model.url}/v1", "tokenEnv": "LOCAL_KEY"}}
+    # The server alone gets these names, so nothing is looked up anywhere.
+    (folder / "hosts").write_text("127.0.0.1 localhost mock.test rebound.test unlisted.test\n")
+    wrapper = ["bwrap", "--dev-bind", "/", "/", "--ro-bind", str(folder / "hosts"), "/etc/hosts", "--die-with-parent"]
+    config = {"agents": agents, "providers": providers, "peers": peers("alice", "bob", "carol")}
+    credentials = {"LOCAL_KEY": "local-key-0123456789"}
+    async with Server(folder, config, env=model.env, credentials=credentials, wrapper=wrapper) as server:
+        yield server
+
+
+def curl(body=None, path="/v1/messages", key=RELAY_KEY, step=None, **fields):
+    request = {
+        "model": "deepseek-flash",
+        "messages": [{"role": "user", "content": script(step or say("hi"))}],
+        **fields,
+    }
+    data = shlex.quote(body or json.dumps(request))
+    return (
+        f'curl -s -w " status=%{{http_code}}\\n" -H "x-api-key: {key}" -d {data} $DEEPSEEK_BASE_URL{path} | tail -c 200'
+    )
+
+
+async def run_file(server, peer, name, commands):
+    """From a file, so that the scripts in it are not taken for the agent's own."""
+    await completed(peer, "make the workspace")
+    (workspace(server, name, peer.agent) / "run.sh").write_text("\n".join(commands))
+    return await peer.send(script(bash("bash run.sh")))
+
+
+async def test_only_the_agents_own_completions_are_relayed(server, model):
+    search = [{"type": "web_search_20250305", "name": "web_search"}]
+    commands = [
+        curl(),
+        curl(key="wrong"),
+        curl(path="/v1/files"),
+        curl(path="/v1/chat/completions"),
+        curl(model="costly"),
+        curl(Model="costly"),
+        curl(tools=search),
+        curl("not JSON"),
+        curl('{"model": "costly", "model": "deepseek-flash", "messages": []}'),
+        curl(step=fail(401, message=f"bad key {KEY}")),
+    ]
+    printed = answer(await run_file(server, server.peer("alice"), "alice", commands))
+    statuses = [int(line.rpartition("status=")[2]) for line in printed.splitlines() if "status=" in line]
+    assert statuses == [200, 401, 404, 404, 400, 400, 400, 400, 200, 401]
+    assert "bad key [key]" in printed
+    assert not [request for request in model.requests if request.body["model"] == "costly"]
+
+
+async def test_the_relay_is_shut_between_tasks(server):
+    alice, folder = server.peer("alice"), workspace(server)
+    await completed(alice, "make the workspace")
+    (folder / "late.sh").write_text(f"until [ -e go ]; do sleep 0.02; done; {curl()} > late.tmp; mv late.tmp late")
+    await shell(alice, "setsid bash late.sh >/dev/null 2>&1 &")
+    (folder / "go").touch()
+    await eventually((folder / "late").exists)
+    assert "status=403" in (folder / "late").read_text()
+
+
+@pytest.mark.parametrize(
+    ("name", "step"),
+    [("alice", say("x", repeat=1000)), ("bob", say("four" * 1000, cut(9)))],
+    ids=["as reported", "cut, so by estimate"],
+)
+async def test_a_shell_cannot_spend_around_the_budget(server, model, name, step):
+    peer = server.peer(name, "thrifty")
+    task = await run_file(server, peer, name, [curl(step=step), curl() + " > second"])
+    assert state(task) == "FAILED" and "budget" in reason(task) and "resets" in reason(task)
+    assert "status=402" in (workspace(server, name, "thrifty") / "second").read_text()
+    assert task["metadata"]["dsh"]["usage"]["inputTokens"] == INPUT_TOKENS
+
+
+async def test_an_openai_compatible_provider_streams_uses_tools_and_is_metered(server, model):
+    alice = server.peer("alice", "local")
+    assert "42" in await shell(alice, "echo $((6*7))")
+    request = model.requests[-1]
+    assert (request.path, request.body["model"]) == ("/v1/chat/completions", "qwen")
+    assert request.headers["authorization"] == "Bearer local-key-0123456789" and KEY not in str(request.headers)
+
+    server.credentials["LOCAL_KEY"] = "rotated-key-0123456789"
+    server.configure()
+    task = await alice.send(script(bash("true", text=["x"] * 100), say("too dear")))
+    assert model.requests[-1].headers["authorization"] == "Bearer rotated-key-0123456789"
+    assert state(task) == "FAILED" and "budget" in reason(task)
+
+
+async def test_a_jail_reaches_the_named_host_and_no_other(server, sites):
+    allowed, other = sites
+    alice = server.peer("alice", "online")
+    for flags in ("", "--proxytunnel"):
+        assert await shell(alice, f"curl -s {flags} http://mock.test:{allowed.port}/page.txt") == "the page's text"
+    assert allowed.visits == [f"mock.test:{allowed.port}"] * 2
+
+    targets = [f"{host}:{other.port}" for host in ("mock.test", "rebound.test", "127.0.0.1", "localhost", "2130706433")]
+    for target in [*targets, f"unlisted.test:{allowed.port}"]:
+        options = f"-s --noproxy '' -o /dev/null http://{target}/page.txt"
+        command = f"curl {options} -w '%{{http_code}} '; curl --proxytunnel {options} -w '%{{http_connect}}'; true"
+        assert await shell(alice, command) == "403 403", target
+    assert not other.visits and len(allowed.visits) == 2
+
+
+async def test_git_and_the_web_tool_work_through_the_proxy(server, sites, folder):
+    repository = folder / "allowed/repo"
+    git = f"git init -q {repository} && cd {repository} && echo cloned > file && git add file"
+    git += " && git -c user.name=t -c user.email=t@example.com commit -qm first && git update-server-info"
+    subprocess.run(git, shell=True, check=True)
+    alice, site = server.peer("alice", "online"), f"http://mock.test:{sites[0].port}"
+    assert await shell(alice, f"git clone -q {site}/repo/.git copy && cat copy/file") == "cloned\n"
+    assert "the page's text" in await tool(alice, "web_fetch", url=f"{site}/page.txt")
+
+
+async def test_by_default_there_is_no_proxy_and_no_web_tool(server, model):
+    assert await shell(server.peer("alice"), "env | grep -ci proxy; ls /run/a2a | grep -c proxy; true") == "0\n0\n"
+    assert not {"web_fetch", "web_search"} & set(model.requests[-1].tools)

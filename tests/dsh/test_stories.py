@@ -1,0 +1,120 @@
+"""Two whole stories, told through the official client."""
+
+import base64
+import io
+import json
+import re
+import shutil
+import tarfile
+from contextlib import asynccontextmanager
+
+import httpx
+import pytest
+from a2a import types
+from a2a.client import ClientConfig, ClientFactory
+from google.protobuf.json_format import MessageToDict, ParseDict
+
+from tests.dsh.support import alive, descendants, needs_jail
+from tests.support.model import CACHE, INPUT_TOKENS, bash, call, say, script
+from tests.support.server import Server, folded, last_state, message, reason, state, token_of
+
+pytestmark = needs_jail
+
+
+@asynccontextmanager
+async def official(server, token):
+    async with httpx.AsyncClient(headers={"Authorization": f"Bearer {token}"}, trust_env=False, timeout=60) as http:
+        yield await ClientFactory(ClientConfig(httpx_client=http)).create_from_url(server.url)
+
+
+async def stream(client, content, **fields):
+    request = ParseDict({"message": message(content, **fields)}, types.SendMessageRequest())
+    async for frame in client.send_message(request):
+        yield MessageToDict(frame)
+
+
+async def frames_of(client, content, **fields):
+    return [frame async for frame in stream(client, content, **fields)]
+
+
+async def test_with_no_key_the_start_stops_and_names_both_ways_on(tmp_path):
+    with pytest.raises(RuntimeError, match=r"Set DEEPSEEK_API_KEY, or pass --demo"):
+        await Server(tmp_path, {"agents": {"default": {}}}).start()
+
+
+async def test_a_newcomer_talks_runs_a_command_cancels_and_carries_on_after_a_kill(tmp_path):
+    server = Server(tmp_path, arguments=["--demo"], env={"DSH_A2A_CACHE": str(CACHE)})
+    token = re.search(r"only this once: (\S+)", (await server.cli("serve"))[1])[1]
+    # The default port may be another test's.
+    config = server.home / "config.yaml"
+    config.write_text(re.sub(r"(?m)^adminListen:.*$", "", config.read_text()) + "\nadminListen: 127.0.0.1:0\n")
+
+    async with server, official(server, token) as client:
+        frames = await frames_of(client, "My word is heron")
+        context = frames[0]["task"]["contextId"]
+        assert folded(frames).startswith('(Scripted demo reply.) You said "My word is heron".')
+        assert len([frame for frame in frames if "artifactUpdate" in frame]) > 3
+
+        frames = await frames_of(client, "run: echo $((6*7)) in $PWD", contextId=context)
+        assert "42 in /workspace" in folded(frames) and last_state(frames) == "COMPLETED"
+
+        frames = []
+        async for frame in stream(client, "count", contextId=context):
+            if "artifactUpdate" in frame and not folded(frames):
+                await client.cancel_task(types.CancelTaskRequest(id=frames[0]["task"]["id"]))
+            frames.append(frame)
+        assert last_state(frames) == "CANCELED"
+
+        await frames_of(client, "One more", contextId=context)
+        processes = set(descendants(server))
+        await server.restart(kill=True)
+        frames = await frames_of(client, "What was my word?", contextId=context)
+        assert 'This is message 5 here, and your first was "My word is heron"' in folded(frames)
+        assert processes and not alive(processes)
+
+
+def source_archive():
+    source = b"def mean(xs):\n    return sum(xs) / (len(xs) - 1)\n"
+    with tarfile.open(fileobj=(archive := io.BytesIO()), mode="w:gz") as tar:
+        entry = tarfile.TarInfo("stats/mean.py")
+        entry.size = len(source)
+        tar.addfile(entry, io.BytesIO(source))
+    return archive.getvalue()
+
+
+@pytest.mark.skipif(not shutil.which("diff"), reason="needs diff")
+async def test_a_peer_sends_sources_answers_a_question_and_gets_a_patch_that_the_operator_allowed(tmp_path, model):
+    question = {"id": "branch", "question": "Which branch?", "options": [{"label": "main"}, {"label": "release"}]}
+    command = (
+        "grep -q ZeroDivisionError inbox/build.log && tar xzf inbox/src.tar.gz && cp -r stats fixed && "
+        "sed -i 's/(len(xs) - 1)/len(xs)/' fixed/mean.py; diff -u stats/mean.py fixed/mean.py > fix.patch"
+    )
+    steps = script(
+        call("ask_user_question", {"questions": [question]}),
+        bash(command),
+        call("present", {"files": [{"path": "fix.patch"}]}),
+        say("The divisor was off by one."),
+    )
+    files = {"src.tar.gz": source_archive(), "build.log": b"ZeroDivisionError in mean\r\n"}
+    parts = [{"raw": base64.b64encode(content).decode(), "filename": name} for name, content in files.items()]
+    server = Server(tmp_path, {"agents": {"default": {"approvals": ["bash"]}}}, env=model.env)
+
+    async with server, official(server, token_of("alice")) as client:
+        frames = await frames_of(client, [{"text": f"The build fails. {steps}"}, *parts])
+        task_id = frames[0]["task"]["id"]
+        assert last_state(frames) == "INPUT_REQUIRED" and "Which branch?" in reason(frames[-1]["statusUpdate"])
+
+        async for frame in stream(client, "release", taskId=task_id):
+            if "statusUpdate" in frame and state(frame["statusUpdate"]) == "AUTH_REQUIRED":
+                assert not (server.home / "workspaces/default/alice/stats").exists()
+                assert "tar xzf inbox/src.tar.gz" in (await server.cli("task", "get", task_id, "--json"))[1]
+                assert (await server.cli("task", "approve", task_id))[0] == 0
+        task = await server.peer("alice").wait({"id": task_id})
+        assert task == MessageToDict(await client.get_task(types.GetTaskRequest(id=task_id)))
+
+        assert state(task) == "COMPLETED" and "release" in json.dumps(model.requests[1].body["messages"][-1])
+        [patch] = [artifact["parts"][0] for artifact in task["artifacts"] if artifact["name"] == "fix.patch"]
+        assert b"+    return sum(xs) / len(xs)\n" in base64.b64decode(patch["raw"])
+        assert task["metadata"]["dsh"]["usage"] == {"inputTokens": 4 * INPUT_TOKENS, "outputTokens": 4}
+        usage = (await server.cli("usage", "--json"))[1]
+        assert "alice" in usage and re.search(rf'"inputTokens": ?{4 * INPUT_TOKENS}\b', usage)
