@@ -18,7 +18,6 @@ from google.protobuf import json_format, message_factory
 # An `Any` finds the type of an error's details only once that has been imported.
 from google.rpc import error_details_pb2, status_pb2  # type: ignore[import-untyped]  # noqa: F401
 
-from ..config.settings import Settings
 from ..engine.caller import Caller
 from ..engine.engine import Engine
 from ..engine.feeds import Stream
@@ -46,6 +45,7 @@ class Service:
         self.engine = engine
         self.authenticator = authenticator
         self.uploads: dict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(_UPLOADS_PER_PEER))
+        self.threads: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     def handler(self) -> grpc.GenericRpcHandler:
         handlers: dict[str, grpc.RpcMethodHandler[bytes, bytes]] = {}
@@ -61,7 +61,7 @@ class Service:
         try:
             result = await call.result(operation, takes)
             if isinstance(result, bytes):
-                return await _convert(protobuf.encode, result, gives)
+                return await call.convert(protobuf.encode, result, gives)
             await call.stream(result, gives)
             return None
         except Exception as failure:
@@ -86,14 +86,15 @@ class _Call:
         if authorization is None and not any(agent.anonymous for agent in settings.agents.values()):
             raise no_credential()
         identity = await self._service.authenticator.identify(snapshot, authorization)
-        body = await self._read(identity[0])
-        fields = await _convert(protobuf.decode, body, takes)
+        if identity[0] in settings.peers:
+            self._peer = identity[0]
+        fields, size = await self._request(self._service.uploads[identity[0]], takes)
         agent = fields.get("tenant") or settings.default_agent() or ""
         check_served(snapshot, agent)
         self._agent = agent
         url = endpoint(settings, agent, self._service.http_host, is_secure=settings.tls is not None)
         caller = caller_of(identity, snapshot, agent, url, headers)
-        self._enter(caller, len(body))
+        self._enter(caller, size)
         if active := caller.active_extensions():
             await self._context.send_initial_metadata([("a2a-extensions", ", ".join(active))])
         return await self._engine.operations.call(operation.name, caller, codec.convert(fields, operation.request))
@@ -102,10 +103,16 @@ class _Call:
         try:
             while (frames := await stream.next()) is not None:
                 for frame in frames.split(b"\n") if frames else ():  # HTTP/2 pings keep a quiet stream alive
-                    message = await _convert(protobuf.encode, frame, gives)
+                    message = await self.convert(protobuf.encode, frame, gives)
                     await self._in_time(self._context.write(message), "You stopped reading. Subscribe again.")
         finally:
             stream.close()
+
+    async def convert(self, convert: Callable[[bytes, Any], T], body: bytes, kind: Any) -> T:
+        if len(body) <= _INLINE_BYTES:
+            return convert(body, kind)
+        async with self._service.threads[self._peer]:  # one for each peer, so that none takes them all
+            return await asyncio.to_thread(convert, body, kind)
 
     async def refuse(self, error: A2AError) -> NoReturn:
         self._engine.trail.refused(error, self._agent, self._peer, _source(self._context.peer()))
@@ -123,14 +130,20 @@ class _Call:
                 headers[key] = f"{headers[key]},{value}" if key in headers else value
         return headers
 
-    async def _read(self, peer: str) -> bytes:
-        async def read() -> Any:
-            async with self._service.uploads[peer]:
-                return await self._context.read()
+    async def _request(self, uploads: asyncio.Semaphore, takes: Any) -> tuple[dict[str, Any], int]:
+        """Its fields and its size. Until the agent is known the gate cannot count it, so `uploads` does."""
+        if uploads.locked():
+            await self._in_time(uploads.acquire(), "Your other requests are still arriving. Send it again.")
+        else:
+            await uploads.acquire()
+        try:
+            body = await self._read()
+            return await self.convert(protobuf.decode, body, takes), len(body)
+        finally:
+            uploads.release()
 
-        if peer in self._snapshot.settings.peers:
-            self._peer = peer
-        body = await self._in_time(read(), "The request did not arrive in time. Send it again.")
+    async def _read(self) -> bytes:
+        body: object = await self._in_time(self._context.read(), "The request did not arrive in time. Send it again.")
         if not isinstance(body, bytes):
             raise A2AError(Fault.INVALID_REQUEST, "The call carried no request.")
         if len(body) > MAX_BODY_BYTES:
@@ -148,18 +161,10 @@ class _Call:
 
     async def _in_time(self, step: Awaitable[T], problem: str) -> T:
         try:
-            async with asyncio.timeout(_patience(self._snapshot.settings)):
+            async with asyncio.timeout(self._snapshot.settings.stall_timeout_ms / 1000 or None):
                 return await step
         except TimeoutError:
             raise A2AError(Fault.REQUEST_TIMEOUT, problem) from None
-
-
-def _patience(settings: Settings) -> float | None:
-    return settings.stall_timeout_ms / 1000 or None
-
-
-async def _convert(convert: Callable[[bytes, Any], T], body: bytes, kind: Any) -> T:
-    return convert(body, kind) if len(body) <= _INLINE_BYTES else await asyncio.to_thread(convert, body, kind)
 
 
 def _source(peer: str) -> str:

@@ -29,7 +29,7 @@ def decode(body: bytes, kind: Any) -> dict[str, Any]:
         return _read_message(kind.FromString(body))
     except DecodeError:
         problem = f"The request is not a valid {kind.__name__}, or is nested too deeply for protobuf."
-        raise A2AError(Fault.PARSE_ERROR, problem) from None
+        raise A2AError(Fault.INVALID_REQUEST, problem) from None
 
 
 def encode(json: bytes, kind: Any) -> bytes:

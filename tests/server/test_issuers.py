@@ -1,0 +1,255 @@
+"""Peers that sign in with a JWT. The tokens are made by PyJWT, which the server does not use."""
+
+import asyncio
+import base64
+import hmac
+import json
+import time
+
+import jwt
+import pytest
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
+
+from dsh_a2a.client.link import Connections
+from dsh_a2a.protocol.errors import A2AError, Fault
+from dsh_a2a.server import keysets
+from tests.support.bindings import connect, refused
+from tests.support.puppet import PUPPET, steps
+from tests.support.receiver import Receiver
+from tests.support.server import Server, answer, peers
+
+ISSUER, AUDIENCE = "https://issuer.test", "agents"
+KEYS = {
+    "ES256": ec.generate_private_key(ec.SECP256R1()),
+    "RS256": rsa.generate_private_key(65537, 2048),
+    "EdDSA": ed25519.Ed25519PrivateKey.generate(),
+}
+
+
+def published(key, algorithm="ES256", **fields):
+    return jwt.get_algorithm_by_name(algorithm).to_jwk(key.public_key(), as_dict=True) | {"kid": algorithm} | fields
+
+
+def claims_of(**changes):
+    claims = {"iss": ISSUER, "aud": AUDIENCE, "sub": "build-bot", "exp": time.time() + 600} | changes
+    return {name: value for name, value in claims.items() if value is not None}
+
+
+def token(algorithm="ES256", key=None, headers=None, **changes):
+    headers = {"kid": algorithm} if headers is None else headers
+    return jwt.encode(claims_of(**changes), key or KEYS[algorithm], algorithm, headers)
+
+
+def encoded(value):
+    return base64.urlsafe_b64encode(value if isinstance(value, bytes) else json.dumps(value).encode()).rstrip(b"=")
+
+
+@pytest.fixture(scope="module")
+async def issuer():
+    async with Receiver() as issuer:
+        issuer.documents["keys"] = {"keys": [published(key, algorithm) for algorithm, key in KEYS.items()]}
+        issuer.scripts["down"] = [500]
+        yield issuer
+
+
+@pytest.fixture(scope="module")
+async def server(tmp_path_factory, issuer):
+    rule = {"issuer": ISSUER, "audience": AUDIENCE, "jwksUrl": issuer.url("keys")}
+    config = {
+        "grpcListen": "127.0.0.1:0",
+        "peers": peers("alice")
+        | {
+            "builder": {"jwt": rule | {"subject": "build-bot"}},
+            "team": {"jwt": rule | {"claim": "groups", "subject": "reviewers"}},
+            "paused": {"jwt": rule | {"subject": "paused"}, "enabled": False},
+            "leaver": {"jwt": rule | {"subject": "leaver"}},
+            "far": {"jwt": rule | {"issuer": "https://down.test", "jwksUrl": issuer.url("down"), "subject": "far"}},
+        },
+        "agents": {
+            "default": {"executor": PUPPET, "trustedPeers": ["alice", "builder", "team", "leaver"]},
+            "builds": {"executor": PUPPET, "trustedPeers": ["builder"]},
+        },
+    }
+    async with Server(tmp_path_factory.mktemp("jwt"), config) as server:
+        yield server
+        assert "Traceback" not in server.log
+        assert "eyJ" not in server.log
+
+
+async def who(peer):
+    return json.loads(answer(await peer.send(steps(["tell", "peer"]))))
+
+
+async def test_a_jwt_identifies_its_peer_beside_tokens(peer):
+    for algorithm in KEYS:
+        assert await who(peer(token=token(algorithm))) == "builder"
+    assert await who(peer(token=token(aud=["other", AUDIENCE], headers={"x5c": ["A" * 2000]}))) == "builder"
+    assert await who(peer(token=token(sub="someone", groups=["staff", "reviewers"]))) == "team"
+    assert await who(peer("alice")) == "alice"
+    with refused("PERMISSION_DENIED"):
+        await peer(agent="builds", token=token(sub="leaver")).list()
+
+
+async def test_a_jwt_that_proves_nothing_is_refused(peer, issuer):
+    stranger = ec.generate_private_key(ec.SECP256R1())
+    issuer.documents["theirs"] = {"keys": [published(stranger)]}
+    public = KEYS["RS256"].public_key().public_bytes(serialization.Encoding.PEM, serialization.PublicFormat.PKCS1)
+    as_hmac = encoded({"alg": "HS256", "kid": "RS256"}) + b"." + encoded(claims_of())
+    head, _, signature = token(sub="someone").split(".")
+    for case, (bad, words) in {
+        "expired": (token(exp=time.time() - 60), "expired"),
+        "no expiry": (token(exp=None), "`exp`"),
+        "an expiry in words": (token(exp="never"), "`exp`"),
+        "too early": (token(nbf=time.time() + 600), "not valid yet"),
+        "another audience": (token(aud=AUDIENCE + "2"), "no peer"),
+        "no audience": (token(aud=None), "no peer"),
+        "another subject": (token(sub="build-bot2"), "no peer"),
+        "a disabled peer": (token(sub="paused"), "no peer"),
+        "another issuer's peer": (token(sub="far"), "no peer"),
+        "two peers": (token(groups=["reviewers"]), "more than one"),
+        "another issuer": (token(iss="https://other.test"), "not valid"),
+        "another key": (token(key=stranger), "not valid"),
+        "its own key": (token(key=stranger, headers={"jwk": published(stranger)}), "not valid"),
+        "its own keys' URL": (token(key=stranger, headers={"jku": issuer.url("theirs")}), "not valid"),
+        "other claims": (f"{head}.{encoded(claims_of()).decode()}.{signature}", "not valid"),
+        "unsigned": (jwt.encode(claims_of(), None, "none"), "not valid"),
+        "a public key as a secret": ((as_hmac + b"." + encoded(hmac.digest(public, as_hmac, "sha256"))).decode(), ""),
+    }.items():
+        print(case)
+        with refused("UNAUTHENTICATED", words):
+            await peer(token=bad).list()
+    assert not issuer.arrivals["theirs"]
+
+
+async def test_a_token_of_any_shape_is_no_internal_error(server):
+    odd = [None, 7, True, [], {}, [[]], "", "ES256"]
+    headers = [
+        *odd,
+        *({"alg": "ES256", "kid": "ES256", name: value} for name in ("alg", "b64", "jwk") for value in odd),
+    ]
+    pairs = [(header, claims_of()) for header in headers]
+    pairs += [({"alg": "ES256"}, claims) for claims in (*odd, *(claims_of(iss=value) for value in odd))]
+    for header, claims in pairs:
+        with refused("UNAUTHENTICATED"):
+            await connect(server, "rest", token=b".".join(map(encoded, (header, claims, b"s" * 64))).decode()).list()
+
+
+async def test_an_issuer_that_is_down_is_an_outage_and_not_a_bad_token(peer):
+    with refused("UNAVAILABLE", "issuer"):
+        await peer(token=token(iss="https://down.test", sub="far")).list()
+
+
+async def test_the_card_declares_how_its_own_peers_sign_in(server):
+    async def card(agent):
+        async with server.http.get(f"{server.url}/a2a/{agent}/agent-card.json") as response:
+            return await response.json()
+
+    assert [list(entry["schemes"]) for entry in (await card("default"))["securityRequirements"]] == [
+        ["bearer"],
+        ["jwt"],
+    ]
+    [scheme] = (await card("builds"))["securitySchemes"].values()
+    assert scheme["httpAuthSecurityScheme"] == {
+        "scheme": "Bearer",
+        "bearerFormat": "JWT",
+        "description": f"A JWT issued by {ISSUER} for the audience {AUDIENCE}.",
+    }
+
+
+async def test_changing_a_peers_rule_ends_its_stream_and_no_other(server, gate):
+    leaving = await connect(server, "rest", token=token(sub="leaver")).stream(steps(["hold", gate]))
+    staying = await connect(server, "rest", token=token()).stream(steps(["hold", gate]))
+    server.config["peers"]["leaver"]["jwt"]["subject"] = "successor"
+    server.configure()
+    with refused("UNAUTHENTICATED", "revoked"):
+        await leaving.rest()
+    gate.touch()
+    await staying.until("COMPLETED")
+
+
+class Bench:
+    """A key set whose clock is turned by hand."""
+
+    def __init__(self, issuer, connections):
+        self.issuer, self.now = issuer, 0
+        self.keys = keysets.KeySet(issuer.url("keys"), connections, lambda: self.now)
+
+    def publish(self, *key_ids):
+        self.issuer.documents["keys"] = {"keys": [published(KEYS["ES256"], kid=key_id) for key_id in key_ids]}
+
+    @property
+    def fetches(self):
+        return len(self.issuer.arrivals["keys"])
+
+
+@pytest.fixture
+async def bench(receiver):
+    connections = Connections()
+    bench = Bench(receiver, connections)
+    yield bench
+    await bench.keys.close()
+    await connections.close()
+
+
+async def test_a_new_key_is_found_at_once_and_a_flood_of_unknown_ones_costs_one_fetch(bench):
+    bench.publish("old")
+    assert all(await asyncio.gather(*(bench.keys.find("old") for _ in range(20))))
+    bench.publish("old", "new")
+    assert all(await asyncio.gather(*(bench.keys.find("new") for _ in range(20))))
+    for number in range(50):
+        assert not await bench.keys.find(f"unknown-{number}")
+    assert bench.fetches == 2
+    bench.now += keysets.PAUSE_SECONDS
+    assert not any([await bench.keys.find(f"unknown-{number}") for number in range(50)])
+    assert bench.fetches == 3
+
+
+async def test_a_withdrawn_key_stops_working(bench):
+    bench.publish("old")
+    assert await bench.keys.find("old")
+    bench.publish("new")
+    bench.now += keysets.FRESH_SECONDS
+    assert not await bench.keys.find("old")
+
+
+async def test_known_keys_outlast_an_outage_but_not_for_ever(bench):
+    bench.publish("key")
+    assert await bench.keys.find("key")
+    bench.issuer.scripts["keys"] = [500]
+    bench.now += keysets.FRESH_SECONDS
+    assert all([await bench.keys.find("key") for _ in range(20)])
+    assert bench.fetches == 2
+    bench.now = keysets.USABLE_SECONDS
+    with pytest.raises(A2AError) as caught:
+        await bench.keys.find("key")
+    assert caught.value.fault is Fault.UNAVAILABLE
+    bench.issuer.scripts["keys"] = [200]
+    bench.now += keysets.PAUSE_SECONDS
+    assert await bench.keys.find("key")
+
+
+@pytest.mark.parametrize(
+    ("status", "document"),
+    [(302, {"keys": []}), (200, {"issuer": ISSUER}), (200, "x" * 2**20)],
+    ids=["redirect", "other", "large"],
+)
+async def test_a_reply_that_is_not_a_key_set_is_an_outage(bench, status, document):
+    bench.issuer.scripts["keys"], bench.issuer.documents["keys"] = [status], document
+    with pytest.raises(A2AError, match="cannot be fetched"):
+        await bench.keys.find("key")
+    assert list(bench.issuer.arrivals) == ["keys"]
+
+
+async def test_keys_that_are_unfit_to_verify_are_skipped(bench):
+    bench.issuer.documents["keys"] = {
+        "keys": [
+            {"kty": "oct", "k": encoded(b"s" * 32).decode()},
+            published(rsa.generate_private_key(65537, 1024), "RS256"),
+            published(KEYS["RS256"], "RS256", use="enc"),
+            {"kty": "EC", "crv": "P-256", "x": 1},
+            "nonsense",
+            published(KEYS["RS256"], "RS256", kid="fit", alg="PS256"),
+        ]
+    }
+    assert [(found.key.kid, found.algorithms) for found in await bench.keys.find(None)] == [("fit", ("PS256",))]

@@ -1,0 +1,184 @@
+"""Push notifications, to receivers on loopback."""
+
+import json
+import socket
+
+import pytest
+from aiohttp.abc import AbstractResolver
+
+from dsh_a2a.config.settings import PushSettings
+from dsh_a2a.protocol.types import TaskPushNotificationConfig
+from dsh_a2a.webhook import Webhooks
+from tests.support.bindings import refused
+from tests.support.puppet import PUPPET, steps
+from tests.support.server import Server, eventually, folded, last_state, reason, state
+
+SECRETS = {"token": "hook-token-e1b7", "authentication": {"scheme": "Bearer", "credentials": "hook-secret-93af"}}
+
+
+def inline(receiver, name="hook", **more):
+    return {"returnImmediately": True, "taskPushNotificationConfig": {"url": receiver.url(name), **more}}
+
+
+async def to_the_end(receiver, name="hook"):
+    await receiver.until(lambda: "TASK_STATE_COMPLETED" in json.dumps(receiver.accepted(name)))
+    return receiver.accepted(name)
+
+
+async def test_the_four_methods(peer, receiver):
+    alice = peer()
+    task = {"taskId": (await alice.send(steps(["ask", "Wait."])))["id"]}
+    minted = await alice.call("CreateTaskPushNotificationConfig", **task, url=receiver.url("a"), **SECRETS)
+    named = await alice.call("CreateTaskPushNotificationConfig", **task, url=receiver.url("b"), id="b/图 1")
+    assert minted == task | SECRETS | {"url": receiver.url("a"), "id": minted["id"]}
+    assert await alice.call("GetTaskPushNotificationConfig", **task, id="b/图 1") == named
+    first = await alice.call("ListTaskPushNotificationConfigs", **task, pageSize=1)
+    second = await alice.call("ListTaskPushNotificationConfigs", **task, pageToken=first["nextPageToken"])
+    assert (first["configs"], second["configs"], second.get("nextPageToken", "")) == ([minted], [named], "")
+    for _ in range(2):
+        assert await alice.call("DeleteTaskPushNotificationConfig", **task, id=minted["id"]) == {}
+    with refused("TASK_NOT_FOUND"):
+        await alice.call("GetTaskPushNotificationConfig", **task, id=minted["id"])
+    await alice.send(steps(), **task)
+    await to_the_end(receiver, "b")
+    assert not receiver.arrivals["a"]
+
+
+async def test_every_delivery_carries_the_credentials_and_nothing_else_shows_them(server, peer, receiver, gate, admin):
+    receiver.scripts["inline"] = [500, 200]
+    task = await peer().send(steps(["hold", gate], ["say", "done"]), inline(receiver, "inline", **SECRETS))
+    url = receiver.url("later") + "?key=hook-query-55c2"
+    await peer().call("CreateTaskPushNotificationConfig", taskId=task["id"], url=url, **SECRETS)
+    gate.touch()
+    for name in "inline", "later":
+        assert folded(await to_the_end(receiver, name)) == "done"
+        for headers, body, _ in receiver.arrivals[name]:
+            assert headers["Authorization"] == "Bearer hook-secret-93af"
+            assert headers["X-A2A-Notification-Token"] == "hook-token-e1b7"
+            assert headers["Content-Type"] == "application/a2a+json"
+            [update] = body.values()
+            assert update.get("taskId", update.get("id")) == task["id"]
+    await eventually(lambda: any(task["id"] in line and "push" in line for line in server.log.splitlines()))
+    shown = server.log + json.dumps([await admin(server, f"/api/tasks/{task['id']}"), await peer().get(task)])
+    assert "hook-" not in shown
+
+
+async def test_a_failing_receiver_is_retried_and_a_hanging_one_holds_nothing_up(server, receiver, admin):
+    receiver.scripts |= {"flaky": [503, 503, 200], "hanging": [None]}
+    alice = server.peer("alice", "impatient")
+    task = await alice.send(steps(["ask", "Ready?"]))
+    for name in "hanging", "flaky":
+        await alice.call("CreateTaskPushNotificationConfig", taskId=task["id"], id=name, url=receiver.url(name))
+    assert state(await alice.send(steps(["say", "done"]), taskId=task["id"])) == "COMPLETED"
+    assert folded(await to_the_end(receiver, "flaky")) == "done"
+    assert [arrival.status for arrival in receiver.arrivals["flaky"]][:3] == [503, 503, 200]
+
+    async def views():
+        hanging, flaky = (await admin(server, f"/api/tasks/{task['id']}"))["webhooks"]
+        return (hanging["status"], flaky["status"]) == ("failing", "delivered") and hanging
+
+    assert "did not answer within 100 ms" in (await eventually(views))["error"]
+    await alice.call("DeleteTaskPushNotificationConfig", taskId=task["id"], id="hanging")
+
+
+async def test_updates_arrive_in_order_with_chunks_merged(server, receiver):
+    script = steps(["progress", "first"], ["count", 1, 200, 0.001], ["progress", "second"], ["count", 201, 300, 0])
+    await server.peer().send(script, inline(receiver))
+    bodies = await to_the_end(receiver)
+    assert folded(bodies) == "".join(f"{number} " for number in range(1, 301))
+    said = [reason(body["statusUpdate"]) for body in bodies if "statusUpdate" in body]
+    assert (list(filter(None, said)), last_state(bodies[-1:])) == (["first", "second"], "COMPLETED")
+    assert len(bodies) < 30
+
+
+async def test_a_redirect_is_not_followed(server, receiver):
+    receiver.scripts["hook"] = [307, 302, 200]
+    await server.peer().send(steps(), inline(receiver, **SECRETS))
+    await to_the_end(receiver)
+    assert list(receiver.arrivals) == ["hook"]
+
+
+async def test_what_is_owed_is_delivered_after_a_crash(tmp_path, receiver):
+    receiver.scripts["hook"] = [503]
+    push = {"allowHosts": [f"127.0.0.1:{receiver.port}"], "retryDelayMs": 20}
+    async with Server(tmp_path, {"agents": {"default": {"executor": PUPPET, "push": push}}}) as server:
+        script = steps(["say", "a"], ["progress", "half"], ["say", "b"])
+        await server.peer().send(script, inline(receiver, **SECRETS) | {"returnImmediately": False})
+        await receiver.until(lambda: receiver.arrivals["hook"])
+        await server.stop(kill=True)
+        receiver.scripts["hook"] = [200]
+        await server.start()
+        bodies = await to_the_end(receiver)
+    assert (folded(bodies), last_state(bodies[-1:]), "half" in json.dumps(bodies)) == ("ab", "COMPLETED", True)
+    assert receiver.arrivals["hook"][-1].headers["Authorization"] == "Bearer hook-secret-93af"
+
+
+@pytest.mark.parametrize("caller", [("idle", "quiet"), (None, "open")])
+async def test_push_is_refused_when_it_is_off_and_to_anonymous_callers(peer, receiver, caller):
+    named = {"taskId": "any", "id": "any"}
+    for method, params in (
+        ("CreateTaskPushNotificationConfig", named | {"url": receiver.url("hook")}),
+        ("GetTaskPushNotificationConfig", named),
+        ("ListTaskPushNotificationConfigs", {"taskId": "any"}),
+        ("DeleteTaskPushNotificationConfig", named),
+    ):
+        with refused("PUSH_NOTIFICATION_NOT_SUPPORTED"):
+            await peer(*caller).call(method, **params)
+    with refused("PUSH_NOTIFICATION_NOT_SUPPORTED"):
+        await peer(*caller).send(steps(), inline(receiver))
+
+
+async def test_a_bad_configuration_is_refused_and_makes_no_task(peer, receiver):
+    for agent, bad in (
+        ("echo", {}),  # its allowHosts is empty
+        ("echo", {"url": receiver.url("hook", "localhost")}),
+        ("echo", {"url": receiver.url("hook", "[::ffff:127.0.0.1]")}),
+        ("default", {"url": receiver.url("hook").replace("http", "ftp")}),
+        ("default", {"url": receiver.url("hook", "user:password@127.0.0.1")}),
+        ("default", {"token": "a\r\nX-Injected: b"}),
+        ("default", {"authentication": {"scheme": "Bearer a", "credentials": "b"}}),
+    ):
+        with refused("INVALID_PARAMS"):
+            await peer("idle", agent).send("[]", inline(receiver, **bad))
+        assert not (await peer("idle", agent).list()).get("tasks")
+    assert not receiver.arrivals
+
+
+class Resolver(AbstractResolver):
+    def __init__(self, *addresses):
+        self.addresses, self.asked = addresses, 0
+
+    async def resolve(self, host, port=0, family=socket.AF_INET):
+        self.asked += 1
+        fields = {"hostname": host, "port": port, "family": socket.AF_INET, "proto": 0, "flags": 0}
+        return [fields | {"host": address} for address in self.addresses]
+
+    async def close(self):
+        pass
+
+
+async def post(resolver, allow_hosts, url):
+    webhooks = Webhooks(resolver)
+    try:
+        return await webhooks.post(PushSettings(allow_hosts=allow_hosts), TaskPushNotificationConfig(url), b"{}")
+    finally:
+        await webhooks.close()
+
+
+@pytest.mark.parametrize("allow_hosts", [[], ["hook.test"], ["*.test"], ["127.0.0.1:1"]])
+async def test_a_name_that_leads_to_loopback_is_refused_when_connecting(receiver, allow_hosts):
+    assert "allowHosts" in await post(Resolver("127.0.0.1"), allow_hosts, receiver.url("hook", "hook.test"))
+    assert not receiver.arrivals
+
+
+async def test_the_address_that_was_checked_is_the_one_that_is_used(receiver):
+    resolver = Resolver("127.0.0.1")
+    assert await post(resolver, ["127.0.0.1"], receiver.url("hook", "hook.test")) == ""
+    assert (resolver.asked, receiver.accepted("hook")) == (1, [{}])
+
+
+@pytest.mark.parametrize("address", ["10.1.2.3", "192.168.1.1", "100.64.0.1", "169.254.1.1", "fd00::1", "0.0.0.0"])
+async def test_a_private_address_is_refused_by_the_policy_itself(address):
+    """Nothing here can connect, even if the policy is wrong."""
+    with pytest.raises(OSError, match="allowHosts"):
+        await Webhooks(Resolver(address))._policy(PushSettings()).resolve("hook.test", 443)

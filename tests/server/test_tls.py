@@ -1,0 +1,78 @@
+"""Built-in TLS, for HTTP and gRPC."""
+
+import ssl
+from datetime import UTC, datetime, timedelta
+from ipaddress import ip_address
+
+import aiohttp
+import grpc
+import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+
+from dsh_a2a.config.errors import ConfigError
+from dsh_a2a.server.tls import Certificate
+from tests.support.bindings import BINDINGS, CHANNEL_OPTIONS, connect
+from tests.support.server import Server, answer, folded
+
+
+def issue(folder, password=None):
+    """Writes a self-signed pair for 127.0.0.1, and returns the certificate."""
+    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
+    name, serial = x509.Name.from_rfc4514_string("CN=test"), x509.random_serial_number()
+    builder = x509.CertificateBuilder(name, name, key.public_key(), serial, now - timedelta(1), now + timedelta(1))
+    builder = builder.add_extension(x509.SubjectAlternativeName([x509.IPAddress(ip_address("127.0.0.1"))]), False)
+    pem = serialization.Encoding.PEM
+    lock = serialization.BestAvailableEncryption(password) if password else serialization.NoEncryption()
+    (folder / "key.pem").write_bytes(key.private_bytes(pem, serialization.PrivateFormat.PKCS8, lock))
+    (folder / "cert.pem").write_bytes(certificate := builder.sign(key, hashes.SHA256()).public_bytes(pem))
+    return certificate
+
+
+async def call_each_binding(server, trusted):
+    await server.http.close()
+    context = ssl.create_default_context(cadata=trusted.decode())
+    server.http = aiohttp.ClientSession(connector=aiohttp.TCPConnector(ssl=context))
+    credentials = grpc.ssl_channel_credentials(trusted)
+    async with grpc.aio.secure_channel(server.addresses["grpc"], credentials, CHANNEL_OPTIONS) as channel:
+        for binding in BINDINGS:
+            alice = connect(server, binding)
+            alice.channel = channel
+            assert answer(await alice.send("sealed")) == "sealed"
+            assert folded(await (await alice.stream("and streamed")).rest()) == "and streamed"
+
+
+async def test_both_listeners_use_the_certificate_and_take_up_a_renewed_one(tmp_path):
+    first = issue(tmp_path)
+    tls = {"certFile": str(tmp_path / "cert.pem"), "keyFile": str(tmp_path / "key.pem")}
+    config = {"tls": tls, "grpcListen": "127.0.0.1:0", "agents": {"default": {"executor": "echo"}}}
+    async with Server(tmp_path, config) as server:
+        await call_each_binding(server, first)
+        async with server.http.get(f"{server.url}/.well-known/agent-card.json") as response:
+            assert (await response.json())["supportedInterfaces"][0]["url"].startswith("https://127.0.0.1:")
+        with pytest.raises(aiohttp.ClientError):
+            await server.http.get(server.url.replace("https", "http") + "/healthz")
+        with pytest.raises(grpc.aio.AioRpcError):
+            await connect(server, "grpc").open("ListTasks", b"")
+
+        (tmp_path / "key.pem").write_text("half written")
+        await call_each_binding(server, first)
+        await call_each_binding(server, issue(tmp_path))
+        assert await server.stop() == 0
+    assert all(line.startswith("{") and "Traceback" not in line for line in server.log.splitlines())
+
+
+def test_a_pair_that_cannot_be_used_is_explained(tmp_path):
+    def refused(words):
+        with pytest.raises(ConfigError, match=words):
+            Certificate(tmp_path / "cert.pem", tmp_path / "key.pem")
+
+    refused("Cannot read .*key.pem")
+    other = issue(tmp_path, b"password")
+    refused("encrypted")
+    issue(tmp_path)
+    (tmp_path / "cert.pem").write_bytes(other)
+    refused("not the key of certFile")
+    (tmp_path / "cert.pem").write_bytes(ssl.PEM_cert_to_DER_cert(other.decode()))
+    refused("must be a PEM")
