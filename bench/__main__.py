@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import os
 import resource
 import sys
 import time
@@ -10,7 +11,7 @@ from collections import defaultdict
 
 import uvloop
 
-from . import calls, listing, peers, report, streams
+from . import calls, clients, dsh, features, listing, operating, peers, report, streams
 from .servers import FASTA2A, JS, NAMES, OURS, SDK, SDK_SQL
 
 ROUND_S = 1.0
@@ -29,9 +30,22 @@ COMPARISONS = {
     "large": (calls.large, NAMES),
     "idle": (streams.idle, NAMES),
     "rest": (calls.rest, (OURS, SDK)),
+    "grpc": (calls.grpc, (OURS, SDK)),
+    "postgres": (calls.postgres, (OURS, SDK_SQL)),
+    "client": (clients.calls, (OURS, SDK)),
+    "warm": (dsh.warm, (OURS,)),
+    "cold": (dsh.cold, (OURS,)),
+    "help": (operating.help_page, (OURS,)),
 }
 # Each gives a list of `Growth`, for our server alone.
-FEATURES = {}
+FEATURES = {
+    "mcp": features.mcp,
+    "push": features.push,
+    "redaction": features.redaction,
+    "files": features.files,
+    "cli": operating.cli,
+    "admin": operating.admin,
+}
 
 
 def _parse():
@@ -86,6 +100,8 @@ def main():
         peers.install_python()
     if JS in options.servers:
         peers.install_js()
+    # a2a-sdk opens spans whenever OpenTelemetry is installed, which another package brings in.
+    os.environ["OTEL_INSTRUMENTATION_A2A_SDK_ENABLED"] = "false"
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 65_536), hard))
     figures, growths, failures = uvloop.run(_run(options))

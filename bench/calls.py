@@ -88,10 +88,10 @@ async def grpc(kind, seconds):
     async def call(stub):
         text = word()
         request = types.SendMessageRequest(tenant=interface.get("tenant"))
-        request.message.message_id, request.message.role = text, types.ROLE_USER
+        request.message.message_id, request.message.role = text, types.Role.ROLE_USER
         request.message.parts.add(text=text)
         task = (await stub.SendMessage(request, metadata=metadata)).task
-        is_right = task.status.state == types.TASK_STATE_COMPLETED and task.artifacts[0].parts[0].text == text
+        is_right = task.status.state == types.TaskState.TASK_STATE_COMPLETED and task.artifacts[0].parts[0].text == text
         require(is_right, "a completed task with the right text", task)
 
     metadata = (("authorization", f"Bearer {servers.TOKEN}"), ("a2a-version", "1.0"))
@@ -100,3 +100,12 @@ async def grpc(kind, seconds):
         [interface] = [entry for entry in card["supportedInterfaces"] if entry["protocolBinding"] == "GRPC"]
         async with insecure_channel(interface["url"], [("grpc.enable_http_proxy", 0)]) as channel:
             return {"grpc": await load.cpu_per_unit(target.cpu, [A2AServiceStub(channel)] * CONNECTIONS, call, seconds)}
+
+
+async def postgres(kind, seconds):
+    from tests.support.postgres import Cluster
+
+    # The tests' cluster is tuned for speed; these are PostgreSQL's own defaults.
+    with Cluster(fsync="on", shared_buffers="128MB") as cluster:
+        async with servers.start(kind, "echo", postgres=cluster.fresh_database()) as target:
+            return {"postgres": await _sends(target, CONNECTIONS, seconds)}

@@ -59,6 +59,14 @@ def delay_under(ms):
     return Bar(f"p99 delay under {ms} ms", judge)
 
 
+def under_ms(limit):
+    def judge(figures, key):
+        spent = figures[key][OURS].value
+        return spent < limit, f"{spent:.0f} ms"
+
+    return Bar(f"under {limit} ms", judge)
+
+
 def over_bridge(ms):
     def judge(figures, key):
         # One commit accepts the task, and one stores the chunk.
@@ -146,4 +154,5 @@ ROWS = [
         (within("at most 1.2× a bare boot and turn", 1.2, "cold-bare"),),
         (within("under a bare boot and turn", 1, "cold-bare"),),
     ),
+    Row("help", "dsh-a2a --help", "wall, ms", (under_ms(300),)),
 ]

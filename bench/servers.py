@@ -20,8 +20,6 @@ TOKEN = token_of("alice")
 SCRIPTED = "bench.agents.ours:scripted"
 # Every limit is still counted and checked.
 LIMITS = {"rateLimitPerMinute": 10_000_000, "maxConcurrentTasks": 10_000, "maxOpenRequests": 10_000}
-# a2a-sdk opens spans whenever OpenTelemetry is installed, which another package brings in.
-NO_TRACING = {"OTEL_INSTRUMENTATION_A2A_SDK_ENABLED": "false"}
 
 
 @dataclass
@@ -71,7 +69,7 @@ async def ours(agent, settings=None, **options):
 @asynccontextmanager
 async def _peer(kind, grpc, postgres):
     with scratch() as folder, (folder / "log").open("wb") as log:
-        env = {"BENCH_TOKEN": TOKEN, "BENCH_GRPC": "1" * grpc, "NODE_ENV": "production"} | NO_TRACING
+        env = {"BENCH_TOKEN": TOKEN, "BENCH_GRPC": "1" * grpc, "NODE_ENV": "production"}
         if kind == SDK_SQL:
             on_postgres = postgres.replace("postgresql://", "postgresql+asyncpg://")
             env["BENCH_STORE"] = on_postgres or f"sqlite+aiosqlite:///{folder}/store.sqlite3"

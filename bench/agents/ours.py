@@ -18,7 +18,7 @@ async def sometimes_failing(run):
 
 
 async def digest(run):
-    yield hashlib.sha256(run.message.parts[0].raw).hexdigest()
+    yield hashlib.sha256(run.message.parts[0].raw or run.text.encode()).hexdigest()
 
 
 async def deliver(run):

@@ -1,0 +1,87 @@
+"""What an operator waits for: the command line, and the admin API's queries, which are also the panel's."""
+
+import asyncio
+import sys
+from functools import partial
+
+from msgspec.json import decode
+
+from tests.support.server import ADMIN_TOKEN, peers
+
+from . import listing, load, servers
+from .features import FACTOR, WALL, Growth, grow
+from .load import Figure
+from .wire import connections, require
+
+TASKS = 1000
+
+
+async def _command(server, arguments, is_right, stdin=b""):
+    async def run():
+        status, output, errors = await server.cli(*arguments, stdin=stdin)
+        require(status == 0 and is_right(output), f"the output of {arguments[0]}", output + errors)
+
+    return await load.median_ms(run, 3)
+
+
+async def help_page(kind, seconds):
+    async def run():
+        command = [sys.executable, "-m", "dsh_a2a", "--help"]
+        output, _ = await (await asyncio.create_subprocess_exec(*command, stdout=asyncio.subprocess.PIPE)).communicate()
+        require(b"serve" in output, "the list of commands", output)
+
+    return {"help": Figure(await load.median_ms(run, 5))}
+
+
+async def cli():
+    async def send(size):
+        text = load.prose(size * 1000)
+        arguments = ["send", target.url, "-", "--token-env", "A2A_PEER_ALICE"]
+        return await _command(server, arguments, lambda output: output.strip() == text.strip(), text.encode())
+
+    async def list_peers(count):
+        server.configure(server.config | {"peers": peers(*(f"peer{index}" for index in range(count)))})
+        return await _command(server, ["peer", "list"], lambda output: f"peer{count - 1}" in output)
+
+    async with servers.start(servers.OURS) as target:
+        server = target.server
+        return [
+            await grow("`dsh-a2a send`", WALL, "kB", 10, send),
+            await grow("`dsh-a2a peer list`", WALL, "peers", 5, list_peers),
+        ]
+
+
+def _queries(total, context):
+    """Each path, and what its reply must say."""
+    rare = TASKS // listing.RARE
+    return {
+        "/api/tasks": lambda reply: reply["total"] == total and len(reply["tasks"]) == 50,
+        "/api/tasks?state=failed&limit=10": lambda reply: reply["total"] == total // listing.RARE,
+        f"/api/tasks?context={context}": lambda reply: len(reply["tasks"]) == rare,
+        "/api/contexts": lambda reply: len(reply["contexts"]) == 50,
+        # The tasks are spread over 100 days, and an overview covers at most 90.
+        "/api/overview?hours=2160": lambda reply: reply["total"]["tasks"] >= total * 0.85,
+        "/api/status": lambda reply: sum(reply["tasks"].values()) == total,
+    }
+
+
+async def admin():
+    async def ask(connection, path, is_right):
+        reply = decode(await connection.fetch(path))
+        require(is_right(reply), f"the right reply to {path}", reply)
+
+    async def costs(total):
+        found = {}
+        async with connections(target.server.addresses["adminUrl"], 1, ADMIN_TOKEN) as [connection]:
+            for path, is_right in _queries(total, context).items():
+                title = f"`GET {path.replace(context, '…')}`"
+                found[title] = await load.median_ms(partial(ask, connection, path, is_right), 7)
+        listed = await _command(target.server, ["task", "list"], lambda output: "completed" in output.lower())
+        return found | {"`dsh-a2a task list`": listed}
+
+    async with servers.ours(listing.MIXED) as target:
+        context = await listing.fill(target, TASKS)
+        small = await costs(TASKS)
+        await listing.multiply(target, FACTOR)
+        large = await costs(TASKS * FACTOR)
+    return [Growth(title, WALL, "tasks", TASKS, TASKS * FACTOR, small[title], large[title]) for title in small]
