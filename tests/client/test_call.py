@@ -6,7 +6,7 @@ import random
 import pytest
 from aiohttp import web
 
-from dsh_a2a.client import BadReply, Client, Refused, Unreachable, user_message
+from dsh_a2a.client import BadReply, Client, Refused, Unreachable, agent, user_message
 from dsh_a2a.protocol.errors import Fault
 from dsh_a2a.protocol.types import TaskState
 from tests.support.remote import Gate, MockRemote, said
@@ -115,6 +115,17 @@ async def test_a_cut_stream_is_picked_up_and_the_work_is_not_sent_again(rudely, 
     async with MockRemote(behave, subscribes=subscribes) as remote:
         call = await ask(remote)
     assert (call.state, call.text, len(remote.sends)) == (TaskState.COMPLETED, "one two three", 1)
+
+
+async def test_a_stream_that_falls_silent_is_taken_for_cut(monkeypatch):
+    async def behave(turn):
+        await turn.begin()
+        await remote.called("GetTask")
+        await turn.answer("late")
+
+    monkeypatch.setattr(agent, "_SILENCE_S", 0.1)
+    async with MockRemote(behave) as remote:
+        assert (await ask(remote)).text == "late" and len(remote.sends) == 1
 
 
 async def test_cuts_at_random_lose_and_repeat_nothing():

@@ -118,6 +118,8 @@ async def test_a_ring_of_two_servers_ends_by_itself(first, second, peer, runtime
         server.config["agents"]["ring"] = {"remotes": ["next"], "maxHops": 3}
         server.config["maxRuntimes"] = runtimes
         server.configure()
+    for server in (first, second):  # the first card of a DSH agent can take longer than a task waits for it
+        await (await server.http.get(f"{server.url}/a2a/ring/agent-card.json")).read()
     prompt = "never reached"
     for _ in range(8):
         prompt = script(call("a2a__next__chat", {"prompt": prompt}))

@@ -14,7 +14,7 @@ from httpx_sse import aconnect_sse
 async def main(url, token, text):
     report = {}
     # The read timeout plays a proxy that drops an idle connection.
-    async with httpx.AsyncClient(headers={"Authorization": f"Bearer {token}"}, timeout=3) as http:
+    async with httpx.AsyncClient(headers={"Authorization": f"Bearer {token}"}, timeout=2) as http:
         params = MessageSendParams(message=Message(message_id="old", role="user", parts=[Part(TextPart(text="hi"))]))
         try:
             await JsonRpcTransport(http, url=url).send_message(params)

@@ -12,7 +12,7 @@ from .call import Call
 from .credentials import Credential
 from .discovery import Keys, choose_binding, discover
 from .errors import BadReply
-from .link import MAX_REPLY_BYTES, PATIENT, PROMPT, Connections, Link, http_url
+from .link import MAX_REPLY_BYTES, PATIENT, PROMPT, Connections, Link, http_url, limit_silence, linger
 from .sse import EventReader
 
 T = TypeVar("T")
@@ -122,13 +122,21 @@ class Client:
                     yield frame
                 return
             reader = EventReader(self.link.max_reply_bytes)
-            # Before the first frame of a send there is no task to go back to, so we wait much longer.
-            silence = None if name == "SendStreamingMessage" else _SILENCE_S
-            while chunk := await self.link.chunk(response, silence):
-                for data in reader.feed(chunk):
-                    if frame := self._frame(data):
-                        silence = _SILENCE_S
-                        yield frame
+            # Before the first frame of a send there is no task to go back to, so we wait much longer for that.
+            patient = name == "SendStreamingMessage"
+            if not patient:
+                limit_silence(response, _SILENCE_S)
+            try:
+                while chunk := await self.link.chunk(response):
+                    for data in reader.feed(chunk):
+                        if frame := self._frame(data):
+                            if patient:
+                                patient = False
+                                limit_silence(response, _SILENCE_S)
+                            yield frame
+            except GeneratorExit:
+                await linger(response)
+                raise
             for data in reader.feed(b"\n\n"):  # some servers leave their last event open
                 with suppress(BadReply):
                     if frame := self._frame(data):

@@ -7,6 +7,7 @@ under the egress policy, so it cannot be a private or loopback address.
 import asyncio
 import sys
 from collections.abc import AsyncGenerator, Iterable, Mapping
+from contextlib import suppress
 from typing import Protocol
 
 import aiohttp
@@ -28,6 +29,7 @@ _MAX_REDIRECTS = 5
 _MAX_ERROR_BYTES = 64 << 10
 # Shorter than common servers keep an idle connection: a send on one that they have just closed cannot be repeated.
 _KEEP_ALIVE_S = 1.5
+_LINGER_S = 0.02
 _NOT_SENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
 _BROKEN = (aiohttp.ClientError, HttpProcessingError, OSError)
 
@@ -74,6 +76,21 @@ def http_url(text: str, base: URL | None = None) -> URL:
     except ValueError:
         pass
     raise ClientError("A URL must start with http:// or https://, name a host, and hold no user name or password.")
+
+
+def limit_silence(response: aiohttp.ClientResponse, seconds: float) -> None:
+    """From now on, reading fails once nothing has come for that long."""
+    if response.connection and (protocol := response.connection.protocol) is not None:
+        protocol.read_timeout = seconds
+        protocol.start_timeout()
+
+
+async def linger(response: aiohttp.ClientResponse) -> None:
+    """The end of a body often comes just after its last frame. Only once it has can the connection be used again."""
+    if not response.content.is_eof():
+        with suppress(*_BROKEN):
+            async with asyncio.timeout(_LINGER_S):
+                await response.content.wait_eof()
 
 
 def _origin(url: URL) -> Origin:
@@ -152,11 +169,10 @@ class Link:
             response.release()
         return bytes(body)
 
-    async def chunk(self, response: aiohttp.ClientResponse, silence: float | None = None) -> bytes:
+    async def chunk(self, response: aiohttp.ClientResponse) -> bytes:
         """The next piece of the body, empty at its end."""
         try:
-            async with asyncio.timeout(silence):
-                return await response.content.readany()
+            return await response.content.readany()
         except _BROKEN as error:
             raise _failure(response.url, error) from None
 
