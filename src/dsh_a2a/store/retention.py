@@ -16,17 +16,20 @@ _ENDED = f"state IN ({','.join(sorted(str(NUMBERS[state]) for state in TERMINAL)
 
 async def foldable(db: Reader, ended_before: int) -> list[int]:
     """Finished tasks that still have events, none of which a webhook is owed."""
+    # Tasks are numbered as they are created, so the walk ends at the first that is too young.
     rows = await db.all(
         f"""
         WITH RECURSIVE logged (task) AS (
             SELECT min(task) FROM events
             UNION ALL
-            SELECT (SELECT min(task) FROM events WHERE task > logged.task) FROM logged WHERE task IS NOT NULL
+            SELECT (SELECT min(task) FROM events WHERE task > logged.task) FROM logged
+            WHERE (SELECT created FROM tasks WHERE n = logged.task) < ?
         )
         SELECT t.n FROM logged CROSS JOIN tasks t WHERE t.n = logged.task AND {_ENDED} AND updated < ?
         AND NOT EXISTS (SELECT 1 FROM webhooks w WHERE w.task = t.n AND head > delivered AND abandoned = 0)
         LIMIT {AT_ONCE}
         """,
+        ended_before,
         ended_before,
     )
     return [n for (n,) in rows]
@@ -49,7 +52,7 @@ async def delete_tasks(batch: Batch, account: Account, ended_before: int) -> lis
     db = batch.db
     rows = await db.all(
         f"SELECT n, id, context, state, receipts FROM tasks JOIN histories ON task = n "
-        f"WHERE account = ? AND {_ENDED} AND updated <= ? LIMIT {AT_ONCE}",
+        f"WHERE account = ? AND {_ENDED} AND updated <= ? ORDER BY state, updated LIMIT {AT_ONCE}",
         *(account.n, ended_before),
     )
     if not rows:

@@ -120,17 +120,18 @@ async def write(batch: Batch, account: Account, write: Write, is_retry: bool) ->
 
 async def unattended(db: Reader, epoch: int) -> list[tuple[Party, str]]:
     """Contexts with work to do, whose owner is this replica or is gone."""
+    # Outer joins make both databases start from the accounts, which the index by state needs.
     rows = await db.all(
         """
         SELECT a.agent, a.peer, t.context FROM accounts a
-        CROSS JOIN tasks t CROSS JOIN contexts c
-        WHERE t.account = a.n AND t.state IN (1, 2, 8) AND c.account = a.n AND c.id = t.context
-          AND (c.owner = ? OR c.owner NOT IN (SELECT epoch FROM replicas))
+        LEFT JOIN tasks t ON t.account = a.n AND t.state IN (1, 2, 8)
+        LEFT JOIN contexts c ON c.account = t.account AND c.id = t.context
+        WHERE c.owner = ? OR c.owner NOT IN (SELECT epoch FROM replicas)
         ORDER BY t.updated
         """,
         epoch,
     )
-    return [(Party(agent, peer), context_id) for agent, peer, context_id in rows]
+    return [(Party(agent, peer), context_id) for agent, peer, context_id in rows if context_id]
 
 
 class Steering(Struct):

@@ -5,7 +5,7 @@ import fcntl
 import os
 import sqlite3
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from queue import SimpleQueue
@@ -174,6 +174,13 @@ class Sqlite:
 
     def transaction(self) -> _Transaction:
         return self._transaction
+
+    def rows(self, table: str) -> Iterator[Row]:
+        """The whole table, read as it is needed."""
+        try:
+            yield from self._reader.raw.execute(f"SELECT * FROM {table}")
+        except sqlite3.Error as error:
+            raise Unavailable(f"the SQLite table {table} cannot be read: {error}") from error
 
     def listen(self, receive: Callable[[str], None]) -> None:
         """There is no other replica."""

@@ -85,8 +85,8 @@ async def longest_waits(db: Reader) -> list[tuple[Party, int]]:
 async def expire(batch: Batch, account: Account, asked_before: int, reason: str) -> list[Steered]:
     """Fails some of the tasks whose question has waited too long."""
     rows = await batch.db.all(
-        "SELECT n FROM tasks WHERE account = ? AND state = ? AND updated <= ? LIMIT 100",
-        *(account.n, NUMBERS[INPUT_REQUIRED], asked_before),
+        f"SELECT n FROM tasks WHERE account = ? AND state = {NUMBERS[INPUT_REQUIRED]} AND updated <= ? LIMIT 100",
+        *(account.n, asked_before),
     )
     expired = []
     for (n,) in rows:

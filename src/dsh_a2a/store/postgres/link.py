@@ -21,7 +21,7 @@ _SETTINGS = {
     "application_name": APPLICATION,
     "idle_in_transaction_session_timeout": f"{QUIET_SECONDS}s",
     "default_transaction_isolation": "read committed",
-    # Statements are planned once, perhaps while the tables are empty, and must stay quick as they fill.
+    # Statements are planned once, and are all written for a walk along indexes.
     "plan_cache_mode": "force_generic_plan",
     "enable_seqscan": "off",
     "enable_hashjoin": "off",

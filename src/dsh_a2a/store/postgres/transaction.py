@@ -5,7 +5,7 @@ They go before the first statement that names their table, so nothing can tell t
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any
@@ -52,8 +52,8 @@ class Transaction:
         raw = await self.link.open()
         if raw is not self._raw:
             await self.link.wait(raw.execute(_DURABLE))
-            # After a failover or a restore, the sequences may give these out again.
-            self._raw, self._serials = raw, {}
+            self._raw = raw
+        self._serials.clear()  # kept for longer, they would be out of order with other replicas'
         await self.link.wait(raw.execute("BEGIN"))
         return self
 
@@ -98,9 +98,10 @@ class Transaction:
         return n
 
     async def script(self, sql: str) -> None:
-        raw = await self._connection(*self._held)
-        await self.link.wait(raw.execute(f"SET LOCAL statement_timeout = 0; {sql}"), SCRIPT_SECONDS)
-        await self.link.wait(raw.execute("SET LOCAL statement_timeout TO DEFAULT"))
+        await self._at_length(lambda raw: raw.execute(sql))
+
+    async def load(self, table: str, rows: Sequence[Row]) -> None:
+        await self._at_length(lambda raw: raw.copy_records_to_table(table, records=rows))
 
     async def exclude(self, *, patiently: bool = False) -> None:
         await (self.script if patiently else self.all)(f"SELECT pg_advisory_xact_lock({_ADVISORY_LOCK})")
@@ -120,6 +121,12 @@ class Transaction:
                 elif len(await self.link.wait(raw.fetchmany(numbered(f"{sql} RETURNING 1"), rows))) != len(rows):
                     raise Conflict(sql)
         return raw
+
+    async def _at_length(self, call: Callable[[asyncpg.Connection], Awaitable[object]]) -> None:
+        raw = await self._connection(*self._held)
+        await self.link.wait(raw.execute(f"SET LOCAL statement_timeout = '{SCRIPT_SECONDS}s'"))
+        await self.link.wait(call(raw), SCRIPT_SECONDS)
+        await self.link.wait(raw.execute("SET LOCAL statement_timeout TO DEFAULT"))
 
     async def _roll_back(self) -> None:
         self._held.clear()

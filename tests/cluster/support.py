@@ -1,0 +1,76 @@
+"""Replicas that share a home and a database, and nginx in front of them."""
+
+import re
+import shutil
+import subprocess
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+
+import aiohttp
+import pytest
+
+from tests.support.postgres import free_port
+from tests.support.server import ADMIN_TOKEN, ROOT, Peer, Server, eventually, token_of
+
+
+@asynccontextmanager
+async def replicas(folder, config, count, **options):
+    """They start one after another, because each writes its addresses to the same file."""
+    async with AsyncExitStack() as running:
+        servers = [Server(folder, config, **options) for _ in range(count)]
+        yield [await running.enter_async_context(server) for server in servers]
+
+
+async def admin(server, path, body=None):
+    """Reads from a replica's admin API, or with a body posts to it."""
+    url, headers = f"{server.addresses['adminUrl'].rstrip('/')}/api/{path}", {"Authorization": f"Bearer {ADMIN_TOKEN}"}
+    async with server.http.request("GET" if body is None else "POST", url, json=body, headers=headers) as response:
+        assert response.status == 200, await response.text()
+        return await response.json()
+
+
+async def is_ready(server):
+    async with server.http.get(f"{server.url}/readyz") as response:
+        return response.status == 200
+
+
+async def all_ready(servers):
+    for server in servers:
+        await eventually(lambda server=server: is_ready(server))
+
+
+class Nginx:
+    """Runs the manual's own configuration, with our addresses and without TLS."""
+
+    def __init__(self, folder, servers):
+        self.program = shutil.which("nginx") or shutil.which("nginx", path="/usr/sbin") or pytest.skip("needs nginx")
+        self.folder, self.config, port = folder / "nginx", {}, free_port()
+        self.url = f"http://127.0.0.1:{port}"
+        site = re.search(r"```nginx\n(.*?)```", (ROOT / "docs/deployment.md").read_text(), re.DOTALL)[1]
+        addresses = (server.url.partition("://")[2] for server in servers)
+        site = re.sub(r"10\.0\.0\.\d+:9900", lambda _: next(addresses), site)
+        site = re.sub(r"ssl_\w+ .*", "", site.replace("443 ssl", f"127.0.0.1:{port}"))
+        scratch = "".join(f"{kind}_temp_path {kind};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
+        self.folder.mkdir()
+        (self.folder / "nginx.conf").write_text(
+            f"daemon off; master_process off; pid pid; events {{}} http {{ access_log off; {scratch} {site} }}"
+        )
+
+    def peer(self, name="alice"):
+        return Peer(self, "default", token_of(name))
+
+    async def __aenter__(self):
+        self.process = subprocess.Popen([self.program, "-p", self.folder, "-e", "log", "-c", "nginx.conf"])
+        # A stream has a keep-alive every few seconds, so a caller may give up on one that falls silent.
+        self.http = aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(sock_read=5))
+        await eventually(self._answers)
+        return self
+
+    async def __aexit__(self, *_):
+        await self.http.close()
+        self.process.terminate()
+        self.process.wait()
+
+    async def _answers(self):
+        assert self.process.poll() is None, (self.folder / "log").read_text()
+        with suppress(aiohttp.ClientError):
+            return await is_ready(self)

@@ -1,0 +1,50 @@
+from contextlib import asynccontextmanager
+
+from dsh_a2a.config.settings import AgentSettings
+from dsh_a2a.protocol import codec
+from dsh_a2a.protocol.stamps import mint_id
+from dsh_a2a.protocol.types import Message, Part, Role
+from dsh_a2a.store import admission, replicas, runs
+from dsh_a2a.store.accounts import Party
+from dsh_a2a.store.postgres import Postgres
+from dsh_a2a.store.records import Change, Origin
+from dsh_a2a.store.schema import migrate
+from dsh_a2a.store.sqlite import Sqlite
+from dsh_a2a.store.writer import Store
+
+ALICE = Party("default", "alice")
+UNLIMITED = AgentSettings(rate_limit_per_minute=0, max_concurrent_tasks=0, max_context_turns=0)
+
+
+@asynccontextmanager
+async def connected(place):
+    """`place` is a PostgreSQL URL or a SQLite file."""
+    database = await Postgres.connect(place, None) if isinstance(place, str) else Sqlite(place)
+    try:
+        yield database
+    finally:
+        await database.close()
+
+
+@asynccontextmanager
+async def joined(place, lease_ms=600_000):
+    """A replica's store, with no engine."""
+    store = Store(await Postgres.connect(place, None) if isinstance(place, str) else Sqlite(place))
+    try:
+        await migrate(store.database)
+        store.epoch = await store.write_global(replicas.join, store.database.clock, "test", lease_ms, 0)
+        yield store
+    finally:
+        await store.close()
+
+
+def admit(store, party=ALICE, *, message_id="", context_id="", can_start=True):
+    message = Message(message_id or mint_id(), Role.USER, [Part("hello")], context_id)
+    offer = admission.Offer(message, codec.fingerprint(message), Origin(), UNLIMITED, None, can_start, None)
+    return store.write(party, admission.admit, offer)
+
+
+def ending(record, state, party=ALICE):
+    """The write with which a run ends."""
+    change = Change(party, record.id, record.context_id, record.created, record.seq + 1, state, b"{}")
+    return runs.Write(record.n, change, record.state, record.created, record.head, record.origin)

@@ -1,0 +1,54 @@
+import asyncio
+from contextlib import AsyncExitStack
+
+import pytest
+
+from dsh_a2a.lifecycle import SUBMITTED, WORKING
+from dsh_a2a.store import events, reads
+from dsh_a2a.store.database import StoreError
+from dsh_a2a.store.schema import migrate
+from tests.store.support import ALICE, admit, connected, joined
+
+
+async def test_replicas_that_start_at_once_migrate_once(url):
+    async with AsyncExitStack() as stack:
+        databases = [await stack.enter_async_context(connected(url)) for _ in range(4)]
+        await asyncio.gather(*map(migrate, databases))
+        assert [tuple(row) for row in await databases[0].reader.all("SELECT version FROM migrations")] == [(1,)]
+
+
+async def test_a_later_start_keeps_the_data_and_gets_a_new_epoch(place):
+    async with joined(place) as first:
+        record = (await admit(first)).record
+    async with joined(place) as second:
+        assert await reads.task(second.reader, record.account, record.id) == record
+        assert second.epoch > first.epoch
+
+
+async def test_a_newer_schema_is_refused(store):
+    await store.write_global(lambda batch: batch.db.run("INSERT INTO migrations VALUES (99)"))
+    with pytest.raises(StoreError, match=r"schema version 99.*upgrade dsh-a2a"):
+        await migrate(store.database)
+
+
+async def test_a_migration_that_fails_leaves_nothing(place):
+    async with connected(place) as database:
+        async with database.transaction() as db:
+            await db.script("CREATE TABLE audit (theirs INTEGER);")
+        with pytest.raises(StoreError, match=r"could not be set up: .*audit.* already exists"):
+            await migrate(database)
+        async with database.transaction() as db:
+            await db.script("DROP TABLE audit;")
+        await migrate(database)
+
+
+async def test_the_database_itself_refuses_a_second_running_task_in_a_context(store):
+    await admit(store, context_id="one")
+    queued = (await admit(store, context_id="one")).record
+
+    async def start(batch, account):
+        await events.move(batch, account, await reads.task(batch.db, account.n, queued.n), WORKING)
+
+    with pytest.raises(Exception, match=r"(?i)unique"):
+        await store.write(ALICE, start)
+    assert await reads.state(store.reader, queued.id) is SUBMITTED

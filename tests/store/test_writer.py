@@ -1,0 +1,144 @@
+"""Commits and the verbs in them, on both databases; and what only several replicas can get wrong."""
+
+import asyncio
+import random
+from collections import Counter
+
+import pytest
+
+from dsh_a2a.lifecycle import CANCELED, COMPLETED, FAILED, SUBMITTED, WORKING
+from dsh_a2a.protocol.errors import A2AError
+from dsh_a2a.store import accounts, reads, replicas, retention, runs, steering
+from dsh_a2a.store.accounts import Party
+from dsh_a2a.store.database import Conflict
+from dsh_a2a.store.writer import Fenced
+from tests.store.support import ALICE, admit, ending, joined
+
+
+async def count(store, table):
+    return (await store.reader.one(f"SELECT count(*) FROM {table}"))[0]
+
+
+def renew(store):
+    return store.write_global(replicas.renew, store.database.clock, 600_000)
+
+
+async def test_a_verb_sees_what_those_before_it_in_the_same_commit_changed(store):
+    first, again, behind = await asyncio.gather(
+        *(admit(store, message_id=name, context_id="one") for name in ("a", "a", "b"))
+    )
+    assert (again.is_retry, again.record) == (True, first.record)
+    assert (first.record.state, behind.record.state) == (WORKING, SUBMITTED)
+    assert await count(store, "tasks") == 2
+
+
+async def test_a_verb_that_fails_or_refuses_spoils_no_other_in_its_commit(store):
+    record = (await admit(store)).record
+    await store.write(ALICE, runs.write, ending(record, COMPLETED), False)
+    stale = ending(record, FAILED)
+    stale.change.seq += 1
+    before, conflict, refusal, after = await asyncio.gather(
+        admit(store),
+        store.write(ALICE, runs.write, stale, False),
+        store.write(ALICE, steering.cancel, "missing"),
+        admit(store),
+        return_exceptions=True,
+    )
+    assert isinstance(conflict, Conflict) and isinstance(refusal, A2AError)
+    states = [await reads.state(store.reader, task.id) for task in (record, before.record, after.record)]
+    assert states == [COMPLETED, WORKING, WORKING]
+    assert await count(store, "events") == 1
+
+
+async def test_a_write_whose_commit_was_not_acknowledged_is_applied_once(store):
+    write, told = ending((await admit(store)).record, COMPLETED), []
+    await store.write(ALICE, runs.write, write, False)
+    store.on_change = told.append
+    await store.write(ALICE, runs.write, write, True)
+    assert told == [write.change]
+    assert await count(store, "events") == 1
+    figures = (await accounts.find(store.reader, ALICE)).figures
+    assert figures.tasks[accounts.NUMBERS[COMPLETED]] == sum(figures.tasks) == 1
+
+
+async def test_only_the_events_of_tasks_that_ended_long_enough_ago_are_foldable(store):
+    first, unfinished, last = [(await admit(store)).record for _ in range(3)]
+    for record, state in ((first, COMPLETED), (unfinished, WORKING), (last, FAILED)):
+        await store.write(ALICE, runs.write, ending(record, state), False)
+    assert await retention.foldable(store.reader, first.created) == []
+    assert await retention.foldable(store.reader, last.created + 1) == [first.n, last.n]
+
+
+async def test_a_replica_without_a_lease_starts_nothing(store):
+    store.epoch = 0
+    admitted = await admit(store, context_id="one")
+    assert (admitted.record.state, admitted.ticket) == (SUBMITTED, None)
+    assert await store.write(ALICE, runs.claim, "one") is None
+
+
+async def test_a_context_moves_only_once_its_owner_is_reaped_and_late_writes_are_refused(url):
+    async with joined(url, lease_ms=-1) as old, joined(url) as new:
+        running = (await admit(old, context_id="one")).record
+        queued = (await admit(new, context_id="one")).record
+        assert await runs.unattended(new.reader, new.epoch) == []
+        assert await new.write(ALICE, runs.claim, "one") is None
+
+        await renew(new)
+        for late in (lambda: old.write(ALICE, runs.write, ending(running, COMPLETED), False), lambda: renew(old)):
+            with pytest.raises(Fenced):
+                await late()
+        assert set(await runs.unattended(new.reader, new.epoch)) == {(ALICE, "one")}
+        claim = await new.write(ALICE, runs.claim, "one")
+        assert (claim.lost, claim.ticket.record.id) == (running.id, queued.id)
+        assert await reads.state(new.reader, running.id) is FAILED
+
+
+async def test_a_replica_is_not_reaped_in_the_middle_of_a_commit(url):
+    async with joined(url, lease_ms=-1) as old, joined(url) as new:
+
+        async def reaped_meanwhile(batch):
+            await renew(new)
+            return await count(new, "replicas")
+
+        assert await old.write_global(reaped_meanwhile) == 2
+        await renew(new)
+        assert await count(new, "replicas") == 1
+
+
+async def stir(store, seed):
+    """Does what an engine might, to a few contexts of a few parties."""
+    choices = random.Random(seed)
+    for _ in range(25):
+        party = Party("default", choices.choice("abc"))
+        context_id = choices.choice(["", "", "名前", "two words"])
+        admitted = await admit(store, party, message_id=str(choices.randrange(30)), context_id=context_id)
+        if admitted.ticket:
+            await store.write(party, runs.write, ending(admitted.record, COMPLETED, party), False)
+        elif not admitted.is_retry and choices.random() < 0.7:
+            assert (await store.write(party, steering.cancel, admitted.record.id)).record.state is CANCELED
+        if choices.random() < 0.1:
+            await store.write_global(retention.fold, list(range(200)))
+            await store.write(party, retention.delete_tasks, 2**62)
+            await store.write(party, retention.delete_contexts, True)
+
+
+async def check_figures(store):
+    stored = await store.reader.all("SELECT account, state, context FROM tasks")
+    assert stored
+    for account in await accounts.every(store.reader):
+        states = Counter(state for owner, state, _ in stored if owner == account.n)
+        assert account.figures.tasks == [states[number] for number in range(len(accounts.STATES))]
+    contexts = await store.reader.all("SELECT account, id, tasks FROM contexts WHERE tasks != 0")
+    assert {(n, name): tasks for n, name, tasks in contexts} == Counter((n, name) for n, _, name in stored)
+    assert await count(store, "histories") == await count(store, "receipts") == len(stored)
+
+
+async def test_figures_match_the_rows_after_any_mix_of_verbs(store):
+    await asyncio.gather(*(stir(store, seed) for seed in range(8)))
+    await check_figures(store)
+
+
+async def test_replicas_that_race_neither_deadlock_nor_miscount(url):
+    async with joined(url) as a, joined(url) as b, joined(url) as c:
+        await asyncio.gather(*(stir(store, seed) for seed, store in enumerate([a, b, c] * 4)))
+        await check_figures(a)
