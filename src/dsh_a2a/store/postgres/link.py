@@ -26,6 +26,7 @@ _SETTINGS = {
     "enable_seqscan": "off",
     "enable_hashjoin": "off",
     "enable_mergejoin": "off",
+    "enable_material": "off",
     # Every task leaves dead entries under the states that it passed through. Only a plain index scan clears them.
     "enable_bitmapscan": "off",
     "jit": "off",

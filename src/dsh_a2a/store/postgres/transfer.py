@@ -58,7 +58,7 @@ async def _copy(source: Sqlite, db: Transaction) -> dict[str, int]:
                 raise StoreError(f"A row of the table {table} does not fit: {error}. Nothing was copied.") from None
             counts[table] += len(rows)
     # Epochs and webhook numbers that were used once must not come again, even if their rows are gone.
-    used = {name: seq for name, seq in await source.reader.all("SELECT name, seq FROM sqlite_sequence")}
+    used = {row[0]: row[1] for row in await source.reader.all("SELECT name, seq FROM sqlite_sequence")}
     for table, column in await db.all(_SERIALS):
         if table in tables:
             last = f"greatest((SELECT max({column}) FROM {table}), {used.get(table, 0)})"
