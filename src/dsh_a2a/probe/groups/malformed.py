@@ -1,0 +1,103 @@
+"""Requests that are wrong. Each is small: the probe looks for a clear error, and does not load the server."""
+
+from typing import Any
+
+from ...protocol import codec
+from ...protocol.errors import Fault
+from ...protocol.operations import OPERATIONS
+from ...protocol.stamps import mint_id
+from ...protocol.types import SendMessageRequest
+from ..checks import Group, expect
+from ..reply import Envelope, Reply
+from ..trial import HTTP_JSON, JSONRPC, Trial, answer_in, expect_invalid
+
+MALFORMED = Group[Trial]("malformed")
+
+_INVALID = Fault.INVALID_REQUEST
+# A title, what to change in a good envelope (None takes a member out), and the errors that are right.
+_ENVELOPES: list[tuple[str, dict[str, Any], tuple[Fault, ...]]] = [
+    ("An envelope with no method is an invalid request", {"method": None}, (_INVALID,)),
+    ("An envelope for JSON-RPC 1.0 is an invalid request", {"jsonrpc": "1.0"}, (_INVALID,)),
+    ("An unknown method is not found", {"method": "NoSuchMethod"}, (Fault.METHOD_NOT_FOUND,)),
+    ("Parameters that are not an object are invalid", {"params": "text"}, (Fault.INVALID_PARAMS, _INVALID)),
+    ("GetTask with no id is invalid", {"params": {}}, (Fault.INVALID_PARAMS,)),
+]
+# The same for a message. The spec only recommends checking for required fields (§5.7).
+_MESSAGES: list[tuple[str, dict[str, Any], bool]] = [
+    ("A message whose parts are not a list is invalid", {"parts": 7}, False),
+    ("A part with both text and raw is invalid", {"parts": [{"text": "a", "raw": "YQ=="}]}, False),
+    ("A message with no parts is invalid", {"parts": []}, True),
+    ("A message with no messageId is invalid", {"messageId": None}, True),
+    ("A message with no role is invalid", {"role": None}, True),
+    ("A part with no content is invalid", {"parts": [{}]}, True),
+    ("Bytes that are not base64 are invalid", {"parts": [{"raw": "!!!"}]}, True),
+]
+
+
+def _changed(good: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in (good | changes).items() if value is not None}
+
+
+def _message(trial: Trial, changes: dict[str, Any]) -> dict[str, Any]:
+    return _changed({"messageId": mint_id(), "role": "ROLE_USER", "parts": [{"text": trial.options.text}]}, changes)
+
+
+async def _post(trial: Trial, body: bytes) -> Reply:
+    """To where messages go."""
+    _, url, _ = trial.writer.write(OPERATIONS["SendMessage"], SendMessageRequest(trial.message()))
+    return await trial.raw("POST", url, body, Envelope(None) if trial.binding == JSONRPC else None)
+
+
+async def _post_envelope(trial: Trial, changes: dict[str, Any]) -> Reply:
+    params = {"id": mint_id()} | ({"tenant": trial.writer.tenant} if trial.writer.tenant else {})
+    envelope = _changed({"jsonrpc": "2.0", "id": 7, "method": "GetTask", "params": params}, changes)
+    return await trial.raw("POST", trial.url, codec.encode(envelope), Envelope(envelope["id"]))
+
+
+@MALFORMED.check("9.5", "A body that is not JSON is a parse error")
+async def _(trial: Trial) -> None:
+    (await _post(trial, b'{"message": ')).expect_fault(Fault.PARSE_ERROR)
+
+
+@MALFORMED.check("9.5", "A body that is not UTF-8 is a parse error", advice=True)
+async def _(trial: Trial) -> None:
+    (await _post(trial, b'{"message": "\xff\xfe"}')).expect_fault(Fault.PARSE_ERROR, _INVALID)
+
+
+@MALFORMED.check("9.5", "A body that is not an object is an invalid request")
+async def _(trial: Trial) -> None:
+    (await _post(trial, b"[]")).expect_fault(_INVALID)
+
+
+def _add_envelope_check(title: str, changes: dict[str, Any], faults: tuple[Fault, ...]) -> None:
+    @MALFORMED.check("9.5", title, binding=JSONRPC)
+    async def _(trial: Trial) -> None:
+        (await _post_envelope(trial, changes)).expect_fault(*faults)
+
+
+def _add_message_check(title: str, changes: dict[str, Any], advice: bool) -> None:
+    @MALFORMED.check("5.7" if advice else "3.3.2", title, advice=advice)
+    async def _(trial: Trial) -> None:
+        expect_invalid(await trial.send(_message(trial, changes)))
+
+
+for _envelope in _ENVELOPES:
+    _add_envelope_check(*_envelope)
+for _row in _MESSAGES:
+    _add_message_check(*_row)
+
+
+@MALFORMED.check("9.3", "An id that is a string comes back as that string", binding=JSONRPC)
+async def _(trial: Trial) -> None:
+    (await _post_envelope(trial, {"id": "7"})).expect_fault(Fault.TASK_NOT_FOUND)
+
+
+@MALFORMED.check("11.3", "An unknown path is not served", binding=HTTP_JSON)
+async def _(trial: Trial) -> None:
+    reply = await trial.raw("POST", trial.url / "message:unknown", b"{}")
+    expect(300 <= reply.status < 500, f"It got {reply}")
+
+
+@MALFORMED.check("5.7", "An unknown field is ignored", advice=True)
+async def _(trial: Trial) -> None:
+    answer_in(await trial.send(_message(trial, {"fieldOfALaterVersion": True})))

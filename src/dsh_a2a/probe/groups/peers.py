@@ -1,0 +1,97 @@
+"""What a second caller can learn of the first one's task, or do to it. The task is one that the probe started."""
+
+from collections.abc import Callable
+
+from ...lifecycle import CANCELED, TERMINAL
+from ...protocol import types
+from ...protocol.errors import Fault
+from ...protocol.stamps import mint_id
+from ...protocol.types import ListTasksResponse, Task
+from ..checks import Group, expect, expect_equal, need
+from ..reply import Reply
+from ..trial import TOO_QUICK, Trial
+from . import listing, push
+
+SECOND_PEER = Group[Trial]("second-peer")
+
+
+async def _second_token(trial: Trial) -> str:
+    token = trial.options.second_token
+    need(trial.options.token and token, "Give another peer's token with --second-token-env.")
+    reply = await trial.get_missing(token=token)
+    expect(not reply.is_denial, f"It was refused: {reply}")
+    return token
+
+
+async def _as_other(trial: Trial, name: str, request: Callable[[Task], types.Wire]) -> Reply:
+    token = await trial.shared(_second_token)
+    reply = await trial.call(name, request(await trial.ended_task()), token=token)
+    reply.close()
+    return reply
+
+
+def _expect_hidden(reply: Reply) -> None:
+    """The spec asks for a not-found error in one place, and for an authorization error in another."""
+    if not reply.is_denial:
+        reply.expect_fault(Fault.TASK_NOT_FOUND)
+
+
+@SECOND_PEER.check("7.4", "The second token is accepted")
+async def _(trial: Trial) -> None:
+    await trial.shared(_second_token)
+
+
+@SECOND_PEER.check("13.1", "It cannot read the first peer's task")
+async def _(trial: Trial) -> None:
+    _expect_hidden(await _as_other(trial, "GetTask", lambda task: types.GetTaskRequest(task.id)))
+
+
+@SECOND_PEER.check("3.3.2", "That task looks exactly like a missing one", advice=True)
+async def _(trial: Trial) -> None:
+    token, task_id, missing = await trial.shared(_second_token), (await trial.ended_task()).id, mint_id()
+    seen = []
+    for each in (task_id, missing):
+        reply = await trial.call("GetTask", types.GetTaskRequest(each), token=token)
+        seen.append([reply.status, reply.error.get("code"), str(reply.error.get("message")).replace(each, "ID")])
+    expect_equal("The error", *seen)
+
+
+@SECOND_PEER.check("13.1", "It does not see the task in a list")
+async def _(trial: Trial) -> None:
+    token, task = await trial.shared(_second_token), await trial.ended_task()
+    for context in ("", task.context_id):
+        reply = await listing.ask(trial, token=token, context_id=context, page_size=100, history_length=0)
+        if not (context and reply.is_refusal):
+            expect(all(each.id != task.id for each in reply.result(ListTasksResponse).tasks), "It is listed.")
+
+
+@SECOND_PEER.check("13.1", "It cannot send a message to the task")
+async def _(trial: Trial) -> None:
+    def request(task: Task) -> types.Wire:
+        return types.SendMessageRequest(trial.message(task_id=task.id))
+
+    _expect_hidden(await _as_other(trial, "SendMessage", request))
+
+
+@SECOND_PEER.check("13.1", "It cannot read the task's webhooks")
+async def _(trial: Trial) -> None:
+    need(trial.site.capabilities.push_notifications, "The card does not declare push notifications.")
+    _expect_hidden(await _as_other(trial, push.LIST, lambda task: types.ListPushConfigsRequest(task.id)))
+
+
+@SECOND_PEER.check("13.1", "It cannot subscribe to the task")
+async def _(trial: Trial) -> None:
+    trial.need_streaming()
+    _expect_hidden(await _as_other(trial, "SubscribeToTask", lambda task: types.SubscribeToTaskRequest(task.id)))
+
+
+@SECOND_PEER.check("13.1", "It cannot cancel a running task")
+async def _(trial: Trial) -> None:
+    token = await trial.shared(_second_token)
+    task = await trial.start_slow()
+    reply = await trial.cancel(task.id, token=token)
+    state = (await trial.get(task.id)).status.state
+    await trial.cancel(task.id)
+    expect(state is not CANCELED, "It canceled the task.")
+    _expect_hidden(reply)
+    need(state not in TERMINAL, TOO_QUICK)

@@ -1,0 +1,149 @@
+"""Runs the checks: the card's once, and the others on each HTTP interface. Every wait has a deadline."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import aclosing
+from typing import Any
+
+from yarl import URL
+
+from ..client import ApiKey, Bearer, ClientError, Connections, Link, Unreachable
+from ..client.link import http_url
+from ..protocol.types import AgentInterface
+from .checks import Check, Group, Mismatch, Result, Skip, Verdict
+from .groups import DISCOVERY, GROUPS, NAMES, REACH
+from .site import Options, Site, is_loopback
+from .trial import HTTP_JSON, JSONRPC, Trial
+from .webhook import receiving
+
+MAX_INTERFACES = 8
+
+_MAX_DETAIL = 700
+_MAX_SILENCES = 3
+_GATEWAY_ERRORS = (502, 503, 504)
+
+
+async def probe(options: Options, connections: Connections | None = None) -> AsyncGenerator[Result, None]:
+    """Raises `ClientError` for a bad option, and `Unreachable` if nothing answers. It closes `connections`."""
+    _check_options(options)
+    connections = connections or Connections()
+    token, header = options.token, options.api_key_header
+    credential = (ApiKey(header, token) if header else Bearer(token)) if token else None
+    try:
+        site = Site(options, Link(options.url, connections, credential=credential, allow_origins=options.allow_origins))
+        async with receiving(options.webhook) as receiver:
+            await _knock(site)
+            for check in _chosen(DISCOVERY, options):
+                yield (await _judge(options, "", DISCOVERY, check, site))[0]
+            for interface in _interfaces(site):
+                if reason := _why_not(site, interface):
+                    check = REACH.checks[0]
+                    binding = _cleaned(interface.protocol_binding, options)[:80]
+                    yield Result(binding, REACH.name, check.title, check.section, Verdict.SKIP, reason)
+                    continue
+                async with aclosing(_try(Trial(site, interface, _address(site, interface), receiver))) as results:
+                    async for result in results:
+                        yield result
+    finally:
+        await connections.close()
+
+
+def _check_options(options: Options) -> None:
+    if unknown := [name for name in options.groups if name not in NAMES]:
+        raise ClientError(f"There is no group {unknown[0]!r}. Choose from: {', '.join(NAMES)}.")
+    if options.binding not in ("", JSONRPC, HTTP_JSON):
+        raise ClientError(f"The binding must be {JSONRPC} or {HTTP_JSON}.")
+    secrets = options.token + options.second_token + options.api_key_header
+    if not (secrets.isascii() and secrets.isprintable()):
+        raise ClientError("A token or a header's name holds characters that HTTP cannot carry.")
+    if options.second_token and options.second_token == options.token:
+        raise ClientError("The second token is the same as the first. Give another peer's.")
+
+
+async def _knock(site: Site) -> None:
+    origin = site.link.url.origin()
+    try:
+        async with asyncio.timeout(min(site.options.timeout, 30)):
+            reply = await site.request("GET", site.link.url, {"Accept": "application/json"}, token="")
+    except TimeoutError:
+        raise Unreachable(f"{origin} does not answer.") from None
+    except Unreachable:
+        raise
+    except (ClientError, Mismatch, Skip):
+        return  # something is there, and the checks will say what
+    reply.close()
+    if reply.status in _GATEWAY_ERRORS:
+        raise Unreachable(f"{origin} answers HTTP {reply.status}: the server is down, or a proxy cannot reach it.")
+
+
+def _chosen(group: Group[Any], options: Options) -> list[Check]:
+    return [check for check in group.checks if check.always or not options.groups or group.name in options.groups]
+
+
+def _interfaces(site: Site) -> list[AgentInterface]:
+    current = [entry for entry in site.card.supported_interfaces if entry.protocol_version.split(".")[:2] == ["1", "0"]]
+    chosen = [entry for entry in current if site.options.binding in ("", entry.protocol_binding)]
+    if site.options.binding and current and not chosen:
+        raise ClientError(f"The card offers no {site.options.binding} interface for A2A 1.0. Leave out --binding.")
+    return chosen[:MAX_INTERFACES]
+
+
+def _why_not(site: Site, interface: AgentInterface) -> str:
+    if interface.protocol_binding not in (JSONRPC, HTTP_JSON):
+        return f"The probe speaks {JSONRPC} and {HTTP_JSON} only."
+    try:
+        _address(site, interface)
+    except ClientError:
+        return "The card gives no HTTP URL for it."
+    return ""
+
+
+def _address(site: Site, interface: AgentInterface) -> URL:
+    url, given = http_url(interface.url, site.card_url), site.link.url
+    is_same_listener = is_loopback(url) and is_loopback(given) and (url.scheme, url.port) == (given.scheme, given.port)
+    return url.with_host(given.host or "") if is_same_listener else url
+
+
+def _plan(trial: Trial) -> Iterator[tuple[Group[Trial], Check]]:
+    for group in GROUPS:
+        yield from ((group, check) for check in _chosen(group, trial.options) if check.binding in ("", trial.binding))
+
+
+async def _try(trial: Trial) -> AsyncGenerator[Result, None]:
+    silences = 0
+    try:
+        for group, check in _plan(trial):
+            if trial.blocked:
+                detail = _cleaned(trial.blocked, trial.options)
+                yield Result(trial.binding, group.name, check.title, check.section, Verdict.SKIP, detail)
+                continue
+            result, was_silent = await _judge(trial.options, trial.binding, group, check, trial)
+            if was_silent or result.verdict is not Verdict.SKIP:
+                silences = silences + 1 if was_silent else 0
+            if silences == _MAX_SILENCES:
+                trial.blocked = "The server has stopped answering."
+            yield result
+    finally:
+        await trial.tidy()
+
+
+async def _judge(options: Options, binding: str, group: Group[Any], check: Check, subject: Any) -> tuple[Result, bool]:
+    """The result, and whether the server gave no answer at all."""
+    verdict, detail, was_silent = Verdict.PASS, "", False
+    try:
+        async with asyncio.timeout(options.timeout):
+            await check.run(subject)
+    except Skip as skip:
+        verdict, detail = Verdict.SKIP, str(skip)
+    except (Mismatch, ClientError, TimeoutError) as error:
+        verdict = Verdict.WARN if check.advice else Verdict.FAIL
+        detail = str(error) or f"It did not finish within {options.timeout:g} s (--timeout)."
+        was_silent = isinstance(error, Unreachable | TimeoutError)
+    return Result(binding, group.name, check.title, check.section, verdict, _cleaned(detail, options)), was_silent
+
+
+def _cleaned(text: str, options: Options) -> str:
+    """A server may repeat a token in what it says."""
+    for token in sorted(filter(None, (options.token, options.second_token)), key=len, reverse=True):
+        text = text.replace(token, "[token]")
+    return text if len(text) <= _MAX_DETAIL else text[:_MAX_DETAIL] + "…"
