@@ -5,10 +5,13 @@ import json
 
 import grpc
 import pytest
+from a2a.types import a2a_pb2
 
 from tests.support.bindings import CHANNEL_OPTIONS, SERVICE, GrpcRefused, connect, refused
 from tests.support.puppet import PUPPET, steps
 from tests.support.server import Refused, Server, eventually, folded, last_state, peers, state, token_of
+
+SMALL_WINDOW = (*CHANNEL_OPTIONS, ("grpc.http2.bdp_probe", 0), ("grpc.use_local_subchannel_pool", 1))
 
 
 @pytest.fixture(scope="module")
@@ -68,8 +71,7 @@ async def test_an_http_reader_that_stalls_is_dropped_and_its_task_goes_on(server
 
 async def test_a_grpc_reader_that_stalls_is_dropped_and_its_task_goes_on(server, gate, admin):
     alice = connect(server, "grpc", "grpc")
-    small_window = ("grpc.http2.bdp_probe", 0), ("grpc.use_local_subchannel_pool", 1)
-    alice.channel = grpc.aio.insecure_channel(server.addresses["grpc"], (*CHANNEL_OPTIONS, *small_window))
+    alice.channel = grpc.aio.insecure_channel(server.addresses["grpc"], SMALL_WINDOW)
     frames = await alice.stream(steps(["flood", 1 << 20, 8], ["hold", gate]))
 
     async def is_dropped():
@@ -80,6 +82,28 @@ async def test_a_grpc_reader_that_stalls_is_dropped_and_its_task_goes_on(server,
     with refused("REQUEST_TIMEOUT", "stopped reading"):
         await frames.rest()
     assert len(folded(frames.seen)) < 8 << 20
+
+
+async def test_a_grpc_reply_that_is_not_taken_keeps_its_place_until_the_caller_goes(server):
+    alice = connect(server, "grpc", "idle", "narrow")
+    task = await alice.send(steps(["flood", 1 << 20, 2]))
+    request = a2a_pb2.GetTaskRequest(id=task["id"], tenant="narrow").SerializeToString()
+
+    async def is_refused():
+        try:
+            await alice.get(task)
+        except Refused as refusal:
+            return refusal.reason == "TOO_MANY_REQUESTS"
+
+    async def is_served():
+        return not await is_refused()
+
+    await eventually(is_served)
+    async with grpc.aio.insecure_channel(server.addresses["grpc"], SMALL_WINDOW) as channel:
+        unread = channel.unary_stream(f"/{SERVICE.full_name}/GetTask")(request, metadata=alice.metadata)
+        await unread.initial_metadata()
+        assert await is_refused()
+    await eventually(is_served)
 
 
 async def test_a_revoked_peers_stream_ends_with_the_error(server, peer, binding, gate):

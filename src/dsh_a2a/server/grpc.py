@@ -64,9 +64,9 @@ class Service:
                 return await call.convert(protobuf.encode, result, gives)
             await call.stream(result, gives)
             return None
+        except grpc.aio.BaseError:
+            raise  # the caller has gone
         except Exception as failure:
-            if context.done():
-                return None  # nobody is left to read it
             await call.refuse(as_a2a_error(failure))
 
 

@@ -1,5 +1,6 @@
 """Opens the gRPC listener."""
 
+import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -23,6 +24,14 @@ _OPTIONS = (
     ("grpc.http2.min_ping_interval_without_data_ms", 5000),
     ("grpc.keepalive_permit_without_calls", 1),
 )
+
+
+def _is_our_fault(record: logging.LogRecord) -> bool:
+    """gRPC logs an error whenever a caller leaves in the middle of a reply."""
+    return not (record.exc_info and isinstance(record.exc_info[1], grpc.aio.InternalError))
+
+
+logging.getLogger("grpc._cython.cygrpc").addFilter(_is_our_fault)
 
 
 @asynccontextmanager

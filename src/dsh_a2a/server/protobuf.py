@@ -1,6 +1,6 @@
 """Protobuf to plain ProtoJSON values and back, so that gRPC shares every check with the other bindings.
 
-It does the work of `json_format` for the messages of a2a.proto alone, several times as fast.
+It does the work of `json_format` for the messages of a2a.proto alone, which makes it much cheaper.
 """
 
 import base64
