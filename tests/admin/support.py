@@ -27,7 +27,7 @@ class Api:
     def request(self, method, path, headers=BEARER, **options):
         return self.server.http.request(method, self.server.addresses["adminUrl"] + path, headers=headers, **options)
 
-    async def call(self, method, path, **fields):
+    async def call(self, method, path, /, **fields):
         where = "params" if method in ("GET", "DELETE") else "json"
         async with self.request(method, f"/api/{path}", **{where: fields}) as response:
             reply = await response.json()

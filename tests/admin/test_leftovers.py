@@ -69,6 +69,14 @@ async def test_a_name_cannot_choose_what_is_purged(server, api, name):
     assert file.exists()
 
 
+async def test_a_workspace_in_use_is_never_purged(tmp_path):
+    isolation = {"peerWorkspaces": {"bob": "workspaces/old/alice"}}
+    server = Server(tmp_path, {"agents": {"default": {"isolation": isolation}}})
+    file = leave_a_file(server, "workspaces", "old", "alice")
+    outcome = await run(server, "agent", "add", "old", "--executor", "echo", "--purge")
+    assert "holds a workspace of the agent default" in outcome.err and file.exists()
+
+
 async def test_with_the_server_killed_the_same_names_are_refused(tmp_path):
     async with Server(tmp_path, CONFIG) as server:
         await server.peer("alice").send(steps())

@@ -1,7 +1,15 @@
+import asyncio
+import json
+import subprocess
+from pathlib import Path
+
 import pytest
+from deepseek_harness_runtime import bundled_runtime_path
 
 from dsh_a2a.admin.discretion import HIDDEN, censored
+from dsh_a2a.dsh.kit import UPLOADS
 from tests.admin.support import run, succeed
+from tests.support.model import ScriptedModel
 from tests.support.puppet import PUPPET, steps
 from tests.support.remote import MockRemote, skill
 from tests.support.server import folded
@@ -79,6 +87,28 @@ async def test_it_edits_with_quoted_words(server, api):
 async def test_anything_else_is_refused(server, line):
     outcome = await chat(server, line)
     assert (outcome.status, outcome.out) == (1, "")
+
+
+async def test_it_runs_inside_dshs_web_profile(server, tmp_path):
+    task = await server.peer().start(steps(["sleep", 600]))
+    await succeed(server, "dsh", "install")
+    typed = {"lines": [f"/a2a task cancel {task['id']}", "/a2a peer add eve"], "cwd": str(tmp_path)}
+    typist = {"id": "typist", "name": str(Path(__file__).with_name("typist.mjs")), "config": typed}
+    patch = tmp_path / "patch.yml"
+    patch.write_text(json.dumps([*({"id": row, "disabled": True} for row in UPLOADS), {"insert": [typist]}]))
+    command = [bundled_runtime_path(), "--profile", "web", "--patch", patch, "--no-open", "--port", "0"]
+    async with ScriptedModel() as model:
+        env = server.env | model.env | {"DSH_TELEMETRY_DISABLED": "1", "DEEPSEEK_SEARCH_BASE_URL": model.url}
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE}
+        dsh = await asyncio.create_subprocess_exec(*command, env=env, cwd=tmp_path, **pipes)
+        try:
+            printed = await anext(line async for line in dsh.stdout if line.startswith(b"typed "))
+        finally:
+            dsh.terminate()
+            await dsh.wait()
+    results = json.loads(printed.removeprefix(b"typed "))
+    assert results[0] == {"kind": "success", "text": f"Canceled the task {task['id']}.\n"}, results
+    assert results[1]["kind"] == "error" and not model.requests
 
 
 async def test_no_words_get_help(server):

@@ -57,6 +57,7 @@ async def test_an_agent_from_start_to_end(place):
         ("peer add x --agent nobody", 1, "no agent named nobody"),
         ("peer rotate nobody", 1, "no peer named nobody"),
         ("remote add x ftp://x", 1, "remotes.x.url"),
+        ("remote add x http://127.0.0.1:1 --set enabled=false --agent nobody", 1, "no agent named nobody"),
         ("remote refresh nobody", 1, "no remote named nobody"),
         ("agent edit default", 2, "Name something"),
         ("agent edit default --set maxHops", 2, "KEY=VALUE"),

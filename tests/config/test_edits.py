@@ -99,6 +99,15 @@ def test_agents(config, home):
     assert config.current().settings.agents == {}
 
 
+def test_a_new_remote_and_its_grants_are_one_edit(config, home):
+    with pytest.raises(NoSuchName):
+        edits.add_remote(home, "tr", {"url": "https://t.test/"}, agents=["open", "nobody"])
+    with pytest.raises(ConfigError, match="tokenEnv"):
+        edits.add_remote(home, "tr", {"url": "https://t.test/", "tokenEnv": ["A"]}, token="first", agents=["open"])
+    edits.add_remote(home, "tr", {"url": "https://t.test/"}, token="first", agents=["open", "open"])
+    assert config.current().settings.agents["open"].remotes == ["tr"]
+
+
 def test_a_remotes_token_stays_out_of_the_config(config, home):
     edits.add_remote(home, "tr", {"url": "https://t.test/"}, token="first\n")
     edits.edit_agent(home, "open", {"remotes": ["tr"]})

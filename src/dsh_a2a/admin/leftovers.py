@@ -11,6 +11,7 @@ from typing import Any, Literal
 from ..config import document, files
 from ..config.checks import examine
 from ..config.errors import ConfigError
+from ..config.exposure import real
 from ..config.home import Home
 from ..config.names import shown
 from ..config.rewrite import rewrite
@@ -61,6 +62,7 @@ async def _clear(desk: Desk, settings: Settings, kind: Kind, name: str, *, purge
             f"There is stored data under the {kind} name {name}: {'; '.join(left)}. "
             f"Give it to the new {kind} with --adopt, delete it with --purge, or choose another name.",
         )
+    _check_unclaimed(desk.home, settings, name if kind == "agent" else "", folders)
     if parties:
         await _purge_store(desk, kind, name, parties)
     await asyncio.to_thread(_delete, folders)
@@ -97,6 +99,17 @@ def _folders(home: Home, settings: Settings, kind: Kind, name: str, parties: lis
             if isolation.workspace_mode == "per-peer"
         ]
     return sorted({folder for folder in folders if _has_content(folder)})
+
+
+def _check_unclaimed(home: Home, settings: Settings, new_agent: str, folders: list[Path]) -> None:
+    """The operator may have pointed a workspace that is still in use into one of the folders."""
+    for name, agent in settings.agents.items():
+        kept = [home.path(path) for path in agent.isolation.peer_workspaces.values()]
+        for path in kept if name == new_agent else [*kept, home.workspaces(name, agent.isolation)]:
+            if folder := next((each for each in folders if real(path).is_relative_to(real(each))), None):
+                raise Refusal(
+                    "conflict", f"{folder} holds a workspace of the agent {name}. Move that, or pass --adopt."
+                )
 
 
 def _has_content(folder: Path) -> bool:

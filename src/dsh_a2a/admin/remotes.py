@@ -39,12 +39,8 @@ async def preview(desk: Desk, settings: dict[str, Any], token: str = "", name: s
 async def add(
     desk: Desk, name: str, settings: dict[str, Any], token: str | None = None, agents: tuple[str, ...] = ()
 ) -> dict[str, Any]:
-    for agent in agents:
-        desk.agent(agent)
-    await desk.edit(edits.add_remote, name, settings, token=token)
+    await desk.edit(edits.add_remote, name, settings, token=token, agents=agents)
     await desk.record("remote.add", name=name, settings=summary(settings), agents=agents)
-    for agent in dict.fromkeys(agents):
-        await desk.edit(edits.edit_agent, agent, {"remotes": [*desk.agent(agent).remotes, name]})
     return await _look_at(desk, name, fetch=desk.settings.remotes[name].enabled)
 
 

@@ -34,10 +34,12 @@ def _show(status: dict[str, Any]) -> None:
             "Config": status["configFile"],
             "Configured": [f"{count} {kind[:-1] if count == 1 else kind}" for kind, count in status["counts"].items()],
             "Store": f"{store['kind']}, failing: {store['failure']}" if store["failure"] else store["kind"],
-            "Replicas": [each["name"] for each in status["replicas"]] if store["kind"] != "sqlite" else None,
+            "Replicas": [each["name"] for each in status["replicas"]]
+            if store["kind"] != "sqlite" and status["replicas"]
+            else None,
             "Sandbox": "works" if sandbox["works"] else sandbox["reason"],
             "Runtimes": f"{len(status['runtimes'])} (sessions: {sessions}, tasks waiting for one: {status['waiting']})",
-            "Tasks": output.states(status["tasks"]) or "none",
+            "Tasks": output.states(status["tasks"]) or ("unknown" if store["failure"] else "none"),
             "Webhooks": [f"{count:,} {kind}" for kind, count in status["push"].items() if count] or None,
         }
     )

@@ -93,11 +93,14 @@ def remove_peer(home: Home, name: str) -> None:
         draft.write({"peers": {name: None}} | ({"agents": agents} if agents else {}), revokes=True)
 
 
-def add_remote(home: Home, name: str, settings: Changes, *, token: str | None = None) -> None:
-    """`settings` holds at least `url`."""
+def add_remote(
+    home: Home, name: str, settings: Changes, *, token: str | None = None, agents: Sequence[str] = ()
+) -> None:
+    """`settings` holds at least `url`. Each of `agents` is granted the remote."""
     with _draft(home) as draft:
         draft.require_free("remotes", name)
-        _write_remote(draft, name, settings, token)
+        grants = {agent: {"remotes": [*as_list(draft.entry("agents", agent).get("remotes")), name]} for agent in agents}
+        _write_remote(draft, name, settings, token, {"agents": grants} if grants else {})
 
 
 def edit_remote(home: Home, name: str, changes: Changes, *, token: str | None = None) -> None:
@@ -106,7 +109,7 @@ def edit_remote(home: Home, name: str, changes: Changes, *, token: str | None = 
         return _edit(home, "remotes", name, changes)
     with _draft(home) as draft:
         draft.entry("remotes", name)
-        _write_remote(draft, name, changes, token)
+        _write_remote(draft, name, changes, token, {})
 
 
 def remove_remote(home: Home, name: str) -> None:
@@ -145,15 +148,17 @@ def _edit(home: Home, section: Section, name: str, changes: Changes) -> None:
         draft.write({section: {name: changes}}, revokes=revokes)
 
 
-def _write_remote(draft: "_Draft", name: str, changes: Changes, token: str | None) -> None:
+def _write_remote(draft: "_Draft", name: str, changes: Changes, token: str | None, others: Changes) -> None:
     if token is None:
-        return draft.write({"remotes": {name: changes}})
+        return draft.write({"remotes": {name: changes}, **others})
     old = as_mapping(draft.section("remotes").get(name)).get("tokenEnv") or ""
     own = old if draft.credentials_in_use().count(old) == 1 else None
     credential = changes.get("tokenEnv") or own or draft.unused_credential("A2A_OUTBOUND", name)
+    if not isinstance(credential, str):
+        raise ConfigError(f"remotes.{shown(name)}.tokenEnv: Expected the name of a credential.")
     if credential != own and credential in draft.credentials_in_use():
         raise ConfigError(f"remotes.{shown(name)}.tokenEnv: Something else uses this credential. Name another.")
-    draft.write({"remotes": {name: {**changes, "tokenEnv": credential}}}, {credential: _secret(token)})
+    draft.write({"remotes": {name: {**changes, "tokenEnv": credential}}, **others}, {credential: _secret(token)})
 
 
 def _secret(value: str) -> str:
