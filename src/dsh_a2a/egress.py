@@ -7,9 +7,11 @@ reaches public addresses, and an exact name private ones too. Loopback and link-
 and cloud metadata, so they must be named as addresses, or as `localhost`.
 """
 
+import asyncio
 import re
 import socket
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
 from typing import NamedTuple
 
@@ -22,6 +24,9 @@ Address = IPv4Address | IPv6Address
 _ENTRY = re.compile(r"(?:\[(?P<bracketed>[^]]+)]|(?P<plain>[^:]+))(?::(?P<port>[0-9]{1,5}))?")
 _NAME = re.compile(r"(\*\.)?[a-z0-9_-]+(\.[a-z0-9_-]+)*")
 _NAT64 = IPv6Network("64:ff9b::/96")
+
+# A name that a peer chose may resolve very slowly, and must not take the threads that files and providers need.
+_look_ups = ThreadPoolExecutor(128, "egress-look-up")
 
 
 class EgressRefused(OSError):
@@ -70,6 +75,14 @@ def _address(host: str) -> Address | None:
     return address
 
 
+async def _look_up(host: str, port: int, family: socket.AddressFamily) -> list[ResolveResult]:
+    found = await asyncio.wrap_future(_look_ups.submit(socket.getaddrinfo, host, port, family, socket.SOCK_STREAM))
+    return [
+        ResolveResult(hostname=host, host=str(at[0]), port=port, family=kind, proto=proto, flags=socket.AI_NUMERICHOST)
+        for kind, _, proto, _, at in found
+    ]
+
+
 class Policy:
     def __init__(self, allow_hosts: Iterable[str], *, public: bool, resolver: AbstractResolver | None = None) -> None:
         """With `public`, any public address is allowed besides `allow_hosts`."""
@@ -83,7 +96,7 @@ class Policy:
         if not (self._public or _address(host) or self._names(host, port)):
             raise EgressRefused(f"{host} is not named in allowHosts.")
         self.check_literal(host, port)
-        results = await (self._resolver or aiohttp.ThreadedResolver()).resolve(host, port, socket.AF_UNSPEC)
+        results = await (self._resolver.resolve if self._resolver else _look_up)(host, port, socket.AF_UNSPEC)
         for result in results:
             self._check(host, port, _address(result["host"]))
         return results

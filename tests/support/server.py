@@ -178,7 +178,7 @@ class Peer:
         try:
             frames = await self.subscribe(task)
         except Refused as refusal:
-            assert refusal.code == -32004, refusal
+            assert refusal.reason == "UNSUPPORTED_OPERATION", refusal
         else:
             await (frames.until(wanted) if wanted else frames.rest())
             frames.close()
