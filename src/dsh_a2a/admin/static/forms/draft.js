@@ -59,17 +59,21 @@ export class Draft {
     return difference(this.original, this.values)
   }
 
-  /** Puts each `key: problem` line of an error beside its field, and returns what is left to say. */
+  /** Puts each `[file:] key: problem` line of an error beside its field, and returns what is left to say. */
   explain(error) {
     this.problems.clear()
-    const rest = error.message.split('\n').filter((line) => {
-      const [, key = '', problem] = line.match(/^(\S+): (.*)/) ?? []
-      const path = this.#nearest(key.replace(/^(agents|peers|remotes|providers)\.[^.]+\./, '').replace(/\[(\d+)\]/g, '.$1'))
-      if (path) this.problems.set(path, [this.problems.get(path), problem].filter(Boolean).join('\n'))
-      return !path
-    })
-    if (this.problems.size) setTimeout(() => this.#reveal())
-    return rest.join('\n') || t('form.fixFields')
+    const rest = error.message.split('\n').filter((line) => !this.#place(line))
+    if (!this.problems.size) return error.message
+    setTimeout(() => this.#reveal())
+    return rest.filter((line) => !line.endsWith(':')).join('\n') || t('form.fixFields')
+  }
+
+  #place(line) {
+    const pieces = line.trim().split(': ')
+    const paths = pieces.slice(0, -1).slice(0, 2).map((key) => this.#nearest(pathOf(key)))
+    const at = paths.findIndex(Boolean)
+    if (at >= 0) this.problems.set(paths[at], [this.problems.get(paths[at]), pieces.slice(at + 1).join(': ')].filter(Boolean).join('\n'))
+    return at >= 0
   }
 
   #nearest(path) {
@@ -83,6 +87,11 @@ export class Draft {
     }
     controls[0]?.focus()
   }
+}
+
+/** `agents.reviewer.card.skills[0].id` is `card.skills.0.id`, and `agents.reviewer` itself is `name`. */
+function pathOf(key) {
+  return key.replace(/^(agents|peers|remotes|providers)\.[^.]+\.?/, '').replace(/\[(\d+)\]/g, '.$1') || 'name'
 }
 
 function difference(before, after) {
