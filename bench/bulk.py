@@ -7,7 +7,7 @@ from contextlib import closing
 
 DAY_MS = 86_400_000
 
-_TABLES = ("contexts", "tasks", "histories", "artifacts", "events", "receipts")
+_TABLES = ("contexts", "tasks", "histories", "artifacts", "events", "receipts", "notes")
 
 
 def multiply_ours(path, factor):
@@ -17,6 +17,7 @@ def multiply_ours(path, factor):
         db.execute("PRAGMA synchronous = OFF")
         db.execute("PRAGMA cache_size = -500000")
         [(last, first_ms, last_ms)] = db.execute("SELECT max(n), min(created), max(updated) FROM tasks")
+        [(last,)] = db.execute("SELECT max(?, coalesce(max(n), 0)) FROM notes", (last,))
         for table in _TABLES:
             db.execute(f"CREATE TEMP TABLE sent_{table} AS SELECT * FROM {table}")
             db.execute(f"DELETE FROM {table}")
@@ -48,7 +49,7 @@ def _swaps(first_ms, last_ms, age):
 def _value(column, kind, copy, offset, age, swaps):
     if column in ("n", "task"):
         return f"{column} + {offset}"
-    if column in ("created", "updated"):
+    if column in ("created", "updated", "at"):
         return f"{column} - {age}"
     if column in ("fingerprint", "receipts"):
         return f"CAST(substr({column}, 1, length({column}) - 1) || char({copy}) AS BLOB)"

@@ -1,15 +1,13 @@
 """Runs the probe from the command line. Whatever the server said is printed as text, and no token is printed."""
 
 import asyncio
-import json
 import sys
 from collections import Counter
 from contextlib import aclosing
 from typing import NamedTuple
 
 import msgspec
-from rich.console import Console
-from rich.text import Text
+import typer
 
 from ..client import ClientError
 from ..config.credentials import Credentials
@@ -18,12 +16,13 @@ from ..config.home import Home
 from ..probe.checks import Result, Verdict
 from ..probe.run import probe
 from ..probe.site import Options
+from . import output
 from .options import terminal_safe
 
 MISMATCH, UNREACHABLE, INTERRUPTED = 1, 2, 130
 
 _MAX_TOKEN_BYTES = 64 << 10
-_STYLES = {Verdict.PASS: "green", Verdict.FAIL: "bold red", Verdict.WARN: "yellow", Verdict.SKIP: "dim"}
+_COLOURS = {Verdict.PASS: "green", Verdict.FAIL: "red", Verdict.WARN: "yellow", Verdict.SKIP: None}
 
 
 class TokenSources(NamedTuple):
@@ -47,11 +46,11 @@ def run(options: Options, sources: TokenSources, *, as_json: bool) -> int:
     counts = Counter(result.verdict for result in results)
     if as_json:
         report = {"counts": {verdict: counts[verdict] for verdict in Verdict}, "error": problem, "results": results}
-        print(json.dumps(msgspec.to_builtins(report), indent=2).replace("\x7f", "\\u007f"))
+        output.print_json(msgspec.to_builtins(report))
     elif results:
-        print("\n{} passed, {} failed, {} warned, {} skipped.".format(*(counts[verdict] for verdict in Verdict)))
+        output.say("\n{} passed, {} failed, {} warned, {} skipped.".format(*(counts[verdict] for verdict in Verdict)))
     if problem:
-        print(f"Error: {terminal_safe(problem)}", file=sys.stderr)
+        output.note(f"Error: {problem}")
         return UNREACHABLE
     return MISMATCH if counts[Verdict.FAIL] else 0
 
@@ -85,18 +84,15 @@ class _Listing:
     """One line for each check, under its group. A reason that only repeats the last one is left out."""
 
     def __init__(self) -> None:
-        self._console = Console(soft_wrap=True, highlight=False)
         self._heading = self._detail = ""
 
     def show(self, result: Result) -> None:
         heading = f"{result.group} ({result.binding})" if result.binding else result.group
         if heading != self._heading:
-            self._console.print(Text(terminal_safe(heading, one_line=True), "bold"))
+            typer.secho(terminal_safe(heading, one_line=True), bold=True)
             self._detail = ""
-        mark = (result.verdict.upper(), _STYLES[result.verdict])
-        self._console.print(Text.assemble("  ", mark, f"  {result.check} ", (f"§{result.section}", "dim")))
+        mark = typer.style(result.verdict.upper(), fg=_COLOURS[result.verdict])
+        typer.echo(f"  {mark}  {result.check} §{result.section}")
         if result.detail and (result.detail != self._detail or result.verdict is not Verdict.SKIP):
-            # Indented, so that a server's line cannot pass for one of ours.
-            for line in terminal_safe(result.detail).split("\n"):
-                self._console.print(Text(f"        {line}"))
+            output.quote(result.detail)
         self._heading, self._detail = heading, result.detail

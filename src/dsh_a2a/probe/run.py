@@ -34,7 +34,7 @@ async def probe(options: Options, connections: Connections | None = None) -> Asy
         async with receiving(options.webhook) as receiver:
             await _knock(site)
             for check in _chosen(DISCOVERY, options):
-                yield (await _judge(options, "", DISCOVERY, check, site))[0]
+                yield (await _judge(site, "", DISCOVERY, check, site))[0]
             for interface in _interfaces(site):
                 if reason := _why_not(site, interface):
                     check = REACH.checks[0]
@@ -71,7 +71,8 @@ async def _knock(site: Site) -> None:
         raise
     except (ClientError, Mismatch, Skip):
         return  # something is there, and the checks will say what
-    reply.close()
+    finally:
+        site.hang_up()
     if reply.status in _GATEWAY_ERRORS:
         raise Unreachable(f"{origin} answers HTTP {reply.status}: the server is down, or a proxy cannot reach it.")
 
@@ -117,7 +118,7 @@ async def _try(trial: Trial) -> AsyncGenerator[Result, None]:
                 detail = _cleaned(trial.blocked, trial.options)
                 yield Result(trial.binding, group.name, check.title, check.section, Verdict.SKIP, detail)
                 continue
-            result, was_silent = await _judge(trial.options, trial.binding, group, check, trial)
+            result, was_silent = await _judge(trial.site, trial.binding, group, check, trial)
             if was_silent or result.verdict is not Verdict.SKIP:
                 silences = silences + 1 if was_silent else 0
             if silences == _MAX_SILENCES:
@@ -127,9 +128,9 @@ async def _try(trial: Trial) -> AsyncGenerator[Result, None]:
         await trial.tidy()
 
 
-async def _judge(options: Options, binding: str, group: Group[Any], check: Check, subject: Any) -> tuple[Result, bool]:
+async def _judge(site: Site, binding: str, group: Group[Any], check: Check, subject: Any) -> tuple[Result, bool]:
     """The result, and whether the server gave no answer at all."""
-    verdict, detail, was_silent = Verdict.PASS, "", False
+    options, verdict, detail, was_silent = site.options, Verdict.PASS, "", False
     try:
         async with asyncio.timeout(options.timeout):
             await check.run(subject)
@@ -139,6 +140,8 @@ async def _judge(options: Options, binding: str, group: Group[Any], check: Check
         verdict = Verdict.WARN if check.advice else Verdict.FAIL
         detail = str(error) or f"It did not finish within {options.timeout:g} s (--timeout)."
         was_silent = isinstance(error, Unreachable | TimeoutError)
+    finally:
+        site.hang_up()
     return Result(binding, group.name, check.title, check.section, verdict, _cleaned(detail, options)), was_silent
 
 

@@ -54,6 +54,12 @@ class Site:
         self.card = AgentCard()  # as a tolerant client reads it
         self.card_url = link.url
         self.card_reply: Reply | None = None
+        self._responses: list[aiohttp.ClientResponse] = []
+
+    def hang_up(self) -> None:
+        """Closes the streams that are still open."""
+        while self._responses:
+            self._responses.pop().close()
 
     @property
     def capabilities(self) -> AgentCapabilities:
@@ -108,6 +114,7 @@ class Site:
                 )
             except (aiohttp.ClientError, HttpProcessingError, OSError, ValueError) as error:
                 raise _failure(url.origin(), error) from None
+            self._responses.append(response)
             if response.status != 429:
                 return await Reply(self.link, response, envelope, set() if strays is None else strays).load()
             response.close()

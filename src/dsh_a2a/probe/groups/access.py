@@ -16,7 +16,7 @@ EXTENDED_CARD = Group[Trial]("extended-card")
 
 @REACH.check("8.3.1", "The card's URL answers as an A2A endpoint, with no redirect", always=True)
 async def _(trial: Trial) -> None:
-    trial.blocked, origin = "The card's URL does not work.", trial.url.origin()
+    trial.blocked, origin = "The card's URL could not be used.", trial.url.origin()
     reply = await trial.get_missing()
     if reply.status == 404 and not reply.is_fault(Fault.TASK_NOT_FOUND):
         # It could be the task that is missing, or the endpoint.
@@ -35,7 +35,6 @@ def _need_protection(trial: Trial) -> None:
 
 
 def _expect_denial(reply: Reply, what: str) -> None:
-    reply.close()
     expect(reply.is_denial, f"{what} got {reply}")
 
 

@@ -25,9 +25,7 @@ async def _second_token(trial: Trial) -> str:
 
 async def _as_other(trial: Trial, name: str, request: Callable[[Task], types.Wire]) -> Reply:
     token = await trial.shared(_second_token)
-    reply = await trial.call(name, request(await trial.ended_task()), token=token)
-    reply.close()
-    return reply
+    return await trial.call(name, request(await trial.ended_task()), token=token)
 
 
 def _expect_hidden(reply: Reply) -> None:

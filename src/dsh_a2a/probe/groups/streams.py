@@ -215,7 +215,6 @@ async def _expect_unbuffered(trial: Trial) -> None:
     await trial.cancel(task.id)
     if not reply:
         raise Mismatch(f"A subscription gave no frame within {trial.options.patience:g} s. {_BUFFERED}")
-    reply.close()
     expect("Content-Length" not in reply.headers, f"The stream came whole, with a Content-Length. {_BUFFERED}")
     if state in TERMINAL:
         is_late = waited > trial.options.patience / 5
