@@ -1,13 +1,17 @@
 import json
 import uuid
-from contextlib import suppress
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
+import httpx
 import pytest
+from a2a import types
+from a2a.client import ClientConfig, ClientFactory
+from google.protobuf.json_format import MessageToDict, ParseDict
 
 from dsh_a2a.dsh import jail
 from tests.support.model import bash, call, script
-from tests.support.server import ADMIN_TOKEN, answer, reason, state
+from tests.support.server import ADMIN_TOKEN, answer, message, reason, state
 
 needs_jail = pytest.mark.skipif(not jail.probe().works, reason=jail.probe().reason)
 
@@ -87,3 +91,19 @@ async def admin(server, path, body=None):
     async with server.http.request("GET" if body is None else "POST", url, json=body, headers=headers) as response:
         assert response.status == 200, await response.text()
         return await response.json()
+
+
+@asynccontextmanager
+async def official(server, token):
+    async with httpx.AsyncClient(headers={"Authorization": f"Bearer {token}"}, trust_env=False, timeout=60) as http:
+        yield await ClientFactory(ClientConfig(httpx_client=http)).create_from_url(server.url)
+
+
+async def stream(client, content, **fields):
+    request = ParseDict({"message": message(content, **fields)}, types.SendMessageRequest())
+    async for frame in client.send_message(request):
+        yield MessageToDict(frame)
+
+
+async def frames_of(client, content, **fields):
+    return [frame async for frame in stream(client, content, **fields)]

@@ -9,7 +9,7 @@ from dsh_a2a.config.home import Home
 from dsh_a2a.config.live import Config
 from dsh_a2a.config.settings import AgentSettings
 from dsh_a2a.dsh import listing
-from tests.dsh.support import alive, completed, needs_jail, runtimes, shell, tool, word, workspace
+from tests.dsh.support import alive, completed, needs_jail, running, runtimes, shell, tool, word, workspace
 from tests.support.model import CACHE, bash, fail, hold, say, script
 from tests.support.server import Refused, Server, answer, eventually, folded, reason, state
 
@@ -94,6 +94,18 @@ async def test_each_shipped_preset_has_its_own_tools(server, model):
     code = "return (await tools.bash({command: 'echo $((6*7))', description: 'test'}))"
     assert "42" in await tool(server.peer("alice", "ptc"), "run_code", code=code, description="test")
     assert "cordis_inspect_list" in (await request_for(model, server.peer("alice", "cordis"), "hello")).tools
+
+
+async def test_a_lasting_shell_works_again_after_a_cancel(server, model):
+    alice, context, gate = server.peer("alice", "minimal"), word(), word()
+    keeps_the_runtime = await alice.start(script(say(hold(gate), "done")))
+    task = await alice.start(script(bash("sleep 611")), contextId=context)
+    sleepers = await eventually(lambda: running(server, "611"))
+    assert state(await alice.cancel(task)) == "CANCELED"
+    await eventually(lambda: not alive(sleepers))
+    assert "42" in await shell(alice, "echo $((6*7))", contextId=context)
+    model.release(gate)
+    await alice.wait(keeps_the_runtime)
 
 
 async def test_a_preset_saved_in_the_operators_dsh_is_taken_and_nothing_else_of_it(server, model):

@@ -8,7 +8,7 @@ import subprocess
 import pytest
 from aiohttp import web
 
-from tests.dsh.support import completed, needs_jail, shell, tool, workspace
+from tests.dsh.support import completed, needs_jail, shell, tool, word, workspace
 from tests.support.model import INPUT_TOKENS, KEY, bash, cut, fail, say, script
 from tests.support.server import Server, answer, eventually, peers, reason, state
 
@@ -165,6 +165,12 @@ async def test_git_and_the_web_tool_work_through_the_proxy(server, sites, folder
     alice, site = server.peer("alice", "online"), f"http://mock.test:{sites[0].port}"
     assert await shell(alice, f"git clone -q {site}/repo/.git copy && cat copy/file") == "cloned\n"
     assert "the page's text" in await tool(alice, "web_fetch", url=f"{site}/page.txt")
+
+
+async def test_a_web_search_goes_through_the_relay(server, model):
+    await tool(server.peer("alice", "online"), "web_search", queries=[query := word()])
+    [search] = model.calls(f"search for the query: {query}")
+    assert (search.headers["x-api-key"], search.body["model"]) == (KEY, "deepseek-flash")
 
 
 async def test_by_default_there_is_no_proxy_and_no_web_tool(server, model):

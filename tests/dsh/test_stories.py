@@ -6,35 +6,16 @@ import json
 import re
 import shutil
 import tarfile
-from contextlib import asynccontextmanager
 
-import httpx
 import pytest
 from a2a import types
-from a2a.client import ClientConfig, ClientFactory
-from google.protobuf.json_format import MessageToDict, ParseDict
+from google.protobuf.json_format import MessageToDict
 
-from tests.dsh.support import alive, descendants, needs_jail
+from tests.dsh.support import alive, descendants, frames_of, needs_jail, official, stream
 from tests.support.model import CACHE, INPUT_TOKENS, bash, call, say, script
-from tests.support.server import Server, folded, last_state, message, reason, state, token_of
+from tests.support.server import Server, folded, last_state, reason, state, token_of
 
 pytestmark = needs_jail
-
-
-@asynccontextmanager
-async def official(server, token):
-    async with httpx.AsyncClient(headers={"Authorization": f"Bearer {token}"}, trust_env=False, timeout=60) as http:
-        yield await ClientFactory(ClientConfig(httpx_client=http)).create_from_url(server.url)
-
-
-async def stream(client, content, **fields):
-    request = ParseDict({"message": message(content, **fields)}, types.SendMessageRequest())
-    async for frame in client.send_message(request):
-        yield MessageToDict(frame)
-
-
-async def frames_of(client, content, **fields):
-    return [frame async for frame in stream(client, content, **fields)]
 
 
 async def test_with_no_key_the_start_stops_and_names_both_ways_on(tmp_path):

@@ -58,8 +58,8 @@ async def _answer(request: web.Request) -> web.StreamResponse:
 def _reply(messages: list[_Json], has_shell: bool) -> tuple[str, str, float]:
     """The text, a command to run, and the pause after each word."""
     blocks = [block for message in messages if message["role"] == "user" for block in _blocks(message["content"])]
-    starts = [at for at, block in enumerate(blocks[:-1]) if prompt.NOT_THE_OPERATOR in block.get("text", "")]
-    *earlier, said = [blocks[at + 1].get("text", "").strip() for at in starts] or [""]
+    starts = [at for at, block in enumerate(blocks) if prompt.NOT_THE_OPERATOR in block.get("text", "")]
+    *earlier, said = [blocks[at]["text"].partition("\n")[2].strip() for at in starts] or [""]
     if results := [block for block in blocks[starts[-1] if starts else 0 :] if block["type"] == "tool_result"]:
         output = "".join(block.get("text", "") for block in _blocks(results[-1].get("content", "")))
         return f"The command printed:\n{output}", "", 0

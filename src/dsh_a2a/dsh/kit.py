@@ -6,8 +6,11 @@ It is made once for a DSH version, in a folder that appears whole or not at all,
 import asyncio
 import json
 import os
+import platform
 import shutil
+import sys
 import tempfile
+import time
 from contextlib import suppress
 from functools import cache
 from importlib.metadata import version
@@ -54,7 +57,7 @@ def cache_folder(home: Home) -> Path:
 
 
 async def load(home: Home) -> Kit:
-    folder = cache_folder(home) / f"dsh-{version('deepseek-harness-runtime-bin')}"
+    folder = cache_folder(home) / f"dsh-{version('deepseek-harness-runtime-bin')}-{sys.platform}-{platform.machine()}"
     try:
         if not folder.exists():
             await _build(folder)
@@ -66,6 +69,10 @@ async def load(home: Home) -> Kit:
 
 async def _build(folder: Path) -> None:
     folder.parent.mkdir(parents=True, exist_ok=True)
+    for abandoned in folder.parent.glob(".building-*"):
+        with suppress(OSError):
+            if time.time() - abandoned.stat().st_mtime > 3 * _BUILD_SECONDS:
+                shutil.rmtree(abandoned)
     with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".building-", ignore_cleanup_errors=True) as name:
         scratch, kit = Path(name), Path(name, "kit")
         (kit / "natives").mkdir(parents=True)

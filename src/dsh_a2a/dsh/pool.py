@@ -70,6 +70,9 @@ class Claim:
         return self.run.hops < other.run.hops and (same_trace or self.remote_calls > 0)
 
 
+_Reserved = dict[tuple[str, str], Slot]  # by agent and peer: one slot serves all of their waiting runs
+
+
 class Pool:
     def __init__(self, create: Callable[[Blueprint], Runtime], max_runtimes: Callable[[], int]) -> None:
         self.slots: list[Slot] = []  # oldest first
@@ -139,7 +142,7 @@ class Pool:
         await self.halt()
 
     def _grant_one(self) -> bool:
-        reserved: set[Slot] = set()
+        reserved: _Reserved = {}
         for claim in sorted(self.waiting, key=lambda claim: (self._served.get(claim.run.peer, 0), claim.ticket)):
             try:
                 if not claim.granted.done() and self._try(claim, reserved):
@@ -153,10 +156,10 @@ class Pool:
         if not claim.granted.done():
             claim.granted.set_exception(error)
 
-    def _try(self, claim: Claim, reserved: set[Slot]) -> bool:
+    def _try(self, claim: Claim, reserved: _Reserved) -> bool:
         usable = (slot for slot in self.slots if not slot.outdated and slot.runtime.blueprint == claim.blueprint)
         slot = next(usable, None)
-        if slot and slot in reserved and claim.ticket > slot.born and not _holds_caller(slot.claims, claim):
+        if slot and slot in reserved.values() and claim.ticket > slot.born and not _holds_caller(slot.claims, claim):
             return False
         seat = slot.seats.get(claim.run.context_id) if slot else None
         if (seat and seat.claim) or not (seat or self._has_seat_for(claim)):
@@ -191,7 +194,7 @@ class Pool:
             for slot, seat in idle[: len(seats) - limit + 1]:
                 self.unseat(slot, seat)
 
-    def _free_a_slot(self, claim: Claim, reserved: set[Slot]) -> bool:
+    def _free_a_slot(self, claim: Claim, reserved: _Reserved) -> bool:
         limit = self._max_runtimes()
         while limit and len(self.slots) >= limit:
             if idle := [slot for slot in self.slots if not slot.claims]:
@@ -200,10 +203,8 @@ class Pool:
             others = [slot for slot in self.slots if not _holds_caller(slot.claims, claim)]
             if len(self.slots) - len(others) >= limit:
                 raise TaskRejected(_RING.format("maxRuntimes"))
-            # A peer's many waiting runs need only one slot between them.
-            earlier = (other for other in self.waiting if other.ticket < claim.ticket)
-            if not any(other.blueprint == claim.blueprint for other in earlier):
-                reserved.update([slot for slot in others if slot not in reserved][:1])
+            if free := [slot for slot in others if slot not in reserved.values()]:
+                reserved.setdefault((claim.run.agent, claim.run.peer), free[0])
             return False
         return True
 

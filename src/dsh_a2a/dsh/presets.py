@@ -82,7 +82,7 @@ def _take_presets(path: Path, found: dict[str, tuple[Row, str]]) -> list[Row]:
                 found[key] = (_checked(found[key][0] | patch, path), str(path))
             else:
                 others.append(patch)
-    except (OSError, ValueError, YAMLError) as error:
+    except (OSError, ValueError, RecursionError, YAMLError) as error:
         raise ConfigError(f"Cannot use the patch file {path}: {_reason(error)}.") from None
     return others
 
@@ -109,8 +109,8 @@ def _anchor(plugins: list[Row], path: Path) -> None:
     for row in rows.walk(plugins):
         if str(row.get("name")).startswith(("./", "../")):
             row["name"] = str(path.parent / row["name"])
-        if rows.plugin(row) == "skill-filesystem" and isinstance(config := row.get("config"), dict):
-            folders = config.get("customSkillDirs", [])
+        if rows.plugin(row) == "skill-filesystem" and (config := row.get("config")):
+            folders = config.get("customSkillDirs", []) if isinstance(config, dict) else None
             if not isinstance(folders, list):
                 raise ValueError("customSkillDirs must be a list")
             config["customSkillDirs"] = [

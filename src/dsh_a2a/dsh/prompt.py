@@ -27,13 +27,14 @@ Block = dict[str, Any]
 
 def build(run: Run, workspace: Workspace | None, *, history_lost: bool = False) -> list[Block]:
     """With files it blocks, as it saves them in the workspace. Raises `TaskFailed` if it cannot."""
-    blocks = [_text(_heading(run, history_lost))]
-    images = 0
+    blocks: list[Block] = []
+    lines = [_heading(run, history_lost)]
     for part in run.message.parts:
-        blocks.append(_text(neutralise(_describe(part, workspace))))
-        if part.raw and (media_type := _media_type(part)) in _IMAGE_TYPES and (images := images + 1) <= MAX_IMAGES:
-            blocks.append({"type": "image", "mediaType": media_type, "data": base64.b64encode(part.raw).decode()})
-    return [block for block in blocks if block.get("text") != ""]
+        lines.append(_describe(part, workspace))
+        if part.raw and (media_type := _media_type(part)) in _IMAGE_TYPES and len(blocks) < 2 * MAX_IMAGES:
+            image = {"type": "image", "mediaType": media_type, "data": base64.b64encode(part.raw).decode()}
+            blocks, lines = [*blocks, _text(lines), image], []
+    return [*blocks, _text(lines)] if any(lines) else blocks
 
 
 def _heading(run: Run, history_lost: bool) -> str:
@@ -44,30 +45,29 @@ def _heading(run: Run, history_lost: bool) -> str:
     if history_lost:
         lines.append("[The earlier part of this conversation was lost.]")
     if run.skill and not answering:
-        lines.append(f"[The caller chose the skill /{neutralise(run.skill)} for this task.]")
-    return "\n".join(lines) + "\n"
+        lines.append(f"[The caller chose the skill /{run.skill} for this task.]")
+    return "\n".join(lines)
 
 
-def _text(text: str) -> Block:
-    return {"type": "text", "text": text}
+def _text(lines: list[str]) -> Block:
+    """Parts go on lines of their own, so that two halves cannot join into a control token."""
+    return {"type": "text", "text": neutralise("\n".join(lines))}
 
 
 def _describe(part: Part, workspace: Workspace | None) -> str:
     if part.text is not None:
         return part.text
     if part.url is not None:
-        return f"\n[A link, which has not been fetched: {_facts(part, url=part.url)}]\n"
+        return f"[A link, which has not been fetched: {_facts(part, url=part.url)}]"
     if part.raw is None:
-        return f"\n[Data, as JSON]\n{codec.encode(part.data).decode()}\n"
+        return f"[Data, as JSON]\n{codec.encode(part.data).decode()}"
     if workspace:
-        return (
-            f"\n[A file, saved in your workspace: {_facts(part, path=_save(part, workspace), bytes=len(part.raw))}]\n"
-        )
+        return f"[A file, saved in your workspace: {_facts(part, path=_save(part, workspace), bytes=len(part.raw))}]"
     facts = _facts(part, bytes=len(part.raw))
     if len(part.raw) <= MAX_INLINE_BYTES:
         with suppress(UnicodeDecodeError):
-            return f"\n[A file, whose text follows: {facts}]\n{part.raw.decode()}\n[End of the file]\n"
-    return f"\n[A file, which you have no tool to open: {facts}]\n"
+            return f"[A file, whose text follows: {facts}]\n{part.raw.decode()}\n[End of the file]"
+    return f"[A file, which you have no tool to open: {facts}]"
 
 
 def _facts(part: Part, **more: object) -> str:

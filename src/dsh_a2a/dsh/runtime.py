@@ -60,6 +60,9 @@ class Runtime:
                     await self._watch(await self._start(stack, kit))
             except (BridgeLost, ConfigError, KitError, OSError) as error:
                 self._fail(error)
+            except Exception as error:
+                log.exception("A DSH runtime met an unexpected error.", extra={"agent": self.blueprint.agent})
+                self._fail(error)
             finally:
                 self.stop()
 

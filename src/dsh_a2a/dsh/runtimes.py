@@ -76,8 +76,8 @@ class DshRuntimes:
         await asyncio.gather(*(asyncio.wait([slot.life]) for slot in slots if slot.runtime.lost))
 
     async def release(self, context: ContextRef) -> None:
-        seats = [(slot, slot.seats[context.context_id]) for slot in self._slots_of(context)]
-        if closing := [self._pool.unseat(slot, seat) for slot, seat in seats if not seat.claim]:
+        seats = [(slot, slot.seats.get(context.context_id)) for slot in self._slots_of(context)]
+        if closing := [self._pool.unseat(slot, seat) for slot, seat in seats if seat and not seat.claim]:
             await asyncio.wait(closing)
 
     async def erase(self, context: ContextRef) -> None:
@@ -108,8 +108,7 @@ class DshRuntimes:
         return Runtime(drawn, self._outlet, self._kit)
 
     def _slots_of(self, context: ContextRef) -> list[Slot]:
-        key = (context.agent, context.peer)
-        return [slot for slot in self._pool.slots if slot.key == key and context.context_id in slot.seats]
+        return [slot for slot in self._pool.slots if slot.key == (context.agent, context.peer)]
 
     async def _kit(self) -> kit.Kit:
         loading = self._loading

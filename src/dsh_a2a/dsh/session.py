@@ -31,6 +31,7 @@ async def open_session(claim: Claim, bridge: Bridge, data: Path) -> bool:
         return False
     if claim.seat.session:
         await bridge.call("close", session=claim.seat.session)
+        claim.seat.session = ""
     if known:
         try:
             return not await _open(claim, bridge, known) and bool(run.memory.get(STORED_KEY))

@@ -48,7 +48,7 @@ class Turn:
         self._presented: dict[str, None] = {}
         self._notices: list[str] = []  # for the final status message
         self._end: wire.End | None = None
-        self._succeeded = False
+        self._succeeded = self._cut_short = False
         earlier = run.memory.get(_USAGE_KEY, {})
         self._usage = dict(earlier.get(run.task_id, {"inputTokens": 0, "outputTokens": 0}))
 
@@ -78,7 +78,7 @@ class Turn:
         finally:
             if run.stopped or not self._succeeded:
                 self._services.toolbox.cancel(ContextRef(run.agent, run.peer, run.context_id, run.memory), run.task_id)
-            if run.stopped and self._runtime.used_tools:
+            if (run.stopped or self._cut_short) and self._runtime.used_tools:
                 self._claim.slot.tainted = True
 
     async def _prompt(self, lost: bool) -> list[prompt.Block]:
@@ -112,7 +112,7 @@ class Turn:
             await bridge.call("tools", tools=tools)
 
     async def _stop(self, bridge: Bridge, session: str) -> None:
-        stopped = False
+        self._cut_short, stopped = True, False
         try:
             with suppress(BridgeLost, BridgeRefused, TimeoutError):
                 async with asyncio.timeout(STOP_SECONDS):

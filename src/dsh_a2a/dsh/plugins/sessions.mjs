@@ -43,9 +43,14 @@ export class Sessions {
     const handle = await (stored
       ? ctx.agents.resume({ resumeSessionId: session, ...common })
       : ctx.agents.create({ sessionId: session, meta: { cwd, agentPreset: preset }, ...common }))
-    this.#open.set(session, { handle })
     // A session keeps the folder that it began in, but the operator may have moved the workspace since.
-    if (handle.agent.session.header.cwd !== cwd) await ctx.workingDirectory.set(handle.agent, cwd)
+    if (handle.agent.session.header.cwd !== cwd) {
+      await ctx.workingDirectory.set(handle.agent, cwd).catch(async error => {
+        await handle.dispose()
+        throw error
+      })
+    }
+    this.#open.set(session, { handle })
     return stored
   }
 
