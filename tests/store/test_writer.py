@@ -3,6 +3,7 @@
 import asyncio
 import random
 from collections import Counter
+from contextlib import asynccontextmanager
 
 import pytest
 
@@ -10,7 +11,7 @@ from dsh_a2a.lifecycle import CANCELED, COMPLETED, FAILED, SUBMITTED, WORKING
 from dsh_a2a.protocol.errors import A2AError
 from dsh_a2a.store import accounts, reads, replicas, retention, runs, steering
 from dsh_a2a.store.accounts import Party
-from dsh_a2a.store.database import Conflict
+from dsh_a2a.store.database import Conflict, Unavailable
 from dsh_a2a.store.writer import Fenced
 from tests.store.support import ALICE, admit, ending, joined
 
@@ -142,3 +143,22 @@ async def test_replicas_that_race_neither_deadlock_nor_miscount(url):
     async with joined(url) as a, joined(url) as b, joined(url) as c:
         await asyncio.gather(*(stir(store, seed) for seed, store in enumerate([a, b, c] * 4)))
         await check_figures(a)
+
+
+async def test_a_task_whose_start_was_not_acknowledged_is_handed_out_once(url):
+    async with joined(url) as store:
+        transaction = store.database.transaction
+
+        @asynccontextmanager
+        async def unacknowledged():
+            store.database.transaction = transaction
+            async with transaction() as db:
+                yield db
+            raise Unavailable("the reply to the commit was lost")
+
+        store.database.transaction = unacknowledged
+        with pytest.raises(Unavailable):
+            await admit(store, context_id="one")
+        first, second = [await store.write(ALICE, runs.claim, "one") for _ in range(2)]
+        assert (first.lost, first.ticket.record.state) == ("", WORKING)
+        assert (second.lost, second.ticket) == (first.ticket.record.id, None)

@@ -153,8 +153,11 @@ async def _create(
     record = Record(n, task_id, account.n, context_id, state, now, 0, origin, head, line, None)
     if rejection:
         batch.changes.append(Change(account.party, task_id, context_id, now, 0, state, None, record))
-    ticket = Ticket(record, offer.origin, message, [], {}, batch.epoch) if state is WORKING else None
-    return Admitted(record, ticket=ticket)
+    if state is not WORKING:
+        return Admitted(record)
+    if batch.shared:
+        batch.started.append(task_id)
+    return Admitted(record, ticket=Ticket(record, offer.origin, message, [], {}, batch.epoch))
 
 
 async def _resume(batch: Batch, account: Account, offer: Offer, record: Record, turn: int, rejection: str) -> Admitted:

@@ -53,14 +53,20 @@ async def claim(batch: Batch, account: Account, context_id: str) -> Claim | None
         await db.run("UPDATE contexts SET owner = ? WHERE account = ? AND id = ?", batch.epoch, *where)
     result = Claim(None, False, "", load_memory(context[1]))
     if (row := await db.one(_RUNNING_IN_CONTEXT, *where)) and (lost := await reads.task(db, account.n, row[0])):
+        if lost.id in batch.unrun:
+            batch.started.append(lost.id)
+            return Claim(_ticket(batch, lost, result.memory), True, "", result.memory)
         await events.move(batch, account, lost, FAILED, LOST)
         result.lost = lost.id
     queued = await db.all(_NEXT_IN_CONTEXT, *where)
     if queued and (record := await reads.task(db, account.n, queued[0][0])):
-        *history, message = record.load_history()
-        result.ticket = Ticket(record, record.load_origin(), message, history, result.memory, batch.epoch)
-        result.more = len(queued) > 1
+        result.ticket, result.more = _ticket(batch, record, result.memory), len(queued) > 1
     return result
+
+
+def _ticket(batch: Batch, record: Record, memory: dict[str, Any]) -> Ticket:
+    *history, message = record.load_history()
+    return Ticket(record, record.load_origin(), message, history, memory, batch.epoch)
 
 
 async def leave_queue(batch: Batch, account: Account, ticket: Ticket, state: TaskState, reason: str) -> Record | None:

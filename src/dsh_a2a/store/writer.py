@@ -7,7 +7,7 @@ Nobody learns a verb's result, or of the events it made, before they are durable
 import asyncio
 import logging
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Container
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from ..protocol.errors import A2AError
@@ -23,6 +23,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 MAX_BATCH = 256
+MAX_UNRUN = 4096
 
 # A signal is one of these letters and, for the first three, what it is about.
 TASK_CHANGED = "t"
@@ -38,15 +39,17 @@ class Fenced(Unavailable):
 
 
 class Batch:
-    __slots__ = ("changes", "db", "epoch", "now", "shared", "signals")
+    __slots__ = ("changes", "db", "epoch", "now", "shared", "signals", "started", "unrun")
 
-    def __init__(self, db: Connection, epoch: int, shared: bool) -> None:
+    def __init__(self, db: Connection, epoch: int, shared: bool, unrun: Container[str]) -> None:
         self.db = db
         self.epoch = epoch
         self.shared = shared
         self.now = now_ms()
         self.changes: list[Change] = []
         self.signals: set[str] = set()
+        self.started: list[str] = []  # tasks stored as running, whose tickets this commit hands out
+        self.unrun = unrun  # those of commits that were not acknowledged: if one was stored, nothing has run it
 
 
 # Called with a verb's result, or with the exception in its place, before any follower hears of the commit.
@@ -68,6 +71,7 @@ class Store:
         self._closing = False
         self._writing = asyncio.create_task(self._write_batches())
         self._accounts: dict[Party, int] = {}
+        self._unrun: list[str] = []
         database.listen(lambda signal: self.on_signal(signal))
 
     async def account_number(self, party: Party) -> int:
@@ -141,14 +145,17 @@ class Store:
                 await self._idle
 
     async def _commit(self, jobs: list[_Job]) -> None:
+        batch = None
         try:
             async with self.database.transaction() as db:
-                batch = Batch(db, self.epoch, self.database.shared)
+                batch = Batch(db, self.epoch, self.database.shared, self._unrun)
                 results = await self._run(batch, jobs)
         except Unavailable as error:
             if self.failure != error.cause:
                 log.error("The store cannot commit", extra={"cause": error.cause})
             self.failure = error.cause
+            if batch:
+                self._unrun = (self._unrun + batch.started)[-MAX_UNRUN:]
             # Those that waited behind it would wait as long again to learn the same.
             jobs += self._jobs
             self._jobs.clear()
@@ -160,6 +167,8 @@ class Store:
             for job in jobs:
                 await self._commit([job])
         else:
+            if self._unrun and (handed_out := set(batch.started)):
+                self._unrun = [task_id for task_id in self._unrun if task_id not in handed_out]
             # A full disk still takes a commit that writes nothing. On a shared store, every commit writes.
             if batch.changes or (batch.shared and batch.epoch):
                 self.failure = None
