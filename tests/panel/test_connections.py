@@ -1,12 +1,13 @@
 """Agents, peers, remotes and the server's settings, changed through the page alone."""
 
+import json
 import re
 
 import msgspec
 import pytest
 from playwright.async_api import expect
 
-from dsh_a2a.config.settings import AgentSettings, RemoteSettings, Settings
+from dsh_a2a.config.settings import AgentSettings, RemoteSettings, Settings, SkillSettings
 from tests.panel.support import MARKUP, settings_of
 from tests.support.model import hold, say, script
 from tests.support.remote import MockRemote, skill
@@ -132,6 +133,14 @@ async def test_an_edit_sends_only_its_changes_and_a_mistake_is_shown_at_its_fiel
     await api.call("PATCH", "agents/tuned", settings={"maxContextTurns": 9})
     expected = await settings_of(api, "agents", "tuned") | {"maxHops": 7, "taskTimeoutMs": 90_000}
     expected["isolation"]["allowHosts"] = ["example.com", "*.example.org"]
+    expected["skillExecutors"] = {"repeat": "echo"}
+    await panel.unfold()
+    for group, texts in (("Executors of particular skills", ["repeat", "echo"]), ("Declared skills", ["repeat"])):
+        rows = panel.main.get_by_role("group", name=group, exact=True)
+        await panel.button("Add", rows).click()
+        for at, text in enumerate(texts):
+            await rows.get_by_role("textbox").nth(at).fill(text)
+    expected["card"]["skills"] = [json.loads(msgspec.json.encode(SkillSettings("repeat")))]
     await hosts.fill(" example.com\n\n*.example.org\n")
     await panel.button("Save").click()
     await expect(panel.field("Messages in a context")).to_have_value("9")
@@ -179,7 +188,12 @@ async def test_a_peer_is_added_rotated_and_revoked(panel, server, api):
     panel.excuse(409)
     await panel.button("Edit", row).click()
     await panel.field("echo", panel.dialog).uncheck()
+    await panel.field("It may sign in with a JWT", panel.dialog).check()
+    jwt = {"issuer": "corp", "audience": "a2a", "jwksUrl": f"{server.url}/keys", "claim": "team", "subject": "7"}
+    for key, value in jwt.items():
+        await panel.dialog.locator(f'[data-path="jwt.{key}"] input').fill(value)
     await panel.submit("Save")
+    assert (await settings_of(api, "peers", "billing"))["jwt"] == jwt
     assert (await settings_of(api, "agents", "echo"))["trustedPeers"] == ["alice"]
 
 
@@ -231,7 +245,7 @@ async def test_a_remote_is_previewed_connected_edited_and_deleted(panel, server,
     assert (await api.get("remotes"))["remotes"] == []
 
 
-async def test_a_provider_gets_its_key_and_a_server_setting_is_saved(panel, api, model):
+async def test_providers_keys_and_server_settings_are_saved(panel, api, model):
     await panel.open("settings")
     await panel.button("Add provider").click()
     for label, value in {"Name": "local", "Base URL": model.url, "Name of the key's credential": "LOCAL_KEY"}.items():
@@ -247,3 +261,8 @@ async def test_a_provider_gets_its_key_and_a_server_setting_is_saved(panel, api,
     saved = await api.get("settings")
     assert saved["settings"]["providers"]["local"]["baseUrl"] == model.url
     assert (saved["settings"]["maxRuntimes"], saved["credentials"]["LOCAL_KEY"]) == (3, True)
+    await panel.button("Rotate the signing key").click()
+    await panel.submit("Rotate the signing key")
+    [entry] = (await api.get("audit", action="key.rotate"))["entries"]
+    await panel.open("audit")
+    await expect(panel.row("key.rotate")).to_contain_text(entry["detail"]["keyId"])

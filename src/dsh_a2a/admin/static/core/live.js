@@ -22,7 +22,7 @@ export function tracking(view) {
 
 /**
  * Returns {data, error}, both absent until the first reply. A `within` in the query, in milliseconds, is sent as
- * `since`. What is `costly` is read once, not at each change.
+ * `since`. What is `costly` is read again only after a change made here.
  */
 export function read(route, query = {}, { costly = false } = {}) {
   const key = JSON.stringify([route, query])
@@ -54,6 +54,7 @@ export async function change(method, route, values) {
   try {
     return await call(method, route, values)
   } finally {
+    for (const entry of shown.values()) if (entry.costly) load(entry)
     await refresh()
   }
 }

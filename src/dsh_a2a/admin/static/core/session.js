@@ -1,4 +1,4 @@
-// The token that signs this tab in. It is never written to disk; the panel's open tabs hand it to each other.
+// The token that signs this tab in. It goes when the tab does, so the panel's open tabs hand it to each other.
 
 const tabs = new BroadcastChannel('session')
 

@@ -29,7 +29,7 @@ export function agentForm(draft, agent) {
       preset: onDsh && choice(presets.map(({ id, name }) => [id, name && name.toLowerCase() !== id ? `${id} · ${name}` : id])),
       model: onDsh && suggest(['deepseek-flash', 'deepseek-v4-pro']),
     }),
-    onDsh && !draft.get('card.skills').length && derivedSkills(draft.get('preset'), agent),
+    onDsh && !draft.get('card.skills').length && derivedSkills(draft, agent),
     section({
       trustedPeers: picks(names('peers'), { every: t('agents.everyPeer'), none: t('agents.noPeersYet') }),
       remotes: picks(names('remotes'), { none: t('agents.noRemotesYet') }),
@@ -38,9 +38,11 @@ export function agentForm(draft, agent) {
   ]
 }
 
-function derivedSkills(preset, agent) {
-  const { data, error } = read(path('presets', preset, 'skills'), { agent }, { costly: true })
+function derivedSkills(draft, agent) {
+  const { data, error } = read(path('presets', draft.get('preset'), 'skills'), { agent }, { costly: true })
+  const unsaved = ['skillDirs', 'patches'].some((key) => String(draft.get(key)) !== String(draft.original[key]))
   const content = () => {
+    if (unsaved) return h('p.muted.small', t('agents.skillsAfterSave'))
     if (error) return h('p.problem.small', error.message)
     if (!data) return h('p.muted.small', t('common.loading'))
     return data.skills.length ? skillList(data.skills) : h('p.muted.small', t('agents.noSkills'))

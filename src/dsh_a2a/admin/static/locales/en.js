@@ -203,6 +203,7 @@ export default {
   'agents.noRemotesYet': 'There are no remotes yet.',
   'agents.derived': 'Skills from this preset',
   'agents.noSkills': 'It has none of its own, so the card will list the general skill chat.',
+  'agents.skillsAfterSave': 'The skill folders or patches have changed. Save to see their skills.',
   'agents.addresses': 'Addresses',
   'agents.cardUrl': 'Card URL',
   'agents.endpoint': 'Endpoint',

@@ -203,6 +203,7 @@ export default {
   'agents.noRemotesYet': '还没有远端。',
   'agents.derived': '从该预设派生的技能',
   'agents.noSkills': '该预设没有自带技能，卡片将列出通用技能 chat。',
+  'agents.skillsAfterSave': '技能目录或补丁已更改，保存后才能看到对应的技能。',
   'agents.addresses': '地址',
   'agents.cardUrl': '卡片 URL',
   'agents.endpoint': '端点',

@@ -2,6 +2,7 @@
 
 import { h } from '../core/dom.js'
 import * as format from '../core/format.js'
+import { connection } from '../core/live.js'
 import { link } from '../core/router.js'
 import { t } from '../core/text.js'
 import { ago, badge, card, facts, notice } from '../ui/blocks.js'
@@ -40,5 +41,10 @@ export function healthCard({ ready, url, started, sandbox, store, replicas, runt
         ? h('a.problem', { href: link(['tasks'], { push: 'failing' }) }, t('health.pushTrouble', push))
         : t('health.pushPending', { count: format.number(push.pending) })],
       [t('health.started'), ago(started)]),
-    ready && !store.failure ? badge('good', t('health.ready')) : badge('bad', t('health.notReady')))
+    readiness(ready))
+}
+
+function readiness(ready) {
+  if (connection.lost) return badge('plain', t('connection.lost'))
+  return ready ? badge('good', t('health.ready')) : badge('bad', t('health.notReady'))
 }

@@ -52,8 +52,7 @@ export function shellView() {
     h('main', { tabindex: -1 },
       connection.lost && notice('bad', t('connection.lostTitle'), t('connection.lostText')),
       h('div.stack', { key: `${here.section}/${here.names[0]}` }, page(here))),
-    dialogView(),
-    toastsView())
+    dialogView(toastsView()) ?? toastsView())
 }
 
 export function brand(extra) {

@@ -40,7 +40,8 @@ async function send(dialog, event) {
   }
 }
 
-export function dialogView() {
+/** `above` is drawn inside the dialog, since everything outside it is dimmed and out of reach. */
+export function dialogView(above) {
   const dialog = current
   if (!dialog) return null
   const { id, title, wide, body, action = t('common.done'), dismiss = t('common.cancel'), kind, busy, problem } = dialog
@@ -56,5 +57,6 @@ export function dialogView() {
         problem && notice('bad', '', problem),
         h('div.row.end',
           dialog.submit && button(dismiss, closeDialog, { 'aria-disabled': busy }),
-          submitButton(typeof action === 'function' ? action() : action, { busy, kind })))))
+          submitButton(typeof action === 'function' ? action() : action, { busy, kind })))),
+    above)
 }
