@@ -7,7 +7,7 @@ import { t } from './text.js'
 
 const TIMEOUT_MS = 90_000
 
-export class ApiError extends Error {
+class ApiError extends Error {
   constructor(code, message) {
     super(message)
     this.code = code
@@ -26,7 +26,10 @@ async function open(method, route, values, signal) {
     method,
     signal,
     cache: 'no-store',
-    headers: { ...(bearer && { Authorization: `Bearer ${bearer}` }), ...(!inQuery && { 'Content-Type': 'application/json' }) },
+    headers: {
+      ...(bearer && { Authorization: `Bearer ${bearer}` }),
+      ...(!inQuery && { 'Content-Type': 'application/json' }),
+    },
     body: inQuery ? null : JSON.stringify(values),
   }).catch(() => Promise.reject(unreachable()))
   if (response.ok) return response

@@ -14,7 +14,11 @@ let frame = 0
 export function h(selector, ...children) {
   const [tag, ...classes] = selector.split('.')
   const given = children[0]?.constructor === Object ? children.shift() : {}
-  return new Description(tag, { ...given, class: [...classes, given.class].filter(Boolean).join(' ') || null }, children)
+  return new Description(
+    tag,
+    { ...given, class: [...classes, given.class].filter(Boolean).join(' ') || null },
+    children,
+  )
 }
 
 class Description {

@@ -3,7 +3,7 @@
 import { preferences } from './preferences.js'
 import { t } from './text.js'
 
-export const MINUTE = 60_000
+const MINUTE = 60_000
 export const HOUR = 60 * MINUTE
 export const DAY = 24 * HOUR
 export const NONE = '–'
@@ -45,8 +45,11 @@ export const size = (bytes) => scaled(bytes, SIZE_UNITS)
 
 export function relative(time) {
   const offset = new Date(time) - Date.now()
-  const [unit, length] = Object.entries({ day: DAY, hour: HOUR, minute: MINUTE }).find(([, ms]) => Math.abs(offset) >= ms) ?? []
-  return unit ? formatter(Intl.RelativeTimeFormat, { style: 'short' }).format(Math.trunc(offset / length), unit) : t('time.now')
+  const [unit, length] =
+    Object.entries({ day: DAY, hour: HOUR, minute: MINUTE }).find(([, ms]) => Math.abs(offset) >= ms) ?? []
+  return unit
+    ? formatter(Intl.RelativeTimeFormat, { style: 'short' }).format(Math.trunc(offset / length), unit)
+    : t('time.now')
 }
 
 export const json = (value) => JSON.stringify(value, null, 2)

@@ -36,7 +36,10 @@ export async function load(entry) {
   const turn = ++entry.asked
   const { within, ...query } = entry.query
   if (within) query.since = new Date(Date.now() - within).toISOString()
-  const outcome = await call('GET', entry.route, query).then((data) => ({ data, error: null }), (error) => ({ error }))
+  const outcome = await call('GET', entry.route, query).then(
+    (data) => ({ data, error: null }),
+    (error) => ({ error }),
+  )
   if (turn < entry.answered) return
   Object.assign(entry, outcome, { answered: turn })
   // Old data is better than none while the server is away, but not once it says that the thing is gone.
@@ -63,7 +66,8 @@ const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms))
 
 // A browser allows few connections to one host, so a tab that is out of sight gives its own up.
 async function visible() {
-  while (document.hidden) await new Promise((resolve) => document.addEventListener('visibilitychange', resolve, { once: true }))
+  while (document.hidden)
+    await new Promise((resolve) => document.addEventListener('visibilitychange', resolve, { once: true }))
 }
 
 /** Follows the server's changes for as long as the tab is signed in. */

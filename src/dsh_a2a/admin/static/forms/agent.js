@@ -6,7 +6,20 @@ import { read } from '../core/live.js'
 import { t } from '../core/text.js'
 import { skillList } from '../ui/agent-card.js'
 import { fields, fold, optional, records } from './fields.js'
-import { choice, duration, json, lines, number, pairs, paragraph, picks, size, suggest, text, toggle } from './inputs.js'
+import {
+  choice,
+  duration,
+  json,
+  lines,
+  number,
+  pairs,
+  paragraph,
+  picks,
+  size,
+  suggest,
+  text,
+  toggle,
+} from './inputs.js'
 
 export const BUILT_IN_PROVIDER = 'deepseek-official'
 const DSH_EXECUTORS = ['session', 'subagent']
@@ -26,7 +39,9 @@ export function agentForm(draft, agent) {
       'card.name': text(),
       executor: suggest([...DSH_EXECUTORS, 'echo'], 'package.module:function'),
       'card.description': paragraph(),
-      preset: onDsh && choice(presets.map(({ id, name }) => [id, name && name.toLowerCase() !== id ? `${id} · ${name}` : id])),
+      preset:
+        onDsh &&
+        choice(presets.map(({ id, name }) => [id, name && name.toLowerCase() !== id ? `${id} · ${name}` : id])),
       model: onDsh && suggest(['deepseek-flash', 'deepseek-v4-pro']),
     }),
     onDsh && !draft.get('card.skills').length && derivedSkills(draft, agent),
@@ -34,7 +49,10 @@ export function agentForm(draft, agent) {
       trustedPeers: picks(names('peers'), { every: t('agents.everyPeer'), none: t('agents.noPeersYet') }),
       remotes: picks(names('remotes'), { none: t('agents.noRemotesYet') }),
     }),
-    fold(t('form.advanced'), Object.entries(advanced(providers)).map(([topic, controls]) => fold(t(`topic.${topic}`), section(controls)))),
+    fold(
+      t('form.advanced'),
+      Object.entries(advanced(providers)).map(([topic, controls]) => fold(t(`topic.${topic}`), section(controls))),
+    ),
   ]
 }
 
@@ -104,9 +122,11 @@ function advanced(providers) {
 
 function cardControls() {
   const modes = { inputModes: lines('text/plain'), outputModes: lines('text/plain') }
-  const skills = records('skill',
+  const skills = records(
+    'skill',
     { id: '', name: '', description: '', tags: [], examples: [], inputModes: [], outputModes: [] },
-    { id: text(), name: text(), description: paragraph(), tags: lines(), examples: lines(), ...modes })
+    { id: text(), name: text(), description: paragraph(), tags: lines(), examples: lines(), ...modes },
+  )
   return {
     'card.version': text(),
     'card.public': toggle(),
@@ -117,8 +137,10 @@ function cardControls() {
     'card.provider': optional('organization', { organization: '', url: '' }, { organization: text(), url: text() }),
     'card.skills': skills,
     'card.extendedSkills': skills,
-    'card.extensions': records('extension',
+    'card.extensions': records(
+      'extension',
       { uri: '', description: '', required: false, params: {} },
-      { uri: text(), required: toggle(), description: paragraph(), params: json() }),
+      { uri: text(), required: toggle(), description: paragraph(), params: json() },
+    ),
   }
 }

@@ -70,9 +70,16 @@ export class Draft {
 
   #place(line) {
     const pieces = line.trim().split(': ')
-    const paths = pieces.slice(0, -1).slice(0, 2).map((key) => this.#nearest(pathOf(key)))
+    const paths = pieces
+      .slice(0, -1)
+      .slice(0, 2)
+      .map((key) => this.#nearest(pathOf(key)))
     const at = paths.findIndex(Boolean)
-    if (at >= 0) this.problems.set(paths[at], [this.problems.get(paths[at]), pieces.slice(at + 1).join(': ')].filter(Boolean).join('\n'))
+    if (at >= 0)
+      this.problems.set(
+        paths[at],
+        [this.problems.get(paths[at]), pieces.slice(at + 1).join(': ')].filter(Boolean).join('\n'),
+      )
     return at >= 0
   }
 
@@ -81,7 +88,9 @@ export class Draft {
   }
 
   #reveal() {
-    const controls = [...this.problems.keys()].map((path) => document.getElementById(`${this.id}-${path}`)).filter(Boolean)
+    const controls = [...this.problems.keys()]
+      .map((path) => document.getElementById(`${this.id}-${path}`))
+      .filter(Boolean)
     for (const control of controls) {
       for (let fold = control.closest('details'); fold; fold = fold.parentElement.closest('details')) fold.open = true
     }
@@ -96,6 +105,7 @@ function pathOf(key) {
 
 function difference(before, after) {
   const changed = Object.keys({ ...before, ...after }).filter((key) => !same(before[key], after[key]))
-  const change = (key) => (isMap(before[key]) && isMap(after[key]) ? difference(before[key], after[key]) : (after[key] ?? null))
+  const change = (key) =>
+    isMap(before[key]) && isMap(after[key]) ? difference(before[key], after[key]) : (after[key] ?? null)
   return Object.fromEntries(changed.map((key) => [key, change(key)]))
 }

@@ -26,13 +26,20 @@ export class Editor {
       draft.reset(settings)
       this.#problem = ''
     }
-    return h('form.card', { novalidate: true, onsubmit: (event) => this.#save(event) },
+    return h(
+      'form.card',
+      { novalidate: true, onsubmit: (event) => this.#save(event) },
       h('div.body.stack', form(draft)),
-      h('div.savebar.stack.tight',
+      h(
+        'div.savebar.stack.tight',
         this.#problem && notice('bad', '', this.#problem),
-        h('div.row.end',
+        h(
+          'div.row.end',
           draft.dirty && [h('span.muted.small', t('form.unsaved')), button(t('form.discard'), discard)],
-          submitButton(t('common.save'), { busy: this.#busy, idle: !draft.dirty }))))
+          submitButton(t('common.save'), { busy: this.#busy, idle: !draft.dirty }),
+        ),
+      ),
+    )
   }
 
   async #save(event) {

@@ -8,7 +8,10 @@ import { checkbox } from './inputs.js'
 
 /** `controls` maps each key to its control, or to false to leave it out. `prefix` is their place in the draft. */
 export function fields(draft, scope, controls, prefix = '') {
-  return h('div.fields', Object.entries(controls).map(([key, control]) => control && field(draft, `${scope}.${key}`, prefix + key, control)))
+  return h(
+    'div.fields',
+    Object.entries(controls).map(([key, control]) => control && field(draft, `${scope}.${key}`, prefix + key, control)),
+  )
 }
 
 function field(draft, name, path, { draw, wide, group, selfLabelled }) {
@@ -27,11 +30,14 @@ function field(draft, name, path, { draw, wide, group, selfLabelled }) {
     refuse: (why) => draft.unreadable.set(path, why),
     props: { id, 'aria-invalid': Boolean(problem), 'aria-describedby': `${id}-problem ${id}-hint` },
   })
-  return h(group ? 'fieldset.field' : 'div.field', { class: wide && 'wide', 'data-path': path, ...(group && { id, tabindex: -1 }) },
+  return h(
+    group ? 'fieldset.field' : 'div.field',
+    { class: wide && 'wide', 'data-path': path, ...(group && { id, tabindex: -1 }) },
     group ? h('legend', label) : !selfLabelled && h('label', { for: id }, label),
     content,
     problem && h('p.problem', { id: `${id}-problem` }, problem),
-    has(`${name}.hint`) && h('p.muted', { id: `${id}-hint` }, t(`${name}.hint`)))
+    has(`${name}.hint`) && h('p.muted', { id: `${id}-hint` }, t(`${name}.hint`)),
+  )
 }
 
 export function fold(title, ...content) {
@@ -45,7 +51,10 @@ export function optional(scope, blank, controls) {
       draft.forget(path)
       set(on ? structuredClone(blank) : null)
     }
-    return [checkbox(label, value != null, change, props), value && h('div.record', fields(draft, scope, controls, `${path}.`))]
+    return [
+      checkbox(label, value != null, change, props),
+      value && h('div.record', fields(draft, scope, controls, `${path}.`)),
+    ]
   }
   return { draw, wide: true, selfLabelled: true }
 }
@@ -58,9 +67,13 @@ export function records(scope, blank, controls) {
       set(value.toSpliced(at, 1))
     }
     return [
-      value.map((_, at) => h('div.record',
-        fields(draft, scope, controls, `${path}.${at}.`),
-        button(t('common.remove'), () => remove(at), { kind: 'quiet danger', symbol: 'trash' }))),
+      value.map((_, at) =>
+        h(
+          'div.record',
+          fields(draft, scope, controls, `${path}.${at}.`),
+          button(t('common.remove'), () => remove(at), { kind: 'quiet danger', symbol: 'trash' }),
+        ),
+      ),
       button(t('common.add'), () => set([...value, structuredClone(blank)]), { symbol: 'plus' }),
     ]
   }

@@ -29,7 +29,11 @@ export const secret = (options) => text({ type: 'password', autocomplete: 'new-p
 export const paragraph = () => parsed('textarea', { parse: String, wide: true, rows: 2, spellcheck: null })
 
 export function lines(placeholder) {
-  const parse = (typed) => typed.split('\n').map((line) => line.trim()).filter(Boolean)
+  const parse = (typed) =>
+    typed
+      .split('\n')
+      .map((line) => line.trim())
+      .filter(Boolean)
   return parsed('textarea', { parse, show: (value) => value.join('\n'), rows: 2, placeholder })
 }
 
@@ -66,9 +70,22 @@ function measure(units) {
         slot.refuse(error.message)
       }
     }
-    return h('div.joined',
-      h('input', { ...LITERAL, ...slot.props, inputmode: 'decimal', value: digits, oninput: ({ target }) => change({ digits: target.value, unit }) }),
-      select(units.map(([name]) => [name, t(`unit.${name}`)]), unit, (chosen) => change({ digits, unit: chosen }), { class: 'unit', 'aria-label': t('form.unit', slot) }))
+    return h(
+      'div.joined',
+      h('input', {
+        ...LITERAL,
+        ...slot.props,
+        inputmode: 'decimal',
+        value: digits,
+        oninput: ({ target }) => change({ digits: target.value, unit }),
+      }),
+      select(
+        units.map(([name]) => [name, t(`unit.${name}`)]),
+        unit,
+        (chosen) => change({ digits, unit: chosen }),
+        { class: 'unit', 'aria-label': t('form.unit', slot) },
+      ),
+    )
   }
   return { draw }
 }
@@ -77,7 +94,11 @@ export const duration = () => measure(format.TIME_UNITS)
 export const size = () => measure(format.SIZE_UNITS)
 
 export function checkbox(label, checked, set, props) {
-  return h('label.check', h('input', { ...props, type: 'checkbox', checked, onchange: ({ target }) => set(target.checked) }), label)
+  return h(
+    'label.check',
+    h('input', { ...props, type: 'checkbox', checked, onchange: ({ target }) => set(target.checked) }),
+    label,
+  )
 }
 
 export function toggle() {
@@ -98,9 +119,18 @@ export function suggest(values, placeholder) {
       set(chosen)
     }
     const options = [...values.map((usual) => [usual, usual]), ['', t('form.other')]]
-    return h('div.joined',
+    return h(
+      'div.joined',
       select(options, other ? '' : value, (chosen) => change(!chosen, chosen), { ...props, class: 'listed' }),
-      other && h('input', { ...LITERAL, 'aria-label': t('form.otherValue', { label }), placeholder, value, oninput: ({ target }) => change(true, target.value.trim()) }))
+      other &&
+        h('input', {
+          ...LITERAL,
+          'aria-label': t('form.otherValue', { label }),
+          placeholder,
+          value,
+          oninput: ({ target }) => change(true, target.value.trim()),
+        }),
+    )
   }
   return { draw }
 }
@@ -110,10 +140,16 @@ export function picks(names, { none, every }) {
   const draw = ({ value, set }) => {
     const offered = [...new Set([...names, ...(value ?? [])])]
     const pick = (name) => (on) => set(on ? [...value, name] : value.filter((other) => other !== name))
-    return h('div.row',
-      every && h('div.choice', checkbox(every, value == null, (on) => set(on ? null : []))),
+    return h(
+      'div.row',
+      every &&
+        h(
+          'div.choice',
+          checkbox(every, value == null, (on) => set(on ? null : [])),
+        ),
       value && offered.map((name) => h('div.choice', { key: name }, checkbox(name, value.includes(name), pick(name)))),
-      value && !offered.length && h('span.muted', none))
+      value && !offered.length && h('span.muted', none),
+    )
   }
   return { draw, wide: true, group: true }
 }
@@ -128,11 +164,16 @@ export function pairs(keyLabel, valueLabel) {
       if (new Set(entries.map(([key]) => key)).size < entries.length) refuse(t('form.repeated'))
       else set(Object.fromEntries(entries))
     }
-    const cell = (at, side, label) => h('input', {
-      ...LITERAL, 'aria-label': label, placeholder: label, value: rows[at][side],
-      oninput: ({ target }) => change(rows.with(at, rows[at].with(side, target.value))),
-    })
-    const remove = (at) => button(t('common.remove'), () => change(rows.toSpliced(at, 1)), { kind: 'quiet', symbol: 'close', bare: true })
+    const cell = (at, side, label) =>
+      h('input', {
+        ...LITERAL,
+        'aria-label': label,
+        placeholder: label,
+        value: rows[at][side],
+        oninput: ({ target }) => change(rows.with(at, rows[at].with(side, target.value))),
+      })
+    const remove = (at) =>
+      button(t('common.remove'), () => change(rows.toSpliced(at, 1)), { kind: 'quiet', symbol: 'close', bare: true })
     return [
       rows.map((_, at) => h('div.joined', cell(at, 0, keyLabel), cell(at, 1, valueLabel), remove(at))),
       button(t('common.add'), () => change([...rows, ['', '']]), { symbol: 'plus' }),

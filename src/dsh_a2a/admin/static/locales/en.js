@@ -212,7 +212,8 @@ export default {
   'agents.approvals': 'Approvals',
   'agents.budget': 'Budget',
   'agents.perDay': '{count} tokens per peer per day',
-  'agents.deleteText': 'Peers can no longer call it, and its settings are gone. Its tasks, history and workspaces are kept.',
+  'agents.deleteText':
+    'Peers can no longer call it, and its settings are gone. Its tasks, history and workspaces are kept.',
   'card.abilities': 'Offers',
   'card.bindings': 'Bindings',
   'card.documentation': 'Documentation',
@@ -329,7 +330,8 @@ export default {
   'contexts.close': 'Close',
   'contexts.closeAction': 'Close context',
   'contexts.closeTitle': 'Close this context?',
-  'contexts.closeText': 'Its open tasks are canceled and its session is released. A later message still finds its history.',
+  'contexts.closeText':
+    'Its open tasks are canceled and its session is released. A later message still finds its history.',
   'contexts.closed': 'Closed the context.',
 
   'usage.title': 'Usage',

@@ -19,7 +19,11 @@ import { exposure, toggleButton } from './agents.js'
 import { consoleView, forgetConversation } from './console.js'
 import { taskTable } from './tasks.js'
 
-const TABS = { '': ['overview.title', summary], console: ['console.title', consoleView], settings: ['settings.title', settings] }
+const TABS = {
+  '': ['overview.title', summary],
+  console: ['console.title', consoleView],
+  settings: ['settings.title', settings],
+}
 
 const editors = new Map() // by agent, so that unsaved changes outlast a look at another page
 
@@ -29,10 +33,20 @@ export function agentPage({ names: [name, tab = ''] }) {
     if (!agent || !Object.hasOwn(TABS, tab)) return missingPage()
     const { card } = agent.settings
     return [
-      heading({ title: card.name || name, note: card.description, parent: [t('agents.title'), link(['agents'])], status: [enabledBadge(agent.enabled), exposure(agent)] },
+      heading(
+        {
+          title: card.name || name,
+          note: card.description,
+          parent: [t('agents.title'), link(['agents'])],
+          status: [enabledBadge(agent.enabled), exposure(agent)],
+        },
         toggleButton(agent),
-        button(t('common.delete'), () => deleteDialog(name), { kind: 'danger', symbol: 'trash' })),
-      tabs(Object.entries(TABS).map(([key, [title]]) => [t(title), link(['agents', name, key].filter(Boolean))]), Object.keys(TABS).indexOf(tab)),
+        button(t('common.delete'), () => deleteDialog(name), { kind: 'danger', symbol: 'trash' }),
+      ),
+      tabs(
+        Object.entries(TABS).map(([key, [title]]) => [t(title), link(['agents', name, key].filter(Boolean))]),
+        Object.keys(TABS).indexOf(tab),
+      ),
       h('div.stack', { key: tab }, TABS[tab][1](agent)),
     ]
   })
@@ -43,12 +57,21 @@ function summary(agent) {
   const address = (label, value) => h('div.field', h('span.muted.small', label), copyable(value, label))
   const tasks = read('tasks', { agent: name, limit: 5 }).data?.tasks ?? []
   return [
-    h('div.split',
-      h('div.stack',
+    h(
+      'div.split',
+      h(
+        'div.stack',
         card(t('agents.addresses'), [address(t('agents.cardUrl'), cardUrl), address(t('agents.endpoint'), url)]),
-        enabled && loaded([read(path('agents', name, 'card'))], publishedCard)),
-      card(t('agents.setup'), setup(agent))),
-    tasks.length > 0 && frame(t('overview.recent'), taskTable(tasks), h('a', { href: link(['tasks'], { agent: name }) }, t('overview.allTasks'))),
+        enabled && loaded([read(path('agents', name, 'card'))], publishedCard),
+      ),
+      card(t('agents.setup'), setup(agent)),
+    ),
+    tasks.length > 0 &&
+      frame(
+        t('overview.recent'),
+        taskTable(tasks),
+        h('a', { href: link(['tasks'], { agent: name }) }, t('overview.allTasks')),
+      ),
   ]
 }
 
@@ -58,7 +81,8 @@ function publishedCard(published) {
 }
 
 function setup({ peers, sandbox, settings }) {
-  const names = (list, section) => (list.length ? chips(list.map((name) => chip(name, section && link([section])))) : muted(t('common.none')))
+  const names = (list, section) =>
+    list.length ? chips(list.map((name) => chip(name, section && link([section])))) : muted(t('common.none'))
   const budget = settings.budget.tokensPerPeerPerDay
   return facts(
     [t('agent.executor'), settings.executor],
@@ -68,7 +92,8 @@ function setup({ peers, sandbox, settings }) {
     [t('peers.title'), settings.trustedPeers ? names(peers, 'peers') : t('agents.everyPeer')],
     [t('remotes.title'), names(settings.remotes, 'remotes')],
     [t('agents.approvals'), names(settings.approvals)],
-    [t('agents.budget'), budget ? t('agents.perDay', { count: format.compact(budget) }) : muted(t('common.none'))])
+    [t('agents.budget'), budget ? t('agents.perDay', { count: format.compact(budget) }) : muted(t('common.none'))],
+  )
 }
 
 function settings({ name, settings }) {
@@ -84,5 +109,10 @@ function deleteDialog(name) {
     toast(t('common.deleted', { name }))
     go(['agents'])
   }
-  confirm({ title: t('common.deleteTitle', { name }), text: t('agents.deleteText'), action: t('common.delete'), submit })
+  confirm({
+    title: t('common.deleteTitle', { name }),
+    text: t('agents.deleteText'),
+    action: t('common.delete'),
+    submit,
+  })
 }

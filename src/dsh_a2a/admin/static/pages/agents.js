@@ -21,11 +21,16 @@ import { Claim } from './claim.js'
 
 export function agentsPage() {
   const settings = read('settings')
-  const create = settings.data && button(t('agents.new'), () => createDialog(settings.data.defaults.agent), { kind: 'primary', symbol: 'plus' })
+  const create =
+    settings.data &&
+    button(t('agents.new'), () => createDialog(settings.data.defaults.agent), { kind: 'primary', symbol: 'plus' })
   return [
     heading({ title: t('agents.title'), note: t('agents.note') }, create),
     loaded([read('agents'), settings], ({ agents }) =>
-      (agents.length ? h('div.gallery', agents.map(agentCard)) : frame(null, empty('agents', t('agents.empty'), t('agents.emptyHint'))))),
+      agents.length
+        ? h('div.gallery', agents.map(agentCard))
+        : frame(null, empty('agents', t('agents.empty'), t('agents.emptyHint'))),
+    ),
   ]
 }
 
@@ -37,20 +42,30 @@ function agentCard(agent) {
     t('agents.taskCount', { count: format.number(countOf(tasks)) }),
     open && t('contexts.open', { count: open }),
   ]
-  const tab = (key, symbol) => h('a.button.quiet', { href: link(['agents', name, key]) }, icon(symbol), t(`${key}.title`))
-  return h('article.card.summary', { key: name, 'aria-label': name },
-    h('div.identity', tile('agents', enabled ? 'accent' : 'plain'),
+  const tab = (key, symbol) =>
+    h('a.button.quiet', { href: link(['agents', name, key]) }, icon(symbol), t(`${key}.title`))
+  return h(
+    'article.card.summary',
+    { key: name, 'aria-label': name },
+    h(
+      'div.identity',
+      tile('agents', enabled ? 'accent' : 'plain'),
       h('div', h('h2', h('a', { href: link(['agents', name]) }, settings.card.name || name)), h('p.muted.mono', name)),
-      enabledBadge(enabled)),
+      enabledBadge(enabled),
+    ),
     h('p.muted.prose.blurb', settings.card.description || t('agents.noDescription')),
     chips([sandbox ? [chip(settings.preset), chip(settings.model)] : chip(settings.executor), exposure(agent)]),
     h('p.muted.small', counts.filter(Boolean).join(' · ')),
-    h('footer.row.tight', tab('console', 'terminal'), tab('settings', 'settings'), toggleButton(agent, 'quiet last')))
+    h('footer.row.tight', tab('console', 'terminal'), tab('settings', 'settings'), toggleButton(agent, 'quiet last')),
+  )
 }
 
 /** What makes an agent riskier than the defaults. */
 export function exposure({ sandbox, settings }) {
-  return [sandbox === 'none' && badge('bad', t('sandbox.none')), settings.anonymous && badge('warn', t('agents.anonymous'))]
+  return [
+    sandbox === 'none' && badge('bad', t('sandbox.none')),
+    settings.anonymous && badge('warn', t('agents.anonymous')),
+  ]
 }
 
 export function toggleButton({ name, enabled }, kind) {
@@ -68,7 +83,8 @@ function createDialog(defaults) {
     const { name, ...settings } = draft.patch()
     await change('POST', 'agents', { ...identity, settings })
     // A new agent trusts only the peers named for it; opening it to all is an edit.
-    if (settings.trustedPeers === null) await change('PATCH', path('agents', name), { settings: { trustedPeers: null } })
+    if (settings.trustedPeers === null)
+      await change('PATCH', path('agents', name), { settings: { trustedPeers: null } })
     toast(t('agents.created', { name }))
     go(['agents', name])
   }

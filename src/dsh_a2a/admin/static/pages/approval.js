@@ -16,12 +16,26 @@ export function approvalCard({ id, agent, peer, updated, approval }) {
     await change('POST', path('tasks', id, verdict), { approvalId: approval.id })
     toast(t(`approval.${verdict}.done`, approval))
   }
-  return h('section.card.approval.warn', { key: `${id} ${approval.id}`, 'aria-label': t('approval.waiting') },
-    h('div.row.spread',
-      h('div.identity', tile('shield', 'warn'),
-        h('div',
+  return h(
+    'section.card.approval.warn',
+    { key: `${id} ${approval.id}`, 'aria-label': t('approval.waiting') },
+    h(
+      'div.row.spread',
+      h(
+        'div.identity',
+        tile('shield', 'warn'),
+        h(
+          'div',
           h('h2', t('approval.title', { agent, tool: approval.tool })),
-          h('p.muted.small', t('approval.for', { peer: peerName(peer) }), ' · ', taskLink(id), ' · ', ago(updated)))),
-      h('div.row', button(t('approval.deny'), decide('deny')), button(t('approval.approve'), decide('approve'), { kind: 'primary', symbol: 'check' }))),
-    argumentsView(approval.arguments))
+          h('p.muted.small', t('approval.for', { peer: peerName(peer) }), ' · ', taskLink(id), ' · ', ago(updated)),
+        ),
+      ),
+      h(
+        'div.row',
+        button(t('approval.deny'), decide('deny')),
+        button(t('approval.approve'), decide('approve'), { kind: 'primary', symbol: 'check' }),
+      ),
+    ),
+    argumentsView(approval.arguments),
+  )
 }

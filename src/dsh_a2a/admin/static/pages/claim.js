@@ -34,8 +34,16 @@ export class Claim {
 
   view() {
     const options = ['', 'adopt', 'purge'].map((value) => [value, t(`claim.${value || 'choose'}`)])
-    return this.#applies && h('div.notice.warn', h('div.field',
-      h('label', { for: 'claim' }, t('claim.question', { name: this.#contested })),
-      select(options, this.#choice, (value) => (this.#choice = value), { id: 'claim' })))
+    return (
+      this.#applies &&
+      h(
+        'div.notice.warn',
+        h(
+          'div.field',
+          h('label', { for: 'claim' }, t('claim.question', { name: this.#contested })),
+          select(options, this.#choice, (value) => (this.#choice = value), { id: 'claim' }),
+        ),
+      )
+    )
   }
 }

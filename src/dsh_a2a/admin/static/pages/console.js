@@ -32,9 +32,17 @@ export function consoleView({ name, enabled }) {
     onscroll: ({ target }) => (pinned = target.scrollHeight - target.scrollTop - target.clientHeight < NEAR_END_PX),
     updated: (element) => pinned && (element.scrollTop = element.scrollHeight),
   }
-  return h('section.card.console',
-    h('div.log', log, conversation.turns.length ? conversation.turns.map(turnView) : empty('terminal', t('console.empty'), t('console.emptyHint'))),
-    composer(conversation))
+  return h(
+    'section.card.console',
+    h(
+      'div.log',
+      log,
+      conversation.turns.length
+        ? conversation.turns.map(turnView)
+        : empty('terminal', t('console.empty'), t('console.emptyHint')),
+    ),
+    composer(conversation),
+  )
 }
 
 function turnView({ text, taskId, status, artifacts, reply, problem, answered }) {
@@ -45,9 +53,18 @@ function turnView({ text, taskId, status, artifacts, reply, problem, answered })
   const waiting = state === 'auth_required' && read(path('tasks', taskId)).data
   return [
     h('div.said.caller', h('div.bubble', h('p.prose', text))),
-    h('div.said',
+    h(
+      'div.said',
       bubbles.map((parts) => h('div.bubble', partsView(parts))),
-      status && !answered && h('div.row.small', stateBadge(status.state), taskId && taskLink(taskId), !spoken && note && h('div.muted', partsView(note)))),
+      status &&
+        !answered &&
+        h(
+          'div.row.small',
+          stateBadge(status.state),
+          taskId && taskLink(taskId),
+          !spoken && note && h('div.muted', partsView(note)),
+        ),
+    ),
     waiting?.approval && approvalCard(waiting),
     problem && notice('bad', '', problem),
   ]
@@ -67,13 +84,40 @@ function composer(conversation) {
     return send()
   }
   const skillOptions = [['', t('console.anySkill')], ...skills.map(({ id, name }) => [id, name || id])]
-  return h('div.composer',
-    h('textarea', { rows: 2, value: typed, 'aria-label': t('console.message'), placeholder: t('console.placeholder'), onkeydown, oninput: ({ target }) => (conversation.typed = target.value) }),
-    h('div.row.spread',
-      h('div.row',
-        skills.length > 1 && h('div', select(skillOptions, skill, (id) => (conversation.skill = id), { 'aria-label': t('task.skill') })),
-        button(t('console.reset'), () => forgetConversation(agent), { kind: 'quiet', symbol: 'plus', 'aria-disabled': streaming || !turns.length })),
-      h('div.row',
+  return h(
+    'div.composer',
+    h('textarea', {
+      rows: 2,
+      value: typed,
+      'aria-label': t('console.message'),
+      placeholder: t('console.placeholder'),
+      onkeydown,
+      oninput: ({ target }) => (conversation.typed = target.value),
+    }),
+    h(
+      'div.row.spread',
+      h(
+        'div.row',
+        skills.length > 1 &&
+          h(
+            'div',
+            select(skillOptions, skill, (id) => (conversation.skill = id), { 'aria-label': t('task.skill') }),
+          ),
+        button(t('console.reset'), () => forgetConversation(agent), {
+          kind: 'quiet',
+          symbol: 'plus',
+          'aria-disabled': streaming || !turns.length,
+        }),
+      ),
+      h(
+        'div.row',
         streaming && button(t('console.stop'), () => conversation.stop(), { symbol: 'stop' }),
-        button(t('console.send'), send, { kind: 'primary', symbol: 'send', 'aria-disabled': streaming || !typed.trim() }))))
+        button(t('console.send'), send, {
+          kind: 'primary',
+          symbol: 'send',
+          'aria-disabled': streaming || !typed.trim(),
+        }),
+      ),
+    ),
+  )
 }

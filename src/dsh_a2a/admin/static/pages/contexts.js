@@ -19,27 +19,45 @@ export function contextsPage({ query }) {
     heading({ title: t('contexts.title'), note: t('contexts.note') }),
     filterBar(partyFilters(), timeFilters()),
     loaded([read('contexts', { agent, peer, cursor, ...timeQuery(query) })], ({ contexts, next }) =>
-      frame(null, [contexts.length ? contextTable(contexts) : nothing('contexts'), pager(next)])),
+      frame(null, [contexts.length ? contextTable(contexts) : nothing('contexts'), pager(next)]),
+    ),
   ]
 }
 
 const tasksOf = ({ id, agent, peer }) => link(['tasks'], { agent, peer, context: id })
 
 function contextTable(contexts) {
-  return table([
-    { label: t('common.context'), kind: 'long excerpt', cell: (context) => h('a.mono', { href: tasksOf(context), title: context.id }, context.id) },
-    { label: t('common.agent'), kind: 'name', cell: ({ agent }) => agent },
-    { label: t('common.peer'), kind: 'name', cell: ({ peer }) => peerName(peer) },
-    { label: t('common.state'), cell: activity },
-    { label: t('tasks.title'), kind: 'figure', cell: ({ tasks }) => format.number(tasks) },
-    { label: t('common.updated'), kind: 'figure', cell: ({ updated }) => ago(updated) },
-    { kind: 'actions', cell: (context) => h('div.row', button(t('contexts.close'), () => closeDialog(context), { kind: 'quiet' })) },
-  ], contexts, { key: ({ id, agent, peer }) => `${agent} ${peer} ${id}`, href: tasksOf })
+  return table(
+    [
+      {
+        label: t('common.context'),
+        kind: 'long excerpt',
+        cell: (context) => h('a.mono', { href: tasksOf(context), title: context.id }, context.id),
+      },
+      { label: t('common.agent'), kind: 'name', cell: ({ agent }) => agent },
+      { label: t('common.peer'), kind: 'name', cell: ({ peer }) => peerName(peer) },
+      { label: t('common.state'), cell: activity },
+      { label: t('tasks.title'), kind: 'figure', cell: ({ tasks }) => format.number(tasks) },
+      { label: t('common.updated'), kind: 'figure', cell: ({ updated }) => ago(updated) },
+      {
+        kind: 'actions',
+        cell: (context) =>
+          h(
+            'div.row',
+            button(t('contexts.close'), () => closeDialog(context), { kind: 'quiet' }),
+          ),
+      },
+    ],
+    contexts,
+    { key: ({ id, agent, peer }) => `${agent} ${peer} ${id}`, href: tasksOf },
+  )
 }
 
 function activity({ openTasks, resident, session }) {
   if (openTasks) return badge('accent', t('contexts.open', { count: openTasks }), true)
-  return resident ? h('span', { title: session }, badge('good', t('contexts.resident'))) : h('span.nowrap', muted(t('contexts.idle')))
+  return resident
+    ? h('span', { title: session }, badge('good', t('contexts.resident')))
+    : h('span.nowrap', muted(t('contexts.idle')))
 }
 
 function closeDialog({ id, agent, peer }) {

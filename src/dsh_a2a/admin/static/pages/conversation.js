@@ -34,7 +34,8 @@ export class Conversation {
         this.#apply(turn, frame, asking)
         redrawNextFrame()
       }
-      if (!turn.reply && (!turn.status || UNSETTLED.includes(shortState(turn.status.state)))) turn.problem = t('console.cut')
+      if (!turn.reply && (!turn.status || UNSETTLED.includes(shortState(turn.status.state))))
+        turn.problem = t('console.cut')
     } catch (error) {
       turn.problem = error.message
       if (!turn.taskId) this.typed ||= text
@@ -59,11 +60,16 @@ export class Conversation {
       Object.assign(turn, { taskId: task.id, status: task.status })
       if (asking) asking.answered = true
       // A task that was answered comes with what it said before the question, which is on the page already.
-      const known = ({ artifactId, parts }) => JSON.stringify(asking?.artifacts.get(artifactId)) === JSON.stringify(joined(parts))
-      for (const artifact of task.artifacts ?? []) if (!known(artifact)) turn.artifacts.set(artifact.artifactId, joined(artifact.parts))
+      const known = ({ artifactId, parts }) =>
+        JSON.stringify(asking?.artifacts.get(artifactId)) === JSON.stringify(joined(parts))
+      for (const artifact of task.artifacts ?? [])
+        if (!known(artifact)) turn.artifacts.set(artifact.artifactId, joined(artifact.parts))
     }
     if (artifactUpdate) {
-      const { artifact: { artifactId, parts = [] }, append } = artifactUpdate
+      const {
+        artifact: { artifactId, parts = [] },
+        append,
+      } = artifactUpdate
       turn.artifacts.set(artifactId, joined([...((append && turn.artifacts.get(artifactId)) || []), ...parts]))
     }
   }

@@ -14,6 +14,8 @@ export async function regrant(list, name, before, after) {
     if (before.includes(agent) === after.includes(agent)) continue
     if (!settings[list]) continue // it has come to trust every peer, and a list would shut the others out
     const others = settings[list].filter((other) => other !== name)
-    await change('PATCH', path('agents', agent), { settings: { [list]: after.includes(agent) ? [...others, name] : others } })
+    await change('PATCH', path('agents', agent), {
+      settings: { [list]: after.includes(agent) ? [...others, name] : others },
+    })
   }
 }

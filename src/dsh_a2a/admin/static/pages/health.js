@@ -18,11 +18,24 @@ export function healthNotices(status, agents, { settings, credentials }) {
   return [
     store.failure && notice('bad', t('health.storeFailed'), store.failure),
     config.error && notice('bad', t('health.configError'), config.error),
-    missingKeys.map((name) => notice('warn', t('health.noKey'), t('health.noKeyText', { name }), button(t('providers.setKey'), () => credentialDialog(name)))),
+    missingKeys.map((name) =>
+      notice(
+        'warn',
+        t('health.noKey'),
+        t('health.noKeyText', { name }),
+        button(t('providers.setKey'), () => credentialDialog(name)),
+      ),
+    ),
     !sandbox.works && onDsh.length > 0 && notice('warn', t('health.noSandbox'), sandbox.reason),
     config.needsRestart.length > 0 && restartNotice(config),
     config.warnings.map((warning) => notice('warn', '', warning)),
-    push.failing > 0 && notice('warn', '', t('health.pushFailing', { count: undelivered }), h('a.button', { href: link(['tasks'], { push: 'failing' }) }, t('common.show'))),
+    push.failing > 0 &&
+      notice(
+        'warn',
+        '',
+        t('health.pushFailing', { count: undelivered }),
+        h('a.button', { href: link(['tasks'], { push: 'failing' }) }, t('common.show')),
+      ),
     status.demo && notice('accent', '', t('health.demo')),
   ]
 }
@@ -31,17 +44,34 @@ export const restartNotice = ({ needsRestart }) => notice('accent', t('health.re
 
 export function healthCard({ ready, url, started, sandbox, store, replicas, runtimes, waiting, push }) {
   const undelivered = push.failing + push.abandoned
-  return card(t('health.title'),
+  return card(
+    t('health.title'),
     facts(
       [t('health.address'), h('span.inline-copy', h('code', url), copyButton(url, t('health.address')))],
-      [t('health.sandbox'), sandbox.works ? badge('good', 'bubblewrap') : h('span', { title: sandbox.reason }, badge('warn', t('health.unavailable')))],
-      [t('health.store'), [{ sqlite: 'SQLite', postgresql: 'PostgreSQL' }[store.kind], replicas.length > 1 && ` · ${t('health.replicas', { count: replicas.length })}`]],
+      [
+        t('health.sandbox'),
+        sandbox.works
+          ? badge('good', 'bubblewrap')
+          : h('span', { title: sandbox.reason }, badge('warn', t('health.unavailable'))),
+      ],
+      [
+        t('health.store'),
+        [
+          { sqlite: 'SQLite', postgresql: 'PostgreSQL' }[store.kind],
+          replicas.length > 1 && ` · ${t('health.replicas', { count: replicas.length })}`,
+        ],
+      ],
       [t('health.runtimes'), t('health.runtimeCount', { count: runtimes.length, waiting })],
-      [t('health.push'), undelivered
-        ? h('a.problem', { href: link(['tasks'], { push: 'failing' }) }, t('health.pushTrouble', push))
-        : t('health.pushPending', { count: format.number(push.pending) })],
-      [t('health.started'), ago(started)]),
-    readiness(ready))
+      [
+        t('health.push'),
+        undelivered
+          ? h('a.problem', { href: link(['tasks'], { push: 'failing' }) }, t('health.pushTrouble', push))
+          : t('health.pushPending', { count: format.number(push.pending) }),
+      ],
+      [t('health.started'), ago(started)],
+    ),
+    readiness(ready),
+  )
 }
 
 function readiness(ready) {

@@ -23,17 +23,35 @@ export function overviewPage({ query }) {
   const figures = read('overview', { hours: PERIODS[period] / format.HOUR })
   const recent = read('tasks', { limit: 6 })
   return [
-    heading({ title: t('overview.title'), note: t('overview.note') }, segments(t('filter.period'), periods, period, (name) => refine({ period: name }))),
+    heading(
+      { title: t('overview.title'), note: t('overview.note') },
+      segments(t('filter.period'), periods, period, (name) => refine({ period: name })),
+    ),
     loaded([read('status'), read('agents'), read('settings')], (status, { agents }, settings) => [
       approvals(),
       healthNotices(status, agents, settings),
       loaded([figures], ({ total, ...series }) => {
         const charts = chartsOf(total, series)
-        return [stats(total, status.tasks), h('div.split.even', charts.tasks, healthCard(status)), h('div.pair', charts.failures, charts.latency)]
+        return [
+          stats(total, status.tasks),
+          h('div.split.even', charts.tasks, healthCard(status)),
+          h('div.pair', charts.failures, charts.latency),
+        ]
       }),
-      loaded([recent], ({ tasks }) => frame(t('overview.recent'),
-        tasks.length ? taskTable(tasks) : empty('tasks', t('tasks.empty'), t('tasks.emptyHint'), h('a.button', { href: link(['agents']) }, t('agents.title'))),
-        tasks.length > 0 && h('a', { href: link(['tasks']) }, t('overview.allTasks')))),
+      loaded([recent], ({ tasks }) =>
+        frame(
+          t('overview.recent'),
+          tasks.length
+            ? taskTable(tasks)
+            : empty(
+                'tasks',
+                t('tasks.empty'),
+                t('tasks.emptyHint'),
+                h('a.button', { href: link(['agents']) }, t('agents.title')),
+              ),
+          tasks.length > 0 && h('a', { href: link(['tasks']) }, t('overview.allTasks')),
+        ),
+      ),
     ]),
   ]
 }
@@ -43,7 +61,11 @@ function approvals() {
   const query = { state: 'auth_required' }
   const { tasks = [], total } = read('tasks', query).data ?? {}
   return [
-    tasks.filter((task) => task.approval).reverse().slice(0, MOST_APPROVALS).map((task) => approvalCard(task)),
+    tasks
+      .filter((task) => task.approval)
+      .reverse()
+      .slice(0, MOST_APPROVALS)
+      .map((task) => approvalCard(task)),
     total > MOST_APPROVALS && h('a', { href: link(['tasks'], query) }, t('approval.all', { count: total })),
   ]
 }
@@ -51,21 +73,50 @@ function approvals() {
 function stats(total, now) {
   const count = (...states) => format.number(countOf(now, states))
   const failures = total.failed + total.rejected
-  return h('div.stats',
-    stat(t('overview.ended'), format.number(total.tasks), t('overview.completed', { count: format.number(total.completed) })),
-    stat(t('overview.failureRate'), format.percent(total.tasks ? failures / total.tasks : null), t('overview.failed', { count: format.number(failures) })),
-    stat(t('overview.median'), format.duration(total.p50Ms), t('overview.slowest', { time: format.duration(total.p95Ms) })),
-    stat(t('overview.running'), count('working'), t('overview.waiting', { queued: count('submitted'), waiting: count('auth_required', 'input_required') })))
+  return h(
+    'div.stats',
+    stat(
+      t('overview.ended'),
+      format.number(total.tasks),
+      t('overview.completed', { count: format.number(total.completed) }),
+    ),
+    stat(
+      t('overview.failureRate'),
+      format.percent(total.tasks ? failures / total.tasks : null),
+      t('overview.failed', { count: format.number(failures) }),
+    ),
+    stat(
+      t('overview.median'),
+      format.duration(total.p50Ms),
+      t('overview.slowest', { time: format.duration(total.p95Ms) }),
+    ),
+    stat(
+      t('overview.running'),
+      count('working'),
+      t('overview.waiting', { queued: count('submitted'), waiting: count('auth_required', 'input_required') }),
+    ),
+  )
 }
 
 function chartsOf(total, { buckets, bucketMs }) {
   const tick = bucketMs * buckets.length > 2 * format.DAY ? format.date : format.minute
-  const axis = { columns: buckets.map(({ at }) => `${format.date(at)} ${format.minute(at)}`), ticks: buckets.map(({ at }) => tick(at)) }
-  const series = (key, tone, name = t(`state.${key}`)) => ({ name, tone, total: total[key], values: buckets.map((bucket) => bucket[key]) })
-  const drawn = (title, options) => card(title, chart({ title, kind: 'bars', format: format.number, ...axis, ...options }))
+  const axis = {
+    columns: buckets.map(({ at }) => `${format.date(at)} ${format.minute(at)}`),
+    ticks: buckets.map(({ at }) => tick(at)),
+  }
+  const series = (key, tone, name = t(`state.${key}`)) => ({
+    name,
+    tone,
+    total: total[key],
+    values: buckets.map((bucket) => bucket[key]),
+  })
+  const drawn = (title, options) =>
+    card(title, chart({ title, kind: 'bars', format: format.number, ...axis, ...options }))
   const failures = [series('failed', 'bad'), series('rejected', 'warn')]
   return {
-    tasks: drawn(t('overview.tasksChart'), { series: [series('completed', 'accent'), series('canceled', 'plain'), ...failures] }),
+    tasks: drawn(t('overview.tasksChart'), {
+      series: [series('completed', 'accent'), series('canceled', 'plain'), ...failures],
+    }),
     failures: drawn(t('overview.failuresChart'), { series: failures }),
     latency: drawn(t('overview.latencyChart'), {
       kind: 'lines',

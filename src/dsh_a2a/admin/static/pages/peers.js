@@ -22,20 +22,42 @@ const allAgents = () => read('agents').data?.agents ?? []
 
 export function peersPage() {
   return [
-    heading({ title: t('peers.title'), note: t('peers.note') }, button(t('peers.add'), addDialog, { kind: 'primary', symbol: 'plus' })),
-    loaded([read('peers'), read('agents')], ({ peers }) => frame(null, peers.length ? peerTable(peers) : empty('peers', t('peers.empty'), t('peers.emptyHint')))),
+    heading(
+      { title: t('peers.title'), note: t('peers.note') },
+      button(t('peers.add'), addDialog, { kind: 'primary', symbol: 'plus' }),
+    ),
+    loaded([read('peers'), read('agents')], ({ peers }) =>
+      frame(null, peers.length ? peerTable(peers) : empty('peers', t('peers.empty'), t('peers.emptyHint'))),
+    ),
   ]
 }
 
 function peerTable(peers) {
-  return table([
-    { label: t('peer.name'), kind: 'name', cell: ({ name }) => h('b', name) },
-    { label: t('peers.signIn'), cell: credential },
-    { label: t('agents.title'), kind: 'long', cell: ({ agents }) => (agents.length ? chips(agents.map((name) => chip(name, link(['agents', name])))) : muted(t('common.none'))) },
-    { label: t('tasks.title'), kind: 'figure', cell: ({ name, tasks }) => h('a', { href: link(['tasks'], { peer: name }) }, format.number(countOf(tasks))) },
-    { label: t('peers.lastSeen'), kind: 'figure', cell: ({ lastSeen }) => (lastSeen ? ago(lastSeen) : muted(t('common.never'))) },
-    { kind: 'actions', cell: actions },
-  ], peers, { key: ({ name }) => name })
+  return table(
+    [
+      { label: t('peer.name'), kind: 'name', cell: ({ name }) => h('b', name) },
+      { label: t('peers.signIn'), cell: credential },
+      {
+        label: t('agents.title'),
+        kind: 'long',
+        cell: ({ agents }) =>
+          agents.length ? chips(agents.map((name) => chip(name, link(['agents', name])))) : muted(t('common.none')),
+      },
+      {
+        label: t('tasks.title'),
+        kind: 'figure',
+        cell: ({ name, tasks }) => h('a', { href: link(['tasks'], { peer: name }) }, format.number(countOf(tasks))),
+      },
+      {
+        label: t('peers.lastSeen'),
+        kind: 'figure',
+        cell: ({ lastSeen }) => (lastSeen ? ago(lastSeen) : muted(t('common.never'))),
+      },
+      { kind: 'actions', cell: actions },
+    ],
+    peers,
+    { key: ({ name }) => name },
+  )
 }
 
 function credential({ enabled, auth, hasToken }) {
@@ -45,17 +67,21 @@ function credential({ enabled, auth, hasToken }) {
 }
 
 function actions(peer) {
-  return h('div.row',
+  return h(
+    'div.row',
     button(t('common.edit'), () => editDialog(peer), { kind: 'quiet' }),
     peer.settings.tokenEnv && button(t('peers.rotate'), () => rotateDialog(peer), { kind: 'quiet' }),
-    button(t('peers.revoke'), () => revokeDialog(peer), { kind: 'quiet danger' }))
+    button(t('peers.revoke'), () => revokeDialog(peer), { kind: 'quiet danger' }),
+  )
 }
 
 // An agent that trusts every peer has no list to be put on.
 const withLists = (agents) => agents.filter(({ settings }) => settings.trustedPeers).map(({ name }) => name)
 
 function accessFields(draft) {
-  const open = allAgents().filter(({ settings }) => !settings.trustedPeers).map(({ name }) => name)
+  const open = allAgents()
+    .filter(({ settings }) => !settings.trustedPeers)
+    .map(({ name }) => name)
   return [
     fields(draft, 'peer', { agents: picks(withLists(allAgents()), { none: t('peers.nothingToChoose') }) }),
     open.length > 0 && h('p.muted.small', t('peers.openAgents', { names: open.join(', ') })),
@@ -65,7 +91,8 @@ function accessFields(draft) {
 function addDialog() {
   const draft = new Draft({ name: '', agents: [] })
   const claim = new Claim(draft)
-  const add = async (identity) => tokenDialog(await change('POST', 'peers', { ...identity, agents: draft.get('agents') }))
+  const add = async (identity) =>
+    tokenDialog(await change('POST', 'peers', { ...identity, agents: draft.get('agents') }))
   openDialog({
     title: t('peers.add'),
     action: t('peers.add'),
@@ -77,9 +104,11 @@ function addDialog() {
 
 function editDialog({ name, settings }) {
   const draft = new Draft({ ...settings, agents: grantedBy(allAgents(), 'trustedPeers', name) })
-  const jwt = optional('jwt',
+  const jwt = optional(
+    'jwt',
     { issuer: '', audience: '', jwksUrl: '', claim: 'sub', subject: '' },
-    { issuer: text(), audience: text(), jwksUrl: text({ wide: true }), claim: text(), subject: text() })
+    { issuer: text(), audience: text(), jwksUrl: text({ wide: true }), claim: text(), subject: text() },
+  )
   const submit = async () => {
     const { agents: granted, ...changed } = draft.patch()
     if (Object.keys(changed).length) await change('PATCH', path('peers', name), { settings: changed })
@@ -89,21 +118,27 @@ function editDialog({ name, settings }) {
   openDialog({
     title: t('common.editTitle', { name }),
     action: t('common.save'),
-    body: () => [accessFields(draft), fields(draft, 'peer', { tokenEnv: text({ wide: true }), jwt, enabled: toggle() })],
+    body: () => [
+      accessFields(draft),
+      fields(draft, 'peer', { tokenEnv: text({ wide: true }), jwt, enabled: toggle() }),
+    ],
     submit,
     explain: (error) => draft.explain(error),
   })
 }
 
 function tokenDialog({ name, token, agents }) {
-  const address = ({ name, cardUrl }) => h('div.field', h('span.muted.small', name), copyable(cardUrl, t('agents.cardUrl')))
+  const address = ({ name, cardUrl }) =>
+    h('div.field', h('span.muted.small', name), copyable(cardUrl, t('agents.cardUrl')))
   openDialog({
     title: t('peers.tokenTitle', { name }),
     body: () => [
       notice('warn', '', t('peers.tokenOnce')),
       copyable(token, t('peers.token')),
       h('p', t(agents.length ? 'peers.reaches' : 'peers.reachesNothing')),
-      allAgents().filter((agent) => agents.includes(agent.name)).map(address),
+      allAgents()
+        .filter((agent) => agents.includes(agent.name))
+        .map(address),
     ],
   })
 }

@@ -22,22 +22,40 @@ export function keyNameOf(provider, providers) {
 
 export function providersCard(providers, credentials) {
   const keyOf = (name) => keyNameOf(name, providers)
-  const actions = (name) => h('div.row',
-    keyOf(name) && button(t('providers.setKey'), () => credentialDialog(keyOf(name)), { kind: 'quiet' }),
-    providers[name] && [
-      button(t('common.edit'), () => providerDialog(providers, name), { kind: 'quiet' }),
-      button(t('common.delete'), () => deleteDialog(name), { kind: 'quiet danger' }),
-    ])
-  return frame(t('providers.title'), table([
-    { label: t('provider.name'), kind: 'name', cell: (name) => h('b', name) },
-    { label: t('providers.key'), cell: (name) => (keyOf(name) ? keyBadge(credentials[keyOf(name)]) : muted(t('common.none'))) },
-    { label: t('provider.baseUrl'), kind: 'long', cell: (name) => (providers[name] ? h('code', providers[name].baseUrl) : muted(t('providers.builtIn'))) },
-    { kind: 'actions', cell: actions },
-  ], [BUILT_IN_PROVIDER, ...Object.keys(providers)], { key: String }),
-  button(t('providers.add'), () => providerDialog(providers), { symbol: 'plus' }))
+  const actions = (name) =>
+    h(
+      'div.row',
+      keyOf(name) && button(t('providers.setKey'), () => credentialDialog(keyOf(name)), { kind: 'quiet' }),
+      providers[name] && [
+        button(t('common.edit'), () => providerDialog(providers, name), { kind: 'quiet' }),
+        button(t('common.delete'), () => deleteDialog(name), { kind: 'quiet danger' }),
+      ],
+    )
+  return frame(
+    t('providers.title'),
+    table(
+      [
+        { label: t('provider.name'), kind: 'name', cell: (name) => h('b', name) },
+        {
+          label: t('providers.key'),
+          cell: (name) => (keyOf(name) ? keyBadge(credentials[keyOf(name)]) : muted(t('common.none'))),
+        },
+        {
+          label: t('provider.baseUrl'),
+          kind: 'long',
+          cell: (name) => (providers[name] ? h('code', providers[name].baseUrl) : muted(t('providers.builtIn'))),
+        },
+        { kind: 'actions', cell: actions },
+      ],
+      [BUILT_IN_PROVIDER, ...Object.keys(providers)],
+      { key: String },
+    ),
+    button(t('providers.add'), () => providerDialog(providers), { symbol: 'plus' }),
+  )
 }
 
-export const keyBadge = (isSet) => badge(isSet ? 'good' : 'warn', t(isSet ? 'providers.keySet' : 'providers.keyMissing'))
+export const keyBadge = (isSet) =>
+  badge(isSet ? 'good' : 'warn', t(isSet ? 'providers.keySet' : 'providers.keyMissing'))
 
 export function credentialDialog(name) {
   const draft = new Draft({ value: '' })
@@ -45,7 +63,12 @@ export function credentialDialog(name) {
     await change('PUT', path('credentials', name), draft.values)
     toast(t('common.saved'))
   }
-  openDialog({ title: t('providers.keyTitle', { name }), action: t('common.save'), body: () => fields(draft, 'credential', { value: secret({ wide: true }) }), submit })
+  openDialog({
+    title: t('providers.keyTitle', { name }),
+    action: t('common.save'),
+    body: () => fields(draft, 'credential', { value: secret({ wide: true }) }),
+    submit,
+  })
 }
 
 function providerDialog(providers, existing) {
@@ -79,5 +102,10 @@ function deleteDialog(name) {
     await change('PATCH', 'settings', { settings: { providers: { [name]: null } } })
     toast(t('common.deleted', { name }))
   }
-  confirm({ title: t('common.deleteTitle', { name }), text: t('providers.deleteText'), action: t('common.delete'), submit })
+  confirm({
+    title: t('common.deleteTitle', { name }),
+    text: t('providers.deleteText'),
+    action: t('common.delete'),
+    submit,
+  })
 }

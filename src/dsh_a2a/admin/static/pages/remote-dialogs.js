@@ -14,28 +14,42 @@ import { toast } from '../ui/toasts.js'
 import { grantedBy, regrant } from './grants.js'
 
 const allAgents = () => read('agents').data?.agents ?? []
-const agentPicks = () => picks(allAgents().map(({ name }) => name), { none: t('agents.empty') })
+const agentPicks = () =>
+  picks(
+    allAgents().map(({ name }) => name),
+    { none: t('agents.empty') },
+  )
 const urlInput = () => text({ wide: true, inputmode: 'url', placeholder: 'https://agents.example.com/a2a/translator' })
 
 function advancedFields(draft) {
-  const oauth = optional('oauth',
+  const oauth = optional(
+    'oauth',
     { tokenUrl: '', clientId: '', clientSecretEnv: '', scopes: [] },
-    { tokenUrl: text(), clientId: text(), clientSecretEnv: text(), scopes: lines() })
-  return fold(t('form.advanced'), fields(draft, 'remote', {
-    timeoutMs: duration(),
-    refreshMs: duration(),
-    maxRounds: number(),
-    maxReplyBytes: size(),
-    disabledSkills: lines(),
-    allowOrigins: lines('https://api.example.com'),
-    tokenEnv: text(),
-    apiKeyHeader: text({ placeholder: 'X-API-Key' }),
-    oauth,
-    pinnedKeys: json(),
-  }))
+    { tokenUrl: text(), clientId: text(), clientSecretEnv: text(), scopes: lines() },
+  )
+  return fold(
+    t('form.advanced'),
+    fields(draft, 'remote', {
+      timeoutMs: duration(),
+      refreshMs: duration(),
+      maxRounds: number(),
+      maxReplyBytes: size(),
+      disabledSkills: lines(),
+      allowOrigins: lines('https://api.example.com'),
+      tokenEnv: text(),
+      apiKeyHeader: text({ placeholder: 'X-API-Key' }),
+      oauth,
+      pinnedKeys: json(),
+    }),
+  )
 }
 
-const nameFor = ({ name = '' }) => name.toLowerCase().match(/[a-z0-9]+/g)?.join('-').slice(0, 32) ?? ''
+const nameFor = ({ name = '' }) =>
+  name
+    .toLowerCase()
+    .match(/[a-z0-9]+/g)
+    ?.join('-')
+    .slice(0, 32) ?? ''
 
 export function connectDialog(defaults) {
   const draft = new Draft({ ...defaults, url: '', token: '', name: '', agents: [] })
@@ -60,7 +74,10 @@ export function connectDialog(defaults) {
     action: () => t(previewed() ? 'remotes.connect' : 'remotes.preview'),
     body: () => [
       fields(draft, 'remote', { url: urlInput(), token: secret({ wide: true }) }),
-      previewed() && [previewView(previewed()), fields(draft, 'remote', { name: text({ wide: true }), agents: agentPicks() })],
+      previewed() && [
+        previewView(previewed()),
+        fields(draft, 'remote', { name: text({ wide: true }), agents: agentPicks() }),
+      ],
       advancedFields(draft),
     ],
     submit,
@@ -69,17 +86,21 @@ export function connectDialog(defaults) {
 }
 
 function previewView({ card, endpoint }) {
-  return h('section.derived', { 'aria-label': t('agents.card') },
+  return h(
+    'section.derived',
+    { 'aria-label': t('agents.card') },
     h('div.identity', tile('remotes', 'teal'), h('div', h('h3.prose', card.name), h('p.muted.mono', endpoint))),
     card.description && h('p.prose', card.description),
-    cardSummary(card))
+    cardSummary(card),
+  )
 }
 
 export function editDialog({ name, settings }) {
   const draft = new Draft({ ...settings, newToken: '', agents: grantedBy(allAgents(), 'remotes', name) })
   const submit = async () => {
     const { newToken, agents, ...changed } = draft.patch()
-    if (newToken || Object.keys(changed).length) await change('PATCH', path('remotes', name), { settings: changed, token: newToken })
+    if (newToken || Object.keys(changed).length)
+      await change('PATCH', path('remotes', name), { settings: changed, token: newToken })
     if (agents) await regrant('remotes', name, draft.original.agents, agents)
     toast(t('common.saved'))
   }
@@ -87,7 +108,10 @@ export function editDialog({ name, settings }) {
     title: t('common.editTitle', { name }),
     wide: true,
     action: t('common.save'),
-    body: () => [fields(draft, 'remote', { url: urlInput(), newToken: secret({ wide: true }), agents: agentPicks() }), advancedFields(draft)],
+    body: () => [
+      fields(draft, 'remote', { url: urlInput(), newToken: secret({ wide: true }), agents: agentPicks() }),
+      advancedFields(draft),
+    ],
     submit,
     explain: (error) => draft.explain(error),
   })

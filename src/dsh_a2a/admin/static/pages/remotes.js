@@ -16,11 +16,16 @@ import { connectDialog, editDialog } from './remote-dialogs.js'
 
 export function remotesPage() {
   const settings = read('settings')
-  const add = settings.data && button(t('remotes.add'), () => connectDialog(settings.data.defaults.remote), { kind: 'primary', symbol: 'plus' })
+  const add =
+    settings.data &&
+    button(t('remotes.add'), () => connectDialog(settings.data.defaults.remote), { kind: 'primary', symbol: 'plus' })
   return [
     heading({ title: t('remotes.title'), note: t('remotes.note') }, add),
     loaded([read('remotes'), read('agents'), settings], ({ remotes }) =>
-      (remotes.length ? h('div.pair.top', remotes.map(remoteCard)) : frame(null, empty('remotes', t('remotes.empty'), t('remotes.emptyHint'))))),
+      remotes.length
+        ? h('div.pair.top', remotes.map(remoteCard))
+        : frame(null, empty('remotes', t('remotes.empty'), t('remotes.emptyHint'))),
+    ),
   ]
 }
 
@@ -33,26 +38,41 @@ function standing({ enabled, card, lastError }) {
 function remoteCard(remote) {
   const { name, url, enabled, card, tools, agents, lastError, lastRefresh } = remote
   const listed = (items) => (items.length ? chips(items) : muted(t('common.none')))
-  return h('article.card.summary', { key: name, 'aria-label': name },
-    h('div.identity', tile('remotes', enabled ? 'teal' : 'plain'), h('div', h('h2', name), h('p.muted.mono', url)), standing(remote)),
+  return h(
+    'article.card.summary',
+    { key: name, 'aria-label': name },
+    h(
+      'div.identity',
+      tile('remotes', enabled ? 'teal' : 'plain'),
+      h('div', h('h2', name), h('p.muted.mono', url)),
+      standing(remote),
+    ),
     card && h('p.prose.blurb', h('b', card.name), card.description && muted(` · ${card.description}`)),
     enabled && lastError && notice('bad', t('remotes.lastError'), lastError),
     facts(
       [t('remotes.tools'), listed(tools.map((tool) => chip(tool.name)))],
       [t('remotes.usedBy'), listed(agents.map((agent) => chip(agent, link(['agents', agent]))))],
       remote.settings.oauth && [t('remotes.secret'), clientSecret(remote.settings.oauth.clientSecretEnv)],
-      [t('remotes.refreshed'), lastRefresh ? ago(lastRefresh) : muted(t('common.never'))]),
+      [t('remotes.refreshed'), lastRefresh ? ago(lastRefresh) : muted(t('common.never'))],
+    ),
     card && peek(t('agents.card'), cardSummary(card)),
-    h('footer.row.tight',
+    h(
+      'footer.row.tight',
       enabled && button(t('remotes.refresh'), () => refresh(name), { kind: 'quiet', symbol: 'refresh' }),
       button(t('common.edit'), () => editDialog(remote), { kind: 'quiet', symbol: 'edit' }),
       button(t(enabled ? 'common.disable' : 'common.enable'), () => setEnabled(name, !enabled), { kind: 'quiet' }),
-      button(t('common.delete'), () => deleteDialog(name), { kind: 'quiet danger last', symbol: 'trash' })))
+      button(t('common.delete'), () => deleteDialog(name), { kind: 'quiet danger last', symbol: 'trash' }),
+    ),
+  )
 }
 
 function clientSecret(name) {
   const isSet = read('settings').data?.credentials[name]
-  return h('div.row', keyBadge(isSet), button(t('providers.setKey'), () => credentialDialog(name), { kind: 'quiet' }))
+  return h(
+    'div.row',
+    keyBadge(isSet),
+    button(t('providers.setKey'), () => credentialDialog(name), { kind: 'quiet' }),
+  )
 }
 
 async function refresh(name) {
@@ -71,5 +91,10 @@ function deleteDialog(name) {
     await change('DELETE', path('remotes', name))
     toast(t('common.deleted', { name }))
   }
-  confirm({ title: t('common.deleteTitle', { name }), text: t('remotes.deleteText'), action: t('common.delete'), submit })
+  confirm({
+    title: t('common.deleteTitle', { name }),
+    text: t('remotes.deleteText'),
+    action: t('common.delete'),
+    submit,
+  })
 }

@@ -25,7 +25,11 @@ export function settingsPage() {
       providersCard(providers, credentials),
       editor.view(settings, serverForm),
       status.runtimes.length > 0 && frame(t('health.runtimes'), runtimeTable(status.runtimes)),
-      card(t('settings.installation'), installation(status), settings.signCards && button(t('settings.rotate'), rotateDialog, { symbol: 'key' })),
+      card(
+        t('settings.installation'),
+        installation(status),
+        settings.signCards && button(t('settings.rotate'), rotateDialog, { symbol: 'key' }),
+      ),
     ]),
   ]
 }
@@ -40,19 +44,26 @@ function serverForm(draft) {
       maxRuntimes: number(),
       retentionDays: number(),
     }),
-    fold(t('form.advanced'), section({
-      basePath: text(),
-      adminListen: text(),
-      grpcListen: text(),
-      grpcPublicAddress: text(),
-      store: text({ wide: true, placeholder: 'postgresql://a2a@db/a2a', parse: (typed) => storeUrl(typed.trim(), draft.original.store) }),
-      heartbeatMs: duration(),
-      shutdownGraceMs: duration(),
-      stallTimeoutMs: duration(),
-      logLevel: choice(['debug', 'info', 'warning', 'error'].map((level) => [level, level])),
-      tls: optional('tls', { certFile: '', keyFile: '' }, { certFile: text(), keyFile: text() }),
-      signCards: toggle(),
-    })),
+    fold(
+      t('form.advanced'),
+      section({
+        basePath: text(),
+        adminListen: text(),
+        grpcListen: text(),
+        grpcPublicAddress: text(),
+        store: text({
+          wide: true,
+          placeholder: 'postgresql://a2a@db/a2a',
+          parse: (typed) => storeUrl(typed.trim(), draft.original.store),
+        }),
+        heartbeatMs: duration(),
+        shutdownGraceMs: duration(),
+        stallTimeoutMs: duration(),
+        logLevel: choice(['debug', 'info', 'warning', 'error'].map((level) => [level, level])),
+        tls: optional('tls', { certFile: '', keyFile: '' }, { certFile: text(), keyFile: text() }),
+        signCards: toggle(),
+      }),
+    ),
   ]
 }
 
@@ -63,14 +74,18 @@ function storeUrl(url, shown) {
 }
 
 function runtimeTable(runtimes) {
-  return table([
-    { label: t('common.agent'), cell: ({ agent }) => agent },
-    { label: t('common.peer'), cell: ({ peer }) => peerName(peer) },
-    { label: t('health.sandbox'), cell: ({ mode }) => term('sandbox', mode) },
-    { label: t('agent.model'), cell: ({ model }) => model },
-    { label: t('settings.sessions'), kind: 'figure', cell: ({ sessions }) => sessions.length },
-    { label: 'PID', kind: 'figure', cell: ({ pid }) => pid },
-  ], runtimes, { key: ({ pid }) => pid })
+  return table(
+    [
+      { label: t('common.agent'), cell: ({ agent }) => agent },
+      { label: t('common.peer'), cell: ({ peer }) => peerName(peer) },
+      { label: t('health.sandbox'), cell: ({ mode }) => term('sandbox', mode) },
+      { label: t('agent.model'), cell: ({ model }) => model },
+      { label: t('settings.sessions'), kind: 'figure', cell: ({ sessions }) => sessions.length },
+      { label: 'PID', kind: 'figure', cell: ({ pid }) => pid },
+    ],
+    runtimes,
+    { key: ({ pid }) => pid },
+  )
 }
 
 function installation({ version, home, configFile, replicas }) {
@@ -78,7 +93,8 @@ function installation({ version, home, configFile, replicas }) {
     [t('agent.card.version'), version],
     [t('settings.home'), h('code', home)],
     [t('settings.configFile'), h('code', configFile)],
-    [t('settings.replicas'), replicas.map(({ name }) => name).join(', ')])
+    [t('settings.replicas'), replicas.map(({ name }) => name).join(', ')],
+  )
 }
 
 function rotateDialog() {

@@ -25,17 +25,19 @@ import { tasksPage } from './tasks.js'
 import { usagePage } from './usage.js'
 
 // A section has a list, and perhaps a page for one of its items. `group` starts a new part of the menu.
-const SECTIONS = new Map(Object.entries({
-  overview: { list: overviewPage },
-  agents: { list: agentsPage, item: agentPage, group: 'connections' },
-  peers: { list: peersPage },
-  remotes: { list: remotesPage },
-  tasks: { list: tasksPage, item: taskPage, group: 'activity' },
-  contexts: { list: contextsPage },
-  usage: { list: usagePage },
-  audit: { list: auditPage, group: 'server' },
-  settings: { list: settingsPage },
-}))
+const SECTIONS = new Map(
+  Object.entries({
+    overview: { list: overviewPage },
+    agents: { list: agentsPage, item: agentPage, group: 'connections' },
+    peers: { list: peersPage },
+    remotes: { list: remotesPage },
+    tasks: { list: tasksPage, item: taskPage, group: 'activity' },
+    contexts: { list: contextsPage },
+    usage: { list: usagePage },
+    audit: { list: auditPage, group: 'server' },
+    settings: { list: settingsPage },
+  }),
+)
 
 let menuOpen = false
 
@@ -46,13 +48,18 @@ export function closeMenu() {
 export function shellView() {
   const here = route()
   const page = SECTIONS.get(here.section)?.[here.names[0] ? 'item' : 'list'] ?? missingPage
-  return h('div.shell',
+  return h(
+    'div.shell',
     h('button.button.skip', { onclick: () => document.querySelector('main').focus() }, t('nav.skip')),
     sidebar(here.section),
-    h('main', { tabindex: -1 },
+    h(
+      'main',
+      { tabindex: -1 },
       connection.lost && notice('bad', t('connection.lostTitle'), t('connection.lostText')),
-      h('div.stack', { key: `${here.section}/${here.names[0]}` }, page(here))),
-    dialogView(toastsView()) ?? toastsView())
+      h('div.stack', { key: `${here.section}/${here.names[0]}` }, page(here)),
+    ),
+    dialogView(toastsView()) ?? toastsView(),
+  )
 }
 
 export function brand(extra) {
@@ -60,26 +67,63 @@ export function brand(extra) {
 }
 
 export function appearance() {
-  return h('div.row.spread',
+  return h(
+    'div.row.spread',
     segments(t('nav.language'), Object.entries(LANGUAGES), preferences.language, (code) => prefer('language', code)),
-    segments(t('nav.theme'), THEMES.map((name) => [name, t(`theme.${name}`), name]), preferences.theme, (name) => prefer('theme', name)))
+    segments(
+      t('nav.theme'),
+      THEMES.map((name) => [name, t(`theme.${name}`), name]),
+      preferences.theme,
+      (name) => prefer('theme', name),
+    ),
+  )
 }
 
 function sidebar(current) {
   const status = read('status').data
   const waiting = status ? countOf(status.tasks, ['auth_required']) : 0
-  const toggle = button(t('nav.menu'), () => (menuOpen = !menuOpen), { kind: 'quiet', symbol: menuOpen ? 'close' : 'menu', bare: true, 'aria-expanded': menuOpen })
-  return h('aside.side', h('div.side-body',
-    brand(toggle),
-    h('div.menu', { class: menuOpen && 'open' },
-      h('nav.sections', { 'aria-label': t('nav.menu'), onclick: closeMenu }, [...SECTIONS].map(([name, { group }]) => [
-        group && h('p', t(`nav.${group}`)),
-        h('a', { href: link([name]), 'aria-current': name === current ? 'page' : null }, icon(name), t(`${name}.title`),
-          name === 'tasks' && waiting > 0 && h('span.badge.warn', { title: t('approval.waiting') }, waiting)),
-      ])),
-      h('div.side-foot',
-        h('div.row.small.muted',
-          h('span.row', h('i.dot', { class: connection.lost ? 'bad' : 'good' }), t(connection.lost ? 'connection.lost' : 'connection.live')),
-          status && `v${status.version}`),
-        appearance()))))
+  const toggle = button(t('nav.menu'), () => (menuOpen = !menuOpen), {
+    kind: 'quiet',
+    symbol: menuOpen ? 'close' : 'menu',
+    bare: true,
+    'aria-expanded': menuOpen,
+  })
+  return h(
+    'aside.side',
+    h(
+      'div.side-body',
+      brand(toggle),
+      h(
+        'div.menu',
+        { class: menuOpen && 'open' },
+        h(
+          'nav.sections',
+          { 'aria-label': t('nav.menu'), onclick: closeMenu },
+          [...SECTIONS].map(([name, { group }]) => [
+            group && h('p', t(`nav.${group}`)),
+            h(
+              'a',
+              { href: link([name]), 'aria-current': name === current ? 'page' : null },
+              icon(name),
+              t(`${name}.title`),
+              name === 'tasks' && waiting > 0 && h('span.badge.warn', { title: t('approval.waiting') }, waiting),
+            ),
+          ]),
+        ),
+        h(
+          'div.side-foot',
+          h(
+            'div.row.small.muted',
+            h(
+              'span.row',
+              h('i.dot', { class: connection.lost ? 'bad' : 'good' }),
+              t(connection.lost ? 'connection.lost' : 'connection.live'),
+            ),
+            status && `v${status.version}`,
+          ),
+          appearance(),
+        ),
+      ),
+    ),
+  )
 }

@@ -35,13 +35,19 @@ export function watchSession() {
 
 export function signInView() {
   document.title = 'dsh-a2a'
-  return h('div.lobby', { key: 'lobby' },
-    h('div.card.stack', { role: 'main' },
+  return h(
+    'div.lobby',
+    { key: 'lobby' },
+    h(
+      'div.card.stack',
+      { role: 'main' },
       brand(),
       h('h1', t('signIn.title')),
       refusal && notice('bad', '', refusal.code === 'unauthenticated' ? t('signIn.spent') : refusal.message),
       h('p.muted', t('signIn.how')),
       copyable('dsh-a2a panel', t('common.command')),
-      appearance()),
-    toastsView())
+      appearance(),
+    ),
+    toastsView(),
+  )
 }

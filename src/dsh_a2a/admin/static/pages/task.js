@@ -22,14 +22,30 @@ export function taskPage({ names: [id] }) {
   const entry = read(path('tasks', id))
   const state = entry.data?.state
   return [
-    heading({ title: t('task.title', { id: shortId(id) }), parent: [t('tasks.title'), link(['tasks'])], status: state && stateBadge(state) },
-      state && isOpen(state) && button(t('task.cancel'), () => cancelDialog(id), { kind: 'danger', symbol: 'stop' })),
+    heading(
+      {
+        title: t('task.title', { id: shortId(id) }),
+        parent: [t('tasks.title'), link(['tasks'])],
+        status: state && stateBadge(state),
+      },
+      state && isOpen(state) && button(t('task.cancel'), () => cancelDialog(id), { kind: 'danger', symbol: 'stop' }),
+    ),
     loaded([entry], (detail) => [
       detail.approval && approvalCard(detail),
       detail.cause && notice('bad', t('task.cause'), detail.cause),
-      h('div.split',
-        h('div.stack', card(t('task.conversation'), conversation(detail)), card(t('task.timeline'), timeline(detail.timeline))),
-        h('div.stack', card(t('task.details'), details(detail)), detail.webhooks.length > 0 && card(t('task.push'), h('ul.list', detail.webhooks.map(webhook))))),
+      h(
+        'div.split',
+        h(
+          'div.stack',
+          card(t('task.conversation'), conversation(detail)),
+          card(t('task.timeline'), timeline(detail.timeline)),
+        ),
+        h(
+          'div.stack',
+          card(t('task.details'), details(detail)),
+          detail.webhooks.length > 0 && card(t('task.push'), h('ul.list', detail.webhooks.map(webhook))),
+        ),
+      ),
     ]),
   ]
 }
@@ -39,23 +55,36 @@ function cancelDialog(id) {
     await change('POST', path('tasks', id, 'cancel'))
     toast(t('task.stopped'))
   }
-  confirm({ title: t('task.cancelTitle'), text: t('task.cancelText'), action: t('task.cancel'), dismiss: t('task.keep'), submit })
+  confirm({
+    title: t('task.cancelTitle'),
+    text: t('task.cancelText'),
+    action: t('task.cancel'),
+    dismiss: t('task.keep'),
+    submit,
+  })
 }
 
 function conversation({ task: { history = [], artifacts = [], status }, agent, peer, cause, clipped }) {
-  const said = (who, parts, kind) => h('div.said', { class: kind }, h('span.muted.small', who), h('div.bubble', partsView(parts)))
-  const message = ({ role, parts }) => (role === 'ROLE_USER' ? said(peerName(peer), parts, 'caller') : said(agent, parts))
+  const said = (who, parts, kind) =>
+    h('div.said', { class: kind }, h('span.muted.small', who), h('div.bubble', partsView(parts)))
+  const message = ({ role, parts }) =>
+    role === 'ROLE_USER' ? said(peerName(peer), parts, 'caller') : said(agent, parts)
   const closing = status.message && !cause && !history.some(({ messageId }) => messageId === status.message.messageId)
   return [
     history.map(message),
-    artifacts.map(({ artifactId, name, parts }) => said(artifactId === 'result' ? agent : `${agent} · ${name || artifactId}`, parts)),
+    artifacts.map(({ artifactId, name, parts }) =>
+      said(artifactId === 'result' ? agent : `${agent} · ${name || artifactId}`, parts),
+    ),
     closing && message(status.message),
     clipped && h('p.muted.small', t('task.clipped')),
   ]
 }
 
 function details({ id, agent, peer, contextId, session, skill, created, updated, durationMs, tokens, traceparent }) {
-  const copied = (label, text, href) => [label, text && h('span.inline-copy', h(href ? 'a.mono' : 'code', { href }, text), copyButton(text, label))]
+  const copied = (label, text, href) => [
+    label,
+    text && h('span.inline-copy', h(href ? 'a.mono' : 'code', { href }, text), copyButton(text, label)),
+  ]
   return facts(
     [t('common.agent'), agentLink(agent)],
     [t('common.peer'), h('a', { href: link(['tasks'], { peer }) }, peerName(peer))],
@@ -67,12 +96,21 @@ function details({ id, agent, peer, contextId, session, skill, created, updated,
     copied(t('task.id'), id),
     copied(t('common.context'), contextId, link(['tasks'], { agent, peer, context: contextId })),
     copied(t('common.session'), session),
-    copied(t('task.trace'), traceparent?.split('-')[1]))
+    copied(t('task.trace'), traceparent?.split('-')[1]),
+  )
 }
 
 function webhook({ id, origin, status, attempts, nextAttempt, error }) {
-  return h('li.stack.tight', { key: id },
+  return h(
+    'li.stack.tight',
+    { key: id },
     h('div.row.spread', h('code', origin), badge(PUSH_TONES[status], term('push', status))),
     error && h('p.problem.small', error),
-    attempts > 0 && h('p.small', muted(t('push.attempts', { count: attempts })), nextAttempt && muted(` · ${t('push.next', { time: format.clock(nextAttempt) })}`)))
+    attempts > 0 &&
+      h(
+        'p.small',
+        muted(t('push.attempts', { count: attempts })),
+        nextAttempt && muted(` · ${t('push.next', { time: format.clock(nextAttempt) })}`),
+      ),
+  )
 }

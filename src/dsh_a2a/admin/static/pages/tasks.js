@@ -16,14 +16,22 @@ export function tasksPage({ query }) {
     heading({ title: t('tasks.title'), note: t('tasks.note') }, finder()),
     filterBar(
       partyFilters(),
-      filter('state', STATES.map((name) => [name, t(`state.${name}`)])),
+      filter(
+        'state',
+        STATES.map((name) => [name, t(`state.${name}`)]),
+      ),
       timeFilters(),
-      filter('push', [['failing', t('filter.push.failing')]])),
+      filter('push', [['failing', t('filter.push.failing')]]),
+    ),
     context && h('p.muted', t('common.context'), ' ', chip(context)),
-    loaded([read('tasks', { agent, peer, state, context, push, cursor, ...timeQuery(query) })], ({ tasks, total, next }) => frame(null, [
-      tasks.length ? taskTable(tasks) : nothing('tasks'),
-      pager(next, total > 0 && t('tasks.total', { count: format.number(total) })),
-    ])),
+    loaded(
+      [read('tasks', { agent, peer, state, context, push, cursor, ...timeQuery(query) })],
+      ({ tasks, total, next }) =>
+        frame(null, [
+          tasks.length ? taskTable(tasks) : nothing('tasks'),
+          pager(next, total > 0 && t('tasks.total', { count: format.number(total) })),
+        ]),
+    ),
   ]
 }
 
@@ -33,17 +41,35 @@ function finder() {
     const id = event.target.elements.task.value.trim()
     if (id) go(['tasks', id])
   }
-  return h('form', { onsubmit }, h('input', { name: 'task', type: 'search', autocomplete: 'off', placeholder: t('tasks.find'), 'aria-label': t('tasks.find') }))
+  return h(
+    'form',
+    { onsubmit },
+    h('input', {
+      name: 'task',
+      type: 'search',
+      autocomplete: 'off',
+      placeholder: t('tasks.find'),
+      'aria-label': t('tasks.find'),
+    }),
+  )
 }
 
 export function taskTable(tasks) {
-  return table([
-    { label: t('common.task'), cell: ({ id }) => taskLink(id) },
-    { label: t('common.state'), cell: ({ state }) => stateBadge(state) },
-    { label: t('common.agent'), kind: 'name', cell: ({ agent }) => agent },
-    { label: t('common.peer'), kind: 'name', cell: ({ peer }) => peerName(peer) },
-    { label: t('tasks.status'), kind: 'long excerpt', cell: ({ statusText }) => statusText && h('span.muted', { title: statusText }, statusText) },
-    { label: t('common.duration'), kind: 'figure', cell: ({ durationMs }) => format.duration(durationMs) },
-    { label: t('common.updated'), kind: 'figure', cell: ({ updated }) => ago(updated) },
-  ], tasks, { key: ({ id }) => id, href: ({ id }) => link(['tasks', id]) })
+  return table(
+    [
+      { label: t('common.task'), cell: ({ id }) => taskLink(id) },
+      { label: t('common.state'), cell: ({ state }) => stateBadge(state) },
+      { label: t('common.agent'), kind: 'name', cell: ({ agent }) => agent },
+      { label: t('common.peer'), kind: 'name', cell: ({ peer }) => peerName(peer) },
+      {
+        label: t('tasks.status'),
+        kind: 'long excerpt',
+        cell: ({ statusText }) => statusText && h('span.muted', { title: statusText }, statusText),
+      },
+      { label: t('common.duration'), kind: 'figure', cell: ({ durationMs }) => format.duration(durationMs) },
+      { label: t('common.updated'), kind: 'figure', cell: ({ updated }) => ago(updated) },
+    ],
+    tasks,
+    { key: ({ id }) => id, href: ({ id }) => link(['tasks', id]) },
+  )
 }

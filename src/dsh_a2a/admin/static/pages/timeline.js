@@ -8,12 +8,22 @@ import { argumentsView } from '../ui/parts.js'
 import { shortState, stateTone } from '../ui/states.js'
 
 export function timeline(entries) {
-  return h('ol.timeline', entries.map(({ at, kind, detail }) => {
-    const { tone, title, content } = describe(kind, detail)
-    return h('li', { class: tone },
-      h('div.row.spread', h('span.row', title), h('time.muted.small', { datetime: at, title: format.moment(at) }, format.clock(at))),
-      content)
-  }))
+  return h(
+    'ol.timeline',
+    entries.map(({ at, kind, detail }) => {
+      const { tone, title, content } = describe(kind, detail)
+      return h(
+        'li',
+        { class: tone },
+        h(
+          'div.row.spread',
+          h('span.row', title),
+          h('time.muted.small', { datetime: at, title: format.moment(at) }, format.clock(at)),
+        ),
+        content,
+      )
+    }),
+  )
 }
 
 function describe(kind, detail) {
@@ -27,7 +37,10 @@ function describe(kind, detail) {
       return {
         tone: kind === 'tool' ? 'teal' : 'bad',
         title: [t(`timeline.${kind}`), tool, detail.subagent && muted(t('timeline.subagent'))],
-        content: [why(detail.reason), detail.arguments != null && peek(t('timeline.arguments'), argumentsView(detail.arguments))],
+        content: [
+          why(detail.reason),
+          detail.arguments != null && peek(t('timeline.arguments'), argumentsView(detail.arguments)),
+        ],
       }
     case 'approval': {
       const verdict = detail.allowed ? 'approved' : detail.answered ? 'denied' : 'unanswered'
@@ -36,7 +49,11 @@ function describe(kind, detail) {
     case 'model-retry':
     case 'model-error':
     case 'runtime-error':
-      return { tone: kind === 'model-retry' ? 'warn' : 'bad', title: [t(`timeline.${kind}`), detail.code && chip(String(detail.code))], content: why(detail.message) }
+      return {
+        tone: kind === 'model-retry' ? 'warn' : 'bad',
+        title: [t(`timeline.${kind}`), detail.code && chip(String(detail.code))],
+        content: why(detail.message),
+      }
     default:
       return { tone: 'plain', title: kind, content: peek(t('task.details'), argumentsView(detail)) }
   }

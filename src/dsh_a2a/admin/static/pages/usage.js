@@ -23,13 +23,30 @@ export function usagePage({ query: { agent, peer, ...query } }) {
   const days = SPANS.includes(query.days) ? query.days : '30'
   const by = query.by === 'agent' ? 'agent' : 'peer'
   const spans = SPANS.map((count) => [count, t('usage.days', { count })])
-  const grouping = segments(t('usage.groupBy'), [['peer', t('usage.byPeer')], ['agent', t('usage.byAgent')]], by, (key) => refine({ by: key }))
+  const grouping = segments(
+    t('usage.groupBy'),
+    [
+      ['peer', t('usage.byPeer')],
+      ['agent', t('usage.byAgent')],
+    ],
+    by,
+    (key) => refine({ by: key }),
+  )
   return [
-    heading({ title: t('usage.title'), note: t('usage.note') }, segments(t('filter.period'), spans, days, (count) => refine({ days: count }))),
+    heading(
+      { title: t('usage.title'), note: t('usage.note') },
+      segments(t('filter.period'), spans, days, (count) => refine({ days: count })),
+    ),
     filterBar(partyFilters()),
-    loaded([read('usage', { days, agent, peer })], ({ usage }) => (usage.length
-      ? [stats(usage), card(t('usage.chart'), usageChart(usage, Number(days), by), grouping), frame(t('usage.table'), usageTable(usage))]
-      : frame(null, empty('usage', t('usage.empty'), t('usage.emptyHint'))))),
+    loaded([read('usage', { days, agent, peer })], ({ usage }) =>
+      usage.length
+        ? [
+            stats(usage),
+            card(t('usage.chart'), usageChart(usage, Number(days), by), grouping),
+            frame(t('usage.table'), usageTable(usage)),
+          ]
+        : frame(null, empty('usage', t('usage.empty'), t('usage.emptyHint'))),
+    ),
   ]
 }
 
@@ -37,12 +54,15 @@ const today = (rows) => rows.filter(({ day }) => day === daysAgo(0))
 const totalOf = (rows, key) => sum(rows.map((row) => row[key]))
 
 function stats(rows) {
-  const figure = (label, value) => stat(label, format.compact(value), t('usage.exactly', { count: format.number(value) }))
-  return h('div.stats',
+  const figure = (label, value) =>
+    stat(label, format.compact(value), t('usage.exactly', { count: format.number(value) }))
+  return h(
+    'div.stats',
     figure(t('usage.total'), spent(rows)),
     figure(t('usage.input'), totalOf(rows, 'inputTokens')),
     figure(t('usage.output'), totalOf(rows, 'outputTokens')),
-    figure(t('usage.today'), spent(today(rows))))
+    figure(t('usage.today'), spent(today(rows))),
+  )
 }
 
 function usageChart(rows, count, by) {
@@ -53,27 +73,47 @@ function usageChart(rows, count, by) {
     return { name, tone, total: spent(own), values: days.map((day) => spent(byDay.get(day) ?? [])) }
   }
   const series = groups.slice(0, TONES.length).map(([name, own], at) => seriesOf(peerName(name), TONES[at], own))
-  if (groups.length > TONES.length) series.push(seriesOf(t('usage.others'), 'plain', groups.slice(TONES.length).flatMap(([, own]) => own)))
-  return chart({ title: t('usage.chart'), kind: 'bars', columns: days.map(format.utcDate), series, format: format.compact })
+  if (groups.length > TONES.length)
+    series.push(
+      seriesOf(
+        t('usage.others'),
+        'plain',
+        groups.slice(TONES.length).flatMap(([, own]) => own),
+      ),
+    )
+  return chart({
+    title: t('usage.chart'),
+    kind: 'bars',
+    columns: days.map(format.utcDate),
+    series,
+    format: format.compact,
+  })
 }
 
 function usageTable(rows) {
   const figure = (label, value) => ({ label, kind: 'figure', cell: ([, own]) => format.number(value(own)) })
-  return table([
-    { label: t('common.peer'), kind: 'name', cell: ([, [{ peer }]]) => h('b', peerName(peer)) },
-    { label: t('common.agent'), kind: 'name', cell: ([, [{ agent }]]) => agent },
-    figure(t('usage.input'), (own) => totalOf(own, 'inputTokens')),
-    figure(t('usage.output'), (own) => totalOf(own, 'outputTokens')),
-    figure(t('usage.total'), spent),
-    figure(t('usage.today'), (own) => spent(today(own))),
-    { label: t('usage.budget'), kind: 'figure', cell: ([, own]) => budget(spent(today(own)), own[0].budget) },
-  ], ranked(rows, ({ agent, peer }) => `${agent} ${peer}`), { key: ([party]) => party })
+  return table(
+    [
+      { label: t('common.peer'), kind: 'name', cell: ([, [{ peer }]]) => h('b', peerName(peer)) },
+      { label: t('common.agent'), kind: 'name', cell: ([, [{ agent }]]) => agent },
+      figure(t('usage.input'), (own) => totalOf(own, 'inputTokens')),
+      figure(t('usage.output'), (own) => totalOf(own, 'outputTokens')),
+      figure(t('usage.total'), spent),
+      figure(t('usage.today'), (own) => spent(today(own))),
+      { label: t('usage.budget'), kind: 'figure', cell: ([, own]) => budget(spent(today(own)), own[0].budget) },
+    ],
+    ranked(rows, ({ agent, peer }) => `${agent} ${peer}`),
+    { key: ([party]) => party },
+  )
 }
 
 function budget(used, limit) {
   if (!limit) return muted(t('usage.noBudget'))
   const share = used / limit
-  return h('span.gauge', { class: share >= 1 ? 'bad' : share >= 0.8 ? 'warn' : 'accent' },
+  return h(
+    'span.gauge',
+    { class: share >= 1 ? 'bad' : share >= 0.8 ? 'warn' : 'accent' },
     t('usage.share', { share: format.percent(share), budget: format.compact(limit) }),
-    h('svg', { 'aria-hidden': true }, h('rect', { width: `${Math.min(1, share) * 100}%`, height: '100%' })))
+    h('svg', { 'aria-hidden': true }, h('rect', { width: `${Math.min(1, share) * 100}%`, height: '100%' })),
+  )
 }

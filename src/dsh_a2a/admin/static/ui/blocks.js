@@ -10,12 +10,16 @@ const NOTICE_LINES = 4 // a longer notice shows its first line, and the rest on 
 /** `parent` is [label, link] of the page above. */
 export function heading({ title, note, parent, status }, ...actions) {
   document.title = `${title} · dsh-a2a`
-  return h('header.heading',
-    h('div',
+  return h(
+    'header.heading',
+    h(
+      'div',
       parent && h('a.crumb', { href: parent[1] }, icon('back'), parent[0]),
       h('div.row', h('h1', { tabindex: -1 }, title), status),
-      note && h('p.muted', note)),
-    h('div.row', actions))
+      note && h('p.muted', note),
+    ),
+    h('div.row', actions),
+  )
 }
 
 export function card(title, content, aside) {
@@ -38,10 +42,18 @@ export function notice(tone, title, text, action) {
   const lines = (text ?? '').split('\n')
   const cut = lines.length > NOTICE_LINES ? 1 : lines.length
   const prose = (some) => h('p.prose', some.join('\n'))
-  return h('div.notice', { class: tone, role: tone === 'bad' ? 'alert' : null },
+  return h(
+    'div.notice',
+    { class: tone, role: tone === 'bad' ? 'alert' : null },
     icon(symbol),
-    h('div', title && h('strong', title), prose(lines.slice(0, cut)), cut < lines.length && peek(t('common.more'), prose(lines.slice(cut)))),
-    action)
+    h(
+      'div',
+      title && h('strong', title),
+      prose(lines.slice(0, cut)),
+      cut < lines.length && peek(t('common.more'), prose(lines.slice(cut))),
+    ),
+    action,
+  )
 }
 
 export function empty(symbol, title, text, action) {
@@ -54,7 +66,10 @@ export function skeleton() {
 
 /** Each row is [label, value]; one with no value is left out. */
 export function facts(...rows) {
-  return h('dl.facts', rows.map((row) => row && (row[1] || row[1] === 0) && [h('dt', row[0]), h('dd', row[1])]))
+  return h(
+    'dl.facts',
+    rows.map((row) => row && (row[1] || row[1] === 0) && [h('dt', row[0]), h('dd', row[1])]),
+  )
 }
 
 export function stat(label, value, note) {
@@ -67,7 +82,9 @@ export function ago(time) {
 
 /** Someone else's URL: a link only if it is http or https. */
 export function external(url) {
-  return isLink(url) && !url.startsWith('#') ? h('a', { href: url, target: '_blank', rel: 'noopener noreferrer' }, url) : url
+  return isLink(url) && !url.startsWith('#')
+    ? h('a', { href: url, target: '_blank', rel: 'noopener noreferrer' }, url)
+    : url
 }
 
 export const code = (text) => h('pre', { tabindex: 0 }, text)
@@ -82,13 +99,34 @@ export function table(columns, rows, { key, href }) {
   const follow = (row) => (event) => {
     if (!event.target.closest('a, button') && getSelection().isCollapsed) location.hash = href(row)
   }
-  return h('table',
-    h('thead', h('tr', shown.map(({ label, kind }) => h('th', { scope: 'col', class: kind }, label ?? h('span.unseen', t('common.actions')))))),
-    h('tbody', rows.map((row) => h('tr', { key: key(row), class: href && 'linked', onclick: href && follow(row) },
-      shown.map(({ label, kind, cell }) => h('td', { class: kind, 'data-label': label }, cell(row)))))))
+  return h(
+    'table',
+    h(
+      'thead',
+      h(
+        'tr',
+        shown.map(({ label, kind }) =>
+          h('th', { scope: 'col', class: kind }, label ?? h('span.unseen', t('common.actions'))),
+        ),
+      ),
+    ),
+    h(
+      'tbody',
+      rows.map((row) =>
+        h(
+          'tr',
+          { key: key(row), class: href && 'linked', onclick: href && follow(row) },
+          shown.map(({ label, kind, cell }) => h('td', { class: kind, 'data-label': label }, cell(row))),
+        ),
+      ),
+    ),
+  )
 }
 
 /** Each tab is [label, link]. */
 export function tabs(items, current) {
-  return h('nav.tabs', items.map(([label, href], at) => h('a', { href, 'aria-current': at === current ? 'page' : null }, label)))
+  return h(
+    'nav.tabs',
+    items.map(([label, href], at) => h('a', { href, 'aria-current': at === current ? 'page' : null }, label)),
+  )
 }

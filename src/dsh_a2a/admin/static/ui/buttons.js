@@ -9,7 +9,12 @@ import { toast } from './toasts.js'
 export function button(label, action, { kind, symbol, bare, ...props } = {}) {
   const named = bare ? { 'aria-label': label, title: label } : {}
   const onclick = (event) => press(event, action)
-  return h('button.button', { type: 'button', class: kind, onclick, ...named, ...props }, symbol && icon(symbol), !bare && label)
+  return h(
+    'button.button',
+    { type: 'button', class: kind, onclick, ...named, ...props },
+    symbol && icon(symbol),
+    !bare && label,
+  )
 }
 
 // `disabled` would throw the keyboard's focus away.
@@ -44,14 +49,31 @@ export function copyable(text, what) {
 
 /** A choice among a few. Each option is [value, label, icon]. */
 export function segments(label, options, current, choose) {
-  return h('div.segments', { role: 'group', 'aria-label': label }, options.map(([value, text, symbol]) =>
-    h('button', { type: 'button', 'aria-pressed': value === current, 'aria-label': symbol && text, title: symbol && text, onclick: () => choose(value) },
-      symbol ? icon(symbol) : text)))
+  return h(
+    'div.segments',
+    { role: 'group', 'aria-label': label },
+    options.map(([value, text, symbol]) =>
+      h(
+        'button',
+        {
+          type: 'button',
+          'aria-pressed': value === current,
+          'aria-label': symbol && text,
+          title: symbol && text,
+          onclick: () => choose(value),
+        },
+        symbol ? icon(symbol) : text,
+      ),
+    ),
+  )
 }
 
 /** Each option is [value, label]. A value that is not among them is added, never silently replaced. */
 export function select(options, value, choose, props = {}) {
   const all = options.some(([known]) => known === value) ? options : [...options, [value, value]]
-  return h('select', { ...props, value, onchange: (event) => choose(event.target.value) },
-    all.map(([option, label]) => h('option', { key: option, value: option }, label)))
+  return h(
+    'select',
+    { ...props, value, onchange: (event) => choose(event.target.value) },
+    all.map(([option, label]) => h('option', { key: option, value: option }, label)),
+  )
 }

@@ -34,16 +34,28 @@ export function chart({ title, kind, columns, series, format, ticks = columns, c
     point(Math.floor(((clientX - left) / width) * columns.length))
   }
   const leave = () => pointed.delete(title)
-  return h('figure.chart',
-    h('figcaption.legend', series.map((one) => key(one, one.total, format))),
-    h('div.plot', { tabindex: 0, role: 'group', 'aria-label': t('chart.label', { title }), onkeydown, onblur: leave },
-      h('svg', { height: HEIGHT, onpointermove, onpointerleave: leave },
+  return h(
+    'figure.chart',
+    h(
+      'figcaption.legend',
+      series.map((one) => key(one, one.total, format)),
+    ),
+    h(
+      'div.plot',
+      { tabindex: 0, role: 'group', 'aria-label': t('chart.label', { title }), onkeydown, onblur: leave },
+      h(
+        'svg',
+        { height: HEIGHT, onpointermove, onpointerleave: leave },
         active != null && h('rect.pointed', { x: x(active), width: x(1), height: HEIGHT }),
         grid(top, y, peak ? format : () => ''),
         tickLabels(ticks, x),
         kind === 'bars' ? bars(series, heights, x, y) : series.map((one) => line(one, x, y)),
-        active != null && tip(active, columns.length, x, [columns[active], series.map((one) => key(one, one.values[active], format))]),
-        !peak && h('text.nothing', { x: '50%', y: HEIGHT * 0.4 }, t('chart.empty')))))
+        active != null &&
+          tip(active, columns.length, x, [columns[active], series.map((one) => key(one, one.values[active], format))]),
+        !peak && h('text.nothing', { x: '50%', y: HEIGHT * 0.4 }, t('chart.empty')),
+      ),
+    ),
+  )
 }
 
 export const sum = (values) => values.reduce((total, value) => total + value, 0)
@@ -61,37 +73,56 @@ function key({ tone, name }, value, format) {
 
 // It takes the roomier side of its column, and so never leaves the chart.
 function tip(at, count, x, content) {
-  const place = at < count / 2 ? { x: x(at + 1), width: x(count - at - 1), class: 'after' } : { width: x(at), class: 'before' }
+  const place =
+    at < count / 2 ? { x: x(at + 1), width: x(count - at - 1), class: 'after' } : { width: x(at), class: 'before' }
   return h('foreignObject', { ...place, height: HEIGHT }, h('div.tip', { role: 'status' }, content))
 }
 
 function grid(top, y, format) {
   return Array.from({ length: ROWS + 1 }, (_, row) => {
     const value = (top * row) / ROWS
-    return [h('line.rule', { x2: '100%', y1: y(value), y2: y(value) }), h('text.scale', { x: -8, y: y(value) + 4 }, value ? format(value) : '0')]
+    return [
+      h('line.rule', { x2: '100%', y1: y(value), y2: y(value) }),
+      h('text.scale', { x: -8, y: y(value) + 4 }, value ? format(value) : '0'),
+    ]
   })
 }
 
 function tickLabels(ticks, x) {
   const every = Math.ceil(ticks.length / LABELS)
-  return ticks.map((tick, at) => at % every === Math.floor(every / 2) && h('text.tick', { x: x(at + 0.5), y: HEIGHT + 20 }, tick))
+  return ticks.map(
+    (tick, at) => at % every === Math.floor(every / 2) && h('text.tick', { x: x(at + 0.5), y: HEIGHT + 20 }, tick),
+  )
 }
 
 function bars(series, heights, x, y) {
-  return heights.map((stack, at) => stack.map((value, layer) => value > 0 && h('rect.bar', {
-    class: series[layer].tone,
-    x: x(at + 0.16),
-    width: x(0.68),
-    y: y(sum(stack.slice(0, layer + 1))),
-    height: Math.max(1, HEIGHT - y(value) - (layer ? 1 : 0)),
-    rx: 1.5,
-  })))
+  return heights.map((stack, at) =>
+    stack.map(
+      (value, layer) =>
+        value > 0 &&
+        h('rect.bar', {
+          class: series[layer].tone,
+          x: x(at + 0.16),
+          width: x(0.68),
+          y: y(sum(stack.slice(0, layer + 1))),
+          height: Math.max(1, HEIGHT - y(value) - (layer ? 1 : 0)),
+          rx: 1.5,
+        }),
+    ),
+  )
 }
 
 function line({ values, tone }, x, y) {
   const known = (at) => values[at] != null
-  return h('g.line', { class: tone }, values.map((value, at) => known(at) && [
-    known(at - 1) && h('line', { x1: x(at - 0.5), y1: y(values[at - 1]), x2: x(at + 0.5), y2: y(value) }),
-    !known(at - 1) && !known(at + 1) && h('circle', { cx: x(at + 0.5), cy: y(value), r: 2 }),
-  ]))
+  return h(
+    'g.line',
+    { class: tone },
+    values.map(
+      (value, at) =>
+        known(at) && [
+          known(at - 1) && h('line', { x1: x(at - 0.5), y1: y(values[at - 1]), x2: x(at + 0.5), y2: y(value) }),
+          !known(at - 1) && !known(at + 1) && h('circle', { cx: x(at + 0.5), cy: y(value), r: 2 }),
+        ],
+    ),
+  )
 }

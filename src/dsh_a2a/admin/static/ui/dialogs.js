@@ -49,14 +49,24 @@ export function dialogView(above) {
   const onclose = () => current === dialog && (current = null)
   // Closing now would hide the outcome, and a new token with it.
   const oncancel = (event) => dialog.busy && event.preventDefault()
-  return h('dialog', { key: id, class: wide && 'wide', 'aria-labelledby': 'dialog-title', created, onclose, oncancel },
-    h('form', { novalidate: true, onsubmit: (event) => send(dialog, event) },
+  return h(
+    'dialog',
+    { key: id, class: wide && 'wide', 'aria-labelledby': 'dialog-title', created, onclose, oncancel },
+    h(
+      'form',
+      { novalidate: true, onsubmit: (event) => send(dialog, event) },
       h('header', h('h2', { id: 'dialog-title' }, title)),
       h('div.stack.body', body()),
-      h('footer.stack.tight',
+      h(
+        'footer.stack.tight',
         problem && notice('bad', '', problem),
-        h('div.row.end',
+        h(
+          'div.row.end',
           dialog.submit && button(dismiss, closeDialog, { 'aria-disabled': busy }),
-          submitButton(typeof action === 'function' ? action() : action, { busy, kind })))),
-    above)
+          submitButton(typeof action === 'function' ? action() : action, { busy, kind }),
+        ),
+      ),
+    ),
+    above,
+  )
 }

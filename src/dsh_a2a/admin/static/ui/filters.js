@@ -15,28 +15,43 @@ const choose = (name) => (value) => refine({ [name]: value, cursor: '' })
 
 /** A menu that sets one key of the address's query. Each option is [value, label]. */
 export function filter(name, options) {
-  return select([['', t(`filter.${name}.any`)], ...options], route().query[name] ?? '', choose(name), { 'aria-label': t(`filter.${name}`) })
+  return select([['', t(`filter.${name}.any`)], ...options], route().query[name] ?? '', choose(name), {
+    'aria-label': t(`filter.${name}`),
+  })
 }
 
 export function partyFilters() {
   const agents = read('agents').data?.agents.map(({ name }) => name) ?? []
   const peers = read('peers').data?.peers.map(({ name }) => name) ?? []
   return [
-    filter('agent', agents.map((name) => [name, name])),
-    filter('peer', [...peers, '-operator-', '-anonymous-'].map((name) => [name, term('party', name)])),
+    filter(
+      'agent',
+      agents.map((name) => [name, name]),
+    ),
+    filter(
+      'peer',
+      [...peers, '-operator-', '-anonymous-'].map((name) => [name, term('party', name)]),
+    ),
   ]
 }
 
 export function timeFilters() {
   const { period, from = '', to = '' } = route().query
-  const moment = (name, value) => h('input', {
-    // Until it is whole, a typed date has no value, and setting one would wipe it.
-    type: 'datetime-local', 'aria-label': t(`filter.${name}`), title: t(`filter.${name}`), class: 'moment',
-    updated: (input) => input !== document.activeElement && (input.value = value),
-    onchange: ({ target }) => choose(name)(target.value),
-  })
+  const moment = (name, value) =>
+    h('input', {
+      // Until it is whole, a typed date has no value, and setting one would wipe it.
+      type: 'datetime-local',
+      'aria-label': t(`filter.${name}`),
+      title: t(`filter.${name}`),
+      class: 'moment',
+      updated: (input) => input !== document.activeElement && (input.value = value),
+      onchange: ({ target }) => choose(name)(target.value),
+    })
   return [
-    filter('period', [...Object.keys(PERIODS), 'custom'].map((name) => [name, t(`period.${name}`)])),
+    filter(
+      'period',
+      [...Object.keys(PERIODS), 'custom'].map((name) => [name, t(`period.${name}`)]),
+    ),
     period === 'custom' && [moment('from', from), moment('to', to)],
   ]
 }
@@ -51,12 +66,19 @@ const isFiltered = () => Object.keys(route().query).length > 0
 const unfiltered = () => link([route().section])
 
 export function filterBar(...controls) {
-  return h('div.filters', { role: 'search' }, controls, isFiltered() && h('a.button.quiet', { href: unfiltered() }, icon('close'), t('filter.clear')))
+  return h(
+    'div.filters',
+    { role: 'search' },
+    controls,
+    isFiltered() && h('a.button.quiet', { href: unfiltered() }, icon('close'), t('filter.clear')),
+  )
 }
 
 /** An empty list, which blames the filters if there are any. */
 export function nothing(section) {
-  return isFiltered() ? empty(section, t('filter.noMatch'), t('filter.noMatchHint')) : empty(section, t(`${section}.empty`), t(`${section}.emptyHint`))
+  return isFiltered()
+    ? empty(section, t('filter.noMatch'), t('filter.noMatchHint'))
+    : empty(section, t(`${section}.empty`), t(`${section}.emptyHint`))
 }
 
 export function pager(next, summary) {
@@ -66,7 +88,12 @@ export function pager(next, summary) {
     document.querySelector('main').focus()
     scrollTo(0, 0)
   }
-  return (cursor || next || summary) && h('div.pager.row.spread',
-    h('span.muted.small', summary),
-    h('div.row', cursor && button(t('pager.newest'), turn('')), next && button(t('pager.older'), turn(next))))
+  return (
+    (cursor || next || summary) &&
+    h(
+      'div.pager.row.spread',
+      h('span.muted.small', summary),
+      h('div.row', cursor && button(t('pager.newest'), turn('')), next && button(t('pager.older'), turn(next))),
+    )
+  )
 }

@@ -12,14 +12,32 @@ export function loaded(entries, view) {
   const retry = failed && button(t('common.retry'), () => load(failed), { symbol: 'refresh' })
   if (entries.every(({ data }) => data)) {
     const stale = failed && failed.error.code !== 'unreachable' // a lost connection has its own banner
-    return [stale && notice('warn', t('common.stale'), failed.error.message, retry), view(...entries.map(({ data }) => data))]
+    return [
+      stale && notice('warn', t('common.stale'), failed.error.message, retry),
+      view(...entries.map(({ data }) => data)),
+    ]
   }
   if (!failed) return frame(null, skeleton())
   const missing = failed.error.code === 'not-found'
-  return frame(null, h('div', { role: 'alert' }, empty('warning', t(missing ? 'common.notFound' : 'common.loadFailed'), failed.error.message, !missing && retry)))
+  return frame(
+    null,
+    h(
+      'div',
+      { role: 'alert' },
+      empty('warning', t(missing ? 'common.notFound' : 'common.loadFailed'), failed.error.message, !missing && retry),
+    ),
+  )
 }
 
 /** For an address that names nothing. */
 export function missingPage() {
-  return frame(null, empty('warning', t('common.notFound'), t('common.notFoundHint'), h('a.button', { href: '#/' }, t('overview.title'))))
+  return frame(
+    null,
+    empty(
+      'warning',
+      t('common.notFound'),
+      t('common.notFoundHint'),
+      h('a.button', { href: '#/' }, t('overview.title')),
+    ),
+  )
 }

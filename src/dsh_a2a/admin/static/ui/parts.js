@@ -10,7 +10,11 @@ export function partsView(parts = []) {
     if (part.text != null) return h('p.prose', part.text)
     if ('data' in part) return code(format.json(part.data))
     const details = [part.mediaType, part.size != null && format.size(part.size)].filter(Boolean).join(' · ')
-    return h('div.attachment', icon('file'), h('div', h('b', part.filename), ' ', muted(details), part.url && h('p.small', external(part.url))))
+    return h(
+      'div.attachment',
+      icon('file'),
+      h('div', h('b', part.filename), ' ', muted(details), part.url && h('p.small', external(part.url))),
+    )
   })
 }
 
@@ -25,10 +29,14 @@ export function joined(parts) {
 }
 
 // A character that is invisible, or that reverses its neighbours, could make one command look like another.
-const spelledOut = (text) => text.replace(/[^\P{C}\n\t]|[\u2028\u2029]/gu, (character) => `\\u{${character.codePointAt(0).toString(16)}}`)
+const spelledOut = (text) =>
+  text.replace(/[^\P{C}\n\t]|[\u2028\u2029]/gu, (character) => `\\u{${character.codePointAt(0).toString(16)}}`)
 
 export function argumentsView(values) {
   const block = (value) => h('pre.whole', spelledOut(typeof value === 'string' ? value : format.json(value ?? null)))
   if (values?.constructor !== Object) return block(values)
-  return h('dl.arguments', Object.entries(values).map(([name, value]) => [h('dt', spelledOut(name)), h('dd', block(value))]))
+  return h(
+    'dl.arguments',
+    Object.entries(values).map(([name, value]) => [h('dt', spelledOut(name)), h('dd', block(value))]),
+  )
 }

@@ -29,10 +29,14 @@ export function stateBadge(state) {
 
 /** How many of `counts`, a map from state to number, are in one of `states`. */
 export function countOf(counts, states = STATES) {
-  return Object.entries(counts ?? {}).reduce((total, [state, count]) => total + (states.includes(shortState(state)) ? count : 0), 0)
+  return Object.entries(counts ?? {}).reduce(
+    (total, [state, count]) => total + (states.includes(shortState(state)) ? count : 0),
+    0,
+  )
 }
 
-export const enabledBadge = (enabled) => badge(enabled ? 'good' : 'plain', t(enabled ? 'common.enabled' : 'common.disabled'))
+export const enabledBadge = (enabled) =>
+  badge(enabled ? 'good' : 'plain', t(enabled ? 'common.enabled' : 'common.disabled'))
 
 // Ids are ordered by time, so it is their ends that differ.
 export const shortId = (id) => id.slice(-8)

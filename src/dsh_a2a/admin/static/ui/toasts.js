@@ -24,6 +24,11 @@ function dismiss(id) {
 }
 
 export function toastsView() {
-  const close = (id) => h('button.button.quiet', { 'aria-label': t('common.dismiss'), onclick: () => dismiss(id) }, icon('close'))
-  return h('div.toasts', { role: 'status' }, toasts.map(({ id, text, tone }) => h('div', { key: id }, notice(tone, '', text, tone !== 'good' && close(id)))))
+  const close = (id) =>
+    h('button.button.quiet', { 'aria-label': t('common.dismiss'), onclick: () => dismiss(id) }, icon('close'))
+  return h(
+    'div.toasts',
+    { role: 'status' },
+    toasts.map(({ id, text, tone }) => h('div', { key: id }, notice(tone, '', text, tone !== 'good' && close(id)))),
+  )
 }
