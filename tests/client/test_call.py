@@ -253,7 +253,7 @@ async def test_a_status_that_repeats_the_text_so_far_is_not_held_against_the_lim
             Refused,
             "CONTENT_TYPE_NOT_SUPPORTED: No PDFs",
         ),
-        ({"text": "<html>", "status": 502}, Refused, "HTTP 502"),
+        ({"text": "<html>", "status": 502}, Refused, "HTTP 502.*may have acted"),
         ({"status": 302, "headers": {"Location": "/rpc"}}, Refused, "HTTP 302"),
     ],
 )
@@ -281,3 +281,24 @@ async def test_cancel_tells_the_state_that_the_task_ended_in():
             await client.follow("missing").finish()
         assert refusal.value.fault is Fault.TASK_NOT_FOUND
     assert {each.headers["A2A-Version"] for each in remote.seen} == {"1.0"}
+
+
+async def test_progress_is_not_the_answer_when_the_stored_task_has_one():
+    async def behave(turn):
+        await turn.begin()
+        await turn.status("WORKING", "Thinking.")
+        turn.task["artifacts"].append({"artifactId": "a", "parts": [{"text": "42"}]})
+        await turn.status("COMPLETED")
+
+    async with MockRemote(behave) as remote:
+        assert (await ask(remote)).text == "42"
+
+
+async def test_a_store_that_lags_behind_its_stream_does_not_undo_the_end():
+    async def behave(turn):
+        await turn.begin()
+        await turn.frame(statusUpdate={"taskId": turn.task["id"], "status": {"state": "TASK_STATE_COMPLETED"}})
+        turn.cut()
+
+    async with MockRemote(behave) as remote:
+        assert (await ask(remote)).state is TaskState.COMPLETED and remote.calls("GetTask")

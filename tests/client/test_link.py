@@ -4,7 +4,7 @@ import base64
 import pytest
 from aiohttp import web
 
-from dsh_a2a.client import ApiKey, Bearer, Client, ClientError, Connections, OAuthClient, Refused
+from dsh_a2a.client import ApiKey, Bearer, Client, ClientError, Connections, Link, OAuthClient, Refused
 from dsh_a2a.egress import Policy
 from dsh_a2a.protocol.errors import Fault
 from tests.support.remote import CARD_PATH, MockRemote
@@ -97,3 +97,39 @@ async def test_oauth_tokens_are_shared_and_renewed(takes_basic):
         assert len(issued) == 2 and len(remote.tasks) == 4
         with pytest.raises(ClientError, match="invalid_client"):
             await ask(remote.url, credential=OAuthClient(issuer.url + "/token", "me", "wrong", ["read", "write"]))
+
+
+@pytest.fixture
+async def proxy(monkeypatch):
+    """A mock answers for whatever host is asked for, which is all that a proxy for plain HTTP does."""
+    async with MockRemote() as mock:
+        for name in ("http_proxy", "https_proxy"):
+            monkeypatch.setenv(name, mock.url.replace("//", "//me:proxy-password@"))
+        monkeypatch.setenv("no_proxy", "")
+        yield mock
+
+
+async def test_the_proxy_carries_configured_origins_and_none_that_the_remote_names(proxy):
+    proxy.card = {"supportedInterfaces": [{"url": "http://agent.invalid/rpc", "protocolBinding": "JSONRPC"}]}
+    connections = Connections(Policy([], public=False))  # refuses any name without looking it up
+    async with await Client.connect("http://agent.invalid", connections=connections) as client:
+        assert (await client.send("hi").finish()).text == "echo: hi"
+        with pytest.raises(ClientError, match="allowOrigins"):
+            await anext(client.download("http://files.invalid/a"))
+    await connections.close()
+    assert {(each.headers["Host"], "Proxy-Authorization" in each.headers) for each in proxy.seen} == {
+        ("agent.invalid", True)
+    }
+
+
+async def test_a_proxy_that_fails_is_named_as_the_cause_without_its_password(proxy, monkeypatch):
+    with pytest.raises(ClientError, match=r"the proxy answers HTTP 4\d\d. Check HTTPS_PROXY") as refused:
+        await ask("https://agent.invalid", credential=Bearer(TOKEN))
+    await proxy.stop()
+    with pytest.raises(ClientError, match="the proxy is down") as down:
+        await ask("https://agent.invalid")
+    assert "proxy-password" not in f"{refused.value} {down.value}" and not tokens_seen(proxy)
+    monkeypatch.setenv("https_proxy", f"socks5://127.0.0.1:{proxy.port}")
+    link = Link("https://agent.invalid", Connections())
+    with pytest.raises(ClientError, match="HTTPS_PROXY must be"):
+        link.proxy(link.url)

@@ -53,8 +53,8 @@ class Context:
         run = Run(message=Message(), settings=self.host.settings, host=self, memory=self.memory, **fields)
         return await self.host.toolbox.call(run, self.host.workspace if workspace else None, f"a2a__{tool}", arguments)
 
-    def cancel(self):
-        self.host.toolbox.cancel(ContextRef("default", self.peer, "c", self.memory), self.task_id)
+    def cancel(self, *, every_task=False):
+        self.host.toolbox.cancel(ContextRef("default", self.peer, "c", self.memory), "" if every_task else self.task_id)
 
 
 class Host:

@@ -6,6 +6,7 @@ from aiohttp import web
 from dsh_a2a.client import ClientError
 from dsh_a2a.config.settings import RemoteSettings
 from dsh_a2a.remotes.directory import Directory
+from dsh_a2a.remotes.remote import MAX_SKILLS
 from dsh_a2a.signing import generate_key, public_key, sign_card
 from tests.remotes.support import TOKEN, Host, words
 from tests.support.remote import CARD_PATH, MockRemote, skill
@@ -95,3 +96,11 @@ async def test_a_preview_uses_its_token_shows_extended_skills_and_saves_nothing(
         with pytest.raises(ClientError, match="UNSET_NAME has no value"):
             await preview(RemoteSettings(remote.url, token_env="UNSET_NAME"))
         assert not host.config.home.cache.exists()
+
+
+async def test_skills_past_the_limit_are_reported_and_move_up_as_others_are_disabled(tmp_path, caplog):
+    card = {"skills": [skill(f"s{number}") for number in range(500)]}
+    async with MockRemote(card=card) as remote, Host(tmp_path, r=(remote, {"disabledSkills": ["s0"]})) as host:
+        status = await host.toolbox.directory.refresh("r")
+    assert [tool.skill for tool in status.tools] == [f"s{number + 1}" for number in range(MAX_SKILLS)]
+    assert {record.left_out for record in caplog.records if "disabledSkills" in record.message} == {499 - MAX_SKILLS}

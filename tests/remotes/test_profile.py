@@ -54,6 +54,7 @@ def test_a_missing_or_bare_file(tmp_path, original):
         path.write_text(original)
     assert merge(path, OURS) and path.read_text().startswith(original or "")
     assert rows.parse(path.read_text())[-1] == {"insert": OURS}
+    assert list(path.parent.iterdir()) == [path]
 
 
 def test_rows_that_the_user_moved_or_overrode(tmp_path):

@@ -5,9 +5,12 @@ import os
 import pty
 import signal
 import subprocess
+from types import SimpleNamespace
 
 import pytest
 
+from dsh_a2a.cli.sending import _Screen
+from dsh_a2a.client import Client
 from tests.remotes.support import TOKEN, Host
 from tests.support.remote import MockRemote
 
@@ -61,20 +64,51 @@ async def test_the_exit_status_is_the_final_state(home, remote):
 
 
 async def test_no_result_says_why(home, remote):
-    ends = await asyncio.gather(home.cli("send", remote.url, "hi"), home.cli("send", "typo", "hi"))
-    assert [end[:2] for end in ends] == [(2, "")] * 2
-    assert "No credential was sent" in ends[0][2] and "nor a remote (r)" in ends[1][2]
+    targets = remote.url, "typo", f"{remote.url}/typo"
+    ends = await asyncio.gather(*(home.cli("send", target, "hi", "--task", "t") for target in targets))
+    assert [end[:2] for end in ends] == [(2, "")] * 3
+    assert ends[0][2].endswith("No credential was sent.\n") and "nor a remote (r)" in ends[1][2]
+    assert ends[2][2].startswith("Error: No agent card was found.")
 
 
-async def test_a_terminal_gets_the_text_live_and_ctrl_c_cancels(home, remote):
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+async def test_a_terminal_gets_the_text_live_and_a_signal_cancels(home, remote, stop):
     ours, theirs = pty.openpty()
+    # A suite that a shell started in the background ignores SIGINT, and its children would inherit that.
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
     process = await asyncio.create_subprocess_exec(
         *home.command("send", "r", "hang"), env=home.env, stdout=theirs, stderr=subprocess.PIPE
     )
+    signal.signal(signal.SIGINT, earlier)
     os.close(theirs)
     assert await asyncio.to_thread(os.read, ours, 100) == b"draft"
-    process.send_signal(signal.SIGINT)
+    process.send_signal(stop)
     _, errors = await process.communicate()
     os.close(ours)
-    assert (process.returncode, errors.strip()) == (130, b"The task is CANCELED.")
+    assert (process.returncode, errors.strip()) == (128 + stop, b"The task is CANCELED.")
     assert remote.calls("CancelTask")[-1].params["id"] == list(remote.tasks)[-1]
+
+
+LONG = "An answer that is too long to repeat by chance."
+
+
+@pytest.mark.parametrize(
+    ("chunks", "expected"),
+    [
+        ([("a", "1", False), ("a", "2", True), ("b", "3", False), ("b", "34", False)], "12\n\n34\n"),
+        ([("a", "draft", False), ("a", "final", False), ("a", "!", True)], "draft\nfinal!\n"),
+        ([("a", LONG, False), ("b", LONG, False)], f"{LONG}\n"),
+        ([(name, name, True) for name in "ab" * 50], f"a\n\nb\n{'a' * 50}\n\n{'b' * 50}\n"),
+        ([("a", "1", False), ("b", "10%", False), ("b", "50%", False), ("b", "2", False)], "1\n\n10%\n1\n\n2\n"),
+    ],
+)
+async def test_live_output_starts_again_at_most_once_for_artifacts_that_interleave(capfd, chunks, expected):
+    async def behave(turn):
+        await turn.begin()
+        for name, text, append in chunks:
+            await turn.chunk(text, artifact=name, append=append)
+        await turn.status("COMPLETED")
+
+    async with MockRemote(behave) as remote, await Client.connect(remote.url) as client:
+        await _Screen(client.send("go"), SimpleNamespace(live=True, json=False)).watch()
+    assert capfd.readouterr().out == expected

@@ -2,8 +2,10 @@ import asyncio
 import json
 
 import pytest
+from aiohttp import web
 
 from dsh_a2a.config.settings import ANONYMOUS
+from dsh_a2a.remotes import flights
 from dsh_a2a.remotes.threads import MAX_THREADS
 from tests.remotes.support import TOKEN, Host, asks_once, field, words
 from tests.support.remote import Gate, MockRemote
@@ -287,3 +289,77 @@ async def test_open_calls_and_memory_are_bounded(tmp_path):
             context.next_task()
             await context.call("r__ask", prompt="go", background=True)
         assert len(context.memory) == MAX_THREADS + 1 and len(json.dumps(context.memory)) < 8000
+
+
+class LateGate(Gate):
+    """Names its task only once `name` is set."""
+
+    def __init__(self):
+        super().__init__()
+        self.name = asyncio.Event()
+
+    async def __call__(self, turn):
+        await self.name.wait()
+        await super().__call__(turn)
+
+
+async def named_late(host, gate):
+    """A context, and a handle that was given before the remote named the task."""
+    context = host.context()
+    await host.tools()
+    result = await context.call("r__ask", prompt="long")
+    assert "a restart would lose this handle" in result.text
+    handle = field(result.text, "handle")
+    gate.name.set()
+    await host.toolbox._delegation.flights.get(handle).call.acknowledged.wait()
+    return context, handle
+
+
+async def test_an_early_handle_still_works_once_nothing_follows_its_task(tmp_path, monkeypatch):
+    gate = LateGate()
+    monkeypatch.setattr(flights, "_MAX_NAMED", 1)
+    async with MockRemote(gate) as remote, Host(tmp_path, r=(remote, {"timeoutMs": 20})) as host:
+        context, handle = await named_late(host, gate)
+        host.remotes["r"]["timeoutMs"] = 0
+        host.save()
+        for _ in range(2):  # another peer's calls push it out
+            await host.context("bob").call("r__ask", prompt="other", background=True)
+        assert not host.toolbox._delegation.flights.get(handle)
+        gate.open.set()
+        assert words((await context.call("wait", handle=handle)).text) == "done: long"
+
+
+async def test_a_restart_that_loses_an_early_handle_cancels_its_task_and_says_so(tmp_path):
+    gate = LateGate()
+    async with MockRemote(gate) as remote, Host(tmp_path, r=(remote, {"timeoutMs": 20})) as host:
+        context, handle = await named_late(host, gate)
+        await host.restart()
+        result = await context.call("wait", handle=handle)
+        assert result.is_error and "restart" in result.text and "may have run" in result.text
+        assert [(await remote.called("CancelTask")).params["id"]] == list(remote.tasks)
+
+
+@pytest.mark.parametrize("restart", [False, True])
+async def test_closing_a_context_cancels_all_its_remote_tasks_and_no_others(tmp_path, restart):
+    async with MockRemote(Gate()) as remote, Host(tmp_path, r=remote) as host:
+        alice, bob = host.context(), host.context("bob")
+        for context in (alice, alice, bob):
+            context.next_task()
+            await context.call("r__ask", prompt="go", background=True)
+        if restart:
+            await host.restart()
+        alice.cancel(every_task=True)
+        await host.restart()
+    assert {each.params["id"] for each in remote.calls("CancelTask")} == set(list(remote.tasks)[:2])
+
+
+async def test_a_refusal_to_cancel_does_not_bring_the_token_to_the_model(tmp_path):
+    async def refuse(request):
+        return web.json_response({"error": {"message": request.headers["Authorization"]}}, status=403)
+
+    async with MockRemote(Gate()) as remote, Host(tmp_path, r=(remote, {"tokenEnv": "REMOTE_TOKEN"})) as host:
+        context = host.context()
+        handle = field((await context.call("r__ask", prompt="go", background=True)).text, "handle")
+        remote.pages["/rpc"] = refuse
+        result = await context.call("cancel", handle=handle)
+    assert result.is_error and words(result.text) == "PERMISSION_DENIED: Bearer [REDACTED]"

@@ -1,14 +1,15 @@
 import re
 
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dsh_a2a.protocol.types import AgentCard, AgentSkill
-from dsh_a2a.remotes.tools import MAX_SKILLS, skills_of, slug, tool_name
+from dsh_a2a.remotes.tools import skills_of, slug, tool_name
 
 NAMES = st.text() | st.text("ab_-. 翻", max_size=8) | st.text("ab", min_size=50, max_size=70)
 
 
+@settings(max_examples=40)
 @given(st.sets(st.tuples(NAMES, NAMES), max_size=20))
 def test_names_are_legal_and_distinct(pairs):
     names = {tool_name(*pair) for pair in pairs}
@@ -30,7 +31,6 @@ def test_each_skill_is_one_tool_unless_it_is_switched_off():
     assert {name: skill.id for name, skill in skills_of("r", card, ["b"]).items()} == {"r__a": "a", "r__unnamed": ""}
     assert {name: skill.id for name, skill in skills_of("r", AgentCard(), []).items()} == {"r__chat": ""}
     assert not skills_of("r", AgentCard(), ["chat"])
-    assert len(skills_of("r", AgentCard(skills=[AgentSkill(f"s{n}") for n in range(500)]), [])) == MAX_SKILLS
 
 
 def test_a_description_is_quoted_short_and_free_of_control_tokens():

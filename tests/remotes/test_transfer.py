@@ -1,9 +1,10 @@
 import base64
 import os
 
+import pytest
 from aiohttp import web
 
-from dsh_a2a.remotes.results import MAX_SHOWN
+from dsh_a2a.remotes.results import MAX_SHOWN, MAX_UNSAVED
 from dsh_a2a.remotes.transfer import MAX_SENT_BYTES
 from tests.remotes.support import TOKEN, Host, words
 from tests.support.remote import MockRemote
@@ -87,9 +88,39 @@ async def test_a_url_is_fetched_from_the_remotes_own_origin_and_no_private_one(t
     assert result.text.count("not saved") == 4 and result.text.count("allowOrigins") == 2 and "limit" in result.text
 
 
-async def test_a_very_long_answer_is_saved_whole(tmp_path):
-    long = "长" * (MAX_SHOWN + 1000)
-    async with MockRemote(answers({"text": long})) as remote, Host(tmp_path, r=remote) as host:
+async def test_a_very_long_answer_is_cut_and_saved_whole_but_for_secrets(tmp_path):
+    long = "长" * (MAX_UNSAVED + 1000)
+    async with (
+        MockRemote(answers({"text": long + TOKEN})) as remote,
+        Host(tmp_path, r=(remote, {"tokenEnv": "REMOTE_TOKEN"})) as host,
+    ):
         result = await host.context().call("r__ask", prompt="hi")
-        assert saved(host) == {"answer.txt": long.encode()}
+        assert saved(host) == {"answer.txt": f"{long}[REDACTED]".encode()}
+        without = await host.context().call("r__ask", prompt="hi", workspace=False)
+    assert without.text.count("长") == MAX_UNSAVED and "Cut after" in without.text
     assert result.text.count("长") == MAX_SHOWN and "answer.txt" in result.text
+
+
+@pytest.mark.parametrize(
+    ("first", "later", "expected"),
+    [
+        (raw("a.png", b"1", mediaType="image/png"), raw("", b"2"), {"a.png": b"122"}),
+        (raw("a.png", b"1", mediaType="image/png"), raw("", b"2", mediaType="image/png"), {"a.png": b"122"}),
+        (raw("", b"1", mediaType="image/png"), raw("", b"2"), {"file.png": b"122"}),
+        (
+            raw("", b"1", mediaType="image/png"),
+            raw("", b"2", mediaType="image/png"),
+            {"file.png": b"1", "file-2.png": b"2", "file-3.png": b"2"},
+        ),
+    ],
+)
+async def test_later_chunks_of_a_file_need_not_repeat_its_name(tmp_path, first, later, expected):
+    async def behave(turn):
+        await turn.begin()
+        for part in (first, later, later):
+            await turn.chunk([part], append=part is later)
+        await turn.status("COMPLETED")
+
+    async with MockRemote(behave) as remote, Host(tmp_path, r=remote) as host:
+        await host.context().call("r__ask", prompt="hi")
+        assert saved(host) == expected

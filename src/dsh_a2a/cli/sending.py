@@ -4,6 +4,7 @@ import asyncio
 import os
 import re
 import shlex
+import signal
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -12,14 +13,14 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from ..client import Call, ClientError, Connections, user_message
-from ..client.answer import answer_of, is_text
+from ..client.answer import TELLING_LENGTH, answer_of, is_text
 from ..config.errors import ConfigError
 from ..config.home import Home
 from ..config.live import Config
 from ..config.settings import RemoteSettings
 from ..lifecycle import TERMINAL
 from ..protocol import codec
-from ..protocol.types import Message, Part, StreamResponse, TaskState, text_of
+from ..protocol.types import Artifact, Message, Part, StreamResponse, TaskState, text_of
 from ..remotes.remote import Remote
 from ..remotes.transfer import Inbox, grouped, is_file, name_of, read_files
 from ..workspace import Workspace, WorkspaceError
@@ -27,6 +28,7 @@ from .options import terminal_safe
 
 NO_RESULT = 2
 INTERRUPTED = 130
+TERMINATED = 143
 EXIT_STATUS = {
     TaskState.COMPLETED: 0,
     TaskState.FAILED: 1,
@@ -63,6 +65,8 @@ def run(order: Order, home: Home) -> int:
         return NO_RESULT
     except KeyboardInterrupt:
         return INTERRUPTED
+    except asyncio.CancelledError:
+        return TERMINATED
 
 
 def _message(order: Order) -> Message:
@@ -93,6 +97,9 @@ def _remote(order: Order, config: Config, connections: Connections) -> Remote:
 
 
 async def _send(order: Order, message: Message, config: Config) -> int:
+    # `timeout` and CI runners stop a command with SIGTERM, which must cancel the task as Ctrl-C does.
+    if (main := asyncio.current_task()) and sys.platform != "win32":
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, main.cancel)
     connections = Connections()
     try:
         remote = _remote(order, config, connections)
@@ -108,7 +115,8 @@ async def _send(order: Order, message: Message, config: Config) -> int:
             await _cancel(call)
             raise
         except ClientError as error:
-            raise ClientError(f"{error}\nIts task is {call.task_id}." if call.task_id else str(error)) from None
+            begun = call.task_id and call.acknowledged.is_set()
+            raise ClientError(f"{error}\nIts task is {call.task_id}." if begun else str(error)) from None
         finally:
             watching.cancel()
             await asyncio.gather(watching, return_exceptions=True)
@@ -153,7 +161,10 @@ class _Screen:
         self._call, self._order = call, order
         self._terminal = sys.stdout.isatty()
         self._shown: list[str] = []
-        self._last_artifact: str | None = None
+        self._seen: set[str] = set()
+        self._last: str | None = None  # the newest artifact on the screen
+        self._start = 0  # where it begins in `_shown`
+        self._held = False
 
     async def watch(self) -> None:
         call, order = self._call, self._order
@@ -166,7 +177,9 @@ class _Screen:
                 _note(f"Waiting for authorization. {self._reason()}")
         if not order.json:
             succeeded = call.state in (TaskState.COMPLETED, TaskState.INPUT_REQUIRED)
-            self._show(call.answer if succeeded else answer_of(call.artifacts, None, []))
+            answer = call.answer if succeeded else answer_of(call.artifacts, None, [])
+            self._start = 0
+            self._show("\n\n".join(filter(None, map(_readable, answer))))
             self._end_line()
         elif not order.live:
             _print_json(StreamResponse(message=call.message) if call.message else StreamResponse(call.task))
@@ -184,16 +197,39 @@ class _Screen:
         return text_of(self._call.status.message.parts) if self._call.status.message else ""
 
     def _show_frame(self, frame: StreamResponse) -> None:
-        update = frame.artifact_update
-        if update and update.append and update.artifact.artifact_id == self._last_artifact:
-            self._write(_readable(update.artifact.parts))
-        elif update or frame.task:
-            artifacts = self._call.artifacts
-            self._show(answer_of(artifacts, None, []))
-            self._last_artifact = artifacts[-1].artifact_id if artifacts else None
+        if update := frame.artifact_update:
+            self._show_artifact(update.artifact, update.append)
+        for artifact in frame.task.artifacts if frame.task else []:
+            if artifact.artifact_id == self._last or artifact.artifact_id not in self._seen:
+                self._show_artifact(artifact, append=False)
 
-    def _show(self, answer: list[list[Part]]) -> None:
-        text, shown = "\n\n".join(filter(None, map(_readable, answer))), "".join(self._shown)
+    def _show_artifact(self, artifact: Artifact, append: bool) -> None:
+        """Only the newest artifact can grow on a screen. After any other change the rest waits for the end."""
+        name, text = artifact.artifact_id, _readable(artifact.parts)
+        if self._held or not text:
+            return
+        if name not in self._seen:
+            self._seen.add(name)
+            if len(text) < TELLING_LENGTH or text != self._newest():
+                self._write("\n\n" if self._shown else "")
+                self._last, self._start = name, len(self._shown)
+                self._write(text)
+        elif name == self._last and append:
+            self._write(text)
+        elif name == self._last and (not self._start or text.startswith(self._newest())):
+            self._show(text)
+        else:
+            self._held = True
+            self._end_line()
+            _note("(The agent changes an earlier part. Its whole answer follows at the end.)")
+            self._shown = []
+
+    def _newest(self) -> str:
+        return "".join(self._shown[self._start :])
+
+    def _show(self, text: str) -> None:
+        """Makes `text` what stands on the screen from `_start` on."""
+        shown = self._newest()
         if not text.startswith(shown):
             self._end_line()
             _note("(The agent starts its answer again.)")

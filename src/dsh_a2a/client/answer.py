@@ -7,7 +7,7 @@ from ..protocol import codec
 from ..protocol.types import Artifact, Message, Part, Role, text_of
 
 # Shorter texts can be equal, or contain each other, by chance.
-_TELLING_LENGTH = 32
+TELLING_LENGTH = 32
 
 
 def is_text(part: Part) -> bool:
@@ -34,7 +34,7 @@ def answer_of(artifacts: Sequence[Artifact], closing: Message | None, said: Sequ
 def supersedes(message: Message, earlier: Message) -> bool:
     """Some agents that report by status send the whole text so far, again and again."""
     text, before = _prose(message.parts), _prose(earlier.parts)
-    grew = text.startswith(before) and (text != before or len(text) >= _TELLING_LENGTH)
+    grew = text.startswith(before) and (text != before or len(text) >= TELLING_LENGTH)
     return grew and all(map(is_text, earlier.parts))
 
 
@@ -49,7 +49,7 @@ def _distinct(pieces: list[list[Part]]) -> list[list[Part]]:
     seen: set[tuple[str, bytes]] = set()
     for parts in pieces:
         key = _prose(parts), codec.encode(_without_text(parts))
-        if key not in seen or len(key[0]) + len(key[1]) < _TELLING_LENGTH:
+        if key not in seen or len(key[0]) + len(key[1]) < TELLING_LENGTH:
             kept.append(parts)
         seen.add(key)
     return kept
@@ -88,7 +88,7 @@ def _content(part: Part) -> bytes:
 
 
 def _quotes(outer: str, inner: str) -> bool:
-    return len(inner) >= _TELLING_LENGTH and inner in outer
+    return len(inner) >= TELLING_LENGTH and inner in outer
 
 
 def _without_text(parts: list[Part]) -> list[Part]:

@@ -106,9 +106,11 @@ class Call:
             async with aclosing(self._resume()) as frames:
                 async for frame in frames:
                     yield frame
-        if self.status.state is COMPLETED and not (self._sizes.keys() - {None} or self.status.message or self._said):
-            with suppress(ClientError):  # the stream had no answer, but the stored task may
-                yield await self._poll(history_length=None)
+        elif self.status.state is COMPLETED and not (self._sizes.keys() - {None} or self.status.message):
+            with suppress(ClientError):  # the stream had progress at most, but the stored task may hold the answer
+                task = await self.client.get_task(self.task_id, headers=self._headers)
+                if task.status.state is COMPLETED:  # a store can lag behind its stream
+                    yield self._fold(StreamResponse(task))
 
     async def _send(self, message: Message) -> Frames:
         if not self.client.streams:
@@ -176,9 +178,9 @@ class Call:
                 if self.state in _STOPS:
                     return
 
-    async def _poll(self, history_length: int | None = 0) -> StreamResponse:
-        task = await self.client.get_task(self.task_id, history_length, headers=self._headers)
-        if task.status.state is COMPLETED and history_length == 0 and not (task.artifacts or task.status.message):
+    async def _poll(self) -> StreamResponse:
+        task = await self.client.get_task(self.task_id, 0, headers=self._headers)
+        if task.status.state is COMPLETED and not (task.artifacts or task.status.message):
             task = await self.client.get_task(self.task_id, headers=self._headers)
         return self._fold(StreamResponse(task))
 
@@ -191,12 +193,13 @@ class Call:
             self.status = change.status
             if change.metadata:
                 self._count(None, len(codec.encode(change.metadata)), append=True)
-                self.metadata = (self.metadata or {}) | change.metadata
+                self.metadata = self.metadata or {}
+                self.metadata.update(change.metadata)
             if change.status.message:
                 self._hear(change.status.message)
         elif task := frame.task:
             self._adopt(task.id, task.context_id)
-            self.status, self.metadata = task.status, task.metadata
+            self.status, self.metadata = task.status, task.metadata and dict(task.metadata)
             for artifact in task.artifacts:
                 self._keep(artifact, append=False)
             if turn := latest_turn(task.history):

@@ -1,7 +1,7 @@
 """HTTP to one remote. A credential goes only to the origins that its owner named.
 
 Any other target was chosen by the remote, in a card, a redirect or a file's URL. It gets no credential and is reached
-under the egress policy, so it cannot be a private or loopback address.
+under the egress policy, so it cannot be a private or loopback address, and never through the operator's proxy.
 """
 
 import asyncio
@@ -17,6 +17,7 @@ from yarl import URL
 from .. import egress
 from ..protocol import codec
 from ..protocol.errors import A2AError
+from ..proxies import proxy_for
 from .errors import BadReply, ClientError, Refused, Unreachable, too_large
 
 MAX_REPLY_BYTES = 64 << 20
@@ -111,10 +112,17 @@ class Link:
         self.connections = connections
         self.credential = credential
         self.max_reply_bytes = max_reply_bytes or sys.maxsize
-        self._trusted = {_origin(self.url), *(_origin(http_url(origin)) for origin in allow_origins)}
+        # Each trusted origin, with its proxy.
+        self._trusted = {_origin(each): proxy_for(each) for each in (self.url, *map(http_url, allow_origins))}
 
     def trusts(self, url: URL) -> bool:
         return _origin(url) in self._trusted
+
+    def proxy(self, url: URL) -> str | None:
+        proxy = self._trusted.get(_origin(url))
+        if proxy and not proxy.lower().startswith(("http://", "https://")):
+            raise ClientError(f"{url.scheme.upper()}_PROXY must be an http:// or https:// URL.")
+        return proxy
 
     async def open(
         self,
@@ -133,7 +141,13 @@ class Link:
             proof = await credential.headers(self.connections) if credential else {}
             try:
                 response = await self.connections.session(trusted=trusted).request(
-                    verb, url, headers={**headers, **proof}, data=body, timeout=timeout, allow_redirects=False
+                    verb,
+                    url,
+                    headers={**headers, **proof},
+                    data=body,
+                    timeout=timeout,
+                    allow_redirects=False,
+                    proxy=self.proxy(url),
                 )
             except _BROKEN as error:
                 raise _failure(url, error) from None
@@ -196,6 +210,8 @@ class Link:
             advice = "No credential was sent."
         elif response.status in (401, 403) and self.credential and not trusted:
             advice = f"The credential was not sent to {response.url.origin()}, which allowOrigins does not name."
+        elif response.status in (502, 504) and response.method == "POST":
+            advice = "That is a gateway's answer: the agent behind it may have acted on the request."
         wait = response.headers.get("Retry-After", "")
         return Refused(
             error.get("error", error) if isinstance(error, dict) else None,
@@ -208,6 +224,10 @@ class Link:
 def _failure(url: URL, error: Exception) -> ClientError:
     """Names the origin alone, because a path or query can be a secret."""
     origin = url.origin()
+    if isinstance(error, aiohttp.ClientHttpProxyError | aiohttp.ClientProxyConnectionError):
+        problem = f"answers HTTP {error.status}" if isinstance(error, aiohttp.ClientHttpProxyError) else "is down"
+        advice = f"Check {url.scheme.upper()}_PROXY and NO_PROXY."
+        return Unreachable(f"Cannot connect to {origin}: the proxy {problem}. {advice}", sent=False)
     if isinstance(error, aiohttp.ClientConnectorError):
         cause = (
             error.certificate_error if isinstance(error, aiohttp.ClientConnectorCertificateError) else error.os_error

@@ -56,25 +56,23 @@ def our_rows(home: Home, dsh_home: Path, folder: Path | None) -> list[Row]:
 
 def merge(path: Path, wanted: list[Row]) -> bool:
     """Makes `wanted` our only rows in the file. False if they already were."""
-    if not wanted and not path.exists():
-        return False
-    with files.locked(path.parent):
-        original = files.read(path) or ""
-        text = original.removeprefix(files.BOM)
-        try:
-            ours, others = _split(text)
-            if ours == wanted:
-                return False
-            edited = _edited(text, wanted)
-        except (YAMLError, ValueError, RecursionError):
-            raise ConfigError(f"{path} is not a YAML list of rows. Mend it and try again.") from None
-        try:
-            intact = _split(edited) == (wanted, others)
-        except (YAMLError, ValueError):
-            intact = False
-        if not intact:
-            raise ConfigError(f"{path} is laid out in a way that cannot be edited safely, so it was left alone.")
-        files.replace(path, original[: len(original) - len(text)] + edited)
+    # No lock is taken: DSH would not heed it, and of two edits of ours at once either result is whole.
+    original = files.read(path) or ""
+    text = original.removeprefix(files.BOM)
+    try:
+        ours, others = _split(text)
+        if ours == wanted:
+            return False
+        edited = _edited(text, wanted)
+    except (YAMLError, ValueError, RecursionError):
+        raise ConfigError(f"{path} is not a YAML list of rows. Mend it and try again.") from None
+    try:
+        intact = _split(edited) == (wanted, others)
+    except (YAMLError, ValueError):
+        intact = False
+    if not intact:
+        raise ConfigError(f"{path} is laid out in a way that cannot be edited safely, so it was left alone.")
+    files.replace(path, original[: len(original) - len(text)] + edited)
     return True
 
 

@@ -60,6 +60,7 @@ class Delegation:
         try:
             if tool in (WAIT, CANCEL):
                 thread = caller.threads.find(read_arguments(arguments, Handle).handle)
+                thread = replace(thread, task_id=thread.task_id or self.flights.late_id(thread.key))
                 exchange = _Exchange(caller, await self._remote_of(caller, thread), self.flights)
                 return await (exchange.wait(thread) if tool == WAIT else exchange.cancel(thread))
             for remote in await self.directory.usable(n for n in caller.granted if tool.startswith(f"{slug(n)}__")):
@@ -122,7 +123,7 @@ class _Exchange:
         try:
             state = await (flight.call if flight else await self._follow(thread)).cancel()
         except ClientError as error:
-            return ToolResult(f"{self._who} did not cancel the task. {untrusted(str(error))}", is_error=True)
+            return ToolResult(self._say(thread, "did not cancel the task.", str(error)), is_error=True)
         if state is not CANCELED:
             text = f"The task was not cancelled: it is {state.name}. {PREFIX}{WAIT} gives its result."
             return ToolResult(text, is_error=state not in TERMINAL)
@@ -133,7 +134,11 @@ class _Exchange:
     async def _follow(self, thread: Thread) -> Call:
         if not thread.task_id:
             await self._threads.forget(thread)
-            raise ToolError(f"{self._who} never named its task, so the result cannot be fetched. It may have run.")
+            raise ToolError(
+                f"{self._who} had not named its task when this handle was given, and the call has been closed since, "
+                "as a restart does. The task cannot be found again. It may have run, or may still be running: "
+                "send the work again only if doing it twice is harmless."
+            )
         return self._client.follow(thread.task_id, headers=self._caller.headers)
 
     async def _parts(self, ask: Ask) -> list[Part]:
@@ -201,12 +206,14 @@ class _Exchange:
                 # The task's id is committed before the long wait, so that a crash does not lose it.
                 thread = await self._learn(thread, flight.call)
                 await self._threads.keep(thread)
+                flight.findable = bool(thread.task_id)
             if not background:
                 with suppress(TimeoutError):
                     async with asyncio.timeout_at(deadline):
                         await asyncio.wait([flight.task])
             thread = await self._learn(thread, flight.call)
             if not flight.task.done():
+                flight.findable, flight.named_late = bool(thread.task_id), flight.named_late or not thread.task_id
                 return await self._unfinished(thread, flight.call)
             if flight.task.cancelled():
                 raise ToolError("The task was cancelled.")
@@ -233,6 +240,8 @@ class _Exchange:
         else:
             news = "is still running the task." if call.state is not TaskState.UNSPECIFIED else "has not answered yet."
         advice = f"Do not send it again. Pass the handle to {PREFIX}{WAIT} for the result, or to {PREFIX}{CANCEL}."
+        if not thread.task_id:
+            advice += " Do not put that off: until the agent has named its task, a restart would lose this handle."
         return await self._with_handle(replace(thread, asking=False), news, heard or "", advice)
 
     async def _ended(self, thread: Thread, call: Call) -> ToolResult:
@@ -240,7 +249,7 @@ class _Exchange:
             return await self._unfinished(thread, call)
         workspace, limit = self._caller.workspace, self._remote.settings.max_rounds
         inbox = Inbox(call.client, workspace, f"{FOLDER}/{slug(self._remote.name)}") if workspace else None
-        words = await render(call.answer, inbox)
+        words = await render(call.answer, inbox, self._caller.redactor)
         if call.state is INPUT_REQUIRED and not 0 < limit <= thread.rounds:
             advice = f"To answer, call the same tool with the handle and the answer as prompt. Or use {PREFIX}{CANCEL}."
             return await self._with_handle(replace(thread, asking=True), "asks a question.", words, advice)

@@ -105,12 +105,19 @@ class Directory:
         return self._refreshing[remote][0]
 
     async def _refresh(self, remote: Remote) -> None:
+        about = {"remote": remote.name}
         try:
+            earlier = remote.error
             await remote.fetch()
+            if remote.error and not earlier and self._timer:  # a command reports the error itself
+                log.warning("A remote's card cannot be refreshed. See `dsh-a2a remote list`.", extra=about)
+            if remote.left_out:
+                excess = about | {"left_out": remote.left_out}
+                log.warning("A remote has more skills than can be tools. Choose with disabledSkills.", extra=excess)
             if self.remotes().get(remote.name) is remote:
                 await remote.save()
         except Exception:
             remote.due = time.monotonic() + 60
-            log.exception("Refreshing a remote failed.", extra={"remote": remote.name})
+            log.exception("Refreshing a remote failed.", extra=about)
         finally:
             del self._refreshing[remote]

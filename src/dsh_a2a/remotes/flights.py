@@ -4,14 +4,16 @@ import asyncio
 import logging
 from collections.abc import Hashable
 
-from ..client import Call, ClientError
+from ..client import Call, ClientError, Refused
 from ..lifecycle import TERMINAL
+from ..protocol.errors import Fault
 
 log = logging.getLogger(__name__)
 
 # How many flights that no tool waits for are kept. One with a task id loses nothing by being dropped.
 _MAX_NAMED = 64
 _MAX_NAMELESS = 1024
+_MAX_LATE_IDS = 4096
 _UNATTENDED_S = 3600
 _ACKNOWLEDGEMENT_WAIT_S = 300
 _CANCEL_PAUSES_S = (0, 0.5, 2, 8, 30)
@@ -22,6 +24,8 @@ class Flight:
     def __init__(self, call: Call, owner: Hashable) -> None:
         self.call, self.owner = call, owner
         self.waiters = 0
+        self.named_late = False  # whether a handle went out without the task's id
+        self.findable = bool(call.task_id)  # whether one holds the id, so that a later process can follow the task
         self.task = asyncio.create_task(self._fly())
         self.task.add_done_callback(lambda _: call.acknowledged.set())  # nothing more will come to wait for
         self.expiry: asyncio.TimerHandle | None = None
@@ -38,9 +42,14 @@ class Flights:
     def __init__(self) -> None:
         self._flights: dict[str, Flight] = {}
         self._endings: dict[asyncio.Task[None], Hashable] = {}  # with the owner
+        self._late_ids: dict[str, str] = {}  # of flights that were named late and then dropped
 
     def get(self, key: str) -> Flight | None:
         return self._flights.get(key)
+
+    def late_id(self, key: str) -> str:
+        """The task of a handle that went out too early to hold its id."""
+        return self._late_ids.get(key, "")
 
     def count(self, owner: Hashable) -> int:
         """The owner's calls that hold a connection."""
@@ -59,6 +68,10 @@ class Flights:
     def drop(self, key: str) -> None:
         """Stops following. The remote task goes on."""
         if flight := self._take(key):
+            if flight.named_late and _can_resume(flight.call):
+                self._late_ids[key] = flight.call.task_id
+                if len(self._late_ids) > _MAX_LATE_IDS:
+                    del self._late_ids[next(iter(self._late_ids))]
             flight.task.cancel()
             self._end(asyncio.create_task(_ended(flight)), None)
 
@@ -78,18 +91,18 @@ class Flights:
         self._end(asyncio.create_task(_cancel(call)), None)
 
     async def close(self) -> None:
-        """Tasks that have a handle are left running. Cancels under way get a moment to arrive."""
-        for key in list(self._flights):
-            self._expire(key, even_attended=True)
+        """Tasks that a handle can find again are left running. Cancels under way get a moment to arrive."""
+        for key, flight in list(self._flights.items()):
+            (self.drop if flight.findable else self.abort)(key)
         if self._endings:
             await asyncio.wait(self._endings, timeout=_CLOSING_GRACE_S)
         for task in self._endings:
             task.cancel()
         await asyncio.gather(*self._endings, return_exceptions=True)
 
-    def _expire(self, key: str, even_attended: bool = False) -> None:
+    def _expire(self, key: str) -> None:
         flight = self._flights[key]
-        if flight.waiters and not even_attended:
+        if flight.waiters:
             flight.expiry = asyncio.get_running_loop().call_later(_UNATTENDED_S, self._expire, key)
         elif flight.call.task_id:
             self.drop(key)
@@ -136,6 +149,8 @@ async def _cancel(call: Call) -> None:
             await call.cancel()
             return
         except ClientError as error:
+            if isinstance(error, Refused) and error.fault is Fault.TASK_NOT_FOUND:
+                return
             if not error.passing:
                 break
     log.warning("A remote task could not be cancelled.", extra={"origin": str(call.client.binding.url.origin())})

@@ -7,6 +7,7 @@ import math
 import time
 from contextlib import suppress
 from functools import cached_property
+from itertools import islice
 
 import msgspec
 
@@ -23,6 +24,8 @@ from ..protocol.types import AgentCard
 from .tools import PREFIX, Skill, skills_of
 
 log = logging.getLogger(__name__)
+
+MAX_SKILLS = 100  # models take only so many tools
 
 _FIRST_RETRY_S = 1.0
 _LONGEST_RETRY_S = 60.0
@@ -73,6 +76,7 @@ class Remote:
         self.site = _digest(settings.url)[:8]  # ids from one URL mean nothing at another
         self.client: Client | None = None
         self.skills: dict[str, Skill] = {}
+        self.left_out = 0  # how many skills are past the limit
         self.due = 0.0  # when to refresh next, on the monotonic clock
         self.answers_quickly = True  # whether the last attempt, good or bad, was over at once
         self._config = config
@@ -107,7 +111,7 @@ class Remote:
 
     async def fetch(self) -> None:
         """Asks for the card. A failure is recorded, not raised."""
-        began, earlier = time.monotonic(), self._known.error
+        began = time.monotonic()
         try:
             card_url, card = await discover(self._link, self.settings.pinned_keys)
             error = await self._extend(Client(self._link, card, str(card_url)))
@@ -116,8 +120,6 @@ class Remote:
             self._known.error = str(failure)
         self._known.error = self._config.current().redactor(False).clean(self._known.error)
         self._known.attempted = timestamp(now_ms())
-        if self._known.error and not earlier:
-            log.warning("A remote's card cannot be refreshed. See `dsh-a2a remote list`.", extra={"remote": self.name})
         self.answers_quickly = time.monotonic() - began < _QUICK_S
         self._schedule()
 
@@ -140,7 +142,9 @@ class Remote:
     def _use(self, known: _Known) -> None:
         if known.card:
             self.client = Client(self._link, known.card, known.card_url)
-            self.skills = skills_of(self.name, known.card, self.settings.disabled_skills)
+            skills = skills_of(self.name, known.card, self.settings.disabled_skills)
+            self.skills = dict(islice(skills.items(), MAX_SKILLS))
+            self.left_out = len(skills) - len(self.skills)
         self._known = known
 
     async def _extend(self, client: Client) -> str:

@@ -47,11 +47,16 @@ class RemoteToolbox:
         tool = name.removeprefix(PREFIX) if name.startswith(PREFIX) else ""
         return await self._delegation.call(caller, tool, arguments)
 
-    def cancel(self, context: ContextRef, task_id: str) -> None:
+    def cancel(self, context: ContextRef, task_id: str = "") -> None:
+        """With no `task_id`, the remote tasks of every task in the context."""
         flights = self._delegation.flights
         aborted = flights.abort_all((context.agent, context.peer, task_id))
         for thread in threads_in(context.memory):
-            if thread.owner == task_id and thread.task_id and thread.key not in aborted:
-                remote = self.directory.remotes().get(thread.remote)
-                if remote and remote.client and remote.site == thread.site:
-                    flights.cancel(remote.client.follow(thread.task_id))
+            if task_id not in ("", thread.owner) or thread.key in aborted:
+                continue
+            remote = self.directory.remotes().get(thread.remote)
+            remote_task = thread.task_id or flights.late_id(thread.key)
+            if flights.get(thread.key):
+                flights.abort(thread.key)
+            elif remote_task and remote and remote.client and remote.site == thread.site:
+                flights.cancel(remote.client.follow(remote_task))

@@ -19,7 +19,6 @@ PREFIX = "a2a__"
 WAIT = "wait"
 CANCEL = "cancel"
 DEFAULT_SKILL = "chat"  # stands for a card that lists none
-MAX_SKILLS = 100
 
 # Models take names of 64 characters, and DSH puts mcp__ before the prefix.
 _ROOM = 64 - len("mcp__" + PREFIX + "__")
@@ -83,7 +82,7 @@ def skills_of(remote: str, card: AgentCard, disabled: Iterable[str]) -> dict[str
     off = set(disabled)
     skills: dict[str, Skill] = {}
     for skill in card.skills or [AgentSkill()]:
-        if skill_key(skill) not in off and len(skills) < MAX_SKILLS:
+        if skill_key(skill) not in off:
             skills.setdefault(tool_name(remote, skill_key(skill)), Skill(skill.id, _describe(remote, card, skill)))
     return skills
 

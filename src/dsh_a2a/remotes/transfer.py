@@ -85,16 +85,19 @@ class Inbox:
 
 
 def grouped(parts: list[Part]) -> list[list[Part]]:
-    """Neighbouring inline parts of one name are one file, which was sent in chunks."""
+    """Each group is one part, or the chunks of one file."""
     groups: list[list[Part]] = []
     for part in parts:
-        first = groups[-1][0] if groups else None
-        if first and _is_chunk(first) and _is_chunk(part) and part.filename == first.filename:
+        if groups and _continues(groups[-1][0], part):
             groups[-1].append(part)
         else:
             groups.append([part])
     return groups
 
 
-def _is_chunk(part: Part) -> bool:
-    return bool(part.filename) and (part.raw is not None or part.text is not None)
+def _continues(first: Part, part: Part) -> bool:
+    """A later chunk repeats the file's name, or leaves it out. Unnamed parts that each have a type are files."""
+    if part.filename:
+        return part.filename == first.filename and all(is_file(each) and each.url is None for each in (first, part))
+    same_type = not part.media_type or (bool(first.filename) and part.media_type == first.media_type)
+    return first.raw is not None and part.raw is not None and same_type
