@@ -1,5 +1,6 @@
 """Each row of the table, with what it must reach and its goal. A verdict comes from the run's own figures."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -27,10 +28,15 @@ class Row:
     goal: tuple[Bar, ...] = ()
 
 
+def _at_least(ratio, factor):
+    """Rounded down, so that a near miss does not read as the target."""
+    return ratio >= factor, f"{math.floor(ratio * 100) / 100:.2f}×"
+
+
 def cheaper(text, factor, kinds, other_row=None):
     def judge(figures, key):
         ratio = min(figures[other_row or key][kind].value for kind in kinds) / figures[key][OURS].value
-        return ratio >= factor, f"{ratio:.2f}×"
+        return _at_least(ratio, factor)
 
     return Bar(text, judge)
 
@@ -38,7 +44,7 @@ def cheaper(text, factor, kinds, other_row=None):
 def faster(text, factor, kind):
     def judge(figures, key):
         ratio = figures[key][OURS].rate / figures[key][kind].rate
-        return ratio >= factor, f"{ratio:.2f}×"
+        return _at_least(ratio, factor)
 
     return Bar(text, judge)
 
