@@ -110,7 +110,13 @@ class Site:
         for _ in range(_MAX_RETRIES):
             try:
                 response = await session.request(
-                    verb, url, headers=headers, data=body, timeout=_UNTIMED, allow_redirects=False
+                    verb,
+                    url,
+                    headers=headers,
+                    data=body,
+                    timeout=_UNTIMED,
+                    allow_redirects=False,
+                    proxy=self.link.proxy(url),
                 )
             except (aiohttp.ClientError, HttpProcessingError, OSError, ValueError) as error:
                 raise _failure(url.origin(), error) from None
