@@ -72,7 +72,7 @@ class Artifacts:
             self._by_id[artifact_id] = replace(artifact, parts=list(parts))
             self._tails.pop(artifact_id, None)
             return
-        if parts and earlier.parts and parts[0].is_plain_text and earlier.parts[-1].is_plain_text:
+        if parts and earlier.parts and parts[0].continues(earlier.parts[-1]):
             self._tails.setdefault(artifact_id, []).append(parts[0].text or "")
             parts = parts[1:]
         if parts:
@@ -88,4 +88,5 @@ class Artifacts:
 
     def _join_tail(self, artifact: Artifact) -> None:
         if tail := self._tails.pop(artifact.artifact_id, None):
-            artifact.parts[-1] = Part("".join([artifact.parts[-1].text or "", *tail]))
+            last = artifact.parts[-1]
+            artifact.parts[-1] = Part("".join([last.text or "", *tail]), media_type=last.media_type)

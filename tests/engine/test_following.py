@@ -138,3 +138,14 @@ async def test_peers_that_choose_one_context_id_stay_apart(server, alice):
     assert (task["contextId"], answer(task)) == ("上下文-1", "{}")
     with pytest.raises(Refused, match="Task not found"):
         await alice.get(task)
+
+
+async def test_unread_replies_are_bounded(server):
+    peer = server.peer("bob", "bulky")
+    task = await peer.send(steps(["flood", 1_000_000, 60]), {"returnImmediately": True})
+    await eventually(lambda: task["id"] in server.log)
+    call = {"jsonrpc": "2.0", "id": 1, "method": "GetTask", "params": {"id": task["id"]}}
+    unread = [await server.http.post(peer.url, json=call, headers=peer.headers) for _ in range(5)]
+    assert [response.status for response in unread] == [200, 200, 200, 200, 429]
+    for response in unread:
+        response.close()

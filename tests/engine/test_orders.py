@@ -62,9 +62,8 @@ class Replica:
 
 
 @pytest.mark.parametrize("seed", range(8))
-async def test_a_terminal_task_never_changes(tmp_path, trace, seed):
-    (tmp_path / "config.yaml").write_text(json.dumps({"agents": {"default": AGENT}}))
-    noise, replica = random.Random(seed), Replica(Config(Home.locate(tmp_path)))
+async def test_a_terminal_task_never_changes(replica, trace, seed):
+    noise = random.Random(seed)
     known, ended = [], {}
 
     async def observe(name, **params):
@@ -79,7 +78,6 @@ async def test_a_terminal_task_never_changes(tmp_path, trace, seed):
         states = [f"TASK_STATE_{name}" for name in ("SUBMITTED", "WORKING", "AUTH_REQUIRED")]
         return not any([(await replica.call("ListTasks", status=status))["totalSize"] for status in states])
 
-    await replica.start()
     for number in range(200):
         script = steps(["mark", trace, number], *noise.choices(UPDATES, k=noise.randrange(4)), noise.choice(ENDINGS))
         send = {"configuration": {"returnImmediately": True}}
@@ -108,6 +106,39 @@ async def test_a_terminal_task_never_changes(tmp_path, trace, seed):
             await observe("GetTask", id=task_id)
         await replica.crash()
         await replica.start()
-    await replica.crash()
     assert set(ended) == set(known)
     assert len(marks(trace)) == len(set(marks(trace))) > 10
+
+
+@pytest.fixture
+async def replica(tmp_path):
+    (tmp_path / "config.yaml").write_text(json.dumps({"agents": {"default": AGENT}}))
+    replica = Replica(Config(Home.locate(tmp_path)))
+    await replica.start()
+    yield replica
+    await replica.crash()
+
+
+async def test_a_pause_at_any_moment_fails_no_queued_task(replica):
+    scheduler, send = replica.engine.scheduler, {"configuration": {"returnImmediately": True}}
+    for turns in range(40):
+        scheduler.paused = False
+        for _ in range(2):
+            await replica.call("SendMessage", message=message(steps(), contextId="c"), **send)
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        scheduler.pause()
+        assert await scheduler.idle(10)
+    assert (await replica.call("ListTasks", status="TASK_STATE_FAILED"))["totalSize"] == 0
+
+
+async def test_an_answer_that_shares_a_commit_with_its_question_is_waited_for(replica):
+    send = {"configuration": {"returnImmediately": True}}
+    for _ in range(10):
+        task = (await replica.call("SendMessage", message=message(steps(["ask", "?"])), **send))["task"]
+        await asyncio.sleep(0)  # the question is now on its way to the store
+        reply = None
+        while not reply:
+            with suppress(A2AError):
+                reply = await replica.call("SendMessage", message=message(steps(), taskId=task["id"]))
+        assert state(reply["task"]) == "COMPLETED"

@@ -7,7 +7,7 @@ import json
 import pytest
 
 from tests.support.puppet import PUPPET, marks, steps
-from tests.support.server import Refused, answer, folded, message, peers, reason, state, token_of
+from tests.support.server import Refused, answer, eventually, folded, message, peers, reason, state, token_of
 
 SKILLS = {"skills": [{"id": "review"}, {"id": "repeat"}], "extendedSkills": [{"id": "deploy"}]}
 AGENTS = {
@@ -188,6 +188,52 @@ async def test_secrets_are_redacted_across_chunks_and_never_from_files(server, a
     key = "ghp_" + "a1B2" * 9
     assert answer(await alice.send(steps(["say", key]))) == key
     assert answer(await server.peer("alice", "wary").send(steps(["say", key[:7], key[7:]]))) == mark
+
+
+async def test_a_secret_is_redacted_wherever_an_executor_puts_it(server, alice, gate):
+    secret, later = token_of("bob"), token_of("later")
+
+    def markdown(text):
+        return {"text": text, "mediaType": "text/markdown"}
+
+    script = steps(
+        ["parts", "typed", [markdown(secret[:9])], False],
+        ["parts", "typed", [markdown(secret[9:] + " Z")], True],
+        ["parts", "adjacent", [{"text": secret[:9]}, {"text": secret[9:]}], False],
+        ["parts", "innocent", [{"text": "Z"}, {"text": "Z"}], False],
+        ["parts", "labels", [{"url": f"https://a.test/{secret}", "metadata": {"key": secret}}], False],
+        ["say", "before "],
+        ["hold", gate],
+        ["say", later],
+        ["fail", "x" * 3990 + secret],
+    )
+    stream, good = await alice.stream(script), server.config
+    await stream.until(folded)
+    server.configure(good | {"peers": good["peers"] | peers("later")})
+    await alice.list(pageSize=1)
+    gate.touch()
+    task = await alice.wait(stream.task)
+    server.configure(good)
+    assert {artifact["artifactId"]: artifact["parts"] for artifact in task["artifacts"]} == {
+        "typed": [markdown("[REDACTED] Z")],
+        "adjacent": [{"text": "[REDACTED]"}, {"text": ""}],
+        "innocent": [{"text": "Z"}, {"text": "Z"}],
+        "labels": [{"url": "https://a.test/[REDACTED]", "metadata": {"key": "[REDACTED]"}}],
+        "result": [{"text": "before [REDACTED]"}],
+    }
+    assert reason(task).endswith("x[REDACTED]")
+
+
+async def test_a_mistake_in_a_peers_entry_does_not_cost_it_its_queue(server, gate):
+    bob, good = server.peer("bob"), server.config
+    running = await bob.start(steps(["hold", gate]))
+    queued = await bob.start(steps(), contextId=running["contextId"])
+    server.configure(good | {"peers": good["peers"] | {"bob": good["peers"]["bob"] | {"stray": 1}}})
+    assert (await refusal(bob.list())).status == 401
+    gate.touch()
+    await eventually(lambda: running["id"] in server.log)
+    server.configure(good)
+    assert state(await bob.wait(queued)) == "COMPLETED"
 
 
 async def test_a_trace_continues_under_a_span_of_ours(server):

@@ -131,3 +131,11 @@ def test_a_page_token_gives_its_cursor_and_a_damaged_one_an_error_or_its_own(upd
         assert (error.fault, error.field) == (Fault.INVALID_PARAMS, "pageToken")
     else:
         assert requests.page_token(query.after).decode() == damaged
+
+
+def test_values_are_counted_before_any_is_built_and_text_does_not_count():
+    assert codec.parse(b"[0,[1],{}]", max_values=5) == [0, [1], {}]
+    assert codec.parse(rb'["\\", "\",,,,,,[[[[{{{{"]', max_values=5) == ["\\", '",,,,,,[[[[{{{{']
+    for body in (b"[0,1,2,3,4,5]", b"[[[[[[]]]]]]", rb'["\\",0,1,2,3,4]', b"[" + b'"a",' * 20 + b"0]"):
+        with pytest.raises(A2AError, match="more than 5 values"):
+            codec.parse(body, max_values=5)

@@ -1,11 +1,13 @@
 """Our conversion is checked against protobuf's own `json_format`."""
 
+import pytest
 from a2a.types import a2a_pb2
 from google.protobuf import json_format
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dsh_a2a.protocol import codec, types
+from dsh_a2a.protocol.errors import A2AError
 from dsh_a2a.protocol.stamps import timestamp
 from dsh_a2a.server import protobuf
 
@@ -45,3 +47,14 @@ def test_a_result_is_written_as_json_format_would(task):
 def test_a_request_is_read_as_its_json_would_be(request):
     body = json_format.Parse(codec.encode(request), a2a_pb2.SendMessageRequest()).SerializeToString()
     assert codec.convert(protobuf.decode(body, a2a_pb2.SendMessageRequest), types.SendMessageRequest) == request
+
+
+def test_the_limit_on_values_is_that_of_json():
+    def request(count):
+        message = a2a_pb2.CancelTaskRequest(id="x" * 600_000)
+        message.metadata.update({"deep": {"list": [True] * count}})
+        return message.SerializeToString()
+
+    assert protobuf.decode(request(3), a2a_pb2.CancelTaskRequest)["metadata"] == {"deep": {"list": [True] * 3}}
+    with pytest.raises(A2AError, match="more than 250,000 values"):
+        protobuf.decode(request(250_001), a2a_pb2.CancelTaskRequest)

@@ -22,6 +22,7 @@ from dsh_a2a.executor import (
     TaskFailed,
     TaskRejected,
 )
+from dsh_a2a.protocol import codec
 from dsh_a2a.protocol.types import Artifact, Part
 
 PUPPET = "tests.support.puppet:perform"
@@ -76,6 +77,8 @@ async def perform(run):
                     yield Note(kind, detail)
                 case "artifact", artifact_id, text, append:
                     yield Output(Artifact(artifact_id, [Part(text)]), append)
+                case "parts", artifact_id, parts, append:
+                    yield Output(Artifact(artifact_id, codec.convert(parts, list[Part])), append)
                 case ("mirror",):
                     yield Output(Artifact("mirror", run.message.parts[1:], metadata=run.message.metadata))
                 case "file", name, path:

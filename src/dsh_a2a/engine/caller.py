@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
+from ..config.live import Config
 from ..config.settings import ANONYMOUS, AgentSettings
 from ..config.snapshot import Snapshot
 from ..store.accounts import Party
@@ -45,3 +46,8 @@ def is_trusted(snapshot: Snapshot, party: Party) -> bool:
     if peer := settings.peers.get(party.peer):
         return peer.enabled and agent.trusts(party.peer)
     return party.peer == OPERATOR or (party.peer == ANONYMOUS and agent.anonymous)
+
+
+def is_in_doubt(config: Config, party: Party) -> bool:
+    """Shut out while the config has a mistake, which may be the cause. Its stored work waits, and is not given up."""
+    return not is_trusted(config.current(), party) and config.error is not None

@@ -52,7 +52,7 @@ class Draft:
             self._end_texts(is_whole=state is lifecycle.COMPLETED)
         task = self.task
         self.updated = now_ms()
-        parts = parts and [self._redaction.part(part) for part in parts]
+        parts = parts and self._redaction.parts(parts)
         task.status = lifecycle.status(state, self.updated, task.id, task.context_id, parts)
         self._unsent.append(Task(task.id, task.status, task.context_id, metadata=task.metadata))
 
@@ -106,6 +106,5 @@ class Draft:
         last += self._redaction.release(RESULT)
         if last or (self._wrote and is_whole) or (self._restarted and not self._wrote):
             self._add_text(last, last_chunk=is_whole)
-        for artifact_id in self._redaction.open_artifacts():
-            if held := self._redaction.release(artifact_id):
-                self._add(Output(Artifact(artifact_id, [Part(held)]), append=True))
+        for output in self._redaction.release_all():
+            self._add(output)

@@ -92,7 +92,7 @@ class Waiter(Follower):
         self._record: Record | None = None
 
     def offer(self, change: Change) -> None:
-        if change.state in self._until:
+        if change.state in self._until and change.seq > self.cursor:
             self._record = change.record
             self.poke()
 
@@ -138,8 +138,9 @@ class Stream(Follower):
         self._done = record.state in self._until
         if len(record.messages) > SNAPSHOT_BYTES and history_length is None:
             history_length = 0
+        history_size = 0 if history_length == 0 else len(record.messages)
         # A client may stop reading at a final state, so nothing can follow one.
-        if self._done or len(record.artifacts or b"") <= SNAPSHOT_BYTES:
+        if self._done or history_size + len(record.artifacts or b"") <= SNAPSHOT_BYTES:
             self._opening = b'{"task":%b}' % record.json(history_length)
         else:
             task = b'{"task":%b}' % splice(record.head, record.messages, None, history_length)

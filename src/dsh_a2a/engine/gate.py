@@ -16,7 +16,7 @@ from ..store.writer import Store
 from .caller import Caller, is_trusted
 
 READS_PER_MESSAGE = 10
-MAX_HELD_BYTES = 256 << 20  # the bodies of one party's open requests
+MAX_HELD_BYTES = 256 << 20  # in the bodies and unread replies of one party's open requests
 
 _OUR_VERSION = re.compile(r"\s*1(\.0(\.[0-9]+)?)?\s*")
 
@@ -56,10 +56,11 @@ class Gate:
         self._open[caller.party] += 1
 
     def hold(self, caller: Caller, size: int) -> None:
+        """Counts a body or a reply as in memory, until `leave` or a call with a negative size."""
         caller.held_bytes += size
         self._held[caller.party] += size
-        if self._held[caller.party] > MAX_HELD_BYTES:
-            message = f"Your open requests hold more than {MAX_HELD_BYTES >> 20} MiB. Wait for some to end."
+        if size > 0 and self._held[caller.party] > MAX_HELD_BYTES:
+            message = f"Your open requests and their replies hold over {MAX_HELD_BYTES >> 20} MiB. Let some end."
             raise A2AError(Fault.TOO_MANY_REQUESTS, message, retry_after=1)
 
     def leave(self, caller: Caller) -> None:

@@ -18,7 +18,7 @@ from ..store.accounts import Party
 from ..store.database import Unavailable
 from ..store.webhooks import Delivery
 from . import requests
-from .caller import is_trusted
+from .caller import is_in_doubt, is_trusted
 from .feeds import catch_up
 from .routine import Routine
 from .services import Services
@@ -98,7 +98,8 @@ class Pusher:
     async def _dispatch(self) -> None:
         scans, now = self._store.database.background, now_ms()
         for party, n in await webhooks.due(scans, self._store.epoch, now, 2 * POSTS_PER_PARTY):
-            if n not in self._active and self._load[party] < POSTS_PER_PARTY:
+            is_free = n not in self._active and self._load[party] < POSTS_PER_PARTY
+            if is_free and not is_in_doubt(self._services.config, party):
                 self._load[party] += 1
                 self._active[n] = asyncio.create_task(self._attend(party, n))
         if self._alarm:
@@ -122,6 +123,8 @@ class Pusher:
     async def _deliver(self, party: Party, delivery: Delivery) -> None:
         bodies, has_more = await self._bodies(delivery)
         for body in bodies[delivery.posted :]:
+            if is_in_doubt(self._services.config, party):
+                return
             snapshot = self._services.config.current()
             agent = snapshot.settings.agents.get(party.agent)
             if not (agent and agent.push.enabled and is_trusted(snapshot, party)):

@@ -52,7 +52,7 @@ class Recorder:
         self._deadline = Deadline(
             services.feeds.loop, run.settings.task_timeout_ms, ticket.origin.ran_ms, lambda: stop("deadline")
         )
-        self._redaction = Redaction(services.config.current().redactor(run.settings.redact_key_shapes))
+        self._redaction = Redaction(services.config, run.settings.redact_key_shapes)
         self._draft = Draft(ticket.record, self._redaction)
         self.journal = Journal(services, Party(run.agent, run.peer), ticket, self._draft, stop)
         self._room = (run.settings.max_output_bytes or 2**62) - len(ticket.record.artifacts or b"")

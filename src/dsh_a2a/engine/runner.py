@@ -13,7 +13,7 @@ from ..config.errors import ConfigError
 from ..config.settings import DSH_EXECUTORS, AgentSettings
 from ..executor import Executor, Run, Stop, TaskFailed, TaskRejected
 from ..lifecycle import CANCELED, FAILED, REJECTED, WORKING
-from ..protocol.types import Part, TaskState
+from ..protocol.types import Part, TaskState, text_of
 from ..store import runs
 from ..store.accounts import Party
 from ..store.database import Unavailable
@@ -27,6 +27,9 @@ from .services import Services
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
+
+CLEANUP_SECONDS = 20  # an executor that takes longer to stop is cancelled again
+MAX_REASON_LENGTH = 4000
 
 _NO_SETTINGS = AgentSettings()
 
@@ -43,8 +46,9 @@ class Runner:
         self._recorder: Recorder | None = None
         self._interruptible: asyncio.Task[Any] | None = None
         self._disowned = False
+        self._insisting: asyncio.TimerHandle | None = None
         snapshot = services.config.current()
-        self._is_trusted = is_trusted(snapshot, party)
+        self._may_run = is_trusted(snapshot, party) and snapshot.settings.agents[party.agent].enabled
         record, origin = ticket.record, ticket.origin
         # The task's id names its span, and its trace too where the caller began none.
         digits = record.id.replace("-", "")
@@ -65,12 +69,9 @@ class Runner:
             tracestate=origin.tracestate,
             extensions=origin.extensions,
         )
-        if record.state is WORKING:
+        self.has_started = record.state is WORKING  # or its start is being committed
+        if self.has_started:
             self._recorder = Recorder(services, self.run, ticket, self.stop)
-
-    @property
-    def has_started(self) -> bool:
-        return self._recorder is not None
 
     async def remember(self, key: str, value: Any) -> None:
         await self._started().remember(key, value)
@@ -81,8 +82,7 @@ class Runner:
     def stop(self, reason: Stop) -> None:
         if not self.run.stopped:
             self.run.stopped = reason
-            if self._interruptible:
-                self._interruptible.cancel()
+            self._interrupt()
 
     def disown(self) -> None:
         """Stops the run and writes nothing more."""
@@ -107,8 +107,8 @@ class Runner:
     async def _work(self) -> Ending | None:
         name = self.run.settings.executor_for(self.run.skill)
         try:
-            if not self._is_trusted:
-                raise TaskRejected("The agent was removed, or stopped trusting you, before this task could run.")
+            if not self._may_run:
+                raise TaskRejected("The agent was withdrawn, or stopped trusting you, before this task could run.")
             if name in DSH_EXECUTORS:
                 async with AsyncExitStack() as lease:
                     waiting = lease.enter_async_context(self._services.runtimes.lease(self.run, name))
@@ -120,16 +120,24 @@ class Runner:
             return self._failure(error)
 
     async def _drive(self, executor: Executor) -> Ending | None:
-        if not (self.has_started or await self._leave_queue(WORKING, "")):
-            return None
+        if not self.has_started:
+            self.has_started = True
+            if not await self._leave_queue(WORKING, ""):
+                return None
         updates = executor(self.run)
         if not hasattr(updates, "__anext__"):
             raise TaskFailed("The executor is not an async generator: write it with `async def` and `yield`.")
         try:
             return await self._until_stopped(self._started().consume(updates))
         finally:
-            if isinstance(updates, AsyncGenerator):
-                await updates.aclose()
+            if isinstance(updates, AsyncGenerator) and getattr(updates, "ag_frame", True):
+                async with asyncio.timeout(CLEANUP_SECONDS):
+                    await updates.aclose()
+
+    def _interrupt(self) -> None:
+        if self._interruptible:
+            self._interruptible.cancel()
+            self._insisting = self._services.feeds.loop.call_later(CLEANUP_SECONDS, self._interrupt)
 
     def _started(self) -> Recorder:
         if not self._recorder:
@@ -153,8 +161,10 @@ class Runner:
             raise RuntimeError("the executor awaited something that was cancelled") from error
         finally:
             self._interruptible = None
-            if self.run.stopped:
-                task.uncancel()
+            if self._insisting:
+                self._insisting.cancel()
+                while task.uncancel():
+                    pass
 
     async def _leave_queue(self, state: TaskState, reason: str) -> bool:
         while not self._disowned:
@@ -171,7 +181,8 @@ class Runner:
 
     def _failure(self, error: BaseException) -> Ending:
         if isinstance(error, TaskFailed | TaskRejected):
-            return FAILED if isinstance(error, TaskFailed) else REJECTED, [Part(str(error)[:4000])]
+            reason = self._services.config.current().redactor(self.run.settings.redact_key_shapes).clean(str(error))
+            return FAILED if isinstance(error, TaskFailed) else REJECTED, [Part(reason[:MAX_REASON_LENGTH])]
         run = self.run
         fields = {"task": run.task_id, "context": run.context_id, "agent": run.agent, "peer": run.peer}
         log.error("An executor failed", exc_info=error, extra=fields)
@@ -183,8 +194,7 @@ class Runner:
             return
         if not self._recorder:
             if ending and ending[1]:
-                redactor = self._services.config.current().redactor(self.run.settings.redact_key_shapes)
-                await self._leave_queue(ending[0], redactor.clean(ending[1][0].text or ""))
+                await self._leave_queue(ending[0], text_of(ending[1]))
             return
         if self.run.stopped or not ending:
             ending = self._stopped_ending()

@@ -16,6 +16,7 @@ from ..store.database import Unavailable
 from ..store.records import Ticket
 from ..store.steering import Steered
 from ..store.writer import Batch
+from .caller import is_in_doubt
 from .routine import Routine
 from .runner import Runner
 from .services import Services
@@ -118,6 +119,8 @@ class Scheduler:
             return None if lane.ticket else await runs.claim(batch, account, context_id)
 
         lane.may_have_more = False
+        if is_in_doubt(self._services.config, party):
+            return None  # the sweep comes back to it
         claimed = await self._store.write(party, claim)
         if not claimed:
             lane.may_have_more |= lane.ticket is not None

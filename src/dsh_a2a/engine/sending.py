@@ -82,6 +82,7 @@ class Sending:
                 answer.set_exception(result)
                 return
             follower = kind(feeds, result.record.id, caller, until)
+            follower.cursor = result.record.seq  # earlier events of the same commit are published after this
             if store.database.shared and not result.ticket:
                 follower.poke()  # another replica's signal may have come first
             answer.set_result((result.record, follower))

@@ -122,16 +122,16 @@ def _marked(text: str, spans: list[Span], done: int, end: int) -> tuple[str, int
 class Stream:
     """What `feed` and a final `flush` return, joined, is `clean` of the whole text."""
 
-    __slots__ = ("_done", "_held", "_redactor", "_start")
+    __slots__ = ("_done", "_held", "_start", "redactor")
 
     def __init__(self, redactor: Redactor) -> None:
-        self._redactor = redactor
+        self.redactor = redactor
         self._held = ""
         self._start = 0  # 1 if `_held` opens with a character that is kept only to show a key's left boundary
         self._done = 0  # how much of `_held` is already sent, or covered by a mark that is
 
     def feed(self, chunk: str) -> str:
-        redactor, text = self._redactor, self._held + chunk
+        redactor, text = self.redactor, self._held + chunk
         end = redactor._undecided(text, self._start)
         output, done = self._release(text, end)
         if redactor._key_shapes and end:
@@ -147,6 +147,6 @@ class Stream:
         return output
 
     def _release(self, text: str, end: int) -> tuple[str, int]:
-        if len(text) < self._redactor._shortest or not (spans := self._redactor._spans(text)):
+        if len(text) < self.redactor._shortest or not (spans := self.redactor._spans(text)):
             return text[self._done : end], self._done
         return _marked(text, [span for span in spans if span[0] >= self._start], self._done, end)

@@ -17,10 +17,10 @@ from .errors import A2AError, Fault
 T = TypeVar("T")
 
 MAX_DEPTH = 64
+MAX_VALUES = 250_000
 FINGERPRINT_BYTES = 16
 
-# Escaped backslashes and whole pairs are matched first, so that only a lone half reaches the group.
-_ESCAPES = re.compile(rb"\\\\|\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|(\\u[dD][89a-fA-F]\w\w)")
+_LONE_SURROGATE = re.compile(rb"\\u[dD](?:[89abAB]\w\w(?!\\u[dD][c-fC-F])|(?<!\\u[dD][89abAB]\w\w\\u[dD])[c-fC-F]\w\w)")
 
 
 class ExactFloat(float):
@@ -93,22 +93,45 @@ def _well_formed_tree(value: Any) -> Any:
     return value
 
 
-def parse(body: bytes) -> Any:
-    """Untrusted JSON of any shape, as plain values. Raises PARSE_ERROR, or INVALID_REQUEST if nested too deeply."""
+def parse(body: bytes, max_values: int = MAX_VALUES) -> Any:
+    """Untrusted JSON of any shape, as plain values. Raises PARSE_ERROR, or INVALID_REQUEST if it is past a limit."""
+    if len(body) > max_values and _has_more_values(body, max_values):
+        raise too_many_values(max_values)
     try:
         try:
             value = _any.decode(body)
         except msgspec.DecodeError:
-            # msgspec takes a lone surrogate escape for broken JSON. RFC 8259 §8.1 lets us ignore a byte-order mark.
-            mended = _ESCAPES.sub(lambda match: rb"\ufffd" if match[1] else match[0], body)
-            value = _any.decode(mended.removeprefix(b"\xef\xbb\xbf"))
+            value = _any.decode(_mended(body))
     except RecursionError:
         raise _too_deep() from None
+    except msgspec.ValidationError:
+        raise A2AError(Fault.PARSE_ERROR, "A number in the JSON is too large. Send it as a string.") from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise A2AError(Fault.PARSE_ERROR, f"The body is not valid UTF-8 JSON: {error}.") from None
     if _may_be_deep(body):
         check_depth(value)
     return value
+
+
+def _mended(body: bytes) -> bytes:
+    """msgspec takes a lone surrogate escape for broken JSON. RFC 8259 §8.1 lets us ignore a byte-order mark."""
+    if b"\0" in body:
+        return body
+    # JSON holds no NUL, so one can stand for an escaped backslash, which must not be read as starting an escape.
+    body = _LONE_SURROGATE.sub("\ufffd".encode(), body.replace(b"\\\\", b"\0")).replace(b"\0", b"\\\\")
+    return body.removeprefix(b"\xef\xbb\xbf")
+
+
+def _has_more_values(body: bytes, limit: int) -> bool:
+    """Counts punctuation, since building millions of objects to count them would stall every other caller."""
+    if _count_values(body) <= limit:
+        return False
+    pieces = body.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"', 4 * limit)
+    return len(pieces) > 4 * limit or _count_values(b"".join(pieces[::2])) > limit
+
+
+def _count_values(text: bytes) -> int:
+    return len(text) - len(text.translate(None, b",[{"))
 
 
 def decode(body: bytes, shape: type[T]) -> T:
@@ -152,6 +175,11 @@ def check_depth(value: Any) -> None:
         if not level:
             return
     raise _too_deep()
+
+
+def too_many_values(limit: int) -> A2AError:
+    message = f"The body holds more than {limit:,} values. Send large data as a file, or as one string."
+    return A2AError(Fault.INVALID_REQUEST, message)
 
 
 def _too_deep() -> A2AError:

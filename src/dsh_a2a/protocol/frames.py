@@ -34,7 +34,8 @@ def _groups(parts: list[Part]) -> Iterator[list[Part]]:
     size = 0
     for part in parts:
         if part.is_plain_text and part.text and len(part.text) > TEXT_PER_FRAME:
-            pieces = [Part(part.text[at : at + TEXT_PER_FRAME]) for at in range(0, len(part.text), TEXT_PER_FRAME)]
+            starts = range(0, len(part.text), TEXT_PER_FRAME)
+            pieces = [replace(part, text=part.text[at : at + TEXT_PER_FRAME]) for at in starts]
         else:
             pieces = [part]
         for piece in pieces:

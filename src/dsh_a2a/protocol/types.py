@@ -55,8 +55,11 @@ class Part(Wire):
 
     @property
     def is_plain_text(self) -> bool:
-        """Text with nothing attached, which may be cut up or joined to its neighbours."""
-        return self.text is not None and not (self.filename or self.media_type or self.metadata)
+        """Text that is no file and has no metadata. It may be cut up, or joined to more of its media type."""
+        return self.text is not None and not (self.filename or self.metadata)
+
+    def continues(self, earlier: "Part") -> bool:
+        return self.is_plain_text and earlier.is_plain_text and self.media_type == earlier.media_type
 
 
 def text_of(parts: list[Part], separator: str = "") -> str:

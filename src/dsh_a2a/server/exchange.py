@@ -2,7 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import contextmanager
 
 from aiohttp import hdrs, web
 from aiohttp.http import HttpProcessingError, HttpVersion11
@@ -91,8 +92,9 @@ class Exchange:
             return web.Response(body=body, headers=self.headers)
         response = web.StreamResponse(headers=self.headers)
         response.content_length = len(body)
-        await response.prepare(self.request)
-        await self._write(response, body)
+        with self._holding(body):
+            await response.prepare(self.request)
+            await self._write(response, body)
         return response
 
     async def download(self, blocks: AsyncIterator[bytes], size: int) -> web.StreamResponse:
@@ -111,7 +113,13 @@ class Exchange:
             await response.prepare(self.request)
             try:
                 while (frames := await stream.next()) is not None:
-                    await self._write(response, sse.events(frames, before, after) if frames else sse.KEEP_ALIVE)
+                    frames = sse.events(frames, before, after) if frames else sse.KEEP_ALIVE
+                    if len(frames) <= _BLOCK:
+                        await self._write(response, frames)
+                        continue
+                    with self._holding(frames):
+                        await self._write(response, frames)
+                    del frames  # the next may be hours away
             except ConnectionError:
                 raise
             except Exception as error:
@@ -130,6 +138,15 @@ class Exchange:
         if not self.request.content.is_eof():
             response.force_close()
         return response
+
+    @contextmanager
+    def _holding(self, reply: bytes) -> Iterator[None]:
+        assert self.caller
+        try:
+            self.engine.gate.hold(self.caller, len(reply))
+            yield
+        finally:
+            self.engine.gate.hold(self.caller, -len(reply))
 
     def _patience(self) -> float | None:
         return self.snapshot.settings.stall_timeout_ms / 1000 or None
@@ -151,6 +168,8 @@ class Exchange:
 
 def as_a2a_error(error: Exception) -> A2AError:
     if isinstance(error, A2AError):
+        # Its frames hold both it and the request's body, which would stay until the cycle collector came by.
+        error.__traceback__ = error.__context__ = None
         return error
     log.error("A request failed", exc_info=error)
     return A2AError(Fault.INTERNAL_ERROR, "Internal error. The server's log has the details.")

@@ -14,6 +14,7 @@ from google.protobuf import json_format
 from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import DecodeError
 
+from ..protocol.codec import MAX_VALUES, too_many_values
 from ..protocol.errors import A2AError, Fault
 from ..protocol.stamps import parse_timestamp
 
@@ -26,10 +27,24 @@ _Write = Callable[[Any, Any], None]  # fills a message from a JSON value
 def decode(body: bytes, kind: Any) -> dict[str, Any]:
     """An untrusted message of the class `kind`. Bytes stay bytes, and enums numbers."""
     try:
-        return _read_message(kind.FromString(body))
+        message = kind.FromString(body)
     except DecodeError:
         problem = f"The request is not a valid {kind.__name__}, or is nested too deeply for protobuf."
         raise A2AError(Fault.INVALID_REQUEST, problem) from None
+    if len(body) > 2 * MAX_VALUES:  # a value takes two bytes at least
+        _check_size(message)
+    return _read_message(message)
+
+
+def _check_size(message: Any) -> None:
+    """The limit that JSON has, checked by the lengths of lists before their items are touched."""
+    unread, room = [message], MAX_VALUES
+    while unread:
+        for field, value in unread.pop().ListFields():
+            if field.is_repeated and (room := room - len(value)) < 0:
+                raise too_many_values(MAX_VALUES)
+            if inner := field.message_type:
+                unread += value.values() if inner.GetOptions().map_entry else value if field.is_repeated else [value]
 
 
 def encode(json: bytes, kind: Any) -> bytes:
