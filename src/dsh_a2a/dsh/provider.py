@@ -1,11 +1,11 @@
 """Where an agent's model calls go, and with which key. Both are looked up anew for each call."""
 
-import urllib.request
 from functools import lru_cache
 
 from msgspec import Struct
 from yarl import URL
 
+from .. import proxies
 from ..config.settings import ProviderSettings
 from ..config.snapshot import Snapshot
 
@@ -44,8 +44,5 @@ def upstream(snapshot: Snapshot, provider: ProviderSettings | None) -> Upstream:
 
 @lru_cache(64)
 def proxy_for(url: str) -> str | None:
-    """The proxy that the server's environment names. As in DSH, loopback never uses one."""
-    parsed = URL(url)
-    if parsed.host in ("localhost", "127.0.0.1", "::1") or urllib.request.proxy_bypass(parsed.host or ""):
-        return None
-    return urllib.request.getproxies().get(parsed.scheme)
+    """Cached, as reading the environment would slow every model call."""
+    return proxies.proxy_for(URL(url))

@@ -76,6 +76,7 @@ class DshRuntimes:
         await asyncio.gather(*(asyncio.wait([slot.life]) for slot in slots if slot.runtime.lost))
 
     async def release(self, context: ContextRef) -> None:
+        self._toolbox.cancel(context, "")
         seats = [(slot, slot.seats.get(context.context_id)) for slot in self._slots_of(context)]
         if closing := [self._pool.unseat(slot, seat) for slot, seat in seats if seat and not seat.claim]:
             await asyncio.wait(closing)
