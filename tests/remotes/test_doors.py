@@ -80,6 +80,15 @@ async def test_cancelling_a_task_cancels_its_remote_tasks(first, slow):
     assert {each.params["id"] for each in slow.calls("CancelTask")} == set(slow.tasks)
 
 
+async def test_closing_a_context_cancels_the_remote_tasks_that_outlived_their_task(first, slow):
+    cancels = len(slow.calls("CancelTask"))
+    task = await first.peer().send(script(call("a2a__slow__ask", {"prompt": "d", "background": True})))
+    assert state(task) == "COMPLETED" and len(slow.calls("CancelTask")) == cancels
+    status, _, errors = await first.cli("context", "close", task["contextId"])
+    assert status == 0, errors
+    assert (await slow.called("CancelTask", times=cancels + 1)).params["id"] == list(slow.tasks)[-1]
+
+
 async def test_a_question_and_a_handle_survive_kill_9(first, slow):
     alice, sends = first.peer(), len(slow.sends)
     both = calls(("a2a__new__echo", {"prompt": "ask"}), ("a2a__slow__ask", {"prompt": "c", "background": True}))

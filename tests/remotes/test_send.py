@@ -97,12 +97,13 @@ LONG = "An answer that is too long to repeat by chance."
     [
         ([("a", "1", False), ("a", "2", True), ("b", "3", False), ("b", "34", False)], "12\n\n34\n"),
         ([("a", "draft", False), ("a", "final", False), ("a", "!", True)], "draft\nfinal!\n"),
+        ([("a", "Pick:", False), ("a", [{"data": [1]}, {"data": 2}], True)], "Pick:\n[1]\n2\n"),
         ([("a", LONG, False), ("b", LONG, False)], f"{LONG}\n"),
         ([(name, name, True) for name in "ab" * 50], f"a\n\nb\n{'a' * 50}\n\n{'b' * 50}\n"),
         ([("a", "1", False), ("b", "10%", False), ("b", "50%", False), ("b", "2", False)], "1\n\n10%\n1\n\n2\n"),
     ],
 )
-async def test_live_output_starts_again_at_most_once_for_artifacts_that_interleave(capfd, chunks, expected):
+async def test_live_output_repeats_only_what_the_agent_took_back_or_interleaved(capfd, chunks, expected):
     async def behave(turn):
         await turn.begin()
         for name, text, append in chunks:

@@ -215,7 +215,7 @@ class _Screen:
                 self._last, self._start = name, len(self._shown)
                 self._write(text)
         elif name == self._last and append:
-            self._write(text)
+            self._write(_readable(artifact.parts, self._shown[-1]))
         elif name == self._last and (not self._start or text.startswith(self._newest())):
             self._show(text)
         else:
@@ -246,13 +246,16 @@ class _Screen:
             _put(terminal_safe(text) if self._terminal else text)
 
 
-def _readable(parts: list[Part]) -> str:
-    pieces = (
-        part.text or "" if is_text(part) else codec.encode(part.data).decode() + "\n"
-        for part in parts
-        if not is_file(part)
-    )
-    return "".join(pieces)
+def _readable(parts: list[Part], before: str = "") -> str:
+    """Data gets a line of its own. `before` is the text that these parts follow."""
+    pieces = [before]
+    for part in parts:
+        if is_text(part) and part.text:
+            pieces.append(part.text)
+        elif not (is_text(part) or is_file(part)):
+            gap = "" if pieces[-1][-1:] in ("", "\n") else "\n"
+            pieces.append(f"{gap}{codec.encode(part.data).decode()}\n")
+    return "".join(pieces[1:])
 
 
 def _print_json(frame: StreamResponse) -> None:
