@@ -1,5 +1,6 @@
 """`dsh-a2a serve`."""
 
+import os
 import sys
 from typing import TYPE_CHECKING, Annotated
 
@@ -67,7 +68,7 @@ async def _serve(config: "Config", first: "FirstStart | None", demo: bool) -> No
         async with replica(config, log, demo=demo) as running:
             # What was loaded at the start stays for good, and requests leave few cycles behind.
             gc.freeze()
-            gc.set_threshold(20_000, 10, 10)
+            gc.set_threshold(3000, 10, 10)
             print(_greeting(config, running.addresses, first, demo), flush=True)
             await stopping.wait()
             for number in signals:
@@ -75,6 +76,9 @@ async def _serve(config: "Config", first: "FirstStart | None", demo: bool) -> No
             print("Stopping once the running tasks have finished. Press Ctrl-C again to stop them.", flush=True)
     finally:
         log.flush()
+    if running.engine.scheduler.runners:
+        # An executor that swallows every cancellation would keep the loop from ever closing.
+        os._exit(1)
 
 
 def _greeting(config: "Config", addresses: dict[str, str], first: "FirstStart | None", demo: bool) -> str:
