@@ -61,6 +61,13 @@ async def test_the_official_servers(sdk_urls, version, binding, streams):
         assert refusal.value.fault is Fault.TASK_NOT_FOUND
 
 
+async def test_an_old_agent_may_end_with_a_message_and_never_close_its_task(sdk_urls):
+    async with await Client.connect(sdk_urls["0.3"]) as client:
+        call = await client.send("remark").finish()
+        assert (call.state, call.text) == (TaskState.COMPLETED, "Only this.")
+        assert (await client.get_task(call.task_id)).status.state is TaskState.WORKING
+
+
 @pytest.mark.parametrize("binding", ["JSONRPC", "HTTP+JSON"])
 async def test_our_own_server(server, binding, tmp_path):
     content = bytes(range(256)) * 20_000

@@ -1,7 +1,8 @@
 """An agent on whichever official SDK is importable. It prints its URL and serves until it is killed.
 
-To "ask" it puts a question, to "fail" it fails, and to "hang" it works until it is cancelled. Anything else it echoes
-in two chunks, followed by every part of the message that is not text.
+To "ask" it puts a question, to "fail" it fails, and to "hang" it works until it is cancelled. To "remark" it sends a
+Message and leaves its task open, which only 0.3 allows. Anything else it echoes in two chunks, followed by every part
+of the message that is not text.
 """
 
 import asyncio
@@ -44,6 +45,8 @@ class Agent(AgentExecutor):
             )
         elif words == "fail":
             await task.failed(task.new_agent_message([text("The disk is full.")]))
+        elif words == "remark":
+            await event_queue.enqueue_event(task.new_agent_message([text("Only this.")]))
         elif words == "hang":
             await asyncio.Event().wait()
         else:

@@ -45,6 +45,8 @@ class JsonRpc:
     version = VERSION
     # Whether a subscription opens with the task's state. If it does not, whatever happened during a cut is missed.
     resumes = True
+    # Whether a Message that closes a task's stream is the answer. The 0.3 SDK stops there, and the task stays open.
+    ends_on_message = False
 
     def __init__(self, url: URL, tenant: str) -> None:
         self.url, self.tenant = url, tenant
@@ -71,6 +73,7 @@ class JsonRpc:
 class LegacyJsonRpc(JsonRpc):
     version = "0.3"
     resumes = False
+    ends_on_message = True
 
     def write(self, operation: Operation, request: Wire) -> Request:
         try:
@@ -93,6 +96,7 @@ class LegacyJsonRpc(JsonRpc):
 class HttpJson:
     version = VERSION
     resumes = True
+    ends_on_message = False
 
     def __init__(self, url: URL, tenant: str) -> None:
         self.url, self.tenant = url, tenant

@@ -1,6 +1,6 @@
 """One message and what comes of it. The message is sent once; after a cut we go back to its task.
 
-A call ends only on a state that the remote reported, never because a connection ended.
+A call ends only on a state or a final Message that the remote reported, never because a connection ended.
 """
 
 import asyncio
@@ -40,7 +40,7 @@ class Call:
         self.task_id = subject if isinstance(subject, str) else subject.task_id
         self.context_id = "" if isinstance(subject, str) else subject.context_id
         self.status = TaskStatus()
-        self.message: Message | None = None  # a reply that came with no task
+        self.message: Message | None = None  # a reply that came in place of a task's end
         self.metadata: types.Metadata | None = None
         self.acknowledged = asyncio.Event()  # set by the first frame
         self._outgoing = None if isinstance(subject, str) else subject
@@ -119,6 +119,7 @@ class Call:
             yield self._fold(await self.client.send_message(request, headers=self._headers))
             return
         stream = self.client.stream("SendStreamingMessage", types.SendMessageRequest(message), headers=self._headers)
+        frame = StreamResponse()
         async with aclosing(stream):
             async for frame in stream:
                 opening = not self.acknowledged.is_set()
@@ -127,6 +128,8 @@ class Call:
                     self.status, self._said = TaskStatus(), []  # the task as it was before our answer
                 elif self.state in _STOPS:
                     return
+        if self.client.binding.ends_on_message:
+            self.message = frame.message
 
     def _raise_unless_recoverable(self, error: ClientError) -> None:
         if isinstance(error, Unreachable) and error.sent and not self.task_id:
