@@ -302,3 +302,12 @@ async def test_a_store_that_lags_behind_its_stream_does_not_undo_the_end():
 
     async with MockRemote(behave) as remote:
         assert (await ask(remote)).state is TaskState.COMPLETED and remote.calls("GetTask")
+
+
+async def test_a_task_may_hold_more_values_than_a_request():
+    async def behave(turn):
+        turn.task["artifacts"].append({"artifactId": "a", "parts": [{"text": "x"}] * 130_000})
+        await turn.status("COMPLETED")
+
+    async with MockRemote(behave) as remote:
+        assert (await ask(remote)).text == "x" * 130_000

@@ -18,6 +18,8 @@ from .errors import BadReply, ClientError, Refused
 T = TypeVar("T")
 Request = tuple[str, URL, bytes | None]  # verb, URL, body
 
+_MAX_VALUES = 2_000_000  # more than a request may hold: many servers store each streamed chunk as a part
+
 
 @cache
 def _envelope(shape: Any) -> Any:
@@ -32,6 +34,8 @@ class _RestFrame(StreamResponse):
 
 def _decode(body: bytes, shape: type[T]) -> T:
     try:
+        if len(body) > codec.MAX_VALUES:
+            return codec.convert(codec.parse(body, _MAX_VALUES), shape)
         return codec.decode(body, shape)
     except A2AError as error:
         raise _not_a2a(error) from None
