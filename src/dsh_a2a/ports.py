@@ -75,4 +75,4 @@ class Toolbox(Protocol):
         """`name` and `arguments` come from a jail: the grant is checked here. Cancelling it returns at once."""
 
     def cancel(self, context: ContextRef, task_id: str) -> None:
-        """Cancels, in the background, the remote tasks that a local task started."""
+        """Cancels, in the background, the remote tasks of a local task, or with no id those of the context."""
