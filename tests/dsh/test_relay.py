@@ -4,6 +4,7 @@ import json
 import shlex
 import shutil
 import subprocess
+import zipfile
 
 import pytest
 from aiohttp import web
@@ -165,6 +166,18 @@ async def test_git_and_the_web_tool_work_through_the_proxy(server, sites, folder
     alice, site = server.peer("alice", "online"), f"http://mock.test:{sites[0].port}"
     assert await shell(alice, f"git clone -q {site}/repo/.git copy && cat copy/file") == "cloned\n"
     assert "the page's text" in await tool(alice, "web_fetch", url=f"{site}/page.txt")
+
+
+@pytest.mark.skipif(not shutil.which("pip3", path="/usr/bin"), reason="needs the system's pip (python3-pip)")
+async def test_pip_works_through_the_proxy(server, sites, folder):
+    with zipfile.ZipFile(folder / "allowed/tiny-1-py3-none-any.whl", "w") as wheel:
+        wheel.writestr("tiny.py", "print('installed')")
+        wheel.writestr("tiny-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: tiny\nVersion: 1\n")
+        wheel.writestr("tiny-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+        wheel.writestr("tiny-1.dist-info/RECORD", "")
+    url = f"http://mock.test:{sites[0].port}/tiny-1-py3-none-any.whl"
+    command = f"/usr/bin/pip3 install -q --no-index --target lib {url} && /usr/bin/python3 lib/tiny.py"
+    assert await shell(server.peer("alice", "online"), command) == "installed\n"
 
 
 async def test_a_web_search_goes_through_the_relay(server, model):
