@@ -1,5 +1,7 @@
 """Token accounts. A charge counts from the moment it is made, even while the store cannot take it."""
 
+import asyncio
+
 from ..config.live import Config
 from ..protocol.errors import A2AError
 from ..protocol.stamps import now_ms
@@ -7,6 +9,8 @@ from ..store import usage
 from ..store.accounts import Party
 from ..store.database import Unavailable
 from ..store.writer import Store
+
+OUTAGE_MS = 8000  # a budget that cannot be read for this long counts as spent
 
 
 class TokenLedger:
@@ -17,12 +21,17 @@ class TokenLedger:
 
     async def refusal(self, agent: str, peer: str) -> str | None:
         settings, party = self._config.current().settings.agents.get(agent), Party(agent, peer)
-        if settings and (budget := settings.budget.tokens_per_peer_per_day):
+        if not (settings and (budget := settings.budget.tokens_per_peer_per_day)):
+            return None
+        give_up = now_ms() + OUTAGE_MS
+        while True:
             try:
                 await usage.check_budget(self._store.reader, party, budget, now_ms(), sum(self._unsaved.get(party, ())))
+                return None
             except A2AError as error:
-                return error.message
-        return None
+                if not isinstance(error, Unavailable) or now_ms() > give_up:
+                    return error.message
+            await asyncio.sleep(0.25)
 
     async def charge(self, agent: str, peer: str, input_tokens: int, output_tokens: int) -> None:
         party = Party(agent, peer)
