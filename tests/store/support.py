@@ -38,9 +38,9 @@ async def joined(place, lease_ms=600_000):
         await store.close()
 
 
-def admit(store, party=ALICE, *, message_id="", context_id="", can_start=True):
-    message = Message(message_id or mint_id(), Role.USER, [Part("hello")], context_id)
-    offer = admission.Offer(message, codec.fingerprint(message), Origin(), UNLIMITED, None, can_start, None)
+def admit(store, party=ALICE, *, message_id="", context_id="", task_id="", text="hello"):
+    message = Message(message_id or mint_id(), Role.USER, [Part(text)], context_id, task_id)
+    offer = admission.Offer(message, codec.fingerprint(message), Origin(), UNLIMITED, None, True, None)
     return store.write(party, admission.admit, offer)
 
 

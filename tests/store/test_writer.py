@@ -7,8 +7,8 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from dsh_a2a.lifecycle import CANCELED, COMPLETED, FAILED, SUBMITTED, WORKING
-from dsh_a2a.protocol.errors import A2AError
+from dsh_a2a.lifecycle import CANCELED, COMPLETED, FAILED, INPUT_REQUIRED, SUBMITTED, WORKING
+from dsh_a2a.protocol.errors import A2AError, Fault
 from dsh_a2a.store import accounts, reads, replicas, retention, runs, steering
 from dsh_a2a.store.accounts import Party
 from dsh_a2a.store.database import Conflict, Unavailable
@@ -68,6 +68,17 @@ async def test_only_the_events_of_tasks_that_ended_long_enough_ago_are_foldable(
         await store.write(ALICE, runs.write, ending(record, state), False)
     assert await retention.foldable(store.reader, first.created) == []
     assert await retention.foldable(store.reader, last.created + 1) == [first.n, last.n]
+
+
+async def test_a_follow_up_that_would_make_the_history_too_large_is_refused_and_changes_nothing(store):
+    record = (await admit(store, text="x" * (16 << 20))).record
+    await store.write(ALICE, runs.write, ending(record, INPUT_REQUIRED), False)
+    with pytest.raises(A2AError, match="history would pass 32 MiB") as refusal:
+        await admit(store, task_id=record.id, text="y" * (16 << 20))
+    assert refusal.value.fault is Fault.REQUEST_TOO_LARGE
+    resumed = (await admit(store, task_id=record.id)).record
+    assert (resumed.state, len(resumed.load_history())) == (SUBMITTED, 2)
+    assert await count(store, "receipts") == 2
 
 
 async def test_a_replica_without_a_lease_starts_nothing(store):

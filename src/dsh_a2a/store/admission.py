@@ -16,6 +16,8 @@ from .database import Row
 from .records import Change, Origin, Record, Ticket
 from .writer import QUEUE_CHANGED, Batch
 
+MAX_HISTORY_BYTES = 32 << 20  # each follow-up rewrites the whole history
+
 _SUBMITTED, _WORKING, _AUTH_REQUIRED = NUMBERS[SUBMITTED], NUMBERS[WORKING], NUMBERS[AUTH_REQUIRED]
 
 
@@ -81,6 +83,9 @@ async def _waiting_task(batch: Batch, account: Account, message: Message) -> Rec
     if message.context_id not in ("", record.context_id):
         raise invalid("message.contextId", "is not the context of that task")
     if record.state is INPUT_REQUIRED:
+        if len(record.messages) + len(codec.encode(message)) > MAX_HISTORY_BYTES:
+            problem = f"With this message the task's history would pass {MAX_HISTORY_BYTES >> 20} MiB"
+            raise A2AError(Fault.REQUEST_TOO_LARGE, f"{problem}. Send less, or cancel the task and start another.")
         return record
     if record.state in TERMINAL:
         problem = f"The task has ended ({record.state.name})"
