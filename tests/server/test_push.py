@@ -1,7 +1,11 @@
 """Push notifications, to receivers on loopback."""
 
+import asyncio
 import json
+import resource
 import socket
+import sqlite3
+from contextlib import closing
 
 import pytest
 from aiohttp.abc import AbstractResolver
@@ -98,19 +102,96 @@ async def test_a_redirect_is_not_followed(server, receiver):
     assert list(receiver.arrivals) == ["hook"]
 
 
-async def test_what_is_owed_is_delivered_after_a_crash(tmp_path, receiver):
+@pytest.fixture(scope="module")
+async def fragile(tmp_path_factory):
+    """A server that tests may stop, as long as they start it again."""
+    push = {"allowHosts": ["127.0.0.1"], "retryDelayMs": 20}
+    agents = {"default": push, "hasty": push | {"maxAttempts": 1}}
+    config = {"agents": {name: {"executor": PUPPET, "push": push} for name, push in agents.items()}}
+    async with Server(tmp_path_factory.mktemp("push"), config) as server:
+        yield server
+        assert "Traceback" not in server.log
+
+
+async def test_what_is_owed_is_delivered_after_a_crash(fragile, receiver):
     receiver.scripts["hook"] = [503]
-    push = {"allowHosts": [f"127.0.0.1:{receiver.port}"], "retryDelayMs": 20}
-    async with Server(tmp_path, {"agents": {"default": {"executor": PUPPET, "push": push}}}) as server:
-        script = steps(["say", "a"], ["progress", "half"], ["say", "b"])
-        await server.peer().send(script, inline(receiver, **SECRETS) | {"returnImmediately": False})
-        await receiver.until(lambda: receiver.arrivals["hook"])
-        await server.stop(kill=True)
-        receiver.scripts["hook"] = [200]
-        await server.start()
-        bodies = await to_the_end(receiver)
+    script = steps(["say", "a"], ["progress", "half"], ["say", "b"])
+    await fragile.peer().send(script, inline(receiver, **SECRETS) | {"returnImmediately": False})
+    await receiver.until(lambda: receiver.arrivals["hook"])
+    await fragile.stop(kill=True)
+    receiver.scripts["hook"] = [200]
+    await fragile.start()
+    bodies = await to_the_end(receiver)
     assert (folded(bodies), last_state(bodies[-1:]), "half" in json.dumps(bodies)) == ("ab", "COMPLETED", True)
     assert receiver.arrivals["hook"][-1].headers["Authorization"] == "Bearer hook-secret-93af"
+
+
+async def start_a_post(server, receiver):
+    """Ends a task whose first notification has arrived, and is not yet answered."""
+    receiver.answering.clear()
+    script = steps(["progress", "once"], ["sleep", 0.05], ["say", "a"])
+    await server.peer().send(script, inline(receiver) | {"returnImmediately": False})
+    await receiver.until(lambda: receiver.arrivals["hook"])
+
+
+async def test_an_orderly_restart_repeats_nothing(fragile, receiver):
+    await start_a_post(fragile, receiver)
+    asyncio.get_running_loop().call_later(0.2, receiver.answering.set)
+    await fragile.restart()
+    assert json.dumps(await to_the_end(receiver)).count("once") == 1
+
+
+@pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs Linux's prlimit")
+async def test_a_full_disk_repeats_nothing(fragile, receiver):
+    await start_a_post(fragile, receiver)
+    resource.prlimit(fragile.process.pid, resource.RLIMIT_FSIZE, (4096, resource.RLIM_INFINITY))
+    receiver.answering.set()
+
+    async def is_full():
+        return (await fragile.http.get(f"{fragile.url}/readyz")).status == 503
+
+    await eventually(is_full)
+    resource.prlimit(fragile.process.pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
+    assert json.dumps(await to_the_end(receiver)).count("once") == 1
+
+
+async def test_a_webhook_that_is_revived_after_the_events_have_gone_gets_the_whole_result(fragile, receiver, admin):
+    alice = fragile.peer("alice", "hasty")
+    receiver.scripts["hook"] = [200, 200, 200, 500]
+    script = steps(*(["artifact", name, name, False] for name in "wxyz"), ["sleep", 0.05], ["say", "a"])
+    task = await alice.send(script, inline(receiver, id="h"))
+
+    async def is_abandoned():
+        view = await admin(fragile, f"/api/tasks/{task['id']}")
+        return view["webhooks"][0]["status"] == "abandoned"
+
+    await alice.wait(task)
+    await eventually(is_abandoned)
+    with closing(sqlite3.connect(fragile.home / "store.sqlite3", timeout=30)) as db, db:
+        db.execute("DELETE FROM events")  # as the server does half a minute later
+    receiver.scripts["mended"] = [200, 500, 200]
+    mended = {"taskId": task["id"], "id": "h", "url": receiver.url("mended")}
+    await alice.call("CreateTaskPushNotificationConfig", **mended)
+    await eventually(is_abandoned)
+    await alice.call("CreateTaskPushNotificationConfig", **mended)
+    *updates, _ = await to_the_end(receiver, "mended")
+    assert [update["artifactUpdate"]["artifact"]["artifactId"] for update in updates] == [*"wxyz", "result"]
+
+
+async def test_one_peers_hanging_webhooks_delay_no_other_peers(server, receiver):
+    receiver.scripts["hanging"] = [None]
+    bob, hooks = server.peer("bob"), []
+    for _ in range(3):
+        task = await bob.send(steps())
+        hooks += [{"taskId": task["id"], "id": str(number)} for number in range(16)]
+    for hook in hooks:
+        await bob.call("CreateTaskPushNotificationConfig", **hook, url=receiver.url("hanging"))
+    await receiver.until(lambda: len(receiver.arrivals["hanging"]) >= 32)
+    await server.peer().send(steps(), inline(receiver))
+    await to_the_end(receiver)
+    assert len(receiver.arrivals["hanging"]) == 32
+    for hook in hooks:
+        await bob.call("DeleteTaskPushNotificationConfig", **hook)
 
 
 @pytest.mark.parametrize("caller", [("idle", "quiet"), (None, "open")])

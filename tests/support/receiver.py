@@ -15,16 +15,22 @@ class Arrival(NamedTuple):
 
 
 class Receiver:
-    """`scripts[name]` lists the statuses that a path gives, the last one for good. None never answers."""
+    """`scripts[name]` lists the statuses that a path gives, the last one for good. None never answers.
 
-    def __init__(self):
+    While `answering` is clear, requests arrive and their answers wait.
+    """
+
+    def __init__(self, tls=None):
+        self._tls = tls
         self.scripts = defaultdict(lambda: [200])
         self.documents = {}
         self.arrivals = defaultdict(list)
+        self.answering = asyncio.Event()
+        self.answering.set()
         self._arrived = asyncio.Condition()
 
     def url(self, name, host="127.0.0.1"):
-        return f"http://{host}:{self.port}/{name}"
+        return f"{'https' if self._tls else 'http'}://{host}:{self.port}/{name}"
 
     def accepted(self, name):
         return [arrival.body for arrival in self.arrivals[name] if arrival.status == 200]
@@ -40,15 +46,14 @@ class Receiver:
         self.arrivals[name].append(Arrival(request.headers, json.loads(body) if body else None, status))
         async with self._arrived:
             self._arrived.notify_all()
-        if status is None:
-            await asyncio.Event().wait()
+        await (asyncio.Event() if status is None else self.answering).wait()
         headers = {"Location": self.url(f"{name}-moved")} if 300 <= status < 400 else {}
         return web.json_response(self.documents.get(name), status=status, headers=headers)
 
     async def __aenter__(self):
         self._runner = web.ServerRunner(web.Server(self._handle, handler_cancellation=True), shutdown_timeout=0.01)
         await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", 0).start()
+        await web.TCPSite(self._runner, "127.0.0.1", 0, ssl_context=self._tls).start()
         self.port = self._runner.addresses[0][1]
         return self
 

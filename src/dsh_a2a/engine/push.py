@@ -5,6 +5,8 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import TypeVar
 
 from ..config.settings import PushSettings
 from ..lifecycle import Artifacts
@@ -25,10 +27,14 @@ from .services import Services
 
 log = logging.getLogger(__name__)
 
+T = TypeVar("T")
+
 POSTS_PER_PARTY = 32
 MERGE_MS = 1000  # chunks gather this long after a post, unless a status follows them
 MAX_DELAY_MS = 300_000
+STOP_SECONDS = 2  # for the posts under way to be answered, since one that is cut off must be repeated
 
+_NO_EVENT = -1  # as a webhook's cursor: it is being sent the finished task, in place of events
 _SCHEME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]{1,64}")
 _HEADER_VALUE = re.compile(r"[ -~]{0,8192}")
 
@@ -78,6 +84,15 @@ def _merge(group: list[StreamResponse]) -> StreamResponse:
     return StreamResponse(artifact_update=whole)
 
 
+async def _recorded(write: Callable[[], Awaitable[T]]) -> T:
+    """Outlasts an outage of the store. To give up would be to make the same post again, for as long as it lasts."""
+    while True:
+        try:
+            return await write()
+        except Unavailable:
+            await asyncio.sleep(0.25)
+
+
 class Pusher:
     def __init__(self, services: Services, post: Post) -> None:
         self.dispatching = Routine(self._dispatch, 1, rest=0.01)
@@ -88,9 +103,13 @@ class Pusher:
         self._active: dict[int, asyncio.Task[None]] = {}
         self._load: Counter[Party] = Counter()
         self._alarm: asyncio.TimerHandle | None = None
+        self._is_closing = False
 
     async def close(self) -> None:
         """What is not yet delivered stays in the store."""
+        self._is_closing = True
+        if self._active:
+            await asyncio.wait(self._active.values(), timeout=STOP_SECONDS)
         for task in self._active.values():
             task.cancel()
         await asyncio.gather(*self._active.values(), return_exceptions=True)
@@ -122,8 +141,9 @@ class Pusher:
 
     async def _deliver(self, party: Party, delivery: Delivery) -> None:
         bodies, has_more = await self._bodies(delivery)
+        save = partial(self._store.write, party, webhooks.save, delivery)
         for body in bodies[delivery.posted :]:
-            if is_in_doubt(self._services.config, party):
+            if self._is_closing or is_in_doubt(self._services.config, party):
                 return
             snapshot = self._services.config.current()
             agent = snapshot.settings.agents.get(party.agent)
@@ -136,10 +156,11 @@ class Pusher:
                 delivery.posted, delivery.attempts, delivery.error = delivery.posted + 1, 0, ""
                 if delivery.posted == len(bodies):
                     break
-            if not await self._store.write(party, webhooks.save, delivery) or delivery.attempts or delivery.abandoned:
+            if not await _recorded(save) or delivery.attempts or delivery.abandoned:
                 return
         delivery.delivered, delivery.upto, delivery.posted = delivery.upto, 0, 0
-        await self._store.write(party, webhooks.finish, delivery, 0 if has_more else now_ms() + MERGE_MS)
+        merge_until = 0 if has_more else now_ms() + MERGE_MS
+        await _recorded(partial(self._store.write, party, webhooks.finish, delivery, merge_until))
 
     async def _bodies(self, delivery: Delivery) -> tuple[list[bytes], bool]:
         """A delivery that is partly done keeps its range of events, so that it gives the same bodies again."""
@@ -147,6 +168,8 @@ class Pusher:
         if events := await reads.events(db, delivery.task_number, delivery.delivered, delivery.upto or 2**62):
             delivery.upto, frames = events[-1].seq, b"\n".join(event.frames for event in events)
         elif record := await reads.task(db, delivery.account, delivery.task_number):
+            if delivery.delivered != _NO_EVENT:  # `posted` counts bodies of events that have since been folded away
+                delivery.delivered, delivery.posted = _NO_EVENT, 0
             delivery.upto, frames = record.seq, catch_up(record)
         else:
             return [], False
