@@ -12,6 +12,7 @@ from tests.support.server import ADMIN_TOKEN, Server, peers
 
 PUPPETEER = {"executor": PUPPET, "rateLimitPerMinute": 0}
 EXTENSIONS = [{"uri": "urn:test:optional", "params": {"level": 2}}, {"uri": "urn:test:needed", "required": True}]
+MANY_SKILLS = [{"id": f"skill-{number}", "description": "x" * 10_000} for number in range(15)]
 CONFIG = {
     "grpcListen": "127.0.0.1:0",
     "heartbeatMs": 200,
@@ -31,6 +32,7 @@ CONFIG = {
         "metered": {"executor": "echo", "rateLimitPerMinute": 2},
         "narrow": PUPPETEER | {"maxOpenRequests": 2},
         "busy": PUPPETEER | {"maxConcurrentTasks": 1},
+        "versatile": {"executor": "echo", "card": {"skills": MANY_SKILLS}},
         "off": {"executor": "echo", "enabled": False},
     },
 }

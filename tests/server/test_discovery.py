@@ -66,6 +66,11 @@ async def test_the_card_lists_what_is_served(server):
     assert "hidden" not in json.dumps((await get(server, CARD))[1])
 
 
+async def test_a_large_card_is_served_to_a_caller_with_no_token(server):
+    response, card = await get(server, "/a2a/versatile" + CARD)
+    assert (response.status, len(card["skills"])) == (200, 15)
+
+
 async def test_a_private_card_is_for_trusted_peers_alone(server):
     path = "/a2a/private" + CARD
     response, card = await get(server, path, **server.peer("alice").headers)

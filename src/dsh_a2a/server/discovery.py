@@ -31,7 +31,7 @@ class Discovery:
         }
         if any(known.value in (tag, "*") for known in exchange.request.if_none_match or ()):
             return web.Response(status=304, headers=exchange.headers)
-        return await exchange.reply(body)
+        return web.Response(body=body, headers=exchange.headers)  # `reply` counts a large body against a caller
 
     async def keys(self, exchange: Exchange) -> web.StreamResponse:
         if not exchange.snapshot.settings.sign_cards:
