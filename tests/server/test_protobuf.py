@@ -52,9 +52,27 @@ def test_a_request_is_read_as_its_json_would_be(request):
 def test_the_limit_on_values_is_that_of_json():
     def request(count):
         message = a2a_pb2.CancelTaskRequest(id="x" * 600_000)
-        message.metadata.update({"deep": {"list": [True] * count}})
+        message.metadata.update({"deep": {"list": [True] * count}, "others": [1.5, None, "é"]})
         return message.SerializeToString()
 
-    assert protobuf.decode(request(3), a2a_pb2.CancelTaskRequest)["metadata"] == {"deep": {"list": [True] * 3}}
+    metadata = protobuf.decode(request(3), a2a_pb2.CancelTaskRequest)["metadata"]
+    assert metadata == {"deep": {"list": [True] * 3}, "others": [1.5, None, "é"]}
     with pytest.raises(A2AError, match="more than 250,000 values"):
         protobuf.decode(request(250_001), a2a_pb2.CancelTaskRequest)
+
+
+def test_too_many_values_are_refused_before_protobuf_builds_them():
+    class Unbuilt:
+        DESCRIPTOR = a2a_pb2.Message.DESCRIPTOR
+
+    empty_part, unknown_field = b"\x2a\x00", b"\x78\x00"
+    for field in empty_part, unknown_field:
+        with pytest.raises(A2AError, match="more than 250,000 values"):
+            protobuf.decode(field * 8_000_000, Unbuilt)
+
+
+@pytest.mark.parametrize("tail", [b"\x1a", b"\x1a\xff\x7f", b"\x78" + b"\xff" * 11, b"\x7b", b"\x79\x00"])
+def test_a_large_request_that_is_damaged_is_invalid(tail):
+    body = a2a_pb2.CancelTaskRequest(id="x" * 600_000).SerializeToString()
+    with pytest.raises(A2AError, match="not a valid CancelTaskRequest"):
+        protobuf.decode(body + tail, a2a_pb2.CancelTaskRequest)

@@ -19,6 +19,8 @@ from ..protocol.errors import A2AError, Fault
 from ..protocol.stamps import parse_timestamp
 
 _MAX_EXACT = 2**53
+_FIELDS_PER_VALUE = 4  # a member of an object is an entry, its key, its value, and what that holds
+_VARINT, _DELIMITED, _FIXED_BYTES = 0, 2, {1: 8, 5: 4}  # the wire types
 
 _Read = Callable[[Any], Any]
 _Write = Callable[[Any, Any], None]  # fills a message from a JSON value
@@ -27,24 +29,55 @@ _Write = Callable[[Any, Any], None]  # fills a message from a JSON value
 def decode(body: bytes, kind: Any) -> dict[str, Any]:
     """An untrusted message of the class `kind`. Bytes stay bytes, and enums numbers."""
     try:
+        if len(body) > 2 * MAX_VALUES:  # a value takes two bytes at least
+            _check_size(body, kind.DESCRIPTOR)
         message = kind.FromString(body)
-    except DecodeError:
+    except (DecodeError, IndexError):
         problem = f"The request is not a valid {kind.__name__}, or is nested too deeply for protobuf."
         raise A2AError(Fault.INVALID_REQUEST, problem) from None
-    if len(body) > 2 * MAX_VALUES:  # a value takes two bytes at least
-        _check_size(message)
     return _read_message(message)
 
 
-def _check_size(message: Any) -> None:
-    """The limit that JSON has, checked by the lengths of lists before their items are touched."""
-    unread, room = [message], MAX_VALUES
+def _check_size(body: bytes, descriptor: Any) -> None:
+    """The limit that JSON has, checked on the wire: parsed, two bytes can take ninety."""
+    unread, items, fields = [(descriptor, 0, len(body))], 0, 0
     while unread:
-        for field, value in unread.pop().ListFields():
-            if field.is_repeated and (room := room - len(value)) < 0:
+        descriptor, at, end = unread.pop()
+        known = _layout(descriptor)
+        while at < end:
+            tag, at = _varint(body, at)
+            is_repeated, inner = known.get(tag >> 3, (False, None))
+            items, fields = items + is_repeated, fields + 1
+            if items > MAX_VALUES or fields > _FIELDS_PER_VALUE * MAX_VALUES:
                 raise too_many_values(MAX_VALUES)
-            if inner := field.message_type:
-                unread += value.values() if inner.GetOptions().map_entry else value if field.is_repeated else [value]
+            if (wire_type := tag & 7) in _FIXED_BYTES:
+                at += _FIXED_BYTES[wire_type]
+            elif wire_type == _VARINT:
+                at = _varint(body, at)[1]
+            elif wire_type == _DELIMITED:
+                size, at = _varint(body, at)
+                if inner:
+                    unread.append((inner, at, at + size))
+                at += size
+            else:
+                raise DecodeError("proto3 has no such wire type")
+
+
+@cache
+def _layout(descriptor: Any) -> dict[int, tuple[bool, Any]]:
+    return {field.number: (field.is_repeated, field.message_type) for field in descriptor.fields}
+
+
+def _varint(body: bytes, at: int) -> tuple[int, int]:
+    """Its value, and where it ends."""
+    if (value := body[at]) < 0x80:
+        return value, at + 1
+    value = 0
+    for place, byte in enumerate(body[at : at + 10]):
+        value |= (byte & 0x7F) << 7 * place
+        if byte < 0x80:
+            return value, at + place + 1
+    raise DecodeError("a varint does not end")
 
 
 def encode(json: bytes, kind: Any) -> bytes:
