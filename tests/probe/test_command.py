@@ -28,6 +28,7 @@ async def test_a_sound_server_exits_0_with_json_and_tokens_from_stdin(server):
         "section": "13.1",
         "verdict": "pass",
         "detail": "",
+        "blocked": False,
     }
 
 
@@ -41,6 +42,14 @@ async def test_a_mismatch_exits_1_and_the_servers_words_stay_text(server):
     assert r"\x1b[2J[bold]\u202e[token]" in output
     assert ALICE not in output and "\x1b" not in output and "\n  PASS  forged" not in output
     assert ", 1 failed," in output
+
+
+async def test_a_protected_server_and_no_token_is_not_a_pass(server):
+    status, output, errors = await server.cli("probe", server.url, "--json")
+
+    assert (status, json.loads(output)["counts"]["fail"]) == (2, 0)
+    for said in errors, json.loads(output)["error"]:
+        assert "not a pass" in said and "--token-env" in said
 
 
 async def test_a_closed_port_exits_2(server):

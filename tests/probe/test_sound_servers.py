@@ -17,6 +17,7 @@ async def test_our_server_passes_every_group_on_both_bindings_and_is_left_idle(s
 
     assert having(results, "fail") == {}
     assert list(having(results, "warn")) == [NO_VERSION]
+    assert not any(result.blocked for result in results)
     for binding in ("JSONRPC", "HTTP+JSON"):
         passed = [result for result in results if result.verdict == "pass" and result.binding in ("", binding)]
         assert {result.group for result in passed} == set(NAMES)
@@ -64,6 +65,16 @@ async def test_with_no_token_only_the_card_and_the_lock_are_checked(server):
     assert having(results, "fail") == {}
     assert {result.group for result in results if result.verdict == "pass"} == set(NAMES[:3])
     assert "--token-env" in having(results, "skip")["A message gets a valid task or message"]
+    assert {result.group for result in results if result.blocked} == set(NAMES[3:])
+    asked_for_less = await run(server.url, *NAMES[:3], token="", second_token="")
+    assert not any(result.blocked for result in asked_for_less)
+
+
+async def test_a_card_with_no_http_interface_blocks_the_probe(server):
+    async with Proxy(server.url, replies=rewrite(r'"(JSONRPC|HTTP\+JSON)"', '"GRPC"')) as proxy:
+        results = await run(proxy.url)
+
+    assert (results[-1].verdict, results[-1].blocked) == ("skip", True)
 
 
 async def test_an_agent_that_makes_no_tasks_has_their_checks_skipped(server):
@@ -85,7 +96,8 @@ async def test_a_rate_limit_is_waited_out_unless_the_wait_is_long(server):
         for asked, verdict in ((["0", "0"], "pass"), (["3600"], "skip")):
             waits = iter(asked)
             results = await run(proxy.url, "card-url", binding="JSONRPC")
-            assert [result.verdict for result in results if result.group == "card-url"] == [verdict]
+            [result] = [result for result in results if result.group == "card-url"]
+            assert (result.verdict, result.blocked) == (verdict, verdict == "skip")
 
 
 async def test_the_official_sdk_passes_and_is_warned_of_what_it_lets_through():

@@ -36,7 +36,7 @@ def command(
 ) -> None:
     """Check that a server keeps to A2A 1.0. It sends the agent about 20 short messages on each binding.
 
-    Exit status: 0 no check failed, 1 a check failed, 2 the server cannot be reached or an option is wrong.
+    Exit status: 0 no check failed, 1 a check failed, 2 the agent is out of reach, needs a token, or an option is wrong.
 
     Example: dsh-a2a probe http://127.0.0.1:9900 --token-env A2A_PEER_ALICE
     """

@@ -44,6 +44,9 @@ def run(options: Options, sources: TokenSources, *, as_json: bool) -> int:
     except KeyboardInterrupt:
         return INTERRUPTED
     counts = Counter(result.verdict for result in results)
+    blocked = [result for result in results if result.blocked]
+    if blocked and not problem and not counts[Verdict.FAIL]:
+        problem = f"This is not a pass: {len(blocked)} of the checks could not be made. {blocked[0].detail}"
     if as_json:
         report = {"counts": {verdict: counts[verdict] for verdict in Verdict}, "error": problem, "results": results}
         output.print_json(msgspec.to_builtins(report))

@@ -21,6 +21,10 @@ class Skip(Exception):
     """The check does not apply to this server, or cannot be made with what was given."""
 
 
+class Blocked(Skip):
+    """The server would not let the check be made."""
+
+
 class Verdict(StrEnum):
     PASS = "pass"
     FAIL = "fail"
@@ -35,6 +39,7 @@ class Result(Struct):
     section: str  # of the spec
     verdict: Verdict
     detail: str = ""  # may quote the server, so it is untrusted
+    blocked: bool = False  # skipped although it may apply, because the probe could not get at the agent
 
 
 class Check(NamedTuple):

@@ -9,10 +9,11 @@ from yarl import URL
 
 from ..client import ApiKey, Bearer, ClientError, Connections, Link, Unreachable
 from ..client.link import http_url
+from ..config.addresses import is_loopback
 from ..protocol.types import AgentInterface
-from .checks import Check, Group, Mismatch, Result, Skip, Verdict
+from .checks import Blocked, Check, Group, Mismatch, Result, Skip, Verdict
 from .groups import DISCOVERY, GROUPS, NAMES, REACH
-from .site import Options, Site, is_loopback
+from .site import Options, Site
 from .trial import HTTP_JSON, JSONRPC, Trial
 from .webhook import receiving
 
@@ -35,11 +36,13 @@ async def probe(options: Options, connections: Connections | None = None) -> Asy
             await _knock(site)
             for check in _chosen(DISCOVERY, options):
                 yield (await _judge(site, "", DISCOVERY, check, site))[0]
-            for interface in _interfaces(site):
+            interfaces = _interfaces(site)
+            has_no_way_in = all(_why_not(site, interface) for interface in interfaces)
+            for interface in interfaces:
                 if reason := _why_not(site, interface):
                     check = REACH.checks[0]
                     binding = _cleaned(interface.protocol_binding, options)[:80]
-                    yield Result(binding, REACH.name, check.title, check.section, Verdict.SKIP, reason)
+                    yield Result(binding, REACH.name, check.title, check.section, Verdict.SKIP, reason, has_no_way_in)
                     continue
                 async with aclosing(_try(Trial(site, interface, _address(site, interface), receiver))) as results:
                     async for result in results:
@@ -101,7 +104,8 @@ def _why_not(site: Site, interface: AgentInterface) -> str:
 
 def _address(site: Site, interface: AgentInterface) -> URL:
     url, given = http_url(interface.url, site.card_url), site.link.url
-    is_same_listener = is_loopback(url) and is_loopback(given) and (url.scheme, url.port) == (given.scheme, given.port)
+    is_local = is_loopback(url.host or "") and is_loopback(given.host or "")
+    is_same_listener = is_local and (url.scheme, url.port) == (given.scheme, given.port)
     return url.with_host(given.host or "") if is_same_listener else url
 
 
@@ -116,7 +120,8 @@ async def _try(trial: Trial) -> AsyncGenerator[Result, None]:
         for group, check in _plan(trial):
             if trial.blocked:
                 detail = _cleaned(trial.blocked, trial.options)
-                yield Result(trial.binding, group.name, check.title, check.section, Verdict.SKIP, detail)
+                is_wanted = not trial.options.groups or group.name in trial.options.groups
+                yield Result(trial.binding, group.name, check.title, check.section, Verdict.SKIP, detail, is_wanted)
                 continue
             result, was_silent = await _judge(trial.site, trial.binding, group, check, trial)
             if was_silent or result.verdict is not Verdict.SKIP:
@@ -130,19 +135,20 @@ async def _try(trial: Trial) -> AsyncGenerator[Result, None]:
 
 async def _judge(site: Site, binding: str, group: Group[Any], check: Check, subject: Any) -> tuple[Result, bool]:
     """The result, and whether the server gave no answer at all."""
-    options, verdict, detail, was_silent = site.options, Verdict.PASS, "", False
+    options, verdict, detail, was_silent, is_blocked = site.options, Verdict.PASS, "", False, False
     try:
         async with asyncio.timeout(options.timeout):
             await check.run(subject)
     except Skip as skip:
-        verdict, detail = Verdict.SKIP, str(skip)
+        verdict, detail, is_blocked = Verdict.SKIP, str(skip), isinstance(skip, Blocked)
     except (Mismatch, ClientError, TimeoutError) as error:
         verdict = Verdict.WARN if check.advice else Verdict.FAIL
         detail = str(error) or f"It did not finish within {options.timeout:g} s (--timeout)."
         was_silent = isinstance(error, Unreachable | TimeoutError)
     finally:
         site.hang_up()
-    return Result(binding, group.name, check.title, check.section, verdict, _cleaned(detail, options)), was_silent
+    result = Result(binding, group.name, check.title, check.section, verdict, _cleaned(detail, options), is_blocked)
+    return result, was_silent
 
 
 def _cleaned(text: str, options: Options) -> str:

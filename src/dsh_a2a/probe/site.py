@@ -1,7 +1,6 @@
 """The server being probed: what the operator gave, and the card found there. A token goes only to a given origin."""
 
 import asyncio
-import ipaddress
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -13,7 +12,7 @@ from yarl import URL
 from ..client import ClientError, Link, Unreachable
 from ..egress import EgressRefused
 from ..protocol.types import AgentCapabilities, AgentCard
-from .checks import Skip
+from .checks import Blocked
 from .reply import Envelope, Reply
 
 TEXT = "Reply with the one word: pong"
@@ -39,13 +38,6 @@ class Options:
     webhook: str = ""  # host:port to listen on for push notifications
     timeout: float = 120  # for one check, in seconds
     patience: float = 5  # for what needs no work of the agent's
-
-
-def is_loopback(url: URL) -> bool:
-    try:
-        return ipaddress.ip_address(url.host or "").is_loopback
-    except ValueError:
-        return url.host == "localhost"
 
 
 class Site:
@@ -128,7 +120,7 @@ class Site:
             if (wait := float(asked) if asked.isdecimal() else _DEFAULT_RETRY_S) > _MAX_RETRY_S:
                 break
             await asyncio.sleep(wait)
-        raise Skip("The server keeps answering 429, too many requests.")
+        raise Blocked("The server keeps answering 429, too many requests.")
 
 
 def _failure(origin: URL, error: Exception) -> ClientError:

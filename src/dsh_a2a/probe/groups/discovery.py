@@ -5,6 +5,7 @@ import base64
 from ...client import ClientError
 from ...client.discovery import MAX_CARD_BYTES, discover
 from ...client.link import http_url
+from ...config.addresses import is_loopback
 from ...protocol import codec
 from ...protocol.errors import A2AError
 from ...protocol.operations import VERSION
@@ -12,7 +13,7 @@ from ...protocol.types import AgentCard
 from .. import shapes
 from ..checks import Group, Mismatch, Skip, expect, expect_equal, need, quote
 from ..reply import JSON_TYPES, Reply
-from ..site import Site, is_loopback
+from ..site import Site
 from ..trial import HTTP_JSON, JSONRPC
 
 DISCOVERY = Group[Site]("discovery")
@@ -135,7 +136,7 @@ async def _(site: Site) -> None:
 
 @DISCOVERY.check("7.1", "A server on another machine uses HTTPS", advice=True)
 async def _(site: Site) -> None:
-    need(not is_loopback(site.link.url), "The server is on this machine.")
+    need(not is_loopback(site.link.url.host or ""), "The server is on this machine.")
     urls = [str(site.card_url.origin()), *(interface.url for interface in _card(site).supported_interfaces)]
     plain = [url for url in urls if url.startswith("http://")]
     expect(not plain, f"Tokens and messages go in the clear to {quote(plain)}.")
