@@ -4,7 +4,9 @@ import asyncio
 import base64
 import hmac
 import json
+import ssl
 import time
+from contextlib import asynccontextmanager
 
 import jwt
 import pytest
@@ -13,11 +15,12 @@ from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 
 from dsh_a2a.client.link import Connections
 from dsh_a2a.protocol.errors import A2AError, Fault
-from dsh_a2a.server import keysets
+from dsh_a2a.server import issuers, keysets
 from tests.support.bindings import connect, refused
+from tests.support.certificates import issue
 from tests.support.puppet import PUPPET, steps
 from tests.support.receiver import Receiver
-from tests.support.server import Server, answer, peers
+from tests.support.server import Refused, Server, answer, eventually, peers
 
 ISSUER, AUDIENCE = "https://issuer.test", "agents"
 KEYS = {
@@ -45,10 +48,21 @@ def encoded(value):
     return base64.urlsafe_b64encode(value if isinstance(value, bytes) else json.dumps(value).encode()).rstrip(b"=")
 
 
-@pytest.fixture(scope="module")
-async def issuer():
-    async with Receiver() as issuer:
+@asynccontextmanager
+async def secure_issuer(folder):
+    issue(folder)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(folder / "cert.pem", folder / "key.pem")
+    async with Receiver(context) as issuer:
+        issuer.certificate = folder / "cert.pem"
         issuer.documents["keys"] = {"keys": [published(key, algorithm) for algorithm, key in KEYS.items()]}
+        yield issuer
+
+
+@pytest.fixture(scope="module")
+async def issuer(tmp_path_factory):
+    """It is reached over https, and the server trusts its certificate."""
+    async with secure_issuer(tmp_path_factory.mktemp("issuer")) as issuer:
         issuer.scripts["down"] = [500]
         yield issuer
 
@@ -71,7 +85,7 @@ async def server(tmp_path_factory, issuer):
             "builds": {"executor": PUPPET, "trustedPeers": ["builder"]},
         },
     }
-    async with Server(tmp_path_factory.mktemp("jwt"), config) as server:
+    async with Server(tmp_path_factory.mktemp("jwt"), config, env={"SSL_CERT_FILE": str(issuer.certificate)}) as server:
         yield server
         assert "Traceback" not in server.log
         assert "eyJ" not in server.log
@@ -140,6 +154,24 @@ async def test_an_issuer_that_is_down_is_an_outage_and_not_a_bad_token(peer):
         await peer(token=token(iss="https://down.test", sub="far")).list()
 
 
+async def test_keys_behind_a_certificate_that_is_not_trusted_are_not_used(server, tmp_path):
+    async with secure_issuer(tmp_path) as impostor:
+        rule = {"issuer": "https://new.test", "audience": AUDIENCE, "jwksUrl": impostor.url("keys"), "subject": "new"}
+        server.config["peers"]["new"] = {"jwt": rule}
+        server.configure()
+        caller = connect(server, "rest", token=token(iss="https://new.test", sub="new"))
+
+        async def is_an_outage():
+            with pytest.raises(Refused) as caught:
+                await caller.list()
+            assert caught.value.reason in ("UNAUTHENTICATED", "UNAVAILABLE")  # before and after the reload
+            return caught.value.reason == "UNAVAILABLE"
+
+        await eventually(is_an_outage)
+    assert "CERTIFICATE_VERIFY_FAILED" in server.log
+    assert not impostor.arrivals
+
+
 async def test_the_card_declares_how_its_own_peers_sign_in(server):
     async def card(agent):
         async with server.http.get(f"{server.url}/a2a/{agent}/agent-card.json") as response:
@@ -205,6 +237,17 @@ async def test_a_new_key_is_found_at_once_and_a_flood_of_unknown_ones_costs_one_
     assert bench.fetches == 3
 
 
+@pytest.mark.parametrize("key_id", [None, "ES256"])
+async def test_a_new_key_with_no_new_id_is_found_at_once_and_forgeries_cost_no_more(bench, key_id):
+    bench.publish("ES256")
+    assert await issuers._is_signed(token(), key_id, bench.keys)
+    successor = ec.generate_private_key(ec.SECP256R1())
+    bench.issuer.documents["keys"] = {"keys": [published(successor)]}
+    assert await issuers._is_signed(token(key=successor), key_id, bench.keys)
+    assert not any([await issuers._is_signed(token(), key_id, bench.keys) for _ in range(20)])
+    assert bench.fetches == 2
+
+
 async def test_a_withdrawn_key_stops_working(bench):
     bench.publish("old")
     assert await bench.keys.find("old")
@@ -253,3 +296,15 @@ async def test_keys_that_are_unfit_to_verify_are_skipped(bench):
         ]
     }
     assert [(found.key.kid, found.algorithms) for found in await bench.keys.find(None)] == [("fit", ("PS256",))]
+
+
+@pytest.mark.filterwarnings("ignore:EdDSA is deprecated")
+def test_a_damaged_key_spoils_no_other():
+    sound = published(KEYS["ES256"], kid="sound")
+    for algorithm, key in KEYS.items():
+        fields, forged = published(key, algorithm), token(algorithm).rpartition(".")[0] + "." + "A" * 86
+        for name in (*fields, "d", "alg", "key_ops", "x5c"):
+            for value in None, 7, "", "AA", "é", [], [[]], {}:
+                found = keysets._verifiers({"keys": [fields | {name: value}, sound]})
+                assert found[-1].key.kid == "sound"
+                assert not issuers._verifies(forged, found[0])

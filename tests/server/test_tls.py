@@ -1,33 +1,16 @@
 """Built-in TLS, for HTTP and gRPC."""
 
 import ssl
-from datetime import UTC, datetime, timedelta
-from ipaddress import ip_address
 
 import aiohttp
 import grpc
 import pytest
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 
 from dsh_a2a.config.errors import ConfigError
 from dsh_a2a.server.tls import Certificate
 from tests.support.bindings import BINDINGS, CHANNEL_OPTIONS, connect
+from tests.support.certificates import issue
 from tests.support.server import Server, answer, folded
-
-
-def issue(folder, password=None):
-    """Writes a self-signed pair for 127.0.0.1, and returns the certificate."""
-    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
-    name, serial = x509.Name.from_rfc4514_string("CN=test"), x509.random_serial_number()
-    builder = x509.CertificateBuilder(name, name, key.public_key(), serial, now - timedelta(1), now + timedelta(1))
-    builder = builder.add_extension(x509.SubjectAlternativeName([x509.IPAddress(ip_address("127.0.0.1"))]), False)
-    pem = serialization.Encoding.PEM
-    lock = serialization.BestAvailableEncryption(password) if password else serialization.NoEncryption()
-    (folder / "key.pem").write_bytes(key.private_bytes(pem, serialization.PrivateFormat.PKCS8, lock))
-    (folder / "cert.pem").write_bytes(certificate := builder.sign(key, hashes.SHA256()).public_bytes(pem))
-    return certificate
 
 
 async def call_each_binding(server, trusted):

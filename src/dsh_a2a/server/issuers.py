@@ -55,7 +55,7 @@ class Issuers:
             if url not in self._key_sets:
                 self._key_sets[url] = KeySet(url, self._connections)
             try:
-                if any(_verifies(token, verifier) for verifier in await self._key_sets[url].find(key_id)):
+                if await _is_signed(token, key_id, self._key_sets[url]):
                     signers.add(url)
             except A2AError as error:
                 outage = error
@@ -72,6 +72,13 @@ def _unverified(token: str) -> tuple[Claims, Claims] | None:
         return None
     # With `b64`, which only `crit` can turn on, the signed payload is not the one that was decoded here.
     return (header, claims) if isinstance(header, dict) and isinstance(claims, dict) and "crit" not in header else None
+
+
+async def _is_signed(token: str, key_id: Any, key_set: KeySet) -> bool:
+    if any(_verifies(token, verifier) for verifier in await key_set.find(key_id)):
+        return True
+    await key_set.recheck()  # an issuer may change a key and keep its id, or use no ids
+    return any(_verifies(token, verifier) for verifier in await key_set.find(key_id))
 
 
 def _verifies(token: str, verifier: Verifier) -> bool:

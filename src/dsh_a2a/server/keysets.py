@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 FRESH_SECONDS = 300  # a key that the issuer withdraws is refused after this long
 USABLE_SECONDS = 3600  # or after this long, while the issuer cannot be reached
-PAUSE_SECONDS = 10  # after a failed fetch, and between the fetches that unknown key ids cause
+PAUSE_SECONDS = 10  # after a failed fetch, and between the fetches that unknown keys cause
 FETCH_SECONDS = 5
 
 _MAX_BYTES = 1 << 20
@@ -44,22 +44,25 @@ class KeySet:
 
     async def find(self, key_id: Any) -> list[Verifier]:
         """The keys with this id, or all of them for None. Raises UNAVAILABLE if the issuer's keys are not known."""
-        now = self._clock()
-        if now - self._fetched >= FRESH_SECONDS:
+        if self._clock() - self._fetched >= FRESH_SECONDS:
             self._fetch()
             # Callers wait for one failure, and not for each retry after it.
             if self._failed < self._fetched or not self._usable(key_id):
                 await self._wait()
         elif not self._usable(key_id):
-            if now - self._missed >= PAUSE_SECONDS:
-                self._missed = now
-                self._fetch()
-            await self._wait()
+            await self.recheck()
         found = self._usable(key_id)
         if not found and self._failed > self._fetched:
             message = "The keys of the JWT's issuer cannot be fetched. Try again later."
             raise A2AError(Fault.UNAVAILABLE, message, retry_after=PAUSE_SECONDS)
         return found
+
+    async def recheck(self) -> None:
+        """For when no key fits a token, since the issuer may have a new one."""
+        if (now := self._clock()) - self._missed >= PAUSE_SECONDS:
+            self._missed = now
+            self._fetch()
+        await self._wait()
 
     async def close(self) -> None:
         if self._fetching:
