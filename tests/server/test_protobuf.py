@@ -61,14 +61,15 @@ def test_the_limit_on_values_is_that_of_json():
         protobuf.decode(request(250_001), a2a_pb2.CancelTaskRequest)
 
 
-def test_too_many_values_are_refused_before_protobuf_builds_them():
+def test_too_many_values_are_refused_before_protobuf_builds_them(monkeypatch):
     class Unbuilt:
         DESCRIPTOR = a2a_pb2.Message.DESCRIPTOR
 
+    monkeypatch.setattr(protobuf, "MAX_VALUES", 1000)
     empty_part, unknown_field = b"\x2a\x00", b"\x78\x00"
     for field in empty_part, unknown_field:
-        with pytest.raises(A2AError, match="more than 250,000 values"):
-            protobuf.decode(field * 8_000_000, Unbuilt)
+        with pytest.raises(A2AError, match="more than 1,000 values"):
+            protobuf.decode(field * 5000, Unbuilt)
 
 
 @pytest.mark.parametrize("tail", [b"\x1a", b"\x1a\xff\x7f", b"\x78" + b"\xff" * 11, b"\x7b", b"\x79\x00"])
