@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
 from ruamel.yaml import YAML
@@ -87,8 +87,9 @@ def salvage(text: str, depth: int = _SALVAGE_DEPTH) -> dict[str, Any]:
     return found
 
 
-def possible_keys(text: str) -> set[str]:
-    """Every word outside comments and lists that is written like a key, or like one that has lost its colon."""
+def possible_keys(text: str, outside: Collection[str]) -> set[str]:
+    """Each word written like a key, or one that has lost its colon, but not in a comment, a list or those blocks."""
+    text = "".join(head + body for key, head, body in blocks(text.removeprefix(BOM)) if key not in outside)
     pattern = r"""(?<![\w-])(?<!- )([\w-]++)["']?[\t ]*(?:[:：{]|\r?$)"""
     return set(re.findall(pattern, re.sub(r"(?<!\S)#.*", "", text), re.MULTILINE))
 

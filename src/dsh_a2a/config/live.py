@@ -149,8 +149,9 @@ class Config:
             data = document.parse(text)
         except ConfigError as error:
             readable = document.salvage(text)
-            if document.as_mapping(readable.get("peers")):
-                mentioned = document.possible_keys(text)
+            if isinstance(readable.get("peers"), dict):
+                # An agent, remote or provider may have a removed peer's name.
+                mentioned = document.possible_keys(text, outside=("agents", "remotes", "providers"))
                 self._settings = narrow(self._settings, readable, mentioned)
                 raise
             self._settings = narrow(self._settings, readable, self._settings.peers)
