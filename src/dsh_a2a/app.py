@@ -1,18 +1,18 @@
 """Joins the parts into one replica. They stop in the reverse of the order in which they start."""
 
 import json
+import logging
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
 
+from .admin import vetting
 from .admin.service import administered
 from .config import files
 from .config.errors import ConfigError
 from .config.live import Config
-from .config.settings import DSH_EXECUTORS
 from .dsh.runtimes import DshRuntimes
-from .engine import executors
 from .engine.engine import Engine
 from .engine.ledger import TokenLedger
 from .engine.routine import Routine
@@ -27,6 +27,8 @@ from .store.schema import migrate
 from .store.sqlite import Sqlite
 from .store.writer import Store
 from .webhook import Webhooks
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,7 @@ async def open_database(config: Config) -> Database:
 @asynccontextmanager
 async def replica(config: Config, log: Log, *, demo: bool = False) -> AsyncIterator[Replica]:
     """Serves until the block ends, and then drains. Raises `ConfigError` if it cannot start."""
-    _load_executors(config)
+    await _vet_agents(config)
     async with AsyncExitStack() as parts:
         try:
             store = Store(await open_database(config))
@@ -81,13 +83,16 @@ async def replica(config: Config, log: Log, *, demo: bool = False) -> AsyncItera
         yield Replica(engine, addresses)
 
 
-def _load_executors(config: Config) -> None:
+async def _vet_agents(config: Config) -> None:
     for name, agent in config.current().settings.agents.items():
-        for executor in {agent.executor, *agent.skill_executors.values()} - DSH_EXECUTORS if agent.enabled else ():
-            try:
-                executors.load(executor, config.home.config_file.parent)
-            except ConfigError as error:
-                raise ConfigError(f"agents.{name}.executor: {error}") from None
+        if not agent.enabled:
+            continue
+        vetting.check_executors(config.home, name, agent)
+        try:
+            await vetting.check(config.home, name, agent)
+        except ConfigError as error:
+            # A preset may be in the operator's own DSH, and a change there must not keep the other agents down.
+            _log.error("An agent will not work as configured", extra={"agent": name, "reason": str(error)})
 
 
 async def _follow_log_level(config: Config, log: Log, parts: AsyncExitStack) -> None:

@@ -57,9 +57,11 @@ class Outcome(NamedTuple):
         return json.loads(self.out)
 
 
-async def run(server, *words, stdin=b"", env=None):
+async def run(server, *words, stdin=b"", env=None, terminal=False):
     """A command on the server's home, whether or not the server runs."""
-    return await asyncio.to_thread(_run, [*words, "--home", str(server.home)], stdin, server.env | (env or {}))
+    typed = io.TextIOWrapper(io.BytesIO(stdin))
+    typed.isatty = lambda: terminal
+    return await asyncio.to_thread(_run, [*words, "--home", str(server.home)], typed, server.env | (env or {}))
 
 
 async def succeed(server, *words, **options):
@@ -72,7 +74,7 @@ def _run(words, stdin, env):
     out, err = io.StringIO(), io.StringIO()
     with (
         mock.patch("sys.argv", ["dsh-a2a", *words]),
-        mock.patch("sys.stdin", io.TextIOWrapper(io.BytesIO(stdin))),
+        mock.patch("sys.stdin", stdin),
         mock.patch("sys.excepthook"),
         mock.patch.dict(os.environ, env, clear=True),
         redirect_stdout(out),

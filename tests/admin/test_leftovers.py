@@ -31,7 +31,7 @@ async def test_a_peers_data_is_refused_adopted_or_purged(server, api, tmp_path):
     with pytest.raises(Denied, match="409 exists"):
         await api.post("peers", name="alice", stored="purge")
     await api.call("DELETE", "peers/alice")
-    with pytest.raises(Denied, match=r"409 stored-data.*--adopt.*--purge"):
+    with pytest.raises(Denied, match=r"(?s)409 stored-data.*--adopt.*--purge"):
         await api.post("peers", name="alice")
     with pytest.raises(Denied, match="404"):
         await api.post("peers", name="alice", stored="purge", agents=["misspelt"])
@@ -87,8 +87,10 @@ async def test_with_the_server_killed_the_same_names_are_refused(tmp_path):
 
     file = leave_a_file(server, "workspaces", "default", "erin")
     assert str(file.parent) in (await run(server, "peer", "add", "erin")).err
-    await succeed(server, "peer", "add", "erin", "--purge")
-    assert not file.exists()
+    declined = await run(server, "peer", "add", "erin", "--purge", stdin=b"n\n", terminal=True)
+    assert declined.status == 1 and str(file.parent) in declined.err and file.exists()
+    purged = await run(server, "peer", "add", "erin", "--purge")
+    assert purged.status == 0 and str(file.parent) in purged.err and not file.exists()
 
     (server.home / "stored-names.json").unlink()
     assert "Only a running server can tell" in (await run(server, "peer", "add", "alice")).err

@@ -48,6 +48,16 @@ async def test_an_edit_of_another_config_file_does_not_go_to_the_server(server, 
     assert "enabled: false" in other.read_text() and (await api.get("agents"))["agents"][0]["enabled"]
 
 
+async def test_no_file_is_guessed_when_the_last_server_used_another(tmp_path):
+    server, other = Server(tmp_path, CONFIG), tmp_path / "other.yaml"
+    other.write_text(before := (own := server.home / "config.yaml").read_text())
+    (server.home / "addresses.json").write_text(json.dumps({"configFile": str(other)}))
+    assert f"--config {other}" in (await run(server, "agent", "disable", "default")).err
+    assert own.read_text() == before
+    await succeed(server, "agent", "disable", "default", "--config", str(own))
+    assert own.read_text() != before == other.read_text()
+
+
 async def test_edits_made_while_it_was_down_reach_the_trail_once(tmp_path):
     server = Server(tmp_path, CONFIG)
     token = (await run(server, "peer", "add", "carol", "--json")).json["token"]

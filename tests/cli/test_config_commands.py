@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from tests.admin.support import run, succeed
+from tests.admin.support import Denied, run, succeed
 from tests.support.remote import MockRemote, skill
 from tests.support.server import Peer, Refused, Server, answer
 
@@ -54,6 +54,13 @@ async def test_an_agent_from_start_to_end(place):
         ("agent edit default --set maxHop=1", 1, "maxHops"),
         ("agent remove defualt", 1, "Did you mean default"),
         ("agent remove a/b?c", 1, "no agent named a/b?c"),
+        ("agent edit default --unset anonymus", 1, "Did you mean anonymous"),
+        ("agent add x --set approvals=[Bash]", 1, "Did you mean bash"),
+        ("agent add x --preset standrd", 1, "Choose one of: standard"),
+        ("agent edit default --executor session --preset standrd", 1, "agents.default.preset"),
+        ("agent edit default --executor no_such_module:run", 1, "cannot be loaded"),
+        ("agent edit default --set approvals=[bash", 2, "--set approvals"),
+        ("serve --listen 9900", 2, "--listen"),
         ("peer add x --agent nobody", 1, "no agent named nobody"),
         ("peer rotate nobody", 1, "no peer named nobody"),
         ("remote add x ftp://x", 1, "remotes.x.url"),
@@ -78,6 +85,24 @@ async def test_access_can_be_withdrawn_while_the_config_is_broken(place):
     await succeed(place, "agent", "disable", "default")
     await succeed(place, "peer", "remove", "alice")
     assert "alice" not in config.read_text() and (await run(place, "peer", "add", "bob")).status == 1
+
+
+@pytest.mark.parametrize("place", ["up"], indirect=True)
+async def test_a_revocation_that_the_server_cannot_apply_is_an_error(place):
+    config, jwt = place.home / "config.yaml", "{issuer: i, audience: a, subject: s, jwksUrl: 'http://127.0.0.1:1'}"
+    config.write_text(config.read_text().replace("peers:\n", f"peers:\n  eve: {{jwt: {jwt}}}\n"))
+    assert "eve" in await listed(place, "peer")
+    config.write_text(config.read_text() + "eve: [\n")
+    outcome = await run(place, "peer", "remove", "eve")
+    assert (outcome.status, outcome.out) == (1, "") and "eve can still call" in outcome.err
+
+
+@pytest.mark.parametrize("place", ["up"], indirect=True)
+async def test_a_preview_cannot_send_out_the_admin_token(place, api):
+    async with MockRemote() as remote:
+        assert (await api.post("remote-preview", settings={"url": remote.url, "timeoutMs": 5000}))["tools"]
+        with pytest.raises(Denied, match=r"400 invalid.*admin token"):
+            await api.post("remote-preview", settings={"url": remote.url, "tokenEnv": "A2A_ADMIN_TOKEN"})
 
 
 async def test_a_remote_from_start_to_end(place):

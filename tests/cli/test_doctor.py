@@ -32,6 +32,7 @@ async def test_a_sound_home_passes_and_gets_no_store(tmp_path):
         ({"misspelt": 1}, KEY, "config", "misspelt"),
         ({"executor": "no_such_module:run"}, KEY, "executor", "no_such_module"),
         ({"preset": "unheard-of"}, KEY, "dsh", "Choose one of: standard"),
+        ({"approvals": ["todo_write", "read", "web_*", "bsh"]}, KEY, "dsh", "no tool bsh"),
         ({}, {}, "model key", "DEEPSEEK_API_KEY is not set"),
     ],
 )
@@ -45,6 +46,10 @@ async def test_a_missing_jail_matters_as_the_agent_says(tmp_path, monkeypatch, s
     monkeypatch.setattr(jail, "probe", lambda: jail.Probe(False, "Install it."))
     home = Server(tmp_path, ECHO | {"agents": {"default": {"isolation": {"sandbox": sandbox}}}})
     assert "Agent default" in (await findings(home, result, KEY))["jail"]
+
+
+async def test_a_config_with_no_agent_is_pointed_out(tmp_path):
+    assert "agent add" in (await findings(Server(tmp_path, ECHO | {"agents": {}}), "warn"))["config"]
 
 
 async def test_a_taken_port_and_readable_tokens_fail(tmp_path):

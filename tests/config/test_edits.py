@@ -77,6 +77,37 @@ def test_similar_names_get_their_own_credentials(config, home):
     assert list(map(config.current().peer_for_token, tokens)) == ["a-b", "a_b"]
 
 
+def disable_peer(home, name):
+    edits.edit_peer(home, name, {"enabled": False})
+
+
+def test_removing_a_misspelt_key_is_refused_unless_the_file_has_it(config, home):
+    with pytest.raises(ConfigError, match="Did you mean allowHosts"):
+        edits.edit_agent(home, "open", {"isolation": {"allowHost": None}})
+    edits.edit_agent(home, "open", {"isolation": {"allowHosts": None}, "card": {"provider": None}})
+    home.config_file.write_text(TEXT + "misspelt: 1\n")
+    edits.edit_settings(home, {"misspelt": None})
+    assert home.config_file.read_text() == TEXT
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "peers:\n  bob: {tokenEnv: A2A_PEER_BOB}\n",
+        "peers:\n  bob: {tokenEnv: A2A_PEER_BOB}\n  al: {tokenEnv: AL}\nremotes:\n  bob: {url: 'https://b.test'}\n",
+    ],
+    ids=["the only peer", "a remote has its name"],
+)
+def test_a_peer_whose_token_is_kept_elsewhere_is_revoked_in_a_file_that_does_not_parse(home, monkeypatch, text):
+    monkeypatch.setenv("A2A_PEER_BOB", "old-bob")
+    home.config_file.write_text(text)
+    config = Config(home)
+    home.config_file.write_text(text + 'logLevel: "open\n')
+    assert config.current().peer_for_token("old-bob") == "bob"
+    edits.remove_peer(home, "bob")
+    assert config.current().peer_for_token("old-bob") is None
+
+
 def test_top_level_settings(config, home):
     edits.edit_settings(home, {"maxRuntimes": 5, "retentionDays": 0.5})
     assert (config.current().settings.max_runtimes, config.current().settings.retention_days) == (5, 0.5)
@@ -85,14 +116,14 @@ def test_top_level_settings(config, home):
 
 def test_agents(config, home):
     edits.add_agent(home, "new", {"executor": "echo"})
-    edits.add_agent(home, "no", peers=["alice"])
+    edits.add_agent(home, "no", {"trustedPeers": ["alice"]})
     edits.edit_agent(home, "default", {"card": {"name": "审查: #1\n", "description": None}, "maxHops": 0})
-    edits.disable(home, "agents", "open")
+    edits.edit_agent(home, "open", {"enabled": False})
     agents = config.current().settings.agents
     assert (agents["new"].trusted_peers, agents["no"].trusted_peers, agents["open"].enabled) == ([], ["alice"], False)
     card = agents["default"].card
     assert (card.name, card.description, card.version, agents["default"].max_hops) == ("审查: #1\n", "", "1.10", 0)
-    edits.enable(home, "agents", "open")
+    edits.edit_agent(home, "open", {"enabled": True})
     assert config.current().settings.agents["open"].enabled
     for name in agents:
         edits.remove_agent(home, name)
@@ -125,8 +156,6 @@ def test_credentials_outlive_a_key_that_is_pointed_elsewhere(config, home):
     edits.edit_peer(home, "bob", {"tokenEnv": "OTHER"})
     assert config.current().peer_for_token("0123") == "bob"
     assert config.current().credential("A2A_PEER_BOB") == "old-bob"
-    edits.delete_credential(home, "OTHER")
-    assert config.current().peer_for_token("0123") is None
 
 
 @pytest.mark.parametrize(
@@ -163,7 +192,7 @@ def test_a_refused_edit_writes_nothing(config, home, edit, error):
         ("peers:\n", "peers:\n    x: {\n"),
     ],
 )
-@pytest.mark.parametrize("revoke", [edits.remove_peer, edits.rotate_peer, lambda h, n: edits.disable(h, "peers", n)])
+@pytest.mark.parametrize("revoke", [edits.remove_peer, edits.rotate_peer, disable_peer])
 def test_revocation_succeeds_beside_a_mistake(config, home, mistake, revoke):
     home.config_file.write_text(TEXT.replace(*mistake))
     with pytest.raises(ConfigError):
@@ -185,7 +214,7 @@ def test_link_mode_and_line_ends_are_kept(home, tmp_path):
     target.write_bytes(("\ufeff" + TEXT).replace("\n", "\r\n").encode())
     target.chmod(0o640)
     home.config_file.symlink_to(target)
-    edits.disable(home, "peers", "bob")
+    disable_peer(home, "bob")
     expected = "\ufeff" + TEXT.replace("A2A_PEER_BOB\n", "A2A_PEER_BOB\n        enabled: false\n")
     assert target.read_bytes() == expected.replace("\n", "\r\n").encode()
     assert home.config_file.is_symlink() and stat.S_IMODE(target.stat().st_mode) == 0o640

@@ -25,7 +25,19 @@ from ..store.writer import Batch, Store
 log = logging.getLogger(__name__)
 
 # Other text may be a URL with a secret in it.
-_SHOWN = frozenset({"trustedPeers", "remotes", "approvals", "allowHosts", "sandbox", "workspaceMode", "preset"})
+_SHOWN = frozenset(
+    (
+        "trustedPeers",
+        "anonymous",
+        "remotes",
+        "approvals",
+        "allowHosts",
+        "sandbox",
+        "workspaceMode",
+        "preset",
+        "executor",
+    )
+)
 
 
 def spool(home: Home, action: str, detail: dict[str, Any]) -> None:

@@ -1,5 +1,6 @@
 """Operations on agents, and on the presets that they can use."""
 
+import asyncio
 from typing import Any
 
 import msgspec
@@ -8,7 +9,7 @@ from ..config import edits
 from ..config.settings import AgentSettings, Settings
 from ..protocol import codec
 from ..server.endpoints import endpoint
-from . import leftovers
+from . import leftovers, vetting
 from .actions import summary
 from .desk import Desk, tally
 
@@ -40,6 +41,9 @@ async def add(
 
 
 async def edit(desk: Desk, name: str, settings: dict[str, Any]) -> dict[str, Any]:
+    if vetting.KEYS & settings.keys():
+        edited = await asyncio.to_thread(edits.rehearse, desk.home, "agents", name, settings, is_new=False)
+        await vetting.check(desk.home, name, edited.agents[name])
     await desk.edit(edits.edit_agent, name, settings)
     await desk.record("agent.edit", name=name, settings=summary(settings))
     return {}

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
 from ..config.home import Home
 from ..config.live import Config
+from ..config.names import no_such
 from ..config.settings import AgentSettings, Settings
 from ..protocol.stamps import now_ms
 from ..store import accounts
 from ..store.accounts import STATES, Account
 from ..store.database import Reader, Unavailable
 from . import actions
-from .errors import no_such
 
 if TYPE_CHECKING:
     from ..dsh.runtimes import DshRuntimes
@@ -73,7 +73,7 @@ class Desk:
 
     def agent(self, name: str) -> AgentSettings:
         if name not in (agents := self.settings.agents):
-            raise no_such("agent", name, list(agents))
+            raise no_such("agent", name, agents)
         return agents[name]
 
     async def accounts(self) -> list[Account] | None:

@@ -8,15 +8,16 @@ import socket
 import stat
 from collections.abc import Iterator
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from ..config.addresses import is_loopback, split_address
 from ..config.errors import ConfigError
 from ..config.home import Home
 from ..config.live import Config
-from ..config.settings import DSH_EXECUTORS, AgentSettings, Settings
-from ..dsh import jail, listing, provider
-from ..engine import executors
+from ..config.settings import AgentSettings, Settings
+from ..dsh import jail, provider
+from . import vetting
 from .errors import Refusal
 from .link import Link
 
@@ -33,6 +34,8 @@ class Finding(NamedTuple):
 
 def diagnose(home: Home) -> list[Finding]:
     status, server = _server(home)
+    if status:
+        home = Home(home.root, Path(status["configFile"]))
     try:
         config = Config(home)
     except ConfigError as error:
@@ -43,6 +46,7 @@ def diagnose(home: Home) -> list[Finding]:
     on_dsh = {name: agent for name, agent in agents.items() if agent.uses_dsh}
     return [
         *_config(config, status),
+        *[Finding("config", "warn", "No agent is enabled. Add one with `dsh-a2a agent add NAME`.")] * (not agents),
         *_executors(home, agents),
         *asyncio.run(_dsh(config, on_dsh)),
         *_jail(on_dsh),
@@ -84,11 +88,10 @@ def _config(config: Config, status: Status) -> Iterator[Finding]:
 
 def _executors(home: Home, agents: dict[str, AgentSettings]) -> Iterator[Finding]:
     for name, agent in agents.items():
-        for executor in {agent.executor, *agent.skill_executors.values()} - DSH_EXECUTORS:
-            try:
-                executors.load(executor, home.config_file.parent)
-            except ConfigError as error:
-                yield Finding("executor", "fail", f"agents.{name}.executor: {error}")
+        try:
+            vetting.check_executors(home, name, agent)
+        except ConfigError as error:
+            yield Finding("executor", "fail", str(error))
 
 
 async def _dsh(config: Config, agents: dict[str, AgentSettings]) -> list[Finding]:
@@ -97,12 +100,10 @@ async def _dsh(config: Config, agents: dict[str, AgentSettings]) -> list[Finding
     failures = []
     for name, agent in agents.items():
         try:
-            known = [preset.id for preset in await listing.list_presets(config, agent)]
+            await vetting.check_preset(config.home, name, agent)
+            vetting.check_approvals(name, agent)
         except ConfigError as error:
             failures.append(str(error))
-            continue
-        if agent.preset not in known:
-            failures.append(f"agents.{name}.preset: There is no {agent.preset!r}. Choose one of: {', '.join(known)}.")
     fine = Finding(
         "dsh", "ok", f"DSH {version('deepseek-harness-runtime-bin')} is set up, and has each agent's preset."
     )

@@ -1,7 +1,6 @@
 """Why an admin operation was refused. Whatever raised it, the operator gets one code and one message."""
 
 from ..config.errors import ConfigError, NameTaken, NoSuchName
-from ..config.names import shown, suggestion
 from ..protocol.errors import A2AError, Fault
 
 STATUSES = {
@@ -38,8 +37,3 @@ def as_refusal(error: ConfigError | A2AError) -> Refusal:
         return Refusal("conflict", error.message)
     code = next((code for code, status in STATUSES.items() if status == error.fault.http_status), "invalid")
     return Refusal(code, error.message)
-
-
-def no_such(kind: str, name: str, known: list[str]) -> Refusal:
-    advice = suggestion(name, known) or f" See `dsh-a2a {kind} list`."
-    return Refusal("not-found", f"There is no {kind} named {shown(name)}.{advice}")

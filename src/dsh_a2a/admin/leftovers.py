@@ -8,17 +8,13 @@ from contextlib import asynccontextmanager, nullcontext
 from pathlib import Path
 from typing import Any, Literal
 
-from ..config import document, files
-from ..config.checks import examine
-from ..config.errors import ConfigError
+from ..config import edits
 from ..config.exposure import real
 from ..config.home import Home
-from ..config.names import shown
-from ..config.rewrite import rewrite
 from ..config.settings import IsolationSettings, Settings
 from ..store import views
 from ..store.accounts import Party
-from . import census
+from . import census, vetting
 from .desk import Desk
 from .errors import Refusal
 
@@ -32,22 +28,14 @@ _STOP_SECONDS = 15
 async def claim(desk: Desk, kind: Kind, name: str, entry: dict[str, Any], stored: Stored) -> AsyncIterator[None]:
     """The block may add `entry` to the config under `name`."""
     async with desk.server.naming if desk.server else nullcontext():
-        settings = await asyncio.to_thread(_rehearse, desk.home, kind, name, entry)
+        # Nothing may be purged for an entry that is then refused.
+        section: edits.Section = "agents" if kind == "agent" else "peers"
+        settings = await asyncio.to_thread(edits.rehearse, desk.home, section, name, entry, is_new=True)
+        if kind == "agent":
+            await vetting.check(desk.home, name, settings.agents[name])
         if stored != "adopt":
             await _clear(desk, settings, kind, name, purge=stored == "purge")
         yield
-
-
-def _rehearse(home: Home, kind: Kind, name: str, entry: dict[str, Any]) -> Settings:
-    """The settings as they would be. Nothing may be purged for an entry that is then refused."""
-    text = files.read(home.config_file) or ""
-    try:
-        data = document.as_mapping(document.parse(text))
-        if name not in document.as_mapping(data.get(f"{kind}s")):
-            return examine(document.parse(rewrite(text, {f"{kind}s": {name: entry}})), home)
-    except ConfigError as error:
-        raise error.located(home.config_file) from None
-    raise Refusal("exists", f"The {kind} {shown(name)} exists already. Edit it, or choose another name.")
 
 
 async def _clear(desk: Desk, settings: Settings, kind: Kind, name: str, *, purge: bool) -> None:
@@ -56,12 +44,13 @@ async def _clear(desk: Desk, settings: Settings, kind: Kind, name: str, *, purge
     if not (parties or folders):
         return
     if not purge:
-        left = ["tasks, conversations or usage in the store"] * bool(parties) + [str(folder) for folder in folders]
-        raise Refusal(
-            "stored-data",
-            f"There is stored data under the {kind} name {name}: {'; '.join(left)}. "
-            f"Give it to the new {kind} with --adopt, delete it with --purge, or choose another name.",
-        )
+        lines = [
+            f"There is stored data under the {kind} name {name}:",
+            *["  tasks, conversations or usage in the store"] * bool(parties),
+            *(f"  the folder {folder}, with every file in it" for folder in folders),
+            f"Give it to the new {kind} with --adopt, delete all of it for good with --purge, or choose another name.",
+        ]
+        raise Refusal("stored-data", "\n".join(lines))
     _check_unclaimed(desk.home, settings, name if kind == "agent" else "", folders)
     if parties:
         await _purge_store(desk, kind, name, parties)

@@ -25,9 +25,11 @@ _REPLY_SECONDS = 600  # a purge of many tasks is slow
 
 
 class Link:
-    def __init__(self, home: Home, via: str = "cli") -> None:
+    def __init__(self, home: Home, via: str = "cli", *, is_chosen: bool = False) -> None:
+        """`is_chosen`: the operator named the config file, so no other may be taken for it."""
         self.home = home
         self._via = via
+        self._is_chosen = is_chosen or home.config_file != home.root / "config.yaml"
         self._absence = ""
 
     def call(self, operation: str, /, **fields: Any) -> Any:
@@ -39,13 +41,16 @@ class Link:
                 return self._request(connection, token, route, fields)
         if route.needs_server:
             raise Refusal("unavailable", self._absence)
+        if not self._is_chosen and (theirs := self._other_config()) and os.path.exists(theirs):
+            # A revocation in the wrong file would seem to have worked.
+            choices = f"--config {theirs} or --config {self.home.config_file}"
+            raise Refusal("conflict", f"This home's last server used another config file. Pass {choices}.")
         return self._perform_here(operation, fields)
 
     def _connect(self, token: str) -> HTTPConnection | None:
         self._absence = f"No server is running for the home {self.home.root}. Start one with `dsh-a2a serve`."
         addresses = self._addresses()
-        theirs = addresses.get("configFile")
-        if theirs and self.home.config_file != self.home.root / "config.yaml" and not _is_same(theirs, self.home):
+        if self._is_chosen and (theirs := self._other_config()):
             self._absence = f"No server is running with {self.home.config_file}. The home's last one used {theirs}."
             return None
         connection = self._try(addresses.get("adminUrl"), token)
@@ -58,6 +63,11 @@ class Link:
         with suppress(ConfigError, ValueError):
             return document.as_mapping(json.loads(files.read(self.home.addresses_file) or "{}"))
         return {}
+
+    def _other_config(self) -> str | None:
+        """The config file of the home's last server, if it is not this command's."""
+        theirs = self._addresses().get("configFile")
+        return theirs if theirs and os.path.realpath(theirs) != os.path.realpath(self.home.config_file) else None
 
     def _configured_url(self) -> str | None:
         with suppress(ConfigError):
@@ -126,7 +136,3 @@ class Link:
         from .dispatch import perform
 
         return json.loads(codec.encode(asyncio.run(perform(Desk(self.home, self._via), operation, fields))))
-
-
-def _is_same(config_file: str, home: Home) -> bool:
-    return os.path.realpath(config_file) == os.path.realpath(home.config_file)

@@ -9,6 +9,7 @@ from ..config.errors import ConfigError
 from . import leftovers
 from .actions import summary
 from .desk import Desk, tally
+from .errors import Refusal
 from .fields import when
 
 
@@ -46,6 +47,8 @@ async def add(desk: Desk, name: str, agents: tuple[str, ...] = (), stored: lefto
 async def edit(desk: Desk, name: str, settings: dict[str, Any]) -> dict[str, Any]:
     await desk.edit(edits.edit_peer, name, settings)
     await desk.record("peer.edit", name=name, settings=summary(settings))
+    if settings.get("enabled") is False:
+        _check_shut_out(desk, name)
     return {}
 
 
@@ -58,7 +61,16 @@ async def rotate(desk: Desk, name: str) -> dict[str, Any]:
 async def remove(desk: Desk, name: str) -> dict[str, Any]:
     await desk.edit(edits.remove_peer, name)
     await desk.record("peer.remove", name=name)
+    _check_shut_out(desk, name)
     return {}
+
+
+def _check_shut_out(desk: Desk, name: str) -> None:
+    """A file can be so broken that the server cannot tell which peers it still has."""
+    peer = desk.settings.peers.get(name) if desk.server else None
+    if peer and peer.enabled and (peer.jwt or desk.config.current().credential(peer.token_env)):
+        advice = f"{name} can still call, until the config is mended: {desk.config.error}"
+        raise Refusal("conflict", f"The change is saved, but the server cannot apply it. {advice}")
 
 
 def _issued(desk: Desk, name: str, token: str) -> dict[str, Any]:

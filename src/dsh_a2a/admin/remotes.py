@@ -6,11 +6,14 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from ..config import edits
+from ..config import document, edits
+from ..config.checks import examine
+from ..config.names import no_such
+from ..config.rewrite import rewrite
 from ..config.settings import RemoteSettings
 from .actions import summary
 from .desk import Desk
-from .errors import Refusal, no_such
+from .errors import Refusal
 
 if TYPE_CHECKING:
     from ..remotes.directory import Directory
@@ -25,12 +28,11 @@ async def every(desk: Desk) -> dict[str, Any]:
 async def preview(desk: Desk, settings: dict[str, Any], token: str = "", name: str = "") -> dict[str, Any]:
     from ..client import ClientError
 
+    # The config's checks apply, since they keep the admin token from being named as a remote's.
+    remote = examine(document.parse(rewrite("", {"remotes": {"preview": settings}})), desk.home).remotes["preview"]
     try:
-        remote = msgspec.convert({key: value for key, value in settings.items() if value is not None}, RemoteSettings)
         async with _directory(desk) as directory:
             status = await directory.preview(remote, token.strip(), name or "remote")
-    except msgspec.ValidationError as error:
-        raise Refusal("invalid", f"settings: {error}.") from None
     except ClientError as error:
         raise Refusal("remote", str(error)) from None
     return _view(desk, status, remote)
@@ -65,7 +67,7 @@ async def remove(desk: Desk, name: str) -> dict[str, Any]:
 async def _look_at(desk: Desk, name: str, *, fetch: bool) -> dict[str, Any]:
     async with _directory(desk) as directory:
         if not (remote := directory.remotes().get(name)):
-            raise no_such("remote", name, list(directory.remotes()))
+            raise no_such("remote", name, directory.remotes())
         return _view(desk, await directory.refresh(name) if fetch else remote.status(), remote.settings)
 
 

@@ -1,6 +1,7 @@
 """How a command asks for an admin operation, and the options that several such commands share."""
 
 import re
+import sys
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from datetime import UTC, datetime, timedelta
@@ -8,6 +9,8 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+
+from . import output
 
 Call = Callable[..., Any]
 
@@ -34,7 +37,10 @@ AdoptOption = Annotated[
     bool, typer.Option("--adopt", help="Give it the tasks, history and workspaces stored under this name.")
 ]
 PurgeOption = Annotated[
-    bool, typer.Option("--purge", help="Delete the tasks, history and workspaces stored under this name first.")
+    bool,
+    typer.Option(
+        "--purge", help="First delete, for good, the tasks, history and workspace files stored under this name."
+    ),
 ]
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
@@ -53,7 +59,7 @@ def admin(home: Path | None, config: Path | None) -> Call:
     place = Home.locate(home, config)
     if config and not place.config_file.exists():
         raise ConfigError(f"{place.config_file} does not exist. Check --config.")
-    return Link(place).call
+    return Link(place, is_chosen=bool(config)).call
 
 
 def time_of(text: str | None) -> str | None:
@@ -68,10 +74,22 @@ def time_of(text: str | None) -> str | None:
         raise typer.BadParameter("Write a time as 30m, 2h, 7d, 2027-01-02 or 2027-01-02T09:00.") from None
 
 
-def stored(adopt: bool, purge: bool) -> str | None:
+def add(call: Call, operation: str, *, adopt: bool, purge: bool, **fields: Any) -> Any:
+    """Adds an agent or a peer. Before a purge it lists what will go, and in a terminal it asks."""
+    from ..admin.errors import Refusal
+
     if adopt and purge:
         raise typer.BadParameter("Choose either --adopt or --purge.")
-    return "adopt" if adopt else "purge" if purge else None
+    try:
+        return call(operation, stored="adopt" if adopt else None, **fields)
+    except Refusal as refusal:
+        if not (purge and refusal.code == "stored-data"):
+            raise
+        listing, _, _advice = str(refusal).rpartition("\n")
+    output.note(f"{listing}\n--purge deletes all of this for good.")
+    if sys.stdin.isatty():
+        typer.confirm("Go on?", abort=True, err=True)
+    return call(operation, stored="purge", **fields)
 
 
 def settings(named: Mapping[str, Any], assignments: list[str] | None, unset: list[str] | None = None) -> dict[str, Any]:
@@ -81,7 +99,7 @@ def settings(named: Mapping[str, Any], assignments: list[str] | None, unset: lis
         key, equals, value = assignment.partition("=")
         if not (key and equals):
             raise typer.BadParameter("Write KEY=VALUE, such as enabled=false.", param_hint="--set")
-        changes.append((key.strip(), _value(value)))
+        changes.append((key.strip(), _value(key, value)))
     patch: dict[str, Any] = {}
     changes += [(key, None) for key in unset or ()]
     for key, change in changes:
@@ -95,11 +113,16 @@ def settings(named: Mapping[str, Any], assignments: list[str] | None, unset: lis
     return patch
 
 
-def _value(text: str) -> Any:
+def _value(key: str, text: str) -> Any:
     from ..config import document
+    from ..config.errors import ConfigError
 
-    if text.startswith(("[", "{")):
-        return document.parse(text)
+    if text.startswith(("[", "{", '"[', '"{')):
+        try:
+            return document.parse(text)
+        except ConfigError:
+            advice = "Write a list as [first, second], and put text that starts with a bracket in double quotes."
+            raise typer.BadParameter(advice, param_hint=f"--set {key}") from None
     if re.fullmatch("0|[1-9][0-9]{0,17}", text):
         return int(text)
     return {"true": True, "false": False}.get(text, text)

@@ -12,7 +12,8 @@ app = typer.Typer(help="List and change the agents that you publish. All but `ca
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The agent's name, which ends its URL.")]
 Peers = Annotated[
-    list[str] | None, typer.Option("--peer", metavar="NAME", help="A peer that it trusts. Name them all, one by one.")
+    list[str] | None,
+    typer.Option("--peer", metavar="NAME", help="A peer that it trusts. Repeatable; replaces the list."),
 ]
 Preset = Annotated[str | None, typer.Option(help="Its DSH preset. See `dsh-a2a presets`.")]
 Model = Annotated[str | None, typer.Option(help="Its model.")]
@@ -65,7 +66,7 @@ def add(
     Example: dsh-a2a agent add reviewer --peer alice --description "Reviews code." --set maxConcurrentTasks=4
     """
     settings = access.settings(_named(peers, preset, model, executor, description), assignments)
-    reply = admin(home, config)("agents.add", name=name, settings=settings, stored=access.stored(adopt, purge))
+    reply = access.add(admin(home, config), "agents.add", adopt=adopt, purge=purge, name=name, settings=settings)
     if as_json:
         return output.print_json(reply)
     output.say(f"Added the agent {name}. Its card: {reply['cardUrl']}")

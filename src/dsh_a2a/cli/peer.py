@@ -52,7 +52,7 @@ def add(
 
     Example: dsh-a2a peer add alice --agent reviewer
     """
-    reply = admin(home, config)("peers.add", name=name, agents=agents, stored=access.stored(adopt, purge))
+    reply = access.add(admin(home, config), "peers.add", adopt=adopt, purge=purge, name=name, agents=agents)
     _show_token(f"Added the peer {name}.", reply, as_json)
 
 
@@ -84,4 +84,4 @@ def _show_token(outcome: str, reply: dict[str, Any], as_json: bool) -> None:
     elif reply["agents"]:
         output.say(f"It reaches: {', '.join(reply['agents'])}")
     else:
-        output.say("It reaches no agent yet. Name it among an agent's peers with `dsh-a2a agent edit`.")
+        output.say("It reaches no agent yet. Name it with --peer in `dsh-a2a agent add` or `agent edit`.")

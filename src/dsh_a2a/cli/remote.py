@@ -30,7 +30,7 @@ def every(as_json: JsonOption = False, home: HomeOption = None, config: ConfigOp
     if as_json:
         return output.print_json(reply)
     rows = [
-        (each["name"], _state(each), len(each["tools"]), each["agents"], each["url"], output.brief(each["lastError"]))
+        (each["name"], _state(each), len(each["tools"]), each["agents"], each["url"], _gist(each["lastError"]))
         for each in reply["remotes"]
     ]
     headings = ("name", "state", "tools", "agents", "url", "last error")
@@ -155,6 +155,12 @@ def _show(remote: dict[str, Any]) -> None:
             "Endpoint": remote["endpoint"] or None,
             "Tools": [tool["name"] for tool in remote["tools"]],
             "Granted to": remote["agents"],
-            "Error": remote["lastError"],
         }
     )
+    if remote["lastError"]:
+        output.say("Error")
+        output.quote(remote["lastError"])
+
+
+def _gist(error: str | None) -> str | None:
+    return error and output.brief(" ".join(error.split()))

@@ -29,12 +29,17 @@ def command(
     """
     import uvloop
 
+    from ..config.addresses import split_address
     from ..config.errors import ConfigError
     from ..config.first_start import prepare
     from ..config.home import Home
     from ..config.live import Config
     from ..dsh import startup
 
+    try:
+        split_address(listen or "127.0.0.1:0")
+    except ValueError:
+        raise typer.BadParameter("Write HOST:PORT, such as 127.0.0.1:9900.", param_hint="--listen") from None
     place = Home.locate(home, config)
     if config and not place.config_file.exists():
         raise ConfigError(f"{place.config_file} does not exist. Check --config, or leave it out to have one made.")
@@ -95,11 +100,17 @@ def _greeting(config: "Config", addresses: dict[str, str], first: "FirstStart | 
         if agent.enabled
     }
     lines = [f"Card of {name}: {address}/agent-card.json" for name, address in endpoints.items()]
-    if first:
+    if not endpoints:
+        lines.append("No agent is enabled. Add one with `dsh-a2a agent add NAME --peer NAME`.")
+    elif first or demo:
+        # A demo often follows a first start that showed the token and then found no model key.
+        token, advice = (first.token, "") if first else ("TOKEN", ", with a peer's token for TOKEN")
         message = {"messageId": "hello-1", "role": "ROLE_USER", "parts": [{"text": "Hello"}]}
         body = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "SendMessage", "params": {"message": message}})
-        headers = ["-H", f"Authorization: Bearer {first.token}", "-H", "Content-Type: application/json"]
-        lines.append(f"Try it:\n  {shlex.join(['curl', '-s', *endpoints.values(), *headers, '-d', body])}")
+        headers = ["-H", f"Authorization: Bearer {token}", "-H", "Content-Type: application/json"]
+        lines.append(
+            f"Try it{advice}:\n  {shlex.join(['curl', '-s', next(iter(endpoints.values())), *headers, '-d', body])}"
+        )
     if demo:
         lines.append("Demo: DSH and its jail are real, and the model's replies are scripted.")
     lines.append(f"Panel: run `dsh-a2a panel`, which signs you in at {addresses['adminUrl']}")

@@ -31,4 +31,4 @@ def command(
         rows.append((row["day"], row["agent"], row["peer"], row["inputTokens"], row["outputTokens"], total, share))
     if len(rows) > 1:
         rows.append(("all", None, None, *(sum(row[column] for row in rows) for column in (3, 4, 5)), None))
-    output.table(("day", "agent", "peer", "input", "output", "total", "budget"), rows, "No tokens have been used.")
+    output.table(("day", "agent", "peer", "input", "output", "total", "budget"), rows, "No usage matches.")

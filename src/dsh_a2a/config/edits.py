@@ -13,10 +13,12 @@ from . import credentials, document, files
 from .checks import examine
 from .credentials import new_token
 from .document import as_list, as_mapping
-from .errors import ConfigError, NameTaken, NoSuchName
+from .errors import ConfigError, NameTaken
 from .home import Home
-from .names import is_credential_name, shown, suggestion
+from .names import is_credential_name, no_such, shown
 from .rewrite import Changes, merged, rewrite, rewrite_readable
+from .schema import check_keys
+from .settings import Settings
 
 Section = Literal["agents", "peers", "remotes"]
 
@@ -27,10 +29,9 @@ def edit_settings(home: Home, changes: Changes) -> None:
         draft.write(changes)
 
 
-def add_agent(home: Home, name: str, settings: Changes | None = None, *, peers: Sequence[str] = ()) -> None:
-    """The agent trusts only `peers`, or the `trustedPeers` in `settings`."""
-    settings = dict(settings or {})
-    settings["trustedPeers"] = settings.get("trustedPeers") or list(peers)
+def add_agent(home: Home, name: str, settings: Changes) -> None:
+    """The agent trusts only the `trustedPeers` in `settings`."""
+    settings = {**settings, "trustedPeers": settings.get("trustedPeers") or []}
     with _draft(home) as draft:
         draft.require_free("agents", name)
         draft.write({"agents": {name: settings}})
@@ -120,14 +121,6 @@ def remove_remote(home: Home, name: str) -> None:
         draft.write({"remotes": {name: None}} | ({"agents": agents} if agents else {}), revokes=True)
 
 
-def enable(home: Home, section: Section, name: str) -> None:
-    _edit(home, section, name, {"enabled": True})
-
-
-def disable(home: Home, section: Section, name: str) -> None:
-    _edit(home, section, name, {"enabled": False})
-
-
 def set_credential(home: Home, name: str, value: str) -> None:
     if not is_credential_name(name):
         raise ConfigError("A credential's name is letters, digits and _, such as LOCAL_API_KEY.")
@@ -135,10 +128,11 @@ def set_credential(home: Home, name: str, value: str) -> None:
         credentials.store(home, {name: _secret(value)})
 
 
-def delete_credential(home: Home, name: str) -> None:
-    """Removes it from our file. A value in a lower layer then shows through."""
-    with files.locked(home.root):
-        credentials.store(home, {name: None})
+def rehearse(home: Home, section: Section, name: str, changes: Changes, *, is_new: bool) -> Settings:
+    """The settings as they would be with this entry added or changed. Nothing is written."""
+    draft = _Draft(home)
+    (draft.require_free if is_new else draft.entry)(section, name)
+    return draft.examined({section: {name: changes}})[1]
 
 
 def _edit(home: Home, section: Section, name: str, changes: Changes) -> None:
@@ -184,6 +178,16 @@ def _replaced(data: Any, changes: Changes) -> Iterator[Any]:
             yield old
 
 
+def _idle_removals(data: Any, changes: Changes) -> dict[str, Any]:
+    """The part of `changes` that removes keys which `data` does not have."""
+    entries = as_mapping(data)
+    return {
+        key: change and _idle_removals(entries.get(key), change)
+        for key, change in changes.items()
+        if isinstance(change, Mapping) or (change is None and key not in entries)
+    }
+
+
 @contextmanager
 def _draft(home: Home) -> Iterator["_Draft"]:
     with files.locked(home.root):
@@ -207,13 +211,13 @@ class _Draft:
 
     def entry(self, section: Section, name: str) -> dict[str, Any]:
         if name not in self.section(section):
-            near = suggestion(name, self.section(section)) or f" See `dsh-a2a {section[:-1]} list`."
-            raise self._broken or NoSuchName(f"There is no {section[:-1]} named {shown(name)}.{near}")
+            raise self._broken or no_such(section[:-1], name, self.section(section))
         return as_mapping(self.section(section)[name])
 
     def require_free(self, section: Section, name: str) -> None:
         if name in self.section(section):
-            raise NameTaken(f"The {section[:-1]} {shown(name)} exists already. Edit it, or choose another name.")
+            advice = "Rotate its token" if section == "peers" else "Edit it"
+            raise NameTaken(f"The {section[:-1]} {shown(name)} exists already. {advice}, or choose another name.")
 
     def credentials_in_use(self) -> list[str]:
         return [credentials.ADMIN_TOKEN, credentials.MODEL_KEY, *_credential_names(self._data)]
@@ -235,15 +239,26 @@ class _Draft:
             return all(peer in trusted for peer in value)
         return value is False and (key == "enabled" or (section, key) == ("agents", "anonymous"))
 
+    def examined(self, changes: Changes) -> tuple[str, Settings]:
+        """The new text, and its settings."""
+        try:
+            # Removing a misspelt key would change nothing, and seem to have worked.
+            check_keys(_idle_removals(self._data, changes), Settings)
+            text = rewrite(self._text or "", changes)
+            return text, examine(document.parse(text), self._home)
+        except ConfigError as error:
+            raise error.located(self._home.config_file) from None
+
+    def _unexamined(self, changes: Changes) -> str:
+        try:
+            return rewrite_readable(self._text or "", changes)
+        except ConfigError as error:
+            raise error.located(self._home.config_file) from None
+
     def write(self, changes: Changes, secrets: Mapping[str, str] | None = None, *, revokes: bool = False) -> None:
         """New secrets go first and unused ones last, so the config never names a credential that is not there."""
         home = self._home
-        try:
-            text = (rewrite_readable if revokes else rewrite)(self._text or "", changes)
-            if not revokes:
-                examine(document.parse(text), home)
-        except ConfigError as error:
-            raise error.located(home.config_file) from None
+        text = self._unexamined(changes) if revokes else self.examined(changes)[0]
         # The lock keeps out our own commands. This catches a text editor.
         if files.read(home.config_file) != self._text:
             raise ConfigError(f"{home.config_file} changed during this edit, so nothing was written. Try again.")

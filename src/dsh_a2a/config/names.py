@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable
 
 from ..filters.shapes import KEY
+from .errors import NoSuchName
 
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")  # of an agent, peer, remote or provider
 NAME_RULE = "A name is 1 to 64 ASCII letters, digits, - or _, and starts with a letter or digit."
@@ -34,3 +35,8 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     folded = {name.lower(): name for name in known}
     near = difflib.get_close_matches(word[:80].lower(), folded, n=1, cutoff=0.7)
     return f" Did you mean {shown(folded[near[0]])}?" if near else ""
+
+
+def no_such(kind: str, name: str, known: Iterable[str]) -> NoSuchName:
+    advice = suggestion(name, known) or f" See `dsh-a2a {kind} list`."
+    return NoSuchName(f"There is no {kind} named {shown(name)}.{advice}")

@@ -17,6 +17,7 @@ from .settings import AgentSettings
 T = TypeVar("T")
 
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_UNKNOWN = "Unknown key."
 _SECRET_KEYS = {"token": "tokenEnv", "apiKey": "tokenEnv", "clientSecret": "clientSecretEnv"}
 _type_info: Callable[[Any], inspect.Type] = cache(inspect.type_info)
 
@@ -40,6 +41,12 @@ def convert(data: Any, kind: type[T], problems: Problems) -> T | None:
     before = len(problems)
     typed = _value(data, _type_info(kind), "", problems)
     return msgspec.convert(typed, kind) if len(problems) == before else None
+
+
+def check_keys(data: Any, kind: type[Any]) -> None:
+    """Raises `ConfigError` for unknown keys, whatever their values."""
+    convert(data, kind, problems := Problems())
+    Problems(problem for problem in problems if _UNKNOWN in problem).raise_any()
 
 
 def _value(data: Any, kind: inspect.Type, key: str, problems: Problems) -> Any:
@@ -77,7 +84,7 @@ def _struct(data: dict[str, Any], kind: inspect.StructType, key: str, problems: 
         if name not in fields:
             problems.add(
                 prefix + shown(name.replace("：", ":").partition(":")[0]),
-                f"Unknown key.{_advice(name, list(fields), key)}",
+                f"{_UNKNOWN}{_advice(name, list(fields), key)}",
             )
         elif item is not None or fields[name].default != "":
             typed[name] = _value(item, fields[name].type, prefix + name, problems)
