@@ -17,7 +17,7 @@ SEPARATE_CHUNKS = 32
 
 
 class Draft:
-    __slots__ = ("_redaction", "_restarted", "_unsent", "_wrote", "artifacts", "task", "texts", "updated")
+    __slots__ = ("_redaction", "_restarted", "_unsent", "artifacts", "has_text", "task", "texts", "updated")
 
     def __init__(self, record: Record, redaction: Redaction) -> None:
         self.task = record.load_head()
@@ -25,15 +25,15 @@ class Draft:
         self.artifacts = lifecycle.Artifacts(record.load_artifacts())
         self.texts: list[str] = []  # the next chunks of the result; appended to directly, since it is the hot path
         self._redaction = redaction
-        self._wrote = False  # the next chunk continues the result, and does not replace it
+        self.has_text = False  # the next chunk continues the result, and does not replace it
         self._restarted = False
         self._unsent: list[Output | Task] = []
 
     def restart(self) -> None:
         self._settle_texts()
         self._redaction.release(RESULT)
-        self._restarted |= self._wrote
-        self._wrote = False
+        self._restarted |= self.has_text
+        self.has_text = False
 
     def output(self, output: Output) -> None:
         self._settle_texts()
@@ -82,9 +82,9 @@ class Draft:
         self._unsent.append(output)
 
     def _add_text(self, text: str, last_chunk: bool = False) -> None:
-        artifact = Artifact(RESULT, [Part(text)]) if self._wrote else Artifact(RESULT, [Part(text)], RESULT)
-        self._add(Output(artifact, self._wrote, last_chunk))
-        self._wrote = True
+        artifact = Artifact(RESULT, [Part(text)]) if self.has_text else Artifact(RESULT, [Part(text)], RESULT)
+        self._add(Output(artifact, self.has_text, last_chunk))
+        self.has_text = True
 
     def _redacted_texts(self) -> list[str]:
         texts = self.texts[:]
@@ -104,7 +104,7 @@ class Draft:
         for text in texts:
             self._add_text(text)
         last += self._redaction.release(RESULT)
-        if last or (self._wrote and is_whole) or (self._restarted and not self._wrote):
+        if last or (self.has_text and is_whole) or (self._restarted and not self.has_text):
             self._add_text(last, last_chunk=is_whole)
         for output in self._redaction.release_all():
             self._add(output)

@@ -51,16 +51,24 @@ class Journal:
         self._write: runs.Write | None = None
         self._is_retry = False
         self._submitted = False
+        self._can_wait = False  # further chunks can; a status cannot, nor a run's first text
         self._waiting: list[asyncio.Future[None]] = []  # for the next write
         self._included: list[asyncio.Future[None]] = []  # for `_write`
 
     def note(self, kind: str, detail: Any) -> None:
         self._notes.append((now_ms(), kind, codec.encode(detail)))
 
-    def touch(self, weight: int = 1) -> None:
+    def touch(self, weight: int) -> None:
+        """Has the draft committed soon."""
         self.weight += weight
         if not self._submitted:
             self._submit()
+
+    def hurry(self) -> None:
+        """Has the draft committed at once."""
+        self._can_wait = False
+        self.touch(1)
+        self._store.hurry()
 
     def committed(self) -> asyncio.Future[None]:
         """Resolves once everything so far is durable, or raises `Disowned`."""
@@ -69,7 +77,7 @@ class Journal:
         if self.failure:
             self.disown(self.failure)
         else:
-            self.touch()
+            self.hurry()
         return future
 
     def disown(self, cause: Exception) -> None:
@@ -82,7 +90,7 @@ class Journal:
 
     def _submit(self) -> None:
         self._submitted = True
-        self._store.submit(self._party, self._verb, (), self._done)
+        self._store.submit(self._party, self._verb, (), self._done, self._can_wait)
 
     async def _verb(self, batch: Batch, account: Account) -> Exception | None:
         if self.failure or batch.epoch != self._ticket.epoch:
@@ -114,6 +122,7 @@ class Journal:
             write.memory, self.memory = (record.context_id, self.memory), None
         if updates := self._draft.take():
             self._describe(write, updates, is_watched)
+        self._can_wait = self._draft.has_text
         return write
 
     def _describe(self, write: runs.Write, updates: list[Any], is_watched: bool) -> None:

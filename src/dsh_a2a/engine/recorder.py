@@ -131,7 +131,7 @@ class Recorder:
             self.journal.note("state", {"state": state})
         self._draft.set_status(state, parts)
         self.journal.approval = approval
-        self.journal.touch()
+        self.journal.hurry()
 
     def _spend(self, size: int) -> None:
         self._room -= size

@@ -17,7 +17,7 @@ class Redaction:
     def __init__(self, config: Config, key_shapes: bool) -> None:
         self._config = config
         self._key_shapes = key_shapes
-        self._snapshot = config.current()
+        self._snapshot = config.latest
         self._secrets = self._snapshot.secrets
         self._redactor = self._snapshot.redactor(key_shapes)
         self._streams: dict[str, Stream] = {}  # by artifact

@@ -47,7 +47,7 @@ class Runner:
         self._interruptible: asyncio.Task[Any] | None = None
         self._disowned = False
         self._insisting: asyncio.TimerHandle | None = None
-        snapshot = services.config.current()
+        snapshot = services.config.latest  # the gate or the scheduler has just looked
         self._may_run = is_trusted(snapshot, party) and snapshot.settings.agents[party.agent].enabled
         record, origin = ticket.record, ticket.origin
         # The task's id names its span, and its trace too where the caller began none.

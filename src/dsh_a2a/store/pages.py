@@ -4,7 +4,7 @@ from functools import cache
 
 from msgspec import Struct
 
-from ..lifecycle import RUNNING, TRANSITIONS
+from ..lifecycle import TRANSITIONS
 from ..protocol.types import TaskState
 from . import reads
 from .accounts import NUMBERS, Account
@@ -13,7 +13,6 @@ from .records import splice
 
 PAGE_BYTES = 16 << 20  # a page ends early once it is this large
 _SMALL = 32 << 10  # larger bodies are read one task at a time, so that the limit above can be kept
-_RUNNING = frozenset(NUMBERS[state] for state in RUNNING)
 _ORDER = "ORDER BY updated DESC, n DESC LIMIT ?"
 
 
@@ -45,16 +44,16 @@ def _small(column: str) -> str:
 @cache
 def _statement(conditions: tuple[str, ...], with_history: bool, with_artifacts: bool) -> str:
     # The index is by state, so each state gives its newest and those are merged.
-    arms = " UNION ALL ".join(
-        f"SELECT * FROM (SELECT n, updated FROM tasks WHERE {condition} {_ORDER}) AS arm" for condition in conditions
-    )
+    arms = [f"SELECT n, updated FROM tasks WHERE {condition} {_ORDER}" for condition in conditions]
+    merged = " UNION ALL ".join(f"SELECT * FROM ({arm}) AS arm" for arm in arms)
+    # NULL stands for what must be read apart, and an empty value for no artifacts.
+    artifacts = f"CASE WHEN t.state IN (2, 8) THEN NULL WHEN a.task IS NULL THEN ? ELSE {_small('a.body')} END"
     return f"""
-        SELECT t.head, {_small("h.messages") if with_history else "NULL"},
-               {_small("a.body") + ", a.task" if with_artifacts else "NULL, NULL"}, t.state, p.n, p.updated
-        FROM ({arms} {_ORDER}) AS p JOIN tasks t ON t.n = p.n
+        SELECT p.updated, p.n, t.head, {_small("h.messages") if with_history else "NULL"},
+               {artifacts if with_artifacts else "NULL"}
+        FROM ({f"{merged} {_ORDER}" if len(arms) > 1 else arms[0]}) AS p JOIN tasks t ON t.n = p.n
         {"JOIN histories h ON h.task = p.n" if with_history else ""}
         {"LEFT JOIN artifacts a ON a.task = p.n" if with_artifacts else ""}
-        ORDER BY p.updated DESC, p.n DESC
     """
 
 
@@ -81,13 +80,14 @@ async def page(db: Reader, scans: Reader, account: Account, query: Query) -> Pag
         values += (query.after.updated, row[0] if row else 0)
     with_history = query.history_length != 0
     sql = _statement(tuple(conditions), with_history, query.with_artifacts)
-    rows = await db.all(sql, *[*values, query.size + 1] * len(conditions), query.size + 1)
+    values = [*values, query.size + 1] * len(conditions) + [query.size + 1] * (len(conditions) > 1)
+    # Sorting here spares the database from copying every body into a sorter.
+    rows = sorted(map(tuple, await db.all(sql, *[b""] * query.with_artifacts, *values)), reverse=True)
 
     tasks: list[bytes] = []
     size = 0
-    for head, messages, artifacts, has_artifacts, state, n, _ in rows[: query.size]:
-        incomplete = query.with_artifacts and (state in _RUNNING or (has_artifacts and not artifacts))
-        if incomplete or (with_history and not messages):
+    for _, n, head, messages, artifacts in rows[: query.size]:
+        if (with_history and messages is None) or (artifacts is None and query.with_artifacts):
             record = await reads.task(db, account.n, n)
             if record:
                 head, messages, artifacts = record.head, record.messages, query.with_artifacts and record.artifacts
@@ -96,7 +96,7 @@ async def page(db: Reader, scans: Reader, account: Account, query: Query) -> Pag
             break
     if len(tasks) == len(rows):
         return Page(tasks, None, total)
-    *_, n, updated = rows[len(tasks) - 1]
+    updated, n, *_ = rows[len(tasks) - 1]
     last = await db.one("SELECT id FROM tasks WHERE n = ?", n)
     return Page(tasks, Cursor(updated, last[0] if last else ""), total)
 

@@ -23,6 +23,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 MAX_BATCH = 256
+LINGER_SECONDS = 0.004
 MAX_UNRUN = 4096
 
 # A signal is one of these letters and, for the first three, what it is about.
@@ -68,6 +69,9 @@ class Store:
         self._jobs: deque[_Job] = deque()
         self._loop = asyncio.get_running_loop()
         self._idle: asyncio.Future[None] | None = None
+        self._is_urgent = False
+        self._linger: asyncio.Handle | None = None
+        self._began = 0.0  # when the last commit did
         self._closing = False
         self._writing = asyncio.create_task(self._write_batches())
         self._accounts: dict[Party, int] = {}
@@ -83,13 +87,29 @@ class Store:
         return number
 
     def submit(
-        self, party: Party | None, verb: Callable[..., Awaitable[Any]], args: tuple[Any, ...], done: Done
+        self,
+        party: Party | None,
+        verb: Callable[..., Awaitable[Any]],
+        args: tuple[Any, ...],
+        done: Done,
+        can_wait: bool = False,
     ) -> None:
+        """A job that `can_wait` lets a moment pass after the last commit, so that others may join it."""
         if self._writing.done():
             self._loop.call_soon(done, Unavailable("the store is closed"))
             return
         self._jobs.append((party, verb, args, done))
-        self._wake()
+        if not can_wait:
+            self.hurry()
+        elif not (self._is_urgent or self._linger):
+            self._linger = self._loop.call_at(self._began + LINGER_SECONDS, self.hurry)
+
+    def hurry(self) -> None:
+        """Commits what is waiting as soon as it can."""
+        self._is_urgent = True
+        if self._idle:
+            self._idle.set_result(None)
+            self._idle = None
 
     def write(
         self,
@@ -118,7 +138,7 @@ class Store:
 
     async def close(self) -> None:
         self._closing = True
-        self._wake()
+        self.hurry()
         await self._writing
         await self.database.close()
 
@@ -129,18 +149,22 @@ class Store:
         self.submit(party, verb, args, lambda result: resolve(future, result))
         return future
 
-    def _wake(self) -> None:
-        if self._idle:
-            self._idle.set_result(None)
-            self._idle = None
+    def _end_linger(self) -> None:
+        if self._linger:
+            self._linger.cancel()
+            self._linger = None
 
     async def _write_batches(self) -> None:
         while self._jobs or not self._closing:
-            if self._jobs:
-                await self._commit([self._jobs.popleft() for _ in range(min(len(self._jobs), MAX_BATCH))])
+            if self._jobs and (self._is_urgent or self._closing):
+                jobs = [self._jobs.popleft() for _ in range(min(len(self._jobs), MAX_BATCH))]
+                self._is_urgent, self._began = bool(self._jobs), self._loop.time()
+                self._end_linger()
+                await self._commit(jobs)
                 # Those just answered run first, so that what they ask next shares the coming commit.
                 await asyncio.sleep(0)
             else:
+                self._is_urgent = False
                 self._idle = self._loop.create_future()
                 await self._idle
 
@@ -159,6 +183,7 @@ class Store:
             # Those that waited behind it would wait as long again to learn the same.
             jobs += self._jobs
             self._jobs.clear()
+            self._end_linger()
             self._tell([(job[3], error) for job in jobs])
         except Exception as error:
             if len(jobs) == 1:
