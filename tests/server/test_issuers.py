@@ -16,7 +16,7 @@ from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 from dsh_a2a.client.link import Connections
 from dsh_a2a.protocol.errors import A2AError, Fault
 from dsh_a2a.server import issuers, keysets
-from tests.support.bindings import connect, refused
+from tests.support.bindings import BINDINGS, connect, refused
 from tests.support.certificates import issue
 from tests.support.puppet import PUPPET, steps
 from tests.support.receiver import Receiver
@@ -198,6 +198,20 @@ async def test_changing_a_peers_rule_ends_its_stream_and_no_other(server, gate):
         await leaving.rest()
     gate.touch()
     await staying.until("COMPLETED")
+
+
+async def test_a_subscription_ends_with_its_jwt_and_a_send_does_not(server, gate):
+    task = await connect(server, "rest", token=token()).start(steps(["hold", gate]))
+    expiring = token(exp=time.time() - issuers.LEEWAY_SECONDS + 2)
+    sent, *followed = await asyncio.gather(
+        connect(server, "rest", token=expiring).stream(steps(["hold", gate])),
+        *(connect(server, binding, token=expiring).subscribe(task) for binding in BINDINGS),
+    )
+    for frames in followed:
+        with refused("UNAUTHENTICATED", "expired"):
+            await frames.rest()
+    gate.touch()
+    await sent.until("COMPLETED")
 
 
 class Bench:

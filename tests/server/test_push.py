@@ -178,6 +178,25 @@ async def test_a_webhook_that_is_revived_after_the_events_have_gone_gets_the_who
     assert [update["artifactUpdate"]["artifact"]["artifactId"] for update in updates] == [*"wxyz", "result"]
 
 
+@pytest.mark.parametrize("status", [200, 500])
+async def test_a_webhook_that_is_replaced_during_a_post_takes_over_from_it(fragile, receiver, status):
+    alice, receiver.scripts["old"] = fragile.peer("alice", "hasty"), [status]
+    task = await alice.send(steps(["say", "whole"]))
+    receiver.answering.clear()
+    for name in "old", "new":
+        await alice.call("CreateTaskPushNotificationConfig", taskId=task["id"], id="h", url=receiver.url(name))
+        await receiver.until(lambda: receiver.arrivals["old"])
+    receiver.answering.set()
+    later = await to_the_end(receiver, "new")
+    assert (len(receiver.arrivals["old"]), len(receiver.accepted("old") + later)) == (1, 2)
+
+
+async def test_a_webhook_that_is_registered_after_the_end_gets_the_result(server, receiver):
+    task = await server.peer().send(steps(["say", "a"], ["sleep", 0.05], ["say", "b"], ["sleep", 0.05]))
+    await server.peer().call("CreateTaskPushNotificationConfig", taskId=task["id"], url=receiver.url("hook"))
+    assert folded(await to_the_end(receiver)) == "ab"
+
+
 async def test_one_peers_hanging_webhooks_delay_no_other_peers(server, receiver):
     receiver.scripts["hanging"] = [None]
     bob, hooks = server.peer("bob"), []

@@ -1,5 +1,6 @@
 """Who is calling, as a binding established it. Nothing in a request's body can change any of it."""
 
+import math
 from collections.abc import Callable
 
 from msgspec import Struct
@@ -21,6 +22,7 @@ class Caller(Struct, eq=False):
     extensions: str = ""
     traceparent: str = ""
     tracestate: str = ""
+    expires: float = math.inf  # when the credential does, in seconds since 1970
     held_bytes: int = 0
 
     @property

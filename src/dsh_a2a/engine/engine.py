@@ -2,11 +2,13 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Callable
 from contextlib import suppress
 
 from ..config.live import Config
 from ..ports import Runtimes
+from ..protocol.errors import A2AError, Fault
 from ..store.database import Unavailable
 from ..store.records import Change
 from ..store.steering import closed_context
@@ -64,6 +66,7 @@ class Engine:
             self.scheduler.steering,
             self.pusher.dispatching,
             Routine(self._tend_followers, TICK_SECONDS),
+            Routine(self._end_expired_subscriptions, 1),
             Routine(self.gate.exchange_reads, 1),
             Routine(self.trail.write, 0.5),
             Routine(ledger.retry, 1),
@@ -137,6 +140,13 @@ class Engine:
             self.scheduler.sweeping.poke()
         elif kind == PUSH_OWED:
             self.pusher.dispatching.poke()
+
+    async def _end_expired_subscriptions(self) -> None:
+        """A send ends with its run, but a subscription would show every later turn of the task."""
+        now = time.time()
+        for follower in self.feeds:
+            if follower.caller and follower.caller.expires <= now and not follower.is_of_a_send:
+                follower.end(A2AError(Fault.UNAUTHENTICATED, "The JWT has expired. Subscribe again with a new one."))
 
     async def _tend_followers(self) -> None:
         """Ends the streams of revoked callers, and has the quiet ones send a keep-alive."""

@@ -18,7 +18,7 @@ from ..protocol.types import StreamResponse, TaskArtifactUpdateEvent, TaskPushNo
 from ..store import reads, webhooks
 from ..store.accounts import Party
 from ..store.database import Unavailable
-from ..store.webhooks import Delivery
+from ..store.webhooks import NO_EVENT, Delivery
 from . import requests
 from .caller import is_in_doubt, is_trusted
 from .feeds import catch_up
@@ -34,7 +34,6 @@ MERGE_MS = 1000  # chunks gather this long after a post, unless a status follows
 MAX_DELAY_MS = 300_000
 STOP_SECONDS = 2  # for the posts under way to be answered, since one that is cut off must be repeated
 
-_NO_EVENT = -1  # as a webhook's cursor: it is being sent the finished task, in place of events
 _SCHEME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]{1,64}")
 _HEADER_VALUE = re.compile(r"[ -~]{0,8192}")
 
@@ -168,8 +167,8 @@ class Pusher:
         if events := await reads.events(db, delivery.task_number, delivery.delivered, delivery.upto or 2**62):
             delivery.upto, frames = events[-1].seq, b"\n".join(event.frames for event in events)
         elif record := await reads.task(db, delivery.account, delivery.task_number):
-            if delivery.delivered != _NO_EVENT:  # `posted` counts bodies of events that have since been folded away
-                delivery.delivered, delivery.posted = _NO_EVENT, 0
+            if delivery.delivered != NO_EVENT:  # `posted` counts bodies of events that have since been folded away
+                delivery.delivered, delivery.posted = NO_EVENT, 0
             delivery.upto, frames = record.seq, catch_up(record)
         else:
             return [], False

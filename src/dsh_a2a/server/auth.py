@@ -1,6 +1,7 @@
 """Turns a credential into a `Caller`. Identity comes from the credential alone."""
 
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Mapping
 
 from ..config.settings import ANONYMOUS
 from ..config.snapshot import Snapshot
@@ -8,14 +9,11 @@ from ..engine.caller import Caller
 from ..engine.gate import agent_not_found
 from ..protocol.errors import A2AError, Fault
 from ..store.accounts import Party
-from .issuers import Issuers
+from .issuers import Identity, Issuers
 
 CHALLENGE = 'Bearer realm="a2a"'
 
-# A peer, and whether its credential still identifies it under newer settings.
-Identity = tuple[str, Callable[[Snapshot], bool]]
-
-_NOBODY: Identity = ANONYMOUS, lambda newer: True
+_NOBODY: Identity = ANONYMOUS, lambda newer: True, math.inf
 
 
 class Authenticator:
@@ -31,7 +29,7 @@ class Authenticator:
             raise no_credential()
         token = token.strip()
         if peer := snapshot.peer_for_token(token):
-            return peer, lambda newer: newer.peer_for_token(token) == peer
+            return peer, lambda newer: newer.peer_for_token(token) == peer, math.inf
         if identity := await self._issuers.identify(snapshot.settings, token):
             return identity
         raise A2AError(Fault.UNAUTHENTICATED, "The token is not valid. Ask the operator for a new one.")
@@ -62,4 +60,5 @@ def caller_of(identity: Identity, snapshot: Snapshot, agent: str, endpoint: str,
         headers.get("a2a-extensions", ""),
         headers.get("traceparent", ""),
         headers.get("tracestate", ""),
+        identity[2],
     )

@@ -21,6 +21,8 @@ from .keysets import KeySet, Verifier
 LEEWAY_SECONDS = 30  # for clocks that differ
 
 Claims = dict[str, Any]
+# A peer, whether its credential still identifies it under newer settings, and when that credential expires.
+Identity = tuple[str, Callable[[Snapshot], bool], float]
 
 
 class Issuers:
@@ -28,8 +30,8 @@ class Issuers:
         self._connections = Connections()
         self._key_sets: dict[str, KeySet] = {}  # by URL
 
-    async def identify(self, settings: Settings, token: str) -> tuple[str, Callable[[Snapshot], bool]] | None:
-        """The peer, and whether it is still that peer under newer settings. None unless a known issuer signed it."""
+    async def identify(self, settings: Settings, token: str) -> Identity | None:
+        """None unless a known issuer signed it."""
         if not (parts := _unverified(token)):
             return None
         header, claims = parts
@@ -41,7 +43,7 @@ class Issuers:
         if len(peers) != 1:
             problem = "more than one peer" if peers else "no peer"
             raise _refusal(f"The JWT's audience and claims match {problem}. Ask the operator what it must hold.")
-        return peers[0], lambda newer: _peers(newer.settings, claims, signers) == peers
+        return peers[0], lambda newer: _peers(newer.settings, claims, signers) == peers, claims["exp"] + LEEWAY_SECONDS
 
     async def close(self) -> None:
         for key_set in self._key_sets.values():

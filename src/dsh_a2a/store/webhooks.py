@@ -14,6 +14,7 @@ from .records import Record
 from .writer import PUSH_OWED, Batch
 
 MAX_PER_TASK = 16
+NO_EVENT = -1  # as a cursor: the webhook is owed the finished task, in place of events
 
 _FREE = "(w.owner = ? OR w.owner NOT IN (SELECT epoch FROM replicas))"
 _OWED = "w.head > w.delivered AND w.abandoned = 0"
@@ -34,7 +35,7 @@ async def attach(batch: Batch, account: Account, record: Record, config: TaskPus
     retry = "UPDATE webhooks SET config = ?, attempts = 0, abandoned = 0, due = 0, error = '' WHERE task = ? AND id = ?"
     if not await batch.db.run(retry, stored, record.n, config.id):
         # Whoever registers just too late still learns how the task ended.
-        delivered = record.seq - (record.state in TERMINAL)
+        delivered = NO_EVENT if record.state in TERMINAL else record.seq
         await batch.db.run(
             "INSERT INTO webhooks (task, id, account, head, delivered, config) VALUES (?, ?, ?, ?, ?, ?)",
             *(record.n, config.id, account.n, record.seq, delivered, stored),
@@ -97,6 +98,7 @@ class Delivery(Struct):
     posted: int
     attempts: int
     config: TaskPushNotificationConfig
+    stored: bytes  # the configuration, as its row has it
     due: int = 0
     abandoned: bool = False
     error: str = ""
@@ -111,24 +113,25 @@ async def take(batch: Batch, account: Account, n: int) -> Delivery | None:
     )
     if not (row and batch.epoch):
         return None
-    task_number, delivered, upto, posted, attempts, config, owner = row
+    task_number, delivered, upto, posted, attempts, stored, owner = row
     if owner != batch.epoch:
         await batch.db.run("UPDATE webhooks SET owner = ? WHERE n = ?", batch.epoch, n)
-    return Delivery(
-        n, account.n, task_number, delivered, upto, posted, attempts, codec.load(config, TaskPushNotificationConfig)
-    )
+    config = codec.load(stored, TaskPushNotificationConfig)
+    return Delivery(n, account.n, task_number, delivered, upto, posted, attempts, config, stored)
 
 
 async def save(batch: Batch, account: Account, delivery: Delivery) -> bool:
-    """False if the webhook has been deleted or taken over."""
+    """False if the webhook has been deleted, replaced or taken over. A new one inherits no failure."""
     progress = (delivery.delivered, delivery.upto, delivery.posted)
     retry = (delivery.attempts, delivery.due, int(delivery.abandoned), delivery.error)
-    changed = await batch.db.run(
-        "UPDATE webhooks SET delivered = ?, upto = ?, posted = ?, attempts = ?, due = ?, abandoned = ?, error = ?"
-        " WHERE n = ? AND owner = ?",
-        *(*progress, *retry, delivery.n, batch.epoch),
-    )
-    return bool(changed)
+    update, ours = "UPDATE webhooks SET delivered = ?, upto = ?, posted = ?", "WHERE n = ? AND owner = ?"
+    if await batch.db.run(
+        f"{update}, attempts = ?, due = ?, abandoned = ?, error = ? {ours} AND config = ?",
+        *(*progress, *retry, delivery.n, batch.epoch, delivery.stored),
+    ):
+        return True
+    await batch.db.run(f"{update} {ours}", *progress, delivery.n, batch.epoch)
+    return False
 
 
 async def finish(batch: Batch, account: Account, delivery: Delivery, merge_until: int) -> None:
