@@ -152,7 +152,7 @@ ERRORS = {
     ),
     "no extended card": (
         lambda peer: peer("alice", "echo").call("GetExtendedAgentCard"),
-        *("EXTENDED_AGENT_CARD_NOT_CONFIGURED", -32007, *PRECONDITION),
+        *("UNSUPPORTED_OPERATION", -32004, *PRECONDITION),
     ),
     "extension": (lambda peer: peer("alice", "extended").list(), "EXTENSION_SUPPORT_REQUIRED", -32008, *PRECONDITION),
     "version 9.9": (

@@ -202,7 +202,7 @@ async def test_changing_a_peers_rule_ends_its_stream_and_no_other(server, gate):
 
 async def test_a_subscription_ends_with_its_jwt_and_a_send_does_not(server, gate):
     task = await connect(server, "rest", token=token()).start(steps(["hold", gate]))
-    expiring = token(exp=time.time() - issuers.LEEWAY_SECONDS + 2)
+    expiring = token(exp=time.time() - issuers.LEEWAY_SECONDS + 4)
     sent, *followed = await asyncio.gather(
         connect(server, "rest", token=expiring).stream(steps(["hold", gate])),
         *(connect(server, binding, token=expiring).subscribe(task) for binding in BINDINGS),

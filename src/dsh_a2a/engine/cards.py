@@ -97,7 +97,7 @@ class Cards:
             capabilities=AgentCapabilities(
                 streaming=True,
                 push_notifications=settings.push.enabled,
-                extended_agent_card=True,  # with no extended skills the call gets -32007 (A2A §3.3.4)
+                extended_agent_card=bool(card.extended_skills),
                 extensions=[
                     AgentExtension(e.uri, e.description, e.required, e.params or None) for e in card.extensions
                 ],

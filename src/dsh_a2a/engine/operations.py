@@ -138,5 +138,5 @@ class Operations:
         if caller.anonymous:
             raise A2AError(Fault.UNAUTHENTICATED, "The extended card needs a credential.")
         if not caller.settings.card.extended_skills:
-            raise A2AError(Fault.EXTENDED_AGENT_CARD_NOT_CONFIGURED, "This agent has no extended card.")
+            raise A2AError(Fault.UNSUPPORTED_OPERATION, "This agent has no extended card.")
         return await self._cards.render(caller.snapshot, caller.party.agent, caller.endpoint, extended=True)
