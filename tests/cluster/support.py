@@ -9,7 +9,7 @@ import aiohttp
 import pytest
 
 from tests.support.postgres import free_port
-from tests.support.server import ADMIN_TOKEN, ROOT, Peer, Server, eventually, token_of
+from tests.support.server import ROOT, Peer, Server, eventually, token_of
 
 
 @asynccontextmanager
@@ -18,14 +18,6 @@ async def replicas(folder, config, count, **options):
     async with AsyncExitStack() as running:
         servers = [Server(folder, config, **options) for _ in range(count)]
         yield [await running.enter_async_context(server) for server in servers]
-
-
-async def admin(server, path, body=None):
-    """Reads from a replica's admin API, or with a body posts to it."""
-    url, headers = f"{server.addresses['adminUrl'].rstrip('/')}/api/{path}", {"Authorization": f"Bearer {ADMIN_TOKEN}"}
-    async with server.http.request("GET" if body is None else "POST", url, json=body, headers=headers) as response:
-        assert response.status == 200, await response.text()
-        return await response.json()
 
 
 async def is_ready(server):

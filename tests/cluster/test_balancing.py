@@ -13,7 +13,8 @@ import aiohttp
 import pytest
 
 from dsh_a2a.store.runs import LOST
-from tests.cluster.support import Nginx, admin, all_ready, is_ready, replicas
+from tests.cluster.support import Nginx, all_ready, is_ready, replicas
+from tests.dsh.support import admin
 from tests.support.postgres import Cluster
 from tests.support.puppet import PUPPET, marks, steps
 from tests.support.server import TERMINAL, Refused, answer, eventually, folded, last_state, reason, state

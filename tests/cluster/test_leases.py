@@ -6,8 +6,8 @@ import signal
 import pytest
 
 from dsh_a2a.store.runs import LOST
-from tests.cluster.support import admin, all_ready, is_ready, replicas
-from tests.dsh.support import alive, completed, runtimes
+from tests.cluster.support import all_ready, is_ready, replicas
+from tests.dsh.support import admin, alive, completed, runtimes
 from tests.support.model import INPUT_TOKENS, ScriptedModel, hold, say, script
 from tests.support.postgres import Cluster, fresh_database
 from tests.support.puppet import PUPPET, marks, steps

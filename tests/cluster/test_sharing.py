@@ -4,7 +4,8 @@ import asyncio
 
 import pytest
 
-from tests.cluster.support import admin, replicas
+from tests.cluster.support import replicas
+from tests.dsh.support import admin
 from tests.support import postgres
 from tests.support.puppet import PUPPET, marks, steps
 from tests.support.receiver import Receiver

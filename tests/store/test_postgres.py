@@ -8,8 +8,8 @@ import threading
 import pytest
 
 from dsh_a2a.store.database import StoreError, Unavailable
-from dsh_a2a.store.postgres import Postgres
-from dsh_a2a.store.postgres.link import Server
+from dsh_a2a.store.postgres import Postgres, signals
+from dsh_a2a.store.postgres.link import RETRY_SECONDS, Link, Server
 from dsh_a2a.store.postgres.readers import Readers
 from dsh_a2a.store.schema import migrate
 from tests.store.support import connected
@@ -52,6 +52,38 @@ async def test_a_user_who_may_not_create_tables_is_told(cluster):
     with pytest.raises(StoreError, match=r"permission denied.*which its user owns"):
         await migrate(database)
     await database.close()
+
+
+async def test_a_new_connection_uses_the_password_of_the_moment(cluster):
+    password = "wrong-secret"
+    link = Link(Server(f"postgresql://guarded@127.0.0.1:{cluster.port}/postgres", lambda: password))
+    with pytest.raises(Unavailable):
+        await link.open()
+    password = "right-secret"
+    await asyncio.sleep(RETRY_SECONDS + 0.01)
+    assert await (await link.open()).fetchval("SELECT current_user") == "guarded"
+    link.drop()
+
+
+async def test_large_values_are_compressed_the_quick_way(cluster):
+    async with connected(cluster.fresh_database()) as database, database.transaction() as db:
+        await db.script("CREATE TABLE large (body BYTEA)")
+        for _ in range(5):
+            db.change("INSERT INTO large VALUES (?)", b"x" * (2 << 20))
+        assert [row[0] for row in await db.all("SELECT pg_column_compression(body) FROM large")] == ["lz4"] * 5
+
+
+async def test_a_chore_that_fails_is_logged_and_tried_again(cluster, monkeypatch, caplog):
+    tries = []
+
+    async def failing(link, raw):
+        tries.append(raw)
+        await link.wait(raw.execute("ANALYZE a_table_that_has_gone"))
+
+    monkeypatch.setattr(signals, "do_chores", failing)
+    async with connected(cluster.url("postgres")):
+        await eventually(lambda: len(tries) > 1)
+    assert "a_table_that_has_gone" in caplog.text
 
 
 async def test_commits_are_durable_whatever_the_server_says(cluster):
@@ -126,6 +158,22 @@ async def hung_server_is_given_up(url):
         await readers.close()
 
 
+async def large_write_is_given_up(url, strike):
+    link = Link(Server(url, None))
+    raw = await link.open()
+    statement, backend = await raw.prepare("SELECT CAST($1 AS bytea)"), raw.get_server_pid()
+    os.kill(backend, signal.SIGSTOP)
+    try:
+        # More than the sockets hold, so that the write is left waiting for room.
+        writing = asyncio.create_task(link.wait(statement.executemany([(b"x" * (1 << 20),)] * 64), 1))
+        await asyncio.sleep(0.5)
+        strike(link)
+        assert (await asyncio.wait([writing], timeout=30))[0], "the write still waits"
+        assert isinstance(writing.exception(), Unavailable)
+    finally:
+        os.kill(backend, signal.SIGCONT)
+
+
 async def frozen_replica_loses_its_lock(url, lock, while_reading):
     holds, thaw = threading.Event(), threading.Event()
 
@@ -140,14 +188,15 @@ async def frozen_replica_loses_its_lock(url, lock, while_reading):
             holds.set()
             thaw.wait()
 
-    frozen = asyncio.create_task(asyncio.to_thread(asyncio.run, freeze()))
     try:
-        await eventually(holds.is_set)
         async with connected(url) as database:
 
             async def is_free():
                 return (await database.reader.one("SELECT pg_try_advisory_xact_lock(?)", lock))[0]
 
+            assert await is_free()
+            frozen = asyncio.create_task(asyncio.to_thread(asyncio.run, freeze()))
+            await eventually(holds.is_set)
             assert not await is_free()
             await eventually(is_free, 15)
     finally:
@@ -160,5 +209,7 @@ async def test_neither_side_waits_long_for_the_other(cluster):
     url = cluster.url("postgres")
     async with asyncio.TaskGroup() as group:
         group.create_task(hung_server_is_given_up(url))
+        group.create_task(large_write_is_given_up(url, strike=lambda link: None))
+        group.create_task(large_write_is_given_up(url, strike=Link.drop))
         group.create_task(frozen_replica_loses_its_lock(url, 1, while_reading=False))
         group.create_task(frozen_replica_loses_its_lock(url, 2, while_reading=True))

@@ -1,11 +1,14 @@
 """`dsh-a2a store copy`."""
 
+import asyncio
 import sqlite3
 from contextlib import closing
 
 import pytest
 
 from dsh_a2a.store.database import StoreError
+from dsh_a2a.store.postgres.link import QUIET_SECONDS
+from dsh_a2a.store.postgres.transaction import Transaction
 from dsh_a2a.store.postgres.transfer import copy_store
 from dsh_a2a.store.runs import LOST
 from tests.store.support import admit, connected, joined
@@ -71,6 +74,20 @@ async def test_epochs_are_not_used_again_and_stores_are_not_merged(tmp_path, url
         await copy_store(source, url, None)
     async with joined(url) as new:
         assert new.epoch > old.epoch
+
+
+async def test_a_slow_copy_is_not_taken_for_a_frozen_replica(tmp_path, url, monkeypatch):
+    source, load = tmp_path / "store.sqlite3", Transaction.load
+    async with joined(source) as store:
+        await admit(store)
+
+    async def slowly(db, table, rows):
+        await load(db, table, rows)
+        if table == "tasks":
+            await asyncio.sleep(QUIET_SECONDS + 1.2)
+
+    monkeypatch.setattr(Transaction, "load", slowly)
+    assert (await copy_store(source, url, None))["tasks"] == 1
 
 
 async def test_a_copy_that_fails_leaves_the_target_empty(tmp_path, url):

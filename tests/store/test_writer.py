@@ -20,8 +20,8 @@ async def count(store, table):
     return (await store.reader.one(f"SELECT count(*) FROM {table}"))[0]
 
 
-def renew(store):
-    return store.write_global(replicas.renew, store.database.clock, 600_000)
+def reap(store):
+    return store.write_global(replicas.reap, store.database.clock)
 
 
 async def test_a_verb_sees_what_those_before_it_in_the_same_commit_changed(store):
@@ -95,10 +95,10 @@ async def test_a_context_moves_only_once_its_owner_is_reaped_and_late_writes_are
         assert await runs.unattended(new.reader, new.epoch) == []
         assert await new.write(ALICE, runs.claim, "one") is None
 
-        await renew(new)
-        for late in (lambda: old.write(ALICE, runs.write, ending(running, COMPLETED), False), lambda: renew(old)):
-            with pytest.raises(Fenced):
-                await late()
+        await reap(new)
+        with pytest.raises(Fenced):
+            await old.write(ALICE, runs.write, ending(running, COMPLETED), False)
+        assert not await replicas.renew(old.reader, old.database.clock, 600_000, old.epoch)
         assert set(await runs.unattended(new.reader, new.epoch)) == {(ALICE, "one")}
         claim = await new.write(ALICE, runs.claim, "one")
         assert (claim.lost, claim.ticket.record.id) == (running.id, queued.id)
@@ -109,11 +109,12 @@ async def test_a_replica_is_not_reaped_in_the_middle_of_a_commit(url):
     async with joined(url, lease_ms=-1) as old, joined(url) as new:
 
         async def reaped_meanwhile(batch):
-            await renew(new)
+            assert await replicas.renew(old.reader, old.database.clock, -1, old.epoch)
+            await reap(new)
             return await count(new, "replicas")
 
         assert await old.write_global(reaped_meanwhile) == 2
-        await renew(new)
+        await reap(new)
         assert await count(new, "replicas") == 1
 
 

@@ -13,6 +13,7 @@ import socket
 import subprocess
 import tempfile
 import time
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
@@ -34,22 +35,36 @@ def free_port():
         return probe.getsockname()[1]
 
 
+def _as_owner(folder):
+    """Gives the folder to the user that PostgreSQL runs as, and returns the options to run a program as that user."""
+    if os.geteuid():
+        return {"cwd": folder}
+    owner = pwd.getpwnam("nobody")  # PostgreSQL refuses to run as root
+    os.chown(folder, owner.pw_uid, owner.pw_gid)
+    return {"cwd": folder, "user": owner.pw_uid, "group": owner.pw_gid, "extra_groups": []}
+
+
+@cache
+def _pristine():
+    """A data folder to copy, which costs a tenth of making one."""
+    argv = [program("initdb"), "--no-sync", "--auth=trust", "--encoding=UTF8", "--locale=C", f"--username={USER}"]
+    folder = Path(tempfile.mkdtemp(prefix="dsh-a2a-postgres-"))
+    atexit.register(shutil.rmtree, folder)
+    subprocess.run([*argv, "data"], check=True, stdout=subprocess.DEVNULL, **_as_owner(folder))
+    return folder / "data"
+
+
 class Cluster:
     def __init__(self, **settings):
         """With `fsync` off a commit still survives the server's crash, though not the machine's."""
-        initdb = program("initdb")
+        pristine = _pristine()
         self.settings = {"fsync": "off", "shared_buffers": "32MB", "unix_socket_directories": ""} | settings
         self.folder = Path(tempfile.mkdtemp(prefix="dsh-a2a-postgres-"))
         self.data, self.log_file = self.folder / "data", self.folder / "log"
         self.process = None
         self._numbers = itertools.count(1)
-        self._as_owner = {"cwd": self.folder}
-        if os.geteuid() == 0:  # PostgreSQL refuses to run as root
-            owner = pwd.getpwnam("nobody")
-            os.chown(self.folder, owner.pw_uid, owner.pw_gid)
-            self._as_owner |= {"user": owner.pw_uid, "group": owner.pw_gid, "extra_groups": []}
-        options = ["--no-sync", "--auth=trust", "--encoding=UTF8", "--locale=C", f"--username={USER}"]
-        subprocess.run([initdb, *options, self.data], check=True, stdout=subprocess.DEVNULL, **self._as_owner)
+        self._as_owner = _as_owner(self.folder)
+        subprocess.run(["cp", "-Rp", pristine, self.data], check=True, **self._as_owner)
         self.port = free_port()
         self.start()
 
@@ -102,3 +117,15 @@ def shared_cluster():
 def fresh_database():
     """The URL of a new, empty database. Its server starts on first use, and stops when this process ends."""
     return shared_cluster().fresh_database()
+
+
+@contextmanager
+def outage(url):
+    """Meanwhile, a database from `fresh_database` has no connections and takes none."""
+    name, sql = url.rpartition("/")[2], shared_cluster().sql
+    sql(f"ALTER DATABASE {name} ALLOW_CONNECTIONS false")
+    sql(f"SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = '{name}'")
+    try:
+        yield
+    finally:
+        sql(f"ALTER DATABASE {name} ALLOW_CONNECTIONS true")

@@ -11,7 +11,6 @@ import socket
 
 from ..store import replicas
 from ..store.database import Unavailable
-from ..store.writer import Fenced
 from .routine import Routine
 from .scheduler import Scheduler
 from .services import Services
@@ -32,6 +31,7 @@ class Lease:
         self._scheduler = scheduler
         self._good_until = 0.0
         self._epoch = 0  # the last one held
+        self._is_reaping = False
 
     async def join(self) -> None:
         store, asked = self._store, self._services.feeds.loop.time()
@@ -52,17 +52,33 @@ class Lease:
             await self.join()
             self._scheduler.sweeping.poke()
             return
-        loop = self._services.feeds.loop
+        self._reap()
+        if not await self._lasts():
+            await self._give_up()
+
+    async def _lasts(self) -> bool:
+        """Tries to renew, and says whether the lease can be relied on until the next try."""
+        store, loop = self._store, self._services.feeds.loop
         asked = loop.time()
         try:
             async with asyncio.timeout_at(self._good_until):
-                await self._store.write_global(replicas.renew, self._store.database.clock, LEASE_MS)
-            self._good_until = asked + PATIENCE_SECONDS
-        except (TimeoutError, Fenced):
-            await self._give_up()
-        except Unavailable:
-            if loop.time() + RENEW_SECONDS >= self._good_until:
-                await self._give_up()
+                is_ours = await replicas.renew(store.reader, store.database.clock, LEASE_MS, self._epoch)
+        except (TimeoutError, Unavailable):
+            return loop.time() + RENEW_SECONDS < self._good_until
+        self._good_until = asked + PATIENCE_SECONDS
+        return is_ours
+
+    def _reap(self) -> None:
+        """This commit is also how an idle replica learns whether it can write."""
+
+        def done(result: object) -> None:
+            self._is_reaping = False
+            if isinstance(result, Exception) and not isinstance(result, Unavailable):
+                log.error("Expired leases could not be removed", exc_info=result)
+
+        if not self._is_reaping:
+            self._is_reaping = True
+            self._store.submit(None, replicas.reap, (self._store.database.clock,), done)
 
     async def _give_up(self) -> None:
         log.error("The lease could not be renewed, so this replica's running tasks are stopped")

@@ -4,13 +4,13 @@ import asyncio
 
 from ..config.live import Config
 from ..protocol.errors import A2AError
-from ..protocol.stamps import now_ms
 from ..store import usage
 from ..store.accounts import Party
 from ..store.database import Unavailable
-from ..store.writer import Store
+from ..store.writer import Batch, Store
+from .journal import RETRY_SECONDS
 
-OUTAGE_MS = 8000  # a budget that cannot be read for this long counts as spent
+OUTAGE_SECONDS = 8  # a budget that cannot be read for this long counts as spent
 
 
 class TokenLedger:
@@ -23,15 +23,21 @@ class TokenLedger:
         settings, party = self._config.current().settings.agents.get(agent), Party(agent, peer)
         if not (settings and (budget := settings.budget.tokens_per_peer_per_day)):
             return None
-        give_up = now_ms() + OUTAGE_MS
+
+        # It queues with the writes, so that it sees every charge that is on its way.
+        async def check(batch: Batch) -> None:
+            await usage.check_budget(batch.db, party, budget, batch.now, sum(self._unsaved.get(party, ())))
+
+        loop = asyncio.get_running_loop()
+        give_up = loop.time() + OUTAGE_SECONDS
         while True:
             try:
-                await usage.check_budget(self._store.reader, party, budget, now_ms(), sum(self._unsaved.get(party, ())))
+                await self._store.write_global(check)
                 return None
             except A2AError as error:
-                if not isinstance(error, Unavailable) or now_ms() > give_up:
+                if not isinstance(error, Unavailable) or loop.time() > give_up:
                     return error.message
-            await asyncio.sleep(0.25)
+            await asyncio.sleep(RETRY_SECONDS)
 
     async def charge(self, agent: str, peer: str, input_tokens: int, output_tokens: int) -> None:
         party = Party(agent, peer)

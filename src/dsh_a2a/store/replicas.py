@@ -1,5 +1,6 @@
 """Leases, by the database's own clock. Whoever finds one expired deletes it, and with it all that its holder owned."""
 
+from .database import Reader
 from .writer import QUEUE_CHANGED, Batch
 
 
@@ -13,8 +14,12 @@ async def join(batch: Batch, clock: str, name: str, lease_ms: int, former_epoch:
     return int(epoch)
 
 
-async def renew(batch: Batch, clock: str, lease_ms: int) -> None:
-    await batch.db.run(f"UPDATE replicas SET expires = {clock} + ? WHERE epoch = ?", lease_ms, batch.epoch)
+async def renew(db: Reader, clock: str, lease_ms: int, epoch: int) -> bool:
+    """False if the lease has been reaped. It commits by itself, so that no backlog of writes can cost the lease."""
+    return bool(await db.one(f"UPDATE replicas SET expires = {clock} + ? WHERE epoch = ? RETURNING 1", lease_ms, epoch))
+
+
+async def reap(batch: Batch, clock: str) -> None:
     # A replica that is in the middle of a commit holds its row, and is left for the next round.
     expired = f"SELECT epoch FROM replicas WHERE expires < {clock} FOR UPDATE SKIP LOCKED"
     if await batch.db.run(f"DELETE FROM replicas WHERE epoch IN ({expired})"):

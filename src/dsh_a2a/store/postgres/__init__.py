@@ -11,7 +11,7 @@ from types import MappingProxyType
 import asyncpg
 
 from ..database import Reader, StoreError, Unavailable
-from .link import STATEMENT_SECONDS, Server
+from .link import STATEMENT_SECONDS, Password, Server
 from .readers import Readers
 from .signals import Listener
 from .transaction import Transaction
@@ -42,7 +42,7 @@ class Postgres:
         self.background: Reader = self._readers[1]
 
     @classmethod
-    async def connect(cls, url: str, password: str | None) -> "Postgres":
+    async def connect(cls, url: str, password: Password) -> "Postgres":
         server = Server(url, password)
         try:
             trial = await server.connect(STATEMENT_SECONDS)

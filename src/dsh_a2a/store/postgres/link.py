@@ -1,7 +1,7 @@
 """Connections. One that fails, or does not answer in time, is dropped and made again on its next use."""
 
 import asyncio
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from functools import lru_cache
 from typing import TypeVar
 
@@ -10,6 +10,7 @@ import asyncpg
 from ..database import Unavailable
 
 T = TypeVar("T")
+Password = str | Callable[[], str | None] | None  # a function is asked for each connection
 
 APPLICATION = "dsh-a2a"
 CONNECT_SECONDS = 3
@@ -55,7 +56,7 @@ def numbered(sql: str) -> str:
 
 
 class Server:
-    def __init__(self, url: str, password: str | None) -> None:
+    def __init__(self, url: str, password: Password) -> None:
         self._url = url
         self._password = password
         self._failure = ""
@@ -68,7 +69,7 @@ class Server:
         try:
             return await asyncpg.connect(
                 self._url,
-                password=self._password,
+                password=self._password() if callable(self._password) else self._password,
                 timeout=CONNECT_SECONDS,
                 statement_cache_size=256,
                 max_cached_statement_lifetime=0,
@@ -96,14 +97,16 @@ class Link:
 
     async def wait(self, call: Awaitable[T], seconds: float = 0) -> T:
         # The server's own time-out comes first, if it is there to apply it.
-        timer = self._loop.call_later((seconds or self._seconds) + 1, self.drop)
+        limit = asyncio.timeout(None)
+        timer = self._loop.call_later((seconds or self._seconds) + 1, self._expire, limit)
         try:
-            return await call
+            async with limit:
+                return await call
         except Exception as error:
             if not _is_passing(error):
                 raise
             self.drop()
-            raise Unavailable(error) from error
+            raise Unavailable("no answer in time" if limit.expired() else error) from error
         except asyncio.CancelledError:
             self.drop()
             raise
@@ -113,3 +116,9 @@ class Link:
     def drop(self) -> None:
         if self._raw:
             self._raw.terminate()
+
+    def _expire(self, limit: asyncio.Timeout) -> None:
+        # Neither is enough alone: when asyncpg waits for room to send, it misses the end of the connection, and once
+        # cancelled there it goes on to wait for the reply.
+        self.drop()
+        limit.reschedule(0)

@@ -1,12 +1,14 @@
 """Signals between replicas, by NOTIFY. They only wake: whatever is lost while the connection is down, a poll finds."""
 
 import asyncio
+import logging
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 
 from ..database import Unavailable
 from .chores import do_chores
 from .link import RETRY_SECONDS, Link, Server
+
+log = logging.getLogger(__name__)
 
 CHANNEL = "dsh_a2a"
 PAYLOAD_BYTES = 7999
@@ -37,13 +39,17 @@ class Listener:
 
     async def _keep_listening(self) -> None:
         while True:
-            with suppress(Unavailable):
+            try:
                 raw = await self._link.open()
                 await self._link.wait(raw.add_listener(CHANNEL, self._notified))
                 while True:
                     await do_chores(self._link, raw)  # which also shows whether the connection is alive
                     await asyncio.sleep(1)
-            await asyncio.sleep(RETRY_SECONDS)
+            except Unavailable:
+                await asyncio.sleep(RETRY_SECONDS)
+            except Exception:
+                log.exception("Looking after the database failed")
+                await asyncio.sleep(1)
 
     def _notified(self, connection: object, pid: int, channel: str, payload: object) -> None:
         sender, *signals = str(payload).split(" ")

@@ -5,7 +5,7 @@ They go before the first statement that names their table, so nothing can tell t
 """
 
 import re
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any
@@ -18,10 +18,33 @@ from .signals import CHANNEL, payloads
 
 SCRIPT_SECONDS = 600  # a migration, or the wait for another replica's
 SERIALS_AT_ONCE = 64
+PIECE_BYTES = 4 << 20
 
 _ADVISORY_LOCK = int.from_bytes(b"dsh-a2a")
 # What is acknowledged must be on disk, whatever the server's default. A stricter setting is kept.
 _DURABLE = "SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'"
+# The default method is so slow that a few large messages would hold up every write for seconds.
+_QUICK_COMPRESSION = """
+    SELECT set_config(name, 'lz4', false) FROM pg_settings
+    WHERE name = 'default_toast_compression' AND 'lz4' = ANY (enumvals)
+"""
+
+
+def pieces(rows: Iterable[Row]) -> Iterator[list[Row]]:
+    """Rows in lots that are each quick to send, so that a time limit measures progress and not the whole."""
+    piece: list[Row] = []
+    size = 0
+    for row in rows:
+        piece.append(row)
+        size += 200
+        for value in row:
+            if type(value) is bytes:
+                size += len(value)
+        if size >= PIECE_BYTES:
+            yield piece
+            piece, size = [], 0
+    if piece:
+        yield piece
 
 
 @lru_cache(1024)
@@ -51,7 +74,7 @@ class Transaction:
     async def __aenter__(self) -> Connection:
         raw = await self.link.open()
         if raw is not self._raw:
-            await self.link.wait(raw.execute(_DURABLE))
+            await self.link.wait(raw.execute(f"{_DURABLE}; {_QUICK_COMPRESSION}"))
             self._raw = raw
         self._serials.clear()  # kept for longer, they would be out of order with other replicas'
         await self.link.wait(raw.execute("BEGIN"))
@@ -115,11 +138,12 @@ class Transaction:
         raw = self._raw
         assert raw
         for table in tables:
-            for sql, rows in self._held.pop(table):
-                if sql.startswith("INSERT"):
-                    await self.link.wait(raw.executemany(numbered(sql), rows))
-                elif len(await self.link.wait(raw.fetchmany(numbered(f"{sql} RETURNING 1"), rows))) != len(rows):
-                    raise Conflict(sql)
+            for sql, run in self._held.pop(table):
+                for rows in pieces(run):
+                    if sql.startswith("INSERT"):
+                        await self.link.wait(raw.executemany(numbered(sql), rows))
+                    elif len(await self.link.wait(raw.fetchmany(numbered(f"{sql} RETURNING 1"), rows))) != len(rows):
+                        raise Conflict(sql)
         return raw
 
     async def _at_length(self, call: Callable[[asyncpg.Connection], Awaitable[object]]) -> None:

@@ -1,22 +1,24 @@
 """Copies a SQLite store into PostgreSQL, in one transaction: the target gets all of it or none."""
 
-from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import asyncpg
 
-from ..database import Row, StoreError, Unavailable
+from ..database import StoreError, Unavailable
 from ..schema import migrate
 from ..sqlite import Sqlite
 from . import Postgres
-from .transaction import Transaction
-
-PIECE_BYTES = 4 << 20
+from .transaction import SCRIPT_SECONDS, Transaction, pieces
 
 _TABLES = "SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT LIKE 'sqlite%' AND name != 'migrations'"
 _SERIALS = """
     SELECT table_name, column_name FROM information_schema.columns
     WHERE table_schema = current_schema() AND column_default LIKE 'nextval(%'
+"""
+# A slow disk or network must not get the copy taken for a frozen replica, by the server or by `chores`.
+_UNHURRIED = f"""
+    SET LOCAL idle_in_transaction_session_timeout = '{SCRIPT_SECONDS}s';
+    SET LOCAL application_name = 'dsh-a2a store copy'
 """
 
 
@@ -41,6 +43,7 @@ async def copy_store(path: Path, url: str, password: str | None) -> dict[str, in
 
 
 async def _copy(source: Sqlite, db: Transaction) -> dict[str, int]:
+    await db.script(_UNHURRIED)
     await db.exclude(patiently=True)  # a server that starts meanwhile waits here
     tables = [name for (name,) in await source.reader.all(_TABLES)]
     for table in tables:
@@ -51,7 +54,7 @@ async def _copy(source: Sqlite, db: Transaction) -> dict[str, int]:
             )
     counts = dict.fromkeys(tables, 0)
     for table in tables:
-        for rows in _pieces(source.rows(table)):
+        for rows in pieces(source.rows(table)):
             try:
                 await db.load(table, rows)
             except (asyncpg.PostgresError, TypeError, OverflowError) as error:
@@ -65,16 +68,3 @@ async def _copy(source: Sqlite, db: Transaction) -> dict[str, int]:
             await db.all(f"SELECT setval('{table}_{column}_seq', {last} + 1, false)")
     await db.script(f"DELETE FROM replicas; ANALYZE {', '.join(tables)}")  # a crashed server leaves its row
     return counts
-
-
-def _pieces(rows: Iterable[Row]) -> Iterator[list[Row]]:
-    piece: list[Row] = []
-    size = 0
-    for row in rows:
-        piece.append(row)
-        size += 200 + sum(len(value) for value in row if isinstance(value, bytes))
-        if size >= PIECE_BYTES:
-            yield piece
-            piece, size = [], 0
-    if piece:
-        yield piece
