@@ -1,5 +1,8 @@
+import base64
 import json
+import struct
 import uuid
+import zlib
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
@@ -107,3 +110,25 @@ async def stream(client, content, **fields):
 
 async def frames_of(client, content, **fields):
     return [frame async for frame in stream(client, content, **fields)]
+
+
+async def remembers(peer, model, context):
+    task = await completed(peer, marker := word(), contextId=context)
+    return f"remember {context}" in model.calls(marker)[0].text and not reason(task)
+
+
+async def request_for(model, peer, text, **fields):
+    await completed(peer, f"{text} {(marker := word())}", **fields)
+    return model.calls(marker)[-1]
+
+
+def raw(content, name, **fields):
+    return {"raw": base64.b64encode(content).decode(), "filename": name, **fields}
+
+
+def png():
+    def chunk(kind, data):
+        return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
+
+    header, rows = struct.pack(">IIBBBBB", 64, 64, 8, 2, 0, 0, 0), (b"\0" + b"\xff\0\0" * 64) * 64
+    return b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", zlib.compress(rows)) + chunk(b"IEND", b"")

@@ -5,13 +5,11 @@ import hashlib
 import io
 import json
 import random
-import struct
-import zlib
 from pathlib import Path
 
 import pytest
 
-from tests.dsh.support import completed, needs_jail, shell, word, workspace
+from tests.dsh.support import completed, needs_jail, png, raw, shell, word, workspace
 from tests.support.model import bash, call, say, script
 from tests.support.server import Refused, Server, answer, message, peers, reason, token_of
 
@@ -33,10 +31,6 @@ def alice(server):
     return server.peer("alice")
 
 
-def raw(content, name, **fields):
-    return {"raw": base64.b64encode(content).decode(), "filename": name, **fields}
-
-
 def present(*paths):
     return call("present", {"files": [{"path": path} for path in paths]})
 
@@ -47,14 +41,6 @@ def delivered(task):
 
 def blocks(request):
     return [block for turn in request.body["messages"] if turn["role"] == "user" for block in turn["content"]]
-
-
-def png():
-    def chunk(kind, data):
-        return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
-
-    header, rows = struct.pack(">IIBBBBB", 64, 64, 8, 2, 0, 0, 0), (b"\0" + b"\xff\0\0" * 64) * 64
-    return b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", zlib.compress(rows)) + chunk(b"IEND", b"")
 
 
 async def test_text_data_and_links_reach_the_model_as_a_peers(alice, model):

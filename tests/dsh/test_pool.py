@@ -1,9 +1,6 @@
 """Bounds on runtimes and resident sessions, and conversations that outlast them."""
 
-import asyncio
-import fcntl
 import os
-import shutil
 import signal
 from pathlib import Path
 
@@ -15,15 +12,14 @@ from tests.dsh.support import (
     completed,
     descendants,
     needs_jail,
+    remembers,
     running,
     runtimes,
     shell,
-    subagent,
     word,
-    workspace,
 )
 from tests.support.model import bash, call, hold, say, script
-from tests.support.server import Server, answer, eventually, peers, reason, state, token_of
+from tests.support.server import Server, answer, eventually, peers, state, token_of
 
 pytestmark = needs_jail
 
@@ -41,10 +37,6 @@ async def server(folder, model):
         yield server
 
 
-def sessions(server, peer="alice", agent="default"):
-    return set((server.home / "runtimes" / agent / peer / "sessions").glob("*/*"))
-
-
 def resident(server):
     """The sessions that a process has open, which are those that it has locked."""
     folders = (folder for pid in runtimes(server) for folder in Path(f"/proc/{pid}/fd").iterdir())
@@ -53,11 +45,6 @@ def resident(server):
 
 async def waiting_runs(server):
     return (await admin(server, "status"))["waiting"]
-
-
-async def remembers(peer, model, context):
-    task = await completed(peer, marker := word(), contextId=context)
-    return f"remember {context}" in model.calls(marker)[0].text and not reason(task)
 
 
 async def test_a_busy_peer_cannot_keep_the_only_runtime_and_an_evicted_one_remembers(server, model):
@@ -89,37 +76,6 @@ async def test_a_task_that_waits_for_a_runtime_can_be_cancelled(server, model):
     assert state(await alice.wait(held)) == "COMPLETED" and not model.calls(his)
 
 
-async def test_a_damaged_history_is_reported_and_the_conversation_goes_on(server, model):
-    alice, before, contexts = server.peer("alice"), sessions(server), {}
-    for damage in ("overwritten", "deleted"):
-        await completed(alice, f"remember {damage}", contextId=damage)
-        [contexts[damage]] = sessions(server) - before - set(contexts.values())
-    await server.restart(kill=True)
-    [log] = contexts["overwritten"].glob("*.jsonl*")
-    log.write_bytes(b"not a session\n" * 100)
-    shutil.rmtree(contexts["deleted"])
-    for context in contexts:
-        task = await completed(alice, f"remember {context} anew", contextId=context)
-        assert "history was damaged" in reason(task) and task["metadata"]["dsh"]["historyLost"]
-        assert await remembers(alice, model, context)
-    assert log.exists(), "it is kept for the operator"
-
-
-async def test_a_locked_session_is_waited_for_and_never_taken_for_damaged(server, model):
-    alice, before, context = server.peer("alice"), sessions(server), word()
-    await completed(alice, f"remember {context}", contextId=context)
-    [session] = sessions(server) - before
-    await server.restart()
-    with open(session / "session.lock") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        task = await alice.send("hello", contextId=context)
-        assert state(task) == "FAILED" and "locked" in reason(task)
-        waiting = asyncio.create_task(remembers(alice, model, context))
-        await completed(alice, "another context is served meanwhile")
-        assert not waiting.done()
-    assert await waiting
-
-
 async def test_resident_contexts_are_bounded_and_the_rest_wait(server, model):
     alice, gate, contexts = server.peer("alice", "narrow"), word(), [word(), word()]
     first = await alice.start(f"remember {contexts[0]} " + script(say(hold(gate), "done")), contextId=contexts[0])
@@ -148,17 +104,6 @@ async def test_a_ring_is_refused_and_does_not_stall_on_the_runtime_cap(server):
     server.configure()
     task = await completed(server.peer("alice", "caller"), script(call("a2a__self__chat", {"prompt": "hello"})))
     assert "capacity that its own callers hold" in answer(task)
-
-
-async def test_retention_erases_sessions_with_their_subagents_and_leaves_the_workspace(server):
-    bob = server.peer("bob")
-    await shell(bob, "echo kept > file; ln -s /workspace /var/dsh/sessions/link")
-    await completed(bob, script(subagent(say("child")), say("."), say(".")))
-    assert len(sessions(server, "bob")) >= 3
-    server.configure(server.config | {"retentionDays": 1e-6})
-    await server.restart()
-    await eventually(lambda: not sessions(server, "bob"))
-    assert (workspace(server, "bob") / "file").exists()
 
 
 async def test_dsh_exits_when_its_host_is_frozen(tmp_path, model):

@@ -1,6 +1,4 @@
-"""Presets, patches, skills and the subagent executor, on the real DSH."""
-
-import json
+"""Presets, patches and skills, on the real DSH."""
 
 import pytest
 
@@ -9,9 +7,9 @@ from dsh_a2a.config.home import Home
 from dsh_a2a.config.live import Config
 from dsh_a2a.config.settings import AgentSettings
 from dsh_a2a.dsh import listing
-from tests.dsh.support import alive, completed, needs_jail, running, runtimes, shell, tool, word, workspace
-from tests.support.model import CACHE, bash, fail, hold, say, script
-from tests.support.server import Refused, Server, answer, eventually, folded, reason, state
+from tests.dsh.support import alive, completed, needs_jail, request_for, running, runtimes, shell, tool, word, workspace
+from tests.support.model import CACHE, bash, hold, say, script
+from tests.support.server import Refused, Server, answer, eventually, reason, state
 
 pytestmark = needs_jail
 
@@ -64,13 +62,12 @@ async def server(folder, model):
     write_skill(folder / "skills", "lint")
     write_skill(folder / "skills", "hidden", "disable-model-invocation: true\n")
     skills = {"skillDirs": ["../skills"]}
-    declared = {"skills": [{"id": "talk"}, {"id": "errand"}], "extendedSkills": [{"id": "hidden"}]}
+    declared = {"skills": [{"id": "talk"}], "extendedSkills": [{"id": "hidden"}]}
     agents = {
         "default": skills,
         "poet": {"preset": "poet"},
         "reviewer": {"preset": "reviewer", "patches": ["../patch.yml"]},
-        "declared": skills | {"card": declared, "skillExecutors": {"errand": "subagent"}, "subagentProvider": "fork"},
-        "delegate": {"executor": "subagent"},
+        "declared": skills | {"card": declared},
         "unknown": {"preset": "nonesuch"},
         **{name: {"preset": name} for name in ("minimal", "ptc", "cordis")},
     }
@@ -81,11 +78,6 @@ async def server(folder, model):
 async def card_skills(server, agent):
     async with server.http.get(f"{server.url}/a2a/{agent}/agent-card.json") as response:
         return {skill["id"]: skill["description"] for skill in (await response.json())["skills"]}
-
-
-async def request_for(model, peer, text, **fields):
-    await completed(peer, f"{text} {(marker := word())}", **fields)
-    return model.calls(marker)[-1]
 
 
 async def test_each_shipped_preset_has_its_own_tools(server, model):
@@ -160,38 +152,6 @@ async def test_only_a_skill_on_the_card_can_be_loaded(server, model):
     assert "Body of hidden." in (await request_for(model, declared, "go", metadata={"skill": "hidden"})).text
     with pytest.raises(Refused):
         await alice.send("go", metadata={"skill": "hidden"})
-
-
-async def test_the_subagent_executor_streams_fails_and_stops(server, model):
-    alice, gate = server.peer("alice", "delegate"), word()
-    frames = await alice.stream(script(bash("true", text=["Looking."]), say("so ", hold(gate), "far")))
-    await frames.until(lambda seen: folded(seen) == "so ")
-    assert "subagent" in json.dumps(model.requests[-1].body["messages"])
-    model.release(gate)
-    assert folded(await frames.rest()) == "so far"
-
-    task = await alice.send(script(fail(401)))
-    assert state(task) == "FAILED" and "AUTH" in reason(task)
-
-    task = await alice.start(script(say(hold(gate := word()))))
-    await model.reached(gate)
-    processes = runtimes(server)
-    bystander = await alice.start(script(say(hold(other := word()), "spared")))
-    await model.reached(other)
-    assert state(await alice.cancel(task)) == "CANCELED"
-    await model.left(gate)
-    assert alive(processes) == processes
-    model.release(other)
-    assert answer(await alice.wait(bystander)) == "spared"
-
-
-async def test_a_forked_subagent_serves_one_skill_and_sees_the_conversation(server, model):
-    declared, context = server.peer("alice", "declared"), word()
-    own = await request_for(model, declared, f"remember {context}", contextId=context, metadata={"skill": "talk"})
-    forked = await request_for(model, declared, "go", contextId=context, metadata={"skill": "errand"})
-    assert f"remember {context}" in forked.text
-    assert "delegated" in forked.text.replace(json.dumps(forked.body["tools"], ensure_ascii=False), "")
-    assert "delegated" not in json.dumps(own.body["messages"])
 
 
 async def test_an_unknown_preset_fails_the_task_and_the_log_lists_the_known(server):

@@ -2,7 +2,8 @@
 
 import os
 import re
-import shutil
+import stat
+import uuid
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from .wire import SESSION_PATTERN
 SESSIONS, IMAGES = "sessions", "images"
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+_MAX_DEPTH = 4096
 
 
 def data_folder(home: Home, agent: str, peer: str) -> Path:
@@ -32,17 +34,28 @@ def erase(data: Path, session: str) -> None:
             doomed.add(name)
             with suppress(FileNotFoundError):
                 pending += (data / "related" / name).read_text().split()
+    trash = data / "erased" / uuid.uuid4().hex
     with suppress(FileNotFoundError):
         # DSH groups sessions by the folder that they began in.
-        left = sum(_erase_in(project, doomed) for project in (data / SESSIONS).iterdir())
+        projects = [data / SESSIONS / name for name in _names_in(data / SESSIONS)]
+        trash.parent.mkdir(exist_ok=True)
+        trash.mkdir()
+        left = sum(_take_sessions(project, doomed, trash) for project in projects)
         # Sessions share their images, so those go with the last one.
-        for images in () if left else (data / IMAGES).iterdir():
-            shutil.rmtree(images, ignore_errors=True)
+        for name in () if left else _names_in(data / IMAGES):
+            _take(data / IMAGES / name, trash)
+        _delete(trash)
     for name in doomed:
         (data / "related" / name).unlink(missing_ok=True)
 
 
-def _erase_in(project: Path, doomed: set[str]) -> bool:
+def _names_in(folder: Path) -> list[str]:
+    """`folder` is one that no jail can replace, though one may have locked it."""
+    folder.chmod(0o700)
+    return os.listdir(folder)
+
+
+def _take_sessions(project: Path, doomed: set[str], trash: Path) -> bool:
     """Returns whether any session is left."""
     try:
         folder = os.open(project, _FOLDER)
@@ -50,8 +63,29 @@ def _erase_in(project: Path, doomed: set[str]) -> bool:
         return False
     try:
         for name in doomed:
-            shutil.rmtree(name, dir_fd=folder, ignore_errors=True)
+            _take(name, trash, folder)
         with os.scandir(folder) as entries:
             return any(entries)
     finally:
         os.close(folder)
+
+
+def _take(path: Path | str, trash: Path, folder: int | None = None) -> None:
+    with suppress(OSError):
+        os.rename(path, trash / uuid.uuid4().hex, src_dir_fd=folder)
+
+
+def _delete(trash: Path) -> None:
+    """Each entry is moved out of the jail's reach before it is looked at. `rmtree` would wait for ever on a named
+    pipe, and fail on a deep tree."""
+    for _ in range(_MAX_DEPTH):
+        if not (entries := list(trash.iterdir())):
+            return trash.rmdir()
+        for entry in entries:
+            if not stat.S_ISDIR(entry.lstat().st_mode):
+                entry.unlink()
+                continue
+            for name in _names_in(entry):
+                _take(entry / name, trash)
+            with suppress(OSError):
+                entry.rmdir()

@@ -16,11 +16,12 @@ from .pool import Claim
 
 log = logging.getLogger(__name__)
 
-STORED_KEY = "sessionStored"  # in a context's memory: the session has a history on disk
+SIZE_KEY = "historySize"  # in a context's memory: DSH takes a file that was cut short for a shorter history
 LOCK_SECONDS = 13  # a runtime whose host has frozen exits after ten
 
 _LOCKED = "SessionAlreadyOwnedError"
-_DAMAGED = frozenset({"SessionPersistenceCorruptionError", "SessionFormatError"})
+# DSH neither resumes nor makes anew a session whose file has no header: it "already exists".
+_DAMAGED = frozenset({"SessionPersistenceCorruptionError", "SessionFormatError", "SessionAlreadyExistsError"})
 
 
 async def open_session(claim: Claim, bridge: Bridge, data: Path) -> bool:
@@ -34,7 +35,8 @@ async def open_session(claim: Claim, bridge: Bridge, data: Path) -> bool:
         claim.seat.session = ""
     if known:
         try:
-            return not await _open(claim, bridge, known) and bool(run.memory.get(STORED_KEY))
+            size: int = run.memory.get(SIZE_KEY, 0)
+            return await _open(claim, bridge, known) < size
         except BridgeRefused as refusal:
             if _DAMAGED.isdisjoint(refusal.kinds):
                 raise
@@ -42,17 +44,19 @@ async def open_session(claim: Claim, bridge: Bridge, data: Path) -> bool:
     session = str(uuid.uuid4())
     if known:
         history.relate(data, session, known)
+        await run.host.remember(SIZE_KEY, None)
     await run.host.remember(SESSION_KEY, session)
     await _open(claim, bridge, session)
     return bool(known)
 
 
-async def _open(claim: Claim, bridge: Bridge, session: str) -> bool:
+async def _open(claim: Claim, bridge: Bridge, session: str) -> int:
+    """Returns the size of the session's history."""
     blueprint, seat = claim.blueprint, claim.seat
     deadline = time.monotonic() + LOCK_SECONDS
     while True:
         try:
-            stored = await bridge.call(
+            size = await bridge.call(
                 "open",
                 session=session,
                 cwd=working_folder(blueprint),
@@ -72,4 +76,4 @@ async def _open(claim: Claim, bridge: Bridge, session: str) -> bool:
             raise
         else:
             seat.session = session
-            return stored is True
+            return size if isinstance(size, int) else 0

@@ -12,12 +12,13 @@ from ..executor import Done, Facts, File, Note, Progress, Restart, TaskFailed, U
 from ..ports import ContextRef, Toolbox
 from ..workspace import Workspace, WorkspaceError
 from . import history, outcome, prompt, wire
+from .blueprint import Blueprint
 from .bridge import Bridge, BridgeLost, BridgeRefused, Inbox
 from .calls import Calls
 from .launch import working_folder
 from .pool import Claim, Pool
 from .relay import Outlet
-from .session import STORED_KEY, open_session
+from .session import SIZE_KEY, open_session
 
 log = logging.getLogger(__name__)
 
@@ -25,6 +26,7 @@ STOP_SECONDS = 5
 MAX_REPORTS = 4000  # status messages, notes and usage figures in one run
 MAX_FILES = 100
 MAX_CHILDREN = 10_000
+DEEPSEEK_RECAP_CHARS = 400_000
 _USAGE_KEY = "usage"  # in a context's memory: the tokens of a task that waits for an answer
 
 
@@ -32,6 +34,11 @@ class Services(Struct):
     pool: Pool
     outlet: Outlet
     toolbox: Toolbox
+
+
+def _recap_chars(blueprint: Blueprint) -> int:
+    """A recap cannot be compacted, so it must leave room for the work even at one token a character."""
+    return blueprint.provider.context_window // 2 if blueprint.provider else DEEPSEEK_RECAP_CHARS
 
 
 class Turn:
@@ -94,7 +101,8 @@ class Turn:
             try:
                 with bridge.run(self._inbox) as number:
                     params = {"content": content, "skills": self._skills, "delegate": self._delegate}
-                    await bridge.call("start", session=session, run=number, **params)
+                    recap_chars = _recap_chars(self._claim.blueprint)
+                    await bridge.call("start", session=session, run=number, recapChars=recap_chars, **params)
                     while not self._end:
                         if (update := self._translate(await self._inbox.get(), calls)) is not None:
                             yield update
@@ -162,8 +170,8 @@ class Turn:
         assert end
         reason = outcome.stop_reason(end)
         yield Facts({"stopReason": reason, "usage": self._usage})
-        if not run.memory.get(STORED_KEY) and not end.error:
-            await run.host.remember(STORED_KEY, True)
+        if not end.error:
+            await run.host.remember(SIZE_KEY, end.history_size)
         if reason not in ("completed", "max-tokens", "question"):
             if cause := end.failure or end.error:
                 yield Note("model-error" if end.failure else "runtime-error", {"message": cause.message})

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 MAX_LINE_BYTES = 8 << 20
 SESSION_PATTERN = r"\A[A-Za-z0-9][A-Za-z0-9_-]{0,63}\Z"
@@ -89,6 +89,7 @@ class Withdrawn(RunEvent):
 
 class End(RunEvent):
     questions: list[dict[str, Any]]
+    history_size: Count = field(default=0, name="historySize")  # the messages that the session has on disk
     reason: Short = ""  # how the last turn ended
     failure: Failure | None = None
     error: Thrown | None = None

@@ -1,6 +1,6 @@
 // Lets the host drive DSH sessions. It holds no policy: the host decides on every tool call, and with no run in
 // progress a session can neither call the model nor use a tool.
-import { Channel } from './channel.mjs'
+import { Channel, wellFormed } from './channel.mjs'
 import { forward } from './forward.mjs'
 import { useUnpacked } from './natives.mjs'
 import { Sessions } from './sessions.mjs'
@@ -20,8 +20,10 @@ process.on('SIGUSR1', () => {})
 export async function apply(ctx, { forwards }) {
   // Static imports of DSH's packages do not resolve from outside its profile folder.
   const { createUserMessage } = await ctx.loader.import('@deepseek-ai/dsh-llm')
+  const { appendPluginRecord } = await ctx.loader.import('@deepseek-ai/dsh-session')
   await Promise.all(forwards.map(forward))
-  const sessions = new Sessions(ctx, channel, createUserMessage)
+  const sessions = new Sessions(ctx, channel, { appendPluginRecord, createUserMessage })
+  mendRequests()
   reportEvents(ctx, sessions)
   gateSteps(ctx, sessions)
   gateTools(ctx, sessions)
@@ -38,6 +40,16 @@ export async function apply(ctx, { forwards }) {
   }
   // The loader waits for this plugin, so the plugin cannot wait for the loader.
   ctx.loader.await().catch(() => {}).then(() => channel.send('Ready'))
+}
+
+// Half an emoji in a conversation's history would make a provider refuse every later turn.
+function mendRequests() {
+  const { fetch } = globalThis
+  globalThis.fetch = (url, init) => {
+    const relayed = String(url).startsWith(`${process.env.DEEPSEEK_BASE_URL}/`)
+    if (!relayed || typeof init?.body !== 'string' || !init.body.includes('\\ud')) return fetch(url, init)
+    return fetch(url, { ...init, body: JSON.stringify(JSON.parse(init.body), wellFormed) })
+  }
 }
 
 function reportEvents(ctx, sessions) {
@@ -64,7 +76,8 @@ function gateSteps(ctx, sessions) {
     if (decision.kind === 'reject') return decision
     // DSH loads any skill whose name follows a slash anywhere in a message.
     const offered = ({ source }) => source.kind !== 'skill-invocation' || run.skills.includes(source.name)
-    return { ...decision, messages: decision.messages.filter(offered) }
+    const recap = run.speaks(agent.session) ? run.recap.splice(0) : []
+    return { ...decision, messages: [...recap, ...decision.messages.filter(offered)] }
   }, { prepend: true })
   ctx.on('user-questions/request', ({ agent, questions }, next) => {
     const run = sessions.runOf(agent?.id)

@@ -5,7 +5,7 @@ import readline from 'node:readline'
 
 const SILENT_SECONDS = 10
 
-const wellFormed = (_key, value) => typeof value === 'string' ? value.toWellFormed() : value
+export const wellFormed = (_key, value) => typeof value === 'string' ? value.toWellFormed() : value
 
 export class Channel {
   #socket = new net.Socket({ fd: 0 })

@@ -1,4 +1,6 @@
 // What one run tells the host. At a good end, the text since the last restart is the last assistant message.
+import { textOf } from './transcript.mjs'
+
 const MAX_TEXT_CHARS = 16384
 
 const endsInHalfAPair = text => /[\ud800-\udbff]/.test(text.at(-1))
@@ -7,6 +9,7 @@ export class Run {
   abort = new AbortController()
   children = []
   questions = []
+  recap = [] // messages that go before the task's own
   #reason
   #shown = ''
   #held = ''
@@ -23,6 +26,10 @@ export class Run {
 
   get failure() {
     return this.#reason?.error
+  }
+
+  get answer() {
+    return this.#message
   }
 
   // Whether the caller hears this session: the context's own, or the one subagent that the task was given to.
@@ -60,13 +67,10 @@ export class Run {
     if (!this.speaks(session)) return
     if (type === 'turn/end') this.#reason = data.reason
     if (type === 'deliverables/presented') this.#send('Presented', { paths: data.files.map(file => file.path) })
-    if (type === 'assistant/message') {
-      const text = data.message.content.filter(block => block.type === 'text').map(block => block.text).join('')
-      this.#message = text || this.#message
-    }
+    if (type === 'assistant/message') this.#message = textOf(data.message.content) || this.#message
   }
 
-  end(error) {
+  end(error, historySize) {
     this.#show(this.#held)
     if (!this.failure && this.#shown !== this.#message) {
       this.#restart()
@@ -74,7 +78,7 @@ export class Run {
       this.#show(this.#held)
     }
     const failure = this.failure && failureOf(this.failure)
-    this.#send('End', { reason: this.#reason?.kind, failure, error, questions: this.questions })
+    this.#send('End', { reason: this.#reason?.kind, failure, error, questions: this.questions, historySize })
   }
 
   #restart() {

@@ -3,17 +3,18 @@ import fs from 'node:fs/promises'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { describe } from './channel.mjs'
 import { Run } from './run.mjs'
+import { Transcript } from './transcript.mjs'
 
 const JOB_WAIT_MS = 2000
 const BY_USER = { kind: 'user' }
 
 export class Sessions {
-  #open = new Map() // session id -> { handle, run, ended }
+  #open = new Map() // session id -> { handle, transcript, run, ended }
   #closing = new Map() // session id -> promise
   #roots = new Map() // live subagent's session id -> the open session that it descends from
 
-  constructor(ctx, channel, createUserMessage) {
-    Object.assign(this, { ctx, channel, createUserMessage })
+  constructor(ctx, channel, dsh) {
+    Object.assign(this, { ctx, channel, dsh })
     ctx.on('session/created', ({ id, header }) => {
       const root = this.#rootOf(header.parentSession)
       if (!root) return
@@ -31,7 +32,7 @@ export class Sessions {
     return this.#open.get(id) ?? this.#roots.get(id)
   }
 
-  // Resolves to whether the session had a history.
+  // Resolves to the size of the session's history.
   async open({ session, cwd, preset, provider, model }) {
     const { ctx } = this
     await this.#closing.get(session)
@@ -50,8 +51,9 @@ export class Sessions {
         throw error
       })
     }
-    this.#open.set(session, { handle })
-    return stored
+    const transcript = new Transcript(handle.agent.session, this.dsh)
+    this.#open.set(session, { handle, transcript })
+    return transcript.size
   }
 
   async close(session) {
@@ -63,24 +65,27 @@ export class Sessions {
     await closed.finally(() => this.#closing.delete(session))
   }
 
-  start({ session, run: id, content, skills, delegate }) {
+  start({ session, run: id, content, skills, delegate, recapChars }) {
     const record = this.#open.get(session)
     if (record.run) throw new Error('The session is busy.')
-    const { agent } = record.handle
+    const { handle: { agent }, transcript } = record
     const run = record.run = new Run(this.channel, { id, session, skills, delegated: Boolean(delegate) })
     record.ended = (async () => {
       let error
       try {
         const prompt = await this.#admit(content)
-        if (run.working) await (delegate ? this.#delegate(agent, run, prompt, delegate) : this.#turn(agent, run, prompt))
+        const hasTurns = !delegate || this.ctx.get('subagents').getProvider(delegate)?.inheritsParentContext
+        run.recap = transcript.recap(hasTurns, recapChars)
+        if (run.working) await (delegate ? this.#delegate(record, prompt, delegate) : this.#turn(agent, run, prompt))
       } catch (thrown) {
         error = describe(thrown)
       }
       run.abort.abort()
       await this.#settle(agent)
+      const { size } = transcript
       await this.ctx.sessions.flush(agent.session).catch(thrown => { error ??= describe(thrown) })
       record.run = undefined
-      run.end(error)
+      run.end(error, size)
     })().catch(thrown => {
       // Work that cannot be stopped in an orderly way must still stop.
       console.error(thrown)
@@ -113,18 +118,21 @@ export class Sessions {
   async #turn(agent, run, content) {
     // The inbox is durable: without this, a prompt queued before a crash would run first.
     agent.cancel(BY_USER)
-    agent.followup(this.createUserMessage({ content, source: BY_USER }))
+    agent.followup(this.dsh.createUserMessage({ content, source: BY_USER }))
     await this.#quiet(agent, run)
   }
 
-  async #delegate(parent, run, prompt, provider) {
+  async #delegate({ handle: { agent: parent }, transcript, run }, prompt, provider) {
     const { signal } = run.abort
-    const request = { parent, prompt }
-    const child = await this.ctx.get('subagents').startActivation({ provider, label: 'A2A task', delivery: 'caller', signal, request })
+    transcript.asked(prompt)
+    await this.ctx.sessions.flush(parent.session)
+    const spec = { provider, label: 'A2A task', delivery: 'caller', signal, request: { parent, prompt } }
+    const child = await this.ctx.get('subagents').startActivation(spec)
     try {
       if (!signal.aborted) await child.result
     } finally {
       await child.dispose()
+      transcript.answered(run.answer)
     }
   }
 
