@@ -2,12 +2,13 @@
 
 import asyncio
 import random
+from contextlib import AsyncExitStack
 from types import SimpleNamespace
 
 import pytest
 
 from dsh_a2a.config.settings import AgentSettings
-from dsh_a2a.dsh.pool import Pool
+from dsh_a2a.dsh.pool import RING_SECONDS, Pool
 from dsh_a2a.executor import Run, TaskRejected
 from dsh_a2a.protocol.types import Message
 
@@ -70,19 +71,54 @@ async def test_the_limits_hold_and_every_run_is_served(seed):
     assert not living and not pool.waiting
 
 
-async def test_two_chains_that_cross_do_not_wait_for_each_other():
-    pool = Pool(lambda blueprint: Stand(blueprint, set()), lambda: 1)
+@pytest.fixture(params=["maxRuntimes", "maxResidentContexts"])
+async def full(request, monkeypatch):
+    """A pool whose one place is held by a run of the trace `a`, on a clock that the test moves."""
+    runtimes, seats = (1, 0) if request.param == "maxRuntimes" else (0, 1)
+    pool, now, held = Pool(lambda blueprint: Stand(blueprint, set()), lambda: runtimes), [0], AsyncExitStack()
+    monkeypatch.setattr("dsh_a2a.dsh.pool.time", SimpleNamespace(monotonic=lambda: now[0]))
+    holder = await held.enter_async_context(claim(pool, "caller", "c", seats=seats, traceparent="00-" + "a" * 32))
 
-    async def delegated():
-        async with claim(pool, "other", "c", hops=1, traceparent="00-" + "b" * 32):
+    async def delegated(trace):
+        async with claim(pool, "other", "c", seats=seats, hops=1, traceparent="00-" + trace * 32):
             pass
 
-    async with claim(pool, "caller", "c", traceparent="00-" + "a" * 32) as holder:
-        waiting = asyncio.create_task(delegated())
+    async def spend(seconds, *, calling):
+        """The holder spends this time in a remote call, or at its own work."""
         await asyncio.sleep(0)
-        assert len(pool.waiting) == 1, "an unrelated task is worth waiting for"
-        holder.remote_calls += 1
+        holder.remote_calls = int(calling)
         pool.dispatch()
-        with pytest.raises(TaskRejected, match="maxRuntimes"):
-            await waiting
+        now[0] += seconds
+        pool.dispatch()
+
+    yield SimpleNamespace(setting=request.param, pool=pool, delegated=delegated, spend=spend, release=held.aclose)
+    await held.aclose()
     await pool.close()
+
+
+async def test_a_run_is_refused_as_soon_as_its_own_caller_waits_for_it(full):
+    waiting = asyncio.create_task(full.delegated("a"))
+    await full.spend(3600, calling=False)
+    assert full.pool.waiting, "a caller that is not waiting will finish"
+    await full.spend(0, calling=True)
+    with pytest.raises(TaskRejected, match=full.setting):
+        await waiting
+
+
+async def test_an_unrelated_delegated_run_waits_for_one_that_calls_a_remote(full):
+    waiting = asyncio.create_task(full.delegated("b"))
+    await full.spend(3600, calling=False)
+    await full.spend(RING_SECONDS - 1, calling=True)
+    await full.spend(3600, calling=False)
+    assert full.pool.waiting
+    await full.release()
+    await waiting
+
+
+async def test_two_chains_that_cross_do_not_stall_even_if_each_call_is_short(full):
+    waiting = asyncio.create_task(full.delegated("b"))
+    for _ in range(RING_SECONDS):
+        await full.spend(1, calling=False)
+        await full.spend(1, calling=True)
+    with pytest.raises(TaskRejected, match=full.setting):
+        await waiting

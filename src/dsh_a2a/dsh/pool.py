@@ -17,9 +17,10 @@ from .blueprint import Blueprint
 from .bridge import BridgeLost, BridgeRefused
 from .runtime import Runtime
 
+RING_SECONDS = 30  # so long a delegated run waits behind remote calls of other traces
 _CLOSE_SECONDS = 10
 _RING = (
-    "This delegated task would wait for capacity that its own callers hold. "
+    "This delegated task would wait for capacity that its own callers hold, or may hold. "
     "Break the ring of agents, or raise {} on this server."
 )
 
@@ -60,14 +61,17 @@ class Claim:
     ticket: int
     granted: asyncio.Future[None]
     remote_calls: int = 0  # in flight now
+    held_up: float = 0  # seconds for which all the capacity was held by runs that may wait for this one
+    held_up_since: float | None = None
     slot: Slot = field(init=False)
     seat: Seat = field(init=False)
 
     def may_wait_for(self, other: "Claim") -> bool:
-        """Whether this run could be among the callers of `other`. Two chains that cross have different traces."""
-        trace = self.run.traceparent[3:35]
-        same_trace = bool(trace) and trace == other.run.traceparent[3:35]
-        return self.run.hops < other.run.hops and (same_trace or self.remote_calls > 0)
+        """Whether this run could be waiting for `other`, through its own chain of agents or one that crosses it."""
+        return self.remote_calls > 0 and self.run.hops < other.run.hops
+
+    def waits_for(self, other: "Claim") -> bool:
+        return self.may_wait_for(other) and self.run.traceparent[3:35] == other.run.traceparent[3:35]
 
 
 _Reserved = dict[tuple[str, str], Slot]  # by agent and peer: one slot serves all of their waiting runs
@@ -157,6 +161,8 @@ class Pool:
             claim.granted.set_exception(error)
 
     def _try(self, claim: Claim, reserved: _Reserved) -> bool:
+        if claim.held_up_since is not None:
+            claim.held_up, claim.held_up_since = claim.held_up + time.monotonic() - claim.held_up_since, None
         usable = (slot for slot in self.slots if not slot.outdated and slot.runtime.blueprint == claim.blueprint)
         slot = next(usable, None)
         if slot and slot in reserved.values() and claim.ticket > slot.born and not _holds_caller(slot.claims, claim):
@@ -183,9 +189,10 @@ class Pool:
     def _has_seat_for(self, claim: Claim) -> bool:
         limit = claim.run.settings.max_resident_contexts
         busy = [seat.claim for _, seat in self._seats_of(claim.run.agent) if seat.claim]
-        if limit and sum(holder.may_wait_for(claim) for holder in busy) >= limit:
-            raise TaskRejected(_RING.format("maxResidentContexts"))
-        return not limit or len(busy) < limit
+        if not limit or len(busy) < limit:
+            return True
+        _check_ring(claim, [[holder] for holder in busy], limit, "maxResidentContexts")
+        return False
 
     def _free_a_seat(self, claim: Claim) -> None:
         limit, seats = claim.run.settings.max_resident_contexts, self._seats_of(claim.run.agent)
@@ -200,9 +207,8 @@ class Pool:
             if idle := [slot for slot in self.slots if not slot.claims]:
                 self.end(min(idle, key=lambda slot: slot.used))
                 continue
+            _check_ring(claim, [slot.claims for slot in self.slots], limit, "maxRuntimes")
             others = [slot for slot in self.slots if not _holds_caller(slot.claims, claim)]
-            if len(self.slots) - len(others) >= limit:
-                raise TaskRejected(_RING.format("maxRuntimes"))
             if free := [slot for slot in others if slot not in reserved.values()]:
                 reserved.setdefault((claim.run.agent, claim.run.peer), free[0])
             return False
@@ -231,6 +237,16 @@ class Pool:
 
 def _holds_caller(holders: Iterable[Claim], claim: Claim) -> bool:
     return any(holder.may_wait_for(claim) for holder in holders)
+
+
+def _check_ring(claim: Claim, places: list[list[Claim]], limit: int, setting: str) -> None:
+    """Refuses a run that its callers keep out. Crossing chains look like unrelated work, so only time tells."""
+    if sum(_holds_caller(holders, claim) for holders in places) < limit:
+        return
+    certain = sum(any(holder.waits_for(claim) for holder in holders) for holders in places) >= limit
+    if certain or claim.held_up >= RING_SECONDS:
+        raise TaskRejected(_RING.format(setting))
+    claim.held_up_since = time.monotonic()
 
 
 async def _close_session(slot: Slot, session: str) -> None:
