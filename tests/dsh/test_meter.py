@@ -40,3 +40,11 @@ def test_a_reply_that_is_not_a_stream_is_counted():
     meter.streamed = False
     meter.feed(json.dumps({"content": [], "usage": {"input_tokens": 4, "output_tokens": 6}}, indent=1).encode())
     assert meter.totals() == (4, 6)
+
+
+def test_a_reply_that_never_showed_counts_as_what_was_asked_for():
+    hidden, whole = Meter(4000, 500), Meter(4000, 500)
+    hidden.streamed = whole.streamed = False
+    hidden.feed(b"\n\n")  # as a provider keeps a connection alive
+    whole.feed(json.dumps({"choices": [{"message": {"content": "word " * 8}}]}).encode())
+    assert (hidden.totals(), whole.totals()) == ((1000, 500), (1000, 10))

@@ -10,8 +10,8 @@ import pytest
 from aiohttp import web
 
 from tests.dsh.support import completed, needs_jail, shell, tool, word, workspace
-from tests.support.model import INPUT_TOKENS, KEY, bash, cut, fail, say, script
-from tests.support.server import Server, answer, eventually, peers, reason, state
+from tests.support.model import INPUT_TOKENS, KEY, bash, cut, fail, say, script, stall
+from tests.support.server import Refused, Server, answer, eventually, peers, reason, state
 
 pytestmark = [needs_jail, pytest.mark.skipif(not all(map(shutil.which, ("curl", "git"))), reason="needs curl and git")]
 
@@ -69,6 +69,7 @@ async def server(folder, model, sites):
 def curl(body=None, path="/v1/messages", key=RELAY_KEY, step=None, **fields):
     request = {
         "model": "deepseek-flash",
+        "stream": True,
         "messages": [{"role": "user", "content": script(step or say("hi"))}],
         **fields,
     }
@@ -93,17 +94,21 @@ async def test_only_the_agents_own_completions_are_relayed(server, model):
         curl(path="/v1/files"),
         curl(path="/v1/chat/completions"),
         curl(model="costly"),
-        curl(Model="costly"),
+        curl(Model="costly", models=["costly"], Tools=search, mcp_servers=[{"name": "costly"}]),
         curl(tools=search),
         curl("not JSON"),
+        curl("@many-tools"),
         curl('{"model": "costly", "model": "deepseek-flash", "messages": []}'),
         curl(step=fail(401, message=f"bad key {KEY}")),
     ]
+    workspace(server).mkdir(parents=True, exist_ok=True)
+    many = {"model": "deepseek-flash", "messages": [], "tools": [{}] * 1_100_000}
+    (workspace(server) / "many-tools").write_text(json.dumps(many))
     printed = answer(await run_file(server, server.peer("alice"), "alice", commands))
     statuses = [int(line.rpartition("status=")[2]) for line in printed.splitlines() if "status=" in line]
-    assert statuses == [200, 401, 404, 404, 400, 400, 400, 400, 200, 401]
+    assert statuses == [200, 401, 404, 404, 400, 200, 400, 400, 400, 200, 401]
     assert "bad key [key]" in printed
-    assert not [request for request in model.requests if request.body["model"] == "costly"]
+    assert not [request for request in model.requests if "costly" in request.text or "Tools" in request.body]
 
 
 async def test_the_relay_is_shut_between_tasks(server):
@@ -129,12 +134,27 @@ async def test_a_shell_cannot_spend_around_the_budget(server, model, name, step)
     assert task["metadata"]["dsh"]["usage"]["inputTokens"] == INPUT_TOKENS
 
 
+async def test_hanging_up_before_a_reply_that_is_not_streamed_costs_what_it_asked_for(server, model):
+    carol, gate, folder = server.peer("carol", "thrifty"), word(), workspace(server, "carol", "thrifty")
+    folder.mkdir(parents=True)
+    (folder / "run.sh").write_text(curl(step=stall(gate), stream=False, max_tokens=5000))
+    task = await carol.start(script(bash("bash run.sh")))
+    await model.reached(gate)
+    await carol.cancel(task)
+    with pytest.raises(Refused, match="budget"):
+        await carol.send("more")
+
+
 async def test_an_openai_compatible_provider_streams_uses_tools_and_is_metered(server, model):
     alice = server.peer("alice", "local")
     assert "42" in await shell(alice, "echo $((6*7))")
     request = model.requests[-1]
     assert (request.path, request.body["model"]) == ("/v1/chat/completions", "qwen")
     assert request.headers["authorization"] == "Bearer local-key-0123456789" and KEY not in str(request.headers)
+
+    await completed(alice, script(say("half \ud83d")), contextId="emoji")
+    await completed(alice, "go on", contextId="emoji")
+    assert "\ud83d" not in model.requests[-1].text and "half" in model.requests[-1].text
 
     server.credentials["LOCAL_KEY"] = "rotated-key-0123456789"
     server.configure()

@@ -76,6 +76,11 @@ def hold(name):
     return {"hold": name}
 
 
+def stall(name):
+    """A step that sends nothing, not even headers. `model.reached(name)` tells when it has begun."""
+    return {**say(), "stall": name}
+
+
 def cut(times=1):
     """Among chunks: drops the connection here, on the first `times` tries."""
     return {"cut": times}
@@ -149,6 +154,9 @@ class ScriptedModel:
                 error = {"type": "error", "error": {"type": "api_error", "message": step["message"]}}
                 return web.json_response(error, status=step["status"])
             step = step["then"]
+        if "stall" in step:
+            self._reached[step["stall"]].set()
+            await self._released[step["stall"]].wait()
         response = web.StreamResponse(headers={"content-type": "text/event-stream"})
         await response.prepare(request)
         dialect = _anthropic if request.path == "/v1/messages" else _openai

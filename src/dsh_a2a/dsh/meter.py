@@ -42,13 +42,15 @@ _CHOICE_WRAPPING = len('{"content":""}')
 
 
 class Meter:
-    def __init__(self, request_bytes: int) -> None:
+    def __init__(self, request_bytes: int, unseen_tokens: int = 0) -> None:
+        """`unseen_tokens` is the output to assume if the call ends before any of its reply has shown."""
         self.streamed = True  # else the reply is one JSON value
         self._request_bytes = request_bytes
         self._unread = bytearray()
         self._input: int | None = None
         self._output: int | None = None
         self._estimate = 0
+        self._unseen = unseen_tokens
 
     def feed(self, chunk: bytes) -> None:
         self._unread += chunk
@@ -67,7 +69,8 @@ class Meter:
             self._read(self._unread)
             self._unread.clear()
         estimated_input = self._request_bytes // _BYTES_PER_TOKEN
-        return self._input or estimated_input, self._estimate if self._output is None else self._output
+        estimated_output = max(self._estimate, self._unseen)
+        return self._input or estimated_input, estimated_output if self._output is None else self._output
 
     def _read(self, data: bytearray) -> None:
         frame = None
@@ -76,6 +79,7 @@ class Meter:
         if frame is None:
             self._estimate += len(data) // _BYTES_PER_TOKEN
             return
+        self._unseen = 0
         self._count(frame.delta or frame.content, _DELTA_WRAPPING)
         for choice in frame.choices or ():
             self._count(choice.delta or choice.message, _CHOICE_WRAPPING)

@@ -17,10 +17,9 @@ from aiohttp import web
 
 from ..config.live import Config
 from ..ports import Ledger
-from ..protocol import codec
-from ..protocol.errors import A2AError
-from . import provider
+from . import completion, provider
 from .blueprint import Blueprint
+from .completion import Completion, NotRelayed
 from .meter import Meter
 from .provider import Upstream
 
@@ -35,12 +34,6 @@ _ERROR_BYTES = 64 << 10
 _TIMEOUT = aiohttp.ClientTimeout(sock_connect=30, sock_read=600)
 _HEADERS_OUT = ("accept", "anthropic-version", "anthropic-beta", "user-agent")
 _HEADERS_BACK = ("content-type", "retry-after")
-
-_fields = msgspec.json.Decoder(dict[str, msgspec.Raw])
-
-
-class _Tool(msgspec.Struct):
-    type: str = "custom"
 
 
 class Outlet(msgspec.Struct):
@@ -141,15 +134,18 @@ class Relay:
         return size
 
     async def _call(self, request: web.BaseRequest, size: int) -> web.StreamResponse:
-        body = self._vetted(await request.content.readexactly(size))
         outlet, blueprint = self._outlet, self._blueprint
+        try:
+            asked = completion.read(await request.content.readexactly(size), blueprint)
+        except NotRelayed as error:
+            raise _Refusal(400, str(error)) from None
         async with self._turn():
             await self._charged()
             if reason := await outlet.ledger.refusal(blueprint.agent, blueprint.peer):
                 raise _Refusal(402, reason)
             upstream = outlet.demo() if outlet.demo else provider.upstream(outlet.config.current(), blueprint.provider)
             try:
-                return await self._forward(request, upstream, body)
+                return await self._forward(request, upstream, asked)
             except (aiohttp.ClientError, TimeoutError, ValueError) as error:
                 log.warning("The model provider cannot be reached.", extra={"agent": blueprint.agent, "reason": error})
                 raise _Refusal(502, "The model provider cannot be reached.") from None
@@ -158,25 +154,10 @@ class Relay:
         agent = self._outlet.config.current().settings.agents.get(self._blueprint.agent)
         return self._budgeted if agent and agent.budget.tokens_per_peer_per_day else nullcontext()
 
-    def _vetted(self, body: bytes) -> bytes:
-        """The request written anew, so that a repeated key cannot mean one thing here and another upstream."""
-        try:
-            # Half an emoji in a conversation's history would make a provider refuse every later turn.
-            fields = _fields.decode(codec.encode(codec.parse(body)) if rb"\ud" in body else body)
-            models = [msgspec.json.decode(value) for name, value in fields.items() if name.lower() == "model"]
-            tools = msgspec.json.decode(fields.get("tools", b"null"), type=list[_Tool] | None)
-        except (ValueError, RecursionError, A2AError):
-            raise _Refusal(400, "The body is not a model request.") from None
-        if models != [self._blueprint.model]:
-            raise _Refusal(400, f"Only the model {self._blueprint.model} is relayed.")
-        # A tool that the provider runs, such as a web search, is a way out of the jail.
-        if not self._blueprint.online and any(tool.type not in ("custom", "function") for tool in tools or ()):
-            raise _Refusal(400, "Tools that the provider runs are not relayed.")
-        return msgspec.json.encode(fields)
-
-    async def _forward(self, request: web.BaseRequest, upstream: Upstream, body: bytes) -> web.StreamResponse:
+    async def _forward(self, request: web.BaseRequest, upstream: Upstream, asked: Completion) -> web.StreamResponse:
         headers = {name: request.headers[name] for name in _HEADERS_OUT if name in request.headers}
-        meter = Meter(len(body))
+        body = msgspec.json.encode(asked)
+        meter = Meter(len(body), asked.unseen_tokens)
         try:
             reply = await self._outlet.session.post(
                 upstream.url,
