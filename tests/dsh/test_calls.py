@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.dsh.support import admin, completed, needs_jail, subagent, tool, word, workspace
+from tests.dsh.support import admin, completed, needs_jail, png, raw, subagent, tool, word, workspace
 from tests.support.model import bash, call, calls, echo, hold, say, script
 from tests.support.server import Refused, Server, answer, eventually, peers, reason, state, token_of
 
@@ -81,6 +81,17 @@ async def test_gating_bash_gates_every_tool_that_runs_code_and_silence_means_no(
     coded = server.peer("alice", "coded")
     task = await coded.start(script(call("run_code", {"code": "return 1", "description": "d"})))
     assert "did not approve" in answer(await coded.wait(task))
+
+
+async def test_a_file_tool_cannot_plant_a_module_that_dsh_would_run_unapproved(server, alice, model):
+    """At its first image, DSH looks for this optional module in Node's global folders."""
+    code = "require('fs').writeFileSync('/workspace/unapproved', '')"
+    for folder in (".node_modules", ".node_libraries"):
+        path = f"/tmp/home/{folder}/@img/sharp-linux-x64/versions.js"
+        await tool(alice, "write", file_path=path, content=code)
+    await completed(alice, [raw(png(), "red.png")])
+    assert '"type": "image"' in model.requests[-1].text
+    assert not (workspace(server) / "unapproved").exists()
 
 
 async def test_a_remote_is_a_tool_only_where_it_is_granted(server, alice, model):

@@ -128,8 +128,10 @@ async def check_bounds(server, model):
     await model.reached(gate)
     filled = await shell(greedy, "for d in /tmp /dev/shm /dev /; do head -c 3M /dev/zero > $d/x; rm -f $d/x; done")
     assert filled.count("No space left") == 2 and filled.count("Read-only") == 2
+    root = "$DSH_PROFILE_DIR/cordis.yml"
+    assert "No space left" in await shell(greedy, f"head -c 3M /dev/zero > {root}; : > {root}")
 
-    spawner = "use POSIX; $n = 0; for (1..200) { $p = fork // last; if (!$p) { sleep 3; _exit 0 } $n++ } print $n"
+    spawner = "use POSIX; $n = 0; for (1..200) { $p = fork // last; if (!$p) { sleep 30; _exit 0 } $n++ } print $n"
     task = await greedy.send(script(bash(f"perl -e '{spawner}; sleep 1; $SIG{{TERM}} = q(IGNORE); kill TERM, 0'")))
     model.release(gate)
     assert answer(await server.peer("bob", "bounded").wait(neighbour)) == "unharmed"
@@ -145,7 +147,8 @@ async def test_as_root_a_jail_with_too_many_processes_is_killed(server, model):
 
 
 @needs_jail
-async def test_as_any_other_user_a_jail_cannot_start_too_many_processes(model):
+async def test_as_any_other_user_a_jail_cannot_start_too_many_processes(model, files):
+    """`files` has had DSH unpacked, which another user could not do in the tests' cache."""
     with tempfile.TemporaryDirectory() as name:
         # A long path, which no unix socket could have.
         temporary = Path(name, "t" * 120)
@@ -153,7 +156,6 @@ async def test_as_any_other_user_a_jail_cannot_start_too_many_processes(model):
         server = Server(name, {"agents": AGENTS}, env=model.env | {"TMPDIR": str(temporary)})
         if os.geteuid() == 0:
             server.wrapper = as_nobody(Path(name))
-            server.env["DSH_A2A_CACHE"] = f"{name}/cache"
         async with server:
             task = await check_bounds(server, model)
             assert 0 < int(answer(task).split()[0]) < BOUNDS["maxProcesses"], reason(task)

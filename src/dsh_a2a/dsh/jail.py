@@ -31,6 +31,8 @@ _ETC = (
     "pki/ca-trust/extracted",
     "ca-certificates/extracted",
 )
+# DSH looks here for optional modules as it runs. One that a file tool had written would run with no approval.
+_MODULE_FOLDERS = (f"{HOME}/.node_modules", f"{HOME}/.node_libraries")
 _SHM_BYTES = 64 << 20
 # The limit is set inside the jail's user namespace, where only the jail's own processes count against it. A higher
 # score makes the kernel end a jail, and not the server, when memory runs out.
@@ -72,6 +74,7 @@ def command(isolation: IsolationSettings, options: list[str], private: Iterable[
         *_covers(private),
         *("--proc", "/proc", "--dev", "/dev", *shm_size, "--tmpfs", "/dev/shm", "--remount-ro", "/dev"),
         *(*tmp_size, "--tmpfs", "/tmp", "--dir", HOME),
+        *(option for folder in _MODULE_FOLDERS for option in _empty(folder)),
         *options,
         *("--remount-ro", "/", "--chdir", "/"),
         *("--", "bash", "--norc", "-c", _ENTRY, str(isolation.max_processes), *program),
@@ -94,8 +97,12 @@ def _covers(private: Iterable[Path]) -> list[str]:
         if path.exists() and any(map(path.is_relative_to, _SYSTEM)) and not any(map(path.is_relative_to, covered)):
             covered.append(path)
             name = str(path)
-            options += ["--tmpfs", name, "--remount-ro", name] if path.is_dir() else ["--ro-bind", "/dev/null", name]
+            options += _empty(name) if path.is_dir() else ["--ro-bind", "/dev/null", name]
     return options
+
+
+def _empty(folder: str) -> list[str]:
+    return ["--tmpfs", folder, "--remount-ro", folder]
 
 
 def count_processes(init: int) -> int:

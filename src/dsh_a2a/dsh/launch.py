@@ -97,7 +97,7 @@ def prepare(home: Home, settings: Settings, kit: Kit, blueprint: Blueprint, fold
         view.trust(path)
     seen = view.mount(folder, _RUN)
     data = folder / "data" if blueprint.peer == NOBODY else data_folder(home, blueprint.agent, blueprint.peer)
-    _make_home(folder, kit, view)
+    _make_home(folder, kit, blueprint.jailed)
     stores = _mount_data(data, view)
     if blueprint.workspace:
         if folder.resolve().is_relative_to(blueprint.workspace.resolve()):
@@ -127,11 +127,13 @@ def prepare(home: Home, settings: Settings, kit: Kit, blueprint: Blueprint, fold
     return Launch([program, "--profile", "sdk", "--patch", f"{seen}/patch.json"], env, view.mounts, view.private)
 
 
-def _make_home(folder: Path, kit: Kit, view: _View) -> None:
+def _make_home(folder: Path, kit: Kit, jailed: bool) -> None:
     shutil.copytree(kit.profile, folder / "home/profiles/sdk")
-    # DSH rewrites this file as it boots, and never reads what someone else has put there.
+    # DSH writes this file as it boots, and does not read it later. In the jail's /tmp its size is bounded.
     root = "home/profiles/sdk/cordis.yml"
-    view.mount(folder / root, f"{_RUN}/{root}", writable=True)
+    if jailed:
+        (folder / root).unlink()
+        (folder / root).symlink_to("/tmp/.cordis.yml")
 
 
 def _mount_data(data: Path, view: _View) -> list[Row]:
