@@ -10,6 +10,7 @@ from dsh_a2a.config.settings import AgentSettings, BudgetSettings, Settings
 from dsh_a2a.engine import lease, ledger
 from dsh_a2a.engine.lease import LEASE_MS, PATIENCE_SECONDS, RENEW_SECONDS, Lease
 from dsh_a2a.engine.ledger import TokenLedger
+from dsh_a2a.store import replicas
 from tests.store.support import ALICE, joined
 from tests.support.postgres import fresh_database, outage
 from tests.support.server import eventually
@@ -82,6 +83,14 @@ async def test_a_backlog_of_writes_does_not_cost_the_lease(store, monkeypatch):
 
         await eventually(is_renewed)
         assert not halted.is_set()
+
+
+async def test_a_renewal_goes_ahead_of_the_reads_that_wait(store):
+    reads = [asyncio.create_task(store.reader.one("SELECT pg_sleep(0.05)")) for _ in range(300)]
+    await asyncio.sleep(0)
+    assert await replicas.renew(store.reader, store.database.clock, 600_000, store.epoch)
+    assert sum(read.cancel() for read in reads) > 3
+    await asyncio.wait(reads)
 
 
 @pytest.mark.parametrize("trouble", ["refused", "unanswered"])

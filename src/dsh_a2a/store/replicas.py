@@ -15,7 +15,7 @@ async def join(batch: Batch, clock: str, name: str, lease_ms: int, former_epoch:
 
 
 async def renew(db: Reader, clock: str, lease_ms: int, epoch: int) -> bool:
-    """False if the lease has been reaped. It commits by itself, so that no backlog of writes can cost the lease."""
+    """False if the lease has been reaped. It commits by itself and ahead of reads, so no backlog costs the lease."""
     return bool(await db.one(f"UPDATE replicas SET expires = {clock} + ? WHERE epoch = ? RETURNING 1", lease_ms, epoch))
 
 

@@ -28,7 +28,9 @@ class Readers:
         if not self._workers:
             raise Unavailable("the store is closed")
         answer: _Answer = self._loop.create_future()
-        self._asked.append((sql, values, self._loop.time() + self._seconds, answer))
+        # The only change that comes this way renews the lease, which a crowd of reads must not cost.
+        enqueue = self._asked.appendleft if sql.startswith("UPDATE") else self._asked.append
+        enqueue((sql, values, self._loop.time() + self._seconds, answer))
         if self._idle:
             self._idle.pop().set_result(None)
         return await answer
