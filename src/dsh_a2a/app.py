@@ -43,7 +43,7 @@ async def open_database(config: Config) -> Database:
             from .store.postgres import Postgres
         except ImportError:
             raise StoreError("A PostgreSQL store needs asyncpg. Install dsh-a2a with its extra `postgres`.") from None
-        return await Postgres.connect(url, config.current().credential("PGPASSWORD"))
+        return await Postgres.connect(url, lambda: config.current().credential("PGPASSWORD"))
     return Sqlite(config.home.store_file)
 
 

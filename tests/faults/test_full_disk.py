@@ -37,3 +37,11 @@ async def test_a_full_disk_gives_clear_errors_and_loses_nothing(tmp_path):
         await eventually(is_ready)
         assert state(await alice.send(steps(["mark", trace, "new"]), messageId="m")) == "COMPLETED"
         assert marks(trace) == ["ended", "new"]
+
+        # With nothing running, and a proxy that sends no message to a server that is not ready.
+        resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (4096, resource.RLIM_INFINITY))
+        with pytest.raises(Refused):
+            await alice.send(steps())
+        assert not await is_ready()
+        resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
+        await eventually(is_ready)

@@ -70,6 +70,7 @@ class Engine:
             Routine(self.gate.exchange_reads, 1),
             Routine(self.trail.write, 0.5),
             Routine(ledger.retry, 1),
+            Routine(store.recheck, 1),
             Routine(upkeep.expire, 1),
             Routine(upkeep.fold, 2),
             Routine(upkeep.retain, 1),

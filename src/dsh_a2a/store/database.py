@@ -59,7 +59,7 @@ class Database(Protocol):
     shared: bool  # whether other replicas can use it
     types: Mapping[str, str]  # its words for the placeholders in migrations
     clock: str  # SQL for its own time, in milliseconds
-    reader: Reader  # for indexed look-ups; sees only what is committed
+    reader: Reader  # for indexed look-ups and the lease's renewal; sees only what is committed
     background: Reader  # for scans, which must not hold up requests
 
     def transaction(self) -> AbstractAsyncContextManager[Connection]:

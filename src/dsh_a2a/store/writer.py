@@ -136,6 +136,16 @@ class Store:
 
         await self.write_global(nothing)
 
+    async def recheck(self) -> None:
+        """Finds out that a full disk has room again, where no message would come to show it."""
+
+        async def touch(batch: Batch) -> None:
+            await batch.db.run("UPDATE replicas SET expires = expires + 1 WHERE epoch = ?", batch.epoch)
+
+        if self.failure:
+            await self.write_global(touch)
+            self.failure = None
+
     async def close(self) -> None:
         self._closing = True
         self.hurry()
@@ -178,6 +188,7 @@ class Store:
             if self.failure != error.cause:
                 log.error("The store cannot commit", extra={"cause": error.cause})
             self.failure = error.cause
+            self._accounts.clear()  # it may come back restored from a backup
             if batch:
                 self._unrun = (self._unrun + batch.started)[-MAX_UNRUN:]
             # Those that waited behind it would wait as long again to learn the same.
