@@ -140,10 +140,10 @@ async def check_bounds(server, model):
 
 
 @needs_jail
-@pytest.mark.skipif(os.geteuid() != 0, reason="needs root, whose jails the kernel does not limit")
-async def test_as_root_a_jail_with_too_many_processes_is_killed(server, model):
-    assert state(await check_bounds(server, model)) == "FAILED"
-    assert "maxProcesses" in server.log
+async def test_a_jail_with_too_many_processes_is_killed_only_as_root_whom_the_kernel_does_not_limit(server, model):
+    as_root = os.geteuid() == 0
+    assert state(await check_bounds(server, model)) == ("FAILED" if as_root else "COMPLETED")
+    assert ("maxProcesses" in server.log) == as_root
 
 
 @needs_jail

@@ -70,22 +70,30 @@ def _take_sessions(project: Path, doomed: set[str], trash: Path) -> bool:
         os.close(folder)
 
 
-def _take(path: Path | str, trash: Path, folder: int | None = None) -> None:
-    with suppress(OSError):
-        os.rename(path, trash / uuid.uuid4().hex, src_dir_fd=folder)
+def _take(path: Path | str, trash: Path, folder: int | None = None) -> list[Path]:
+    """Moves an entry out of the jail's reach. Returns where it is now, if it could be moved."""
+    try:
+        os.rename(path, taken := trash / uuid.uuid4().hex, src_dir_fd=folder)
+    except OSError:
+        return []
+    return [taken]
 
 
 def _delete(trash: Path) -> None:
-    """Each entry is moved out of the jail's reach before it is looked at. `rmtree` would wait for ever on a named
-    pipe, and fail on a deep tree."""
+    """Each entry is taken before it is looked at. `rmtree` can wait for ever on a named pipe, or fail on depth."""
+    level = list(trash.iterdir())
     for _ in range(_MAX_DEPTH):
-        if not (entries := list(trash.iterdir())):
-            return trash.rmdir()
-        for entry in entries:
-            if not stat.S_ISDIR(entry.lstat().st_mode):
-                entry.unlink()
-                continue
-            for name in _names_in(entry):
-                _take(entry / name, trash)
-            with suppress(OSError):
-                entry.rmdir()
+        level = [taken for entry in level for taken in _delete_one(entry, trash)]
+    with suppress(OSError):
+        trash.rmdir()
+
+
+def _delete_one(entry: Path, trash: Path) -> list[Path]:
+    """Returns what it held."""
+    if not stat.S_ISDIR(entry.lstat().st_mode):
+        entry.unlink()
+        return []
+    held = [taken for name in _names_in(entry) for taken in _take(entry / name, trash)]
+    with suppress(OSError):
+        entry.rmdir()
+    return held
