@@ -1,5 +1,6 @@
 """Operations on remotes. A remote's token goes into the credentials file, and no reply holds it."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING, Any
@@ -8,6 +9,7 @@ import msgspec
 
 from ..config import document, edits
 from ..config.checks import examine
+from ..config.credentials import MODEL_KEY
 from ..config.names import no_such
 from ..config.rewrite import rewrite
 from ..config.settings import RemoteSettings
@@ -41,7 +43,8 @@ async def preview(desk: Desk, settings: dict[str, Any], token: str = "", name: s
 async def add(
     desk: Desk, name: str, settings: dict[str, Any], token: str | None = None, agents: tuple[str, ...] = ()
 ) -> dict[str, Any]:
-    await desk.edit(edits.add_remote, name, settings, token=token, agents=agents)
+    bearer = await _divert_secret(desk, name, settings, token, is_new=True)
+    await desk.edit(edits.add_remote, name, settings, token=bearer, agents=agents)
     await desk.record("remote.add", name=name, settings=summary(settings), agents=agents)
     return await _look_at(desk, name, fetch=desk.settings.remotes[name].enabled)
 
@@ -49,7 +52,8 @@ async def add(
 async def edit(
     desk: Desk, name: str, settings: dict[str, Any] | None = None, token: str | None = None
 ) -> dict[str, Any]:
-    await desk.edit(edits.edit_remote, name, settings or {}, token=token)
+    bearer = await _divert_secret(desk, name, settings or {}, token, is_new=False)
+    await desk.edit(edits.edit_remote, name, settings or {}, token=bearer)
     await desk.record("remote.edit", name=name, settings=summary(settings or {}), newToken=token is not None)
     return {}
 
@@ -62,6 +66,23 @@ async def remove(desk: Desk, name: str) -> dict[str, Any]:
     await desk.edit(edits.remove_remote, name)
     await desk.record("remote.remove", name=name)
     return {}
+
+
+async def _divert_secret(
+    desk: Desk, name: str, changes: dict[str, Any], token: str | None, *, is_new: bool
+) -> str | None:
+    """Under OAuth `token` is the client secret, as in a preview, and is saved as that. Any other is given back."""
+    if token is None:
+        return None
+    settings = await asyncio.to_thread(edits.rehearse, desk.home, "remotes", name, changes, is_new=is_new)
+    if not (oauth := settings.remotes[name].oauth):
+        return token
+    if [MODEL_KEY, *settings.credential_names()].count(oauth.client_secret_env) > 1:
+        raise Refusal(
+            "invalid", f"remotes.{name}.oauth.clientSecretEnv: Something else uses this credential. Name another."
+        )
+    await desk.edit(edits.set_credential, oauth.client_secret_env, token)
+    return None
 
 
 async def _look_at(desk: Desk, name: str, *, fetch: bool) -> dict[str, Any]:
