@@ -22,7 +22,7 @@ class Panel:
     def __init__(self, browser, server, **options):
         self.browser, self.server, self.options = browser, server, options
         self.url = server.addresses["adminUrl"]
-        self.faults = []
+        self.faults, self.excused = [], []
 
     async def __aenter__(self):
         options = {"viewport": DESKTOP, "locale": "en-US", "reduced_motion": "reduce"} | self.options
@@ -43,13 +43,14 @@ class Panel:
             self.faults.append(f"A request to {request.url}")
 
     def take_faults(self):
-        faults, self.faults = self.faults, []
+        expected = [re.compile(f"Failed to load resource: .*{cause}") for cause in self.excused]
+        faults = [fault for fault in self.faults if not any(each.match(fault) for each in expected)]
+        self.faults, self.excused = [], []
         return faults
 
     def excuse(self, *causes):
         """The browser logs each request that fails. These are the statuses or network errors that a test provoked."""
-        expected = re.compile(f"Failed to load resource: .*({'|'.join(map(str, causes))})")
-        self.faults = [fault for fault in self.faults if not expected.match(fault)]
+        self.excused += causes
 
     async def sign_in(self):
         link = (await Api(self.server).post("codes"))["url"]

@@ -5,13 +5,14 @@ import re
 
 import msgspec
 import pytest
+from aiohttp import BasicAuth, web
 from playwright.async_api import expect
 
 from dsh_a2a.config.settings import AgentSettings, RemoteSettings, Settings, SkillSettings
 from tests.panel.support import MARKUP, settings_of
 from tests.support.model import hold, say, script
 from tests.support.remote import MockRemote, skill
-from tests.support.server import Peer, Refused, answer
+from tests.support.server import Peer, Refused, answer, eventually
 
 
 async def test_an_agent_is_created_and_streams_in_its_console(panel, server, api, model, tmp_path):
@@ -78,6 +79,23 @@ async def test_an_agent_is_opened_to_every_peer_disabled_and_deleted(panel, serv
     await panel.button("Delete").click()
     await panel.submit("Delete")
     assert await settings_of(api, "agents", "parrot") is None
+
+
+async def test_a_purge_deletes_only_folders_that_were_listed(panel, server, tmp_path):
+    listed, unlisted = server.home / "workspaces" / "heir", tmp_path / "heir"
+    for folder in (listed, unlisted):
+        (folder / "alice").mkdir(parents=True)
+    await panel.open("agents")
+    await panel.button("New agent").click()
+    await expect(panel.field("Name", panel.dialog)).to_be_focused()
+    await panel.page.keyboard.type("heir\n")
+    await panel.dialog.get_by_label("An earlier heir left").select_option("purge")
+    await panel.unfold()
+    await panel.dialog.locator('[data-path="isolation.workspaceRoot"] input').fill(str(tmp_path))
+    await panel.button("Create", panel.dialog).click()
+    await expect(panel.dialog.get_by_role("listitem").filter(has_text=str(unlisted))).to_be_visible()
+    assert listed.exists() and unlisted.exists()
+    panel.excuse(409)
 
 
 def keys_of(kind, prefix=""):
@@ -181,10 +199,15 @@ async def test_a_peer_is_added_rotated_and_revoked(panel, server, api):
             await peer.send("hello")
         assert refusal.value.status == 401
 
+    workspace = server.home / "workspaces" / "echo" / "billing"
+    (workspace / "report").mkdir(parents=True)
     await add()
+    await expect(panel.dialog.get_by_role("listitem")).to_contain_text(["in the store", str(workspace)])
+    await expect(panel.dialog).not_to_contain_text("--purge")
     await panel.dialog.get_by_label("An earlier billing left").select_option("purge")
     await panel.button("Add peer", panel.dialog).click()
     assert (await (await shown_token()).list()).get("tasks", []) == []
+    assert not workspace.exists()
     panel.excuse(409)
     await panel.button("Edit", row).click()
     await panel.field("echo", panel.dialog).uncheck()
@@ -215,7 +238,8 @@ async def test_a_remote_is_previewed_connected_edited_and_deleted(panel, server,
         await panel.button("Preview the card", panel.dialog).click()
         await expect(panel.dialog.get_by_text(MARKUP, exact=True)).to_have_count(2)
         await expect(panel.dialog).to_contain_text(card["documentationUrl"])
-        assert await panel.dialog.locator("a, img, script").all_text_contents() == ["https://example.com/"]
+        await expect(panel.dialog).to_contain_text("Example https://example.com/")
+        await expect(panel.dialog.locator("a, img, script")).to_have_count(0)
         assert (await api.get("remotes"))["remotes"] == []
         await panel.field("echo", panel.dialog).check()
         await panel.submit("Connect")
@@ -243,6 +267,56 @@ async def test_a_remote_is_previewed_connected_edited_and_deleted(panel, server,
     await panel.button("Delete", shown).click()
     await panel.submit("Delete")
     assert (await api.get("remotes"))["remotes"] == []
+
+
+async def test_an_oauth_secret_reaches_the_issuer_however_it_is_set(panel, server, api):
+    offered = []
+
+    async def issue(request):
+        offered.append(BasicAuth.decode(request.headers["Authorization"]).password)
+        return web.json_response({"access_token": "granted", "token_type": "Bearer", "expires_in": 0.001})
+
+    async def is_offered(secret):
+        await api.post("remotes/guarded/refresh")
+        return offered[-1] == secret
+
+    shown = panel.main.get_by_role("article", name="guarded")
+    async with MockRemote(card={"name": "Guarded"}) as remote:
+        remote.pages["/token"] = issue
+        await panel.open("remotes")
+        await panel.button("Add remote").click()
+        await panel.unfold()
+        await panel.field("Sign in with OAuth client credentials", panel.dialog).check()
+        for label, value in {
+            "URL": remote.url,
+            "Token URL": f"{remote.url}/token",
+            "Client id": "us",
+            "Name of the secret's credential": "A2A_PEER_ALICE",
+            "Client secret": "Secret-of-the-first-kind",
+        }.items():
+            await panel.field(label, panel.dialog).fill(value)
+        await panel.button("Preview the card", panel.dialog).click()
+        await panel.button("Connect", panel.dialog).click()
+        credential = panel.field("Name of the secret's credential", panel.dialog)
+        await expect(credential).to_have_accessible_description(re.compile("Something else uses"))
+        panel.excuse(400)
+        await credential.fill("GUARDED_SECRET")
+        await panel.submit("Connect")
+        await expect(shown).to_contain_text(re.compile("Connected.*OAuth secretSetSet key"))
+        assert offered == ["Secret-of-the-first-kind"] * len(offered) and len(offered) > 1
+
+        for action, label, secret in (
+            ("Set key", "Value", "Second-secret"),
+            ("Edit", "New client secret", "Third-one"),
+        ):
+            await panel.button(action, shown).click()
+            await panel.field(label, panel.dialog).fill(secret)
+            await panel.submit("Save")
+            await eventually(lambda secret=secret: is_offered(secret))
+    assert answer(await server.peer("alice", "echo").send("hello")) == "hello"
+    assert (await settings_of(api, "remotes", "guarded"))["tokenEnv"] == ""
+    assert "Third-one" not in (server.home / "config.yaml").read_text() + await panel.page.content()
+    await api.call("DELETE", "remotes/guarded")
 
 
 async def test_providers_keys_and_server_settings_are_saved(panel, api, model):

@@ -3,6 +3,7 @@
 import re
 import socket
 
+import pytest
 from playwright.async_api import expect
 
 from dsh_a2a.admin.listener import STATIC
@@ -31,7 +32,7 @@ async def test_a_link_signs_in_once_and_open_tabs_share_the_session(browser, ser
         await other.goto(link)
         await expect(other.get_by_role("alert")).to_contain_text("has been used")
         panel.excuse(401)
-        assert panel.faults == []
+        assert panel.take_faults() == []
 
 
 async def test_the_keyboard_alone_adds_a_peer(panel, api):
@@ -113,7 +114,7 @@ async def test_language_and_theme_follow_the_browser_until_chosen(browser, serve
         await panel.page.reload()
         await expect(title).to_have_text("Overview")
         await expect(body).to_have_css("background-color", "rgb(246, 247, 249)")
-        assert panel.faults == []
+        assert panel.take_faults() == []
 
 
 async def test_a_missing_thing_says_so(panel):
@@ -124,9 +125,17 @@ async def test_a_missing_thing_says_so(panel):
     panel.excuse(404)
 
 
-async def test_typing_outlasts_a_restart_and_a_broken_config_is_reported(browser, tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        config = CONFIG | {"adminListen": f"127.0.0.1:{free.getsockname()[1]}"}
+@pytest.fixture
+def kept_port():
+    """Bound and not listening: a server can use it, and no other test is given it while that server is down."""
+    with socket.socket() as keeper:
+        keeper.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        keeper.bind(("127.0.0.1", 0))
+        yield keeper.getsockname()[1]
+
+
+async def test_typing_outlasts_a_restart_and_a_broken_config_is_reported(browser, tmp_path, kept_port):
+    config = CONFIG | {"adminListen": f"127.0.0.1:{kept_port}"}
     async with Server(tmp_path, config) as server, Panel(browser, server) as panel:
         await panel.sign_in()
         await panel.open("agents/echo/settings")
@@ -140,8 +149,10 @@ async def test_typing_outlasts_a_restart_and_a_broken_config_is_reported(browser
         await panel.page.keyboard.type("me\n")
         await expect(panel.page.get_by_role("heading", level=1)).to_have_text("Half a name")
 
-        server.configure(server.config | {"maxRuntime": 1})
+        server.configure(server.config | {"agents": {"keyless": {}}})
         await panel.open("overview")
+        await expect(panel.main).to_contain_text("until DEEPSEEK_API_KEY is set")
+        server.configure(server.config | {"maxRuntime": 1})
         await expect(panel.main.get_by_role("alert")).to_contain_text("Did you mean maxRuntimes?")
         panel.excuse("net::ERR_")
-        assert panel.faults == []
+        assert panel.take_faults() == []

@@ -63,12 +63,12 @@ async def test_a_long_list_comes_in_pages(panel, server):
 
 async def test_waiting_calls_show_their_arguments_and_a_double_click_settles_one(panel, server):
     alice, waiting = server.peer(), []
-    for command in ("make test", "rm -r build\u202e"):
+    for command in ("make test", "rm -r build\u202e\u00a0#\u3164"):
         waiting.append(await alice.start(steps(["approve", "bash", {"command": command}])))
         await alice.wait(waiting[-1], "AUTH_REQUIRED")
     await panel.open("overview")
     cards = panel.region("Waiting for approval")
-    await expect(cards.locator("pre")).to_have_text(["make test", r"rm -r build\u{202e}"])
+    await expect(cards.locator("pre")).to_have_text(["make test", r"rm -r build\u{202e}\u{a0}#\u{3164}"])
     await panel.button("Approve", cards.first).click()
     await expect(cards).to_have_count(1)
     await panel.page.mouse.down(click_count=2)
@@ -82,6 +82,7 @@ async def test_a_failed_task_shows_its_story_and_markup_stays_text(panel, server
         ["note", "tool", {"tool": "grep", "arguments": {"pattern": MARKUP}}], ["say", MARKUP], ["fail", MARKUP]
     )
     parts = [{"text": script}, {"url": "javascript:document.title=1", "filename": MARKUP}, {"text": MARKUP}]
+    parts.append({"url": f"{server.url}/\u202e"})
     async with Receiver() as receiver:
         receiver.scripts["hook"] = [500]
         push = {"taskPushNotificationConfig": {"url": receiver.url("hook")}}
@@ -94,6 +95,7 @@ async def test_a_failed_task_shows_its_story_and_markup_stays_text(panel, server
     await expect(panel.region("Timeline")).to_contain_text(re.compile(f"grep.*pattern{re.escape(MARKUP)}.*Failed"))
     await expect(panel.region("Conversation").get_by_text(MARKUP, exact=True)).to_have_count(3)
     await expect(panel.region("Conversation")).to_contain_text("javascript:document.title=1")
+    await expect(panel.region("Conversation")).to_contain_text(server.url + r"/\u{202e}")
     await expect(panel.region("Details")).to_contain_text(f"{sent['task']['id']}Context{MARKUP}")
     assert await panel.main.locator("img, script, a:not([href^='#/'])").count() == 0
 

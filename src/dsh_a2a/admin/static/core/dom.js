@@ -104,7 +104,7 @@ function patchElement(element, { props, children }) {
 function set(element, name, value) {
   if (name.startsWith('on')) element[name] = value ? (event) => void handle(value, event) : null
   else if (value == null || (value === false && !name.startsWith('aria-'))) element.removeAttribute(name)
-  else if (name === 'href' && !isLink(value)) element.removeAttribute(name)
+  else if (name === 'href' && !value.startsWith('#/')) element.removeAttribute(name) // no link leaves the panel
   else element.setAttribute(name, value === true && !name.startsWith('aria-') ? '' : value)
 }
 
@@ -112,11 +112,6 @@ async function handle(handler, event) {
   const result = handler(event)
   redraw()
   if (result instanceof Promise) await result.finally(redraw)
-}
-
-/** Whether a link may lead there: a page of the panel, or the web. */
-export function isLink(url) {
-  return /^(#\/|https?:\/\/)/i.test(url)
 }
 
 // Moving a node drops its focus and selection, so the others move around the one that has them.

@@ -53,3 +53,9 @@ export function relative(time) {
 }
 
 export const json = (value) => JSON.stringify(value, null, 2)
+
+// A character that is invisible, passes for a space or reverses its neighbours can disguise a command or a URL.
+const DECEPTIVE = /(?![ \n\t])[\p{C}\p{Z}\p{Default_Ignorable_Code_Point}\u2800]/gu
+
+export const spelledOut = (text) =>
+  text.replace(DECEPTIVE, (character) => `\\u{${character.codePointAt(0).toString(16)}}`)

@@ -155,6 +155,10 @@ export default {
   'remote.pinnedKeys': 'Pinned keys',
   'remote.pinnedKeys.hint': 'A JSON list of public JWKs. With any, the card must be signed by one.',
 
+  'oauth.token': 'Client secret',
+  'oauth.token.hint': 'Saved in the credentials file, never in the config.',
+  'oauth.newToken': 'New client secret',
+  'oauth.newToken.hint': 'Empty: keep the present one.',
   'oauth.tokenUrl': 'Token URL',
   'oauth.clientId': 'Client id',
   'oauth.clientSecretEnv': "Name of the secret's credential",

@@ -170,6 +170,7 @@ export default {
   'health.pushTrouble': '{failing} failing, {abandoned} given up',
   'health.started': 'Started',
   'health.storeFailed': 'The store is failing',
+  'health.storeFailedText': 'New messages are refused. Check the free disk space, or that the database is up.',
   'health.configError': 'The config has an error, so the last good settings are in use',
   'health.noKey': 'The model key is missing',
   'health.noKeyText': 'Tasks that need the model will fail until {name} is set.',

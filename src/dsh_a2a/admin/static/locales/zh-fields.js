@@ -155,6 +155,10 @@ export default {
   'remote.pinnedKeys': '固定的公钥',
   'remote.pinnedKeys.hint': '公钥 JWK 的 JSON 列表。填写后，卡片必须由其中之一签名。',
 
+  'oauth.token': '客户端密钥',
+  'oauth.token.hint': '保存在凭据文件中，不写入配置。',
+  'oauth.newToken': '新客户端密钥',
+  'oauth.newToken.hint': '留空则保持不变。',
   'oauth.tokenUrl': '令牌端点 URL',
   'oauth.clientId': '客户端 ID',
   'oauth.clientSecretEnv': '客户端密钥的凭据名',

@@ -170,6 +170,7 @@ export default {
   'health.pushTrouble': '{failing} 个失败，{abandoned} 个已放弃',
   'health.started': '启动时间',
   'health.storeFailed': '存储出现故障',
+  'health.storeFailedText': '新消息会被拒绝。请检查磁盘剩余空间，或数据库是否在运行。',
   'health.configError': '配置有误，当前仍在使用上一份有效配置',
   'health.noKey': '缺少模型密钥',
   'health.noKeyText': '设置 {name} 之前，需要模型的任务都会失败。',

@@ -39,7 +39,7 @@ function agentCard(agent) {
   const open = countOf(tasks, OPEN_STATES)
   const counts = [
     t('agents.peerCount', { count: peers.length }),
-    t('agents.taskCount', { count: format.number(countOf(tasks)) }),
+    tasks && t('agents.taskCount', { count: format.number(countOf(tasks)) }),
     open && t('contexts.open', { count: open }),
   ]
   const tab = (key, symbol) =>

@@ -27,7 +27,8 @@ export function auditPage({ query: { action, period, cursor } }) {
 
 function auditTable(entries) {
   const pair = ([key, value]) =>
-    value !== '' && h('span', h('span.muted', `${key} `), typeof value === 'string' ? value : JSON.stringify(value))
+    (value ?? '') !== '' &&
+    h('span', h('span.muted', `${key} `), typeof value === 'string' ? value : JSON.stringify(value))
   return table(
     [
       { label: t('audit.time'), cell: ({ at }) => h('time.nowrap', { datetime: at }, format.moment(at)) },

@@ -6,26 +6,35 @@ import { select } from '../ui/buttons.js'
 
 export class Claim {
   #contested = null
+  #found = []
   #choice = ''
 
   constructor(draft) {
     this.draft = draft
   }
 
+  // These decide which folders a purge deletes, and a choice holds only for the folders that were shown.
+  get #subject() {
+    return JSON.stringify([this.draft.get('name'), this.draft.get('isolation')?.workspaceRoot])
+  }
+
   get #applies() {
-    return this.#contested === this.draft.get('name')
+    return this.#contested === this.#subject
   }
 
   /** Calls `add({name, stored})`. If the server wants a choice, asks for it and returns false. */
   async attempt(add) {
     const name = this.draft.get('name')
+    const subject = this.#subject
     if (!name) throw new Error(`name: ${t('form.required')}`)
     try {
       return await add({ name, stored: (this.#applies && this.#choice) || undefined })
     } catch (error) {
       if (error.code === 'exists') throw new Error(`name: ${error.message}`)
       if (error.code !== 'stored-data') throw error
-      this.#contested = name
+      this.#contested = subject
+      // The first line repeats the question, and the last is advice for the command line.
+      this.#found = error.message.split('\n').slice(1, -1)
       this.#choice = ''
       setTimeout(() => document.getElementById('claim')?.focus())
       return false
@@ -40,8 +49,16 @@ export class Claim {
         'div.notice.warn',
         h(
           'div.field',
-          h('label', { for: 'claim' }, t('claim.question', { name: this.#contested })),
-          select(options, this.#choice, (value) => (this.#choice = value), { id: 'claim' }),
+          h('label', { for: 'claim' }, t('claim.question', { name: this.draft.get('name') })),
+          h(
+            'ul.found',
+            { id: 'claim-found' },
+            this.#found.map((line) => h('li.prose', line.trim())),
+          ),
+          select(options, this.#choice, (value) => (this.#choice = value), {
+            id: 'claim',
+            'aria-describedby': 'claim-found',
+          }),
         ),
       )
     )

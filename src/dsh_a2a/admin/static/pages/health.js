@@ -16,7 +16,7 @@ export function healthNotices(status, agents, { settings, credentials }) {
   const missingKeys = status.demo ? [] : [...keys].filter((name) => name && credentials[name] === false)
   const undelivered = push.failing + push.abandoned
   return [
-    store.failure && notice('bad', t('health.storeFailed'), store.failure),
+    store.failure && notice('bad', t('health.storeFailed'), `${store.failure}\n${t('health.storeFailedText')}`),
     config.error && notice('bad', t('health.configError'), config.error),
     missingKeys.map((name) =>
       notice(
@@ -62,7 +62,7 @@ export function healthCard({ ready, url, started, sandbox, store, replicas, runt
         ],
       ],
       [t('health.runtimes'), t('health.runtimeCount', { count: runtimes.length, waiting })],
-      [
+      !store.failure && [
         t('health.push'),
         undelivered
           ? h('a.problem', { href: link(['tasks'], { push: 'failing' }) }, t('health.pushTrouble', push))

@@ -30,6 +30,7 @@ export function overviewPage({ query }) {
     loaded([read('status'), read('agents'), read('settings')], (status, { agents }, settings) => [
       approvals(),
       healthNotices(status, agents, settings),
+      figures.error && !figures.data && healthCard(status), // it needs no store, unlike its neighbours
       loaded([figures], ({ total, ...series }) => {
         const charts = chartsOf(total, series)
         return [

@@ -46,7 +46,8 @@ function peerTable(peers) {
       {
         label: t('tasks.title'),
         kind: 'figure',
-        cell: ({ name, tasks }) => h('a', { href: link(['tasks'], { peer: name }) }, format.number(countOf(tasks))),
+        cell: ({ name, tasks }) =>
+          h('a', { href: link(['tasks'], { peer: name }) }, format.number(tasks && countOf(tasks))),
       },
       {
         label: t('peers.lastSeen'),

@@ -21,6 +21,10 @@ const agentPicks = () =>
   )
 const urlInput = () => text({ wide: true, inputmode: 'url', placeholder: 'https://agents.example.com/a2a/translator' })
 
+// With OAuth, the server keeps what is typed here as the client secret.
+const secretFields = (draft, key) =>
+  fields(draft, draft.get('oauth') ? 'oauth' : 'remote', { [key]: secret({ wide: true }) })
+
 function advancedFields(draft) {
   const oauth = optional(
     'oauth',
@@ -73,7 +77,8 @@ export function connectDialog(defaults) {
     wide: true,
     action: () => t(previewed() ? 'remotes.connect' : 'remotes.preview'),
     body: () => [
-      fields(draft, 'remote', { url: urlInput(), token: secret({ wide: true }) }),
+      fields(draft, 'remote', { url: urlInput() }),
+      secretFields(draft, 'token'),
       previewed() && [
         previewView(previewed()),
         fields(draft, 'remote', { name: text({ wide: true }), agents: agentPicks() }),
@@ -109,7 +114,9 @@ export function editDialog({ name, settings }) {
     wide: true,
     action: t('common.save'),
     body: () => [
-      fields(draft, 'remote', { url: urlInput(), newToken: secret({ wide: true }), agents: agentPicks() }),
+      fields(draft, 'remote', { url: urlInput() }),
+      secretFields(draft, 'newToken'),
+      fields(draft, 'remote', { agents: agentPicks() }),
       advancedFields(draft),
     ],
     submit,

@@ -1,6 +1,6 @@
 // The pieces that pages are made of.
 
-import { h, isLink } from '../core/dom.js'
+import { h } from '../core/dom.js'
 import * as format from '../core/format.js'
 import { t } from '../core/text.js'
 import { icon } from './icons.js'
@@ -80,12 +80,8 @@ export function ago(time) {
   return h('time.nowrap', { datetime: new Date(time).toISOString(), title: format.moment(time) }, format.relative(time))
 }
 
-/** Someone else's URL: a link only if it is http or https. */
-export function external(url) {
-  return isLink(url) && !url.startsWith('#')
-    ? h('a', { href: url, target: '_blank', rel: 'noopener noreferrer' }, url)
-    : url
-}
+/** Someone else's URL. It is never a link: it could lead to any service that trusts the operator's browser. */
+export const external = (url) => h('code.prose', format.spelledOut(url))
 
 export const code = (text) => h('pre', { tabindex: 0 }, text)
 

@@ -45,7 +45,11 @@ export function dialogView(above) {
   const dialog = current
   if (!dialog) return null
   const { id, title, wide, body, action = t('common.done'), dismiss = t('common.cancel'), kind, busy, problem } = dialog
-  const created = (element) => (dialog.element = element).showModal()
+  const created = (element) => {
+    dialog.element = element
+    element.showModal()
+    element.querySelector('input, select, textarea')?.focus() // the browser would choose a body that scrolls
+  }
   const onclose = () => current === dialog && (current = null)
   // Closing now would hide the outcome, and a new token with it.
   const oncancel = (event) => dialog.busy && event.preventDefault()

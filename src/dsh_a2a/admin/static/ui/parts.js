@@ -28,15 +28,12 @@ export function joined(parts) {
   return result
 }
 
-// A character that is invisible, or that reverses its neighbours, could make one command look like another.
-const spelledOut = (text) =>
-  text.replace(/[^\P{C}\n\t]|[\u2028\u2029]/gu, (character) => `\\u{${character.codePointAt(0).toString(16)}}`)
-
 export function argumentsView(values) {
-  const block = (value) => h('pre.whole', spelledOut(typeof value === 'string' ? value : format.json(value ?? null)))
+  const block = (value) =>
+    h('pre.whole', format.spelledOut(typeof value === 'string' ? value : format.json(value ?? null)))
   if (values?.constructor !== Object) return block(values)
   return h(
     'dl.arguments',
-    Object.entries(values).map(([name, value]) => [h('dt', spelledOut(name)), h('dd', block(value))]),
+    Object.entries(values).map(([name, value]) => [h('dt', format.spelledOut(name)), h('dd', block(value))]),
   )
 }
