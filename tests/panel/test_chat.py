@@ -16,7 +16,7 @@ from tests.support.model import CACHE
 from tests.support.puppet import steps
 from tests.support.server import state
 
-WEB_PATCH = Path(__file__).parent / "web" / "patch.yml"
+WEB_PATCH = Path(__file__).parents[2] / "examples/dsh-web/patch.yml"
 # They cost seconds to start, and the chat box uses none of them.
 UNUSED = (MCP_ROW, "office-to-pdf", "ui-sidebar-documentpreview", "ui-sidebar-terminal", "ui-trajectory")
 

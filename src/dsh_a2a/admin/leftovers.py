@@ -136,10 +136,9 @@ def _delete(folders: list[Path]) -> None:
         try:
             _open_up(folder)
             shutil.rmtree(folder)
-        except OSError as error:
-            raise Refusal(
-                "conflict", f"Cannot delete {folder}: {error.strerror or error}. Remove it by hand."
-            ) from None
+        except (OSError, RecursionError) as error:
+            cause = (error.strerror or error) if isinstance(error, OSError) else "it is nested too deeply"
+            raise Refusal("conflict", f"Cannot delete {folder}: {cause}. Remove it by hand.") from None
 
 
 def _open_up(folder: Path) -> None:
