@@ -24,7 +24,7 @@ async def check(home: Home, name: str, agent: AgentSettings) -> None:
 def check_executors(home: Home, name: str, agent: AgentSettings) -> None:
     for executor in {agent.executor, *agent.skill_executors.values()} - DSH_EXECUTORS:
         try:
-            executors.load(executor, home.config_file.parent)
+            executors.load(executor, home)
         except ConfigError as error:
             raise ConfigError(f"agents.{name}.executor: {error}") from None
 

@@ -4,10 +4,9 @@ import pkgutil
 import re
 import sys
 from collections.abc import AsyncIterator
-from functools import cache
-from pathlib import Path
 
 from ..config.errors import ConfigError
+from ..config.home import Home
 from ..executor import Executor, Run, Update
 
 _WORD = re.compile(r"\S+\s*|\s+")
@@ -18,13 +17,19 @@ async def echo(run: Run) -> AsyncIterator[Update]:
         yield word[0]
 
 
-@cache
-def load(name: str, folder: Path) -> Executor:
-    """`folder` is the config file's. It is searched last, so that a file there cannot shadow a library."""
-    if name == "echo":
-        return echo
-    if str(folder) not in sys.path:
-        sys.path.append(str(folder))
+_loaded: dict[str, Executor] = {"echo": echo}
+
+
+def load(name: str, home: Home) -> Executor:
+    if name not in _loaded:
+        _loaded[name] = _import(name, str(home.config_file.parent))
+    return _loaded[name]
+
+
+def _import(name: str, folder: str) -> Executor:
+    """The config file's folder is searched last, so that a file there cannot shadow a library."""
+    if folder not in sys.path:
+        sys.path.append(folder)
     try:
         executor: Executor = pkgutil.resolve_name(name)
     except Exception as error:

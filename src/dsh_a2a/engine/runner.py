@@ -113,7 +113,7 @@ class Runner:
                 async with AsyncExitStack() as lease:
                     waiting = lease.enter_async_context(self._services.runtimes.lease(self.run, name))
                     return await self._drive(await self._until_stopped(waiting))
-            return await self._drive(executors.load(name, self._services.config.home.config_file.parent))
+            return await self._drive(executors.load(name, self._services.config.home))
         except _Stopped:
             return None
         except (Exception, SystemExit) as error:

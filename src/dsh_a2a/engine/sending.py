@@ -50,7 +50,7 @@ class Sending:
                 record = await waiter.settled(record.account, settings.block_timeout_ms / 1000)
         finally:
             waiter.close()
-        if waits and record.load_origin().replied and not record.artifacts:
+        if waits and not record.artifacts and record.load_origin().replied:
             return b'{"message":%b}' % record.messages.rpartition(b"\n")[2]
         return b'{"task":%b}' % record.json(configuration.history_length if configuration else None)
 

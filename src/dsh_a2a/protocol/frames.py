@@ -19,14 +19,20 @@ def artifact_frames(
     task_id: str, context_id: str, artifact: Artifact, *, append: bool = False, last_chunk: bool = False
 ) -> list[bytes]:
     """Frames that fold to the same artifact as this one update would."""
+    if len(artifact.parts) == 1 and len(artifact.parts[0].text or "") <= TEXT_PER_FRAME:
+        return [_artifact_frame(task_id, context_id, artifact, append, last_chunk)]
     groups = list(_groups(artifact.parts))
     frames = []
     for number, parts in enumerate(groups):
         piece = Artifact(artifact.artifact_id, parts) if number else replace(artifact, parts=parts)
         is_last = last_chunk and number == len(groups) - 1
-        update = TaskArtifactUpdateEvent(task_id, piece, context_id, append or number > 0, is_last)
-        frames.append(codec.encode(StreamResponse(artifact_update=update)))
+        frames.append(_artifact_frame(task_id, context_id, piece, append or number > 0, is_last))
     return frames
+
+
+def _artifact_frame(task_id: str, context_id: str, artifact: Artifact, append: bool, last_chunk: bool) -> bytes:
+    update = TaskArtifactUpdateEvent(task_id, artifact, context_id, append, last_chunk)
+    return codec.encode(StreamResponse(artifact_update=update))
 
 
 def _groups(parts: list[Part]) -> Iterator[list[Part]]:

@@ -14,7 +14,7 @@ def read_id(envelope: Any) -> bytes:
     if type(envelope) is not dict:
         raise A2AError(Fault.INVALID_REQUEST, "The body must be one JSON-RPC request object. Batches are not served.")
     request_id = envelope.get("id")
-    if isinstance(request_id, bool | dict | list) or len(encoded := codec.encode(request_id)) > 1024:
+    if type(request_id) in (bool, dict, list) or len(encoded := codec.encode(request_id)) > 1024:
         raise A2AError(Fault.INVALID_REQUEST, "The id must be a number or a short string.")
     return encoded
 

@@ -55,8 +55,8 @@ class Exchange:
 
     async def body(self) -> bytes:
         request, content = self.request, self.request.content
-        declared = request.content_length
-        if declared and declared > MAX_BODY_BYTES:
+        declared = int(request.headers.get(hdrs.CONTENT_LENGTH, 0))  # the HTTP parser has checked it
+        if declared > MAX_BODY_BYTES:
             raise _too_large()
         content_type = request.headers.get(hdrs.CONTENT_TYPE, JSON)
         if content_type != JSON and request.body_exists and not request.content_type.endswith(("/json", "+json")):

@@ -1,8 +1,9 @@
 """Finds what a request is for. Routes follow the live settings, so there is no table to rebuild."""
 
+from functools import lru_cache
+
 from aiohttp import hdrs, web
 
-from ..config.settings import Settings
 from ..engine.caller import Caller
 from ..engine.cards import JWKS_PATH
 from ..engine.engine import Engine
@@ -29,7 +30,9 @@ class Routes:
             is_well = path == "/healthz" or self._engine.is_ready
             return web.Response(text="ok\n" if is_well else "not ready\n", status=200 if is_well else 503)
         snapshot = self._engine.config.current()
-        agent, rest = _locate(snapshot.settings, path)
+        agent, rest = _locate(snapshot.settings.base_path, path)
+        if agent is None:
+            agent = snapshot.settings.default_agent() or ""
         binding = _binding(request.method, rest)
         exchange = Exchange(self._engine, request, snapshot)
         try:
@@ -57,16 +60,17 @@ class Routes:
         return await self._discovery.card(exchange, agent, _endpoint(exchange, agent))
 
 
-def _locate(settings: Settings, path: str) -> tuple[str, str]:
-    """The agent that a path names, or "", and the rest of the path."""
-    base = settings.base_path.rstrip("/")
+@lru_cache(maxsize=256)
+def _locate(base_path: str, path: str) -> tuple[str | None, str]:
+    """The agent that a path names (None for the default one, "" for none), and the rest of the path."""
+    base = base_path.rstrip("/")
     if path.startswith("/.well-known/"):
-        return settings.default_agent() or "", path
+        return None, path
     if path != base and not path.startswith(base + "/"):
         return "", path
     rest = path[len(base) :]
     if rest in ("", "/") or rest in _DOCUMENTS:
-        return settings.default_agent() or "", rest
+        return None, rest
     agent, slash, rest = rest[1:].partition("/")
     return agent, slash + rest
 

@@ -23,7 +23,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 MAX_BATCH = 256
-LINGER_SECONDS = 0.004
+LINGER_SECONDS = 0.006
 MAX_UNRUN = 4096
 
 # A signal is one of these letters and, for the first three, what it is about.
