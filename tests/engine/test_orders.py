@@ -67,12 +67,13 @@ async def test_a_terminal_task_never_changes(replica, trace, seed):
     known, ended = [], {}
 
     async def observe(name, **params):
+        had_ended = set(ended)  # a call that overlaps a task's end may still tell of the moment before
         with suppress(A2AError):
             reply = await replica.call(name, **params)
-            for task in reply.get("tasks") or [reply.get("task", reply)]:
-                known.append(task["id"])
-                if state(task) in TERMINAL or task["id"] in ended:
-                    assert ended.setdefault(task["id"], task) == task
+            task = reply.get("task", reply)
+            known.append(task["id"])
+            if state(task) in TERMINAL or task["id"] in had_ended:
+                assert ended.setdefault(task["id"], task) == task
 
     async def nothing_is_in_progress():
         states = [f"TASK_STATE_{name}" for name in ("SUBMITTED", "WORKING", "AUTH_REQUIRED")]

@@ -1,4 +1,4 @@
-"""Checks each update that an executor yields, and records it."""
+"""Checks each update that an executor yields, and records it. It is also the run's `Host`."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable

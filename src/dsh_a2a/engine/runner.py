@@ -38,6 +38,19 @@ class _Stopped(Exception):
     pass
 
 
+class _Idle:
+    """The host of a run that has not started, or has ended."""
+
+    async def remember(self, key: str, value: Any) -> None:
+        raise RuntimeError("the task is not running")
+
+    async def approve(self, tool: str, arguments: Any) -> bool:
+        return False
+
+
+_IDLE = _Idle()
+
+
 class Runner:
     def __init__(self, services: Services, party: Party, ticket: Ticket) -> None:
         self._services = services
@@ -60,7 +73,7 @@ class Runner:
             context_id=record.context_id,
             message=ticket.message,
             settings=snapshot.settings.agents.get(party.agent, _NO_SETTINGS),
-            host=self,
+            host=_IDLE,
             history=ticket.history,
             memory=ticket.memory,
             skill=origin.skill,
@@ -71,13 +84,7 @@ class Runner:
         )
         self.has_started = record.state is WORKING  # or its start is being committed
         if self.has_started:
-            self._recorder = Recorder(services, self.run, ticket, self.stop)
-
-    async def remember(self, key: str, value: Any) -> None:
-        await self._started().remember(key, value)
-
-    async def approve(self, tool: str, arguments: Any) -> bool:
-        return await self._started().approve(tool, arguments)
+            self._recorder = self.run.host = Recorder(services, self.run, ticket, self.stop)
 
     def stop(self, reason: Stop) -> None:
         if not self.run.stopped:
@@ -100,9 +107,9 @@ class Runner:
             if self._ticket.epoch == self._services.store.epoch:
                 await self._conclude(await self._work())
         finally:
-            # Both refer back to this, and the message would stay in memory until the cycle collector came by.
+            # The recorder refers back to both, and the message would wait in memory for the cycle collector.
             self._recorder = None
-            del self.run
+            self.run.host = _IDLE
 
     async def _work(self) -> Ending | None:
         name = self.run.settings.executor_for(self.run.skill)
@@ -124,11 +131,12 @@ class Runner:
             self.has_started = True
             if not await self._leave_queue(WORKING, ""):
                 return None
+        assert self._recorder
         updates = executor(self.run)
         if not hasattr(updates, "__anext__"):
             raise TaskFailed("The executor is not an async generator: write it with `async def` and `yield`.")
         try:
-            return await self._until_stopped(self._started().consume(updates))
+            return await self._until_stopped(self._recorder.consume(updates))
         finally:
             if isinstance(updates, AsyncGenerator) and getattr(updates, "ag_frame", True):
                 async with asyncio.timeout(CLEANUP_SECONDS):
@@ -138,11 +146,6 @@ class Runner:
         if self._interruptible:
             self._interruptible.cancel()
             self._insisting = self._services.feeds.loop.call_later(CLEANUP_SECONDS, self._interrupt)
-
-    def _started(self) -> Recorder:
-        if not self._recorder:
-            raise RuntimeError("the task is not running")
-        return self._recorder
 
     async def _until_stopped(self, work: Coroutine[Any, Any, T]) -> T:
         task = asyncio.current_task()
@@ -175,7 +178,7 @@ class Runner:
                 continue
             if record and state is WORKING and not self._disowned:
                 self._ticket.record = record
-                self._recorder = Recorder(self._services, self.run, self._ticket, self.stop)
+                self._recorder = self.run.host = Recorder(self._services, self.run, self._ticket, self.stop)
             return record is not None and not self._disowned
         return False
 
