@@ -1,6 +1,7 @@
 """The rows about streams. A server may join chunks, so each is judged by the text that arrives."""
 
 import asyncio
+import statistics
 import time
 
 from . import load, servers
@@ -52,13 +53,17 @@ async def paced(kind, seconds):
     async def run(rounds):
         count = max(1, round(rounds * seconds / PACE_S))
         streams = await load.together(stream(index, caller, count) for index, caller in enumerate(callers))
-        return sorted(delay for delays in streams for delay in delays)
+        return [delay for delays in streams for delay in delays]
 
     async with servers.start(kind) as target, connections(target.url, PACED_STREAMS) as callers:
         await run(load.WARM_ROUNDS)
-        used = target.cpu()
-        delays = await run(load.ROUNDS)
-        return {"paced": Figure((target.cpu() - used) * 1e6 / len(delays), p99_ms=delays[len(delays) * 99 // 100])}
+        costs, delays = [], []
+        for _ in range(load.ROUNDS):
+            used = target.cpu()
+            latest = await run(2)
+            costs.append((target.cpu() - used) * 1e6 / len(latest))
+            delays += latest
+        return {"paced": Figure(statistics.median(costs), p99_ms=sorted(delays)[len(delays) * 99 // 100])}
 
 
 async def idle(kind, seconds):

@@ -12,8 +12,6 @@ if TYPE_CHECKING:
     from ..config.first_start import FirstStart
     from ..config.live import Config
 
-_MAX_DESCRIPTORS = 65_536
-
 
 def command(
     home: HomeOption = None,
@@ -51,17 +49,16 @@ def command(
     settings = Config(place, listen=listen)
     for warning in (*startup.check(settings, demo=demo), *settings.warnings):
         print(f"Warning: {warning}", file=sys.stderr, flush=True)
-    _raise_descriptor_limit()
     uvloop.run(_serve(settings, first, demo))
 
 
 async def _serve(config: "Config", first: "FirstStart | None", demo: bool) -> None:
     import asyncio
-    import gc
     import signal
 
     from ..app import replica
     from ..logs import Log
+    from ..tuning import tune
 
     log = Log(lambda text: config.latest.redactor(True).clean(text))
     log.install()
@@ -71,9 +68,7 @@ async def _serve(config: "Config", first: "FirstStart | None", demo: bool) -> No
         loop.add_signal_handler(number, stopping.set)
     try:
         async with replica(config, log, demo=demo) as running:
-            # What was loaded at the start stays for good, and requests leave few cycles behind.
-            gc.freeze()
-            gc.set_threshold(3000, 10, 10)
+            tune()
             print(_greeting(config, running.addresses, first, demo), flush=True)
             await stopping.wait()
             for number in signals:
@@ -117,13 +112,3 @@ def _greeting(config: "Config", addresses: dict[str, str], first: "FirstStart | 
     if "grpc" in addresses:
         lines.append(f"gRPC on {addresses['grpc']}")
     return "\n".join([*lines, f"Listening on {url}"])
-
-
-def _raise_descriptor_limit() -> None:
-    """Each open stream takes a descriptor, and the usual limit is 1,024."""
-    import resource
-
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = _MAX_DESCRIPTORS if hard == resource.RLIM_INFINITY else min(hard, _MAX_DESCRIPTORS)
-    if soft != resource.RLIM_INFINITY and soft < wanted:
-        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
