@@ -4,7 +4,6 @@ A path is walked one name at a time from the root's descriptor and no link is fo
 can lead outside it, however it changes meanwhile.
 """
 
-import itertools
 import os
 import re
 import stat
@@ -32,6 +31,13 @@ def safe_name(name: str) -> str:
     return name.encode()[: _MAX_NAME_BYTES - len(suffix.encode())].decode(errors="ignore") + suffix
 
 
+def numbered(name: str) -> Iterator[str]:
+    """The names that a new file may get, in the order in which they are tried."""
+    wanted = PurePosixPath(safe_name(name))
+    yield wanted.name
+    yield from (f"{wanted.stem}-{number}{wanted.suffix}" for number in range(2, 10_000))
+
+
 class Workspace:
     def __init__(self, root: Path, seen_as: str = "") -> None:
         """`seen_as` is the root's path as the agent knows it, where that differs."""
@@ -51,14 +57,13 @@ class Workspace:
 
     def create(self, folder_path: str, name: str) -> tuple[str, BinaryIO]:
         """A new file with its relative path. The name is made safe, and numbered if it is taken."""
-        folders, wanted = self._names(folder_path), PurePosixPath(safe_name(name))
-        numbered = (f"{wanted.stem}-{number}{wanted.suffix}" for number in range(2, 10_000))
+        folders = self._names(folder_path)
         with self._folder(folders, folder_path, create=True) as folder:
-            for free in itertools.chain([wanted.name], numbered):
+            for free in numbered(name):
                 with suppress(FileExistsError):
                     descriptor = os.open(free, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644, dir_fd=folder)
                     return "/".join([*folders, free]), os.fdopen(descriptor, "wb")
-        raise WorkspaceError(f"{folder_path!r} holds too many files named {wanted.name!r}.")
+        raise WorkspaceError(f"{folder_path!r} holds too many files named {safe_name(name)!r}.")
 
     def remove(self, path: str) -> None:
         *folders, name = self._names(path)

@@ -291,6 +291,21 @@ async def test_open_calls_and_memory_are_bounded(tmp_path):
         assert len(context.memory) == MAX_THREADS + 1 and len(json.dumps(context.memory)) < 8000
 
 
+@pytest.mark.parametrize("restart", [False, True])
+async def test_the_task_of_a_handle_that_gives_way_is_cancelled(tmp_path, restart):
+    async with MockRemote(Gate()) as remote, Host(tmp_path, r=remote) as host:
+        context = host.context()
+        results = [await context.call("r__ask", prompt="go", background=True) for _ in range(MAX_THREADS)]
+        if restart:
+            await host.restart()
+        context.next_task()
+        await context.call("r__ask", prompt="go", background=True)
+        gone = await context.call("cancel", handle=field(results[0].text, "handle"))
+        await host.restart()
+    assert [each.params["id"] for each in remote.calls("CancelTask")] == list(remote.tasks)[:1]
+    assert gone.is_error and "cancelled" in gone.text
+
+
 class LateGate(Gate):
     """Names its task only once `name` is set."""
 

@@ -1,12 +1,13 @@
 import base64
 import os
+import re
 
 import pytest
 from aiohttp import web
 
 from dsh_a2a.remotes.results import MAX_SHOWN, MAX_UNSAVED
 from dsh_a2a.remotes.transfer import MAX_SENT_BYTES
-from tests.remotes.support import TOKEN, Host, words
+from tests.remotes.support import TOKEN, Host, field, words
 from tests.support.remote import MockRemote
 
 BYTES = bytes(range(256))
@@ -124,3 +125,24 @@ async def test_later_chunks_of_a_file_need_not_repeat_its_name(tmp_path, first, 
     async with MockRemote(behave) as remote, Host(tmp_path, r=remote) as host:
         await host.context().call("r__ask", prompt="hi")
         assert saved(host) == expected
+
+
+async def test_a_file_from_before_a_question_is_saved_once_unless_it_changes(tmp_path):
+    async def behave(turn):
+        await turn.begin()
+        if not turn.is_answer:
+            await turn.chunk([raw("plan", b"p"), raw("x/plan", b"p")], artifact="kept")
+        await turn.chunk([raw("draft", b"2" if turn.text == "last" else b"1")], artifact="changed")
+        await turn.status(*(["COMPLETED"] if turn.text == "last" else ["INPUT_REQUIRED", "More?"]))
+
+    first = {"plan": b"p", "plan-2": b"p", "draft": b"1"}
+    async with MockRemote(behave) as remote, Host(tmp_path, r=remote) as host:
+        context = host.context()
+        asked = await context.call("r__ask", prompt="first")
+        await context.call("wait", handle=field(asked.text, "handle"))
+        assert saved(host) == first
+        await context.call("r__ask", prompt="second")
+        assert saved(host) == first
+        result = await context.call("r__ask", prompt="last")
+        assert saved(host) == first | {"draft-2": b"2"}
+    assert re.findall(r"remote-files/r/(\S+),", result.text) == ["plan", "plan-2", "draft-2"]

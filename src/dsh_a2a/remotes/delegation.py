@@ -61,14 +61,23 @@ class Delegation:
             if tool in (WAIT, CANCEL):
                 thread = caller.threads.find(read_arguments(arguments, Handle).handle)
                 thread = replace(thread, task_id=thread.task_id or self.flights.late_id(thread.key))
-                exchange = _Exchange(caller, await self._remote_of(caller, thread), self.flights)
+                exchange = _Exchange(caller, await self._remote_of(caller, thread), self)
                 return await (exchange.wait(thread) if tool == WAIT else exchange.cancel(thread))
             for remote in await self.directory.usable(n for n in caller.granted if tool.startswith(f"{slug(n)}__")):
                 if tool in remote.skills:
-                    return await _Exchange(caller, remote, self.flights).send(tool, read_arguments(arguments, Ask))
+                    return await _Exchange(caller, remote, self).send(tool, read_arguments(arguments, Ask))
             raise ToolError("There is no such tool. The operator may have switched it off.")
         except (ToolError, WorkspaceError) as error:
             return ToolResult(str(error), is_error=True)
+
+    def abandon(self, thread: Thread) -> None:
+        """Cancels the thread's remote task in the background."""
+        remote = self.directory.remotes().get(thread.remote)
+        task_id = thread.task_id or self.flights.late_id(thread.key)
+        if self.flights.get(thread.key):
+            self.flights.abort(thread.key)
+        elif task_id and remote and remote.client and remote.site == thread.site:
+            self.flights.cancel(remote.client.follow(task_id))
 
     async def _remote_of(self, caller: Caller, thread: Thread) -> Remote:
         for remote in await self.directory.usable({thread.remote} & set(caller.granted)):
@@ -80,9 +89,10 @@ class Delegation:
 class _Exchange:
     """One tool call."""
 
-    def __init__(self, caller: Caller, remote: Remote, flights: Flights) -> None:
+    def __init__(self, caller: Caller, remote: Remote, delegation: Delegation) -> None:
         assert remote.client is not None
-        self._caller, self._threads, self._remote, self._flights = caller, caller.threads, remote, flights
+        self._caller, self._threads, self._remote = caller, caller.threads, remote
+        self._delegation, self._flights = delegation, delegation.flights
         self._client: Client = remote.client
         self._who = f"The remote agent {remote.name}"
 
@@ -205,7 +215,7 @@ class _Exchange:
             if not flight.task.done():
                 # The task's id is committed before the long wait, so that a crash does not lose it.
                 thread = await self._learn(thread, flight.call)
-                await self._threads.keep(thread)
+                await self._keep(thread)
                 flight.findable = bool(thread.task_id)
             if not background:
                 with suppress(TimeoutError):
@@ -226,6 +236,16 @@ class _Exchange:
         if self._flights.get(thread.key) is flight:
             self._flights.drop(thread.key)
         return result
+
+    async def _keep(self, thread: Thread) -> str:
+        """Gives the thread's handle. Older threads that must give way lose theirs."""
+        handle = await self._threads.keep(thread)
+        for oldest in self._threads.surplus(thread):
+            flight = self._flights.get(oldest.key)
+            if not (flight and flight.waiters):  # a call that waits for it will get its result or a handle
+                self._delegation.abandon(oldest)
+            await self._threads.forget(oldest)
+        return handle
 
     async def _learn(self, thread: Thread, call: Call) -> Thread:
         learned = replace(thread, task_id=call.task_id, context_id=call.context_id or thread.context_id)
@@ -248,7 +268,8 @@ class _Exchange:
         if call.state is AUTH_REQUIRED:
             return await self._unfinished(thread, call)
         workspace, limit = self._caller.workspace, self._remote.settings.max_rounds
-        inbox = Inbox(call.client, workspace, f"{FOLDER}/{slug(self._remote.name)}") if workspace else None
+        folder, has_asked = f"{FOLDER}/{slug(self._remote.name)}", thread.asking or thread.rounds > 0
+        inbox = Inbox(call.client, workspace, folder, repeats=has_asked) if workspace else None
         words = await render(call.answer, inbox, self._caller.redactor)
         if call.state is INPUT_REQUIRED and not 0 < limit <= thread.rounds:
             advice = f"To answer, call the same tool with the handle and the answer as prompt. Or use {PREFIX}{CANCEL}."
@@ -277,7 +298,7 @@ class _Exchange:
         return ToolResult(self._say(replace(thread, asking=False), "failed.", str(error), advice), is_error=True)
 
     async def _with_handle(self, thread: Thread, news: str, words: str, advice: str) -> ToolResult:
-        return ToolResult(self._say(thread, news, words, f"{advice}\nhandle: {await self._threads.keep(thread)}"))
+        return ToolResult(self._say(thread, news, words, f"{advice}\nhandle: {await self._keep(thread)}"))
 
     def _say(self, thread: Thread, news: str, words: str, advice: str = "") -> str:
         conversation = self._threads.conversation(thread)

@@ -48,6 +48,9 @@ class Threads(Protocol):
     async def keep(self, thread: Thread) -> str:
         """Gives the thread's handle."""
 
+    def surplus(self, kept: Thread) -> list[Thread]:
+        """The oldest threads, for which there is no room beside this one."""
+
     async def forget(self, thread: Thread) -> None: ...
 
     def conversation(self, thread: Thread) -> str:
@@ -74,7 +77,10 @@ class Remembered:
 
     def find(self, handle: str) -> Thread:
         if (value := self._run.memory.get(_THREAD + handle)) is None:
-            raise ToolError("No unfinished task has this handle. A handle ends when its result has been returned.")
+            raise ToolError(
+                "No unfinished task has this handle. A handle ends when its result has been returned, "
+                f"or when {MAX_THREADS} newer ones are open, and then its task is cancelled."
+            )
         return msgspec.convert(value, Thread)
 
     async def adopt(self, thread: Thread) -> None:
@@ -83,11 +89,11 @@ class Remembered:
     async def keep(self, thread: Thread) -> str:
         value = list(msgspec.structs.astuple(thread))
         if self._run.memory.get(_THREAD + thread.key) != value:
-            others = [other for other in threads_in(self._run.memory) if other.key != thread.key]
             await self._run.host.remember(_THREAD + thread.key, value)
-            for oldest in others[: 1 - MAX_THREADS]:
-                await self.forget(oldest)
         return thread.key
+
+    def surplus(self, kept: Thread) -> list[Thread]:
+        return [other for other in threads_in(self._run.memory) if other.key != kept.key][: 1 - MAX_THREADS]
 
     async def forget(self, thread: Thread) -> None:
         if _THREAD + thread.key in self._run.memory:
@@ -127,6 +133,9 @@ class Carried:
 
     async def keep(self, thread: Thread) -> str:
         return _spelled(thread)
+
+    def surplus(self, kept: Thread) -> list[Thread]:
+        return []
 
     async def forget(self, thread: Thread) -> None:
         pass

@@ -49,14 +49,7 @@ class RemoteToolbox:
 
     def cancel(self, context: ContextRef, task_id: str = "") -> None:
         """With no `task_id`, the remote tasks of every task in the context."""
-        flights = self._delegation.flights
-        aborted = flights.abort_all((context.agent, context.peer, task_id))
+        aborted = self._delegation.flights.abort_all((context.agent, context.peer, task_id))
         for thread in threads_in(context.memory):
-            if task_id not in ("", thread.owner) or thread.key in aborted:
-                continue
-            remote = self.directory.remotes().get(thread.remote)
-            remote_task = thread.task_id or flights.late_id(thread.key)
-            if flights.get(thread.key):
-                flights.abort(thread.key)
-            elif remote_task and remote and remote.client and remote.site == thread.site:
-                flights.cancel(remote.client.follow(remote_task))
+            if task_id in ("", thread.owner) and thread.key not in aborted:
+                self._delegation.abandon(thread)

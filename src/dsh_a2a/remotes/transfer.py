@@ -4,18 +4,20 @@ import asyncio
 import mimetypes
 from collections.abc import Iterable
 from contextlib import aclosing, suppress
+from itertools import takewhile
 from pathlib import PurePosixPath
 from typing import BinaryIO
 from urllib.parse import unquote
 
 from ..client import Client, ClientError
 from ..protocol.types import Part
-from ..workspace import Workspace, WorkspaceError
+from ..workspace import Workspace, WorkspaceError, numbered
 
 MAX_SENT_BYTES = 32 << 20
 MAX_FILES = 100
 
 _BYTES = "application/octet-stream"
+_BLOCK_BYTES = 64 << 10
 
 
 def read_files(files: Iterable[tuple[str, BinaryIO]]) -> list[Part]:
@@ -49,8 +51,10 @@ def name_of(part: Part) -> str:
 class Inbox:
     """Saves the files of one answer, which together may be as large as one reply."""
 
-    def __init__(self, client: Client, workspace: Workspace, folder: str) -> None:
-        self._client, self._workspace, self._folder = client, workspace, folder
+    def __init__(self, client: Client, workspace: Workspace, folder: str, *, repeats: bool = False) -> None:
+        """`repeats`: the answer may hold files that are saved already, as a task's does after a question."""
+        self._client, self._workspace, self._folder, self._repeats = client, workspace, folder, repeats
+        self._given: set[str] = set()
         self._room = client.link.max_reply_bytes
         self._count = 0
 
@@ -59,21 +63,39 @@ class Inbox:
         self._count += 1
         if self._count > MAX_FILES or self._room <= 0:
             raise ClientError(f"The answer's files exceed {MAX_FILES} in number, or maxReplyBytes in size.")
-        path, file = self._workspace.create(self._folder, name_of(pieces[0]))
+        name = name_of(pieces[0])
+        path, file = self._workspace.create(self._folder, name)
         try:
             with file:
                 for part in pieces:
                     await self._write(part, file)
-                return path, file.tell()
+                size = file.tell()
+            if self._repeats and (earlier := await asyncio.to_thread(self._earlier_copy, name, path, size)):
+                self._workspace.remove(path)
+                path = earlier
         except BaseException as error:
             with suppress(WorkspaceError):
                 self._workspace.remove(path)
             if isinstance(error, OSError):
                 raise WorkspaceError(f"Cannot write it: {error.strerror}.") from None
             raise
+        self._given.add(path)
+        return path, size
 
     def seen_as(self, path: str) -> str:
         return str(self._workspace.seen_as / path)
+
+    def _earlier_copy(self, name: str, path: str, size: int) -> str | None:
+        """Bytes are compared, since the remote or the agent may have changed a file between two rounds."""
+        folder, _, given = path.rpartition("/")
+        taken = [f"{folder}/{each}" for each in takewhile(lambda each: each != given, numbered(name))]
+        others = (other for other in taken[-MAX_FILES:] if other not in self._given)
+        return next((other for other in others if self._same(path, other, size)), None)
+
+    def _same(self, path: str, other_path: str, size: int) -> bool:
+        with suppress(WorkspaceError), self._workspace.open(path) as file, self._workspace.open(other_path) as other:
+            return all(file.read(_BLOCK_BYTES) == other.read(_BLOCK_BYTES) for _ in range(size // _BLOCK_BYTES + 1))
+        return False
 
     async def _write(self, part: Part, file: BinaryIO) -> None:
         if part.url is None:
