@@ -7,7 +7,7 @@ import ssl
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
-from .config.addresses import split_address
+from .config.addresses import join_address, split_address
 from .config.errors import ConfigError
 
 # An idle connection is closed after this long, which also bounds a request whose headers never end.
@@ -41,7 +41,3 @@ async def bind(runner: web.BaseRunner, key: str, address: str, tls: ssl.SSLConte
 def reachable(host: str) -> str:
     """Where this machine reaches a listener that is bound to `host`."""
     return WILDCARDS.get(host, host)
-
-
-def join_address(host: str, port: int) -> str:
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"

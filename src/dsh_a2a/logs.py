@@ -8,12 +8,12 @@ from typing import Any
 
 import msgspec
 
+from .filters.controls import JSON_ESCAPES
 from .protocol.codec import well_formed
 from .protocol.stamps import now_ms, timestamp
 
 _STANDARD = frozenset(vars(logging.makeLogRecord({}))) | {"message", "asctime", "taskName"}
 _FLUSH_SECONDS = 0.05
-_CONTROLS = {code: f"\\u{code:04x}" for code in (*range(0x7F, 0xA0), *range(0x2028, 0x202F), *range(0x2066, 0x206A))}
 
 _ours = logging.getLogger("dsh_a2a")
 
@@ -55,7 +55,7 @@ class Log(logging.Handler):
         entries, self._entries = self._entries, []
         try:
             text = self._encode(entries).decode()
-            sys.stderr.write(text if text.isascii() else text.translate(_CONTROLS))
+            sys.stderr.write(text if text.isascii() else text.translate(JSON_ESCAPES))
             sys.stderr.flush()
         except (OSError, ValueError):
             pass  # a full disk or a closed pipe must not fail the request that logged

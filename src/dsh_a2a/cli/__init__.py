@@ -11,7 +11,7 @@ import typer
 from typer.core import TyperCommand, TyperGroup
 
 from ..config.errors import ConfigError
-from .options import terminal_safe
+from .output import terminal_safe
 
 COMMANDS = {
     "Run": {

@@ -3,7 +3,7 @@
 import typer
 
 from . import output
-from .options import ConfigOption, HomeOption, JsonOption, terminal_safe
+from .options import ConfigOption, HomeOption, JsonOption
 
 
 def command(as_json: JsonOption = False, home: HomeOption = None, config: ConfigOption = None) -> None:
@@ -20,7 +20,7 @@ def command(as_json: JsonOption = False, home: HomeOption = None, config: Config
     if as_json:
         output.print_json({"checks": [finding._asdict() for finding in findings]})
     for check, result, detail in () if as_json else findings:
-        text = terminal_safe(detail).replace("\n", "\n" + " " * 17)
+        text = output.terminal_safe(detail).replace("\n", "\n" + " " * 17)
         typer.echo(f"{output.painted(result)}{' ' * (6 - len(result))}{check:<11}{text}")
     if any(finding.result == "fail" for finding in findings):
         raise typer.Exit(1)

@@ -1,13 +1,17 @@
 """Tables and fields for people, and JSON for scripts. Whatever is printed here cannot drive a terminal."""
 
 import json
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
 import typer
 
-from .options import terminal_safe
+# Control characters, line separators, marks that reorder text, and surrogates, which cannot be encoded.
+_UNSAFE = "\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff"
+_IN_TEXT = re.compile(f"[{_UNSAFE}]")
+_IN_LINE = re.compile(f"[\t\n{_UNSAFE}]")
 
 _CELL_CHARS = 80
 _COLOURS = {
@@ -16,6 +20,12 @@ _COLOURS = {
     **dict.fromkeys(("input-required", "auth-required", "disabled", "warn"), "yellow"),
     "working": "cyan",
 }
+
+
+def terminal_safe(text: str, *, one_line: bool = False) -> str:
+    """Spells out whatever a terminal would act on. Rich reads markup in a `str`, so give it the result as a `Text`."""
+    pattern = _IN_LINE if one_line else _IN_TEXT
+    return pattern.sub(lambda found: found[0].encode("unicode_escape").decode(), text.replace("\r\n", "\n"))
 
 
 def say(text: str = "") -> None:

@@ -17,7 +17,6 @@ from ..probe.checks import Result, Verdict
 from ..probe.run import probe
 from ..probe.site import Options
 from . import output
-from .options import terminal_safe
 
 MISMATCH, UNREACHABLE, INTERRUPTED = 1, 2, 130
 
@@ -92,7 +91,7 @@ class _Listing:
     def show(self, result: Result) -> None:
         heading = f"{result.group} ({result.binding})" if result.binding else result.group
         if heading != self._heading:
-            typer.secho(terminal_safe(heading, one_line=True), bold=True)
+            typer.secho(output.terminal_safe(heading, one_line=True), bold=True)
             self._detail = ""
         mark = typer.style(result.verdict.upper(), fg=_COLOURS[result.verdict])
         typer.echo(f"  {mark}  {result.check} §{result.section}")

@@ -7,11 +7,11 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 from aiohttp import web
 
-from ..config.addresses import split_address
+from ..config.addresses import join_address, split_address
 from ..config.errors import ConfigError
 from ..config.settings import Settings
 from ..engine.engine import Engine
-from ..listening import IDLE_SECONDS, STOP_SECONDS, WILDCARDS, bind, http_log, join_address, reachable
+from ..listening import IDLE_SECONDS, STOP_SECONDS, WILDCARDS, bind, http_log, reachable
 from .auth import Authenticator
 from .routes import Routes
 from .tls import Certificate

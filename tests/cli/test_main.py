@@ -6,7 +6,8 @@ import pytest
 import typer
 
 from dsh_a2a import cli
-from dsh_a2a.cli.options import HomeOption, terminal_safe
+from dsh_a2a.cli.options import HomeOption
+from dsh_a2a.cli.output import terminal_safe
 from dsh_a2a.config.home import Home
 from dsh_a2a.config.live import Config
 
@@ -16,18 +17,19 @@ def test_help_loads_no_command():
         [sys.executable, "-v", "-m", "dsh_a2a", "--help"], capture_output=True, text=True, check=True
     )
     assert "Publish the agents." in result.stdout and "chat" not in result.stdout
-    assert "import 'dsh_a2a.cli.options'" in result.stderr
+    assert "import 'dsh_a2a.cli.output'" in result.stderr
     assert not [
         name for name in ("aiohttp", "ruamel", "msgspec", "dsh_a2a.cli.serve") if f"import '{name}" in result.stderr
     ]
 
 
 @pytest.mark.parametrize("grouped", [False, True])
-def test_a_config_error_is_one_clean_message(home, monkeypatch, grouped):
+def test_a_config_error_is_one_clean_message(tmp_path, monkeypatch, grouped):
     def command(root: HomeOption = None):
         Config(Home.locate(root))
 
-    app = typer.Typer()
+    home, app = Home.locate(tmp_path), typer.Typer()
+    monkeypatch.setenv("DSH_HOME", str(tmp_path / "dsh"))
     app.command("list")(command)
     module = types.SimpleNamespace(app=app) if grouped else types.SimpleNamespace(command=command)
     monkeypatch.setitem(sys.modules, "dsh_a2a.cli.status", module)

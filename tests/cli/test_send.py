@@ -5,11 +5,10 @@ import os
 import pty
 import signal
 import subprocess
-from types import SimpleNamespace
 
 import pytest
 
-from dsh_a2a.cli.sending import _Screen
+from dsh_a2a.cli.screen import Screen
 from dsh_a2a.client import Client
 from tests.remotes.support import TOKEN, Host
 from tests.support.remote import MockRemote
@@ -111,5 +110,5 @@ async def test_live_output_repeats_only_what_the_agent_took_back_or_interleaved(
         await turn.status("COMPLETED")
 
     async with MockRemote(behave) as remote, await Client.connect(remote.url) as client:
-        await _Screen(client.send("go"), SimpleNamespace(live=True, json=False)).watch()
+        await Screen(client.send("go"), live=True, json=False).watch()
     assert capfd.readouterr().out == expected
