@@ -3,8 +3,16 @@ import os
 import pytest
 from hypothesis import settings
 
+from tests.support.model import ScriptedModel
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="module")
+async def model():
+    async with ScriptedModel() as running:
+        yield running
 
 
 @pytest.hookimpl(wrapper=True)

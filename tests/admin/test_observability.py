@@ -8,7 +8,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.admin.support import Api, run, succeed
-from tests.support.model import INPUT_TOKENS, KEY, ScriptedModel, bash, call, echo, script
+from tests.support.model import INPUT_TOKENS, KEY, bash, call, echo, script
 from tests.support.remote import MockRemote
 from tests.support.server import ADMIN_TOKEN, Peer, Refused, Server, answer, eventually, token_of
 
@@ -23,9 +23,9 @@ async def remote():
 
 
 @pytest.fixture(scope="module")
-async def server(tmp_path_factory):
+async def server(model, tmp_path_factory):
     config = {"logLevel": "debug", "agents": {"default": {}, "echo": {"executor": "echo"}}}
-    async with ScriptedModel() as model, Server(tmp_path_factory.mktemp("seen"), config, env=model.env) as running:
+    async with Server(tmp_path_factory.mktemp("seen"), config, env=model.env) as running:
         yield running
 
 
@@ -103,7 +103,10 @@ async def test_no_secret_is_in_the_log_the_metrics_or_the_trail(server, api, tas
     session = (await api.post("session", code=code))["token"]
     await eventually(lambda: careless["id"] in server.log)
 
-    lines = [json.loads(line) for line in server.log.splitlines()]
+    written = server.log.splitlines()
+    if not (await api.get("status"))["sandbox"]["works"]:
+        assert written.pop(0).startswith("Warning: Agent 'default' has no shell")  # said before the log begins
+    lines = [json.loads(line) for line in written]
     settled = next(line for line in lines if line.get("task") == task["id"] and "state" in line)
     assert (settled["context"], settled["agent"], settled["peer"]) == (task["contextId"], "default", "alice")
     views = [await api.get(path) for path in ("audit", "status", "settings", "agents", "peers", "remotes")]

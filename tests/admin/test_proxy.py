@@ -1,15 +1,14 @@
 """Served by nginx with TLS under a path prefix, as a deployment would be."""
 
 import asyncio
-import shutil
 import ssl
-import subprocess
 
 import aiohttp
 import pytest
 
 from tests.admin.support import BEARER
-from tests.support.postgres import free_port
+from tests.support.certificates import issue
+from tests.support.network import free_port, nginx_program
 from tests.support.server import Server, answer, eventually, message
 
 NGINX = """
@@ -33,14 +32,10 @@ http {{
 
 @pytest.fixture(scope="module")
 async def proxied(tmp_path_factory):
-    nginx = shutil.which("nginx") or shutil.which("nginx", path="/usr/sbin")
-    if not (nginx and shutil.which("openssl")):
-        pytest.skip("needs nginx and openssl")
+    nginx = nginx_program()
     folder, port = tmp_path_factory.mktemp("proxy"), free_port()
     origin = f"https://127.0.0.1:{port}"
-    certify = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key.pem -out cert.pem"
-    names = ["-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1"]
-    subprocess.run([*certify.split(), *names], cwd=folder, check=True, capture_output=True)
+    issue(folder)
     config = {"publicUrl": f"{origin}/teams/x", "agents": {"default": {"executor": "echo"}}}
     async with Server(folder, config) as server:
         (folder / "nginx.conf").write_text(

@@ -1,14 +1,12 @@
 """Replicas that share a home and a database, and nginx in front of them."""
 
 import re
-import shutil
 import subprocess
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 import aiohttp
-import pytest
 
-from tests.support.postgres import free_port
+from tests.support.network import free_port, nginx_program
 from tests.support.server import ROOT, Peer, Server, eventually, token_of
 
 
@@ -34,7 +32,7 @@ class Nginx:
     """Runs the manual's own configuration, with our addresses and without TLS."""
 
     def __init__(self, folder, servers):
-        self.program = shutil.which("nginx") or shutil.which("nginx", path="/usr/sbin") or pytest.skip("needs nginx")
+        self.program = nginx_program()
         self.folder, self.config, port = folder / "nginx", {}, free_port()
         self.url = f"http://127.0.0.1:{port}"
         site = re.search(r"```nginx\n(.*?)```", (ROOT / "docs/deployment.md").read_text(), re.DOTALL)[1]

@@ -8,17 +8,11 @@ import pytest
 from dsh_a2a.store.runs import LOST
 from tests.cluster.support import all_ready, is_ready, replicas
 from tests.dsh.support import admin, alive, completed, runtimes
-from tests.support.model import INPUT_TOKENS, ScriptedModel, hold, say, script
+from tests.support.model import INPUT_TOKENS, hold, say, script
 from tests.support.postgres import Cluster, fresh_database
 from tests.support.puppet import PUPPET, marks, steps
 from tests.support.receiver import Receiver
 from tests.support.server import Refused, answer, eventually, last_state, reason, state
-
-
-@pytest.fixture(scope="module")
-async def model():
-    async with ScriptedModel() as model:
-        yield model
 
 
 @pytest.fixture(scope="module")

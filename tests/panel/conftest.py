@@ -5,7 +5,6 @@ from playwright.async_api import async_playwright, expect
 
 from tests.admin.support import Api
 from tests.panel.support import CONFIG, PATIENCE_MS, Panel
-from tests.support.model import ScriptedModel
 from tests.support.server import Server
 
 OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
@@ -28,12 +27,6 @@ async def browser():
         browser = await playwright.chromium.launch(executable_path=chromium, args=FLAGS)
         yield browser
         await browser.close()
-
-
-@pytest.fixture(scope="module")
-async def model():
-    async with ScriptedModel() as model:
-        yield model
 
 
 @pytest.fixture(scope="module")

@@ -9,7 +9,7 @@ import pytest
 from deepseek_harness_runtime import bundled_runtime_path
 
 from dsh_a2a.dsh import jail
-from tests.support.model import ScriptedModel, bash, call, calls, script
+from tests.support.model import bash, call, calls, script
 from tests.support.remote import Gate, MockRemote
 from tests.support.sdk import sdk_agent
 from tests.support.server import Server, answer, peers, reason, state, token_of
@@ -25,12 +25,6 @@ def blocks(text):
 def three_calls(prefix):
     prompts = {"new__echo": "one", "old__echo": "two", "second__chat": "three"}
     return script(calls(*((prefix + tool, {"prompt": prompt}) for tool, prompt in prompts.items())))
-
-
-@pytest.fixture(scope="module")
-async def model():
-    async with ScriptedModel() as running:
-        yield running
 
 
 @pytest.fixture(scope="module")

@@ -13,7 +13,8 @@ from dsh_a2a.store.postgres.link import RETRY_SECONDS, Link, Server
 from dsh_a2a.store.postgres.readers import Readers
 from dsh_a2a.store.schema import migrate
 from tests.store.support import connected
-from tests.support.postgres import Cluster, free_port
+from tests.support.network import free_port
+from tests.support.postgres import Cluster
 from tests.support.server import eventually
 
 

@@ -9,7 +9,6 @@ import os
 import pwd
 import shutil
 import signal
-import socket
 import subprocess
 import tempfile
 import time
@@ -19,6 +18,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.network import free_port
+
 USER = "a2a"
 
 
@@ -27,12 +28,6 @@ def program(name):
     if not (initdb := packaged[-1] if packaged else shutil.which("initdb")):
         pytest.skip("needs postgresql")
     return str(Path(initdb).resolve().with_name(name))
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 def _as_owner(folder):

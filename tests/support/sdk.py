@@ -8,10 +8,13 @@
 import asyncio
 import contextlib
 import fcntl
+import importlib.util
 import os
 import subprocess
 import sys
 from pathlib import Path
+
+import pytest
 
 ROOT = Path(__file__).parents[2]
 OLD_SDK = ("a2a-sdk==0.3.26", "httpx-sse==0.4.3")
@@ -23,6 +26,8 @@ def old_sdk_folder():
     with open(f"{folder}.lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not folder.exists():
+            if not importlib.util.find_spec("pip"):
+                pytest.skip("needs pip, to install a2a-sdk 0.3")
             partial = f"{folder}.partial"
             install = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--upgrade", "--target", partial]
             subprocess.run([*install, *OLD_SDK], check=True)
