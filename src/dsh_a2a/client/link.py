@@ -221,6 +221,12 @@ class Link:
         )
 
 
+def connect_cause(error: aiohttp.ClientConnectorError) -> Exception | str:
+    """Why no connection was made, fit to be shown."""
+    cause = error.certificate_error if isinstance(error, aiohttp.ClientConnectorCertificateError) else error.os_error
+    return "connection refused" if isinstance(cause, ConnectionRefusedError) else cause
+
+
 def _failure(url: URL, error: Exception) -> ClientError:
     """Names the origin alone, because a path or query can be a secret."""
     origin = url.origin()
@@ -229,12 +235,8 @@ def _failure(url: URL, error: Exception) -> ClientError:
         advice = f"Check {url.scheme.upper()}_PROXY and NO_PROXY."
         return Unreachable(f"Cannot connect to {origin}: the proxy {problem}. {advice}", sent=False)
     if isinstance(error, aiohttp.ClientConnectorError):
-        cause = (
-            error.certificate_error if isinstance(error, aiohttp.ClientConnectorCertificateError) else error.os_error
-        )
-        if isinstance(cause, egress.EgressRefused):
+        if isinstance(connect_cause(error), egress.EgressRefused):
             return ClientError(f"The remote named {origin}, which is not public. To allow it, add it to allowOrigins.")
-        reason = "connection refused" if isinstance(cause, ConnectionRefusedError) else str(cause)
-        return Unreachable(f"Cannot connect to {origin}: {reason}.", sent=False)
+        return Unreachable(f"Cannot connect to {origin}: {connect_cause(error)}.", sent=False)
     what = "timed out" if isinstance(error, TimeoutError) else f"broke ({type(error).__name__})"
     return Unreachable(f"The connection to {origin} {what}.", sent=not isinstance(error, _NOT_SENT))

@@ -10,6 +10,7 @@ from aiohttp.http_exceptions import HttpProcessingError
 from yarl import URL
 
 from ..client import ClientError, Link, Unreachable
+from ..client.link import connect_cause
 from ..egress import EgressRefused
 from ..protocol.types import AgentCapabilities, AgentCard
 from .checks import Blocked
@@ -126,9 +127,8 @@ class Site:
 def _failure(origin: URL, error: Exception) -> ClientError:
     if not isinstance(error, aiohttp.ClientConnectorError):
         return Unreachable(f"{origin} gave no HTTP reply ({type(error).__name__}).")
-    cause = error.certificate_error if isinstance(error, aiohttp.ClientConnectorCertificateError) else error.os_error
+    cause = connect_cause(error)
     if isinstance(cause, EgressRefused):
         advice = f"Correct the card, or if it is right, pass --allow-origin {origin}"
         return ClientError(f"The card names {origin}, which is not the origin given, and is not public. {advice}")
-    reason = "connection refused" if isinstance(cause, ConnectionRefusedError) else cause
-    return Unreachable(f"Cannot connect to {origin}: {reason}.")
+    return Unreachable(f"Cannot connect to {origin}: {cause}.")
