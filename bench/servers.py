@@ -45,6 +45,7 @@ class Target:
 @contextmanager
 def scratch():
     """Not under /tmp, which is often in memory, where a commit would cost nothing."""
+    os.sync()  # an earlier row's writes must not be flushed on this one's time
     peers.FOLDER.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="run-", dir=peers.FOLDER, ignore_cleanup_errors=True) as name:
         yield Path(name)
