@@ -94,7 +94,7 @@ def _remote(order: Order, config: Config, connections: Connections) -> Remote:
 
 async def _send(order: Order, message: Message, config: Config) -> int:
     # `timeout` and CI runners stop a command with SIGTERM, which must cancel the task as Ctrl-C does.
-    if (main := asyncio.current_task()) and sys.platform != "win32":
+    if main := asyncio.current_task():
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, main.cancel)
     connections = Connections()
     try:

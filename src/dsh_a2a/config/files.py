@@ -1,8 +1,8 @@
 """Reading and replacing the operator's files. A reader sees the old file or the new one, never a part of either."""
 
+import fcntl
 import os
 import stat
-import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -50,7 +50,7 @@ def replace(path: Path, text: str, *, private: bool = False) -> None:
         except BaseException:
             os.unlink(name)
             raise
-        _sync(target.parent)
+        sync(target.parent)  # or a power cut could undo the rename, and with it a revocation
     except OSError as error:
         raise ConfigError(f"Cannot write {path}: {error.strerror}.") from None
 
@@ -58,17 +58,16 @@ def replace(path: Path, text: str, *, private: bool = False) -> None:
 def _inherit(name: str, target: Path, private: bool) -> None:
     with suppress(FileNotFoundError):
         old = target.stat()
-        if sys.platform != "win32":
-            with suppress(PermissionError):
-                os.chown(name, old.st_uid, old.st_gid)
+        with suppress(PermissionError):
+            os.chown(name, old.st_uid, old.st_gid)
         if not private:
             os.chmod(name, stat.S_IMODE(old.st_mode))
 
 
-def _sync(folder: Path) -> None:
-    """Without this, a power cut could undo the rename, and with it a revocation."""
-    if sys.platform != "win32":
-        descriptor = os.open(folder, os.O_RDONLY)
+def sync(*paths: Path) -> None:
+    """Waits until these files and folders are on the disk."""
+    for path in paths:
+        descriptor = os.open(path, os.O_RDONLY)
         try:
             os.fsync(descriptor)
         finally:
@@ -96,14 +95,7 @@ def locked(folder: Path) -> Iterator[None]:
 
 def _try_lock(descriptor: int) -> bool:
     try:
-        if sys.platform == "win32":
-            import msvcrt
-
-            msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
-        else:
-            import fcntl
-
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except (BlockingIOError, PermissionError):
         return False
     return True

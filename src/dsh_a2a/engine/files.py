@@ -2,11 +2,11 @@
 
 import asyncio
 import mimetypes
-import os
 import shutil
 from pathlib import Path
 from typing import BinaryIO
 
+from ..config.files import sync
 from ..executor import File, TaskFailed
 from ..protocol.stamps import mint_id
 from ..protocol.types import Artifact, Part
@@ -61,7 +61,7 @@ class Files:
                         )
                     await asyncio.to_thread(target.write, block)
                     block = await asyncio.to_thread(source.read, _BLOCK_BYTES)
-            await asyncio.to_thread(_sync, path, path.parent, self._root)
+            await asyncio.to_thread(sync, path, path.parent, self._root)
         except BaseException:
             path.unlink(missing_ok=True)
             raise
@@ -73,12 +73,3 @@ def _guess_type(name: str) -> str:
     if compression:  # the type would be that of what is inside
         return "application/gzip" if compression == "gzip" else "application/octet-stream"
     return media_type or "application/octet-stream"
-
-
-def _sync(*paths: Path) -> None:
-    for path in paths:
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)

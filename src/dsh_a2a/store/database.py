@@ -74,3 +74,12 @@ class Database(Protocol):
 def marks(values: Sequence[object]) -> str:
     """Placeholders for `IN (…)`."""
     return ",".join("?" * len(values))
+
+
+async def all_among(db: Reader, sql: str, values: Sequence[object]) -> list[Row]:
+    """The rows of a query that ends in `IN`, for more values than one statement can take."""
+    rows: list[Row] = []
+    for start in range(0, len(values), 500):
+        some = values[start : start + 500]
+        rows += await db.all(f"{sql} ({marks(some)})", *some)
+    return rows

@@ -9,7 +9,7 @@ from ..protocol import codec
 from ..protocol.frames import read_frames
 from ..protocol.types import TaskState
 from .accounts import STATES, Party
-from .database import Reader, marks
+from .database import Reader, all_among
 from .records import Record
 
 READ_BYTES = 256 << 10  # how much of the event log a follower holds at once
@@ -86,9 +86,5 @@ async def events(db: Reader, task_number: int, after: int, upto: int = 2**62) ->
 async def heads(db: Reader, task_ids: Sequence[str]) -> dict[str, int]:
     """The newest event of each task."""
     newest = "coalesce((SELECT max(seq) FROM events WHERE task = t.n), 0)"
-    found: dict[str, int] = {}
-    for start in range(0, len(task_ids), 500):
-        some = task_ids[start : start + 500]
-        rows = await db.all(f"SELECT id, seq, {newest} FROM tasks t WHERE id IN ({marks(some)})", *some)
-        found |= {task_id: max(seq, event) for task_id, seq, event in rows}
-    return found
+    rows = await all_among(db, f"SELECT id, seq, {newest} FROM tasks t WHERE id IN", task_ids)
+    return {task_id: max(seq, event) for task_id, seq, event in rows}

@@ -10,7 +10,7 @@ from ..protocol import codec
 from ..protocol.types import TaskState
 from . import events, reads
 from .accounts import NUMBERS, Account, Party
-from .database import Reader, marks
+from .database import Reader, all_among
 from .records import Change, Record, Ticket, Verdict
 from .writer import Batch
 
@@ -148,11 +148,9 @@ class Steering(Struct):
 
 async def steering(db: Reader, task_ids: list[str]) -> list[Steering]:
     """What others have asked of these claimed tasks."""
-    found = []
-    for start in range(0, len(task_ids), 500):
-        some = task_ids[start : start + 500]
-        rows = await db.all(f"SELECT id, state, canceling, verdict FROM tasks WHERE id IN ({marks(some)})", *some)
-        for task_id, state, canceling, verdict in rows:
-            cancel = bool(canceling) or state == NUMBERS[lifecycle.CANCELED]
-            found.append(Steering(task_id, cancel, verdict and codec.load(verdict, Verdict)))
-    return found
+    rows = await all_among(db, "SELECT id, state, canceling, verdict FROM tasks WHERE id IN", task_ids)
+    canceled = NUMBERS[lifecycle.CANCELED]
+    return [
+        Steering(task_id, bool(canceling) or state == canceled, verdict and codec.load(verdict, Verdict))
+        for task_id, state, canceling, verdict in rows
+    ]

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from .database import Reader
-from .writer import SHARED_CHANGED, Batch
+from .writer import Batch
 
 
 async def get(db: Reader, name: str) -> bytes | None:
@@ -20,5 +20,4 @@ async def update(batch: Batch, name: str, change: Callable[[bytes | None], bytes
         await batch.db.run(
             "INSERT INTO shared VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET value = excluded.value", name, after
         )
-        batch.signals.add(SHARED_CHANGED)
     return after

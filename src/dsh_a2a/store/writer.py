@@ -32,7 +32,6 @@ RUN_STEERED = "s"  # its cancel flag or its verdict changed
 CONTEXT_CLOSED = "c"
 QUEUE_CHANGED = "q"
 PUSH_OWED = "p"
-SHARED_CHANGED = "k"
 
 
 class Fenced(Unavailable):
