@@ -12,6 +12,7 @@ import sys
 import uvicorn
 from a2a import types
 from a2a.server.agent_execution import AgentExecutor
+from a2a.server.events import InMemoryQueueManager
 from a2a.server.request_handlers import DefaultRequestHandler
 from a2a.server.tasks import InMemoryTaskStore, TaskUpdater
 from starlette.applications import Starlette
@@ -60,6 +61,24 @@ class Agent(AgentExecutor):
         await TaskUpdater(event_queue, context.task_id, context.context_id).cancel()
 
 
+class Queues(InMemoryQueueManager):
+    """0.3 fails an answer that arrives while it is still clearing away the question's queue, so that one waits."""
+
+    def __init__(self):
+        super().__init__()
+        self.cleared = {}
+
+    async def create_or_tap(self, task_id):
+        if earlier := self.cleared.get(task_id):
+            await earlier.wait()
+        self.cleared[task_id] = asyncio.Event()
+        return await super().create_or_tap(task_id)
+
+    async def close(self, task_id):
+        await super().close(task_id)
+        self.cleared.pop(task_id).set()
+
+
 def application(url):
     fields = {
         "name": f"SDK {VERSION}",
@@ -73,7 +92,7 @@ def application(url):
     if OLD:
         from a2a.server.apps import A2AStarletteApplication
 
-        handler = DefaultRequestHandler(Agent(), InMemoryTaskStore())
+        handler = DefaultRequestHandler(Agent(), InMemoryTaskStore(), Queues())
         return A2AStarletteApplication(types.AgentCard(url=f"{url}/", **fields), handler).build()
 
     from a2a.server import routes
