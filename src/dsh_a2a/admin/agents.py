@@ -34,7 +34,10 @@ async def add(
     desk: Desk, name: str, settings: dict[str, Any] | None = None, stored: leftovers.Stored = None
 ) -> dict[str, Any]:
     settings = settings or {}
-    async with leftovers.claim(desk, "agent", name, {"trustedPeers": [], **settings}, stored):
+    entry = {"trustedPeers": [], **settings}
+    added = await asyncio.to_thread(edits.rehearse, desk.home, "agents", name, entry, is_new=True)
+    await vetting.check(desk.home, name, added.agents[name])
+    async with leftovers.claim(desk, "agent", name, entry, stored):
         await desk.edit(edits.add_agent, name, settings)
     await desk.record("agent.add", name=name, settings=summary(settings), stored=stored)
     return _reach(desk, name, desk.agent(name))

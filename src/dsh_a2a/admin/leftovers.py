@@ -14,7 +14,7 @@ from ..config.home import Home
 from ..config.settings import IsolationSettings, Settings
 from ..store import views
 from ..store.accounts import Party
-from . import census, vetting
+from . import census
 from .desk import Desk
 from .errors import Refusal
 
@@ -31,8 +31,6 @@ async def claim(desk: Desk, kind: Kind, name: str, entry: dict[str, Any], stored
         # Nothing may be purged for an entry that is then refused.
         section: edits.Section = "agents" if kind == "agent" else "peers"
         settings = await asyncio.to_thread(edits.rehearse, desk.home, section, name, entry, is_new=True)
-        if kind == "agent":
-            await vetting.check(desk.home, name, settings.agents[name])
         if stored != "adopt":
             await _clear(desk, settings, kind, name, purge=stored == "purge")
         yield

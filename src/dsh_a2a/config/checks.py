@@ -46,6 +46,11 @@ def examine(data: Any, home: Home) -> Settings:
     return replace(settings, base_path=settings.base_path.rstrip("/") or "/")
 
 
+def examine_edit(before: Any, after: Any, home: Home) -> Settings:
+    """The settings that an edit would leave. Raises `ConfigError` if it may not be saved."""
+    return examine(after, home)
+
+
 class _Checks:
     def __init__(self, settings: Settings, home: Home, problems: Problems) -> None:
         self.settings, self.home, self.refuse = settings, home, problems.add

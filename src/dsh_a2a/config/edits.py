@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from typing import Any, Literal
 
 from . import credentials, document, files
-from .checks import examine
+from .checks import examine_edit
 from .credentials import new_token
 from .document import as_list, as_mapping
 from .errors import ConfigError, NameTaken
@@ -245,7 +245,7 @@ class _Draft:
             # Removing a misspelt key would change nothing, and seem to have worked.
             check_keys(_idle_removals(self._data, changes), Settings)
             text = rewrite(self._text or "", changes)
-            return text, examine(document.parse(text), self._home)
+            return text, examine_edit(self._data, document.parse(text), self._home)
         except ConfigError as error:
             raise error.located(self._home.config_file) from None
 

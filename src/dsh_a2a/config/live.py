@@ -44,6 +44,7 @@ class Config:
         """Raises `ConfigError` if the config or our credentials file is bad. `listen` overrides the file's."""
         self.home = home
         self.error: str | None = None  # why the newest edit was refused
+        self.agent_errors: dict[str, str] = {}  # by agent: a mistake in its own entry
         self.needs_restart: list[str] = []  # keys whose new values wait for the next start
         self.warnings: list[str] = []  # what is amiss without being refused
         self._listen = listen

@@ -2,6 +2,7 @@
 // progress a session can neither call the model nor use a tool.
 import { Channel, wellFormed } from './channel.mjs'
 import { forward } from './forward.mjs'
+import { listingMethods } from './listing.mjs'
 import { useUnpacked } from './natives.mjs'
 import { Sessions } from './sessions.mjs'
 
@@ -36,7 +37,7 @@ export async function apply(ctx, { forwards }) {
     start: params => sessions.start(params),
     stop: ({ session }) => sessions.stop(session),
     tools: ({ tools }) => serveTools(tools),
-    skills: ({ preset }) => listSkills(ctx, preset),
+    ...listingMethods(ctx),
   }
   // The loader waits for this plugin, so the plugin cannot wait for the loader.
   ctx.loader.await().catch(() => {}).then(() => channel.send('Ready'))
@@ -122,10 +123,4 @@ function hostTools(ctx, sessions) {
     for (const dispose of registered) dispose()
     registered = tools.map(tool => ctx.tools.register({ ...tool, output, execute, isConcurrencySafe: () => true }))
   }
-}
-
-async function listSkills(ctx, preset) {
-  await using scope = await ctx.get('agentPresets').acquireScope(preset)
-  const skills = await ctx.get('skills').list({ scope: scope.key })
-  return skills.filter(skill => skill.invocation.modelInvocable).map(({ name, description }) => ({ name, description }))
 }
