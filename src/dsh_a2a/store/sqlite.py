@@ -14,6 +14,21 @@ from typing import Any
 
 from .database import Conflict, Connection, Reader, Row, StoreError, Unavailable
 
+# The result codes that are not the statement's fault: locks, memory, permissions, I/O and room on the disk.
+_PASSING = frozenset(
+    {
+        *(sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL, sqlite3.SQLITE_INTERRUPT),
+        *(sqlite3.SQLITE_NOMEM, sqlite3.SQLITE_PERM, sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN),
+        *(sqlite3.SQLITE_IOERR, sqlite3.SQLITE_FULL),
+    }
+)
+
+
+def _classified(error: sqlite3.Error) -> Exception:
+    """Python raises `OperationalError` for a syntax error and for a full disk alike, so the result code decides."""
+    primary_code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+    return Unavailable(error) if primary_code in _PASSING else error
+
 
 def _connect(path: Path) -> sqlite3.Connection:
     connection = sqlite3.connect(path, isolation_level=None, check_same_thread=False, cached_statements=256, timeout=1)
@@ -37,34 +52,34 @@ class _Direct:
         try:
             # Fetching everything ends the statement; an open one would pin an old snapshot.
             rows: list[Row] = self._execute(sql, values).fetchall()
-        except sqlite3.OperationalError as error:
-            raise Unavailable(error) from error
+        except sqlite3.Error as error:
+            raise _classified(error) from None
         return rows[0] if rows else None
 
     async def all(self, sql: str, *values: Any) -> Sequence[Row]:
         try:
             return self._execute(sql, values).fetchall()
-        except sqlite3.OperationalError as error:
-            raise Unavailable(error) from error
+        except sqlite3.Error as error:
+            raise _classified(error) from None
 
     async def run(self, sql: str, *values: Any) -> int:
         try:
             return self._execute(sql, values).rowcount
-        except sqlite3.OperationalError as error:
-            raise Unavailable(error) from error
+        except sqlite3.Error as error:
+            raise _classified(error) from None
 
     def change(self, sql: str, *values: Any) -> None:
         try:
             if self._execute(sql, values).rowcount != 1:
                 raise Conflict(sql)
-        except sqlite3.OperationalError as error:
-            raise Unavailable(error) from error
+        except sqlite3.Error as error:
+            raise _classified(error) from None
 
     async def insert(self, sql: str, *values: Any) -> int:
         try:
             return self._execute(sql, values).lastrowid or 0
-        except sqlite3.OperationalError as error:
-            raise Unavailable(error) from error
+        except sqlite3.Error as error:
+            raise _classified(error) from None
 
     async def script(self, sql: str) -> None:
         # `executescript` would commit the transaction first.
@@ -94,8 +109,8 @@ class _Background:
     async def all(self, sql: str, *values: Any) -> Sequence[Row]:
         try:
             return await asyncio.wrap_future(self._thread.submit(lambda: self._raw.execute(sql, values).fetchall()))
-        except sqlite3.OperationalError as error:
-            raise Unavailable(error) from error
+        except sqlite3.Error as error:
+            raise _classified(error) from None
 
     def close(self) -> None:
         self._raw.interrupt()
@@ -135,7 +150,7 @@ class _Transaction:
                 self._raw.commit()
             except sqlite3.Error as error:
                 self._raw.rollback()
-                done.get_loop().call_soon_threadsafe(done.set_exception, Unavailable(error))
+                done.get_loop().call_soon_threadsafe(done.set_exception, _classified(error))
             else:
                 done.get_loop().call_soon_threadsafe(done.set_result, None)
 

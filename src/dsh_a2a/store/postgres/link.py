@@ -38,15 +38,18 @@ _SETTINGS = {
     "tcp_user_timeout": "30000",
 }
 
-# The SQLSTATEs that are not the statement's fault: connection, transaction state, authorisation, a missing database,
-# deadlock, privileges, resources, locks, shutdown or time-out, and I/O.
-_PASSING = ("08", "25", "28", "3D", "40", "42501", "53", "55", "57", "58")
+# The SQLSTATEs that are not the statement's fault: connection, a read-only standby, an idle transaction's time-out,
+# authorisation, a missing database, deadlock, privileges, resources, locks, shutdown or time-out, and I/O.
+_PASSING = ("08", "25006", "25P03", "28", "3D", "40", "42501", "53", "55006", "55P03", "57", "58")
 
 
-def _is_passing(error: Exception) -> bool:
+def _is_passing(error: Exception, is_closed: bool) -> bool:
     if isinstance(error, asyncpg.PostgresError):
         return str(getattr(error, "sqlstate", "")).startswith(_PASSING)
-    return isinstance(error, OSError | asyncpg.InterfaceError | asyncpg.InternalClientError)
+    # asyncpg raises the same class for a closed connection as for a wrong number of arguments.
+    if isinstance(error, asyncpg.InterfaceError):
+        return is_closed
+    return isinstance(error, OSError | asyncpg.InternalClientError)
 
 
 @lru_cache(1024)
@@ -103,7 +106,7 @@ class Link:
             async with limit:
                 return await call
         except Exception as error:
-            if not _is_passing(error):
+            if not _is_passing(error, self._raw is None or self._raw.is_closed()):
                 raise
             self.drop()
             raise Unavailable("no answer in time" if limit.expired() else error) from error
