@@ -22,9 +22,9 @@ class Webhooks:
             return str(refusal)
         return "It holds a user name; use `authentication`." if URL(url).raw_user or URL(url).raw_password else ""
 
-    async def post(self, settings: PushSettings, config: TaskPushNotificationConfig, body: bytes) -> str:
+    async def post(self, settings: PushSettings, config: TaskPushNotificationConfig, body: bytes, number: int) -> str:
         """Why it failed, in words that hold no part of the URL but its host; empty if it did not."""
-        headers = {"Content-Type": "application/a2a+json"}
+        headers = {"Content-Type": "application/a2a+json", "X-A2A-Delivery": str(number)}
         if config.token:
             headers["X-A2A-Notification-Token"] = config.token
         if config.authentication:

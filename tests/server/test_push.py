@@ -15,7 +15,7 @@ from dsh_a2a.protocol.types import TaskPushNotificationConfig
 from dsh_a2a.webhook import Webhooks
 from tests.support.bindings import refused
 from tests.support.puppet import PUPPET, steps
-from tests.support.server import Server, eventually, folded, last_state, reason, state
+from tests.support.server import Server, answer, eventually, folded, last_state, reason, state
 
 SECRETS = {"token": "hook-token-e1b7", "authentication": {"scheme": "Bearer", "credentials": "hook-secret-93af"}}
 
@@ -27,6 +27,19 @@ def inline(receiver, name="hook", **more):
 async def to_the_end(receiver, name="hook"):
     await receiver.until(lambda: "TASK_STATE_COMPLETED" in json.dumps(receiver.accepted(name)))
     return receiver.accepted(name)
+
+
+def numbers(arrivals):
+    return [int(arrival.headers["X-A2A-Delivery"]) for arrival in arrivals]
+
+
+def without_repeats(arrivals):
+    """The bodies that a receiver keeps if it goes by their numbers, as docs/push.md tells it to."""
+    kept, last = [], 0
+    for number, arrival in zip(numbers(arrivals), arrivals, strict=True):
+        if number > last:
+            kept, last = [*kept, arrival.body], number
+    return kept
 
 
 async def test_the_four_methods(peer, receiver):
@@ -76,6 +89,7 @@ async def test_a_failing_receiver_is_retried_and_a_hanging_one_holds_nothing_up(
     assert state(await alice.send(steps(["say", "done"]), taskId=task["id"])) == "COMPLETED"
     assert folded(await to_the_end(receiver, "flaky")) == "done"
     assert [arrival.status for arrival in receiver.arrivals["flaky"]][:3] == [503, 503, 200]
+    assert numbers(receiver.arrivals["flaky"]) == [1, 1, *range(1, len(receiver.accepted("flaky")) + 1)]
 
     async def views():
         hanging, flaky = (await admin(server, f"/api/tasks/{task['id']}"))["webhooks"]
@@ -124,6 +138,34 @@ async def test_what_is_owed_is_delivered_after_a_crash(fragile, receiver):
     bodies = await to_the_end(receiver)
     assert (folded(bodies), last_state(bodies[-1:]), "half" in json.dumps(bodies)) == ("ab", "COMPLETED", True)
     assert receiver.arrivals["hook"][-1].headers["Authorization"] == "Bearer hook-secret-93af"
+
+
+async def test_a_post_that_is_repeated_after_a_crash_has_the_same_number_and_body(fragile, receiver, tmp_path):
+    def texts():
+        return [arrival for arrival in receiver.arrivals["hook"] if "artifactUpdate" in arrival.body]
+
+    gates = [tmp_path / name for name in "123"]
+    script = steps(
+        ["say", "a"], *(s for gate, text in zip(gates, "bcd", strict=True) for s in (["hold", gate], ["say", text]))
+    )
+    alice = fragile.peer()
+    task = await alice.send(script, inline(receiver))
+    await receiver.until(texts)
+    receiver.scripts["hook"] = [None]
+    gates[0].touch()
+    await receiver.until(lambda: len(texts()) == 2)  # "b" has arrived, and its answer is lost
+    gates[1].touch()
+
+    async def has_more_text():
+        return answer(await alice.get(task)) == "abc"
+
+    await eventually(has_more_text)
+    await fragile.stop(kill=True)
+    receiver.scripts["hook"] = [200]
+    await fragile.start()
+    await receiver.until(lambda: "TASK_STATE_FAILED" in json.dumps(receiver.accepted("hook")))
+    assert folded([arrival.body for arrival in texts()]) == "abbc"
+    assert folded(without_repeats(receiver.arrivals["hook"])) == "abc"
 
 
 async def start_a_post(server, receiver):
@@ -176,6 +218,7 @@ async def test_a_webhook_that_is_revived_after_the_events_have_gone_gets_the_who
     await alice.call("CreateTaskPushNotificationConfig", **mended)
     *updates, _ = await to_the_end(receiver, "mended")
     assert [update["artifactUpdate"]["artifact"]["artifactId"] for update in updates] == [*"wxyz", "result"]
+    assert min(numbers(receiver.arrivals["mended"])) > max(numbers(receiver.arrivals["hook"]))
 
 
 @pytest.mark.parametrize("status", [200, 500])
@@ -260,7 +303,7 @@ class Resolver(AbstractResolver):
 async def post(resolver, allow_hosts, url):
     webhooks = Webhooks(resolver)
     try:
-        return await webhooks.post(PushSettings(allow_hosts=allow_hosts), TaskPushNotificationConfig(url), b"{}")
+        return await webhooks.post(PushSettings(allow_hosts=allow_hosts), TaskPushNotificationConfig(url), b"{}", 1)
     finally:
         await webhooks.close()
 

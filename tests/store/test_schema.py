@@ -1,12 +1,14 @@
 import asyncio
+import hashlib
 from contextlib import AsyncExitStack
 
 import pytest
 
-from dsh_a2a.lifecycle import SUBMITTED, WORKING
-from dsh_a2a.store import events, reads
+from dsh_a2a.lifecycle import FAILED, SUBMITTED, WORKING
+from dsh_a2a.protocol.types import TaskPushNotificationConfig
+from dsh_a2a.store import events, reads, replicas, schema, webhooks
 from dsh_a2a.store.database import StoreError
-from dsh_a2a.store.schema import migrate
+from dsh_a2a.store.schema import migrate, migrations
 from tests.store.support import ALICE, admit, connected, joined
 
 
@@ -14,7 +16,28 @@ async def test_replicas_that_start_at_once_migrate_once(url):
     async with AsyncExitStack() as stack:
         databases = [await stack.enter_async_context(connected(url)) for _ in range(4)]
         await asyncio.gather(*map(migrate, databases))
-        assert [tuple(row) for row in await databases[0].reader.all("SELECT version FROM migrations")] == [(1,)]
+        applied = await databases[0].reader.all("SELECT version FROM migrations ORDER BY version")
+        assert [version for (version,) in applied] == list(range(1, len(migrations()) + 1))
+
+
+async def test_a_store_of_the_first_release_opens_with_its_tasks_and_what_its_webhooks_are_owed(place, monkeypatch):
+    config = TaskPushNotificationConfig("https://hooks.example.com/", id="h")
+    with monkeypatch.context() as patch:
+        patch.setattr(schema, "migrations", lambda: migrations()[:1])
+        async with joined(place) as old:
+            record = (await admit(old)).record
+            await old.write(ALICE, webhooks.attach, record, config)
+            await old.write(ALICE, events.move, record, FAILED)
+            await old.write_global(replicas.leave, old.epoch)
+    async with joined(place) as new:
+        assert await reads.task(new.reader, record.account, record.id) == record
+        [(party, n)] = await webhooks.due(new.reader, new.epoch, 0, 1)
+        owed = await new.write(party, webhooks.take, n)
+        assert (owed.config.url, owed.delivered, owed.upto, owed.numbered) == (config.url, 0, 1, 0)
+
+
+def test_a_released_migration_is_unchanged():
+    assert hashlib.sha256(migrations()[0].encode()).hexdigest()[:16] == "2e5e148a46994b52"
 
 
 async def test_a_later_start_keeps_the_data_and_gets_a_new_epoch(place):

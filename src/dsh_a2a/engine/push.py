@@ -1,4 +1,7 @@
-"""Delivers push notifications from the store: in order for each webhook, at least once, and never in a task's way."""
+"""Delivers push notifications from the store: in order for each webhook, at least once, and never in a task's way.
+
+Each webhook's posts are numbered, and a number always stands for the same body, so a receiver can drop a repeat.
+"""
 
 import asyncio
 import logging
@@ -37,8 +40,8 @@ STOP_SECONDS = 2  # for the posts under way to be answered, since one that is cu
 _SCHEME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]{1,64}")
 _HEADER_VALUE = re.compile(r"[ -~]{0,8192}")
 
-# Posts a body, and returns why that failed, or "" if it did not. The reason holds no credential.
-Post = Callable[[PushSettings, TaskPushNotificationConfig, bytes], Awaitable[str]]
+# Posts a body under its number, and returns why that failed, or "" if it did not. The reason holds no credential.
+Post = Callable[[PushSettings, TaskPushNotificationConfig, bytes, int], Awaitable[str]]
 # Returns why a URL can never be posted to, or "".
 Screen = Callable[[PushSettings, str], str]
 
@@ -148,11 +151,12 @@ class Pusher:
             agent = snapshot.settings.agents.get(party.agent)
             if not (agent and agent.push.enabled and is_trusted(snapshot, party)):
                 delivery.abandoned, delivery.error = True, "Push is off, or the peer is no longer trusted."
-            elif problem := await self._post(agent.push, delivery.config, body):
+            elif problem := await self._post(agent.push, delivery.config, body, delivery.numbered + 1):
                 self._back_off(party, delivery, agent.push, problem)
             else:
                 self.outcomes["delivered"] += 1
                 delivery.posted, delivery.attempts, delivery.error = delivery.posted + 1, 0, ""
+                delivery.numbered += 1
                 if delivery.posted == len(bodies):
                     break
             if not await _recorded(save) or delivery.attempts or delivery.abandoned:
@@ -164,11 +168,12 @@ class Pusher:
     async def _bodies(self, delivery: Delivery) -> tuple[list[bytes], bool]:
         """A delivery that is partly done keeps its range of events, so that it gives the same bodies again."""
         db = self._store.reader
-        if events := await reads.events(db, delivery.task_number, delivery.delivered, delivery.upto or 2**62):
+        if events := await reads.events(db, delivery.task_number, delivery.delivered, delivery.upto):
             delivery.upto, frames = events[-1].seq, b"\n".join(event.frames for event in events)
         elif record := await reads.task(db, delivery.account, delivery.task_number):
-            if delivery.delivered != NO_EVENT:  # `posted` counts bodies of events that have since been folded away
-                delivery.delivered, delivery.posted = NO_EVENT, 0
+            if delivery.delivered != NO_EVENT:
+                # The events have been folded away. The receiver may have had the next number, with another body.
+                delivery.delivered, delivery.posted, delivery.numbered = NO_EVENT, 0, delivery.numbered + 1
             delivery.upto, frames = record.seq, catch_up(record)
         else:
             return [], False

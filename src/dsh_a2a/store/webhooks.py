@@ -96,6 +96,7 @@ class Delivery(Struct):
     delivered: int
     upto: int
     posted: int
+    numbered: int  # the next post's number, less one
     attempts: int
     config: TaskPushNotificationConfig
     stored: bytes  # the configuration, as its row has it
@@ -105,26 +106,31 @@ class Delivery(Struct):
 
 
 async def take(batch: Batch, account: Account, n: int) -> Delivery | None:
-    """Makes this replica the one that delivers to a webhook, so that its posts stay in order."""
+    """Makes this replica the one that delivers to a webhook, so that its posts stay in order.
+
+    The range of events is fixed here, before the first post, so that a repeat after a crash has the same body.
+    """
     row = await batch.db.one(
-        f"SELECT task, delivered, upto, posted, attempts, config, owner FROM webhooks w "
+        f"SELECT task, head, delivered, upto, posted, numbered, attempts, config, owner FROM webhooks w "
         f"WHERE n = ? AND {_OWED} AND due <= ? AND {_FREE}",
         *(n, batch.now, batch.epoch),
     )
     if not (row and batch.epoch):
         return None
-    task_number, delivered, upto, posted, attempts, stored, owner = row
-    if owner != batch.epoch:
-        await batch.db.run("UPDATE webhooks SET owner = ? WHERE n = ?", batch.epoch, n)
+    task_number, head, delivered, upto, posted, numbered, attempts, stored, owner = row
+    if owner != batch.epoch or not upto:
+        upto = upto or head
+        await batch.db.run("UPDATE webhooks SET owner = ?, upto = ? WHERE n = ?", batch.epoch, upto, n)
     config = codec.load(stored, TaskPushNotificationConfig)
-    return Delivery(n, account.n, task_number, delivered, upto, posted, attempts, config, stored)
+    return Delivery(n, account.n, task_number, delivered, upto, posted, numbered, attempts, config, stored)
 
 
 async def save(batch: Batch, account: Account, delivery: Delivery) -> bool:
     """False if the webhook has been deleted, replaced or taken over. A new one inherits no failure."""
-    progress = (delivery.delivered, delivery.upto, delivery.posted)
+    progress = (delivery.delivered, delivery.upto, delivery.posted, delivery.numbered)
     retry = (delivery.attempts, delivery.due, int(delivery.abandoned), delivery.error)
-    update, ours = "UPDATE webhooks SET delivered = ?, upto = ?, posted = ?", "WHERE n = ? AND owner = ?"
+    update = "UPDATE webhooks SET delivered = ?, upto = ?, posted = ?, numbered = ?"
+    ours = "WHERE n = ? AND owner = ?"
     if await batch.db.run(
         f"{update}, attempts = ?, due = ?, abandoned = ?, error = ? {ours} AND config = ?",
         *(*progress, *retry, delivery.n, batch.epoch, delivery.stored),
