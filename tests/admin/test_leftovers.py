@@ -92,6 +92,7 @@ async def test_with_the_server_killed_the_same_names_are_refused(tmp_path):
     purged = await run(server, "peer", "add", "erin", "--purge")
     assert purged.status == 0 and str(file.parent) in purged.err and not file.exists()
 
-    (server.home / "stored-names.json").unlink()
-    assert "Only a running server can tell" in (await run(server, "peer", "add", "alice")).err
+    for file in server.home.glob("store.sqlite3*"):
+        file.write_bytes(b"damaged" * 1000)
+    assert "The store cannot be asked" in (await run(server, "peer", "add", "alice")).err
     await succeed(server, "peer", "add", "alice", "--adopt")

@@ -243,22 +243,6 @@ async def test_a_trace_continues_under_a_span_of_ours(server):
     assert json.loads(answer(task)) == f"00-{trace_id}-{task['id'].replace('-', '')[16:]}-01"
 
 
-async def test_agents_come_and_go_while_their_tasks_finish(server, gate):
-    peer = server.peer("alice", "passing")
-    server.config["agents"] = server.config["agents"] | {"passing": {"executor": PUPPET}}
-    server.configure()
-    running = await peer.stream(steps(["hold", gate], ["say", "finished"]))
-    queued = await peer.stream(steps(), contextId=running.task["contextId"])
-    server.config["agents"]["passing"]["enabled"] = False
-    server.configure()
-    assert (await refusal(peer.list())).status == 404
-    del server.config["agents"]["passing"]
-    server.configure()
-    gate.touch()
-    assert folded(await running.rest()) == "finished"
-    await queued.until("REJECTED")
-
-
 async def test_revocation_ends_streams_even_when_the_edit_has_a_mistake(server, alice, gate):
     callers = [server.peer(name) for name in ("rotated", "removed", "distrusted")]
     kept, *streams = [await peer.stream(steps(["hold", gate], ["say", "late"])) for peer in (alice, *callers)]

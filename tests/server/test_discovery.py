@@ -93,6 +93,25 @@ async def test_the_official_sdk_verifies_a_card_and_notices_a_change(server, age
         verify(card, key)
 
 
+@pytest.mark.parametrize(
+    ("scheme", "headers"),
+    [
+        ("https", [("X-Forwarded-Proto", "https, http")]),
+        ("https", [("X-Forwarded-Proto", ", HTTPS ,http")]),
+        ("https", [("X-Forwarded-Proto", "https"), ("X-Forwarded-Proto", "http")]),
+        ("https", [("Forwarded", 'for="[2001:db8::1]:80";Proto="HTTPS", for=192.0.2.1;proto=http')]),
+        ("https", [("Forwarded", "for=192.0.2.1"), ("Forwarded", "proto=https")]),
+        ("https", [("Forwarded", "proto=https"), ("X-Forwarded-Proto", "http")]),
+        ("http", [("X-Forwarded-Proto", "http, https")]),
+        ("http", [("X-Forwarded-Proto", ""), ("Forwarded", 'for="x;proto=https"')]),
+        ("http", [("Forwarded", "proto=http, proto=https")]),
+    ],
+)
+async def test_a_card_has_the_scheme_that_the_first_proxy_was_called_with(server, scheme, headers):
+    async with server.http.get(server.url + CARD, headers=headers) as response:
+        assert (await response.json())["supportedInterfaces"][0]["url"].startswith(f"{scheme}://")
+
+
 async def test_a_card_whose_host_the_caller_chose_is_not_signed(server):
     _, card = await get(server, CARD, Host="elsewhere.test", X_Forwarded_Proto="https")
     assert card["supportedInterfaces"][0]["url"] == "https://elsewhere.test/a2a/default"

@@ -14,14 +14,14 @@ from ..config.settings import AgentSettings, Settings
 from ..protocol.stamps import now_ms
 from ..store import accounts
 from ..store.accounts import STATES, Account
+from ..store.audit import Entry
 from ..store.database import Reader, Unavailable
-from . import actions
+from . import actions, withdrawals
 
 if TYPE_CHECKING:
     from ..dsh.runtimes import DshRuntimes
     from ..engine.engine import Engine
     from ..remotes.directory import Directory
-    from .census import Census
     from .metrics import Metrics
     from .signin import Codes
 
@@ -35,7 +35,6 @@ class Server:
     runtimes: "DshRuntimes"
     directory: "Directory"
     metrics: "Metrics"
-    census: "Census"
     codes: "Codes"
     intake: actions.Intake
     addresses: dict[str, str]
@@ -93,6 +92,9 @@ class Desk:
         return result
 
     async def record(self, action: str, **detail: Any) -> None:
+        """Adds an action that has been done to the audit trail, and cancels the work whose access it withdrew."""
+        if self.server:
+            withdrawals.enforce(self.engine.withdrawals, Entry(now_ms(), self.via, action, detail))
         await asyncio.to_thread(actions.spool, self.home, action, {**detail, "via": self.via})
         if self.server:
             self.server.intake.routine.poke()

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import shutil
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, nullcontext
 from pathlib import Path
@@ -12,9 +11,11 @@ from ..config import edits
 from ..config.exposure import real
 from ..config.home import Home
 from ..config.settings import IsolationSettings, Settings
-from ..store import views
+from ..deletion import delete
+from ..dsh import history
+from ..store import offline, views
 from ..store.accounts import Party
-from . import census
+from ..store.database import StoreError
 from .desk import Desk
 from .errors import Refusal
 
@@ -58,34 +59,36 @@ async def _clear(desk: Desk, settings: Settings, kind: Kind, name: str, *, purge
 
 async def _parties(desk: Desk, settings: Settings, kind: Kind, name: str) -> list[Party]:
     if desk.server:
-        found: set[Party] | None = await views.parties_with_data(desk.scans)
+        found = await views.parties_with_data(desk.scans)
     else:
-        found = None if settings.store else census.last_known(desk.home)
-    if found is None:
-        raise Refusal(
-            "unavailable",
-            f"Only a running server can tell whether its store has data of an earlier {kind} named {name}. "
-            "Start one and try again, or pass --adopt if the name is new or may have that data.",
-        )
+        password = desk.config.current().credential("PGPASSWORD") if settings.store else None
+        try:
+            async with offline.reading(settings.store or desk.home.store_file, password) as db:
+                found = await views.parties_with_data(db) if db else set()
+        except StoreError as error:
+            raise Refusal(
+                "unavailable",
+                f"The store cannot be asked whether it has data of an earlier {kind} named {name}. {error} "
+                "Or pass --adopt, if the name is new or may have that data.",
+            ) from None
     return sorted(party for party in found if getattr(party, kind) == name)
 
 
 def _folders(home: Home, settings: Settings, kind: Kind, name: str, parties: list[Party]) -> list[Path]:
-    """DSH homes and workspaces. A shared workspace is its agent's, and is no peer's."""
+    """Workspaces, and then the DSH data that says where they are. A shared workspace is its agent's, and no peer's."""
     default = IsolationSettings()
+    data = list(home.runtimes.glob(f"{name}/*" if kind == "agent" else f"*/{name}"))
+    places = [(folder.parent.name, place) for folder in data for place in history.noted_workspaces(folder)]
     if kind == "agent":
-        folders = [home.runtimes / name, home.workspaces(name, settings.agents[name].isolation)]
-        folders.append(home.workspaces(name, default))
+        places += [(name, settings.agents[name].isolation), (name, default)]
+        workspaces, data = {home.workspaces(*place) for place in places}, [home.runtimes / name]
     else:
-        folders = list(home.runtimes.glob(f"*/{name}"))
-        removed = {party.agent for party in parties} | {folder.parent.name for folder in folders}
-        isolations = dict.fromkeys(removed, default) | {key: each.isolation for key, each in settings.agents.items()}
-        folders += [
-            home.workspaces(agent, isolation) / name
-            for agent, isolation in isolations.items()
-            if isolation.workspace_mode == "per-peer"
-        ]
-    return sorted({folder for folder in folders if _has_content(folder)})
+        places += [(agent, each.isolation) for agent, each in settings.agents.items()]
+        shared = {agent for agent, place in places if place.workspace_mode == "shared"}
+        known = {party.agent for party in parties} | {folder.parent.name for folder in data}
+        places += [(agent, default) for agent in known - shared]
+        workspaces = {home.workspaces(*place) / name for place in places if place[1].workspace_mode != "shared"}
+    return [folder for folder in (*sorted(workspaces), *sorted(data)) if _has_content(folder)]
 
 
 def _check_unclaimed(home: Home, settings: Settings, new_agent: str, folders: list[Path]) -> None:
@@ -124,7 +127,6 @@ async def _purge_store(desk: Desk, kind: Kind, name: str, parties: list[Party]) 
         stopped = not set(parties) & await views.parties_with_data(desk.scans)
     except TimeoutError:
         stopped = False
-    await desk.server.census.recount()
     if not stopped:
         raise Refusal("conflict", f"Some work of the earlier {kind} {name} has not stopped yet. Try again shortly.")
 
@@ -132,17 +134,6 @@ async def _purge_store(desk: Desk, kind: Kind, name: str, parties: list[Party]) 
 def _delete(folders: list[Path]) -> None:
     for folder in folders:
         try:
-            _open_up(folder)
-            shutil.rmtree(folder)
-        except (OSError, RecursionError) as error:
-            cause = (error.strerror or error) if isinstance(error, OSError) else "it is nested too deeply"
-            raise Refusal("conflict", f"Cannot delete {folder}: {cause}. Remove it by hand.") from None
-
-
-def _open_up(folder: Path) -> None:
-    """Tools such as Go's leave folders read-only. No link is followed."""
-    pending = [folder]
-    while pending:
-        if not (path := pending.pop()).is_symlink() and path.is_dir():
-            path.chmod(0o700)
-            pending += path.iterdir()
+            delete(folder)
+        except OSError as error:
+            raise Refusal("conflict", f"Cannot delete {folder}: {error.strerror}. Remove it by hand.") from None

@@ -1,13 +1,11 @@
 """The admin side of a running replica, from its start to its end."""
 
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING
 
 from ..engine.engine import Engine
-from ..store.database import Unavailable
 from .actions import Intake
-from .census import Census
 from .desk import Server
 from .listener import admin_listening
 from .metrics import Metrics
@@ -24,10 +22,9 @@ async def administered(
 ) -> AsyncIterator[dict[str, str]]:
     """Gives `addresses` with `adminUrl` added."""
     home, store = engine.config.home, engine.store
-    metrics, census, intake = Metrics(), Census(home, store), Intake(home, store)
-    server = Server(engine, runtimes, directory, metrics, census, Codes(), intake, dict(addresses))
-    engine.watchers += (metrics.watch, census.watch)
-    await census.recount()
+    metrics, intake = Metrics(), Intake(home, store)
+    server = Server(engine, runtimes, directory, metrics, Codes(), intake, dict(addresses))
+    engine.watchers.append(metrics.watch)
     async with admin_listening(server) as url:
         server.addresses["adminUrl"] = url
         intake.routine.start()
@@ -35,5 +32,3 @@ async def administered(
             yield server.addresses
         finally:
             await intake.routine.close()
-    with suppress(Unavailable):
-        await census.recount()

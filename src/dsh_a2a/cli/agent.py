@@ -109,7 +109,7 @@ def enable(name: Name, home: HomeOption = None, config: ConfigOption = None) -> 
 
 @app.command()
 def disable(name: Name, home: HomeOption = None, config: ConfigOption = None) -> None:
-    """Stop serving an agent, and keep its settings.
+    """Have an agent take no new message. Its running tasks finish, and its settings stay.
 
     Example: dsh-a2a agent disable reviewer
     """
@@ -119,12 +119,12 @@ def disable(name: Name, home: HomeOption = None, config: ConfigOption = None) ->
 
 @app.command()
 def remove(name: Name, home: HomeOption = None, config: ConfigOption = None) -> None:
-    """Take an agent out of the config. Its tasks, history and workspaces stay.
+    """Take an agent out of the config, and cancel its unfinished tasks. Its history and workspaces stay.
 
     Example: dsh-a2a agent remove reviewer
     """
     admin(home, config)("agents.remove", name=name)
-    output.say(f"Removed the agent {name}. Its tasks, history and workspaces stay.")
+    output.say(f"Removed the agent {name}. Its unfinished tasks are cancelled; its history and workspaces stay.")
 
 
 @app.command()

@@ -67,12 +67,12 @@ def rotate(name: Name, as_json: JsonOption = False, home: HomeOption = None, con
 
 @app.command()
 def remove(name: Name, home: HomeOption = None, config: ConfigOption = None) -> None:
-    """Revoke a peer at once, ending its open streams. Its tasks, history and workspaces stay.
+    """Revoke a peer at once, and cancel its unfinished tasks. Its history and workspaces stay.
 
     Example: dsh-a2a peer remove alice
     """
     admin(home, config)("peers.remove", name=name)
-    output.say(f"Revoked the peer {name}. Its tasks, history and workspaces stay.")
+    output.say(f"Revoked the peer {name}. Its unfinished tasks are cancelled; its history and workspaces stay.")
 
 
 def _show_token(outcome: str, reply: dict[str, Any], as_json: bool) -> None:

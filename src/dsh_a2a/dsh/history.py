@@ -1,19 +1,27 @@
-"""Sessions on disk. A jail can write in its data folders, so no link in them is followed."""
+"""What is kept on disk for one peer of one agent: its sessions, and a note of where its workspaces have been.
 
+A jail can write in the folders of sessions and images, so no link in them is followed.
+"""
+
+import json
 import os
 import re
-import stat
-import uuid
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
+import msgspec
+
+from ..config import files
+from ..config.errors import ConfigError
 from ..config.home import Home
+from ..config.settings import IsolationSettings
+from ..deletion import delete, move, opened
 from .wire import SESSION_PATTERN
 
 SESSIONS, IMAGES = "sessions", "images"
 
-_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
-_MAX_DEPTH = 4096
+_TRASH, _WORKSPACES = "erased", "workspaces.json"
 
 
 def data_folder(home: Home, agent: str, peer: str) -> Path:
@@ -27,73 +35,59 @@ def relate(data: Path, session: str, other: str) -> None:
         file.write(other + "\n")
 
 
+def note_workspace(data: Path, isolation: IsolationSettings, peer: str) -> None:
+    """Notes where the peer is about to be given a workspace, so that it is found after the config has changed."""
+    if peer not in isolation.peer_workspaces:
+        place = IsolationSettings(workspace_mode=isolation.workspace_mode, workspace_root=isolation.workspace_root)
+        if place not in (noted := noted_workspaces(data)):
+            places = [
+                {"workspaceMode": each.workspace_mode, "workspaceRoot": each.workspace_root} for each in (*noted, place)
+            ]
+            files.replace(data / _WORKSPACES, json.dumps(places))
+
+
+def noted_workspaces(data: Path) -> list[IsolationSettings]:
+    """The settings that have placed the peer's workspaces. Raises `ConfigError`."""
+    try:
+        return msgspec.json.decode(files.read(data / _WORKSPACES) or "[]", type=list[IsolationSettings])
+    except msgspec.DecodeError:
+        raise ConfigError(f"{data / _WORKSPACES} is damaged. Restore it from a backup, or delete it.") from None
+
+
 def erase(data: Path, session: str) -> None:
-    doomed, pending = set[str](), [session]
+    """After `OSError` or a crash, another call finishes the job."""
+    doomed, pending = dict[str, None](), [session]
     while pending:
         if (name := pending.pop()) not in doomed and re.match(SESSION_PATTERN, name):
-            doomed.add(name)
+            doomed[name] = None
             with suppress(FileNotFoundError):
                 pending += (data / "related" / name).read_text().split()
-    trash = data / "erased" / uuid.uuid4().hex
-    with suppress(FileNotFoundError):
-        # DSH groups sessions by the folder that they began in.
-        projects = [data / SESSIONS / name for name in _names_in(data / SESSIONS)]
-        trash.parent.mkdir(exist_ok=True)
-        trash.mkdir()
-        left = sum(_take_sessions(project, doomed, trash) for project in projects)
+    if not data.exists():
+        return
+    # What is doomed first leaves the jail's view, in one step each.
+    (data / _TRASH).mkdir(exist_ok=True)
+    with opened(data / _TRASH) as trash:
         # Sessions share their images, so those go with the last one.
-        for name in () if left else _names_in(data / IMAGES):
-            _take(data / IMAGES / name, trash)
-        _delete(trash)
-    for name in doomed:
+        if not _take_sessions(data / SESSIONS, doomed, trash):
+            with suppress(FileNotFoundError), opened(data / IMAGES) as images:
+                for name in os.listdir(images):
+                    move(name, images, trash)
+        os.fsync(trash)
+        for name in os.listdir(trash):
+            delete(data / _TRASH / name)
+    for name in reversed(doomed):  # a note goes only after those that it leads to
         (data / "related" / name).unlink(missing_ok=True)
 
 
-def _names_in(folder: Path) -> list[str]:
-    """`folder` is one that no jail can replace, though one may have locked it."""
-    folder.chmod(0o700)
-    return os.listdir(folder)
-
-
-def _take_sessions(project: Path, doomed: set[str], trash: Path) -> bool:
+def _take_sessions(folder: Path, doomed: Collection[str], trash: int) -> bool:
     """Returns whether any session is left."""
-    try:
-        folder = os.open(project, _FOLDER)
-    except OSError:
-        return False
-    try:
-        for name in doomed:
-            _take(name, trash, folder)
-        with os.scandir(folder) as entries:
-            return any(entries)
-    finally:
-        os.close(folder)
-
-
-def _take(path: Path | str, trash: Path, folder: int | None = None) -> list[Path]:
-    """Moves an entry out of the jail's reach. Returns where it is now, if it could be moved."""
-    try:
-        os.rename(path, taken := trash / uuid.uuid4().hex, src_dir_fd=folder)
-    except OSError:
-        return []
-    return [taken]
-
-
-def _delete(trash: Path) -> None:
-    """Each entry is taken before it is looked at. `rmtree` can wait for ever on a named pipe, or fail on depth."""
-    level = list(trash.iterdir())
-    for _ in range(_MAX_DEPTH):
-        level = [taken for entry in level for taken in _delete_one(entry, trash)]
-    with suppress(OSError):
-        trash.rmdir()
-
-
-def _delete_one(entry: Path, trash: Path) -> list[Path]:
-    """Returns what it held."""
-    if not stat.S_ISDIR(entry.lstat().st_mode):
-        entry.unlink()
-        return []
-    held = [taken for name in _names_in(entry) for taken in _take(entry / name, trash)]
-    with suppress(OSError):
-        entry.rmdir()
-    return held
+    is_any_left = False
+    with suppress(FileNotFoundError), opened(folder) as projects:
+        # DSH groups sessions by the folder that they began in.
+        for project in os.listdir(projects):
+            with suppress(FileNotFoundError, NotADirectoryError), opened(project, projects) as sessions:
+                for name in doomed:
+                    move(name, sessions, trash)
+                with os.scandir(sessions) as entries:
+                    is_any_left |= any(entries)
+    return is_any_left

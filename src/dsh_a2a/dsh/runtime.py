@@ -9,7 +9,7 @@ from contextlib import AsyncExitStack
 
 from ..config.errors import ConfigError
 from ..ports import Tool
-from . import launch, proxy
+from . import history, launch, proxy
 from .blueprint import Blueprint
 from .bridge import Bridge, BridgeLost
 from .kit import Kit, KitError
@@ -93,6 +93,9 @@ class Runtime:
         prepared = await asyncio.to_thread(
             launch.prepare, config.home, settings, kit, blueprint, folder.path, url, self.relay.key
         )
+        if blueprint.workspace:
+            data = history.data_folder(config.home, blueprint.agent, blueprint.peer)
+            await asyncio.to_thread(history.note_workspace, data, blueprint.isolation, blueprint.peer)
         self._process = await stack.enter_async_context(spawn(blueprint, prepared, folder.path))
         return self._process
 

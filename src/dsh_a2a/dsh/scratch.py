@@ -2,12 +2,13 @@
 
 import fcntl
 import os
-import shutil
 import socket
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from ..deletion import delete
 
 _PREFIX = "dsh-a2a-runtime-"
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
@@ -33,7 +34,8 @@ def scratch() -> Iterator[Scratch]:
         (path / "locked").touch()
         yield Scratch(path, descriptor)
     finally:
-        shutil.rmtree(path, ignore_errors=True)
+        with suppress(OSError):
+            delete(path)
         os.close(descriptor)
 
 
@@ -45,6 +47,6 @@ def sweep() -> None:
             try:
                 if os.fstat(descriptor).st_uid == os.geteuid():
                     fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    shutil.rmtree(marker.parent)
+                    delete(marker.parent)
             finally:
                 os.close(descriptor)

@@ -1,7 +1,7 @@
 """Who is calling, as a binding established it. Nothing in a request's body can change any of it."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from msgspec import Struct
 
@@ -50,6 +50,12 @@ def is_trusted(snapshot: Snapshot, party: Party) -> bool:
     return party.peer == OPERATOR or (party.peer == ANONYMOUS and agent.anonymous)
 
 
+def trusted_parties(snapshot: Snapshot) -> Iterator[Party]:
+    peers = (*snapshot.settings.peers, ANONYMOUS, OPERATOR)
+    parties = (Party(agent, peer) for agent in snapshot.settings.agents for peer in peers)
+    return (party for party in parties if is_trusted(snapshot, party))
+
+
 def is_in_doubt(config: Config, party: Party) -> bool:
-    """Shut out while the config has a mistake, which may be the cause. Its stored work waits, and is not given up."""
-    return not is_trusted(config.current(), party) and config.error is not None
+    """Whether a mistake in the config may be behind what it says of this party. No work is given up on its word."""
+    return config.error is not None or party.agent in config.agent_errors

@@ -73,6 +73,7 @@ class Control:
         await self.cancel_all(party)
         await self._upkeep.delete_tasks(party, ended_before=2**62)
         await self._upkeep.delete_contexts(party, anyones=True)
+        await self._upkeep.delete_files()
         await self._store.write(party, retention.forget_party)
 
     async def _ask_to_cancel(self, party: Party, task_id: str) -> Record:

@@ -27,6 +27,7 @@ from .sending import Sending
 from .services import Services
 from .trail import Trail
 from .upkeep import Upkeep
+from .withdrawals import Withdrawals
 
 log = logging.getLogger(__name__)
 
@@ -51,6 +52,7 @@ class Engine:
         self._services = services = Services(config, store, self.feeds, Files(config.home.artifacts), runtimes)
         self.scheduler = Scheduler(services)
         upkeep = Upkeep(services, self.scheduler)
+        self.withdrawals = Withdrawals(services, self.scheduler)
         self.gate = gate.Gate(config, store)
         self.cards = Cards(runtimes, store)
         self.control = Control(services, self.scheduler, upkeep)
@@ -65,6 +67,8 @@ class Engine:
             self.scheduler.sweeping,
             self.scheduler.steering,
             self.pusher.dispatching,
+            self.withdrawals.routine,
+            upkeep.deleting,
             Routine(self._tend_followers, TICK_SECONDS),
             Routine(self._end_expired_subscriptions, 1),
             Routine(self.gate.exchange_reads, 1),
@@ -86,6 +90,7 @@ class Engine:
     async def start(self) -> None:
         """Returns once the tasks that a crash left running are FAILED."""
         await self._lease.join()
+        await self.withdrawals.recover()
         await self.scheduler.sweep()
         await asyncio.sleep(0)  # each woken context asks for its claim, and writes commit in order
         await self.store.flush()

@@ -2,11 +2,11 @@
 
 import asyncio
 import mimetypes
-import shutil
 from pathlib import Path
 from typing import BinaryIO
 
 from ..config.files import sync
+from ..deletion import delete
 from ..executor import File, TaskFailed
 from ..protocol.stamps import mint_id
 from ..protocol.types import Artifact, Part
@@ -41,12 +41,13 @@ class Files:
             artifact_id, [Part(url=url, filename=name, media_type=media_type, metadata={"size": size})], name
         )
 
-    async def remove(self, task_ids: list[str]) -> None:
-        def remove_each() -> None:
-            for task_id in task_ids:
-                shutil.rmtree(self._root / task_id, ignore_errors=True)
+    async def having_any(self, task_ids: list[str]) -> set[str]:
+        """Those of the tasks that have files here. Most have none."""
+        return await asyncio.to_thread(lambda: {task_id for task_id in task_ids if (self._root / task_id).exists()})
 
-        await asyncio.to_thread(remove_each)
+    async def remove(self, task_id: str) -> None:
+        await asyncio.to_thread(delete, self._root / task_id)
+        await asyncio.to_thread(sync, self._root)
 
     async def _copy(self, block: bytes, source: BinaryIO, path: Path, name: str) -> int:
         path.parent.mkdir(parents=True, exist_ok=True)

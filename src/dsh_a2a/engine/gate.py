@@ -31,7 +31,7 @@ def agent_not_found() -> A2AError:
 
 
 def refusal(caller: Caller, snapshot: Snapshot) -> A2AError | None:
-    """Why a caller may no longer use its agent. A removed agent's running tasks may still be followed."""
+    """Why a caller may no longer use its agent. A removed agent's tasks may be followed until they are cancelled."""
     if snapshot is not caller.snapshot and not caller.is_known(snapshot):
         return A2AError(Fault.UNAUTHENTICATED, "The credential has been revoked.")
     if caller.party.agent in snapshot.settings.agents and not is_trusted(snapshot, caller.party):

@@ -7,6 +7,7 @@ from typing import Any
 from ..lifecycle import CANCELED, TERMINAL
 from ..protocol import codec, types
 from ..protocol.errors import A2AError, Fault, invalid, task_not_found
+from ..protocol.operations import OPERATIONS
 from ..store import accounts, pages, reads, webhooks
 from ..store.records import Record
 from . import requests
@@ -14,11 +15,14 @@ from .caller import Caller
 from .cards import Cards
 from .control import Control
 from .feeds import Stream
-from .gate import Gate
+from .gate import Gate, agent_not_found
 from .sending import Sending, check_push_is_on
 from .services import Services
 
 _NOT_READS = frozenset({"SendMessage", "SendStreamingMessage", "CancelTask"})
+# What a disabled agent still does for a peer, and for a caller without a credential.
+_ON_OWN_TASKS = frozenset(OPERATIONS) - {"SendMessage", "SendStreamingMessage", "GetExtendedAgentCard"}
+_BY_TASK_ID = frozenset({"GetTask", "SubscribeToTask", "CancelTask"})
 
 
 class Operations:
@@ -45,6 +49,8 @@ class Operations:
 
     def call(self, name: str, caller: Caller, request: Any) -> Awaitable[bytes | Stream]:
         """`request` has the type that the operations table gives. Raises `A2AError`."""
+        if not caller.settings.enabled and name not in (_BY_TASK_ID if caller.anonymous else _ON_OWN_TASKS):
+            raise agent_not_found()
         self._gate.check(caller, request.tenant, is_read=name not in _NOT_READS, is_cancel=name == "CancelTask")
         return self._handlers[name](caller, request)
 
@@ -63,7 +69,8 @@ class Operations:
         requests.task_id("id", task_id)
         if record := await reads.task(self._store.reader, await self._store.account_number(caller.party), task_id):
             return record
-        raise task_not_found()
+        # Anyone can call without a credential, so there only a task's id marks its owner.
+        raise agent_not_found() if caller.anonymous and not caller.settings.enabled else task_not_found()
 
     async def _get_task(self, caller: Caller, request: types.GetTaskRequest) -> bytes:
         length = requests.history_length(request.history_length)

@@ -23,7 +23,7 @@ from ..store.accounts import Party
 from ..store.database import Unavailable
 from ..store.webhooks import NO_EVENT, Delivery
 from . import requests
-from .caller import is_in_doubt, is_trusted
+from .caller import is_trusted
 from .feeds import catch_up
 from .routine import Routine
 from .services import Services
@@ -120,7 +120,8 @@ class Pusher:
         scans, now = self._store.database.background, now_ms()
         for party, n in await webhooks.due(scans, self._store.epoch, now, 2 * POSTS_PER_PARTY):
             is_free = n not in self._active and self._load[party] < POSTS_PER_PARTY
-            if is_free and not is_in_doubt(self._services.config, party):
+            # What a party without access is owed waits, for the access to come back or for `Withdrawals`.
+            if is_free and is_trusted(self._services.config.current(), party):
                 self._load[party] += 1
                 self._active[n] = asyncio.create_task(self._attend(party, n))
         if self._alarm:
@@ -145,12 +146,12 @@ class Pusher:
         bodies, has_more = await self._bodies(delivery)
         save = partial(self._store.write, party, webhooks.save, delivery)
         for body in bodies[delivery.posted :]:
-            if self._is_closing or is_in_doubt(self._services.config, party):
-                return
             snapshot = self._services.config.current()
-            agent = snapshot.settings.agents.get(party.agent)
-            if not (agent and agent.push.enabled and is_trusted(snapshot, party)):
-                delivery.abandoned, delivery.error = True, "Push is off, or the peer is no longer trusted."
+            if self._is_closing or not is_trusted(snapshot, party):
+                return
+            agent = snapshot.settings.agents[party.agent]
+            if not agent.push.enabled:
+                delivery.abandoned, delivery.error = True, "Push is off."
             elif problem := await self._post(agent.push, delivery.config, body, delivery.numbered + 1):
                 self._back_off(party, delivery, agent.push, problem)
             else:

@@ -9,14 +9,15 @@ import logging
 from collections.abc import Coroutine
 from typing import Any
 
+from ..lifecycle import RUNNING
 from ..ports import ContextRef
 from ..store import runs
-from ..store.accounts import Account, Party
+from ..store.accounts import NUMBERS, Account, Party
 from ..store.database import Unavailable
 from ..store.records import Ticket
 from ..store.steering import Steered
 from ..store.writer import Batch
-from .caller import is_in_doubt
+from .caller import is_in_doubt, is_trusted
 from .routine import Routine
 from .runner import Runner
 from .services import Services
@@ -39,6 +40,7 @@ class Scheduler:
         self.sweeping = Routine(self.sweep, 1, rest=0.01)
         self.steering = Routine(self._steer, 1)
         self.runners: dict[str, Runner] = {}
+        self.admitted: set[Party] = set()  # whose messages this replica has taken, since `Withdrawals` last looked
         self._services = services
         self._store = services.store
         self._lanes: dict[tuple[Party, str], _Lane] = {}
@@ -47,7 +49,11 @@ class Scheduler:
         self._errands: set[asyncio.Task[None]] = set()
 
     def wake(self, party: Party, context_id: str, ticket: Ticket | None = None) -> None:
-        """A ticket is for a task that was stored as running."""
+        """A message has been admitted. A ticket is for a task that was stored as running."""
+        self.admitted.add(party)
+        self._wake(party, context_id, ticket)
+
+    def _wake(self, party: Party, context_id: str, ticket: Ticket | None = None) -> None:
         if (lane := self._lanes.get((party, context_id))) is None:
             lane = self._lanes[party, context_id] = _Lane()
             lane.task = self._services.feeds.loop.create_task(self._work(party, context_id, lane))
@@ -59,7 +65,7 @@ class Scheduler:
     async def sweep(self) -> None:
         if not self.paused:
             for party, context_id in await runs.unattended(self._store.database.background, self._store.epoch):
-                self.wake(party, context_id)
+                self._wake(party, context_id)
 
     def steer(self, task_id: str) -> None:
         """The task's cancel flag or verdict has changed."""
@@ -115,22 +121,32 @@ class Scheduler:
 
     async def _next(self, party: Party, context_id: str, lane: _Lane) -> Ticket | None:
         async def claim(batch: Batch, account: Account) -> runs.Claim | None:
+            if is_held and not any(account.figures.tasks[NUMBERS[state]] for state in RUNNING):
+                return None  # with no lost task to settle, the context is left to a replica that may run it
             # The sweep can see a task that was stored as running a moment before its ticket arrives.
             return None if lane.ticket else await runs.claim(batch, account, context_id)
 
         lane.may_have_more = False
-        if is_in_doubt(self._services.config, party):
-            return None  # the sweep comes back to it
+        is_held = self._is_held(party)
         claimed = await self._store.write(party, claim)
         if not claimed:
             lane.may_have_more |= lane.ticket is not None
             return None
-        lane.may_have_more |= claimed.more
         if claimed.lost and claimed.memory:
             self._run_errand(
                 self._services.runtimes.abandon(ContextRef(*party, context_id, claimed.memory), claimed.lost)
             )
-        return None if self.paused else claimed.ticket
+        if self.paused or self._is_held(party):
+            return None
+        lane.may_have_more |= claimed.more
+        return claimed.ticket
+
+    def _is_held(self, party: Party) -> bool:
+        """Whether its queue waits, for its access to come back or for `Withdrawals`. The sweep returns to it."""
+        config = self._services.config
+        if not is_trusted(snapshot := config.current(), party):
+            return True
+        return not snapshot.settings.agents[party.agent].enabled and is_in_doubt(config, party)
 
     async def _steer(self) -> None:
         asked, self._steered = self._steered, set()

@@ -1,13 +1,20 @@
 """What time does to stored tasks: questions expire, event logs are folded away, and retention removes the old."""
 
+import asyncio
+import logging
+
 from ..config.settings import AgentSettings
 from ..ports import ContextRef
 from ..protocol.stamps import DAY_MS, now_ms
 from ..store import retention, steering
 from ..store.accounts import Party
+from .routine import Routine
 from .scheduler import Scheduler
 from .services import Services
 
+log = logging.getLogger(__name__)
+
+DELETE_RETRY_SECONDS = 30
 FOLD_AFTER_MS = 30_000  # time for a slow follower to read a finished task's events as they were sent
 
 
@@ -17,6 +24,10 @@ class Upkeep:
         self._store = services.store
         self._scans = services.store.database.background
         self._scheduler = scheduler
+        self._one_pass = asyncio.Lock()
+        self._failed: set[int] = set()  # deletions whose failure has been logged
+        self.deleting = Routine(self.delete_files, DELETE_RETRY_SECONDS)
+        self.deleting.poke()  # a crash may have left some
 
     async def expire(self) -> None:
         settings = self._services.config.current().settings
@@ -44,13 +55,34 @@ class Upkeep:
                 await self.delete_contexts(party, anyones=False)
 
     async def delete_tasks(self, party: Party, ended_before: int) -> None:
-        while deleted := await self._store.write(party, retention.delete_tasks, ended_before):
-            await self._services.files.remove(deleted)
+        while await self._store.write(party, retention.delete_tasks, ended_before):
+            self.deleting.poke()
 
     async def delete_contexts(self, party: Party, *, anyones: bool) -> None:
-        while deleted := await self._store.write(party, retention.delete_contexts, anyones):
-            for context_id, memory in deleted:
-                if memory and anyones and self._store.database.shared:
-                    await self._store.write(party, steering.close_context, context_id)
-                if memory:
-                    await self._services.runtimes.erase(ContextRef(*party, context_id, memory))
+        while await self._store.write(party, retention.delete_contexts, anyones):
+            self.deleting.poke()
+
+    async def delete_files(self) -> None:
+        """Deletes the files and sessions of deleted rows. What cannot be deleted stays owed, and holds up no other."""
+        async with self._one_pass:
+            after = 0
+            while owed := await retention.owed(self._scans, self._store.epoch, after):
+                after = owed[-1].n
+                with_files = await self._services.files.having_any([each.id for each in owed if each.memory is None])
+                done = [each.n for each in owed if await self._delete(each, with_files)]
+                if done:
+                    await self._store.write_global(retention.settle, done)
+
+    async def _delete(self, owed: retention.Deletion, with_files: set[str]) -> bool:
+        try:
+            if owed.memory is not None:
+                await self._services.runtimes.erase(ContextRef(*owed.party, owed.id, owed.memory))
+            elif owed.id in with_files:
+                await self._services.files.remove(owed.id)
+        except OSError as error:
+            if owed.n not in self._failed:
+                log.error("Files could not be deleted yet", extra={**owed.party._asdict(), "reason": str(error)})
+            self._failed.add(owed.n)
+            return False
+        self._failed.discard(owed.n)
+        return True

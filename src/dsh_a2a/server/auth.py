@@ -5,10 +5,12 @@ from collections.abc import Mapping
 
 from ..config.settings import ANONYMOUS
 from ..config.snapshot import Snapshot
-from ..engine.caller import Caller
+from ..engine.caller import Caller, is_trusted
 from ..engine.gate import agent_not_found
 from ..protocol.errors import A2AError, Fault
+from ..store import accounts
 from ..store.accounts import Party
+from ..store.writer import Store
 from .issuers import Identity, Issuers
 
 CHALLENGE = 'Bearer realm="a2a"'
@@ -42,13 +44,19 @@ def no_credential() -> A2AError:
     return A2AError(Fault.UNAUTHENTICATED, "Send your token in the header `Authorization: Bearer <token>`.")
 
 
-def check_served(snapshot: Snapshot, agent: str) -> None:
-    if not ((settings := snapshot.settings.agents.get(agent)) and settings.enabled):
+def is_served(snapshot: Snapshot, agent: str) -> bool:
+    return (settings := snapshot.settings.agents.get(agent)) is not None and settings.enabled
+
+
+async def check_has_tasks(store: Store, snapshot: Snapshot, party: Party) -> None:
+    """For an agent that is not served. A disabled one exists only for those whom it trusts and who have tasks there."""
+    account = await accounts.find(store.reader, party) if is_trusted(snapshot, party) else None
+    if not (account and any(account.figures.tasks)):
         raise agent_not_found()
 
 
 def caller_of(identity: Identity, snapshot: Snapshot, agent: str, endpoint: str, headers: Mapping[str, str]) -> Caller:
-    """The agent must be served, and `headers` must find its keys in lower case."""
+    """The agent must exist, and `headers` must find its keys in lower case."""
     if identity is _NOBODY and not snapshot.settings.agents[agent].anonymous:
         raise no_credential()
     return Caller(

@@ -25,8 +25,9 @@ from ..engine.gate import MAX_HELD_BYTES
 from ..protocol import codec
 from ..protocol.errors import A2AError, Fault
 from ..protocol.operations import OPERATIONS, Operation
+from ..store.accounts import Party
 from . import protobuf
-from .auth import Authenticator, caller_of, check_served, no_credential
+from .auth import Authenticator, caller_of, check_has_tasks, is_served, no_credential
 from .endpoints import endpoint
 from .exchange import MAX_BODY_BYTES, as_a2a_error
 
@@ -90,7 +91,8 @@ class _Call:
             self._peer = identity[0]
         fields, size = await self._request(self._service.uploads[identity[0]], takes)
         agent = fields.get("tenant") or settings.default_agent() or ""
-        check_served(snapshot, agent)
+        if not is_served(snapshot, agent):
+            await check_has_tasks(self._engine.store, snapshot, Party(agent, identity[0]))
         self._agent = agent
         url = endpoint(settings, agent, self._service.http_host, is_secure=settings.tls is not None)
         caller = caller_of(identity, snapshot, agent, url, headers)

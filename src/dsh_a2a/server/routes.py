@@ -1,5 +1,6 @@
 """Finds what a request is for. Routes follow the live settings, so there is no table to rebuild."""
 
+from collections.abc import Iterable
 from functools import lru_cache
 
 from aiohttp import hdrs, web
@@ -7,8 +8,11 @@ from aiohttp import hdrs, web
 from ..engine.caller import Caller
 from ..engine.cards import JWKS_PATH
 from ..engine.engine import Engine
+from ..engine.gate import agent_not_found
+from ..protocol.errors import A2AError
+from ..store.accounts import Party
 from . import downloads
-from .auth import Authenticator, caller_of, check_served
+from .auth import Authenticator, caller_of, check_has_tasks, is_served
 from .discovery import CARD_PATHS, Discovery
 from .endpoints import endpoint
 from .exchange import Exchange, as_a2a_error
@@ -49,12 +53,20 @@ class Routes:
 
     async def _enter(self, exchange: Exchange, agent: str) -> Caller:
         snapshot, headers = exchange.snapshot, exchange.request.headers
-        check_served(snapshot, agent)
-        identity = await self._authenticator.identify(snapshot, headers.get(hdrs.AUTHORIZATION))
+        served = is_served(snapshot, agent)
+        try:
+            identity = await self._authenticator.identify(snapshot, headers.get(hdrs.AUTHORIZATION))
+        except A2AError:
+            if served:
+                raise
+            raise agent_not_found() from None
+        if not served:
+            await check_has_tasks(self._engine.store, snapshot, Party(agent, identity[0]))
         return exchange.enter(caller_of(identity, snapshot, agent, _endpoint(exchange, agent), headers))
 
     async def _card(self, exchange: Exchange, agent: str) -> web.StreamResponse:
-        check_served(exchange.snapshot, agent)
+        if not is_served(exchange.snapshot, agent):
+            raise agent_not_found()
         if not exchange.snapshot.settings.agents[agent].card.public:
             await self._enter(exchange, agent)
         return await self._discovery.card(exchange, agent, _endpoint(exchange, agent))
@@ -84,6 +96,20 @@ def _binding(verb: str, path: str) -> JsonRpc | Rest:
 
 
 def _endpoint(exchange: Exchange, agent: str) -> str:
-    settings, headers = exchange.snapshot.settings, exchange.request.headers
-    is_secure = settings.tls is not None or headers.get(hdrs.X_FORWARDED_PROTO) == "https"
-    return endpoint(settings, agent, headers.get(hdrs.HOST, ""), is_secure=is_secure)
+    settings, request = exchange.snapshot.settings, exchange.request
+    is_secure = settings.tls is not None or _was_forwarded_from_https(request)
+    return endpoint(settings, agent, request.headers.get(hdrs.HOST, ""), is_secure=is_secure)
+
+
+def _was_forwarded_from_https(request: web.BaseRequest) -> bool:
+    """Each proxy appends to a header or repeats it, so the first scheme is the one that the caller used."""
+    headers = request.headers
+    if hdrs.X_FORWARDED_PROTO in headers and _starts_with_https(
+        ",".join(headers.getall(hdrs.X_FORWARDED_PROTO)).split(",")
+    ):
+        return True
+    return hdrs.FORWARDED in headers and _starts_with_https(hop.get("proto", "") for hop in request.forwarded)
+
+
+def _starts_with_https(schemes: Iterable[str]) -> bool:
+    return next(filter(None, map(str.strip, schemes)), "").lower() == "https"

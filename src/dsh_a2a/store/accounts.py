@@ -58,6 +58,7 @@ class Figures(Struct):
     tasks: list[int] = field(default_factory=lambda: [0] * len(STATES))  # by state number
     webhooks: int = 0
     seen: int = 0
+    withdrawn: int = 0  # what `seen` was when the party's work was last cancelled with its access
     messages: Window = field(default_factory=Window)
     reads: Window = field(default_factory=Window)
 

@@ -1,17 +1,31 @@
-"""Removing rows, a few at a time. Only `fold` runs unasked, and it removes nothing that the task does not hold."""
+"""Removing rows, a few at a time. Only `fold` runs unasked, and it removes nothing that the task does not hold.
+
+The commit that deletes a task or a context also records that its files are owed a deletion, so no crash can lose them.
+"""
 
 from typing import Any
+
+from msgspec import Struct
 
 from ..lifecycle import TERMINAL
 from ..protocol.codec import FINGERPRINT_BYTES
 from .accounts import NUMBERS, STATES, Account, Party
 from .database import Reader, marks
 from .runs import load_memory
+from .steering import close_context
 from .writer import Batch
 
 AT_ONCE = 200
 
 _ENDED = f"state IN ({','.join(sorted(str(NUMBERS[state]) for state in TERMINAL))})"
+_OWE = "INSERT INTO deletions (account, owner, id, memory)"
+
+
+class Deletion(Struct):
+    n: int
+    party: Party
+    id: str
+    memory: dict[str, Any] | None  # a context's; None for a task
 
 
 async def foldable(db: Reader, ended_before: int) -> list[int]:
@@ -47,8 +61,8 @@ async def with_old_tasks(db: Reader, ended_before: int) -> list[Party]:
     ]
 
 
-async def delete_tasks(batch: Batch, account: Account, ended_before: int) -> list[str]:
-    """Deletes some finished tasks with all that hangs on them, and returns their ids."""
+async def delete_tasks(batch: Batch, account: Account, ended_before: int) -> int:
+    """Deletes some finished tasks with all that hangs on them, and returns how many."""
     db = batch.db
     rows = await db.all(
         f"SELECT n, id, context, state, receipts FROM tasks JOIN histories ON task = n "
@@ -56,7 +70,7 @@ async def delete_tasks(batch: Batch, account: Account, ended_before: int) -> lis
         *(account.n, ended_before),
     )
     if not rows:
-        return []
+        return 0
     await db.exclude()  # as in `fold`
     for _, _, context_id, state, receipts in rows:
         account.count(STATES[state], None)
@@ -69,8 +83,8 @@ async def delete_tasks(batch: Batch, account: Account, ended_before: int) -> lis
     account.figures.webhooks -= await db.run(f"DELETE FROM webhooks WHERE task {among}", *numbers)
     for table in ("histories", "artifacts", "events", "notes"):
         await db.run(f"DELETE FROM {table} WHERE task {among}", *numbers)
-    await db.run(f"DELETE FROM tasks WHERE n {among}", *numbers)
-    return [row[1] for row in rows]
+    await db.run(f"{_OWE} SELECT account, {batch.epoch}, id, NULL FROM tasks WHERE n {among}", *numbers)
+    return await db.run(f"DELETE FROM tasks WHERE n {among}", *numbers)
 
 
 async def with_empty_contexts(db: Reader) -> list[Party]:
@@ -78,18 +92,44 @@ async def with_empty_contexts(db: Reader) -> list[Party]:
     return [Party(*row) for row in await db.all(f"SELECT agent, peer FROM accounts WHERE n IN ({empty})")]
 
 
-async def delete_contexts(batch: Batch, account: Account, anyones: bool) -> list[tuple[str, dict[str, Any]]]:
-    """Deletes some contexts that have no task left, and returns each one's id and memory.
+async def delete_contexts(batch: Batch, account: Account, anyones: bool) -> int:
+    """Deletes some contexts that have no task left, and returns how many.
 
     Another replica's are left to it unless `anyones` is set, since it may hold their sessions.
     """
-    free = "" if anyones else f"AND (owner = {batch.epoch} OR owner NOT IN (SELECT epoch FROM replicas))"
+    free = "" if anyones else f"AND {_ours(batch.epoch)}"
     rows = await batch.db.all(
         f"SELECT id, memory FROM contexts WHERE account = ? AND tasks = 0 {free} LIMIT {AT_ONCE}", account.n
     )
-    for context_id, _ in rows:
+    for context_id, memory in rows:
         await batch.db.run("DELETE FROM contexts WHERE account = ? AND id = ?", account.n, context_id)
-    return [(context_id, load_memory(memory)) for context_id, memory in rows]
+        if memory:
+            await batch.db.run(f"{_OWE} VALUES (?, ?, ?, ?)", account.n, batch.epoch, context_id, memory)
+        if memory and anyones and batch.shared:
+            await close_context(batch, account, context_id)
+    return len(rows)
+
+
+async def owed(db: Reader, epoch: int, after: int) -> list[Deletion]:
+    """The next few deletions that this replica is to do: its own, and those of replicas that are gone."""
+    rows = await db.all(
+        "SELECT d.n, agent, peer, id, memory FROM deletions d JOIN accounts a ON a.n = account "
+        f"WHERE d.n > ? AND {_ours(epoch)} ORDER BY d.n LIMIT {AT_ONCE}",
+        after,
+    )
+    return [
+        Deletion(n, Party(agent, peer), name, memory and load_memory(memory)) for n, agent, peer, name, memory in rows
+    ]
+
+
+async def settle(batch: Batch, numbers: list[int]) -> None:
+    """These deletions have been done."""
+    await batch.db.exclude()  # as in `fold`
+    await batch.db.run(f"DELETE FROM deletions WHERE n IN ({marks(numbers)})", *numbers)
+
+
+def _ours(epoch: int) -> str:
+    return f"(owner = {epoch} OR owner NOT IN (SELECT epoch FROM replicas))"
 
 
 async def forget_party(batch: Batch, account: Account) -> None:

@@ -3,7 +3,7 @@
 from importlib import resources
 from string import Template
 
-from .database import Connection, Database, StoreError, Unavailable
+from .database import Connection, Database, Reader, StoreError, Unavailable
 
 
 def migrations() -> list[str]:
@@ -25,15 +25,21 @@ async def migrate(database: Database) -> None:
         raise StoreError(f"The store's tables could not be set up: {cause}. {fix}.") from error
 
 
+async def checked_version(db: Reader) -> int:
+    """Raises `StoreError` for a schema that this release does not know."""
+    [(version,)] = await db.all("SELECT coalesce(max(version), 0) FROM migrations")
+    if version > (newest := len(migrations())):
+        raise StoreError(
+            f"The store has schema version {version}, and this dsh-a2a knows only {newest}. "
+            "It was written by a newer release: upgrade dsh-a2a. Nothing was changed."
+        )
+    return int(version)
+
+
 async def _apply(db: Connection, known: list[str]) -> None:
     await db.exclude(patiently=True)
     await db.script("CREATE TABLE IF NOT EXISTS migrations (version INTEGER PRIMARY KEY);")
-    [(version,)] = await db.all("SELECT coalesce(max(version), 0) FROM migrations")
-    if version > len(known):
-        raise StoreError(
-            f"The store has schema version {version}, and this dsh-a2a knows only {len(known)}. "
-            "It was written by a newer release: upgrade dsh-a2a. Nothing was changed."
-        )
+    version = await checked_version(db)
     for number, script in enumerate(known[version:], version + 1):
         await db.script(script)
         await db.run("INSERT INTO migrations VALUES (?)", number)

@@ -98,8 +98,8 @@ class _Direct:
 
 
 class _Background:
-    def __init__(self, path: Path) -> None:
-        self._raw = _connect(path)
+    def __init__(self, raw: sqlite3.Connection) -> None:
+        self._raw = raw
         self._thread = ThreadPoolExecutor(1, "sqlite-scan")
 
     async def one(self, sql: str, *values: Any) -> Row | None:
@@ -116,6 +116,11 @@ class _Background:
         self._raw.interrupt()
         self._thread.shutdown(cancel_futures=True)
         self._raw.close()
+
+
+def read_only(path: Path) -> _Background:
+    """A reader that needs no lock. It also sees the commits that a killed server left in the write-ahead log."""
+    return _Background(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True, check_same_thread=False))
 
 
 class _Transaction:
@@ -180,7 +185,7 @@ class Sqlite:
             path.touch(0o600)  # it holds conversations and webhook credentials
             self._transaction = _Transaction(path)
             self._reader = _Direct(path)
-            self._background = _Background(path)
+            self._background = _Background(_connect(path))
         except (OSError, sqlite3.Error) as error:
             os.close(self._lock)
             raise StoreError(f"Cannot open the store {path}: {error}. Fix that, or restore it from a backup.") from None

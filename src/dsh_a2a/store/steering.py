@@ -1,5 +1,7 @@
 """What anyone but a task's run may do to it. A running task is only asked: its run writes the outcome."""
 
+from collections.abc import Sequence
+from enum import IntEnum
 from typing import Any
 from urllib.parse import quote, unquote
 
@@ -8,12 +10,27 @@ from msgspec import Struct
 from ..lifecycle import CANCELED, FAILED, INPUT_REQUIRED, RUNNING, TERMINAL
 from ..protocol import codec
 from ..protocol.errors import A2AError, Fault, task_not_found
+from ..protocol.types import TaskState
 from . import events, reads
 from .accounts import NUMBERS, Account, Party
-from .database import Reader
+from .database import Reader, Row
 from .records import Approval, Record, Verdict
 from .runs import load_memory
 from .writer import CONTEXT_CLOSED, RUN_STEERED, Batch
+
+
+class Cause(IntEnum):
+    """Why a task is cancelled, as a running one's `canceling` holds it."""
+
+    ASKED = 1
+    ACCESS_WITHDRAWN = 2
+    AGENT_REMOVED = 3
+
+
+_REASONS = {
+    Cause.ACCESS_WITHDRAWN: "The task was cancelled because the operator withdrew its caller's access to this agent.",
+    Cause.AGENT_REMOVED: "The task was cancelled because the operator removed this agent.",
+}
 
 
 class Steered(Struct):
@@ -35,10 +52,51 @@ async def cancel(batch: Batch, account: Account, task_id: str) -> Steered:
         return Steered(record)
     batch.signals.add(RUN_STEERED + task_id)
     if record.state in RUNNING:
-        await batch.db.run("UPDATE tasks SET canceling = 1 WHERE n = ?", record.n)
+        await batch.db.run("UPDATE tasks SET canceling = ? WHERE n = ?", Cause.ASKED.value, record.n)
         return Steered(record)
     await events.move(batch, account, record, CANCELED)
     return Steered(record, await memory_of(batch.db, account.n, record.context_id))
+
+
+async def cancel_waiting(batch: Batch, account: Account, cause: Cause, created_by: int) -> list[Steered]:
+    """Cancels some of the tasks that are queued or wait for an answer."""
+    rows = await batch.db.all(
+        "SELECT n FROM tasks WHERE account = ? AND state IN (1, 6) AND created <= ? ORDER BY state LIMIT 100",
+        *(account.n, created_by),
+    )
+    canceled = await _end(batch, account, rows, CANCELED, _REASONS[cause])
+    batch.signals.update(RUN_STEERED + steered.record.id for steered in canceled)
+    return canceled
+
+
+async def cancel_running(batch: Batch, account: Account, cause: Cause, created_by: int) -> int:
+    """Asks the running tasks to stop, and returns how many tasks are unfinished."""
+    rows = await batch.db.all(
+        "SELECT n, id, canceling FROM tasks WHERE account = ? AND state IN (1, 2, 6, 8) AND created <= ?",
+        *(account.n, created_by),
+    )
+    for n, task_id, canceling in rows:
+        if not canceling:
+            batch.db.change("UPDATE tasks SET canceling = ? WHERE n = ?", cause.value, n)
+            batch.signals.add(RUN_STEERED + task_id)
+    return len(rows)
+
+
+async def end_withdrawal(batch: Batch, account: Account, created_by: int) -> None:
+    """Gives up what the webhooks of the party's tasks are owed, and notes that none of its work is left."""
+    await batch.db.run(
+        "UPDATE webhooks SET abandoned = 1, error = ? WHERE account = ? AND head > delivered AND abandoned = 0"
+        " AND (SELECT created FROM tasks WHERE n = task) <= ?",
+        *("The peer is no longer trusted.", account.n, created_by),
+    )
+    if account.figures.seen <= created_by:
+        account.figures.withdrawn = account.figures.seen
+
+
+async def cancel_reason(db: Reader, task_id: str) -> str:
+    """What the status of a running task that is being cancelled is to say, if anything."""
+    row = await db.one("SELECT canceling FROM tasks WHERE id = ?", task_id)
+    return _REASONS.get(row[0], "") if row else ""
 
 
 async def decide(batch: Batch, account: Account, task_id: str, allow: bool, approval_id: str) -> Approval:
@@ -88,9 +146,14 @@ async def expire(batch: Batch, account: Account, asked_before: int, reason: str)
         f"SELECT n FROM tasks WHERE account = ? AND state = {NUMBERS[INPUT_REQUIRED]} AND updated <= ? LIMIT 100",
         *(account.n, asked_before),
     )
-    expired = []
+    return await _end(batch, account, rows, FAILED, reason)
+
+
+async def _end(batch: Batch, account: Account, rows: Sequence[Row], state: TaskState, reason: str) -> list[Steered]:
+    """`rows` hold the numbers of tasks that have no run."""
+    ended = []
     for (n,) in rows:
         if record := await reads.task(batch.db, account.n, n):
-            await events.move(batch, account, record, FAILED, reason)
-            expired.append(Steered(record, await memory_of(batch.db, account.n, record.context_id)))
-    return expired
+            await events.move(batch, account, record, state, reason)
+            ended.append(Steered(record, await memory_of(batch.db, account.n, record.context_id)))
+    return ended

@@ -1,0 +1,104 @@
+"""Cancels the work of a party that has lost its access, or whose agent was removed.
+
+That a party is missing from the config proves nothing: the file may be half written, or this replica may not yet have
+seen the edit that added it. So only the operator's order counts, or a loss of access that this replica has seen
+happen, or found at its start, in a config that has no mistake and has stood still. Until then the work only waits.
+"""
+
+import asyncio
+from collections.abc import Callable
+
+from msgspec import Struct
+
+from ..config.snapshot import Snapshot
+from ..ports import ContextRef
+from ..protocol.stamps import now_ms
+from ..store import accounts, steering, views
+from ..store.accounts import Party
+from ..store.steering import Cause
+from .caller import is_in_doubt, is_trusted, trusted_parties
+from .routine import Routine
+from .scheduler import Scheduler
+from .services import Services
+
+SETTLE_SECONDS = 3  # an editor that writes in place leaves the file cut short for a moment
+_CONTEXTS_AT_ONCE = 200
+
+
+class _Withdrawal(Struct, eq=False):
+    concerns: Callable[[Party], bool]
+    cause: Cause
+    at: int  # later work was let in by a later edit, and is left alone
+
+
+class Withdrawals:
+    def __init__(self, services: Services, scheduler: Scheduler) -> None:
+        self.routine = Routine(self._review, 0.25)
+        self._services = services
+        self._store = services.store
+        self._scheduler = scheduler
+        self._snapshot = services.config.current()
+        self._started = now_ms()
+        self._steady_since = services.feeds.loop.time()
+        self._shut_out: dict[Party, int] = {}  # with when that was noticed
+        self._due: list[_Withdrawal] = []
+
+    async def recover(self) -> None:
+        """Finds those that lost their access while no server ran."""
+        for account in await accounts.every(self._store.database.background):
+            if not is_trusted(self._snapshot, account.party):
+                self._shut_out[account.party] = self._started
+
+    def order(self, concerns: Callable[[Party], bool], cause: Cause, at: int) -> None:
+        """The operator withdrew these parties' access at `at`, whatever state the config is in."""
+        self._due.append(_Withdrawal(concerns, cause, at))
+        self.routine.poke()
+
+    async def _review(self) -> None:
+        snapshot = self._services.config.current()
+        self._notice(snapshot)
+        if self._services.feeds.loop.time() >= self._steady_since + SETTLE_SECONDS:
+            self._confirm(snapshot)
+        if due := list(self._due):
+            owned = await accounts.every(self._store.database.background)
+            parties = [each.party for each in owned if each.figures.seen != each.figures.withdrawn]
+            for withdrawal in due:
+                concerned = filter(withdrawal.concerns, parties)
+                if all(await asyncio.gather(*(self._cancel(party, withdrawal) for party in concerned))):
+                    self._due.remove(withdrawal)
+
+    def _notice(self, snapshot: Snapshot) -> None:
+        # Access can be given and taken away between two looks, but a message shows that it was there.
+        had_access, self._scheduler.admitted = self._scheduler.admitted, set()
+        if snapshot is not self._snapshot or self._services.config.error:
+            self._steady_since = self._services.feeds.loop.time()
+        if snapshot is not self._snapshot:
+            had_access.update(trusted_parties(self._snapshot))
+            self._snapshot = snapshot
+            self._shut_out = {party: at for party, at in self._shut_out.items() if not is_trusted(snapshot, party)}
+        self._shut_out |= {party: now_ms() for party in had_access if not is_trusted(snapshot, party)}
+
+    def _confirm(self, snapshot: Snapshot) -> None:
+        for party in [party for party in self._shut_out if not is_in_doubt(self._services.config, party)]:
+            cause = Cause.ACCESS_WITHDRAWN if party.agent in snapshot.settings.agents else Cause.AGENT_REMOVED
+            self._due.append(_Withdrawal(party.__eq__, cause, self._shut_out.pop(party)))
+
+    async def _cancel(self, party: Party, withdrawal: _Withdrawal) -> bool:
+        """Says whether all has stopped. A run can end with a question just before it hears of the cancel."""
+        cause, at = withdrawal.cause, withdrawal.at
+        while canceled := await self._store.write(party, steering.cancel_waiting, cause, at):
+            for steered in canceled:
+                self._scheduler.abandon(party, steered)
+        if await self._store.write(party, steering.cancel_running, cause, at):
+            return False
+        await self._release_contexts(party, at)
+        await self._store.write(party, steering.end_withdrawal, at)
+        return True
+
+    async def _release_contexts(self, party: Party, unused_since: int) -> None:
+        """A finished task may have left a remote task running, for a later one to collect."""
+        scans, scope, before = self._store.database.background, views.Scope(*party, until=unused_since), None
+        while rows := await views.contexts(scans, scope, _CONTEXTS_AT_ONCE, before):
+            for row in rows:
+                await self._services.runtimes.release(ContextRef(*party, row.id, row.memory))
+            before = rows[-1].updated, rows[-1].account, rows[-1].id
