@@ -3,7 +3,6 @@
 import asyncio
 import logging
 
-from ..config.settings import AgentSettings
 from ..ports import ContextRef
 from ..protocol.stamps import DAY_MS, now_ms
 from ..store import retention, steering
@@ -11,6 +10,7 @@ from ..store.accounts import Party
 from .routine import Routine
 from .scheduler import Scheduler
 from .services import Services
+from .settling import Settling
 
 log = logging.getLogger(__name__)
 
@@ -24,15 +24,21 @@ class Upkeep:
         self._store = services.store
         self._scans = services.store.database.background
         self._scheduler = scheduler
+        self._settling = Settling(services.config.current())
         self._one_pass = asyncio.Lock()
         self._failed: set[int] = set()  # deletions whose failure has been logged
         self.deleting = Routine(self.delete_files, DELETE_RETRY_SECONDS)
         self.deleting.poke()  # a crash may have left some
 
     async def expire(self) -> None:
-        settings = self._services.config.current().settings
+        config = self._services.config
+        if not self._settling.has_settled(snapshot := config.current()):
+            return
+        settings = snapshot.settings
         for party, asked in await steering.longest_waits(self._scans):
-            timeout = (settings.agents.get(party.agent) or AgentSettings()).input_timeout_ms
+            if party.agent in config.agent_errors or party.agent not in settings.agents:
+                continue  # this replica does not know how long that agent waits
+            timeout = settings.agents[party.agent].input_timeout_ms
             limits = [(timeout, "inputTimeoutMs"), (round(settings.retention_days * DAY_MS), "retentionDays")]
             limit, key = min((limit for limit in limits if limit[0]), default=(0, ""))
             if not limit or asked + limit > now_ms():
@@ -47,7 +53,8 @@ class Upkeep:
             await self._store.write_global(retention.fold, finished)
 
     async def retain(self) -> None:
-        if days := self._services.config.current().settings.retention_days:
+        snapshot = self._services.config.current()
+        if (days := snapshot.settings.retention_days) and self._settling.has_settled(snapshot):
             cutoff = now_ms() - round(days * DAY_MS)
             for party in await retention.with_old_tasks(self._scans, cutoff):
                 await self.delete_tasks(party, cutoff)

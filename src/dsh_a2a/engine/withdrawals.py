@@ -20,8 +20,8 @@ from .caller import is_in_doubt, is_trusted, trusted_parties
 from .routine import Routine
 from .scheduler import Scheduler
 from .services import Services
+from .settling import Settling
 
-SETTLE_SECONDS = 3  # an editor that writes in place leaves the file cut short for a moment
 _CONTEXTS_AT_ONCE = 200
 
 
@@ -39,7 +39,7 @@ class Withdrawals:
         self._scheduler = scheduler
         self._snapshot = services.config.current()
         self._started = now_ms()
-        self._steady_since = services.feeds.loop.time()
+        self._settling = Settling(self._snapshot)
         self._shut_out: dict[Party, int] = {}  # with when that was noticed
         self._due: list[_Withdrawal] = []
 
@@ -48,6 +48,7 @@ class Withdrawals:
         for account in await accounts.every(self._store.database.background):
             if not is_trusted(self._snapshot, account.party):
                 self._shut_out[account.party] = self._started
+        self._settling.restart()
 
     def order(self, concerns: Callable[[Party], bool], cause: Cause, at: int) -> None:
         """The operator withdrew these parties' access at `at`, whatever state the config is in."""
@@ -57,7 +58,9 @@ class Withdrawals:
     async def _review(self) -> None:
         snapshot = self._services.config.current()
         self._notice(snapshot)
-        if self._services.feeds.loop.time() >= self._steady_since + SETTLE_SECONDS:
+        if self._services.config.error:
+            self._settling.restart()
+        if self._settling.has_settled(snapshot):
             self._confirm(snapshot)
         if due := list(self._due):
             owned = await accounts.every(self._store.database.background)
@@ -70,8 +73,6 @@ class Withdrawals:
     def _notice(self, snapshot: Snapshot) -> None:
         # Access can be given and taken away between two looks, but a message shows that it was there.
         had_access, self._scheduler.admitted = self._scheduler.admitted, set()
-        if snapshot is not self._snapshot or self._services.config.error:
-            self._steady_since = self._services.feeds.loop.time()
         if snapshot is not self._snapshot:
             had_access.update(trusted_parties(self._snapshot))
             self._snapshot = snapshot
