@@ -3,6 +3,7 @@
 import pytest
 
 from tests.admin.support import Denied, run, succeed
+from tests.support import postgres
 from tests.support.puppet import PUPPET, steps
 from tests.support.server import Peer, Server, peers
 
@@ -77,9 +78,14 @@ async def test_a_workspace_in_use_is_never_purged(tmp_path):
     assert "holds a workspace of the agent default" in outcome.err and file.exists()
 
 
-async def test_with_the_server_killed_the_same_names_are_refused(tmp_path):
-    async with Server(tmp_path, CONFIG) as server:
-        await server.peer("alice").send(steps())
+@pytest.mark.parametrize("store", ["sqlite", "postgres"])
+async def test_with_the_server_killed_the_same_names_are_refused(tmp_path, store):
+    server = Server(
+        tmp_path / "a #?%20 b", CONFIG | ({"store": postgres.fresh_database()} if store == "postgres" else {})
+    )
+    await succeed(server, "peer", "add", "first")
+    async with server:
+        await server.peer("alice").start(steps(["sleep", 600]))
     await succeed(server, "peer", "remove", "alice")
     assert "stored data" in (await run(server, "peer", "add", "alice")).err
     assert "Only a running server can delete" in (await run(server, "peer", "add", "alice", "--purge")).err
@@ -94,5 +100,8 @@ async def test_with_the_server_killed_the_same_names_are_refused(tmp_path):
 
     for file in server.home.glob("store.sqlite3*"):
         file.write_bytes(b"damaged" * 1000)
+    if store == "postgres":
+        config = server.home / "config.yaml"
+        config.write_text(config.read_text().replace(server.config["store"], server.config["store"] + "_absent"))
     assert "The store cannot be asked" in (await run(server, "peer", "add", "alice")).err
     await succeed(server, "peer", "add", "alice", "--adopt")
