@@ -8,19 +8,23 @@ fails it, and only the log has the detail. To stop a run the engine cancels or c
 final state only after its `finally` blocks have finished.
 """
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any, BinaryIO, Literal, Protocol
 
 from msgspec import UNSET, Struct
 
 from .config.settings import ANONYMOUS, AgentSettings
-from .protocol.types import Artifact, Message, Part, text_of
+from .protocol.types import Artifact, Message, Part, TaskStatus, text_of
 
 RESULT = "result"  # the id and name of the artifact that text goes into
 
 
 class Restart(Struct):
     """Discards the text so far: the next text replaces the `result` artifact."""
+
+
+class EndStep(Struct):
+    """Moves the text so far out of the `result` artifact and into the task's history, as a message of the agent's."""
 
 
 class Output(Struct):
@@ -78,7 +82,7 @@ class Reply(Struct):
 
 
 # A string is the next piece of the `result` artifact.
-Update = str | Restart | Output | File | Progress | Facts | Note | Question | Done | Reply
+Update = str | Restart | EndStep | Output | File | Progress | Facts | Note | Question | Done | Reply
 
 
 class TaskFailed(Exception):
@@ -102,6 +106,10 @@ class Host(Protocol):
 Stop = Literal["canceled", "deadline", "shutdown"]
 
 
+async def _no_status(task_id: str) -> None:
+    return None
+
+
 class Run(Struct, kw_only=True):
     """One message of one task, to be worked on."""
 
@@ -112,7 +120,7 @@ class Run(Struct, kw_only=True):
     message: Message
     settings: AgentSettings  # as they were when the run began
     host: Host
-    history: list[Message] = []  # the task's earlier messages and questions, oldest first
+    history: list[Message] = []  # the task's earlier messages, steps and questions, oldest first
     memory: dict[str, Any] = {}  # what runs in this context have remembered
     skill: str = ""  # empty unless the caller chose one
     hops: int = 0  # how many agents have passed this work on
@@ -120,6 +128,8 @@ class Run(Struct, kw_only=True):
     tracestate: str = ""
     extensions: list[str] = []  # the declared extensions that the caller asked for
     stopped: Stop | None = None  # set before the engine stops the run
+    # The stored status of a task of this context, by its id. None if the context has no such task.
+    status_of: Callable[[str], Awaitable[TaskStatus | None]] = _no_status
 
     @property
     def text(self) -> str:

@@ -33,6 +33,8 @@ TERMINAL = frozenset(state for state, following in TRANSITIONS.items() if not fo
 INTERRUPTED = frozenset({INPUT_REQUIRED, AUTH_REQUIRED})
 RUNNING = frozenset({WORKING, AUTH_REQUIRED})
 
+MOVED_TO = "movedToMessageId"  # in the metadata of an update that empties an artifact into the task's history
+
 
 class IllegalTransition(Exception):
     pass
@@ -80,6 +82,14 @@ class Artifacts:
             earlier.parts += parts
         if artifact.metadata:
             earlier.metadata = (earlier.metadata or {}) | artifact.metadata
+
+    def moved_by(self, update: Artifact, task_id: str, context_id: str) -> Message | None:
+        """The message that `update`, which is yet to be applied, makes of what its artifact holds."""
+        message_id = update.metadata and update.metadata.get(MOVED_TO)
+        if not (isinstance(message_id, str) and (artifact := self._by_id.get(update.artifact_id))):
+            return None
+        self._join_tail(artifact)
+        return Message(message_id, Role.AGENT, list(artifact.parts), context_id, task_id)
 
     def folded(self) -> list[Artifact]:
         for artifact_id in list(self._tails):

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from dsh_a2a.executor import (
     Done,
+    EndStep,
     Facts,
     File,
     Note,
@@ -67,6 +68,8 @@ async def perform(run):
                     _mark(path, word)
                 case "on-exit", path, word:
                     cleanups.append((path, word))
+                case ("end-step",):
+                    yield EndStep()
                 case ("restart",):
                     yield Restart()
                 case "progress", text:

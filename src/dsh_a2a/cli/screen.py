@@ -6,6 +6,7 @@ import sys
 from ..client import Call
 from ..client.answer import TELLING_LENGTH, answer_of, is_text
 from ..filters.controls import JSON_ESCAPES
+from ..lifecycle import MOVED_TO
 from ..protocol import codec
 from ..protocol.types import Artifact, Part, StreamResponse, TaskState, text_of
 from ..remotes.transfer import is_file
@@ -64,6 +65,11 @@ class Screen:
     def _show_artifact(self, artifact: Artifact, append: bool) -> None:
         """Only the newest artifact can grow on a screen. After any other change the rest waits for the end."""
         name, text = artifact.artifact_id, _readable(artifact.parts)
+        if name == self._last and MOVED_TO in (artifact.metadata or {}):
+            # What stands on the screen was a step on the way, and the answer begins after it.
+            self._end_line()
+            self._shown = []
+            self._start = 0
         if self._held or not text:
             return
         if name not in self._seen:

@@ -152,7 +152,8 @@ def print_tasks(tasks: list[dict[str, Any]]) -> None:
 def _print_content(task: dict[str, Any]) -> None:
     senders = {"ROLE_USER": "From the peer:", "ROLE_AGENT": "From the agent:"}
     messages = [(senders.get(each.get("role"), "Message:"), each) for each in task.get("history", ())]
-    for heading, holder in [*messages, *(("Artifact:", each) for each in task.get("artifacts", ()))]:
+    artifacts = [("Artifact:", each) for each in task.get("artifacts", ()) if each.get("parts") != [{"text": ""}]]
+    for heading, holder in [*messages, *artifacts]:
         output.say(f"\n{heading}")
         for part in holder.get("parts", ()):
             output.quote(part["text"] if "text" in part else json.dumps(part, ensure_ascii=False))

@@ -7,7 +7,7 @@ from ..executor import RESULT, Output
 from ..lifecycle import WORKING
 from ..protocol import codec
 from ..protocol.frames import artifact_frames, status_frame
-from ..protocol.stamps import now_ms
+from ..protocol.stamps import mint_id, now_ms
 from ..protocol.types import Artifact, Part, Task, TaskState
 from ..store.records import Record
 from .redaction import Redaction
@@ -17,13 +17,14 @@ SEPARATE_CHUNKS = 32
 
 
 class Draft:
-    __slots__ = ("_redaction", "_restarted", "_unsent", "artifacts", "has_text", "task", "texts", "updated")
+    __slots__ = ("_redaction", "_restarted", "_unsent", "artifacts", "has_text", "steps", "task", "texts", "updated")
 
     def __init__(self, record: Record, redaction: Redaction) -> None:
         self.task = record.load_head()
         self.updated = 0  # the time of a status that has not been taken
         self.artifacts = lifecycle.Artifacts(record.load_artifacts())
         self.texts: list[str] = []  # the next chunks of the result; appended to directly, since it is the hot path
+        self.steps: list[bytes] = []  # messages that the stored history does not include
         self._redaction = redaction
         self.has_text = False  # the next chunk continues the result, and does not replace it
         self._restarted = False
@@ -34,6 +35,14 @@ class Draft:
         self._redaction.release(RESULT)
         self._restarted |= self.has_text
         self.has_text = False
+
+    def end_step(self) -> None:
+        self._settle_texts()
+        if held := self._redaction.release(RESULT):
+            self._add_text(held)
+        if self.has_text:
+            self._add(Output(Artifact(RESULT, [Part("")], RESULT, metadata={lifecycle.MOVED_TO: mint_id()})))
+            self.has_text = self._restarted = False
 
     def output(self, output: Output) -> None:
         self._settle_texts()
@@ -78,6 +87,10 @@ class Draft:
         return b"\n".join(frames)
 
     def _add(self, output: Output) -> None:
+        if output.artifact.metadata and (
+            step := self.artifacts.moved_by(output.artifact, self.task.id, self.task.context_id)
+        ):
+            self.steps.append(codec.encode(step))
         self.artifacts.apply(output.artifact, append=output.append)
         self._unsent.append(output)
 

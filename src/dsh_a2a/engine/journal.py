@@ -47,7 +47,7 @@ class Journal:
         self._draft = draft
         self._record = replace(ticket.record)  # as of the last write
         self._notes: list[NoteRow] = []
-        self._unfolded = 0  # bytes of events that the stored artifacts do not include
+        self._unfolded = 0  # bytes of events that the stored artifacts and history do not include
         self._write: runs.Write | None = None
         self._is_retry = False
         self._submitted = False
@@ -134,19 +134,23 @@ class Journal:
             write.head = record.head = codec.encode(draft.task)
             write.origin = record.origin = codec.encode(self._ticket.origin)
             write.approval = self.approval
-            if self.keep_message:
-                write.messages = record.messages = record.messages + b"\n" + codec.encode(draft.task.status.message)
         # A run that fits in one write needs no event log: the finished task says all that its events would.
         is_whole = state in TERMINAL and record.seq == self._ticket.record.seq
         frames = None if is_whole and not is_watched else draft.frames(updates)
         record.seq += 1
         if Output in map(type, updates):
             self._unfolded += len(frames or b" ")
-        # Folding only when the log has outgrown the artifacts keeps the total cost linear.
+        # Folding only when the log has outgrown what it is folded into keeps the total cost linear.
         has_ended = record.state not in RUNNING
-        if self._unfolded > (0 if has_ended else max(CHECKPOINT_BYTES, len(record.artifacts or b""))):
+        rewritten = len(record.artifacts or b"") + (len(record.messages) if draft.steps else 0)
+        added: list[bytes] = []
+        if self._unfolded > (0 if has_ended else max(CHECKPOINT_BYTES, rewritten)):
             write.artifacts = record.artifacts = codec.encode(draft.artifacts.folded())
-            self._unfolded = 0
+            self._unfolded, added, draft.steps = 0, draft.steps, []
+        if state and self.keep_message:
+            added.append(codec.encode(draft.task.status.message))
+        if added:
+            write.messages = record.messages = b"\n".join([record.messages, *added])
         write.change = Change(
             self._party,
             record.id,

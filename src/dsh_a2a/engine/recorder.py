@@ -2,6 +2,8 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
+from contextlib import suppress
+from functools import partial
 from typing import Any, TypeVar
 
 import msgspec
@@ -9,6 +11,7 @@ from msgspec import UNSET
 
 from ..executor import (
     Done,
+    EndStep,
     Facts,
     File,
     Note,
@@ -26,12 +29,14 @@ from ..lifecycle import AUTH_REQUIRED, COMPLETED, INPUT_REQUIRED, WORKING
 from ..protocol import codec
 from ..protocol.errors import A2AError
 from ..protocol.stamps import mint_id
-from ..protocol.types import Part, TaskState
+from ..protocol.types import Part, Role, TaskState, TaskStatus
+from ..store import reads
 from ..store.accounts import Party
+from ..store.database import Unavailable
 from ..store.records import Approval, Ticket, Verdict
 from .deadline import Deadline
 from .draft import Draft
-from .journal import Journal
+from .journal import RETRY_SECONDS, Journal
 from .redaction import Redaction
 from .services import Services
 
@@ -41,7 +46,15 @@ Ending = tuple[TaskState, list[Part] | None]
 
 BACKLOG = 256 << 10  # an executor this far ahead of the store waits for it
 _UPDATE_WEIGHT = 64
+_MESSAGE_BYTES = 200  # what a message takes beside its text
 _PIECE = 1 << 20
+
+
+async def _status(services: Services, account: int, context_id: str, task_id: str) -> TaskStatus | None:
+    while True:
+        with suppress(Unavailable):  # a run outlives an outage
+            return await reads.status(services.store.reader, account, context_id, task_id)
+        await asyncio.sleep(RETRY_SECONDS)
 
 
 class Recorder:
@@ -49,6 +62,7 @@ class Recorder:
         self._services = services
         self._run = run
         self._origin = ticket.origin
+        run.status_of = partial(_status, services, ticket.record.account, run.context_id)
         self._deadline = Deadline(
             services.feeds.loop, run.settings.task_timeout_ms, ticket.origin.ran_ms, lambda: stop("deadline")
         )
@@ -56,6 +70,8 @@ class Recorder:
         self._draft = Draft(ticket.record, self._redaction)
         self.journal = Journal(services, Party(run.agent, run.peer), ticket, self._draft, stop)
         self._room = (run.settings.max_output_bytes or 2**62) - len(ticket.record.artifacts or b"")
+        if ticket.history:
+            self._room -= sum(len(codec.encode(said)) for said in ticket.history if said.role is Role.AGENT)
         self._asking: asyncio.Lock | None = None
         self._approval: tuple[str, asyncio.Future[bool]] | None = None
         self._has_ended = False
@@ -163,6 +179,9 @@ class Recorder:
             case Restart():
                 self._draft.restart()
                 self.journal.touch(_UPDATE_WEIGHT)
+            case EndStep():
+                self._spend(_MESSAGE_BYTES)
+                self._draft.end_step()
             case Output():
                 output = self._checked(update, Output)
                 if not (output.artifact.artifact_id and output.artifact.parts):

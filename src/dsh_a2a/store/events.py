@@ -35,6 +35,10 @@ def save_artifacts(batch: Batch, task_number: int, seq: int, body: bytes) -> Non
     )
 
 
+def save_history(batch: Batch, task_number: int, messages: bytes) -> None:
+    batch.db.change("UPDATE histories SET messages = ? WHERE task = ?", messages, task_number)
+
+
 def save_notes(batch: Batch, task_number: int, notes: Sequence[NoteRow]) -> None:
     for note in notes:
         batch.db.change("INSERT INTO notes (task, at, kind, detail) VALUES (?, ?, ?, ?)", task_number, *note)
@@ -47,6 +51,7 @@ async def move(batch: Batch, account: Account, record: Record, state: TaskState,
     task.status = lifecycle.status(state, batch.now, record.id, record.context_id, [Part(reason)] if reason else None)
     if record.state in lifecycle.RUNNING and record.artifacts:
         save_artifacts(batch, record.n, record.seq, record.artifacts)
+        save_history(batch, record.n, record.messages)
     account.count(record.state, state)
     record.state, record.seq, record.head = state, record.seq + 1, codec.encode(task)
     batch.db.change(

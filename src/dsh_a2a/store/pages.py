@@ -48,8 +48,9 @@ def _statement(conditions: tuple[str, ...], with_history: bool, with_artifacts: 
     merged = " UNION ALL ".join(f"SELECT * FROM ({arm}) AS arm" for arm in arms)
     # NULL stands for what must be read apart, and an empty value for no artifacts.
     artifacts = f"CASE WHEN t.state IN (2, 8) THEN NULL WHEN a.task IS NULL THEN ? ELSE {_small('a.body')} END"
+    history = f"CASE WHEN t.state IN (2, 8) THEN NULL ELSE {_small('h.messages')} END"
     return f"""
-        SELECT p.updated, p.n, t.head, {_small("h.messages") if with_history else "NULL"},
+        SELECT p.updated, p.n, t.head, {history if with_history else "NULL"},
                {artifacts if with_artifacts else "NULL"}
         FROM ({f"{merged} {_ORDER}" if len(arms) > 1 else arms[0]}) AS p JOIN tasks t ON t.n = p.n
         {"JOIN histories h ON h.task = p.n" if with_history else ""}

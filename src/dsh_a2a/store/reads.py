@@ -1,4 +1,4 @@
-"""Reading one task. A snapshot is the task's row, its folded artifacts, and the chunks committed since."""
+"""Reading one task. A snapshot is the task's row, its folded history and artifacts, and the chunks since."""
 
 from collections.abc import Sequence
 
@@ -7,7 +7,7 @@ from msgspec import Struct
 from ..lifecycle import RUNNING, Artifacts
 from ..protocol import codec
 from ..protocol.frames import read_frames
-from ..protocol.types import TaskState
+from ..protocol.types import Task, TaskState, TaskStatus
 from .accounts import STATES, Party
 from .database import Reader, all_among
 from .records import Record
@@ -41,14 +41,17 @@ async def _add_chunks(db: Reader, record: Record, folded: int) -> None:
     )
     if not rows:
         return
-    artifacts = Artifacts(record.load_artifacts())
+    artifacts, messages = Artifacts(record.load_artifacts()), [record.messages]
     for seq, state, frames in rows:
         if seq > record.seq and (state is not None or seq != record.seq + 1):
             break  # committed after the row was read, and it changes the row
         record.seq = max(record.seq, seq)
         for frame in read_frames(frames):
             if update := frame.artifact_update:
+                if step := artifacts.moved_by(update.artifact, record.id, record.context_id):
+                    messages.append(codec.encode(step))
                 artifacts.apply(update.artifact, append=update.append)
+    record.messages = b"\n".join(messages)
     if folded_artifacts := artifacts.folded():
         record.artifacts = codec.encode(folded_artifacts)
 
@@ -61,6 +64,11 @@ async def party_of(db: Reader, task_id: str) -> Party | None:
 async def state(db: Reader, task_id: str) -> TaskState | None:
     row = await db.one("SELECT state FROM tasks WHERE id = ?", task_id)
     return STATES[row[0]] if row else None
+
+
+async def status(db: Reader, account: int, context_id: str, task_id: str) -> TaskStatus | None:
+    row = await db.one("SELECT account, context, head FROM tasks WHERE id = ?", task_id)
+    return codec.load(row[2], Task).status if row and (row[0], row[1]) == (account, context_id) else None
 
 
 class Event(Struct):

@@ -116,7 +116,7 @@ async def write(batch: Batch, account: Account, write: Write, is_retry: bool) ->
         if write.artifacts:
             events.save_artifacts(batch, n, change.seq, write.artifacts)
     if write.messages:
-        db.change("UPDATE histories SET messages = ? WHERE task = ?", write.messages, n)
+        events.save_history(batch, n, write.messages)
     if write.memory:
         context_id, memory = write.memory
         await db.run("UPDATE contexts SET memory = ? WHERE account = ? AND id = ?", memory, account.n, context_id)

@@ -6,7 +6,7 @@ import { read } from '../core/live.js'
 import { t } from '../core/text.js'
 import { empty, frame, notice } from '../ui/blocks.js'
 import { button, select } from '../ui/buttons.js'
-import { partsView } from '../ui/parts.js'
+import { hasContent, partsView } from '../ui/parts.js'
 import { shortState, stateBadge, taskLink } from '../ui/states.js'
 import { approvalCard } from './approval.js'
 import { Conversation } from './conversation.js'
@@ -49,7 +49,7 @@ function turnView({ text, taskId, status, artifacts, reply, problem, answered })
   const state = status && shortState(status.state)
   const note = status?.message?.parts
   const spoken = ['input_required', 'completed'].includes(state)
-  const bubbles = [...artifacts.values(), reply?.parts, spoken && note].filter((parts) => parts?.length)
+  const bubbles = [...artifacts.values(), reply?.parts, spoken && note].filter(hasContent)
   const waiting = state === 'auth_required' && read(path('tasks', taskId)).data
   return [
     h('div.said.caller', h('div.bubble', h('p.prose', text))),

@@ -10,7 +10,7 @@ import { ago, badge, card, facts, heading, muted, notice } from '../ui/blocks.js
 import { button, copyButton } from '../ui/buttons.js'
 import { confirm } from '../ui/dialogs.js'
 import { loaded } from '../ui/loading.js'
-import { partsView } from '../ui/parts.js'
+import { hasContent, partsView } from '../ui/parts.js'
 import { agentLink, isOpen, peerName, shortId, stateBadge } from '../ui/states.js'
 import { toast } from '../ui/toasts.js'
 import { approvalCard } from './approval.js'
@@ -72,9 +72,9 @@ function conversation({ task: { history = [], artifacts = [], status }, agent, p
   const closing = status.message && !cause && !history.some(({ messageId }) => messageId === status.message.messageId)
   return [
     history.map(message),
-    artifacts.map(({ artifactId, name, parts }) =>
-      said(artifactId === 'result' ? agent : `${agent} · ${name || artifactId}`, parts),
-    ),
+    artifacts
+      .filter(({ parts }) => hasContent(parts))
+      .map(({ artifactId, name, parts }) => said(`${agent} · ${name || artifactId}`, parts)),
     closing && message(status.message),
     clipped && h('p.muted.small', t('task.clipped')),
   ]

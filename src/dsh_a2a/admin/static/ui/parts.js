@@ -18,6 +18,9 @@ export function partsView(parts = []) {
   })
 }
 
+/** An artifact whose text has moved into the history is left with an empty part. */
+export const hasContent = (parts) => parts?.some(({ text }) => text !== '')
+
 /** Streamed text comes in many parts, and reads as one. */
 export function joined(parts) {
   const result = []
