@@ -14,6 +14,9 @@ from typing import BinaryIO
 
 _UNFIT = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _MAX_NAME_BYTES = 200
+_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+
+EVERYTHING = ("*",) * 6  # for `unlock`: as deep as DSH's own files lie
 
 
 class WorkspaceError(Exception):
@@ -38,11 +41,42 @@ def numbered(name: str) -> Iterator[str]:
     yield from (f"{wanted.stem}-{number}{wanted.suffix}" for number in range(2, 10_000))
 
 
+def unlock(path: Path | str, *levels: str, parent: int | None = None) -> bool:
+    """Lets the owner use `path` again, and beneath it what `levels` name: a name or "*" for each level down.
+
+    Returns whether `path` itself was locked. Whatever cannot be unlocked is passed over.
+    """
+    locked = False
+    # A ValueError is how `chmod` refuses a link that has just taken the entry's place.
+    with suppress(OSError, ValueError, NotImplementedError):
+        mode = os.stat(path, dir_fd=parent, follow_symlinks=False).st_mode
+        needed = stat.S_IRWXU if stat.S_ISDIR(mode) else stat.S_IRUSR | stat.S_IWUSR
+        if locked := mode & needed != needed:
+            os.chmod(path, stat.S_IMODE(mode) | needed, dir_fd=parent, follow_symlinks=False)
+        if levels and stat.S_ISDIR(mode):
+            folder = os.open(path, _FOLDER, dir_fd=parent)
+            try:
+                for name in os.listdir(folder) if levels[0] == "*" else levels[:1]:
+                    unlock(name, *levels[1:], parent=folder)
+            finally:
+                os.close(folder)
+    return locked
+
+
 class Workspace:
     def __init__(self, root: Path, seen_as: str = "") -> None:
         """`seen_as` is the root's path as the agent knows it, where that differs."""
         self.root = root
         self.seen_as = PurePosixPath(seen_as or root)
+
+    def restore_access(self, folder: str) -> None:
+        """Makes the root and one folder in it usable again. A root that is only read-only may be meant to be."""
+        with suppress(OSError):
+            self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
+            mode, needed = stat.S_IMODE(self.root.stat().st_mode), stat.S_IRUSR | stat.S_IXUSR
+            if mode & needed != needed:
+                self.root.chmod(mode | stat.S_IRWXU)
+        unlock(self.root / folder)
 
     def open(self, path: str) -> BinaryIO:
         """A regular file, by a path that is relative to the root or absolute beneath `seen_as`."""
@@ -85,7 +119,7 @@ class Workspace:
                 if create:
                     with suppress(FileExistsError):
                         os.mkdir(name, dir_fd=opened[-1])
-                opened.append(os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=opened[-1]))
+                opened.append(os.open(name, _FOLDER, dir_fd=opened[-1]))
             yield opened[-1]
         except OSError as error:
             raise WorkspaceError(f"Cannot use {path!r}: {error.strerror}. Links are not followed.") from None

@@ -17,6 +17,9 @@ DAMAGE = {
     "emptied": lambda log: os.truncate(log, 0),
     "cut-in-its-header": lambda log: os.truncate(log, 20),
     "cut-in-half": lambda log: os.truncate(log, log.stat().st_size // 2),
+    "made-a-folder": lambda log: (log.unlink(), log.mkdir()),
+    "made-a-loop": lambda log: (log.unlink(), log.symlink_to(log.name)),
+    "folder-made-a-file": lambda log: (shutil.rmtree(log.parent), log.parent.touch()),
     "deleted": lambda log: shutil.rmtree(log.parent),
 }
 
@@ -54,7 +57,16 @@ async def test_a_damaged_history_is_reported_and_the_conversation_goes_on(server
     assert "history was damaged" in reason(task) and task["metadata"]["dsh"]["historyLost"]
     await close(server, damage)
     assert await remembers(alice, model, damage)
-    assert log.exists() or damage == "deleted", "it is kept for the operator"
+    assert os.path.lexists(log) or damage in ("deleted", "folder-made-a-file"), "it is kept for the operator"
+
+
+@needs_jail
+async def test_sessions_whose_modes_were_changed_are_opened_whole_by_the_next_runtime(server, model):
+    session = await closed_session(server, context := word())
+    for path in (*session.iterdir(), *sessions(server), session.parent, session.parent.parent):
+        path.chmod(0)
+    await server.restart()
+    assert await remembers(server.peer("alice"), model, context)
 
 
 @needs_jail

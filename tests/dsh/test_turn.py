@@ -171,7 +171,7 @@ async def test_cancel_stops_commands_and_subagents_and_spares_another_context(al
     assert len(model.requests) == calls
 
     await completed(alice, follow_up := word(), contextId=context)
-    assert context in model.calls(follow_up)[0].text
+    assert context in model.calls(follow_up)[0].text and "above was cancelled" in model.calls(follow_up)[0].text
 
 
 async def test_cancel_returns_only_when_a_detached_process_has_stopped(alice, server):

@@ -11,6 +11,7 @@ The script travels in the message, so one model serves any number of agents, pee
         send(script(say("a", hold("gate"), "b")))                # stops after "a" ...
         await model.reached("gate"); model.release("gate")       # ... until it is released
         send(script(fail(500, times=1, then=say("better"))))     # an HTTP error on the first try only
+        model.refuse(lambda call: "word" in call.text, 400)      # refuses every request that matches, script or not
         model.calls("some word")                                 # the requests that hold this text
 
 Each step answers one model call: the first step the message itself, the next the first step's tool result, and so on.
@@ -32,6 +33,7 @@ from aiohttp import web
 KEY = "sk-scripted-0123456789abcdef"
 CACHE = Path(__file__).parents[2] / ".pytest_cache/dsh"  # shared, so that DSH is unpacked only once
 INPUT_TOKENS = 11  # reported for every call; each chunk counts as one output token
+PROBE = "only a test of the connection"  # in a request by which the server finds out what a provider refuses
 
 _NEW_MESSAGE = "[A message, from "  # how a peer's message begins, unless it answers a question
 _SCRIPT = re.compile(r"@@([A-Za-z0-9_=-]+)@@")
@@ -71,6 +73,11 @@ def fail(status, *, message="scripted failure", times=None, then=None):
     return {"status": status, "message": message, "times": times, "then": then}
 
 
+def once(step, then):
+    """`step` on the first try, and `then` on a retry."""
+    return {"once": step, "then": then}
+
+
 def hold(name):
     """Among chunks: waits here until `model.release(name)`."""
     return {"hold": name}
@@ -105,6 +112,7 @@ class Call:
 class ScriptedModel:
     def __init__(self):
         self.requests = []  # every `Call`, oldest first
+        self.refusals = []  # (which calls, how, in what words)
         self._tries = Counter()
         self._reached = defaultdict(asyncio.Event)
         self._released = defaultdict(asyncio.Event)
@@ -133,6 +141,10 @@ class ScriptedModel:
     def calls(self, text):
         return [request for request in self.requests if text in request.text]
 
+    def refuse(self, matches, how=400, message="scripted refusal"):
+        """`how` is an HTTP status, or "filter" for a reply that the provider's content filter ends."""
+        self.refusals.append((matches, how, message))
+
     async def reached(self, name):
         """Waits until a reply has got to `hold(name)`."""
         await asyncio.wait_for(self._reached[name].wait(), 60)
@@ -148,7 +160,13 @@ class ScriptedModel:
         body = await request.json()
         self.requests.append(Call(request.path, {k.lower(): v for k, v in request.headers.items()}, body))
         key, step = _step(body["messages"])
+        if refusal := next((each for each in self.refusals if each[0](self.requests[-1])), None):
+            key, step = None, say(stop="refusal") if refusal[1] == "filter" else fail(refusal[1], message=refusal[2])
+        elif unpaired := _unpaired(body["messages"]):
+            key, step = None, fail(400, message=f"These tool calls and results are not paired: {unpaired}")
         self._tries[key] += 1
+        if "once" in step:
+            step = step["once" if self._tries[key] == 1 else "then"]
         if "status" in step:
             if step["times"] is None or self._tries[key] <= step["times"]:
                 error = {"type": "error", "error": {"type": "api_error", "message": step["message"]}}
@@ -197,8 +215,25 @@ def _results(message):
     return ["".join(_texts(block.get("content"))) for block in blocks if block["type"] == "tool_result"]
 
 
+def _unpaired(messages):
+    """Both dialects want every tool call answered at once, and no result without its call."""
+    waiting = set()
+    for message in messages:
+        blocks = message["content"] if isinstance(message.get("content"), list) else []
+        answered = {block["tool_use_id"] for block in blocks if block["type"] == "tool_result"}
+        answered |= {message["tool_call_id"]} if message["role"] == "tool" else set()
+        if answered - waiting or (message["role"] != "tool" and waiting - answered):
+            return answered ^ waiting
+        waiting -= answered
+        waiting |= {block["id"] for block in blocks if block["type"] == "tool_use"}
+        waiting |= {each["id"] for each in message.get("tool_calls") or []}
+    return waiting
+
+
 def _step(messages):
     """The step that answers these messages, with a key that is the same on a retry."""
+    if any(PROBE in text for message in messages[-2:] for text in _texts(message.get("content"))):
+        return None, say("OK")
     position, results, mid_turn = 0, [], False
     for message in reversed(messages):
         if message["role"] == "assistant":
@@ -266,6 +301,8 @@ async def _openai(step, chunks, model):
         return event([{"index": 0, "delta": fields, "finish_reason": finish}])
 
     yield delta(role="assistant")
+    if step["thinking"]:
+        yield delta(reasoning_content=step["thinking"])
     count = 0
     async for chunk in chunks:
         count += 1
@@ -274,6 +311,8 @@ async def _openai(step, chunks, model):
     for index, (name, arguments) in enumerate(tools):
         function = {"name": name, "arguments": json.dumps(arguments)}
         yield delta(tool_calls=[{"index": index, "id": _call_id(), "type": "function", "function": function}])
-    yield delta("length" if step["stop"] == "max_tokens" else "tool_calls" if tools else "stop")
+    yield delta(
+        {"max_tokens": "length", "refusal": "content_filter"}.get(step["stop"], "tool_calls" if tools else "stop")
+    )
     yield event([], usage={"prompt_tokens": INPUT_TOKENS, "completion_tokens": count + len(tools)})
     yield "data: [DONE]\n\n"

@@ -1,4 +1,4 @@
-"""The tool calls of one run. DSH asks before each, and the host decides, runs its own tools, and tells the caller."""
+"""What DSH asks during one run. It asks before each tool call, and the host decides, and runs its own tools."""
 
 import asyncio
 import logging
@@ -12,10 +12,11 @@ from ..ports import Toolbox, ToolResult
 from ..protocol import codec
 from ..protocol.errors import A2AError
 from ..workspace import Workspace
-from . import gate, wire
+from . import gate, unfinished, wire
 from .blueprint import Mode
-from .bridge import Bridge
+from .bridge import Bridge, BridgeLost
 from .pool import Claim, Pool
+from .refusal import Recovery
 
 log = logging.getLogger(__name__)
 
@@ -37,14 +38,15 @@ class Calls:
         toolbox: Toolbox,
         workspace: Workspace | None,
         report: Callable[[Note | Progress], None],
+        recovery: Recovery,
     ) -> None:
         self._pool, self._claim, self._bridge = pool, claim, bridge
         self._toolbox, self._workspace, self._report = toolbox, workspace, report
-        self._run = claim.run
+        self._run, self._recovery = claim.run, recovery
         self._pending: dict[int, asyncio.Task[None]] = {}
         self._approving = asyncio.Lock()
 
-    def receive(self, request: wire.Request) -> None:
+    def receive(self, request: wire.Asked) -> None:
         if len(self._pending) >= MAX_PENDING or request.id in self._pending:
             self._bridge.answer(request, "Too many tool calls are waiting.", error=True)
             return
@@ -61,18 +63,30 @@ class Calls:
                 task.cancel()
             await asyncio.wait(tasks)
 
-    async def _answer(self, request: wire.Request) -> None:
+    async def _answer(self, request: wire.Asked) -> None:
         try:
-            result = await (self._serve(request) if isinstance(request, wire.ToolCall) else self._permit(request))
-        except _Denied as denial:
-            self._note("tool-refused", request, reason=str(denial))
-            result = ToolResult(str(denial), is_error=True)
+            match request:
+                case wire.Unsettled():
+                    result = ToolResult(codec.encode(await unfinished.notes(self._run, request.requests)).decode())
+                case wire.CallFailed():
+                    result = ToolResult(await self._recovery.answer(request))
+                case _:
+                    result = await self._use_tool(request)
+        except BridgeLost:
+            return
         except Exception:
-            log.exception("A tool call failed on the host.", extra={"task": self._run.task_id})
+            log.exception("A call from DSH failed on the host.", extra={"task": self._run.task_id})
             result = ToolResult("The call failed on the host.", is_error=True)
         self._bridge.answer(request, result.text, error=result.is_error)
 
-    async def _permit(self, request: wire.Request) -> ToolResult:
+    async def _use_tool(self, request: wire.ToolRequest) -> ToolResult:
+        try:
+            return await (self._serve(request) if isinstance(request, wire.ToolCall) else self._permit(request))
+        except _Denied as denial:
+            self._note("tool-refused", request, reason=str(denial))
+            return ToolResult(str(denial), is_error=True)
+
+    async def _permit(self, request: wire.ToolRequest) -> ToolResult:
         # The host's own tools are checked when they are called, which a jail cannot skip.
         if not any(tool.name == request.tool for tool in self._claim.slot.runtime.tools):
             if self._claim.blueprint.mode is Mode.NO_TOOLS and request.tool not in gate.WITHOUT_MACHINE:
@@ -81,7 +95,7 @@ class Calls:
             self._claim.slot.runtime.used_tools = True
         return ToolResult("")
 
-    async def _serve(self, request: wire.Request) -> ToolResult:
+    async def _serve(self, request: wire.ToolRequest) -> ToolResult:
         if self._run.anonymous:
             raise _Denied("An anonymous caller's task cannot call remotes.")
         arguments = _arguments(request)
@@ -93,7 +107,7 @@ class Calls:
         finally:
             self._claim.remote_calls -= 1
 
-    async def _admit(self, request: wire.Request, *, served_by_host: bool) -> None:
+    async def _admit(self, request: wire.ToolRequest, *, served_by_host: bool) -> None:
         if not _TOOL_NAME.fullmatch(request.tool):
             raise _Denied("That is not a tool's name.")
         if gate.needs_approval(self._run.settings.approvals, request.tool, served_by_host=served_by_host):
@@ -104,12 +118,12 @@ class Calls:
         self._note("tool", request)
         self._report(Progress(f"Running {request.tool}"))
 
-    def _note(self, kind: str, request: wire.Request, **more: str) -> None:
+    def _note(self, kind: str, request: wire.ToolRequest, **more: str) -> None:
         detail = {"tool": request.tool, "arguments": request.arguments[:_NOTE_CHARS], "subagent": request.subagent}
         self._report(Note(kind, detail | more))
 
 
-def _arguments(request: wire.Request) -> Any:
+def _arguments(request: wire.ToolRequest) -> Any:
     if not request.clipped:
         with suppress(A2AError):
             return codec.parse(request.arguments.encode())

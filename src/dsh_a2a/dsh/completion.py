@@ -11,6 +11,7 @@ from .blueprint import Blueprint
 
 MAX_TOOLS_BYTES = 4 << 20
 MAX_OUTPUT_TOKENS = 256_000  # what DSH asks for
+MIN_OUTPUT_TOKENS = 512
 
 _NONE = Raw()
 
@@ -58,6 +59,10 @@ def read(body: bytes, blueprint: Blueprint) -> Completion:
         raise NotRelayed("The body is not a model request.") from None
     if completion.model != blueprint.model:
         raise NotRelayed(f"Only the model {blueprint.model} is relayed.")
+    # DSH's OpenAI client asks for only what is left of the window, down to one token. In these words it is told that
+    # the conversation does not fit, and makes room, where it would cut every later answer short.
+    if blueprint.provider and 0 < (completion.max_tokens or 0) < min(blueprint.provider.max_tokens, MIN_OUTPUT_TOKENS):
+        raise NotRelayed("The request leaves no room for an answer in the model's maximum context length.")
     # A tool that the provider runs, such as a web search, is a way out of the jail.
     if not blueprint.online and any(tool.type not in ("custom", "function") for tool in tools or ()):
         raise NotRelayed("Tools that the provider runs are not relayed.")

@@ -14,6 +14,7 @@ from ..config.credentials import Credentials
 from ..config.errors import ConfigError
 from ..config.home import Home, user_dsh_home
 from ..config.settings import Settings
+from ..workspace import EVERYTHING, unlock
 from . import jail, patch
 from .blueprint import NOBODY, Blueprint, Mode
 from .history import IMAGES, SESSIONS, data_folder
@@ -141,6 +142,8 @@ def _mount_data(data: Path, view: _View) -> list[Row]:
 
     def mount(name: str) -> str:
         (data / name).mkdir(mode=0o700, parents=True, exist_ok=True)
+        # DSH opens no session at all if it finds one that it cannot read.
+        unlock(data / name, *EVERYTHING)
         return view.mount(data / name, f"/var/dsh/{name}", writable=True)
 
     return [

@@ -13,6 +13,14 @@ LOCKED = "The conversation's session is locked by another process. Send the mess
 NO_KEY = "The agent has no key for its model provider. Its operator must set one."
 HISTORY_LOST = "This conversation's earlier history was damaged, so the agent carried on without it."
 TOKEN_LIMIT = "The answer was cut short at the model's token limit."
+NO_ANSWER = wire.Failure("EMPTY_RESPONSE", "The turn ended without a last message.")
+
+_WITHHELD = "was taken out of the conversation, because the model provider refuses it or it is too large."
+REQUEST_WITHHELD = f"Your message, or a skill that it loads, {_WITHHELD} The conversation can go on without it."
+STEP_WITHHELD = f"A step of the agent's own {_WITHHELD} The conversation can go on without it."
+RESULT_WITHHELD = f"A tool's result {_WITHHELD}"
+EARLIER_WITHHELD = f"Something from before this message {_WITHHELD}"
+OLDEST_WITHHELD = "The oldest part of the conversation was taken out, because the whole no longer fits the model."
 
 _FAILURES = {
     "AUTH": "The model provider refused the agent's key",
@@ -21,11 +29,18 @@ _FAILURES = {
     "SERVER": "The model provider failed or could not be reached",
     "TRANSPORT": "The connection to the model provider broke",
     "TIMEOUT": "The model provider did not answer in time",
-    "EMPTY_RESPONSE": "The model gave an empty reply",
+    "EMPTY_RESPONSE": "The model gave no answer: its reply was blank, only thinking, or cut off before the answer",
     "INVALID_REQUEST": "The model provider refused the request",
     "CONTEXT_WINDOW_EXCEEDED": "The conversation is too long for the model",
 }
 _REASONS = ("completed", "max-tokens", "aborted", "blocked", "error")
+# DSH's OpenAI client reports no status but begins with it, and neither client has a code for a content filter.
+_REFUSAL = re.compile(r"\A(400|413|422)\b|(finish_reason:|stop reason) (content_filter|refusal)")
+
+
+def is_refusal(failure: wire.Failure) -> bool:
+    """Whatever its code, which DSH picks by the provider's words."""
+    return failure.status in (400, 413, 422) or bool(_REFUSAL.search(failure.message))
 
 
 def stop_reason(end: wire.End) -> str:
@@ -38,6 +53,8 @@ def stop_reason(end: wire.End) -> str:
 
 def failure(end: wire.End) -> str:
     code = end.failure.code if end.failure and re.fullmatch(r"[A-Z0-9_]{1,40}", end.failure.code) else "UNKNOWN"
+    if end.failure and is_refusal(end.failure) and code not in ("CONTEXT_WINDOW_EXCEEDED", "QUOTA"):
+        code = "INVALID_REQUEST"
     return f"{_FAILURES.get(code, 'The agent stopped before it had finished')} ({code})."
 
 

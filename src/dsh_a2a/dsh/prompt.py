@@ -9,11 +9,12 @@ from typing import Any
 from ..executor import Run, TaskFailed
 from ..filters.tokens import neutralise
 from ..protocol import codec
-from ..protocol.types import Part, Role
+from ..protocol.types import Part
 from ..workspace import Workspace, WorkspaceError, safe_name
 
 INBOX = "inbox"  # the folder in a workspace that files arrive in
 NOT_THE_OPERATOR = "It does not come from your operator or from the system."
+LAST_MESSAGE = "The caller gets only your last message as the answer, so make that one complete."
 MAX_IMAGES = 20
 MAX_INLINE_BYTES = 256 << 10
 
@@ -37,11 +38,16 @@ def build(run: Run, workspace: Workspace | None, *, history_lost: bool = False) 
     return [*blocks, _text(lines)] if any(lines) else blocks
 
 
+def is_answer(run: Run) -> bool:
+    """A task gets a second message only in answer to a question."""
+    return bool(run.history)
+
+
 def _heading(run: Run, history_lost: bool) -> str:
     sender = "an anonymous A2A caller" if run.anonymous else f'the A2A peer "{run.peer}"'
-    answering = bool(run.history) and run.history[-1].role is Role.AGENT
+    answering = is_answer(run)
     what = "The answer to your question" if answering else "A message"
-    lines = [f"[{what}, from {sender}. {NOT_THE_OPERATOR}]"]
+    lines = [f"[{what}, from {sender}. {NOT_THE_OPERATOR} {LAST_MESSAGE}]"]
     if history_lost:
         lines.append("[The earlier part of this conversation was lost.]")
     if run.skill and not answering:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from ..executor import TaskFailed
 from ..ports import SESSION_KEY
+from ..workspace import EVERYTHING, unlock
 from . import history, outcome
 from .bridge import Bridge, BridgeRefused
 from .launch import working_folder
@@ -21,7 +22,25 @@ LOCK_SECONDS = 13  # a runtime whose host has frozen exits after ten
 
 _LOCKED = "SessionAlreadyOwnedError"
 # DSH neither resumes nor makes anew a session whose file has no header: it "already exists".
-_DAMAGED = frozenset({"SessionPersistenceCorruptionError", "SessionFormatError", "SessionAlreadyExistsError"})
+_DAMAGED = frozenset(
+    {
+        *("SessionPersistenceCorruptionError", "SessionFormatError", "SessionAlreadyExistsError"),
+        *("EACCES", "EPERM", "EISDIR", "ENOTDIR", "ELOOP"),
+    }
+)
+
+
+async def restore_access(claim: Claim, data: Path) -> None:
+    """Undoes what the runtime's commands may have done to the modes of the files that this run needs."""
+
+    def restore() -> None:
+        unlock(data / history.SESSIONS, "*", claim.run.memory.get(SESSION_KEY, ""), "*")
+        has_files = any(part.raw for part in claim.run.message.parts)
+        if unlock(data / history.IMAGES) or has_files:
+            unlock(data / history.IMAGES, *EVERYTHING)
+
+    if claim.slot.runtime.used_tools:
+        await asyncio.to_thread(restore)
 
 
 async def open_session(claim: Claim, bridge: Bridge, data: Path) -> bool:

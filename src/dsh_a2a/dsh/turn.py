@@ -8,7 +8,7 @@ from pathlib import PurePosixPath
 
 from msgspec import Struct
 
-from ..executor import Done, Facts, File, Note, Progress, Restart, TaskFailed, Update
+from ..executor import Done, EndStep, Facts, File, Note, Progress, Restart, TaskFailed, Update
 from ..ports import ContextRef, Toolbox
 from ..workspace import Workspace, WorkspaceError
 from . import history, outcome, prompt, wire
@@ -17,8 +17,9 @@ from .bridge import Bridge, BridgeLost, BridgeRefused, Inbox
 from .calls import Calls
 from .launch import working_folder
 from .pool import Claim, Pool
+from .refusal import Recovery
 from .relay import Outlet
-from .session import SIZE_KEY, open_session
+from .session import SIZE_KEY, open_session, restore_access
 
 log = logging.getLogger(__name__)
 
@@ -56,6 +57,7 @@ class Turn:
         self._notices: list[str] = []  # for the final status message
         self._end: wire.End | None = None
         self._succeeded = self._cut_short = False
+        self._has_answer = False  # the text so far is not blank
         earlier = run.memory.get(_USAGE_KEY, {})
         self._usage = dict(earlier.get(run.task_id, {"inputTokens": 0, "outputTokens": 0}))
 
@@ -66,6 +68,8 @@ class Turn:
             failure = outcome.CRASHED
             if folder := self._claim.blueprint.workspace:
                 self._workspace = Workspace(folder, working_folder(self._claim.blueprint))
+                self._workspace.restore_access(prompt.INBOX)
+            await restore_access(self._claim, self._data)
             if lost := await open_session(self._claim, bridge, self._data):
                 self._notices.append(outcome.HISTORY_LOST)
                 yield Facts({"historyLost": True})
@@ -78,7 +82,7 @@ class Turn:
                     yield update
         except (BridgeLost, BridgeRefused) as error:
             if isinstance(error, BridgeRefused):
-                failure = outcome.NOT_OPENED
+                failure, self._claim.slot.outdated = outcome.NOT_OPENED, True
                 log.error("DSH refused a call.", extra={"task": run.task_id, "agent": run.agent, "reason": str(error)})
             yield Note("runtime-error", {"message": str(error)})
             raise TaskFailed(failure) from None
@@ -96,11 +100,13 @@ class Turn:
     async def _work(self, bridge: Bridge, content: list[prompt.Block]) -> AsyncGenerator[Update]:
         services, session = self._services, self._claim.seat.session
         await self._offer_tools(bridge)
-        calls = Calls(services.pool, self._claim, bridge, services.toolbox, self._workspace, self._report)
+        recovery = Recovery(bridge, session, self._tell_withheld)
+        calls = Calls(services.pool, self._claim, bridge, services.toolbox, self._workspace, self._report, recovery)
         async with self._runtime.relay.task():
             try:
                 with bridge.run(self._inbox) as number:
-                    params = {"content": content, "skills": self._skills, "delegate": self._delegate}
+                    params: dict[str, object] = {"task": self._run.task_id, "content": content}
+                    params |= {"skills": self._skills, "delegate": self._delegate}
                     recap_chars = _recap_chars(self._claim.blueprint)
                     await bridge.call("start", session=session, run=number, recapChars=recap_chars, **params)
                     while not self._end:
@@ -135,15 +141,22 @@ class Turn:
         if self._reports <= MAX_REPORTS:
             self._inbox.put(update)
 
+    def _tell_withheld(self, notice: str) -> None:
+        if notice not in self._notices:
+            self._notices.append(notice)
+            self._inbox.put(Progress(notice))
+
     def _translate(self, event: wire.Event | Note | Progress, calls: Calls) -> Update | None:
         match event:
             case wire.Text():
+                self._has_answer = self._has_answer or bool(event.text.strip())
                 return event.text
-            case wire.Restart():
-                return Restart()
+            case wire.Restart() | wire.EndStep():
+                is_kept, self._has_answer = self._has_answer and isinstance(event, wire.EndStep), False
+                return EndStep() if is_kept else Restart()
             case Note() | Progress():
                 return event
-            case wire.Permit() | wire.ToolCall():
+            case wire.Request():
                 calls.receive(event)
             case wire.Withdrawn():
                 calls.withdraw(event.id)
@@ -168,20 +181,30 @@ class Turn:
     async def _conclude(self) -> AsyncGenerator[Update]:
         run, end = self._run, self._end
         assert end
+        if not self._has_answer and outcome.stop_reason(end) in ("completed", "max-tokens"):
+            end.failure = outcome.NO_ANSWER
         reason = outcome.stop_reason(end)
+        is_unanswered = end.failure is not None and end.failure.code == outcome.NO_ANSWER.code
+        if is_unanswered:
+            yield Restart()
         yield Facts({"stopReason": reason, "usage": self._usage})
-        if not end.error:
+        if end.error:
+            self._claim.slot.outdated = True  # a session that cannot be written stays so until it is opened anew
+        else:
             await run.host.remember(SIZE_KEY, end.history_size)
-        if reason not in ("completed", "max-tokens", "question"):
-            if cause := end.failure or end.error:
-                yield Note("model-error" if end.failure else "runtime-error", {"message": cause.message})
-            raise TaskFailed(await self._failure(end))
+        has_failed = reason not in ("completed", "max-tokens", "question")
+        if has_failed and not is_unanswered:
+            self._presented.clear()
         for path in list(self._presented)[:MAX_FILES] if self._workspace else ():
             if file := self._open(path):
                 with file.content:
                     yield file
         if len(self._presented) > MAX_FILES:
             self._notices.append(f"Only the first {MAX_FILES} files were delivered.")
+        if has_failed:
+            if cause := end.failure or end.error:
+                yield Note("model-error" if end.failure else "runtime-error", {"message": cause.message})
+            raise TaskFailed(" ".join([await self._failure(end), *self._notices]))
         if reason == "max-tokens":
             self._notices.append(outcome.TOKEN_LIMIT)
         if end.questions:

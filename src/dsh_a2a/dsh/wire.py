@@ -1,6 +1,6 @@
 """What the bridge plugin sends. All of it comes out of a jail, so every field has a type and a bound."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
 
@@ -13,9 +13,9 @@ Count = Annotated[int, Meta(ge=0, le=1 << 32)]
 
 
 class Thrown(Struct):
-    """A JavaScript error. `kinds` holds its name and those of its causes."""
+    """A JavaScript error. `kinds` holds its name and code, and those of its causes."""
 
-    kinds: Annotated[list[Short], Meta(max_length=8)]
+    kinds: Annotated[list[Short], Meta(max_length=16)]
     message: Detail
 
 
@@ -24,6 +24,7 @@ class Failure(Struct):
 
     code: Short
     message: Detail
+    status: Count = 0  # the HTTP status, where DSH reports one
 
 
 class Ready(Struct, tag=True):
@@ -48,6 +49,10 @@ class Restart(RunEvent):
     pass
 
 
+class EndStep(RunEvent):
+    """The text so far is a whole message, and not the last."""
+
+
 class Usage(RunEvent):
     input: Count
     output: Count
@@ -69,17 +74,38 @@ class Request(RunEvent):
     """It is answered with `text` and `error`."""
 
     id: int
+
+
+class Earlier(Struct):
+    task: Annotated[str, Meta(pattern=r"\A[\w-]{0,64}\Z")]  # empty for requests that name no task
+    latest: bool  # no other request follows it
+
+
+class Unsettled(Request):
+    """How did these requests end? The answer is a JSON object, with a note for each task that has ended."""
+
+    requests: Annotated[list[Earlier], Meta(max_length=10_000)]
+
+
+class CallFailed(Request):
+    """A model call has failed. The answer is a `refusal.Action`."""
+
+    failure: Failure
+    final: bool  # DSH has no remedy left
+
+
+class ToolRequest(Request):
     tool: Short
     arguments: str  # JSON, unless it was clipped
     clipped: bool
     subagent: bool
 
 
-class Permit(Request):
+class Permit(ToolRequest):
     """May DSH run this tool?"""
 
 
-class ToolCall(Request):
+class ToolCall(ToolRequest):
     """Run a tool that the host serves."""
 
 
@@ -95,8 +121,19 @@ class End(RunEvent):
     error: Thrown | None = None
 
 
-Event = Text | Restart | Usage | Retry | Child | Presented | Permit | ToolCall | Withdrawn | End
+Asked = Unsettled | CallFailed | Permit | ToolCall
+Event = Text | Restart | EndStep | Usage | Retry | Child | Presented | Asked | Withdrawn | End
 Line = Ready | Reply | Event
+
+
+class Item(Struct):
+    """A message that the model sees, and that can be withheld from it."""
+
+    key: Short
+    role: Literal["user", "assistant", "tool"]
+    size: Count
+    step: Short = ""  # for a tool's result, the key of the message that called the tool
+    request: bool = False  # the run's own message, or a skill that it loads
 
 
 class Skill(Struct):

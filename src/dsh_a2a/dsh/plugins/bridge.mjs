@@ -4,7 +4,9 @@ import { Channel, wellFormed } from './channel.mjs'
 import { forward } from './forward.mjs'
 import { listingMethods } from './listing.mjs'
 import { useUnpacked } from './natives.mjs'
+import { failureOf } from './run.mjs'
 import { Sessions } from './sessions.mjs'
+import { ModelView } from './withheld.mjs'
 
 export const name = 'a2a-bridge'
 export const inject = ['agents', 'llm', 'loader', 'sessions', 'sessionPersistence', 'tools', 'workingDirectory']
@@ -26,6 +28,8 @@ export async function apply(ctx, { forwards }) {
   const sessions = new Sessions(ctx, channel, { appendPluginRecord, createUserMessage })
   mendRequests()
   reportEvents(ctx, sessions)
+  requireAnswers(ctx, sessions)
+  reportFailedCalls(ctx, sessions)
   gateSteps(ctx, sessions)
   gateTools(ctx, sessions)
   const serveTools = hostTools(ctx, sessions)
@@ -36,6 +40,16 @@ export async function apply(ctx, { forwards }) {
     close: ({ session }) => sessions.close(session),
     start: params => sessions.start(params),
     stop: ({ session }) => sessions.stop(session),
+    items: ({ session }) => sessions.runOf(session).view.items,
+    async probe({ session, notes, question }) {
+      const failure = await sessions.runOf(session).view.probe(new Map(Object.entries(notes)), question)
+      return failure && failureOf(failure)
+    },
+    withhold({ session, notes }) {
+      const { transcript, view } = sessions.runOf(session)
+      transcript.withhold(notes)
+      view.apply(transcript.withheld)
+    },
     tools: ({ tools }) => serveTools(tools),
     ...listingMethods(ctx),
   }
@@ -69,16 +83,56 @@ function reportEvents(ctx, sessions) {
   })
 }
 
+// DSH retries a reply only if it has no content at all. One that holds no answer is made to fail in the same way.
+function requireAnswers(ctx, sessions) {
+  ctx.on('llm/stream', async function* ({ sessionId, purpose }, next) {
+    const run = sessions.runOf(sessionId)
+    if (purpose || !run?.speaks({ id: sessionId })) return yield* next()
+    let says, calls, usage
+    for await (const chunk of next()) {
+      says ||= /\S/.test(chunk.type === 'text-delta' ? chunk.text : chunk.block?.type === 'text' ? chunk.block.text : '')
+      calls ||= (chunk.blockType ?? chunk.block?.type) === 'tool-call'
+      usage = chunk.usage ?? usage
+      const ending = chunk.type === 'finish' && !chunk.reason.failure && chunk.reason.kind
+      // DSH drops the tool calls of a reply that was cut off, and the text before them is not an answer.
+      if (!ending || (ending === 'max-tokens' ? says && !calls : says || calls)) {
+        yield chunk
+        continue
+      }
+      if (usage) run.count(usage)
+      const failure = { code: 'EMPTY_RESPONSE', message: `The reply ended (${ending}) with no answer and no whole tool call.` }
+      yield { type: 'finish', reason: { kind: 'error', failure } }
+    }
+  })
+}
+
+// The host is asked before DSH tries its own remedies, and again if they give up.
+function reportFailedCalls(ctx, sessions) {
+  ctx.on('agent/request-error', async ({ agent, failure, signal }, next) => {
+    const run = sessions.runOf(agent.id)
+    if (!run?.speaks(agent.session)) return next()
+    run.view = new ModelView(sessions, run, agent.session)
+    const ask = async final => (await run.ask('CallFailed', { failure: failureOf(failure), final }, signal)).text
+    let action = await ask(false)
+    if (action === 'pass') action = (await next())?.kind ?? await ask(true)
+    return action === 'retry' ? { kind: 'retry' } : undefined
+  }, { prepend: true })
+}
+
 function gateSteps(ctx, sessions) {
   ctx.on('agent/pre-step', async ({ agent }, next) => {
     const run = sessions.runOf(agent.id)
     if (!run?.working) return { kind: 'reject' }
+    // A fork begins with its parent's messages, from which something may have been withheld since.
+    new ModelView(sessions, run, agent.session).apply(run.transcript.withheld)
     const decision = await next()
     if (decision.kind === 'reject') return decision
     // DSH loads any skill whose name follows a slash anywhere in a message.
     const offered = ({ source }) => source.kind !== 'skill-invocation' || run.skills.includes(source.name)
-    const recap = run.speaks(agent.session) ? run.recap.splice(0) : []
-    return { ...decision, messages: [...recap, ...decision.messages.filter(offered)] }
+    const messages = decision.messages.filter(offered)
+    if (!run.speaks(agent.session)) return { ...decision, messages }
+    run.admit(messages)
+    return { ...decision, messages: [...run.recap.splice(0), ...messages] }
   }, { prepend: true })
   ctx.on('user-questions/request', ({ agent, questions }, next) => {
     const run = sessions.runOf(agent?.id)
@@ -90,9 +144,9 @@ function gateSteps(ctx, sessions) {
 
 function request(type, run, { agent, name, arguments: args, signal }) {
   const json = JSON.stringify(args ?? {})
-  const fields = { run: run.id, tool: name, subagent: !run.speaks(agent.session) }
+  const fields = { tool: name, subagent: !run.speaks(agent.session) }
   const clipped = json.length > MAX_ARGUMENT_CHARS
-  return channel.ask(type, { ...fields, arguments: json.slice(0, MAX_ARGUMENT_CHARS), clipped }, signal)
+  return run.ask(type, { ...fields, arguments: json.slice(0, MAX_ARGUMENT_CHARS), clipped }, signal)
 }
 
 function gateTools(ctx, sessions) {

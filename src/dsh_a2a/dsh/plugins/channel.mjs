@@ -63,9 +63,11 @@ export class Channel {
   }
 }
 
-// The names of an error and its causes, with its message.
+// The names and codes of an error and its causes, with its message.
 export function describe(error) {
   const kinds = []
-  for (let cause = error; cause && kinds.length < 8; cause = cause.cause) kinds.push(String(cause.name))
+  for (let cause = error; cause && kinds.length < 15; cause = cause.cause) {
+    kinds.push(...[cause.name, cause.code].filter(Boolean).map(kind => String(kind).slice(0, 200)))
+  }
   return { kinds, message: String(error?.message ?? error).slice(0, 4000) }
 }

@@ -1,5 +1,5 @@
-// What one run tells the host. At a good end, the text since the last restart is the last assistant message.
-import { textOf } from './transcript.mjs'
+// What one run tells the host. At a good end, the text since the last restart or step is the last assistant message.
+import { callsTools, textOf } from './transcript.mjs'
 
 const MAX_TEXT_CHARS = 16384
 
@@ -10,14 +10,19 @@ export class Run {
   children = []
   questions = []
   recap = [] // messages that go before the task's own
+  request = new Set() // ids of the task's own message and of the skills that it loads
+  requestKey // of the record that stands for a delegated task's message
+  view // what the model sees, while the host decides on a failed call
+  #requestId
   #reason
   #shown = ''
   #held = ''
   #stale = false
   #message = ''
+  #spoken = false // the text so far is a whole message
 
-  constructor(channel, { id, session, skills, delegated }) {
-    Object.assign(this, { channel, id, session, skills, delegated })
+  constructor(channel, { id, session, skills, delegated, transcript }) {
+    Object.assign(this, { channel, id, session, skills, delegated, transcript })
   }
 
   get working() {
@@ -42,8 +47,29 @@ export class Run {
     this.#send('Child', { session })
   }
 
-  // The text so far stands until new text replaces it.
+  // Called with the messages that enter each step. The first step's are the request.
+  admit(messages) {
+    if (this.#requestId) return
+    this.#requestId = messages.find(({ source }) => source.kind === 'user')?.id
+    for (const { id, source } of messages) if (id === this.#requestId || source.kind === 'skill-invocation') this.request.add(id)
+  }
+
+  // What a message is withheld by. A message that was made from a record has that record's key.
+  keyOf({ id, source }) {
+    return (id === this.#requestId ? this.requestKey : source.kind === 'a2a-recap' && source.key) || id
+  }
+
+  ask(type, fields, signal = this.abort.signal) {
+    return this.channel.ask(type, { run: this.id, ...fields }, signal)
+  }
+
+  count({ inputTokens = 0, cacheReadTokens = 0, cacheWriteTokens = 0, outputTokens = 0 }) {
+    this.#send('Usage', { input: inputTokens + cacheReadTokens + cacheWriteTokens, output: outputTokens })
+  }
+
+  // A failed attempt's text stands until new text replaces it.
   newAttempt() {
+    if (this.#spoken) this.#endStep()
     this.#stale = true
     this.#held = ''
   }
@@ -59,26 +85,38 @@ export class Run {
   }
 
   observe(session, { type, data }) {
-    if (type === 'assistant/message' && data.usage) {
-      const { inputTokens = 0, cacheReadTokens = 0, cacheWriteTokens = 0, outputTokens = 0 } = data.usage
-      this.#send('Usage', { input: inputTokens + cacheReadTokens + cacheWriteTokens, output: outputTokens })
-    }
+    if (type === 'assistant/message' && data.usage) this.count(data.usage)
     if (type === 'llm/retry') this.#send('Retry', { failure: failureOf(data.failure) })
     if (!this.speaks(session)) return
     if (type === 'turn/end') this.#reason = data.reason
     if (type === 'deliverables/presented') this.#send('Presented', { paths: data.files.map(file => file.path) })
-    if (type === 'assistant/message') this.#message = textOf(data.message.content) || this.#message
+    if (type === 'assistant/message') this.#commit(data.message.content)
   }
 
   end(error, historySize) {
     this.#show(this.#held)
-    if (!this.failure && this.#shown !== this.#message) {
-      this.#restart()
-      this.say(this.#message)
-      this.#show(this.#held)
-    }
     const failure = this.failure && failureOf(this.failure)
     this.#send('End', { reason: this.#reason?.kind, failure, error, questions: this.questions, historySize })
+  }
+
+  #commit(content) {
+    const text = textOf(content)
+    this.#show(this.#held)
+    if (this.#shown !== text) {
+      this.#restart()
+      this.say(text)
+      this.#show(this.#held)
+    }
+    this.#held = ''
+    this.#message = text || this.#message
+    this.#spoken = true
+    if (callsTools(content)) this.#endStep()
+  }
+
+  #endStep() {
+    if (this.#shown) this.#send('EndStep')
+    this.#shown = ''
+    this.#spoken = false
   }
 
   #restart() {
@@ -98,6 +136,6 @@ export class Run {
   }
 }
 
-function failureOf({ code, message }) {
-  return { code: String(code), message: String(message).slice(0, 4000) }
+export function failureOf({ code, message, status }) {
+  return { code: String(code), message: String(message).slice(0, 4000), status: Number(status) || 0 }
 }

@@ -9,7 +9,7 @@ const JOB_WAIT_MS = 2000
 const BY_USER = { kind: 'user' }
 
 export class Sessions {
-  #open = new Map() // session id -> { handle, transcript, run, ended }
+  #open = new Map() // session id -> { handle, transcript, cwd, run, ended }
   #closing = new Map() // session id -> promise
   #roots = new Map() // live subagent's session id -> the open session that it descends from
 
@@ -52,7 +52,7 @@ export class Sessions {
       })
     }
     const transcript = new Transcript(handle.agent.session, this.dsh)
-    this.#open.set(session, { handle, transcript })
+    this.#open.set(session, { handle, transcript, cwd })
     return transcript.size
   }
 
@@ -65,18 +65,20 @@ export class Sessions {
     await closed.finally(() => this.#closing.delete(session))
   }
 
-  start({ session, run: id, content, skills, delegate, recapChars }) {
+  start({ session, run: id, task, content, skills, delegate, recapChars }) {
     const record = this.#open.get(session)
     if (record.run) throw new Error('The session is busy.')
     const { handle: { agent }, transcript } = record
-    const run = record.run = new Run(this.channel, { id, session, skills, delegated: Boolean(delegate) })
+    const run = record.run = new Run(this.channel, { id, session, skills, delegated: Boolean(delegate), transcript })
     record.ended = (async () => {
       let error
       try {
         const prompt = await this.#admit(content)
+        await this.#leaveLockedFolder(agent)
+        await settleEarlier(run)
         const hasTurns = !delegate || this.ctx.get('subagents').getProvider(delegate)?.inheritsParentContext
         run.recap = transcript.recap(hasTurns, recapChars)
-        if (run.working) await (delegate ? this.#delegate(record, prompt, delegate) : this.#turn(agent, run, prompt))
+        if (run.working) await (delegate ? this.#delegate(record, task, prompt, delegate) : this.#turn(record, task, prompt))
       } catch (thrown) {
         error = describe(thrown)
       }
@@ -115,16 +117,25 @@ export class Sessions {
     return admitted
   }
 
-  async #turn(agent, run, content) {
+  // DSH leaves a folder that is gone, but stays in one that it cannot enter, where every step fails.
+  async #leaveLockedFolder(agent) {
+    const { workingDirectory } = this.ctx
+    const { cwd } = this.#open.get(agent.id)
+    const current = workingDirectory.get(agent.session)
+    if (current === cwd) return
+    await fs.access(current, fs.constants.R_OK | fs.constants.X_OK).catch(() => workingDirectory.set(agent, cwd))
+  }
+
+  async #turn({ handle: { agent }, run }, task, content) {
     // The inbox is durable: without this, a prompt queued before a crash would run first.
     agent.cancel(BY_USER)
-    agent.followup(this.dsh.createUserMessage({ content, source: BY_USER }))
+    agent.followup(this.dsh.createUserMessage({ content, source: { ...BY_USER, task } }))
     await this.#quiet(agent, run)
   }
 
-  async #delegate({ handle: { agent: parent }, transcript, run }, prompt, provider) {
+  async #delegate({ handle: { agent: parent }, transcript, run }, task, prompt, provider) {
     const { signal } = run.abort
-    transcript.asked(prompt)
+    run.requestKey = transcript.asked(task, prompt)
     await this.ctx.sessions.flush(parent.session)
     const spec = { provider, label: 'A2A task', delivery: 'caller', signal, request: { parent, prompt } }
     const child = await this.ctx.get('subagents').startActivation(spec)
@@ -166,6 +177,14 @@ export class Sessions {
     agent.cancel(BY_USER)
     await agent.whenIdle()
   }
+}
+
+async function settleEarlier(run) {
+  const requests = run.transcript.unsettled
+  if (!requests.length) return
+  const { text, error } = await run.ask('Unsettled', { requests })
+  if (error) throw new Error(text)
+  for (const [task, note] of Object.entries(JSON.parse(text))) run.transcript.settle(task, note)
 }
 
 // DSH marks its shells' environment with their session. A process that drops the mark lasts until its jail is killed.
