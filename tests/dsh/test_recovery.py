@@ -52,6 +52,7 @@ async def server(folder, model):
         "default": common | {"patches": [quick_retries(folder)], "skillDirs": [str(folder / "skills")]},
         "openai": common | {"provider": "local", "model": "small", "preset": "minimal", "subagentProvider": "fork"},
         "open": common | {"anonymous": True},
+        "frugal": common | {"budget": {"tokensPerPeerPerDay": 20}},
         "strict": common | {"approvals": ["bash"], "inputTimeoutMs": 100, "taskTimeoutMs": 2500},
     }
     providers = {"local": {"baseUrl": f"{model.url}/v1", "contextWindow": WINDOW, "maxTokens": 1000, "images": True}}
@@ -129,9 +130,19 @@ async def test_the_model_is_told_once_how_each_unfinished_request_ended(chat):
 
 
 async def test_an_agent_with_no_tools_recovers_from_a_refused_file(server, model):
-    chat = await Chat(server, model, "open", peer=None).begin()
+    chat = Chat(server, model, "open", peer=None)
+    chat.fields["contextId"] = (await completed(chat.peer, script(say(chat.good))))["contextId"]
     assert "Your message" in reason(await chat.send([raw(refuse_word(model).encode(), "a.txt")]))
     await chat.seen()
+
+
+async def test_the_model_is_told_of_a_spent_budget(server, model):
+    chat = await Chat(server, model, "frugal").begin()
+    failed = await chat.send(script(bash("true")))
+    assert state(failed) == "FAILED"
+    del server.config["agents"]["frugal"]["budget"]
+    server.configure()
+    assert reason(failed)[:30] in await chat.seen()
 
 
 async def test_a_question_that_waits_is_not_withdrawn_until_its_task_ends(server, model):

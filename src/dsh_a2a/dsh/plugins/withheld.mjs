@@ -3,6 +3,7 @@
 const PROBE_CHUNKS = 64
 
 const textContent = text => [{ type: 'text', text }]
+const isNote = ({ role, content }, note) => role !== 'assistant' && content.length === 1 && content[0].text === note
 const sizeOf = block => block.attachment?.bytes ?? (block.text ?? block.arguments ?? '').length
 
 export class ModelView {
@@ -61,7 +62,7 @@ export class ModelView {
       const last = parts.at(-1)
       if (message?.role !== 'tool') stepWithheld = message?.role === 'assistant' && note !== undefined
       if (message?.role === 'tool' && stepWithheld) last.seqs.push(seq)
-      else if (note === undefined || message.content[0]?.text === note) parts.push({ message })
+      else if (note === undefined || isNote(message, note)) parts.push({ message })
       else if (message.role === 'tool') parts.push({ seqs: [seq], result: data, message: { ...message, content: textContent(note) } })
       else if (last?.note === note) last.seqs.push(seq)
       else parts.push({ seqs: [seq], note, message: this.#note(note, message.source) })

@@ -49,7 +49,7 @@ function turnView({ text, taskId, status, artifacts, reply, problem, answered })
   const state = status && shortState(status.state)
   const note = status?.message?.parts
   const spoken = ['input_required', 'completed'].includes(state)
-  const bubbles = [...artifacts.values(), reply?.parts, spoken && note].filter(hasContent)
+  const bubbles = [...artifacts.values(), reply?.parts, spoken ? note : []].filter(hasContent)
   const waiting = state === 'auth_required' && read(path('tasks', taskId)).data
   return [
     h('div.said.caller', h('div.bubble', h('p.prose', text))),
