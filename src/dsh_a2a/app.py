@@ -1,14 +1,13 @@
 """Joins the parts into one replica. They stop in the reverse of the order in which they start."""
 
 import json
-import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
 
-from .admin import vetting
 from .admin.service import administered
+from .agent_checks import AgentChecks
 from .config import files
 from .config.errors import ConfigError
 from .config.live import Config
@@ -27,8 +26,6 @@ from .store.schema import migrate
 from .store.sqlite import Sqlite
 from .store.writer import Store
 from .webhook import Webhooks
-
-_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -50,7 +47,6 @@ async def open_database(config: Config) -> Database:
 @asynccontextmanager
 async def replica(config: Config, log: Log, *, demo: bool = False) -> AsyncIterator[Replica]:
     """Serves until the block ends, and then drains. Raises `ConfigError` if it cannot start."""
-    await _vet_agents(config)
     async with AsyncExitStack() as parts:
         try:
             store = Store(await open_database(config))
@@ -63,36 +59,28 @@ async def replica(config: Config, log: Log, *, demo: bool = False) -> AsyncItera
 
         ledger, toolbox, webhooks = TokenLedger(config, store), RemoteToolbox(config), Webhooks()
         runtimes = DshRuntimes(config, ledger, toolbox, demo=demo)
-        engine = Engine(config, store, runtimes, ledger, webhooks.post, webhooks.screen)
+        checks = AgentChecks(config, toolbox.directory, demo=demo)
+        engine = Engine(config, store, runtimes, checks, ledger, webhooks.post, webhooks.screen)
         engine.watchers.append(partial(_log_change, config, log))
         parts.push_async_callback(webhooks.close)
         await toolbox.start()
         parts.push_async_callback(toolbox.close)
         await runtimes.start()
         parts.push_async_callback(runtimes.close)
+        parts.push_async_callback(checks.aclose)
         parts.push_async_callback(engine.close)
         await _follow_log_level(config, log, parts)
 
         # The ports are taken first, so that a start that must fail runs no queued task.
-        addresses = await parts.enter_async_context(listening(engine))
+        addresses, admit_callers = await parts.enter_async_context(listening(engine))
         addresses = await parts.enter_async_context(administered(engine, runtimes, toolbox.directory, addresses))
         await engine.start()
         # Callers can still read, cancel and follow their tasks while the engine drains.
         parts.push_async_callback(engine.drain)
         files.replace(config.home.addresses_file, json.dumps(addresses | {"configFile": str(config.home.config_file)}))
+        await admit_callers()
+        _repeat(checks.review, parts)
         yield Replica(engine, addresses)
-
-
-async def _vet_agents(config: Config) -> None:
-    for name, agent in config.current().settings.agents.items():
-        if not agent.enabled:
-            continue
-        vetting.check_executors(config.home, name, agent)
-        try:
-            await vetting.check(config.home, name, agent)
-        except ConfigError as error:
-            # A preset may be in the operator's own DSH, and a change there must not keep the other agents down.
-            _log.error("An agent will not work as configured", extra={"agent": name, "reason": str(error)})
 
 
 async def _follow_log_level(config: Config, log: Log, parts: AsyncExitStack) -> None:
@@ -100,7 +88,11 @@ async def _follow_log_level(config: Config, log: Log, parts: AsyncExitStack) -> 
         log.set_level(config.current().settings.log_level)
 
     await apply()
-    routine = Routine(apply, 1)
+    _repeat(apply, parts)
+
+
+def _repeat(job: Callable[[], Awaitable[object]], parts: AsyncExitStack) -> None:
+    routine = Routine(job, 1)
     routine.start()
     parts.push_async_callback(routine.close)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
-from typing import Any, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from msgspec import Struct
 
@@ -43,6 +43,33 @@ class Runtimes(Protocol):
 
     async def halt(self) -> None:
         """Kills every runtime now. Later runs start new ones."""
+
+
+Check = Literal["config", "executor", "dsh", "approvals", "jail", "model key"]
+
+
+class Problem(NamedTuple):
+    check: Check
+    detail: str  # for the operator: what is wrong, and the fix
+
+
+class Checks(Protocol):
+    """Whether an agent is fit to take a task."""
+
+    async def problems(self, name: str, agent: AgentSettings) -> list[Problem]:
+        """Why it is not with these settings."""
+
+    async def refusal(self, name: str, agent: AgentSettings) -> str:
+        """The same in words for a caller. Empty if it is fit."""
+
+    def guarded(self, agent: AgentSettings) -> AgentSettings:
+        """The settings to run with: where an entry of `approvals` cannot be checked yet, all that it may mean waits."""
+
+    async def review(self) -> dict[str, list[Problem]]:
+        """The problems of each enabled agent that has any. Each change is logged."""
+
+    async def check_edit(self, name: str, before: AgentSettings | None, after: AgentSettings) -> None:
+        """Raises `ConfigError` if the edit would give the agent a problem. A key can be set afterwards."""
 
 
 class Ledger(Protocol):

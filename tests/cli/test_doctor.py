@@ -1,4 +1,5 @@
 import json
+import re
 import socket
 
 import pytest
@@ -32,7 +33,7 @@ async def test_a_sound_home_passes_and_gets_no_store(tmp_path):
         ({"misspelt": 1}, KEY, "config", "misspelt"),
         ({"executor": "no_such_module:run"}, KEY, "executor", "no_such_module"),
         ({"preset": "unheard-of"}, KEY, "dsh", "Choose one of: standard"),
-        ({"approvals": ["todo_write", "read", "web_*", "bsh"]}, KEY, "dsh", "no tool bsh"),
+        ({"approvals": ["todo_write", "read", "web_*", "bsh"]}, KEY, "approvals", "no tool bsh"),
         ({}, {}, "model key", "DEEPSEEK_API_KEY is not set"),
     ],
 )
@@ -45,7 +46,7 @@ async def test_a_fault_is_named_with_its_fix(tmp_path, agent, env, check, advice
 async def test_a_missing_jail_matters_as_the_agent_says(tmp_path, monkeypatch, sandbox, result):
     monkeypatch.setattr(jail, "probe", lambda: jail.Probe(False, "Install it."))
     home = Server(tmp_path, ECHO | {"agents": {"default": {"isolation": {"sandbox": sandbox}}}})
-    assert "Agent default" in (await findings(home, result, KEY))["jail"]
+    assert re.match(r"Agent default|agents\.default", (await findings(home, result, KEY))["jail"])
 
 
 async def test_a_config_with_no_agent_is_pointed_out(tmp_path):

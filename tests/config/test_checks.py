@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from msgspec import inspect
 
+from dsh_a2a.config.broken_agents import plain
 from dsh_a2a.config.credentials import new_token
 from dsh_a2a.config.errors import ConfigError
 from dsh_a2a.config.live import Config
@@ -20,9 +21,13 @@ def load(home, text):
 
 
 def refusal(home, text):
-    with pytest.raises(ConfigError) as caught:
-        load(home, text)
-    return str(caught.value)
+    """Why the file is refused, or else why its agent `a` is."""
+    try:
+        settings = load(home, text)
+    except ConfigError as error:
+        return str(error)
+    assert "a" in settings.agents and not re.search(r"a2a_|sk-", repr(plain(settings.agents["a"])))
+    return settings.agents["a"].error
 
 
 def agent(body):
@@ -153,7 +158,7 @@ def test_deliberate_sharing_is_allowed(home, tmp_path):
       c: {{isolation: {{peerWorkspaces: {{alice: ../q}}, workspaceRoot: ..}}}}
       d: {{isolation: {{workspaceMode: shared}}}}
     """
-    assert list(load(home, text).agents) == ["a", "b", "c", "d"]
+    assert list(load(home, text).agents) == ["a", "b", "c", "d"] and not Config(home).agent_errors
 
 
 SAMPLE = """\
@@ -196,7 +201,7 @@ def test_a_damaged_file_never_breaks_a_running_config(home):
         damage = chance.choice([*"\t\n\"'[]{}:,&*!|>%@#?-\\ \0\x85", "", "<<: ", "? ", "!!set "])
         home.config_file.write_text(SAMPLE[:at] + damage + SAMPLE[at + chance.randrange(4) :])
         assert config.current().settings.agents
-        refused += bool(config.error)
+        refused += bool(config.error or config.agent_errors)
     assert refused > 40
 
 
@@ -214,3 +219,4 @@ def test_the_reference_has_every_key_and_its_example_loads(home):
     documented = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", REFERENCE))))
     assert set(keys(inspect.type_info(Settings))) - documented == set()
     assert load(home, re.search(r"```yaml\n(.*?)```", REFERENCE, re.DOTALL)[1]).agents
+    assert not Config(home).agent_errors

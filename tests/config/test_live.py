@@ -72,7 +72,7 @@ async def test_files_are_looked_at_once_in_each_turn_of_the_loop(config, home, m
 
 MISTAKES = {
     "unknown key": lambda text: text + "nonsense: 1\n",
-    "wrong type": lambda text: text.replace("maxHops: 2", "maxHops: many"),
+    "wrong type": lambda text: text.replace("maxRuntimes: 3", "maxRuntimes: many"),
     "open quote above": lambda text: text.replace("maxRuntimes: 3", 'maxRuntimes: "3'),
     "open bracket in the agent": lambda text: text.replace("maxHops: 2", "maxHops: [2"),
     "tab": lambda text: text.replace("    executor", "\texecutor"),
@@ -100,7 +100,7 @@ def test_a_mistake_elsewhere_does_not_stop_a_revocation(config, home, mistake, r
     assert reaches(config, BOB) and config.error is None
 
 
-@pytest.mark.parametrize("mistake", MISTAKES)
+@pytest.mark.parametrize("mistake", [name for name in MISTAKES if "in the agent" not in name])
 def test_a_bad_edit_changes_nothing_and_is_logged_once(config, home, mistake, caplog):
     before = config.current()
     for _ in range(2):
@@ -121,7 +121,7 @@ def test_a_log_handler_can_read_the_config_during_a_reload(config, home, monkeyp
 
 def test_a_refused_edit_grants_nothing_but_can_close_an_agent(config, home):
     text = GOOD.replace("    trustedPeers: [alice, bob]\n", "    enabled: false\n").replace("anonymous: true", "x: 1")
-    home.config_file.write_text(text.replace("peers:\n", "peers:\n  carol: {tokenEnv: A2A_SPARE}\n"))
+    home.config_file.write_text(text.replace("peers:\n", "x: 1\npeers:\n  carol: {tokenEnv: A2A_SPARE}\n"))
     agents = config.current().settings.agents
     assert config.current().peer_for_token("spare") is None
     assert agents["default"].trusted_peers == ["alice", "bob"]

@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import shlex
+import shutil
 import sys
 import tempfile
 from pathlib import Path
@@ -14,7 +15,7 @@ from dsh_a2a.config.settings import IsolationSettings
 from dsh_a2a.dsh import jail
 from tests.dsh.support import alive, completed, descendants, needs_jail, shell, subagent, tool, word, workspace
 from tests.support.model import KEY, bash, call, calls, echo, hold, say, script
-from tests.support.server import ADMIN_TOKEN, ROOT, Server, answer, eventually, reason, state, token_of
+from tests.support.server import ADMIN_TOKEN, ROOT, Refused, Server, answer, eventually, reason, state, token_of
 
 CANARY = "canary-" + word()
 BOUNDS = {"maxProcesses": 64, "maxTmpBytes": 1 << 20}
@@ -200,7 +201,9 @@ async def test_without_a_jail_an_agent_talks_but_has_no_tools(tmp_path, model):
     patch = tmp_path / "shell.yml"
     patch.write_text("- {id: tool-bash, disabled: false}\n- {id: tool-fs, disabled: false}\n")
     env = model.env | {"PATH": forbidding_path(tmp_path), "HOST_SECRET": CANARY}
-    async with Server(tmp_path, {"agents": {"default": {"patches": [str(patch)]}}}, env=env) as server:
+    async with Server(
+        tmp_path, {"agents": {"default": {"patches": [str(patch)], "approvals": ["bash"]}}}, env=env
+    ) as server:
         assert "no shell and no file tools" in server.output + server.log
         learnt = await what_the_model_learns(server.peer("alice"), server, model, await plant(server))
         assert not [secret for secret in (*SECRETS, "DSH_SESSION_ID") if secret in learnt]
@@ -215,7 +218,14 @@ async def test_without_a_jail_an_agent_talks_but_has_no_tools(tmp_path, model):
         await eventually(lambda: not alive(processes))
 
 
-async def test_a_jail_that_is_required_and_missing_stops_the_start(tmp_path, model):
-    agents = {"default": {"isolation": {"sandbox": "bubblewrap"}}}
-    with pytest.raises(RuntimeError, match="bubblewrap is not installed"):
-        await Server(tmp_path, {"agents": agents}, env=model.env | {"PATH": str(tmp_path)}).start()
+async def test_an_agent_that_requires_a_jail_takes_no_task_until_there_is_one(tmp_path, model):
+    (programs := tmp_path / "programs").mkdir()
+    async with Server(tmp_path, {"agents": {}}, env=model.env | {"PATH": str(programs)}) as server:
+        server.config["agents"] = {"default": {"isolation": {"sandbox": "bubblewrap"}}}
+        server.configure()
+        with pytest.raises(Refused, match="the sandbox that it requires is not available"):
+            await server.peer("alice").send("hello")
+        await eventually(lambda: "bubblewrap is not installed" in server.log)
+        if bwrap := jail.probe().works and shutil.which("bwrap"):
+            (programs / "bwrap").symlink_to(bwrap)
+            await eventually(lambda: "takes tasks again" in server.log)

@@ -9,7 +9,7 @@ from dsh_a2a.config.settings import AgentSettings
 from dsh_a2a.dsh import listing
 from tests.dsh.support import alive, completed, needs_jail, request_for, running, runtimes, shell, tool, word, workspace
 from tests.support.model import CACHE, bash, hold, say, script
-from tests.support.server import Refused, Server, answer, eventually, reason, state
+from tests.support.server import Refused, Server, answer, eventually, state
 
 pytestmark = needs_jail
 
@@ -154,9 +154,9 @@ async def test_only_a_skill_on_the_card_can_be_loaded(server, model):
         await alice.send("go", metadata={"skill": "hidden"})
 
 
-async def test_an_unknown_preset_fails_the_task_and_the_log_lists_the_known(server):
-    task = await server.peer("alice", "unknown").send("hello")
-    assert state(task) == "FAILED" and "could not start" in reason(task)
+async def test_an_unknown_preset_refuses_messages_and_the_log_lists_the_known(server):
+    with pytest.raises(Refused, match="its preset"):
+        await server.peer("alice", "unknown").send("hello")
     assert "Choose one of: standard, ptc, minimal, cordis, poet" in server.log
 
 

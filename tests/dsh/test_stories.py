@@ -11,24 +11,31 @@ import pytest
 from a2a import types
 from google.protobuf.json_format import MessageToDict
 
+from tests.admin.support import Api
 from tests.dsh.support import alive, descendants, frames_of, needs_jail, official, stream
-from tests.support.model import CACHE, INPUT_TOKENS, bash, call, say, script
-from tests.support.server import Server, folded, last_state, reason, state, token_of
+from tests.support.model import CACHE, INPUT_TOKENS, ScriptedModel, bash, call, say, script
+from tests.support.server import Refused, Server, folded, last_state, reason, state, token_of
 
 pytestmark = needs_jail
 
 
-async def test_with_no_key_the_start_stops_and_names_both_ways_on(tmp_path):
-    with pytest.raises(RuntimeError, match=r"Set DEEPSEEK_API_KEY, or pass --demo"):
-        await Server(tmp_path, {"agents": {"default": {}}}).start()
+async def test_with_no_key_the_server_starts_and_a_provider_can_be_added(tmp_path):
+    async with ScriptedModel() as model, Server(tmp_path, {"agents": {"default": {}}}) as server:
+        assert "DEEPSEEK_API_KEY is not set" in server.output and "serve --demo" in server.output
+        with pytest.raises(Refused, match="no key for its model provider"):
+            await server.peer("alice").send("hello")
+        api, provider = Api(server), {"baseUrl": f"{model.url}/v1"}
+        await api.call("PATCH", "settings", settings={"providers": {"local": provider}})
+        await api.call("PATCH", "agents/default", settings={"provider": "local"})
+        assert state(await server.peer("alice").send("hello")) == "COMPLETED"
 
 
 async def test_a_newcomer_talks_runs_a_command_cancels_and_carries_on_after_a_kill(tmp_path):
-    server = Server(tmp_path, arguments=["--demo"], env={"DSH_A2A_CACHE": str(CACHE)})
-    token = re.search(r"only this once: (\S+)", (await server.cli("serve"))[1])[1]
-    # The default port may be another test's.
-    config = server.home / "config.yaml"
-    config.write_text(re.sub(r"(?m)^adminListen:.*$", "", config.read_text()) + "\nadminListen: 127.0.0.1:0\n")
+    server = Server(tmp_path, env={"DSH_A2A_CACHE": str(CACHE)})
+    async with server:
+        token = re.search(r"only this once: (\S+)", server.output)[1]
+        assert "serve --demo" in server.output
+    server.arguments = ["--demo"]
 
     async with server, official(server, token) as client:
         frames = await frames_of(client, "My word is heron")

@@ -10,6 +10,7 @@ from contextlib import suppress
 
 import pytest
 
+from dsh_a2a.agent_checks import AgentChecks
 from dsh_a2a.config.home import Home
 from dsh_a2a.config.live import Config
 from dsh_a2a.dsh.runtimes import DshRuntimes
@@ -42,7 +43,8 @@ class Replica:
         await migrate(store.database)
         ledger = TokenLedger(self.config, store)
         runtimes = DshRuntimes(self.config, ledger, None)
-        self.engine = Engine(self.config, store, runtimes, ledger, webhooks.post, webhooks.screen)
+        checks = AgentChecks(self.config, None)
+        self.engine = Engine(self.config, store, runtimes, checks, ledger, webhooks.post, webhooks.screen)
         await self.engine.start()
 
     async def crash(self):

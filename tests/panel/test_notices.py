@@ -28,6 +28,19 @@ async def test_a_demo_needs_no_key_and_a_missing_sandbox_is_explained(panel):
     await expect(panel.region("Setup")).to_contain_text("No shell or files")
 
 
+async def test_an_agent_that_takes_no_task_is_shown_with_its_fix(panel, server):
+    server.configure(server.config | {"agents": CONFIG["agents"] | {"typo": {"aprovals": ["bash"]}}})
+    try:
+        for page in ("overview", "agents/typo"):
+            await panel.open(page)
+            await expect(panel.main.get_by_role("alert")).to_contain_text("The agent typo takes no task")
+            await expect(panel.main.get_by_role("alert")).to_contain_text("Did you mean approvals?")
+        await panel.open("agents")
+        await expect(panel.main.get_by_role("article", name="typo")).to_contain_text("Takes no task")
+    finally:
+        server.configure(server.config | CONFIG)
+
+
 async def test_a_failing_store_is_reported_until_it_recovers(panel, server):
     await panel.open("overview")
     resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (4096, resource.RLIM_INFINITY))

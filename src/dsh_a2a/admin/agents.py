@@ -1,31 +1,40 @@
 """Operations on agents, and on the presets that they can use."""
 
 import asyncio
+from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import Any
 
 import msgspec
 
 from ..config import edits
+from ..config.broken_agents import plain
 from ..config.settings import AgentSettings, Settings
+from ..ports import Checks
 from ..protocol import codec
 from ..server.endpoints import endpoint
-from . import leftovers, vetting
+from . import leftovers
 from .actions import summary
 from .desk import Desk, tally
 
+# What `AgentChecks` looks at. An edit to other keys, such as one that withdraws access, waits for no check.
+_CHECKED_KEYS = {"executor", "skillExecutors", "preset", "patches", "skillDirs", "approvals", "remotes", "isolation"}
+
 
 async def every(desk: Desk) -> dict[str, Any]:
-    accounts = await desk.accounts()
+    accounts, agents = await desk.accounts(), desk.settings.agents
+    async with _checks(desk) as checks:
+        problems = {name: await checks.problems(name, agent) for name, agent in agents.items() if agent.enabled}
     return {
         "agents": [
             {
                 **_reach(desk, name, agent),
                 "enabled": agent.enabled,
+                "problems": [problem._asdict() for problem in problems.get(name, [])],
                 "sandbox": _sandbox(agent),
                 "tasks": tally(accounts, agent=name),
-                "settings": msgspec.to_builtins(agent),
+                "settings": msgspec.to_builtins(plain(agent)),
             }
-            for name, agent in desk.settings.agents.items()
+            for name, agent in agents.items()
         ]
     }
 
@@ -36,7 +45,8 @@ async def add(
     settings = settings or {}
     entry = {"trustedPeers": [], **settings}
     added = await asyncio.to_thread(edits.rehearse, desk.home, "agents", name, entry, is_new=True)
-    await vetting.check(desk.home, name, added.agents[name])
+    async with _checks(desk) as checks:
+        await checks.check_edit(name, None, added.agents[name])
     async with leftovers.claim(desk, "agent", name, entry, stored):
         await desk.edit(edits.add_agent, name, settings)
     await desk.record("agent.add", name=name, settings=summary(settings), stored=stored)
@@ -44,9 +54,10 @@ async def add(
 
 
 async def edit(desk: Desk, name: str, settings: dict[str, Any]) -> dict[str, Any]:
-    if vetting.KEYS & settings.keys():
+    if _CHECKED_KEYS & settings.keys():
         edited = await asyncio.to_thread(edits.rehearse, desk.home, "agents", name, settings, is_new=False)
-        await vetting.check(desk.home, name, edited.agents[name])
+        async with _checks(desk) as checks:
+            await checks.check_edit(name, desk.settings.agents.get(name), edited.agents[name])
     await desk.edit(edits.edit_agent, name, settings)
     await desk.record("agent.edit", name=name, settings=summary(settings))
     return {}
@@ -83,6 +94,12 @@ def url_of(desk: Desk, name: str) -> str:
     settings = desk.settings
     host = desk.server.addresses["url"].partition("://")[2] if desk.server else settings.listen
     return endpoint(settings, name, host, is_secure=settings.tls is not None)
+
+
+def _checks(desk: Desk) -> AbstractAsyncContextManager[Checks]:
+    from ..agent_checks import without_server
+
+    return nullcontext(desk.engine.checks) if desk.server else without_server(desk.config)
 
 
 def _reach(desk: Desk, name: str, agent: AgentSettings) -> dict[str, Any]:

@@ -11,13 +11,14 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from .. import agent_checks
 from ..config.addresses import is_loopback, split_address
+from ..config.broken_agents import error_of
 from ..config.errors import ConfigError
 from ..config.home import Home
 from ..config.live import Config
 from ..config.settings import AgentSettings, Settings
-from ..dsh import jail, provider
-from . import vetting
+from ..dsh import jail, listing
 from .errors import Refusal
 from .link import Link
 
@@ -43,14 +44,14 @@ def diagnose(home: Home) -> list[Finding]:
     agents = {name: agent for name, agent in config.current().settings.agents.items() if agent.enabled}
     if not home.config_file.exists():
         agents = {"default": AgentSettings()}  # what the first start will write
-    on_dsh = {name: agent for name, agent in agents.items() if agent.uses_dsh}
+    on_dsh = {name: agent for name, agent in agents.items() if agent.uses_dsh and not error_of(agent)}
+    problems = asyncio.run(_problems(config, agents, status))
+    others = [*_config(config, status), asyncio.run(_dsh(config, on_dsh)), *_jail(on_dsh), _model_key(on_dsh, status)]
+    failed = {problem.check for problem in problems}
     return [
-        *_config(config, status),
+        *(finding for finding in others if finding.result != "ok" or finding.check not in failed),
         *[Finding("config", "warn", "No agent is enabled. Add one with `dsh-a2a agent add NAME`.")] * (not agents),
-        *_executors(home, agents),
-        *asyncio.run(_dsh(config, on_dsh)),
-        *_jail(on_dsh),
-        *_model_keys(config, on_dsh, status),
+        *problems,
         *_store(home, config.current().settings, status),
         *_ports(config.current().settings, status),
         server,
@@ -86,28 +87,23 @@ def _config(config: Config, status: Status) -> Iterator[Finding]:
         yield Finding("config", "fail", f"Others have access to your tokens. Run: chmod 600 {home.credentials_file}")
 
 
-def _executors(home: Home, agents: dict[str, AgentSettings]) -> Iterator[Finding]:
-    for name, agent in agents.items():
-        try:
-            vetting.check_executors(home, name, agent)
-        except ConfigError as error:
-            yield Finding("executor", "fail", str(error))
+async def _problems(config: Config, agents: dict[str, AgentSettings], status: Status) -> list[Finding]:
+    """A running server is asked, since it may have credentials and modules that this command lacks."""
+    if status:
+        return [Finding(each["check"], "fail", each["detail"]) for each in status["problems"]]
+    async with agent_checks.without_server(config) as checks:
+        found = [problem for name, agent in agents.items() for problem in await checks.problems(name, agent)]
+    return [Finding(check, "fail", detail) for check, detail in found]
 
 
-async def _dsh(config: Config, agents: dict[str, AgentSettings]) -> list[Finding]:
+async def _dsh(config: Config, agents: dict[str, AgentSettings]) -> Finding:
     if not agents:
-        return [Finding("dsh", "skip", "No enabled agent runs DSH.")]
-    failures = []
-    for name, agent in agents.items():
-        try:
-            await vetting.check_preset(config.home, name, agent)
-            vetting.check_approvals(name, agent)
-        except ConfigError as error:
-            failures.append(str(error))
-    fine = Finding(
-        "dsh", "ok", f"DSH {version('deepseek-harness-runtime-bin')} is set up, and has each agent's preset."
-    )
-    return [Finding("dsh", "fail", failure) for failure in dict.fromkeys(failures)] or [fine]
+        return Finding("dsh", "skip", "No enabled agent runs DSH.")
+    try:
+        await listing.list_presets(config)
+    except ConfigError as error:
+        return Finding("dsh", "fail", str(error))
+    return Finding("dsh", "ok", f"DSH {version('deepseek-harness-runtime-bin')} is set up, with each agent's preset.")
 
 
 def _jail(agents: dict[str, AgentSettings]) -> Iterator[Finding]:
@@ -120,26 +116,14 @@ def _jail(agents: dict[str, AgentSettings]) -> Iterator[Finding]:
         if agent.isolation.sandbox == "none":
             advice = "its peers can do all that this account can. Remove isolation.sandbox unless you trust them so."
             yield Finding("jail", "warn", f"Agent {name} has no jail: {advice}")
-        elif not probe.works and agent.isolation.sandbox == "bubblewrap":
-            yield Finding("jail", "fail", f"Agent {name} requires a jail. {probe.reason}")
-        elif not probe.works:
-            yield Finding("jail", "warn", f"Agent {name} has no shell and no file tools. {probe.reason}")
+        elif warning := agent_checks.lack_of_tools(name, agent):
+            yield Finding("jail", "warn", warning)
 
 
-def _model_keys(config: Config, agents: dict[str, AgentSettings], status: Status) -> Iterator[Finding]:
-    snapshot = config.current()
-    missing = {provider.missing_key(snapshot, snapshot.settings.providers.get(a.provider)) for a in agents.values()}
-    missing.discard("")
-    if status and missing:
-        missing -= {name for name, is_set in Link(config.home).call("settings.get")["credentials"].items() if is_set}
+def _model_key(agents: dict[str, AgentSettings], status: Status) -> Finding:
     if not agents or (status and status["demo"]):
-        yield Finding("model key", "skip", "No agent calls a real model.")
-    elif not missing:
-        yield Finding("model key", "ok", "Each agent's key is set. It was not tried.")
-    else:
-        for name in sorted(missing):
-            advice = f"Export it, or put it in {config.home.credentials_file}. `serve --demo` needs none."
-            yield Finding("model key", "fail", f"{name} is not set. {advice}")
+        return Finding("model key", "skip", "No agent calls a real model.")
+    return Finding("model key", "ok", "Each agent's key is set. It was not tried.")
 
 
 def _store(home: Home, settings: Settings, status: Status) -> Iterator[Finding]:

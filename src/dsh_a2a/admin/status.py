@@ -32,6 +32,11 @@ async def get(desk: Desk) -> dict[str, Any]:
             for epoch, name, started in replicas
         ],
         "config": {"error": config.error, "warnings": config.warnings, "needsRestart": config.needs_restart},
+        "problems": [
+            {"agent": name, **problem._asdict()}
+            for name, problems in (await desk.engine.checks.review()).items()
+            for problem in problems
+        ],
         **{key: dsh[key] for key in ("demo", "sandbox", "runtimes", "waiting")},
         "counts": {"agents": len(settings.agents), "peers": len(settings.peers), "remotes": len(settings.remotes)},
         "tasks": tally(await desk.accounts()) or {},

@@ -33,7 +33,7 @@ def every(as_json: JsonOption = False, home: HomeOption = None, config: ConfigOp
     rows = [
         (
             agent["name"],
-            output.switch(agent["enabled"]),
+            "broken" if agent["problems"] else output.switch(agent["enabled"]),
             agent["settings"]["executor"],
             agent["sandbox"] and agent["settings"]["preset"],
             agent["sandbox"],
@@ -44,6 +44,9 @@ def every(as_json: JsonOption = False, home: HomeOption = None, config: ConfigOp
     ]
     headings = ("name", "state", "executor", "preset", "sandbox", "peers", "url")
     output.table(headings, rows, "There are no agents. Add one with `dsh-a2a agent add NAME`.")
+    for agent in reply["agents"]:
+        for problem in agent["problems"] or ():
+            output.problem(agent["name"], problem)
 
 
 @app.command()

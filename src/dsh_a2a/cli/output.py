@@ -112,3 +112,7 @@ def _cell(value: Any) -> str:
     elif isinstance(value, int):
         value = f"{value:,}"
     return terminal_safe(str(value or "-"), one_line=True)
+
+
+def problem(agent: str, found: dict[str, str]) -> None:
+    say(f"\nThe agent {agent} takes no task until this is mended ({found['check']}).\n{found['detail']}")

@@ -11,6 +11,7 @@ from .options import ConfigOption, HomeOption
 if TYPE_CHECKING:
     from ..config.first_start import FirstStart
     from ..config.live import Config
+    from ..ports import Problem
 
 
 def command(
@@ -27,12 +28,12 @@ def command(
     """
     import uvloop
 
+    from ..agent_checks import lack_of_tools
     from ..config.addresses import split_address
     from ..config.errors import ConfigError
     from ..config.first_start import prepare
     from ..config.home import Home
     from ..config.live import Config
-    from ..dsh import startup
 
     try:
         split_address(listen or "127.0.0.1:0")
@@ -47,7 +48,8 @@ def command(
         print(f"Created {place.config_file}, with the agent `default` and the peer `{first.peer}`.")
         print(f"The peer's token, shown only this once: {first.token}\n", flush=True)
     settings = Config(place, listen=listen)
-    for warning in (*startup.check(settings, demo=demo), *settings.warnings):
+    toolless = (lack_of_tools(name, agent) for name, agent in settings.current().settings.agents.items())
+    for warning in (*filter(None, toolless), *settings.warnings):
         print(f"Warning: {warning}", file=sys.stderr, flush=True)
     uvloop.run(_serve(settings, first, demo))
 
@@ -69,7 +71,7 @@ async def _serve(config: "Config", first: "FirstStart | None", demo: bool) -> No
     try:
         async with replica(config, log, demo=demo) as running:
             tune()
-            print(_greeting(config, running.addresses, first, demo), flush=True)
+            print(_greeting(config, running.addresses, await running.engine.checks.review(), first, demo), flush=True)
             await stopping.wait()
             for number in signals:
                 loop.add_signal_handler(number, running.engine.scheduler.stop_all)
@@ -81,7 +83,13 @@ async def _serve(config: "Config", first: "FirstStart | None", demo: bool) -> No
         os._exit(1)
 
 
-def _greeting(config: "Config", addresses: dict[str, str], first: "FirstStart | None", demo: bool) -> str:
+def _greeting(
+    config: "Config",
+    addresses: dict[str, str],
+    problems: dict[str, list["Problem"]],
+    first: "FirstStart | None",
+    demo: bool,
+) -> str:
     import json
     import shlex
 
@@ -98,7 +106,7 @@ def _greeting(config: "Config", addresses: dict[str, str], first: "FirstStart | 
     if not endpoints:
         lines.append("No agent is enabled. Add one with `dsh-a2a agent add NAME --peer NAME`.")
     elif first or demo:
-        # A demo often follows a first start that showed the token and then found no model key.
+        # A demo often follows a first start that showed the token and had no model key.
         token, advice = (first.token, "") if first else ("TOKEN", ", with a peer's token for TOKEN")
         message = {"messageId": "hello-1", "role": "ROLE_USER", "parts": [{"text": "Hello"}]}
         body = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "SendMessage", "params": {"message": message}})
@@ -106,6 +114,9 @@ def _greeting(config: "Config", addresses: dict[str, str], first: "FirstStart | 
         lines.append(
             f"Try it{advice}:\n  {shlex.join(['curl', '-s', next(iter(endpoints.values())), *headers, '-d', body])}"
         )
+    for name, found in problems.items():
+        lines.append(f"The agent {name} takes no task until this is mended, which needs no restart:")
+        lines += [f"  {line}" for problem in found for line in problem.detail.splitlines()]
     if demo:
         lines.append("Demo: DSH and its jail are real, and the model's replies are scripted.")
     lines.append(f"Panel: run `dsh-a2a panel`, which signs you in at {addresses['adminUrl']}")

@@ -45,6 +45,8 @@ def _show(status: dict[str, Any]) -> None:
     )
     if config["error"]:
         output.say(f"\nThe newest edit was refused, and the last good settings stay.\n{config['error']}")
+    for problem in status["problems"] or ():
+        output.problem(problem["agent"], problem)
     if config["needsRestart"]:
         output.say(f"\nThese wait for a restart: {', '.join(config['needsRestart'])}")
     for warning in config["warnings"]:

@@ -2,8 +2,9 @@
 
 import os
 import re
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
@@ -11,9 +12,13 @@ from msgspec.structs import replace
 from ..filters.shapes import KEY
 from . import exposure
 from .addresses import is_loopback, split_address, split_url
+from .broken_agents import broken, new_mistakes, plain, sound_part
 from .credentials import ADMIN_TOKEN, MODEL_KEY
+from .document import as_list, as_mapping
+from .errors import ConfigError
 from .home import Home
 from .names import NAME, NAME_RULE, is_credential_name, shown, suggestion
+from .revocation import with_least_access
 from .schema import Problems, convert
 from .settings import (
     DEEPSEEK_PROVIDER,
@@ -33,22 +38,57 @@ _BASE_PATH = re.compile(r"(/[A-Za-z0-9_~-][A-Za-z0-9._~-]*)*/?")
 _HEADER = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
 
-def examine(data: Any, home: Home) -> Settings:
-    """Raises `ConfigError`, with a line for each problem."""
-    problems = Problems()
-    settings = convert(data, Settings, problems)
+def examine(data: Any, home: Home, last: Mapping[str, AgentSettings] | None = None) -> Settings:
+    """Raises `ConfigError`, with a line for each problem, unless every problem is in some agent's own entry.
+
+    Such an agent becomes a `BrokenAgent`. `last` holds the agents' settings that were in force until now.
+    """
+    last, problems = last or {}, Problems()
+    entries = as_mapping(as_mapping(data).get("agents"))
+    settings = convert({**data, "agents": dict.fromkeys(entries)} if entries else data, Settings, problems)
     problems.raise_any()
     assert settings is not None
     _Checks(settings, home, problems).run()
     problems.raise_any()
-    exposure.check(settings, home, problems)
-    problems.raise_any()
-    return replace(settings, base_path=settings.base_path.rstrip("/") or "/")
+    agents = {name: _agent(name, entry, settings, home, last.get(name)) for name, entry in entries.items()}
+    settings = replace(settings, base_path=settings.base_path.rstrip("/") or "/", agents=agents)
+    return exposure.contained(settings, home, last)
 
 
 def examine_edit(before: Any, after: Any, home: Home) -> Settings:
-    """The settings that an edit would leave. Raises `ConfigError` if it may not be saved."""
-    return examine(after, home)
+    """The settings that an edit would leave. Raises `ConfigError` for any mistake that an agent did not have before."""
+    try:
+        earlier = examine(before, home)
+    except ConfigError:
+        # The edit may be what mends the file. The agents that it leaves alone are as they were.
+        old, new = (as_mapping(as_mapping(data).get("agents")) for data in (before, after))
+        earlier = examine(after, home)
+        agents = {name: agent for name, agent in earlier.agents.items() if name in old and old[name] == new[name]}
+        earlier = replace(earlier, agents=agents)
+    settings = examine(after, home, earlier.agents)
+    new_mistakes(earlier, settings).raise_any()
+    return settings
+
+
+def named_paths(entry: Any, home: Home) -> Iterator[Path]:
+    """The files and folders that an agent's entry names, however wrong the rest of it is."""
+    entry = as_mapping(entry)
+    isolation = as_mapping(entry.get("isolation"))
+    workspaces = [isolation.get("workspaceRoot"), *as_mapping(isolation.get("peerWorkspaces")).values()]
+    for configured in (*as_list(entry.get("patches")), *as_list(entry.get("skillDirs")), *workspaces):
+        if isinstance(configured, str) and "\0" not in configured:
+            with suppress(RuntimeError):
+                yield home.path(configured)
+
+
+def _agent(name: str, entry: Any, settings: Settings, home: Home, last: AgentSettings | None) -> AgentSettings:
+    key, problems = f"agents.{shown(name)}", Problems()
+    agent = convert(entry, AgentSettings, problems, key) or sound_part(entry, AgentSettings(), key, problems)
+    _Checks(settings, home, problems).agent(key, agent)
+    if not problems:
+        return agent
+    sound = sound_part(entry, plain(last) if last else AgentSettings(), key, problems)
+    return broken(with_least_access(sound, entry, last, settings.peers), problems)
 
 
 class _Checks:
@@ -70,7 +110,6 @@ class _Checks:
         for name, key in self.named("agents", self.settings.agents):
             if name.lower() in _ROUTES:
                 self.refuse(key, "This name is one of the server's own routes. Choose another.")
-            self.agent(key, self.settings.agents[name])
 
     def listeners(self) -> None:
         settings = self.settings

@@ -16,6 +16,7 @@ _TAG = "tag:yaml.org,2002:"
 _KEY = re.compile(r"""[\t ]*["']?([\w-]+)["']?[\t ]*:(?!\S)""")
 _ODD_SPACE = re.compile(r"^ *(?:[\w-]+:|-)?[\xa0\u3000]", re.MULTILINE)
 _SALVAGE_DEPTH = 3  # a section, a name, and that name's keys
+_UNREADABLE = object()  # no key takes this value, so a line that does not parse cannot pass for an empty one
 _MAX_VALUES = 500_000  # aliases can multiply a small file
 
 
@@ -99,7 +100,7 @@ def _salvage_value(key: str, head: str, body: str, depth: int) -> Any:
     try:
         value = as_mapping(parse(head)).get(key)
     except ConfigError:
-        return None
+        return _UNREADABLE
     return salvage(body, depth - 1) if value is None and depth > 1 else value
 
 

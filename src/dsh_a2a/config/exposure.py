@@ -5,14 +5,18 @@ peer, because the owner of the outer one could swap the inner one for a link to 
 """
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from itertools import combinations
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
+from .broken_agents import broken
 from .home import Home, user_dsh_home
 from .names import shown
 from .schema import Problems
-from .settings import ANONYMOUS, Settings
+from .settings import ANONYMOUS, AgentSettings, Settings
 
 
 class Workspace(NamedTuple):
@@ -45,7 +49,39 @@ def in_workspace(path: Path, settings: Settings, home: Home) -> bool:
     return any(folder in around for folder, _ in workspaces(settings, home))
 
 
-def check(settings: Settings, home: Home, problems: Problems) -> None:
+def contained(settings: Settings, home: Home, last: Mapping[str, AgentSettings]) -> Settings:
+    """`settings`, in which each agent whose folders would expose something is broken and has its `last` ones again."""
+    agents = dict(settings.agents)
+    for name, problems in _at_fault(settings, home, last).items():
+        agents[name] = broken(replace(agents[name], **_paths(last.get(name, AgentSettings()))), problems)
+    return replace(settings, agents=agents)
+
+
+def _paths(agent: AgentSettings) -> dict[str, Any]:
+    return {"isolation": agent.isolation, "patches": agent.patches, "skill_dirs": agent.skill_dirs}
+
+
+def _at_fault(settings: Settings, home: Home, last: Mapping[str, AgentSettings]) -> dict[str, Problems]:
+    """Of two agents that clash, it is the one whose folders have changed. Where that does not tell, it is both."""
+
+    def among(*names: str) -> Problems:
+        return _problems(replace(settings, agents={name: settings.agents[name] for name in names}), home)
+
+    if not (everything := among(*settings.agents)):
+        return {}
+    found = {name: problems for name in settings.agents if (problems := among(name))}
+    others = [name for name in settings.agents if name not in found]
+    named = [name for name in others if everything.concern(f"agents.{name}")]
+    for pair in combinations(others, 2):
+        if any(name in named for name in pair) and (problems := among(*pair)):
+            changed = [name for name in pair if name not in last or _paths(last[name]) != _paths(settings.agents[name])]
+            for name in changed or pair:
+                found.setdefault(name, Problems()).extend(problems)
+    return found
+
+
+def _problems(settings: Settings, home: Home) -> Problems:
+    problems = Problems()
     private = _holders(_private(settings, home))
     trusted = _holders(_trusted(settings, home))
     root, dsh = real(home.root), real(user_dsh_home())
@@ -71,6 +107,7 @@ def check(settings: Settings, home: Home, problems: Problems) -> None:
         if what:
             problems.add(workspace.key, f"This workspace is inside {what}. Choose a folder outside it.")
     _check_skill_folders(settings, home, private, seen, problems)
+    return problems
 
 
 def _check_skill_folders(

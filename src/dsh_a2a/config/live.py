@@ -1,6 +1,7 @@
 """The config as it is now. An edit that finished before a request arrived is seen by that request.
 
-A refused edit leaves the last good settings in force, less any access that it withdraws.
+A refused edit leaves the last good settings in force, less any access that it withdraws. A mistake in one agent's own
+entry refuses nothing else: that agent becomes a `BrokenAgent`.
 """
 
 import asyncio
@@ -12,13 +13,15 @@ import time
 from msgspec.structs import replace
 
 from . import document, files
-from .checks import examine
+from .broken_agents import error_of, new_mistakes
+from .checks import examine, named_paths
 from .credentials import Credentials, Values
+from .document import as_mapping
 from .errors import ConfigError
 from .exposure import in_workspace
 from .home import Home
 from .revocation import narrow
-from .settings import Settings
+from .settings import AgentSettings, Settings
 from .snapshot import Snapshot
 
 log = logging.getLogger(__name__)
@@ -44,21 +47,23 @@ class Config:
         """Raises `ConfigError` if the config or our credentials file is bad. `listen` overrides the file's."""
         self.home = home
         self.error: str | None = None  # why the newest edit was refused
-        self.agent_errors: dict[str, str] = {}  # by agent: a mistake in its own entry
         self.needs_restart: list[str] = []  # keys whose new values wait for the next start
         self.warnings: list[str] = []  # what is amiss without being refused
         self._listen = listen
         self._credentials = Credentials(home)
         self._paths = [str(home.config_file), *(str(layer.path) for layer in self._credentials.layers)]
+        self._awaited: list[str] = []  # what broken agents name on disk, so that creating it mends them
         self._lock = threading.RLock()  # a reload logs, and a log handler may ask for the config
         self._checked_in: asyncio.AbstractEventLoop | None = None
         self._stamps = self._settled(self._stat())
 
         self._text = files.read(home.config_file)
         try:
-            self._good = self._settings = self._accept(document.parse(self._text or ""))
+            data = document.parse(self._text or "")
+            self._good = self._settings = self._accept(data, {})
         except ConfigError as error:
             raise error.located(home.config_file) from None
+        self._note(data)
         self._refusal: str | None = None
         self._local_exposed = in_workspace(self._credentials.local.path, self._good, home)
         self._values: Values = self._credentials.load(local=not self._local_exposed)
@@ -85,13 +90,18 @@ class Config:
         """Without a look at the files: for the log, which a reload itself writes to."""
         return self._snapshot
 
+    @property
+    def agent_errors(self) -> dict[str, str]:
+        """By agent, the mistakes in its own entry."""
+        return {name: error for name, agent in self._snapshot.settings.agents.items() if (error := error_of(agent))}
+
     def expire(self) -> None:
         """Makes the next `current` look at the files. Call it to see an edit that this very callback made."""
         self._checked_in = None
 
     def _stat(self) -> list[Stamp]:
         stamps: list[Stamp] = []
-        for path in self._paths:
+        for path in self._paths + self._awaited:
             try:
                 status = os.stat(path)
                 stamps.append((status.st_ctime_ns, status.st_mtime_ns, status.st_size, status.st_ino))
@@ -136,7 +146,7 @@ class Config:
         except ConfigError as error:
             self._text, self._refusal = "", str(error)
             return
-        if text == self._text and not self._refusal:
+        if text == self._text and not self._refusal and not self._awaited:
             return
         self._text = text
         try:
@@ -160,21 +170,32 @@ class Config:
         if data is None and (self._good.agents or self._good.peers or self._good.remotes):
             raise ConfigError("It is missing or empty. Put it back, or write `agents: {}` to serve nothing.")
         try:
-            settings = self._accept(data)
+            settings = self._accept(data, self._settings.agents)
             if self._good.agents and data.get("agents") is None:
                 raise ConfigError("agents: It is missing, as if the file were cut short. Write `agents: {}` for none.")
+            if self._keys - _keys(data):
+                # A file that is cut short looks just like this: something is gone, and an agent is newly broken.
+                new_mistakes(self._good, settings).raise_any()
         except ConfigError:
             if isinstance(data, dict):
                 self._settings = narrow(self._settings, data)
             raise
         self._good = self._settings = self._pinned(settings)
+        self._note(data)
         # Once a peer could write that file, it stays untrusted.
         self._local_exposed |= in_workspace(self._credentials.local.path, settings, self.home)
 
-    def _accept(self, data: object) -> Settings:
+    def _note(self, data: object) -> None:
+        """Keeps what the next reload needs to know of the file that has just been accepted."""
+        self._keys = _keys(data)
+        entries = as_mapping(as_mapping(data).get("agents"))
+        faulty = [entries[name] for name, agent in self._good.agents.items() if error_of(agent)]
+        self._awaited = [str(path) for entry in faulty for path in named_paths(entry, self.home)]
+
+    def _accept(self, data: object, last: dict[str, AgentSettings]) -> Settings:
         if self._listen and isinstance(data, dict | None):
             data = (data or {}) | {"listen": self._listen}
-        return examine(data, self.home)
+        return examine(data, self.home, last)
 
     def _pinned(self, settings: Settings) -> Settings:
         """A snapshot tells what is in force, so it keeps the values that the server started with."""
@@ -184,3 +205,9 @@ class Config:
         if keys and keys != previous:
             log.warning("Some settings change only at a restart.", extra={"keys": ", ".join(keys)})
         return replace(settings, **{name: getattr(self._good, name) for name in changed})
+
+
+def _keys(data: object) -> set[tuple[str, ...]]:
+    """The file's top-level keys, and the names under them."""
+    sections = as_mapping(data)
+    return {(key,) for key in sections} | {(key, name) for key, value in sections.items() for name in as_mapping(value)}

@@ -1,4 +1,4 @@
-"""What a refused edit still does: it takes access away, and never grants any.
+"""What an edit with a mistake still does: it takes access away, and never grants any.
 
 An agent or remote that is merely absent stays, because the file may be half written. A peer that is absent goes.
 """
@@ -8,9 +8,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from .broken_agents import broken, plain
 from .document import as_list, as_mapping
+from .names import shown, suggestion
 from .schema import Problems, boolean, convert
-from .settings import AgentSettings, PeerSettings, RemoteSettings, Settings
+from .settings import AgentSettings, CardSettings, PeerSettings, RemoteSettings, Settings
 
 
 def narrow(settings: Settings, data: dict[str, Any], unread: Collection[str] = ()) -> Settings:
@@ -22,9 +24,49 @@ def narrow(settings: Settings, data: dict[str, Any], unread: Collection[str] = (
             name: peer if name in unread and name not in peers else _peer(peer, peers.get(name))
             for name, peer in settings.peers.items()
         },
-        agents={name: _agent(agent, agents.get(name)) for name, agent in settings.agents.items()},
+        agents={
+            name: _stopped(name, _agent(agent, agents.get(name)), agents.get(name))
+            for name, agent in settings.agents.items()
+        },
         remotes={name: _remote(remote, as_mapping(remotes.get(name))) for name, remote in settings.remotes.items()},
     )
+
+
+def with_least_access(
+    agent: AgentSettings, entry: Any, last: AgentSettings | None, peers: Collection[str]
+) -> AgentSettings:
+    """`agent`, open only to those whom both its faulty `entry` and its `last` settings let in."""
+    access = _agent(last or _presumed(entry), entry)
+    return replace(
+        agent,
+        enabled=access.enabled,
+        anonymous=access.anonymous,
+        trusted_peers=access.trusted_peers and [peer for peer in access.trusted_peers if peer in peers],
+        remotes=access.remotes,
+        card=replace(agent.card, public=access.card.public),
+    )
+
+
+def _presumed(entry: Any) -> AgentSettings:
+    """The most that an agent with no earlier settings may allow. A key that is nearly a guard may be meant as one."""
+
+    def misspelt(key: str, keys: Any) -> bool:
+        return not isinstance(keys, dict) or any(name != key and suggestion(name, [key]) for name in keys)
+
+    private = misspelt("card", entry) or misspelt("public", entry.get("card") or {})
+    trusted: list[str] | None = [] if misspelt("trustedPeers", entry) else None
+    return AgentSettings(
+        trusted_peers=trusted, anonymous=isinstance(entry, dict), card=CardSettings(public=not private)
+    )
+
+
+def _stopped(name: str, agent: AgentSettings, entry: Any) -> AgentSettings:
+    """An agent must not run on with its old guards when its entry may ask for new ones."""
+    key, problems = f"agents.{shown(name)}", Problems()
+    wanted = convert(entry, AgentSettings, problems, key)
+    if wanted and not set(wanted.approvals) <= set(agent.approvals):
+        problems.add(f"{key}.approvals", "The new entries cannot apply until the config's other mistake is mended.")
+    return broken(plain(agent), problems) if problems else agent
 
 
 def _peer(peer: PeerSettings, entry: Any) -> PeerSettings:
@@ -41,8 +83,10 @@ def _agent(agent: AgentSettings, entry: Any) -> AgentSettings:
         return agent
     if "trustedPeers" in entry:
         agent = replace(agent, trusted_peers=[peer for peer in _names(entry["trustedPeers"]) if agent.trusts(peer)])
+    is_public = agent.card.public and bool(boolean(as_mapping(entry.get("card")).get("public", "true")))
     return replace(
         agent,
+        card=replace(agent.card, public=is_public),
         enabled=agent.enabled and _enabled(entry),
         anonymous=agent.anonymous and bool(boolean(entry.get("anonymous"))),
         remotes=[remote for remote in agent.remotes if remote in _names(entry.get("remotes"))],

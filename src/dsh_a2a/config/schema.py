@@ -26,6 +26,10 @@ class Problems(list[str]):
     def add(self, key: str, problem: str) -> None:
         self.append(f"{key}: {problem}" if key else problem)
 
+    def concern(self, key: str) -> bool:
+        """Whether any is about this key, or about something under it."""
+        return any(line.startswith((f"{key}:", f"{key}.", f"{key}[")) for line in self)
+
     def raise_any(self) -> None:
         if lines := list(dict.fromkeys(self)):
             more = [f"And {len(lines) - 20} more."] if len(lines) > 20 else []
@@ -36,10 +40,10 @@ def boolean(value: Any) -> bool | None:
     return _BOOLEANS.get(value.lower()) if isinstance(value, str) else None
 
 
-def convert(data: Any, kind: type[T], problems: Problems) -> T | None:
-    """None if it added to `problems`."""
+def convert(data: Any, kind: type[T], problems: Problems, key: str = "") -> T | None:
+    """None if it added to `problems`. `key` is where in the file `data` is."""
     before = len(problems)
-    typed = _value(data, _type_info(kind), "", problems)
+    typed = _value(data, _type_info(kind), key, problems)
     return msgspec.convert(typed, kind) if len(problems) == before else None
 
 

@@ -5,12 +5,14 @@ from enum import StrEnum
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from ..config.home import Home
 from ..config.settings import ANONYMOUS, AgentSettings, IsolationSettings, ProviderSettings, Settings
 from . import jail, presets
 
-NOBODY = "-nobody-"  # the peer of a runtime that only lists skills, and so keeps nothing
+NOBODY = "-nobody-"  # the peer of a runtime that only lists skills or tools, and so keeps nothing
+_ANY_MODEL = AgentSettings().model
 
 Stamp = tuple[int, int] | None
 
@@ -67,7 +69,14 @@ def draw(
     )
 
 
-def stamp(path: Path) -> Stamp:
+def draw_for_tools(home: Home, settings: Settings, agent: AgentSettings) -> Blueprint:
+    """For listing all the tools of the agent's preset and patches, even on a machine that would withhold them."""
+    drawn = draw(home, settings, NOBODY, agent, NOBODY)
+    mode = Mode.NO_SANDBOX if agent.isolation.sandbox == "none" else Mode.JAIL
+    return replace(drawn, mode=mode, jailed=mode is Mode.JAIL and drawn.jailed, provider=None, model=_ANY_MODEL)
+
+
+def stamp(path: str | os.PathLike[str]) -> Stamp:
     try:
         status = os.stat(path)
     except OSError:

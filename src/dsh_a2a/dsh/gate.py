@@ -23,3 +23,8 @@ def needs_approval(approvals: Sequence[str], tool: str, *, served_by_host: bool)
 
     may_run_code = not served_by_host and tool not in _RUNS_NO_CODE
     return named(tool) or (may_run_code and any(map(named, _SHELLS)))
+
+
+def gates_any(entry: str, tools: Sequence[str]) -> bool:
+    """Whether this entry of `approvals` holds back any of DSH's `tools`."""
+    return any(needs_approval([entry], tool, served_by_host=False) for tool in tools)

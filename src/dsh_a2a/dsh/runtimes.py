@@ -1,7 +1,6 @@
 """The DSH side as the engine and the admin see it. It holds a process only while a context has used it lately."""
 
 import asyncio
-import logging
 import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
@@ -9,11 +8,12 @@ from typing import Any
 
 import aiohttp
 
+from ..config.broken_agents import error_of
 from ..config.live import Config
 from ..config.settings import AgentSettings, Settings, SkillSettings
 from ..executor import Executor, Run, TaskFailed
 from ..ports import SESSION_KEY, ContextRef, Ledger, Toolbox
-from . import blueprint, history, jail, kit, outcome, prompt, provider, scratch
+from . import blueprint, history, jail, kit, prompt, scratch
 from .blueprint import Blueprint
 from .demo import DemoModel
 from .pool import Pool, Slot
@@ -21,8 +21,6 @@ from .relay import Outlet
 from .runtime import Runtime
 from .skills import Skills
 from .turn import Services, Turn
-
-log = logging.getLogger(__name__)
 
 _TIDY_SECONDS = 0.5
 
@@ -55,9 +53,6 @@ class DshRuntimes:
     @asynccontextmanager
     async def lease(self, run: Run, executor: str) -> AsyncIterator[Executor]:
         drawn = self._draw(run.agent, run.settings, run.peer)
-        if not self._demo and (name := provider.missing_key(self._config.current(), drawn.provider)):
-            log.error("An agent's model key is not set.", extra={"agent": run.agent, "credential": name})
-            raise TaskFailed(outcome.NO_KEY)
         if refusal := await self._ledger.refusal(run.agent, run.peer):
             raise TaskFailed(refusal)
         skills = await self._loadable_skills(run)
@@ -65,6 +60,8 @@ class DshRuntimes:
             yield lambda _: Turn(self._services, claim, executor, skills).updates()
 
     async def skills(self, agent: str, settings: AgentSettings) -> Sequence[SkillSettings]:
+        if error_of(settings):
+            return ()
         return await self._skills.of(self._draw(agent, settings, blueprint.NOBODY))
 
     async def abandon(self, context: ContextRef, task_id: str) -> None:
@@ -129,7 +126,7 @@ class DshRuntimes:
     async def _warm(self) -> None:
         agents = self._config.current().settings.agents
         for name, agent in agents.items():
-            if agent.enabled and agent.uses_dsh:
+            if agent.enabled and agent.uses_dsh and not error_of(agent):
                 await asyncio.to_thread(scratch.sweep)
                 with suppress(kit.KitError):
                     await self._kit()

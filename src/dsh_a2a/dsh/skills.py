@@ -6,6 +6,7 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 
@@ -19,8 +20,11 @@ from .runtime import Runtime
 
 log = logging.getLogger(__name__)
 
+T = TypeVar("T")
+
 _FRESH_SECONDS = 1
 _RETRY_SECONDS = 30
+_ANSWER_SECONDS = 30
 
 
 def skill_folders(kit: Kit, blueprint: Blueprint) -> list[Path] | None:
@@ -37,16 +41,24 @@ def skill_folders(kit: Kit, blueprint: Blueprint) -> list[Path] | None:
 
 async def ask(runtime: Runtime) -> list[SkillSettings]:
     """Starts `runtime`, asks it, and ends it. Raises `ConfigError`."""
-    life = asyncio.create_task(runtime.live())
+    skills = await ask_once(runtime, "skills", list[wire.Skill])
+    return [SkillSettings(id=skill.name, name=skill.name, description=skill.description) for skill in skills]
+
+
+async def ask_once(runtime: Runtime, method: str, shape: type[T]) -> T:
+    """Starts `runtime`, asks it about its preset, and ends it. Raises `ConfigError`."""
+    life, preset = asyncio.create_task(runtime.live()), runtime.blueprint.preset
     try:
-        listed = await (await runtime.bridge()).call("skills", preset=runtime.blueprint.preset)
-        skills = msgspec.convert(listed, list[wire.Skill])
+        bridge = await runtime.bridge()
+        async with asyncio.timeout(_ANSWER_SECONDS):
+            return msgspec.convert(await bridge.call(method, preset=preset), shape)
+    except TimeoutError:
+        raise ConfigError(f"DSH did not load the preset {preset!r} within {_ANSWER_SECONDS} s.") from None
     except (BridgeLost, BridgeRefused, msgspec.ValidationError) as error:
-        raise ConfigError(f"Cannot list the skills of preset {runtime.blueprint.preset!r}: {error}") from None
+        raise ConfigError(f"DSH cannot load the preset {preset!r}: {error}") from None
     finally:
         runtime.stop()
         await life
-    return [SkillSettings(id=skill.name, name=skill.name, description=skill.description) for skill in skills]
 
 
 @dataclass

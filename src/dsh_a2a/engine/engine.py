@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from ..config.live import Config
-from ..ports import Runtimes
+from ..ports import Checks, Runtimes
 from ..protocol.errors import A2AError, Fault
 from ..store.database import Unavailable
 from ..store.records import Change
@@ -41,15 +41,17 @@ class Engine:
         config: Config,
         store: Store,
         runtimes: Runtimes,
+        checks: Checks,
         ledger: TokenLedger,
         post: push.Post,
         screen: push.Screen,
     ) -> None:
         self.config = config
         self.store = store
+        self.checks = checks
         self.feeds = Feeds(store.reader)
         self.watchers: list[Callable[[Change], None]] = []  # told of each change of state that this replica commits
-        self._services = services = Services(config, store, self.feeds, Files(config.home.artifacts), runtimes)
+        self._services = services = Services(config, store, self.feeds, Files(config.home.artifacts), runtimes, checks)
         self.scheduler = Scheduler(services)
         upkeep = Upkeep(services, self.scheduler)
         self.withdrawals = Withdrawals(services, self.scheduler)

@@ -1,5 +1,6 @@
 """The executors that are plain functions: `echo`, and the operator's own."""
 
+import importlib
 import pkgutil
 import re
 import sys
@@ -30,9 +31,14 @@ def _import(name: str, folder: str) -> Executor:
     """The config file's folder is searched last, so that a file there cannot shadow a library."""
     if folder not in sys.path:
         sys.path.append(folder)
+    module = name.partition(":")[0]
+    was_imported = module in sys.modules
+    importlib.invalidate_caches()
     try:
         executor: Executor = pkgutil.resolve_name(name)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
+        if not was_imported:
+            sys.modules.pop(module, None)  # so that the next try reads the mended file
         raise ConfigError(
             f"The executor {name} cannot be loaded ({type(error).__name__}: {error}). "
             "Install its package, or put its module beside the config file."

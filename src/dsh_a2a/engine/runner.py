@@ -1,4 +1,4 @@
-"""One run of one task: wait for capacity, commit the start, drive the executor, and commit how it ended.
+"""One run of one task: wait for a sound agent and capacity, commit the start, drive the executor, commit the end.
 
 The end is committed only after the executor has finished cleaning up, so CANCELED means that the work has stopped.
 """
@@ -19,7 +19,7 @@ from ..store.accounts import Party
 from ..store.database import Unavailable
 from ..store.records import Ticket, Verdict
 from . import executors
-from .caller import is_trusted
+from .caller import is_in_doubt, is_trusted
 from .journal import RETRY_SECONDS, Disowned
 from .recorder import Ending, Recorder
 from .services import Services
@@ -30,7 +30,9 @@ T = TypeVar("T")
 
 CLEANUP_SECONDS = 20  # an executor that takes longer to stop is cancelled again
 MAX_REASON_LENGTH = 4000
+RECHECK_SECONDS = 0.25
 
+_WITHDRAWN = "The agent was withdrawn, or stopped trusting you, before this task could run."
 _NO_SETTINGS = AgentSettings()
 
 
@@ -112,19 +114,49 @@ class Runner:
             self.run.host = _IDLE
 
     async def _work(self) -> Ending | None:
-        name = self.run.settings.executor_for(self.run.skill)
+        services, run = self._services, self.run
         try:
-            if not self._may_run:
-                raise TaskRejected("The agent was withdrawn, or stopped trusting you, before this task could run.")
-            if name in DSH_EXECUTORS:
+            while True:
+                checked = await self._checked_settings()
+                run.settings, name = checked, checked.executor_for(run.skill)
+                if name not in DSH_EXECUTORS:
+                    return await self._drive(executors.load(name, services.config.home))
+                run.settings = services.checks.guarded(checked)
                 async with AsyncExitStack() as lease:
-                    waiting = lease.enter_async_context(self._services.runtimes.lease(self.run, name))
-                    return await self._drive(await self._until_stopped(waiting))
-            return await self._drive(executors.load(name, self._services.config.home))
+                    waiting = lease.enter_async_context(services.runtimes.lease(run, name))
+                    executor = await self._until_stopped(waiting)
+                    # The wait for a runtime can be long, and an edit meanwhile may have added a guard.
+                    if self.has_started or await self._until_stopped(self._usable_settings()) == checked:
+                        return await self._drive(executor)
         except _Stopped:
             return None
         except (Exception, SystemExit) as error:
             return self._failure(error)
+
+    async def _checked_settings(self) -> AgentSettings:
+        """A queued task waits for its agent to be mended. One that was stored as running cannot."""
+        if self.has_started:
+            if not self._may_run:
+                raise TaskRejected(_WITHDRAWN)
+            if refusal := await self._services.checks.refusal(self.run.agent, self.run.settings):
+                raise TaskFailed(refusal)
+            return self.run.settings
+        while not (settings := await self._until_stopped(self._usable_settings())):
+            await self._until_stopped(asyncio.sleep(RECHECK_SECONDS))
+        return settings
+
+    async def _usable_settings(self) -> AgentSettings | None:
+        """The agent's settings as they are now, or None while the task must stay in the queue."""
+        config, name = self._services.config, self._party.agent
+        while is_trusted(snapshot := config.current(), self._party):
+            agent = snapshot.settings.agents[name]
+            if not agent.enabled and not is_in_doubt(config, self._party):
+                raise TaskRejected(_WITHDRAWN)
+            if not agent.enabled or await self._services.checks.refusal(name, agent):
+                break
+            if config.current() is snapshot:
+                return agent
+        return None
 
     async def _drive(self, executor: Executor) -> Ending | None:
         if not self.has_started:

@@ -106,6 +106,8 @@ class Sending:
         offer = Offer(message, fingerprint, origin, settings, None, can_start, None)
         # These depend on settings, which may have changed since a message that is now being retried was accepted.
         try:
+            if reason := await self._services.checks.refusal(caller.party.agent, settings):
+                raise A2AError(Fault.AGENT_MISCONFIGURED, reason)
             if self._scheduler.paused or not self._services.store.epoch:
                 raise A2AError(Fault.UNAVAILABLE, "The server is restarting. Send the message again.", retry_after=1)
             if origin.skill:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from ..config.live import Config
-from ..ports import Runtimes
+from ..ports import Checks, Runtimes
 from ..store.writer import Store
 from .feeds import Feeds
 from .files import Files
@@ -16,3 +16,4 @@ class Services:
     feeds: Feeds
     files: Files
     runtimes: Runtimes
+    checks: Checks

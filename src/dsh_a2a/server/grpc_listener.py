@@ -1,7 +1,7 @@
 """Opens the gRPC listener."""
 
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 
 import grpc
@@ -35,8 +35,10 @@ logging.getLogger("grpc._cython.cygrpc").addFilter(_is_our_fault)
 
 
 @asynccontextmanager
-async def serving(service: Service, address: str, certificate: Certificate | None) -> AsyncIterator[int]:
-    """Gives the port that was bound."""
+async def serving(
+    service: Service, address: str, certificate: Certificate | None
+) -> AsyncIterator[tuple[int, Callable[[], Awaitable[None]]]]:
+    """Gives the port that was bound, and what starts serving it. Until then connections wait in its backlog."""
     server = grpc.aio.server(handlers=[service.handler()], options=_OPTIONS)
     try:
         if certificate:
@@ -45,9 +47,8 @@ async def serving(service: Service, address: str, certificate: Certificate | Non
             port = server.add_insecure_port(address)
     except RuntimeError:
         raise ConfigError(f"grpcListen: Cannot listen on {address}. Choose another address.") from None
-    await server.start()
     try:
-        yield port
+        yield port, server.start
     finally:
         await server.stop(STOP_SECONDS)
 

@@ -1,8 +1,9 @@
-"""Everything that peers connect to."""
+"""Everything that peers connect to. From when a port is open until the server is ready, its callers wait."""
 
+import asyncio
 import os
 import socket
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 
 from aiohttp import web
@@ -18,15 +19,15 @@ from .tls import Certificate
 
 
 @asynccontextmanager
-async def listening(engine: Engine) -> AsyncIterator[dict[str, str]]:
-    """Gives the addresses bound, under the names of `Home.addresses_file`."""
+async def listening(engine: Engine) -> AsyncIterator[tuple[dict[str, str], Callable[[], Awaitable[None]]]]:
+    """Gives the addresses bound, under the names of `Home.addresses_file`, and what lets the callers in."""
     settings, home = engine.config.current().settings, engine.config.home
     tls = settings.tls
     certificate = Certificate(home.path(tls.cert_file), home.path(tls.key_file)) if tls else None
     async with AsyncExitStack() as parts:
         authenticator = Authenticator()
         parts.push_async_callback(authenticator.close)
-        addresses, service = {}, None
+        addresses, service, start_grpc = {}, None, None
         # gRPC is first, so that no card is served without it.
         if settings.grpc_listen:
             _check_grpc_is_installed()
@@ -34,24 +35,41 @@ async def listening(engine: Engine) -> AsyncIterator[dict[str, str]]:
             from .grpc_listener import serving
 
             service = Service(engine, authenticator)
-            port = engine.cards.grpc_port = await parts.enter_async_context(
-                serving(service, settings.grpc_listen, certificate)
-            )
+            port, start_grpc = await parts.enter_async_context(serving(service, settings.grpc_listen, certificate))
+            engine.cards.grpc_port = port
             addresses["grpc"] = join_address(reachable(split_address(settings.grpc_listen)[0]), port)
-        runner = _runner(Routes(engine, authenticator))
+        server = _HttpServer(Routes(engine, authenticator))
+        runner = web.ServerRunner(server, shutdown_timeout=STOP_SECONDS)
         url = await bind(runner, "listen", settings.listen, certificate.current().context if certificate else None)
         parts.push_async_callback(runner.cleanup)
         if service:
             service.http_host = join_address(_own_host(settings), runner.addresses[0][1])
-        yield {"url": url} | addresses
+
+        async def admit() -> None:
+            server.admit()
+            if start_grpc:
+                await start_grpc()
+
+        yield {"url": url} | addresses, admit
 
 
-def _runner(routes: Routes) -> web.ServerRunner:
-    # Cancelling a handler whose caller has gone frees its place. The task is not the handler's, and carries on.
-    server = web.Server(
-        routes.handle, handler_cancellation=True, logger=http_log, access_log=None, keepalive_timeout=IDLE_SECONDS
-    )
-    return web.ServerRunner(server, shutdown_timeout=STOP_SECONDS)
+class _HttpServer(web.Server):
+    def __init__(self, routes: Routes) -> None:
+        # Cancelling a handler whose caller has gone frees its place. The task is not the handler's, and carries on.
+        super().__init__(
+            self._wait, handler_cancellation=True, logger=http_log, access_log=None, keepalive_timeout=IDLE_SECONDS
+        )
+        self._routes = routes
+        self._ready = asyncio.Event()
+
+    def admit(self) -> None:
+        self.request_handler = self._routes.handle  # so that later connections pay nothing for the wait
+        self._ready.set()
+
+    async def _wait(self, request: web.BaseRequest) -> web.StreamResponse:
+        if request.path not in ("/healthz", "/readyz"):
+            await self._ready.wait()
+        return await self._routes.handle(request)
 
 
 def _check_grpc_is_installed() -> None:

@@ -13,8 +13,8 @@ import { card, chip, chips, code, facts, frame, heading, muted, peek, tabs } fro
 import { button, copyButton, copyable } from '../ui/buttons.js'
 import { confirm } from '../ui/dialogs.js'
 import { loaded, missingPage } from '../ui/loading.js'
-import { enabledBadge } from '../ui/states.js'
 import { toast } from '../ui/toasts.js'
+import { problemNotices, stateBadge } from './agent-problems.js'
 import { exposure, toggleButton } from './agents.js'
 import { consoleView, forgetConversation } from './console.js'
 import { taskTable } from './tasks.js'
@@ -38,11 +38,13 @@ export function agentPage({ names: [name, tab = ''] }) {
           title: card.name || name,
           note: card.description,
           parent: [t('agents.title'), link(['agents'])],
-          status: [enabledBadge(agent.enabled), exposure(agent)],
+          status: [stateBadge(agent), exposure(agent)],
         },
         toggleButton(agent),
         button(t('common.delete'), () => deleteDialog(name), { kind: 'danger', symbol: 'trash' }),
       ),
+      agent.problems.length > 0 &&
+        loaded([read('settings')], (server) => problemNotices([agent], server.settings.providers)),
       tabs(
         Object.entries(TABS).map(([key, [title]]) => [t(title), link(['agents', name, key].filter(Boolean))]),
         Object.keys(TABS).indexOf(tab),

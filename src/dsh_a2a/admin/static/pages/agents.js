@@ -15,8 +15,9 @@ import { button } from '../ui/buttons.js'
 import { openDialog } from '../ui/dialogs.js'
 import { icon } from '../ui/icons.js'
 import { loaded } from '../ui/loading.js'
-import { OPEN_STATES, countOf, enabledBadge } from '../ui/states.js'
+import { OPEN_STATES, countOf } from '../ui/states.js'
 import { toast } from '../ui/toasts.js'
+import { stateBadge } from './agent-problems.js'
 import { Claim } from './claim.js'
 
 export function agentsPage() {
@@ -51,7 +52,7 @@ function agentCard(agent) {
       'div.identity',
       tile('agents', enabled ? 'accent' : 'plain'),
       h('div', h('h2', h('a', { href: link(['agents', name]) }, settings.card.name || name)), h('p.muted.mono', name)),
-      enabledBadge(enabled),
+      stateBadge(agent),
     ),
     h('p.muted.prose.blurb', settings.card.description || t('agents.noDescription')),
     chips([sandbox ? [chip(settings.preset), chip(settings.model)] : chip(settings.executor), exposure(agent)]),

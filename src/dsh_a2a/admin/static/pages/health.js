@@ -6,26 +6,17 @@ import { connection } from '../core/live.js'
 import { link } from '../core/router.js'
 import { t } from '../core/text.js'
 import { ago, badge, card, facts, notice } from '../ui/blocks.js'
-import { button, copyButton } from '../ui/buttons.js'
-import { credentialDialog, keyNameOf } from './providers.js'
+import { copyButton } from '../ui/buttons.js'
+import { problemNotices } from './agent-problems.js'
 
-export function healthNotices(status, agents, { settings, credentials }) {
+export function healthNotices(status, agents, { settings }) {
   const { config, store, sandbox, push } = status
   const onDsh = agents.filter((agent) => agent.enabled && agent.sandbox)
-  const keys = new Set(onDsh.map((agent) => keyNameOf(agent.settings.provider, settings.providers)))
-  const missingKeys = status.demo ? [] : [...keys].filter((name) => name && credentials[name] === false)
   const undelivered = push.failing + push.abandoned
   return [
     store.failure && notice('bad', t('health.storeFailed'), `${store.failure}\n${t('health.storeFailedText')}`),
     config.error && notice('bad', t('health.configError'), config.error),
-    missingKeys.map((name) =>
-      notice(
-        'warn',
-        t('health.noKey'),
-        t('health.noKeyText', { name }),
-        button(t('providers.setKey'), () => credentialDialog(name)),
-      ),
-    ),
+    problemNotices(agents, settings.providers),
     !sandbox.works && onDsh.length > 0 && notice('warn', t('health.noSandbox'), sandbox.reason),
     config.needsRestart.length > 0 && restartNotice(config),
     config.warnings.map((warning) => notice('warn', '', warning)),

@@ -1,0 +1,62 @@
+"""What stands in the settings for an agent whose own entry has a mistake.
+
+It runs nothing. It is there so that its callers can be told why, and can read and cancel their tasks. It holds no
+value that failed a check, and grants nothing that the agent's last settings did not.
+"""
+
+import re
+from collections.abc import Iterable
+from typing import Any, TypeVar
+
+from msgspec.structs import asdict, fields, replace
+
+from .document import as_mapping
+from .schema import Problems, convert
+from .settings import AgentSettings, Section, Settings
+
+S = TypeVar("S", bound=Section)
+
+
+class BrokenAgent(AgentSettings, frozen=True):
+    """The mistake is part of the settings, so nothing can hold these settings and take them for sound ones."""
+
+    error: str = ""
+
+
+def broken(agent: AgentSettings, problems: Iterable[str]) -> BrokenAgent:
+    lines = dict.fromkeys([*error_of(agent).splitlines(), *problems])
+    return BrokenAgent(**asdict(plain(agent)), error="\n".join(lines))
+
+
+def error_of(agent: AgentSettings) -> str:
+    return agent.error if isinstance(agent, BrokenAgent) else ""
+
+
+def plain(agent: AgentSettings) -> AgentSettings:
+    """Only the keys that a config file has."""
+    return AgentSettings(**{name: getattr(agent, name) for name in AgentSettings.__struct_fields__})
+
+
+def new_mistakes(before: Settings, after: Settings) -> Problems:
+    """The agents' mistakes that only `after` has. One that has moved within its list is not new."""
+
+    def mistakes(settings: Settings) -> dict[str, str]:
+        lines = (line for agent in settings.agents.values() for line in error_of(agent).splitlines())
+        return {re.sub(r"\[\d+\]", "", line): line for line in lines}
+
+    known = mistakes(before)
+    return Problems(line for mistake, line in mistakes(after).items() if mistake not in known)
+
+
+def sound_part(entry: Any, fallback: S, key: str, problems: Problems) -> S:
+    """`fallback`, with each value of `entry` that none of `problems` concerns. `key` is the entry's own."""
+    values = {}
+    for field in fields(fallback):
+        name, inner = field.encode_name, getattr(fallback, field.name)
+        if name not in as_mapping(entry):
+            continue
+        if not problems.concern(f"{key}.{name}"):
+            values[field.name] = getattr(convert({name: entry[name]}, type(fallback), Problems()), field.name)
+        elif isinstance(inner, Section) and not any(each.required for each in fields(inner)):
+            values[field.name] = sound_part(entry[name], inner, f"{key}.{name}", problems)
+    return replace(fallback, **values)

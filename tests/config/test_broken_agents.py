@@ -1,0 +1,118 @@
+"""A mistake in one agent's entry breaks that agent alone, and opens nothing."""
+
+import pytest
+
+from dsh_a2a.config import edits
+from dsh_a2a.config.errors import ConfigError
+from dsh_a2a.config.live import Config
+
+GOOD = """\
+peers:
+  alice: {tokenEnv: A}
+  bob: {tokenEnv: B}
+agents:
+  a:
+    maxHops: 2
+    trustedPeers: [alice]
+    card: {public: false}
+    remotes: [r]
+  b:
+    executor: echo
+    trustedPeers: [bob]
+remotes:
+  r: {url: "http://127.0.0.1:1"}
+"""
+
+
+def started(home, text=GOOD):
+    home.config_file.write_text(text)
+    return Config(home)
+
+
+def edited(config, text):
+    config.home.config_file.write_text(text)
+    return config.current().settings
+
+
+@pytest.mark.parametrize("is_live", [False, True])
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("maxHops: 2", "approvals: bash"),
+        ("maxHops: 2", "aprovals: [bash]"),
+        ("maxHops: 2", "provider: nowhere"),
+        ("maxHops: 2", "patches: [no.yml]"),
+        ("maxHops: 2", "isolation: {peerWorkspaces: {alice: /}}"),
+        ("trustedPeers: [alice]", "trustedPeer: [alice]"),
+        ("trustedPeers: [alice]", "trustedPeers: {bob: 1}"),
+        ("{public: false}", "{pubic: false}"),
+        ("{public: false}", "{public: maybe}"),
+        ("card:", "crad:"),
+    ],
+)
+def test_only_that_agent_is_broken_and_it_grants_nothing_new(home, old, new, is_live):
+    text = GOOD.replace(old, new).replace("executor: echo", "executor: echo\n    maxHops: 9")
+    config = started(home, GOOD if is_live else text)
+    agents = edited(config, text).agents
+    assert (config.error, list(config.agent_errors), agents["b"].max_hops) == (None, ["a"], 9)
+    assert not (agents["a"].trusts("bob") or agents["a"].anonymous or agents["a"].card.public)
+    assert agents["a"].trusts("alice") or "trustedPeer" in new
+    assert not agents["a"].isolation.peer_workspaces
+    assert edited(config, GOOD) == started(home).current().settings and not config.agent_errors
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        GOOD.replace("maxHops: 2", "approvals: [bash"),
+        GOOD.replace("maxHops: 2", "approvals: [bash]") + "nonsense: 1\n",
+        GOOD.replace("maxHops: 2", "aprovals: [bash]") + "nonsense: 1\n",
+        GOOD.replace("  a:\n", "  a: {approvals: [bash}\n"),
+    ],
+)
+def test_a_guard_in_a_refused_file_stops_its_agent(home, text):
+    config = started(home)
+    edited(config, text)
+    assert config.error and list(config.agent_errors) == ["a"]
+
+
+def test_a_file_that_is_cut_short_inside_an_agent_deletes_nothing(home):
+    config = started(home)
+    whole = config.current().settings
+    for end in ("maxH", "trustedPe", "remotes: [r]\n", "executor: ec", "executor: echo\n"):
+        settings = edited(config, GOOD[: GOOD.index(end) + len(end)])
+        assert config.error and list(settings.agents) == ["a", "b"] and settings.remotes
+        assert not settings.agents["a"].trusts("bob") and not settings.agents["b"].trusts("alice")
+        assert edited(config, GOOD) == whole
+
+
+def test_creating_what_was_missing_mends_the_agent(home):
+    config = started(home, GOOD.replace("maxHops: 2", "patches: [p.yml]\n    skillDirs: [skills]"))
+    (home.root / "p.yml").touch()
+    config.current()
+    assert "skillDirs" in config.agent_errors["a"] and "patches" not in config.agent_errors["a"]
+    (home.root / "skills").mkdir()
+    assert config.current().settings.agents["a"].patches == ["p.yml"] and not config.agent_errors
+
+
+def test_of_two_agents_whose_folders_clash_the_one_that_changed_is_broken(home, tmp_path):
+    (tmp_path / "work").mkdir()
+    (tmp_path / "work/p.yml").touch()
+    text = GOOD.replace("maxHops: 2", "isolation: {peerWorkspaces: {alice: ../work}}")
+    config = started(home, text)
+    edited(config, text.replace("executor: echo", "patches: [../work/p.yml]"))
+    assert list(config.agent_errors) == ["b"]
+    assert list(Config(home).agent_errors) == ["a", "b"], "a start cannot tell which changed"
+
+
+def test_commands_edit_around_a_broken_agent_and_break_no_other(home):
+    config = started(home, GOOD.replace("maxHops: 2", "aprovals: [bash]\n    patches: [no.yml]"))
+    token = edits.add_peer(home, "carol", agents=["b"])
+    assert config.current().peer_for_token(token) == "carol"
+    for name in ("a", "b"):
+        with pytest.raises(ConfigError, match=f"agents.{name}.provider"):
+            edits.edit_agent(home, name, {"provider": "nowhere"})
+    edits.remove_agent(home, "b")
+    edits.edit_agent(home, "a", {"aprovals": None})
+    edits.edit_agent(home, "a", {"patches": None})
+    assert list(config.current().settings.agents) == ["a"] and not config.agent_errors
