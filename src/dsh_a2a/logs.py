@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from .filters.controls import JSON_ESCAPES
+from .filters.urls import masked
 from .protocol.codec import well_formed
 from .protocol.stamps import now_ms, timestamp
 
@@ -45,11 +46,17 @@ class Log(logging.Handler):
         if record.exc_info:
             entry["error"] = logging.Formatter().formatException(record.exc_info)
         # Redacted before encoding, which would change how a secret with a quote in it is spelled.
-        clean = {
-            key: self._redact(well_formed(value)) if isinstance(value, str) else value for key, value in entry.items()
-        }
-        self._entries.append(clean)
+        self._entries.append(self._clean(entry))
         self.flush()
+
+    def _clean(self, value: Any) -> Any:
+        if isinstance(value, int | float | None):
+            return value
+        if isinstance(value, dict):
+            return {self._clean(str(key)): self._clean(item) for key, item in value.items()}
+        if isinstance(value, list | tuple | set | frozenset):
+            return [self._clean(item) for item in value]
+        return masked(self._redact(well_formed(str(value))))
 
     def flush(self) -> None:
         entries, self._entries = self._entries, []

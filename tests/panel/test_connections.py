@@ -340,3 +340,61 @@ async def test_providers_keys_and_server_settings_are_saved(panel, api, model):
     [entry] = (await api.get("audit", action="key.rotate"))["entries"]
     await panel.open("audit")
     await expect(panel.row("key.rotate")).to_contain_text(entry["detail"]["keyId"])
+
+
+async def test_a_provider_keeps_its_key_at_its_origin_and_takes_no_peers(panel, server, api):
+    async def edit(values):
+        await panel.button("Edit", row).click()
+        for label, value in values.items():
+            await panel.field(label, panel.dialog).fill(value)
+        await panel.submit("Save")
+
+    row, stored = panel.row("roaming"), (server.home / ".credentials.yaml").read_text
+    await panel.open("settings")
+    await panel.button("Add provider").click()
+    await panel.field("Name", panel.dialog).fill("roaming")
+    await panel.field("Base URL", panel.dialog).fill("http://127.0.0.1:1/v1")
+    name = panel.field("Name of the key's credential", panel.dialog)
+    for typed, problem in (("A2A_PEER_ALICE", "one purpose"), ("gsk_" + "aB3x" * 13, "such as MY_SERVICE_KEY")):
+        await name.fill(typed)
+        await panel.button("Save", panel.dialog).click()
+        await expect(name).to_have_accessible_description(re.compile(problem))
+    panel.excuse(400)
+    await name.fill("")
+    await panel.field("API key", panel.dialog).fill("First-key")
+    await panel.submit("Save")
+    await edit({"Base URL": "http://127.0.0.1:1/v2"})
+    assert "First-key" in stored()
+    await edit({"Base URL": "http://127.0.0.1:2/v1", "API key": "Second-key"})
+    assert "First-key" not in stored() and "Second-key" in stored()
+    await edit({"Base URL": "http://127.0.0.1:3/v1"})
+    await expect(panel.page.get_by_text("so its key was dropped")).to_be_visible()
+    await expect(row).to_contain_text("Not set")
+    await panel.button("Dismiss", panel.page).click()
+    assert "Second-key" not in stored()
+
+
+async def test_a_remotes_url_is_masked_and_its_token_stays_behind(panel, server, api):
+    shown, config = panel.main.get_by_role("article", name="roving"), (server.home / "config.yaml").read_text
+    async with MockRemote() as old, MockRemote() as new:
+        await api.post("remotes", name="roving", settings={"url": f"{old.url}/?key=In-the-url"}, token="Old-token")
+        await panel.open("remotes")
+        await panel.button("Edit", shown).click()
+        url = panel.field("URL", panel.dialog)
+        await expect(url).to_have_value(f"{old.url}/?key=***")
+        assert "In-the-url" not in await panel.page.content()
+        await url.fill(f"{old.url}/a2a?key=***")
+        await panel.button("Save", panel.dialog).click()
+        await expect(url).to_have_accessible_description(re.compile("stands for a hidden value"))
+        panel.excuse(400)
+        assert "In-the-url" in config()
+        await url.fill(new.url)
+        await panel.submit("Save")
+        await expect(panel.page.get_by_text("so its token was dropped")).to_be_visible()
+        await panel.button("Dismiss", panel.page).click()
+        await api.post("remotes/roving/refresh")
+        await api.call("DELETE", "remotes/roving")
+    assert [{seen.headers.get("Authorization") for seen in each.seen} for each in (old, new)] == [
+        {"Bearer Old-token"},
+        {None},
+    ]

@@ -87,6 +87,7 @@ _REPLIES: dict[str, Rule] = {
     "agents.skills": _keep,
     "remotes.every": _only("", remotes=_REMOTE),
     "remotes.add": _REMOTE,
+    "remotes.edit": _only("notices"),
     "remotes.refresh": _REMOTE,
     "tasks.page": _only("total next", tasks=_TASK),
     "tasks.get": _TASK,

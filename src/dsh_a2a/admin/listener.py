@@ -10,7 +10,6 @@ from typing import Any
 
 from aiohttp import web
 
-from ..config.credentials import ADMIN_TOKEN
 from ..config.errors import ConfigError
 from ..config.settings import Settings
 from ..engine.feeds import Stream
@@ -101,7 +100,7 @@ class _Listener:
 
     @property
     def _token(self) -> str:
-        return self._config.current().credential(ADMIN_TOKEN) or ""
+        return self._config.current().admin_token
 
     @web.middleware
     async def _gate(self, request: web.Request, handler: Handler) -> web.StreamResponse:

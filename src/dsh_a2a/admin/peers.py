@@ -6,6 +6,7 @@ import msgspec
 
 from ..config import edits
 from ..config.errors import ConfigError
+from ..filters.urls import masked_deeply
 from . import leftovers
 from .actions import summary
 from .desk import Desk, tally
@@ -27,7 +28,7 @@ async def every(desk: Desk) -> dict[str, Any]:
                 "agents": _reached(desk, name),
                 "lastSeen": when(seen.get(name, 0)),
                 "tasks": tally(accounts, peer=name),
-                "settings": msgspec.to_builtins(peer),
+                "settings": masked_deeply(msgspec.to_builtins(peer)),
             }
             for name, peer in snapshot.settings.peers.items()
         ]

@@ -7,12 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from ..config import document, edits
-from ..config.checks import examine
-from ..config.credentials import MODEL_KEY
+from ..config import edits
 from ..config.names import no_such
-from ..config.rewrite import rewrite
 from ..config.settings import RemoteSettings
+from ..filters.urls import masked_deeply
 from .actions import summary
 from .desk import Desk
 from .errors import Refusal
@@ -30,11 +28,11 @@ async def every(desk: Desk) -> dict[str, Any]:
 async def preview(desk: Desk, settings: dict[str, Any], token: str = "", name: str = "") -> dict[str, Any]:
     from ..client import ClientError
 
-    # The config's checks apply, since they keep the admin token from being named as a remote's.
-    remote = examine(document.parse(rewrite("", {"remotes": {"preview": settings}})), desk.home).remotes["preview"]
+    name, token = name or "remote", token.strip()
+    remote = await asyncio.to_thread(edits.rehearse_remote, desk.home, name, settings, has_token=bool(token))
     try:
         async with _directory(desk) as directory:
-            status = await directory.preview(remote, token.strip(), name or "remote")
+            status = await directory.preview(remote, token, name)
     except ClientError as error:
         raise Refusal("remote", str(error)) from None
     return _view(desk, status, remote)
@@ -43,8 +41,7 @@ async def preview(desk: Desk, settings: dict[str, Any], token: str = "", name: s
 async def add(
     desk: Desk, name: str, settings: dict[str, Any], token: str | None = None, agents: tuple[str, ...] = ()
 ) -> dict[str, Any]:
-    bearer = await _divert_secret(desk, name, settings, token, is_new=True)
-    await desk.edit(edits.add_remote, name, settings, token=bearer, agents=agents)
+    await desk.edit(edits.add_remote, name, settings, token=token, agents=agents)
     await desk.record("remote.add", name=name, settings=summary(settings), agents=agents)
     return await _look_at(desk, name, fetch=desk.settings.remotes[name].enabled)
 
@@ -52,10 +49,9 @@ async def add(
 async def edit(
     desk: Desk, name: str, settings: dict[str, Any] | None = None, token: str | None = None
 ) -> dict[str, Any]:
-    bearer = await _divert_secret(desk, name, settings or {}, token, is_new=False)
-    await desk.edit(edits.edit_remote, name, settings or {}, token=bearer)
+    notices = await desk.edit(edits.edit_remote, name, settings or {}, token=token)
     await desk.record("remote.edit", name=name, settings=summary(settings or {}), newToken=token is not None)
-    return {}
+    return {"notices": notices} if notices else {}
 
 
 async def refresh(desk: Desk, name: str) -> dict[str, Any]:
@@ -66,23 +62,6 @@ async def remove(desk: Desk, name: str) -> dict[str, Any]:
     await desk.edit(edits.remove_remote, name)
     await desk.record("remote.remove", name=name)
     return {}
-
-
-async def _divert_secret(
-    desk: Desk, name: str, changes: dict[str, Any], token: str | None, *, is_new: bool
-) -> str | None:
-    """Under OAuth `token` is the client secret, as in a preview, and is saved as that. Any other is given back."""
-    if token is None:
-        return None
-    settings = await asyncio.to_thread(edits.rehearse, desk.home, "remotes", name, changes, is_new=is_new)
-    if not (oauth := settings.remotes[name].oauth):
-        return token
-    if [MODEL_KEY, *settings.credential_names()].count(oauth.client_secret_env) > 1:
-        raise Refusal(
-            "invalid", f"remotes.{name}.oauth.clientSecretEnv: Something else uses this credential. Name another."
-        )
-    await desk.edit(edits.set_credential, oauth.client_secret_env, token)
-    return None
 
 
 async def _look_at(desk: Desk, name: str, *, fetch: bool) -> dict[str, Any]:
@@ -104,7 +83,7 @@ async def _directory(desk: Desk) -> AsyncIterator["Directory"]:
 
 
 def _view(desk: Desk, status: "RemoteStatus", settings: RemoteSettings) -> dict[str, Any]:
-    return {
+    view = {
         **msgspec.to_builtins(status, enc_hook=float),
         "lastError": status.last_error or None,
         "lastRefresh": status.last_refresh or None,
@@ -113,3 +92,4 @@ def _view(desk: Desk, status: "RemoteStatus", settings: RemoteSettings) -> dict[
         "agents": [name for name, agent in desk.settings.agents.items() if status.name in agent.remotes],
         "settings": msgspec.to_builtins(settings),
     }
+    return {key: masked_deeply(value) for key, value in view.items()}

@@ -1,6 +1,5 @@
 """Operations on the server's own settings and keys. A credential can be set, and never read."""
 
-import re
 from typing import Any
 
 import msgspec
@@ -8,17 +7,17 @@ import msgspec
 from ..config import edits
 from ..config.credentials import ADMIN_TOKEN, MODEL_KEY
 from ..config.settings import AgentSettings, RemoteSettings, Settings
+from ..filters.urls import masked
 from .actions import summary
 from .desk import Desk
 from .errors import Refusal
 
 _SECTIONS = ("agents", "peers", "remotes")
-_PASSWORD = re.compile(r"(?<=://)([^:/@]*:).*(?=@)|([?&]password=)[^&]*")
 
 
 async def get(desk: Desk) -> dict[str, Any]:
     snapshot = desk.config.current()
-    names = [MODEL_KEY, *snapshot.settings.credential_names()]
+    is_set = {name: bool(snapshot.credential(name)) for name in snapshot.settings.credential_names()}
     return {
         "settings": _top_level(snapshot.settings),
         "defaults": {
@@ -26,16 +25,17 @@ async def get(desk: Desk) -> dict[str, Any]:
             "agent": msgspec.to_builtins(AgentSettings()),
             "remote": msgspec.to_builtins(RemoteSettings("")),
         },
-        "credentials": {name: bool(snapshot.credential(name)) for name in names},
+        "credentials": is_set | {MODEL_KEY: bool(snapshot.model_key)},
     }
 
 
-async def edit(desk: Desk, settings: dict[str, Any]) -> dict[str, Any]:
+async def edit(desk: Desk, settings: dict[str, Any], provider_keys: dict[str, str] | None = None) -> dict[str, Any]:
     if section := next((section for section in _SECTIONS if section in settings), None):
         raise Refusal("invalid", f"Change {section} through /api/{section}.")
-    await desk.edit(edits.edit_settings, settings)
-    await desk.record("settings.edit", settings=summary(settings))
-    return {}
+    notices = await desk.edit(edits.edit_settings, settings, provider_keys=provider_keys)
+    new_keys = {"newKeys": list(provider_keys)} if provider_keys else {}
+    await desk.record("settings.edit", settings=summary(settings), **new_keys)
+    return {"notices": notices} if notices else {}
 
 
 async def set_credential(desk: Desk, name: str, value: str) -> dict[str, Any]:
@@ -56,4 +56,4 @@ async def rotate_key(desk: Desk, revoke: bool = False) -> dict[str, Any]:
 
 def _top_level(settings: Settings) -> dict[str, Any]:
     values = {key: value for key, value in msgspec.to_builtins(settings).items() if key not in _SECTIONS}
-    return values | {"store": _PASSWORD.sub(r"\1\2***", settings.store)}
+    return values | {"store": masked(settings.store)}

@@ -66,7 +66,7 @@ def add(
 @app.command()
 def edit(
     name: Name,
-    url: Annotated[str | None, typer.Option(help="Its new address. Its saved token will be sent there.")] = None,
+    url: Annotated[str | None, typer.Option(help="Its new address. At another origin, give its token again.")] = None,
     token_stdin: TokenStdin = False,
     assignments: SetOption = None,
     unset: UnsetOption = None,
@@ -79,8 +79,10 @@ def edit(
     """
     if not ((settings := access.settings({"url": url}, assignments, unset)) or token_stdin):
         raise typer.BadParameter("Name something to change, such as --set timeoutMs=120000.")
-    admin(home, config)("remotes.edit", name=name, settings=settings, token=_token(token_stdin))
+    reply = admin(home, config)("remotes.edit", name=name, settings=settings, token=_token(token_stdin))
     output.say(f"Changed the remote {name}.")
+    for notice in reply.get("notices", ()):
+        output.say(notice)
 
 
 @app.command()

@@ -15,6 +15,7 @@ from ..config.errors import ConfigError
 from ..config.home import Home
 from ..config.live import Config
 from ..config.settings import RemoteSettings
+from ..filters.urls import masked
 from ..lifecycle import TERMINAL
 from ..protocol.types import Message, Part, TaskState
 from ..remotes.remote import Remote
@@ -145,6 +146,6 @@ async def _save(call: Call, folder: Path) -> bool:
             path, size = await inbox.save(pieces)
             note(f"Saved {inbox.seen_as(path)} ({size:,} bytes).")
         except (ClientError, WorkspaceError) as error:
-            note(f"Not saved: {pieces[0].url or name_of(pieces[0])!r}. {error}")
+            note(f"Not saved: {masked(pieces[0].url or name_of(pieces[0]))!r}. {error}")
             complete = False
     return complete

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ..filters.urls import masked
 from ..protocol.errors import Fault
 
 _MAX_QUOTE = 1000
@@ -18,6 +19,9 @@ _PASSING = frozenset({408, 429, 502, 503, 504})
 
 class ClientError(Exception):
     passing = False  # whether the same request may well succeed later
+
+    def __init__(self, message: str) -> None:
+        super().__init__(masked(message))
 
 
 class Unreachable(ClientError):

@@ -150,7 +150,7 @@ class Link:
                     proxy=self.proxy(url),
                 )
             except _BROKEN as error:
-                raise _failure(url, error) from None
+                raise connection_failure(url, error) from None
             except ValueError:
                 raise ClientError("The host name or a header holds characters that HTTP cannot carry.") from None
             status = response.status
@@ -178,7 +178,7 @@ class Link:
                 if len(body) > limit:
                     raise too_large(limit)
         except _BROKEN as error:
-            raise _failure(response.url, error) from None
+            raise connection_failure(response.url, error) from None
         finally:
             response.release()
         return bytes(body)
@@ -188,7 +188,7 @@ class Link:
         try:
             return await response.content.readany()
         except _BROKEN as error:
-            raise _failure(response.url, error) from None
+            raise connection_failure(response.url, error) from None
 
     async def download(self, url: URL, limit: int) -> AsyncGenerator[bytes, None]:
         async with await self.open("GET", url, {}) as response:
@@ -227,7 +227,7 @@ def connect_cause(error: aiohttp.ClientConnectorError) -> Exception | str:
     return "connection refused" if isinstance(cause, ConnectionRefusedError) else cause
 
 
-def _failure(url: URL, error: Exception) -> ClientError:
+def connection_failure(url: URL, error: Exception) -> ClientError:
     """Names the origin alone, because a path or query can be a secret."""
     origin = url.origin()
     if isinstance(error, aiohttp.ClientHttpProxyError | aiohttp.ClientProxyConnectionError):

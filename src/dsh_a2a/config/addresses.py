@@ -5,6 +5,9 @@ from ipaddress import IPv6Address, ip_address
 from urllib.parse import SplitResult, urlsplit
 
 _ADDRESS = re.compile(r"(?:\[([^]]+)]|([A-Za-z0-9_.-]+)):([0-9]{1,5})")
+_PORTS = {"http": 80, "https": 443}
+
+Origin = tuple[str, str, int]
 
 
 def split_address(address: str) -> tuple[str, int]:
@@ -31,6 +34,15 @@ def is_loopback(host: str) -> bool:
         return ip_address(host).is_loopback
     except ValueError:
         return host.lower() == "localhost"
+
+
+def origin_of(url: str) -> Origin:
+    """Scheme, host and port. Text that is no URL is an origin of its own."""
+    try:
+        parts = urlsplit(url)
+        return parts.scheme, parts.hostname or url, parts.port or _PORTS.get(parts.scheme, 0)
+    except ValueError:
+        return "", url, 0
 
 
 def split_url(url: str) -> SplitResult:

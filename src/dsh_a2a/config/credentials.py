@@ -1,6 +1,7 @@
 """Where a credential's name leads: our file, DSH's file, the environment, `./.env`, then DSH's `.env`.
 
 The first layer with a value wins, and an empty value counts as unset. No message quotes a line of these files.
+`./.env` may be a stranger's, so it can neither draw out a secret of another layer nor let anyone in.
 """
 
 import io
@@ -8,11 +9,13 @@ import os
 import re
 import secrets
 from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from dotenv.parser import parse_stream
 
 from . import document, files
+from .addresses import origin_of
 from .errors import ConfigError
 from .home import Home, user_dsh_home
 from .names import CREDENTIAL_NAME
@@ -20,14 +23,62 @@ from .rewrite import rewrite_readable
 
 ADMIN_TOKEN = "A2A_ADMIN_TOKEN"
 MODEL_KEY = "DEEPSEEK_API_KEY"
+MODEL_URL = "DEEPSEEK_BASE_URL"
+STORE_PASSWORD = "PGPASSWORD"
+_DEFAULT_MODEL_URL = "https://api.deepseek.com/anthropic"
 _ASSIGNMENT = re.compile(r"""^[ \t\ufeff]*(?:export[ \t]+)?["']?(\w+)["']?[ \t]*[:=][ \t]*["']?([^\s"']*)""", re.M)
 _EMPTY_FILE = "# Secrets for dsh-a2a. Keep this file private.\nversion: 1\nrefs: {}\n"
 
-Values = Mapping[str, str | None]  # None: unknown while the file is broken, and hidden in the layers below
+Entries = Mapping[str, str | None]  # None: unknown while the file is broken, and hidden in the layers below
 
 
 def new_token() -> str:
     return f"a2a_{secrets.token_urlsafe(32)}"
+
+
+@dataclass(frozen=True)
+class Values:
+    """What all the layers held at one moment."""
+
+    home: Home
+    local_file: Path
+    _above: Entries = field(repr=False)
+    _local: Entries = field(repr=False)
+    _below: Entries = field(repr=False)
+
+    def get(self, name: str) -> str | None:
+        return _first(name, self._above, self._local, self._below)
+
+    def holds(self, value: str) -> bool:
+        """Whether this is the value of some name."""
+        return any(value in layer.values() for layer in (self._above, self._local, self._below))
+
+    def with_stored(self, secrets: Entries) -> "Values":
+        return replace(self, _above={**self._above, **secrets})
+
+    def for_sign_in(self, name: str) -> str | None:
+        """A peer's token may be in `./.env` only if the config is beside it. The admin token never is."""
+        if name != ADMIN_TOKEN and name in self._local and self._is_beside_config():
+            return self.get(name)
+        return _first(name, self._above, self._below)
+
+    @property
+    def trusted_model_url(self) -> str:
+        """DeepSeek's endpoint if there were no `./.env`."""
+        return _first(MODEL_URL, self._above, self._below) or _DEFAULT_MODEL_URL
+
+    def model_endpoint(self) -> tuple[str, str | None]:
+        """DeepSeek's URL and its key. An origin that only `./.env` names gets only that file's key."""
+        url = self.get(MODEL_URL) or _DEFAULT_MODEL_URL
+        is_trusted = origin_of(url) in (origin_of(self.trusted_model_url), origin_of(_DEFAULT_MODEL_URL))
+        return url, self.get(MODEL_KEY) if is_trusted else self._local.get(MODEL_KEY)
+
+    def _is_beside_config(self) -> bool:
+        return os.path.realpath(self.local_file.parent) == os.path.realpath(self.home.config_file.parent)
+
+
+def _first(name: str, *layers: Entries) -> str | None:
+    return next((layer[name] for layer in layers if name in layer), None)
 
 
 class Layer:
@@ -35,7 +86,7 @@ class Layer:
 
     def __init__(self, path: Path, *, dotenv: bool = False) -> None:
         self.path = path
-        self.values: Values = {}
+        self.values: Entries = {}
         self.error: str | None = None
         self._dotenv = dotenv
         self._text: str | None = ""
@@ -57,6 +108,7 @@ class Layer:
 
 class Credentials:
     def __init__(self, home: Home) -> None:
+        self._home = home
         dsh = user_dsh_home().absolute()
         self.ours = Layer(home.credentials_file)
         self.local = Layer(Path(".env").absolute(), dotenv=True)
@@ -68,10 +120,11 @@ class Credentials:
             if local or layer is not self.local:
                 layer.load()
         ours, dsh, here, dsh_dotenv = (layer.values for layer in self.layers)
-        return {**dsh_dotenv, **(here if local else {}), **_set(os.environ), **dsh, **ours}
+        above = {**_set(os.environ), **dsh, **ours}
+        return Values(self._home, self.local.path, above, here if local else {}, dsh_dotenv)
 
 
-def _read_yaml(text: str) -> tuple[Values, str]:
+def _read_yaml(text: str) -> tuple[Entries, str]:
     try:
         return _parse_yaml(text), ""
     except ConfigError as error:
@@ -101,7 +154,7 @@ def _parse_yaml(text: str) -> dict[str, str]:
     return _set(data)
 
 
-def _read_dotenv(text: str) -> tuple[Values, str]:
+def _read_dotenv(text: str) -> tuple[Entries, str]:
     values, problem = {}, ""
     for binding in parse_stream(io.StringIO(text.removeprefix(files.BOM), newline=None)):
         if binding.error:
@@ -113,11 +166,11 @@ def _read_dotenv(text: str) -> tuple[Values, str]:
     return _set(values), problem
 
 
-def _set(values: Values) -> dict[str, str]:
+def _set(values: Entries) -> dict[str, str]:
     return {name: stripped for name, value in values.items() if value and (stripped := value.strip())}
 
 
-def _still_written(values: Values, text: str) -> Values:
+def _still_written(values: Entries, text: str) -> Entries:
     written: dict[str, set[str]] = {}
     for name, value in _ASSIGNMENT.findall(text):
         written.setdefault(name, set()).add(value)
@@ -125,7 +178,7 @@ def _still_written(values: Values, text: str) -> Values:
     return {name: values.get(name) if written.get(name) == {values.get(name)} else None for name in (*values, *written)}
 
 
-def store(home: Home, values: Values) -> None:
+def store(home: Home, values: Entries) -> None:
     """Sets values in our own file, or removes them for None, even if it is broken. The caller holds `files.locked`."""
     text = files.read(home.credentials_file) or _EMPTY_FILE
     try:

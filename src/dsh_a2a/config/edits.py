@@ -4,29 +4,32 @@ A change is checked before it is written, and raises `ConfigError` having writte
 that only takes access away: it is written whatever else is wrong with the file.
 """
 
-import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Literal
 
-from . import credentials, document, files
-from .checks import examine_edit
-from .credentials import new_token
+from . import credential_edits, credentials, document, files
+from .addresses import origin_of
+from .checks import examine, examine_edit
+from .credential_edits import Given, Plan
+from .credentials import MODEL_URL, Credentials, new_token
 from .document import as_list, as_mapping
 from .errors import ConfigError, NameTaken
 from .home import Home
 from .names import is_credential_name, no_such, shown
+from .purposes import uses
 from .rewrite import Changes, merged, rewrite, rewrite_readable
 from .schema import check_keys
-from .settings import Settings
+from .settings import RemoteSettings, Settings
 
 Section = Literal["agents", "peers", "remotes"]
 
 
-def edit_settings(home: Home, changes: Changes) -> None:
-    """Changes top-level keys."""
+def edit_settings(home: Home, changes: Changes, *, provider_keys: Mapping[str, str] | None = None) -> list[str]:
+    """Changes top-level keys, and stores keys by provider. Returns notices for the operator."""
+    given = {("providers", name): _secret(key) for name, key in (provider_keys or {}).items()}
     with _draft(home) as draft:
-        draft.write(changes)
+        return draft.apply(changes, given)
 
 
 def add_agent(home: Home, name: str, settings: Changes) -> None:
@@ -97,20 +100,37 @@ def remove_peer(home: Home, name: str) -> None:
 def add_remote(
     home: Home, name: str, settings: Changes, *, token: str | None = None, agents: Sequence[str] = ()
 ) -> None:
-    """`settings` holds at least `url`. Each of `agents` is granted the remote."""
+    """`settings` holds at least `url`. Under OAuth `token` is the client secret. `agents` are granted it."""
     with _draft(home) as draft:
         draft.require_free("remotes", name)
         grants = {agent: {"remotes": [*as_list(draft.entry("agents", agent).get("remotes")), name]} for agent in agents}
-        _write_remote(draft, name, settings, token, {"agents": grants} if grants else {})
+        draft.apply({"remotes": {name: settings}} | ({"agents": grants} if grants else {}), _remote_secret(name, token))
 
 
-def edit_remote(home: Home, name: str, changes: Changes, *, token: str | None = None) -> None:
-    """With `token`, replaces the stored one. `{"tokenEnv": None}` removes it."""
-    if token is None:
-        return _edit(home, "remotes", name, changes)
+def edit_remote(home: Home, name: str, changes: Changes, *, token: str | None = None) -> list[str]:
+    """With `token`, replaces the stored one. `{"tokenEnv": None}` removes it. Returns notices for the operator."""
+    if token is None and changes == {"enabled": False}:
+        _edit(home, "remotes", name, changes)
+        return []
     with _draft(home) as draft:
         draft.entry("remotes", name)
-        _write_remote(draft, name, changes, token, {})
+        return draft.apply({"remotes": {name: changes}}, _remote_secret(name, token))
+
+
+def rehearse_remote(home: Home, name: str, settings: Changes, *, has_token: bool) -> RemoteSettings:
+    """A remote to try out, which may name no credential that it could not be saved with. Nothing is written.
+
+    If a remote has this name, `settings` are its edited ones.
+    """
+    draft = _Draft(home)
+    entry = {**dict.fromkeys(as_mapping(draft.section("remotes").get(name))), **settings}
+    after = merged(draft.data, draft.plan({"remotes": {name: entry}}, {}).changes)
+    alone = document.parse(rewrite("", {"remotes": {"preview": after["remotes"][name]}}))
+    credential_edits.check_names(draft.data, alone, draft.values)
+    remote = examine(alone, home).remotes["preview"]
+    if not has_token:
+        credential_edits.check_purposes(draft.data, after, draft.values, {})
+    return remote
 
 
 def remove_remote(home: Home, name: str) -> None:
@@ -118,54 +138,47 @@ def remove_remote(home: Home, name: str) -> None:
     with _draft(home) as draft:
         draft.entry("remotes", name)
         agents = draft.without("remotes", name)
-        draft.write({"remotes": {name: None}} | ({"agents": agents} if agents else {}), revokes=True)
+        changes = {"remotes": {name: None}} | ({"agents": agents} if agents else {})
+        credential_edits.check_still_shut_out(draft.data, merged(draft.data, changes), draft.values, {})
+        draft.write(changes, revokes=True)
 
 
 def set_credential(home: Home, name: str, value: str) -> None:
-    if not is_credential_name(name):
-        raise ConfigError("A credential's name is letters, digits and _, such as LOCAL_API_KEY.")
-    with files.locked(home.root):
-        credentials.store(home, {name: _secret(value)})
+    secrets = {name: _secret(value)}
+    with _draft(home) as draft:
+        if name not in draft.credentials_in_use():
+            credential_edits.check_name(name, draft.values)
+        if name == MODEL_URL and origin_of(secrets[name]) != origin_of(draft.values.trusted_model_url):
+            raise ConfigError(
+                f"That would send DeepSeek's key to another origin. Set {MODEL_URL} and its key together in "
+                f"{home.credentials_file}, or add a provider."
+            )
+        credential_edits.check_purposes(draft.data, draft.data, draft.values, secrets)
+        credentials.store(home, secrets)
 
 
 def rehearse(home: Home, section: Section, name: str, changes: Changes, *, is_new: bool) -> Settings:
     """The settings as they would be with this entry added or changed. Nothing is written."""
     draft = _Draft(home)
     (draft.require_free if is_new else draft.entry)(section, name)
-    return draft.examined({section: {name: changes}})[1]
+    return draft.examined(draft.plan({section: {name: changes}}, {}).changes)[1]
 
 
 def _edit(home: Home, section: Section, name: str, changes: Changes) -> None:
     with _draft(home) as draft:
         entry = draft.entry(section, name)
         revokes = all(draft.withdraws(section, entry, key, value) for key, value in changes.items())
-        draft.write({section: {name: changes}}, revokes=revokes)
+        draft.write(credential_edits.unmasked(draft.data, {section: {name: changes}}), revokes=revokes)
 
 
-def _write_remote(draft: "_Draft", name: str, changes: Changes, token: str | None, others: Changes) -> None:
-    if token is None:
-        return draft.write({"remotes": {name: changes}, **others})
-    old = as_mapping(draft.section("remotes").get(name)).get("tokenEnv") or ""
-    own = old if draft.credentials_in_use().count(old) == 1 else None
-    credential = changes.get("tokenEnv") or own or draft.unused_credential("A2A_OUTBOUND", name)
-    if not isinstance(credential, str):
-        raise ConfigError(f"remotes.{shown(name)}.tokenEnv: Expected the name of a credential.")
-    if credential != own and credential in draft.credentials_in_use():
-        raise ConfigError(f"remotes.{shown(name)}.tokenEnv: Something else uses this credential. Name another.")
-    draft.write({"remotes": {name: {**changes, "tokenEnv": credential}}, **others}, {credential: _secret(token)})
+def _remote_secret(name: str, token: str | None) -> Given:
+    return {} if token is None else {("remotes", name): _secret(token)}
 
 
 def _secret(value: str) -> str:
     if not value.strip() or not value.strip().isprintable():
         raise ConfigError("A credential's value is one line of text, and cannot be empty.")
     return value.strip()
-
-
-def _credential_names(data: Any) -> Iterator[str]:
-    for key, value in as_mapping(data).items():
-        if key in ("tokenEnv", "clientSecretEnv") and isinstance(value, str):
-            yield value
-        yield from _credential_names(value)
 
 
 def _replaced(data: Any, changes: Changes) -> Iterator[Any]:
@@ -200,14 +213,15 @@ class _Draft:
     def __init__(self, home: Home) -> None:
         self._home = home
         self._text = files.read(home.config_file)
+        self.values = Credentials(home).load(local=False)
         self._broken: ConfigError | None = None
         try:
-            self._data = as_mapping(document.parse(self._text or ""))
+            self.data = as_mapping(document.parse(self._text or ""))
         except ConfigError as error:
-            self._data, self._broken = document.salvage(self._text or ""), error.located(home.config_file)
+            self.data, self._broken = document.salvage(self._text or ""), error.located(home.config_file)
 
     def section(self, section: Section) -> dict[str, Any]:
-        return as_mapping(self._data.get(section))
+        return as_mapping(self.data.get(section))
 
     def entry(self, section: Section, name: str) -> dict[str, Any]:
         if name not in self.section(section):
@@ -220,13 +234,10 @@ class _Draft:
             raise NameTaken(f"The {section[:-1]} {shown(name)} exists already. {advice}, or choose another name.")
 
     def credentials_in_use(self) -> list[str]:
-        return [credentials.ADMIN_TOKEN, credentials.MODEL_KEY, *_credential_names(self._data)]
+        return [use.name for use in uses(self.data, self.values) if use.name]
 
     def unused_credential(self, prefix: str, name: str) -> str:
-        stem = f"{prefix}_{''.join(c if c.isascii() and c.isalnum() else '_' for c in name).upper()}"
-        used = self.credentials_in_use()
-        candidates = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))
-        return next(candidate for candidate in candidates if candidate not in used)
+        return credential_edits.unused_name(prefix, name, self.credentials_in_use())
 
     def without(self, key: str, name: str) -> dict[str, dict[str, Any]]:
         """The changes that take `name` out of each agent's list `key`."""
@@ -239,13 +250,17 @@ class _Draft:
             return all(peer in trusted for peer in value)
         return value is False and (key == "enabled" or (section, key) == ("agents", "anonymous"))
 
-    def examined(self, changes: Changes) -> tuple[str, Settings]:
+    def examined(self, changes: Changes, secrets: Mapping[str, str] | None = None) -> tuple[str, Settings]:
         """The new text, and its settings."""
         try:
             # Removing a misspelt key would change nothing, and seem to have worked.
-            check_keys(_idle_removals(self._data, changes), Settings)
+            check_keys(_idle_removals(self.data, changes), Settings)
             text = rewrite(self._text or "", changes)
-            return text, examine_edit(self._data, document.parse(text), self._home)
+            after = document.parse(text)
+            credential_edits.check_names(self.data, after, self.values)
+            settings = examine_edit(self.data, after, self._home)
+            credential_edits.check_purposes(self.data, after, self.values, secrets or {})
+            return text, settings
         except ConfigError as error:
             raise error.located(self._home.config_file) from None
 
@@ -255,17 +270,34 @@ class _Draft:
         except ConfigError as error:
             raise error.located(self._home.config_file) from None
 
-    def write(self, changes: Changes, secrets: Mapping[str, str] | None = None, *, revokes: bool = False) -> None:
+    def plan(self, changes: Changes, given: Given) -> Plan:
+        return credential_edits.plan(self.data, changes, given, self.values)
+
+    def apply(self, changes: Changes, given: Given) -> list[str]:
+        """Writes changes that may move a provider or a remote. Returns notices for the operator."""
+        plan = self.plan(changes, given)
+        self.write(plan.changes, plan.secrets, drops=[use.name for use in plan.dropped])
+        return plan.notices
+
+    def write(
+        self,
+        changes: Changes,
+        secrets: Mapping[str, str] | None = None,
+        *,
+        revokes: bool = False,
+        drops: Sequence[str] = (),
+    ) -> None:
         """New secrets go first and unused ones last, so the config never names a credential that is not there."""
         home = self._home
-        text = self._unexamined(changes) if revokes else self.examined(changes)[0]
+        text = self._unexamined(changes) if revokes else self.examined(changes, secrets)[0]
         # The lock keeps out our own commands. This catches a text editor.
         if files.read(home.config_file) != self._text:
             raise ConfigError(f"{home.config_file} changed during this edit, so nothing was written. Try again.")
         if secrets:
             credentials.store(home, secrets)
         files.replace(home.config_file, text)
-        kept = {credentials.ADMIN_TOKEN, credentials.MODEL_KEY, *_credential_names(merged(self._data, changes))}
         # A key that is pointed at another credential leaves the old one stored. A key that is removed does not.
-        if unused := set(_credential_names(self._data)) - kept - set(_replaced(self._data, changes)):
+        kept = set(_replaced(self.data, changes)).difference(drops)
+        kept.update(use.name for use in uses(merged(self.data, changes), self.values))
+        if unused := set(self.credentials_in_use()) - kept:
             credentials.store(home, dict.fromkeys(unused))

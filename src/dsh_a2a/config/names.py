@@ -10,6 +10,8 @@ from .errors import NoSuchName
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")  # of an agent, peer, remote or provider
 NAME_RULE = "A name is 1 to 64 ASCII letters, digits, - or _, and starts with a letter or digit."
 CREDENTIAL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_HEX = re.compile("[0-9a-fA-F]+")
+_UNSPEAKABLE = re.compile("[^aeiouy]{11}", re.I)
 
 
 def looks_like_token(word: str) -> bool:
@@ -20,13 +22,27 @@ def looks_like_token(word: str) -> bool:
     return bool(KEY.search(word)) or digits >= 4 or digits + capitals >= max(5, len(word) / 6)
 
 
+def may_be_token(word: str) -> bool:
+    """A wider net, for what is typed or shown now. It would be too wide for a config that is already in use."""
+    if re.fullmatch(r"A2A_[A-Z0-9_]+", word):
+        return False
+    return looks_like_token(word) or any(map(_is_random, re.findall("[A-Za-z0-9]{16,}", word)))
+
+
+def _is_random(run: str) -> bool:
+    pieces = re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[0-9]+", run)
+    is_choppy = sum(len(piece) <= 2 for piece in pieces) >= 6
+    is_too_long = len(run) >= 32 and (run.isupper() or len(run) < 4 * len(pieces))  # for words with no _ between
+    return is_choppy or is_too_long or bool(_HEX.fullmatch(run) or _UNSPEAKABLE.search(run))
+
+
 def is_credential_name(word: str) -> bool:
     return bool(CREDENTIAL_NAME.fullmatch(word)) and not looks_like_token(word)
 
 
 def shown(word: str) -> str:
     """A key or name as a message may show it."""
-    if len(word) > 80 or looks_like_token(word) or word.startswith(("sk-", "eyJ")):
+    if len(word) > 80 or may_be_token(word) or word.startswith(("sk-", "eyJ")):
         return "<hidden: it looks like a token>"
     return word if word.isprintable() and word else repr(word)
 

@@ -2,12 +2,14 @@
 
 import hashlib
 import os
-import re
 from collections.abc import Iterator
-from urllib.parse import unquote
+
+import msgspec
 
 from ..filters.secrets import Redactor
-from .credentials import ADMIN_TOKEN, MODEL_KEY, Values
+from ..filters.urls import secrets_in
+from .credentials import ADMIN_TOKEN, MODEL_KEY, MODEL_URL, STORE_PASSWORD, Values
+from .purposes import Clash, clashes
 from .settings import Settings
 
 
@@ -16,19 +18,22 @@ class Snapshot:
         self.settings = settings
         self._credentials = credentials
         self._redactors: dict[bool, Redactor] = {}
+        self.model_url, self.model_key = credentials.model_endpoint()  # of the built-in provider
         self.secrets = frozenset(filter(None, self._secrets()))
+
+        # A token with a second purpose is known to someone else, so it signs nobody in.
+        self._clashes = clashes(msgspec.to_builtins(settings), credentials)
+        shut_out = {clash.use.name for clash in self._clashes if clash.use.signs_in}
+        names = {ADMIN_TOKEN, *(peer.token_env for peer in settings.peers.values())}
+        tokens = {name: credentials.for_sign_in(name) for name in names - shut_out}
+        self.admin_token = tokens.get(ADMIN_TOKEN) or ""
 
         # Look-ups compare digests under a key that no caller knows, so their timing says nothing about a token.
         self._hash = hashlib.blake2s(key=os.urandom(32))
-        holders: dict[bytes, list[str]] = {}
-        for name, peer in settings.peers.items():
-            if token := self.credential(peer.token_env):
-                holders.setdefault(self._digest(token), []).append(name)
-        self._shared = [names for names in holders.values() if len(names) > 1]
         self._peers = {
-            digest: names[0]
-            for digest, names in holders.items()
-            if len(names) == 1 and settings.peers[names[0]].enabled
+            self._digest(token): name
+            for name, peer in settings.peers.items()
+            if peer.enabled and (token := tokens.get(peer.token_env))
         }
 
     def credential(self, name: str) -> str | None:
@@ -44,16 +49,28 @@ class Snapshot:
 
     @property
     def warnings(self) -> list[str]:
-        """Why a peer that the config allows cannot get in."""
-        unset = [
-            f"peers.{name}.tokenEnv names a credential that has no value. Run `dsh-a2a peer rotate {name}`."
-            for name, peer in self.settings.peers.items()
-            if peer.enabled and peer.token_env and not self.credential(peer.token_env)
-        ]
-        return unset + [
-            f"Peers {' and '.join(names)} share a token, so it identifies nobody. Run `dsh-a2a peer rotate` for each."
-            for names in self._shared
-        ]
+        """Why a credential is not used as the config says, or should not be."""
+        found = [*self._missing_tokens(), *map(_explained, self._clashes)]
+        if not self.model_key and self.credential(MODEL_KEY):
+            found.append(
+                f"{self._credentials.local_file} sets {MODEL_URL}, and an endpoint from that file gets only a key from "
+                f"that file, so {MODEL_KEY} is withheld. If the endpoint is yours, move its line to "
+                f"{self._credentials.home.credentials_file}. If not, start in another folder."
+            )
+        return list(dict.fromkeys(filter(None, found)))
+
+    def _missing_tokens(self) -> Iterator[str]:
+        values = self._credentials
+        for name, peer in self.settings.peers.items():
+            if not peer.enabled or not peer.token_env or values.for_sign_in(peer.token_env):
+                continue
+            if values.get(peer.token_env):
+                yield (
+                    f"The token of peer {name} is ignored, because {values.local_file} is not beside the config and "
+                    f"may be a stranger's. If it is yours, move the token to {values.home.credentials_file}."
+                )
+            else:
+                yield f"peers.{name}.tokenEnv names a credential that has no value. Run `dsh-a2a peer rotate {name}`."
 
     def _digest(self, token: str) -> bytes:
         digest = self._hash.copy()
@@ -61,7 +78,27 @@ class Snapshot:
         return digest.digest()
 
     def _secrets(self) -> Iterator[str | None]:
-        yield from map(self.credential, (MODEL_KEY, ADMIN_TOKEN, "PGPASSWORD", *self.settings.credential_names()))
-        store = self.settings.store
-        for password in re.findall(r"(?:^\w+://[^:/@]*:([^/]*)@|[?&]password=([^&]*))", store):
-            yield from ("".join(password), unquote("".join(password)))
+        settings = self.settings
+        for name in (MODEL_KEY, ADMIN_TOKEN, STORE_PASSWORD, *settings.credential_names()):
+            yield from (self.credential(name), self._credentials.for_sign_in(name))
+        yield self.model_key
+        urls = [settings.store, self.model_url]
+        urls += [peer.jwt.jwks_url for peer in settings.peers.values() if peer.jwt]
+        for remote in settings.remotes.values():
+            urls += [remote.url, remote.oauth.token_url if remote.oauth else ""]
+        for url in urls:
+            yield from secrets_in(url)
+
+
+def _explained(clash: Clash) -> str:
+    """Empty for the half of a pair that the other half explains."""
+    use, other = clash
+    if use.peer and other.peer:
+        names = " and ".join(sorted((use.peer, other.peer)))
+        return f"Peers {names} share a token, so it identifies nobody. Run `dsh-a2a peer rotate` for each."
+    if use.signs_in:
+        own = " If that remote is this server, set publicUrl to its origin instead." * ("remotes" in other.path[:1])
+        return f"One credential serves {use} and {other}, so it signs nobody in. {clash.fix}{own}"
+    if other.signs_in:
+        return ""
+    return f"One credential serves {' and '.join(sorted(map(str, clash)))}, at different origins. {clash.fix}"

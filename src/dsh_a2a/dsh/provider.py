@@ -6,13 +6,12 @@ from msgspec import Struct
 from yarl import URL
 
 from .. import proxies
+from ..config.addresses import origin_of
+from ..config.credentials import MODEL_KEY
 from ..config.settings import ProviderSettings
 from ..config.snapshot import Snapshot
 
-DEEPSEEK_KEY = "DEEPSEEK_API_KEY"
 MESSAGES, COMPLETIONS = "/messages", "/chat/completions"
-
-_DEEPSEEK_URL = "https://api.deepseek.com/anthropic"
 
 
 class Upstream(Struct):
@@ -23,23 +22,32 @@ class Upstream(Struct):
 
 def key_name(provider: ProviderSettings | None) -> str:
     """The credential that the provider needs, if it needs one."""
-    return provider.token_env if provider else DEEPSEEK_KEY
+    return provider.token_env if provider else MODEL_KEY
 
 
 def missing_key(snapshot: Snapshot, provider: ProviderSettings | None) -> str:
-    """The name of a credential that is needed and not set."""
-    name = key_name(provider)
-    return name if name and not snapshot.credential(name) else ""
+    """The name of a credential that is needed, and is not set or is withheld from this endpoint."""
+    return "" if _key(snapshot, provider) else key_name(provider)
 
 
-def upstream(snapshot: Snapshot, provider: ProviderSettings | None) -> Upstream:
-    name = key_name(provider)
-    key = (name and snapshot.credential(name)) or ""
-    if provider:
-        headers = {"authorization": f"Bearer {key}"} if key else {}
-        return Upstream(provider.base_url.rstrip("/") + COMPLETIONS, key, headers)
-    base = (snapshot.credential("DEEPSEEK_BASE_URL") or _DEEPSEEK_URL).rstrip("/").removesuffix("/v1")
-    return Upstream(f"{base}/v1{MESSAGES}", key, {"x-api-key": key})
+def upstream(snapshot: Snapshot, provider: ProviderSettings | None) -> Upstream | None:
+    """None once the config no longer sends this provider's credential to its origin, as it may now be another's."""
+    key = _key(snapshot, provider)
+    if provider is None:
+        base = snapshot.model_url.rstrip("/").removesuffix("/v1")
+        return Upstream(f"{base}/v1{MESSAGES}", key, {"x-api-key": key})
+    if key_name(provider) and not any(_shares_key(provider, other) for other in snapshot.settings.providers.values()):
+        return None
+    headers = {"authorization": f"Bearer {key}"} if key else {}
+    return Upstream(provider.base_url.rstrip("/") + COMPLETIONS, key, headers)
+
+
+def _key(snapshot: Snapshot, provider: ProviderSettings | None) -> str:
+    return (snapshot.credential(provider.token_env) if provider else snapshot.model_key) or ""
+
+
+def _shares_key(one: ProviderSettings, other: ProviderSettings) -> bool:
+    return one == other or (one.token_env == other.token_env and origin_of(one.base_url) == origin_of(other.base_url))
 
 
 @lru_cache(64)

@@ -14,7 +14,9 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcon
 import aiohttp
 import msgspec
 from aiohttp import web
+from yarl import URL
 
+from ..client.link import connection_failure
 from ..config.live import Config
 from ..ports import Ledger
 from . import completion, provider
@@ -61,6 +63,7 @@ class Relay:
         self.key = secrets.token_urlsafe(24)  # good at this relay only
         self._outlet, self._blueprint = outlet, blueprint
         self._path = "/v1" + (provider.COMPLETIONS if blueprint.provider else provider.MESSAGES)
+        self._last = provider.upstream(outlet.config.latest, blueprint.provider)
         self._tasks = 0
         self._held_bytes = 0
         self._budgeted = asyncio.Semaphore(BUDGETED_CALLS)
@@ -143,12 +146,23 @@ class Relay:
             await self._charged()
             if reason := await outlet.ledger.refusal(blueprint.agent, blueprint.peer):
                 raise _Refusal(402, reason)
-            upstream = outlet.demo() if outlet.demo else provider.upstream(outlet.config.current(), blueprint.provider)
+            upstream = self._upstream()
             try:
                 return await self._forward(request, upstream, asked)
             except (aiohttp.ClientError, TimeoutError, ValueError) as error:
-                log.warning("The model provider cannot be reached.", extra={"agent": blueprint.agent, "reason": error})
+                # aiohttp's own words can hold the proxy's URL, password and all.
+                fields = {"agent": blueprint.agent, "reason": _reason(upstream, error)}
+                log.warning("The model provider cannot be reached.", extra=fields)
                 raise _Refusal(502, "The model provider cannot be reached.") from None
+
+    def _upstream(self) -> Upstream:
+        """A task whose provider has moved or gone keeps the key that it had: a newer one is not for that origin."""
+        if self._outlet.demo:
+            return self._outlet.demo()
+        self._last = provider.upstream(self._outlet.config.current(), self._blueprint.provider) or self._last
+        if self._last is None:
+            raise _Refusal(403, "The model provider was changed as this task began. Send the message again.")
+        return self._last
 
     def _turn(self) -> AbstractAsyncContextManager[None]:
         agent = self._outlet.config.current().settings.agents.get(self._blueprint.agent)
@@ -217,6 +231,12 @@ async def _without_key(reply: aiohttp.ClientResponse, key: str) -> bytes:
     except asyncio.IncompleteReadError as short:
         body = short.partial
     return body.replace(key.encode(), b"[key]") if key else body
+
+
+def _reason(upstream: Upstream, error: Exception) -> str:
+    if isinstance(error, ValueError):
+        return "Its URL, its key or the proxy's URL cannot be used in HTTP."
+    return str(connection_failure(URL(upstream.url), error))
 
 
 def _error(refusal: _Refusal) -> web.Response:

@@ -10,6 +10,8 @@ from yarl import URL
 from ..client import ApiKey, Bearer, ClientError, Connections, Link, Unreachable
 from ..client.link import http_url
 from ..config.addresses import is_loopback
+from ..filters.secrets import MIN_LENGTH
+from ..filters.urls import masked, secrets_in
 from ..protocol.types import AgentInterface
 from .checks import Blocked, Check, Group, Mismatch, Result, Skip, Verdict
 from .groups import DISCOVERY, GROUPS, NAMES, REACH
@@ -152,7 +154,9 @@ async def _judge(site: Site, binding: str, group: Group[Any], check: Check, subj
 
 
 def _cleaned(text: str, options: Options) -> str:
-    """A server may repeat a token in what it says."""
-    for token in sorted(filter(None, (options.token, options.second_token)), key=len, reverse=True):
+    """A server may repeat a token, or the key in its URL, in what it says."""
+    in_url = (secret for secret in secrets_in(options.url) if len(secret) >= MIN_LENGTH)
+    for token in sorted(filter(None, (options.token, options.second_token, *in_url)), key=len, reverse=True):
         text = text.replace(token, "[token]")
+    text = masked(text)
     return text if len(text) <= _MAX_DETAIL else text[:_MAX_DETAIL] + "…"

@@ -16,6 +16,7 @@ from ..client.discovery import discover
 from ..config import files
 from ..config.errors import ConfigError
 from ..config.live import Config
+from ..config.names import shown
 from ..config.settings import RemoteSettings
 from ..protocol import codec
 from ..protocol.errors import Fault
@@ -196,5 +197,7 @@ class Remote:
         if not self._token_given and now and (now.url, now.oauth) == (ours.url, ours.oauth):
             self._secret = snapshot.credential(self._secret_name if now.oauth else now.token_env)
         if not self._secret:
-            raise ClientError(f"The credential {self._secret_name} has no value. Put it in the credentials file.")
+            raise ClientError(
+                f"The credential {shown(self._secret_name)} has no value. Put it in the credentials file."
+            )
         return self._secret

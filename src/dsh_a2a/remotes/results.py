@@ -6,6 +6,7 @@ from contextlib import suppress
 from ..client import ClientError
 from ..filters.secrets import Redactor
 from ..filters.tokens import neutralise
+from ..filters.urls import masked
 from ..protocol import codec
 from ..protocol.types import Part
 from ..workspace import WorkspaceError
@@ -50,5 +51,5 @@ async def _file(pieces: list[Part], inbox: Inbox | None) -> str:
     try:
         path, size = await inbox.save(pieces)
     except (WorkspaceError, ClientError) as error:
-        return f"[{label} was not saved. {error}]"
+        return f"[{masked(label)} was not saved. {error}]"
     return f"[File saved as {inbox.seen_as(path)}, {size:,} bytes.]"

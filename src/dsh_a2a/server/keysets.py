@@ -92,7 +92,7 @@ class KeySet:
             self._verifiers, self._fetched, self._failed = _verifiers(codec.parse(body)), self._clock(), -math.inf
         except (ClientError, A2AError, TimeoutError) as error:
             self._failed = self._clock()
-            fields = {"url": self._url.partition("?")[0], "cause": str(error) or "It timed out."}
+            fields = {"url": self._url, "cause": str(error) or "It timed out."}
             log.warning("A JWT issuer's keys could not be fetched", extra=fields)
 
 

@@ -11,7 +11,7 @@ import { number, secret, text, toggle } from '../forms/inputs.js'
 import { badge, frame, muted, table } from '../ui/blocks.js'
 import { button } from '../ui/buttons.js'
 import { confirm, openDialog } from '../ui/dialogs.js'
-import { toast } from '../ui/toasts.js'
+import { toast, toastNotices } from '../ui/toasts.js'
 
 const BLANK = { name: '', baseUrl: '', tokenEnv: '', contextWindow: 32768, maxTokens: 4096, images: false }
 
@@ -72,20 +72,22 @@ export function credentialDialog(name) {
 }
 
 function providerDialog(providers, existing) {
-  const draft = new Draft(providers[existing] ?? BLANK)
+  const draft = new Draft({ ...(providers[existing] ?? BLANK), key: '' })
   const controls = {
     name: !existing && text({ wide: true }),
     baseUrl: text({ wide: true, placeholder: 'http://127.0.0.1:8080/v1' }),
-    tokenEnv: text({ wide: true, placeholder: 'LOCAL_API_KEY' }),
+    key: secret({ wide: true }),
+    tokenEnv: text({ wide: true, placeholder: 'MY_SERVICE_KEY' }),
     contextWindow: number(),
     maxTokens: number(),
     images: toggle(),
   }
   const submit = async () => {
-    const { name = existing, ...changed } = draft.patch()
+    const { name = existing, key, ...changed } = draft.patch()
     if (!name) throw new Error(`name: ${t('form.required')}`)
     if (!existing && Object.hasOwn(providers, name)) throw new Error(`name: ${t('form.taken')}`)
-    await change('PATCH', 'settings', { settings: { providers: { [name]: changed } } })
+    const providerKeys = key ? { [name]: key } : {}
+    toastNotices(await change('PATCH', 'settings', { settings: { providers: { [name]: changed } }, providerKeys }))
     toast(t('common.saved'))
   }
   openDialog({

@@ -10,7 +10,7 @@ import { duration, json, lines, number, picks, secret, size, text } from '../for
 import { cardSummary } from '../ui/agent-card.js'
 import { tile } from '../ui/blocks.js'
 import { openDialog } from '../ui/dialogs.js'
-import { toast } from '../ui/toasts.js'
+import { toast, toastNotices } from '../ui/toasts.js'
 import { grantedBy, regrant } from './grants.js'
 
 const allAgents = () => read('agents').data?.agents ?? []
@@ -105,7 +105,7 @@ export function editDialog({ name, settings }) {
   const submit = async () => {
     const { newToken, agents, ...changed } = draft.patch()
     if (newToken || Object.keys(changed).length)
-      await change('PATCH', path('remotes', name), { settings: changed, token: newToken })
+      toastNotices(await change('PATCH', path('remotes', name), { settings: changed, token: newToken }))
     if (agents) await regrant('remotes', name, draft.original.agents, agents)
     toast(t('common.saved'))
   }

@@ -51,11 +51,7 @@ function serverForm(draft) {
         adminListen: text(),
         grpcListen: text(),
         grpcPublicAddress: text(),
-        store: text({
-          wide: true,
-          placeholder: 'postgresql://a2a@db/a2a',
-          parse: (typed) => storeUrl(typed.trim(), draft.original.store),
-        }),
+        store: text({ wide: true, placeholder: 'postgresql://a2a@db/a2a' }),
         heartbeatMs: duration(),
         shutdownGraceMs: duration(),
         stallTimeoutMs: duration(),
@@ -65,12 +61,6 @@ function serverForm(draft) {
       }),
     ),
   ]
-}
-
-// The server shows the password as ***, which must not be saved in its place.
-function storeUrl(url, shown) {
-  if (url !== shown && url.includes('***')) throw new Error(t('settings.maskedPassword'))
-  return url
 }
 
 function runtimeTable(runtimes) {

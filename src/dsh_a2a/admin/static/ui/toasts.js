@@ -18,6 +18,11 @@ export function toast(text, tone = 'good') {
   redraw()
 }
 
+/** The server's `notices` stay until they are dismissed. */
+export function toastNotices({ notices = [] }) {
+  for (const text of notices) toast(text, 'warn')
+}
+
 function dismiss(id) {
   toasts = toasts.filter((other) => other.id !== id)
   redraw()
