@@ -234,7 +234,7 @@ async def _without_key(reply: aiohttp.ClientResponse, key: str) -> bytes:
 
 
 def _reason(upstream: Upstream, error: Exception) -> str:
-    if isinstance(error, ValueError):
+    if isinstance(error, ValueError | aiohttp.NonHttpUrlClientError):
         return "Its URL, its key or the proxy's URL cannot be used in HTTP."
     return str(connection_failure(URL(upstream.url), error))
 
