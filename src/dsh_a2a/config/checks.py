@@ -268,7 +268,7 @@ class _Checks:
         elif name and not is_credential_name(name):
             self.refuse(
                 key,
-                "Write the name of a credential, such as A2A_PEER_ALICE, in letters, digits and _. "
+                "Write the name of a credential, such as MY_SERVICE_KEY, in letters, digits and _. "
                 f"If this is the token itself, move it to {self.home.credentials_file}.",
             )
 

@@ -374,7 +374,6 @@ export default {
   'settings.configFile': 'Config file',
   'settings.replicas': 'Replicas',
   'settings.sessions': 'Sessions',
-  'settings.maskedPassword': 'Write the password in place of ***.',
   'settings.rotate': 'Rotate the signing key',
   'settings.rotateTitle': 'Rotate the key that signs cards?',
   'settings.rotateText': 'Anyone who has pinned the present key must pin the new one.',

@@ -372,7 +372,6 @@ export default {
   'settings.configFile': '配置文件',
   'settings.replicas': '副本',
   'settings.sessions': '会话',
-  'settings.maskedPassword': '请把 *** 换成真实密码。',
   'settings.rotate': '轮换签名密钥',
   'settings.rotateTitle': '轮换卡片的签名密钥？',
   'settings.rotateText': '固定了现有公钥的一方需要改用新的公钥。',
