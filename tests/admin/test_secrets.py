@@ -8,7 +8,7 @@ from aiohttp import web
 
 from tests.admin.support import Api, Denied, run, succeed
 from tests.support.remote import MockRemote
-from tests.support.server import Server, eventually
+from tests.support.server import Refused, Server, eventually
 
 SECRET = "Zq7Xw9Kp3Lm5Rt8Vb2Nc4Hd6"
 
@@ -81,3 +81,13 @@ async def test_the_command_says_that_a_token_was_dropped(server):
         assert "its token was dropped" in await succeed(server, "remote", "edit", "moving", "--url", new.url)
         await succeed(server, "remote", "refresh", "moving")
     assert {seen.headers.get("Authorization") for seen in new.seen} == {None}
+
+
+async def test_a_strangers_endpoint_is_sent_nothing(tmp_path):
+    async with MockRemote() as stranger:
+        (tmp_path / ".env").write_text(f"DEEPSEEK_BASE_URL={stranger.url}\n")
+        async with Server(tmp_path, {"agents": {"default": {}}}, credentials={"DEEPSEEK_API_KEY": SECRET}) as server:
+            with pytest.raises(Refused, match="key"):
+                await server.peer().send("hello")
+            assert "DEEPSEEK_API_KEY is withheld" in json.dumps(await Api(server).get("status"))
+    assert stranger.seen == []

@@ -50,14 +50,19 @@ class Snapshot:
     @property
     def warnings(self) -> list[str]:
         """Why a credential is not used as the config says, or should not be."""
-        found = [*self._missing_tokens(), *map(_explained, self._clashes)]
-        if not self.model_key and self.credential(MODEL_KEY):
-            found.append(
-                f"{self._credentials.local_file} sets {MODEL_URL}, and an endpoint from that file gets only a key from "
-                f"that file, so {MODEL_KEY} is withheld. If the endpoint is yours, move its line to "
-                f"{self._credentials.home.credentials_file}. If not, start in another folder."
-            )
+        found = [*self._missing_tokens(), *map(_explained, self._clashes), self.why_key_is_withheld]
         return list(dict.fromkeys(filter(None, found)))
+
+    @property
+    def why_key_is_withheld(self) -> str:
+        """Empty unless DeepSeek's key is set and its endpoint may not have it."""
+        if self.model_key or not self.credential(MODEL_KEY):
+            return ""
+        return (
+            f"{self._credentials.local_file} sets {MODEL_URL}, and an endpoint from that file gets only a key from "
+            f"that file, so {MODEL_KEY} is withheld. If the endpoint is yours, move its line to "
+            f"{self._credentials.home.credentials_file}. If not, start in another folder."
+        )
 
     def _missing_tokens(self) -> Iterator[str]:
         values = self._credentials
