@@ -109,6 +109,14 @@ async def test_updates_arrive_in_order_with_chunks_merged(server, receiver):
     assert len(bodies) < 30
 
 
+async def test_a_configuration_that_is_repeated_with_an_answer_is_one_webhook(peer, receiver):
+    alice, configuration = peer(), inline(receiver) | {"returnImmediately": False}
+    task = await alice.send(steps(["ask", "Ready?"]), configuration)
+    await alice.send(steps(["say", "a"], ["progress", "half"], ["say", "b"]), configuration, taskId=task["id"])
+    assert len((await alice.call("ListTaskPushNotificationConfigs", taskId=task["id"]))["configs"]) == 1
+    assert folded(await to_the_end(receiver)) == "ab"
+
+
 async def test_a_redirect_is_not_followed(server, receiver):
     receiver.scripts["hook"] = [307, 302, 200]
     await server.peer().send(steps(), inline(receiver, **SECRETS))

@@ -3,13 +3,10 @@
 import asyncio
 from typing import TypeVar
 
-from msgspec.structs import replace
-
 from ..config.settings import DSH_EXECUTORS
 from ..lifecycle import INTERRUPTED, SUBMITTED, TERMINAL
 from ..protocol import codec
 from ..protocol.errors import A2AError, Fault, invalid
-from ..protocol.stamps import mint_id
 from ..protocol.types import SendMessageConfiguration, SendMessageRequest, TaskPushNotificationConfig, TaskState
 from ..store import admission
 from ..store.admission import Admitted, Offer
@@ -60,10 +57,10 @@ class Sending:
         return stream
 
     def webhook(self, caller: Caller, config: TaskPushNotificationConfig) -> TaskPushNotificationConfig:
-        """The configuration, checked and with an id."""
+        """The configuration, once it has been checked."""
         check_push_is_on(caller)
         push.check_config(config, caller.settings.push, self._screen)
-        return replace(config, id=config.id or mint_id())
+        return config
 
     async def _admit(
         self, caller: Caller, request: SendMessageRequest, kind: type[F], until: frozenset[TaskState]

@@ -57,8 +57,9 @@ async def admit(batch: Batch, account: Account, offer: Offer) -> Admitted:
         if not context and account.party.peer == ANONYMOUS:
             raise invalid("message.contextId", "must be one that this server issued; leave it out to start a context")
     await _check_limits(batch, account, offer.settings)
-    if waiting and offer.webhook:
-        await webhooks.check_room(batch, waiting.n, offer.webhook.id)
+    webhook = offer.webhook and await webhooks.with_id(db, waiting.n if waiting else 0, offer.webhook)
+    if waiting and webhook:
+        await webhooks.check_room(batch, waiting.n, webhook.id)
 
     account.figures.messages.add(batch.now)
     context_id = context_id or mint_id()
@@ -71,8 +72,8 @@ async def admit(batch: Batch, account: Account, offer: Offer) -> Admitted:
         admitted = await _create(batch, account, offer, context_id, turn, rejection, is_first=not context)
     if offer.fingerprint:
         db.change("INSERT INTO receipts VALUES (?, ?, ?)", account.n, offer.fingerprint, admitted.record.n)
-    if offer.webhook:
-        await webhooks.attach(batch, account, admitted.record, offer.webhook)
+    if webhook:
+        await webhooks.attach(batch, account, admitted.record, webhook)
     return admitted
 
 

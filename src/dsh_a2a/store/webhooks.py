@@ -6,6 +6,7 @@ from msgspec.structs import replace
 from ..lifecycle import TERMINAL
 from ..protocol import codec
 from ..protocol.errors import A2AError, Fault, task_not_found
+from ..protocol.stamps import mint_id
 from ..protocol.types import TaskPushNotificationConfig
 from . import reads
 from .accounts import Account, Party
@@ -18,6 +19,17 @@ NO_EVENT = -1  # as a cursor: the webhook is owed the finished task, in place of
 
 _FREE = "(w.owner = ? OR w.owner NOT IN (SELECT epoch FROM replicas))"
 _OWED = "w.head > w.delivered AND w.abandoned = 0"
+
+
+async def with_id(db: Reader, task_number: int, config: TaskPushNotificationConfig) -> TaskPushNotificationConfig:
+    """Clients repeat their configuration in each message of a task. A second webhook would get every chunk again."""
+    if config.id:
+        return config
+    for webhook_id, stored in await db.all("SELECT id, config FROM webhooks WHERE task = ? ORDER BY n", task_number):
+        known = codec.load(stored, TaskPushNotificationConfig)
+        if (known.url, known.token) == (config.url, config.token):
+            return replace(config, id=webhook_id)
+    return replace(config, id=mint_id())
 
 
 async def check_room(batch: Batch, task_number: int, webhook_id: str) -> None:
@@ -48,6 +60,7 @@ async def create(batch: Batch, account: Account, config: TaskPushNotificationCon
     record = await reads.task(batch.db, account.n, config.task_id)
     if not record:
         raise task_not_found()
+    config = await with_id(batch.db, record.n, config)
     await check_room(batch, record.n, config.id)
     return await attach(batch, account, record, config)
 
