@@ -1,3 +1,5 @@
+import re
+
 from tests.support.server import Server
 
 
@@ -6,3 +8,11 @@ async def test_a_later_demo_shows_a_call_to_try_and_names_a_misspelt_preset(tmp_
     async with Server(tmp_path, {"agents": agents}, arguments=["--demo"]) as server:
         assert f"curl -s {server.url}/a2a/default -H 'Authorization: Bearer TOKEN'" in server.output
         assert "agents.typo.preset: There is no preset 'standrd'" in server.log
+
+
+async def test_a_first_start_under_systemd_keeps_the_token_out_of_the_journal(tmp_path):
+    as_systemd_does = ["sh", "-c", 'JOURNAL_STREAM=$(stat -Lc %d:%i /proc/$$/fd/1) exec "$@"', "sh"]
+    async with Server(tmp_path, wrapper=as_systemd_does, arguments=["--demo"]) as server:
+        token = re.search(r"A2A_PEER_FIRST: (\S+)", (server.home / ".credentials.yaml").read_text())[1]
+        assert token.strip('"') not in server.output + server.log
+        assert "dsh-a2a peer rotate first" in server.output

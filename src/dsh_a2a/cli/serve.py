@@ -46,12 +46,22 @@ def command(
     if first:
         # Now, since the start may yet fail, and the next one will not be the first.
         print(f"Created {place.config_file}, with the agent `default` and the peer `{first.peer}`.")
-        print(f"The peer's token, shown only this once: {first.token}\n", flush=True)
+        if _prints_to_journal():
+            print(f"Its token is kept out of the journal. Get one with `dsh-a2a peer rotate {first.peer}`.", flush=True)
+            first = None
+        else:
+            print(f"The peer's token, shown only this once: {first.token}\n", flush=True)
     settings = Config(place, listen=listen)
     toolless = (lack_of_tools(name, agent) for name, agent in settings.current().settings.agents.items())
     for warning in (*filter(None, toolless), *settings.warnings):
         print(f"Warning: {warning}", file=sys.stderr, flush=True)
     uvloop.run(_serve(settings, first, demo))
+
+
+def _prints_to_journal() -> bool:
+    """systemd names the journal's stream by device and inode, since a shell that it started inherits the variable."""
+    stream = os.fstat(sys.stdout.fileno())
+    return os.environ.get("JOURNAL_STREAM") == f"{stream.st_dev}:{stream.st_ino}"
 
 
 async def _serve(config: "Config", first: "FirstStart | None", demo: bool) -> None:
