@@ -21,7 +21,7 @@ from .config.broken_agents import error_of
 from .config.errors import ConfigError
 from .config.live import Config
 from .config.names import shown, suggestion
-from .config.settings import DSH_EXECUTORS, AgentSettings
+from .config.settings import DEEPSEEK_PROVIDER, DSH_EXECUTORS, AgentSettings
 from .config.snapshot import Snapshot
 from .dsh import blueprint, gate, jail, listing, presets, provider
 from .dsh.blueprint import Blueprint, Stamp, stamp
@@ -222,7 +222,9 @@ class AgentChecks:
         if agent.uses_dsh and not self._demo and (key := _missing_key(self._config.latest, agent)):
             where = f"Set it in the panel, or put it in {self._config.home.credentials_file}"
             advice = f"{where}. `dsh-a2a serve --demo` needs no key."
-            problems.append(Problem("model key", f"Agent {name} has no model key: {key} is not set. {advice}"))
+            withheld = agent.provider == DEEPSEEK_PROVIDER and self._config.latest.why_key_is_withheld
+            cause = withheld or f"{key} is not set. {advice}"
+            problems.append(Problem("model key", f"Agent {name} has no model key: {cause}"))
         return problems
 
     def _remote_tools(self, agent: AgentSettings) -> tuple[list[str], list[str]]:

@@ -70,10 +70,14 @@ _CONTEXT = _only(
     "agent peer turns tasks openTasks lastTask updated resident", id=_context_id, session=_id, latest=_TASK
 )
 _REMOTE = _only("name enabled lastRefresh lastAttempt hasToken agents", url=_origin, tools=_only(""))
-_AGENT = _only("name enabled url cardUrl peers sandbox tasks", settings=_only("executor preset model anonymous"))
+_PROBLEM = _only("agent check")
+_AGENT = _only(
+    "name enabled url cardUrl peers sandbox tasks", settings=_only("executor preset model anonymous"), problems=_PROBLEM
+)
 _STATUS = _only(
     "version ready started url adminUrl grpc configFile demo replicas sandbox waiting counts tasks push",
     store=_only("kind"),
+    problems=_PROBLEM,
     config=_only("warnings needsRestart"),
     runtimes=_only("agent peer mode", sessions=_only("taskId idleMs")),
 )

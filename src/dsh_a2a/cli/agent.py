@@ -45,7 +45,7 @@ def every(as_json: JsonOption = False, home: HomeOption = None, config: ConfigOp
     headings = ("name", "state", "executor", "preset", "sandbox", "peers", "url")
     output.table(headings, rows, "There are no agents. Add one with `dsh-a2a agent add NAME`.")
     for agent in reply["agents"]:
-        for problem in agent["problems"] or ():
+        for problem in agent["problems"]:
             output.problem(agent["name"], problem)
 
 

@@ -45,7 +45,7 @@ def _show(status: dict[str, Any]) -> None:
     )
     if config["error"]:
         output.say(f"\nThe newest edit was refused, and the last good settings stay.\n{config['error']}")
-    for problem in status["problems"] or ():
+    for problem in status["problems"]:
         output.problem(problem["agent"], problem)
     if config["needsRestart"]:
         output.say(f"\nThese wait for a restart: {', '.join(config['needsRestart'])}")
