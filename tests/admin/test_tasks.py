@@ -176,4 +176,4 @@ async def test_any_replica_shows_and_steers_anothers_tasks(tmp_path):
             return len((await Api(one).get("audit", action="task"))["entries"]) == 2
 
         await eventually(actions)
-    assert "Only a running server" in (await run(one, "peer", "add", "carol")).err
+    assert (await run(one, "peer", "add", "carol")).status == 0

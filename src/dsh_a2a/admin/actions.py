@@ -1,11 +1,12 @@
 """The operator's actions on their way to the audit trail.
 
-Each is first a file in the home, so none depends on a server or its store being up. A server takes each in once.
+Each is first a file in the home, so none depends on a server or its store being up. A server takes each in once,
+and then cancels the work whose access it withdrew.
 """
 
 import asyncio
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -63,15 +64,17 @@ def _flat(changes: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
 
 
 class Intake:
-    def __init__(self, home: Home, store: Store) -> None:
+    def __init__(self, home: Home, store: Store, enforce: Callable[[audit.Entry], None]) -> None:
         self._folder = _folder(home)
         self._store = store
+        self._enforce = enforce
         self.routine = Routine(self.take, 1)
 
     async def take(self) -> None:
         if entries := await asyncio.to_thread(self._read):
             await self._store.write_global(_add_new, list(entries.values()))
-            for path in entries:
+            for path, entry in entries.items():
+                self._enforce(entry)
                 path.unlink(missing_ok=True)
 
     def _read(self) -> dict[Path, audit.Entry]:

@@ -14,9 +14,8 @@ from ..config.settings import AgentSettings, Settings
 from ..protocol.stamps import now_ms
 from ..store import accounts
 from ..store.accounts import STATES, Account
-from ..store.audit import Entry
 from ..store.database import Reader, Unavailable
-from . import actions, withdrawals
+from . import actions
 
 if TYPE_CHECKING:
     from ..dsh.runtimes import DshRuntimes
@@ -92,9 +91,7 @@ class Desk:
         return result
 
     async def record(self, action: str, **detail: Any) -> None:
-        """Adds an action that has been done to the audit trail, and cancels the work whose access it withdrew."""
-        if self.server:
-            withdrawals.enforce(self.engine.withdrawals, Entry(now_ms(), self.via, action, detail))
+        """Adds an action that has been done to the audit trail, and has any access that it withdrew enforced."""
         await asyncio.to_thread(actions.spool, self.home, action, {**detail, "via": self.via})
         if self.server:
             self.server.intake.routine.poke()

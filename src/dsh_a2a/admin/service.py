@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import TYPE_CHECKING
 
 from ..engine.engine import Engine
@@ -10,6 +11,7 @@ from .desk import Server
 from .listener import admin_listening
 from .metrics import Metrics
 from .signin import Codes
+from .withdrawals import enforce
 
 if TYPE_CHECKING:
     from ..dsh.runtimes import DshRuntimes
@@ -22,7 +24,7 @@ async def administered(
 ) -> AsyncIterator[dict[str, str]]:
     """Gives `addresses` with `adminUrl` added."""
     home, store = engine.config.home, engine.store
-    metrics, intake = Metrics(), Intake(home, store)
+    metrics, intake = Metrics(), Intake(home, store, partial(enforce, engine.withdrawals))
     server = Server(engine, runtimes, directory, metrics, Codes(), intake, dict(addresses))
     engine.watchers.append(metrics.watch)
     async with admin_listening(server) as url:

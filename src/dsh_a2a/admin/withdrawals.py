@@ -1,21 +1,18 @@
 """Which of the operator's actions take access away, and from whom. It goes by the action, never by the config."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from ..config.document import as_list
 from ..config.schema import boolean
 from ..config.settings import ANONYMOUS
 from ..engine.caller import OPERATOR
+from ..engine.withdrawals import Withdrawals
 from ..store.accounts import Party
 from ..store.audit import Entry
 from ..store.steering import Cause
 
-if TYPE_CHECKING:
-    from ..engine.withdrawals import Withdrawals
 
-
-def enforce(withdrawals: "Withdrawals", action: Entry) -> None:
+def enforce(withdrawals: Withdrawals, action: Entry) -> None:
     """Has the work cancelled that `action` took the right to."""
     name, settings = action.detail.get("name"), action.detail.get("settings", {})
 

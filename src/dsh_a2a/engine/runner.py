@@ -61,6 +61,7 @@ class Runner:
         self._recorder: Recorder | None = None
         self._interruptible: asyncio.Task[Any] | None = None
         self._disowned = False
+        self._cancel_reason = ""
         self._insisting: asyncio.TimerHandle | None = None
         snapshot = services.config.latest  # the gate or the scheduler has just looked
         self._may_run = is_trusted(snapshot, party) and snapshot.settings.agents[party.agent].enabled
@@ -92,6 +93,11 @@ class Runner:
         if not self.run.stopped:
             self.run.stopped = reason
             self._interrupt()
+
+    def cancel(self, reason: str) -> None:
+        """`reason`, if any, is for the task's status."""
+        self._cancel_reason = reason
+        self.stop("canceled")
 
     def disown(self) -> None:
         """Stops the run and writes nothing more."""
@@ -240,7 +246,7 @@ class Runner:
 
     def _stopped_ending(self) -> Ending:
         if self.run.stopped == "canceled":
-            return CANCELED, None
+            return CANCELED, [Part(self._cancel_reason)] if self._cancel_reason else None
         if self.run.stopped == "deadline":
             limit = self.run.settings.task_timeout_ms
             return FAILED, [

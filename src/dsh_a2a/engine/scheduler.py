@@ -11,7 +11,7 @@ from typing import Any
 
 from ..lifecycle import RUNNING
 from ..ports import ContextRef
-from ..store import runs
+from ..store import runs, steering
 from ..store.accounts import NUMBERS, Account, Party
 from ..store.database import Unavailable
 from ..store.records import Ticket
@@ -157,15 +157,17 @@ class Scheduler:
         task_ids = [task_id for task_id in (self.runners if everything else asked) if task_id in self.runners]
         try:
             found = await runs.steering(self._store.reader, task_ids)
+            canceled = [each.task_id for each in found if each.cancel]
+            reasons = await steering.cancel_reasons(self._store.reader, canceled)
         except Unavailable:
             self._steered |= asked
             raise
-        for steering in found:
-            if runner := self.runners.get(steering.task_id):
-                if steering.cancel:
-                    runner.stop("canceled")
-                elif steering.verdict:
-                    runner.decide(steering.verdict)
+        for each in found:
+            if runner := self.runners.get(each.task_id):
+                if each.cancel:
+                    runner.cancel(reasons.get(each.task_id, ""))
+                elif each.verdict:
+                    runner.decide(each.verdict)
 
     def _run_errand(self, errand: Coroutine[Any, Any, None]) -> None:
         async def run() -> None:

@@ -24,7 +24,7 @@ class Upkeep:
         self._store = services.store
         self._scans = services.store.database.background
         self._scheduler = scheduler
-        self._settling = Settling(services.config.current())
+        self._settling = Settling(services.config)
         self._one_pass = asyncio.Lock()
         self._failed: set[int] = set()  # deletions whose failure has been logged
         self.deleting = Routine(self.delete_files, DELETE_RETRY_SECONDS)
@@ -32,11 +32,11 @@ class Upkeep:
 
     async def expire(self) -> None:
         config = self._services.config
-        if not self._settling.has_settled(snapshot := config.current()):
+        if not self._settling.has_settled():
             return
-        settings = snapshot.settings
+        settings, broken = config.current().settings, config.agent_errors
         for party, asked in await steering.longest_waits(self._scans):
-            if party.agent in config.agent_errors or party.agent not in settings.agents:
+            if party.agent in broken or party.agent not in settings.agents:
                 continue  # this replica does not know how long that agent waits
             timeout = settings.agents[party.agent].input_timeout_ms
             limits = [(timeout, "inputTimeoutMs"), (round(settings.retention_days * DAY_MS), "retentionDays")]
@@ -53,8 +53,7 @@ class Upkeep:
             await self._store.write_global(retention.fold, finished)
 
     async def retain(self) -> None:
-        snapshot = self._services.config.current()
-        if (days := snapshot.settings.retention_days) and self._settling.has_settled(snapshot):
+        if self._settling.has_settled() and (days := self._services.config.current().settings.retention_days):
             cutoff = now_ms() - round(days * DAY_MS)
             for party in await retention.with_old_tasks(self._scans, cutoff):
                 await self.delete_tasks(party, cutoff)

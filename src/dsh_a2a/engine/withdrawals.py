@@ -39,7 +39,7 @@ class Withdrawals:
         self._scheduler = scheduler
         self._snapshot = services.config.current()
         self._started = now_ms()
-        self._settling = Settling(self._snapshot)
+        self._settling = Settling(services.config)
         self._shut_out: dict[Party, int] = {}  # with when that was noticed
         self._due: list[_Withdrawal] = []
 
@@ -58,9 +58,7 @@ class Withdrawals:
     async def _review(self) -> None:
         snapshot = self._services.config.current()
         self._notice(snapshot)
-        if self._services.config.error:
-            self._settling.restart()
-        if self._settling.has_settled(snapshot):
+        if self._settling.has_settled():
             self._confirm(snapshot)
         if due := list(self._due):
             owned = await accounts.every(self._store.database.background)

@@ -13,7 +13,7 @@ from ..protocol.errors import A2AError, Fault, task_not_found
 from ..protocol.types import TaskState
 from . import events, reads
 from .accounts import NUMBERS, Account, Party
-from .database import Reader, Row
+from .database import Reader, Row, all_among
 from .records import Approval, Record, Verdict
 from .runs import load_memory
 from .writer import CONTEXT_CLOSED, RUN_STEERED, Batch
@@ -93,10 +93,10 @@ async def end_withdrawal(batch: Batch, account: Account, created_by: int) -> Non
         account.figures.withdrawn = account.figures.seen
 
 
-async def cancel_reason(db: Reader, task_id: str) -> str:
-    """What the status of a running task that is being cancelled is to say, if anything."""
-    row = await db.one("SELECT canceling FROM tasks WHERE id = ?", task_id)
-    return _REASONS.get(row[0], "") if row else ""
+async def cancel_reasons(db: Reader, task_ids: list[str]) -> dict[str, str]:
+    """What the status of each running task that is being cancelled is to say, if anything."""
+    rows = await all_among(db, "SELECT id, canceling FROM tasks WHERE id IN", task_ids)
+    return {task_id: _REASONS.get(cause, "") for task_id, cause in rows}
 
 
 async def decide(batch: Batch, account: Account, task_id: str, allow: bool, approval_id: str) -> Approval:

@@ -216,7 +216,7 @@ export default {
   'agents.budget': 'Budget',
   'agents.perDay': '{count} tokens per peer per day',
   'agents.deleteText':
-    'Peers can no longer call it, and its settings are gone. Its tasks, history and workspaces are kept.',
+    'Peers can no longer call it, and its settings are gone. Its unfinished tasks are cancelled. Its history and workspaces are kept.',
   'card.abilities': 'Offers',
   'card.bindings': 'Bindings',
   'card.documentation': 'Documentation',
@@ -258,7 +258,8 @@ export default {
   'peers.rotateText': 'The present token stops working at once, and you get a new one to pass on.',
   'peers.revoke': 'Revoke',
   'peers.revokeTitle': 'Revoke {name}?',
-  'peers.revokeText': 'It loses access to every agent at once. Its tasks, history and workspaces are kept.',
+  'peers.revokeText':
+    'It loses access to every agent at once, and its unfinished tasks are cancelled. Its history and workspaces are kept.',
   'peers.revoked': 'Revoked {name}.',
 
   'remotes.title': 'Remotes',

@@ -215,7 +215,7 @@ export default {
   'agents.approvals': '审批',
   'agents.budget': '预算',
   'agents.perDay': '每个调用方每天 {count} token',
-  'agents.deleteText': '调用方将无法再调用它，其设置也会删除。任务、历史和工作区会保留。',
+  'agents.deleteText': '调用方将无法再调用它，其设置也会删除。未完成的任务会被取消，历史和工作区会保留。',
   'card.abilities': '能力',
   'card.bindings': '协议绑定',
   'card.documentation': '文档',
@@ -257,7 +257,7 @@ export default {
   'peers.rotateText': '现有令牌将立即失效，你会得到一个新令牌。',
   'peers.revoke': '吊销',
   'peers.revokeTitle': '吊销 {name}？',
-  'peers.revokeText': '它将立即失去对所有智能体的访问权限。其任务、历史和工作区会保留。',
+  'peers.revokeText': '它将立即失去对所有智能体的访问权限。其未完成的任务会被取消，历史和工作区会保留。',
   'peers.revoked': '已吊销 {name}。',
 
   'remotes.title': '远端',
