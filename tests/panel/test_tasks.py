@@ -103,8 +103,9 @@ async def test_a_failed_task_shows_its_story_and_markup_stays_text(panel, server
 async def test_the_console_answers_a_question_and_stops_a_task(panel, api):
     await panel.open("agents/default/console")
     log = panel.main.get_by_role("log")
-    for script, shown in ((["ask", "Which?"], "Which?Needs an answer"), (["sleep", 600], "Working")):
-        await panel.field("Message").fill(steps(script))
+    asking = steps(["say", "One."], ["end-step"], ["say", "Two."], ["end-step"], ["ask", "Which?"])
+    for script, shown in ((asking, "One.Two.Which?Needs an answer"), (steps(["sleep", 600]), "Working")):
+        await panel.field("Message").fill(script)
         await panel.button("Send").click()
         await expect(log).to_contain_text(shown)
     await panel.button("Stop").click()

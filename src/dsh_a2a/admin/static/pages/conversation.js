@@ -67,9 +67,14 @@ export class Conversation {
     }
     if (artifactUpdate) {
       const {
-        artifact: { artifactId, parts = [] },
+        artifact: { artifactId, parts = [], metadata },
         append,
       } = artifactUpdate
+      // A step's text stays on the page, above what follows it.
+      if (metadata?.movedToMessageId) {
+        turn.artifacts.set(metadata.movedToMessageId, turn.artifacts.get(artifactId))
+        turn.artifacts.delete(artifactId)
+      }
       turn.artifacts.set(artifactId, joined([...((append && turn.artifacts.get(artifactId)) || []), ...parts]))
     }
   }
