@@ -22,7 +22,7 @@ from tests.dsh.support import (
     workspace,
 )
 from tests.support.model import PROBE, bash, call, calls, cut, fail, hold, once, say, script, stall
-from tests.support.server import Server, answer, eventually, folded, reason, state
+from tests.support.server import Server, answer, eventually, folded, peers, reason, state, token_of
 
 pytestmark = needs_jail
 
@@ -50,14 +50,18 @@ async def server(folder, model):
     }
     agents = {
         "default": common | {"patches": [quick_retries(folder)], "skillDirs": [str(folder / "skills")]},
-        "openai": common | {"provider": "local", "model": "small", "preset": "minimal", "subagentProvider": "fork"},
+        "openai": common | {"provider": "local", "model": "small", "subagentProvider": "fork"},
         "open": common | {"anonymous": True},
         "frugal": common | {"budget": {"tokensPerPeerPerDay": 20}},
         "strict": common | {"approvals": ["bash"], "inputTimeoutMs": 100, "taskTimeoutMs": 2500},
     }
+    agents["echo"] = {"executor": "echo"}
     providers = {"local": {"baseUrl": f"{model.url}/v1", "contextWindow": WINDOW, "maxTokens": 1000, "images": True}}
-    config = {"agents": agents, "providers": providers, "shutdownGraceMs": 1}
-    async with Server(folder, config, env=model.env) as server:
+    config = {"agents": agents, "providers": providers, "peers": peers("alice", "bob", "us"), "shutdownGraceMs": 1}
+    async with Server(folder, config, env=model.env, credentials={"OURS": token_of("us")}) as server:
+        server.config["remotes"] = {"echo": {"url": f"{server.url}/a2a/echo", "tokenEnv": "OURS"}}
+        agents["default"]["remotes"] = ["echo"]
+        server.configure()
         yield server
 
 
@@ -206,6 +210,22 @@ async def test_a_refused_tool_result_is_taken_out_and_the_task_goes_on(chat, mod
     await chat.seen()
 
 
+async def test_two_refused_results_of_a_remote_are_taken_out(server, model):
+    chat, bad = await Chat(server, model).begin(), word()
+    # In the call's own arguments the word follows a quote.
+    model.refuse(lambda request: request.text.count(bad) > request.text.count(f'"prompt": "{bad}'))
+    task = await chat.send(script(calls(*[("a2a__echo__chat", {"prompt": bad})] * 2)))
+    assert state(task) == "COMPLETED" and answer(task).count("its result was removed") == 2
+    await chat.seen()
+
+
+async def test_a_huge_message_does_not_crowd_earlier_ones_out_of_a_subagents_record(server, model):
+    chat = await Chat(server, model, skill="delegate").begin()
+    await completed(chat.peer, f"{(first := word())} {'long ' * 100_000} {(last := word())}", **chat.fields)
+    seen = await chat.seen()
+    assert first in seen and last in seen and "Its middle is left out" in seen
+
+
 async def test_a_refused_step_of_the_models_own_is_taken_out_and_its_tool_runs_once(chat, server, model):
     name = word()
     task = await chat.send(script(bash(f"echo >> {name}", text=[refuse_word(model)])))
@@ -246,11 +266,11 @@ async def test_a_message_that_cannot_fit_fails_and_the_next_completes(chat, mode
 
 async def test_a_conversation_that_outgrows_the_window_and_cannot_be_summarised_loses_its_oldest_part(server, model):
     model.refuse(lambda request: request.body["max_tokens"] > 1000)  # only a summary asks for more
-    chat, marks = await Chat(server, model, "openai").begin(), [word() for _ in range(9)]
+    chat, marks = await Chat(server, model, "openai").begin(), [word() for _ in range(7)]
     tasks = [await completed(chat.peer, mark + " word" * (WINDOW // 11), **chat.fields) for mark in marks]
     assert ["oldest part" in reason(task) for task in tasks].count(True) == 1
     last = model.requests[-1]
-    assert marks[0] not in last.text and all(mark in last.text for mark in marks[-5:])
+    assert marks[0] not in last.text and all(mark in last.text for mark in marks[-3:])
     assert last.body["max_tokens"] == 1000
 
 

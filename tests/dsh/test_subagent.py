@@ -89,6 +89,7 @@ async def test_only_a_forked_subagent_sees_the_sessions_tool_steps(server, model
 
 async def test_a_conversation_too_long_for_the_model_is_recalled_from_its_end(server, model):
     peer, context = server.peer("alice", "forking"), word()
-    await completed(peer, script(say("oldest ", "x" * (WINDOW // 2), " newest")), contextId=context)
+    for chunks in (("oldest ", "x" * (WINDOW // 4)), ("x" * (WINDOW // 4), " newest")):
+        await completed(peer, script(say(*chunks)), contextId=context)
     request = (await request_for(model, peer, "go", contextId=context)).text
     assert "newest" in request and "oldest" not in request and "left out" in request

@@ -10,30 +10,28 @@ export const callsTools = content => content.some(block => block.type === 'tool-
 
 export class Transcript {
   withheld = new Map() // key of a message or a record -> the note that a model sees in its place
+  #read = 0 // events that the fields below take in. Each is read once, so a turn costs no more as the log grows.
+  #size = 0
+  #tasks = new Set()
+  #latest
+  #afterRequest = 0 // where the events after the session's own last request begin
 
   constructor(session, { appendPluginRecord, createUserMessage }) {
     Object.assign(this, { session, appendPluginRecord, createUserMessage })
-    const withheld = session.snapshotEvents().filter(({ type }) => type === WITHHELD)
-    for (const { data } of withheld) this.#learn(data.notes)
+    this.#catchUp()
   }
 
   // It never falls, unless the log has been cut short.
   get size() {
-    return this.session.snapshotEvents().filter(({ type }) => type === SAID || type.endsWith('/message')).length
+    this.#catchUp()
+    return this.#size
   }
 
   // The tasks whose requests are in the log and are not settled, the latest last. '' stands for requests at the log's
   // end that name no task and have no answer.
   get unsettled() {
-    const tasks = new Set()
-    let latest
-    for (const event of this.session.snapshotEvents()) {
-      const { asks, answers } = entryOf(event) ?? {}
-      if (event.type === SETTLED) tasks.delete(event.data.task)
-      if (answers || asks !== undefined) tasks.delete('')
-      if (asks !== undefined) tasks.add(latest = asks)
-    }
-    return [...tasks].map(task => ({ task, latest: task === latest }))
+    this.#catchUp()
+    return [...this.#tasks].map(task => ({ task, latest: task === this.#latest }))
   }
 
   // Returns the record's key.
@@ -51,19 +49,19 @@ export class Transcript {
 
   withhold(notes) {
     this.appendPluginRecord(this.session, WITHHELD, { notes })
-    this.#learn(notes)
+    this.#catchUp()
   }
 
   // The messages that tell a model what it lacks. With `hasTurns` it has the session's own messages.
   recap(hasTurns, maxChars) {
-    const events = this.session.snapshotEvents()
-    const unseen = hasTurns ? events.slice(events.findLastIndex(isRequest) + 1) : events
+    this.#catchUp()
+    const unseen = this.session.snapshotEvents(hasTurns ? this.#afterRequest : 0)
     const entries = unseen.map(entryOf).filter(entry => entry?.text && !(hasTurns && entry.isMessage))
     const messages = []
     let room = maxChars
     let following
     for (const { key, text: said } of entries.toReversed()) {
-      const text = this.withheld.get(key) ?? said
+      const text = this.withheld.get(key) ?? (said.length > maxChars ? shortened(said, maxChars / 2) : said)
       if (this.withheld.has(key) && text === following) continue
       following = text
       if (room > 0) messages.push(this.#message(text.slice(-room).toWellFormed(), key))
@@ -82,12 +80,27 @@ export class Transcript {
     return this.createUserMessage({ content: [{ type: 'text', text }], source })
   }
 
-  #learn(notes) {
-    for (const [key, note] of Object.entries(notes)) this.withheld.set(key, note)
+  #catchUp() {
+    for (const event of this.session.snapshotEvents(this.#read)) {
+      const { type, data } = event
+      const { asks, answers } = entryOf(event) ?? {}
+      this.#read++
+      if (type === SAID || type.endsWith('/message')) this.#size++
+      if (type === WITHHELD) for (const [key, note] of Object.entries(data.notes)) this.withheld.set(key, note)
+      if (type === SETTLED) this.#tasks.delete(data.task)
+      if (answers || asks !== undefined) this.#tasks.delete('')
+      if (asks !== undefined) this.#tasks.add(this.#latest = asks)
+      if (isRequest(event)) this.#afterRequest = this.#read
+    }
   }
 }
 
 const recordKey = seq => `record-${seq}`
+
+// One entry that could never be shown whole must not crowd out all those before it.
+function shortened(text, chars) {
+  return `${text.slice(0, chars / 2)}\n[Its middle is left out.]\n${text.slice(-chars / 2)}`
+}
 
 function isRequest({ type, data, surfaceOp }) {
   return type === 'user/message' && surfaceOp === 'append' && data.source.kind === 'user'
