@@ -13,6 +13,7 @@ from tests.support.model import say, script
 from tests.support.server import Server, eventually, reason, state
 
 DAMAGE = {
+    "swapped": lambda log: shutil.copy(min(set(log.parents[1].glob(f"*/{log.name}")) - {log}), log),
     "overwritten": lambda log: log.write_bytes(b"not a session\n" * 100),
     "emptied": lambda log: os.truncate(log, 0),
     "cut-in-its-header": lambda log: os.truncate(log, 20),
@@ -20,6 +21,8 @@ DAMAGE = {
     "made-a-folder": lambda log: (log.unlink(), log.mkdir()),
     "made-a-loop": lambda log: (log.unlink(), log.symlink_to(log.name)),
     "folder-made-a-file": lambda log: (shutil.rmtree(log.parent), log.parent.touch()),
+    "outranked": lambda log: log.with_name("session.v99.jsonl.zstd").write_bytes(b"garbage"),
+    "copied": lambda log: shutil.copytree(log.parent, log.parents[2] / "--copy--" / log.parent.name),
     "deleted": lambda log: shutil.rmtree(log.parent),
 }
 
@@ -51,6 +54,8 @@ async def closed_session(server, context):
 @pytest.mark.parametrize("damage", DAMAGE)
 async def test_a_damaged_history_is_reported_and_the_conversation_goes_on(server, model, damage):
     alice = server.peer("alice")
+    if damage == "swapped":
+        await closed_session(server, "another")
     [log] = (await closed_session(server, damage)).glob("*.jsonl*")
     DAMAGE[damage](log)
     task = await completed(alice, f"remember {damage} anew", contextId=damage)
@@ -61,12 +66,22 @@ async def test_a_damaged_history_is_reported_and_the_conversation_goes_on(server
 
 
 @needs_jail
-async def test_sessions_whose_modes_were_changed_are_opened_whole_by_the_next_runtime(server, model):
+async def test_stray_files_and_changed_modes_cost_no_history(server, model):
     session = await closed_session(server, context := word())
+
+    def plant():
+        shutil.copytree(session, session.parents[1] / "backup" / session.name)
+        for path in (session / "session.jsonl", session.parent / "notes.jsonl", session.with_suffix(".jsonl.zstd")):
+            path.write_text("garbage")
+
+    plant()
+    assert await remembers(server.peer("alice"), model, context)
+    plant()
     for path in (*session.iterdir(), *sessions(server), session.parent, session.parent.parent):
         path.chmod(0)
     await server.restart()
     assert await remembers(server.peer("alice"), model, context)
+    assert len(list((session.parents[2] / "strays").iterdir())) == 8
 
 
 @needs_jail
@@ -90,7 +105,7 @@ async def test_retention_erases_sessions_with_their_subagents_and_leaves_the_wor
     assert len(sessions(server) - before) == 3
     server.configure(server.config | {"retentionDays": 1e-6})
     await server.restart()
-    await eventually(lambda: not sessions(server))
+    await eventually(lambda: not sessions(server) and not any(server.home.glob("runtimes/default/alice/strays/*")))
     assert (workspace(server) / "file").exists()
 
 

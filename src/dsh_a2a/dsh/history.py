@@ -6,7 +6,7 @@ A jail can write in the folders of sessions and images, so no link in them is fo
 import json
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -21,7 +21,8 @@ from .wire import SESSION_PATTERN
 
 SESSIONS, IMAGES = "sessions", "images"
 
-_TRASH, _WORKSPACES = "erased", "workspaces.json"
+_TRASH, _STRAYS, _WORKSPACES = "erased", "strays", "workspaces.json"
+_PROJECT = re.compile(r"--.*--|_no-cwd")  # how DSH names the folder that groups sessions
 
 
 def data_folder(home: Home, agent: str, peer: str) -> Path:
@@ -54,6 +55,36 @@ def noted_workspaces(data: Path) -> list[IsolationSettings]:
         raise ConfigError(f"{data / _WORKSPACES} is damaged. Restore it from a backup, or delete it.") from None
 
 
+def move_strays(data: Path) -> bool:
+    """Moves out of the sessions folder what DSH did not write and will not pass over. Returns whether there was any.
+
+    One log that is uncompressed or in the wrong place makes DSH refuse every session, and a copy hides its original.
+    """
+    found = False
+
+    def move_out(name: str, folder: int) -> None:
+        nonlocal found
+        (data / _STRAYS).mkdir(mode=0o700, exist_ok=True)
+        with opened(data / _STRAYS) as strays:
+            move(name, folder, strays)
+        found = True
+
+    # DSH's own error says more about whatever cannot be moved.
+    with suppress(OSError), opened(data / SESSIONS) as projects:
+        for project, sessions in _folders(projects):
+            if not _PROJECT.fullmatch(project):
+                move_out(project, projects)
+                continue
+            for name in os.listdir(sessions):
+                if name.endswith((".jsonl", ".jsonl.zstd")):
+                    move_out(name, sessions)
+            for _, session in _folders(sessions):
+                for name in os.listdir(session):
+                    if name.endswith(".jsonl"):
+                        move_out(name, session)
+    return found
+
+
 def erase(data: Path, session: str) -> None:
     """After `OSError` or a crash, another call finishes the job."""
     doomed, pending = dict[str, None](), [session]
@@ -67,11 +98,12 @@ def erase(data: Path, session: str) -> None:
     # What is doomed first leaves the jail's view, in one step each.
     (data / _TRASH).mkdir(exist_ok=True)
     with opened(data / _TRASH) as trash:
-        # Sessions share their images, so those go with the last one.
+        # Images and strays belong to no one session, so they go with the last.
         if not _take_sessions(data / SESSIONS, doomed, trash):
-            with suppress(FileNotFoundError), opened(data / IMAGES) as images:
-                for name in os.listdir(images):
-                    move(name, images, trash)
+            for shared in (IMAGES, _STRAYS):
+                with suppress(FileNotFoundError), opened(data / shared) as folder:
+                    for name in os.listdir(folder):
+                        move(name, folder, trash)
         os.fsync(trash)
         for name in os.listdir(trash):
             delete(data / _TRASH / name)
@@ -84,10 +116,16 @@ def _take_sessions(folder: Path, doomed: Collection[str], trash: int) -> bool:
     is_any_left = False
     with suppress(FileNotFoundError), opened(folder) as projects:
         # DSH groups sessions by the folder that they began in.
-        for project in os.listdir(projects):
-            with suppress(FileNotFoundError, NotADirectoryError), opened(project, projects) as sessions:
-                for name in doomed:
-                    move(name, sessions, trash)
-                with os.scandir(sessions) as entries:
-                    is_any_left |= any(entries)
+        for _, sessions in _folders(projects):
+            for name in doomed:
+                move(name, sessions, trash)
+            with os.scandir(sessions) as entries:
+                is_any_left |= any(entries)
     return is_any_left
+
+
+def _folders(parent: int) -> Iterator[tuple[str, int]]:
+    """The name and descriptor of each folder in an open folder."""
+    for name in os.listdir(parent):
+        with suppress(FileNotFoundError, NotADirectoryError), opened(name, parent) as folder:
+            yield name, folder

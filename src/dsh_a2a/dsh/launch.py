@@ -17,7 +17,7 @@ from ..config.settings import Settings
 from ..workspace import EVERYTHING, unlock
 from . import jail, patch
 from .blueprint import NOBODY, Blueprint, Mode
-from .history import IMAGES, SESSIONS, data_folder
+from .history import IMAGES, SESSIONS, data_folder, move_strays
 from .kit import Kit, cache_folder, executable
 from .rows import Row
 
@@ -146,6 +146,7 @@ def _mount_data(data: Path, view: _View) -> list[Row]:
         unlock(data / name, *EVERYTHING)
         return view.mount(data / name, f"/var/dsh/{name}", writable=True)
 
+    move_strays(data)
     return [
         {"id": "session-persistence-jsonl", "config": {"root": mount(SESSIONS)}},
         {"id": "attachment-local", "config": {"dshHome": mount(IMAGES)}},

@@ -28,6 +28,7 @@ _DAMAGED = frozenset(
         *("EACCES", "EPERM", "EISDIR", "ENOTDIR", "ELOOP"),
     }
 )
+_MISPLACED = ("corrupt session log", "duplicate JSONL session id")  # these errors have no name of their own
 
 
 async def restore_access(claim: Claim, data: Path) -> None:
@@ -55,9 +56,9 @@ async def open_session(claim: Claim, bridge: Bridge, data: Path) -> bool:
     if known:
         try:
             size: int = run.memory.get(SIZE_KEY, 0)
-            return await _open(claim, bridge, known) < size
+            return await _open(claim, bridge, data, known) < size
         except BridgeRefused as refusal:
-            if _DAMAGED.isdisjoint(refusal.kinds):
+            if _DAMAGED.isdisjoint(refusal.kinds) and not str(refusal).startswith(_MISPLACED):
                 raise
             log.warning("A session is damaged.", extra={"task": run.task_id, "session": known})
     session = str(uuid.uuid4())
@@ -65,14 +66,14 @@ async def open_session(claim: Claim, bridge: Bridge, data: Path) -> bool:
         history.relate(data, session, known)
         await run.host.remember(SIZE_KEY, None)
     await run.host.remember(SESSION_KEY, session)
-    await _open(claim, bridge, session)
+    await _open(claim, bridge, data, session)
     return bool(known)
 
 
-async def _open(claim: Claim, bridge: Bridge, session: str) -> int:
+async def _open(claim: Claim, bridge: Bridge, data: Path, session: str) -> int:
     """Returns the size of the session's history."""
     blueprint, seat = claim.blueprint, claim.seat
-    deadline = time.monotonic() + LOCK_SECONDS
+    deadline, has_tidied = time.monotonic() + LOCK_SECONDS, False
     while True:
         try:
             size = await bridge.call(
@@ -84,11 +85,12 @@ async def _open(claim: Claim, bridge: Bridge, session: str) -> int:
                 model=blueprint.model,
             )
         except BridgeRefused as refusal:
-            if _LOCKED not in refusal.kinds:
+            if _LOCKED in refusal.kinds:
+                if time.monotonic() > deadline:
+                    raise TaskFailed(outcome.LOCKED) from None
+                await asyncio.sleep(0.1)
+            elif has_tidied or not (has_tidied := await asyncio.to_thread(history.move_strays, data)):
                 raise
-            if time.monotonic() > deadline:
-                raise TaskFailed(outcome.LOCKED) from None
-            await asyncio.sleep(0.1)
         except asyncio.CancelledError:
             # DSH may yet open it, with no seat to account for it.
             claim.slot.outdated = True
