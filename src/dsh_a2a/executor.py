@@ -8,7 +8,7 @@ fails it, and only the log has the detail. To stop a run the engine cancels or c
 final state only after its `finally` blocks have finished.
 """
 
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Callable
 from typing import Any, BinaryIO, Literal, Protocol
 
 from msgspec import UNSET, Struct
@@ -94,7 +94,7 @@ class TaskRejected(Exception):
 
 
 class Host(Protocol):
-    """What a run may ask of the engine. Both can be called from other asyncio tasks while the run lasts."""
+    """What a run may ask of the engine. Each can be called from other asyncio tasks while the run lasts."""
 
     async def remember(self, key: str, value: Any) -> None:
         """Sets `Run.memory[key]` to a JSON value, or removes it for None, and waits until that is committed."""
@@ -102,12 +102,11 @@ class Host(Protocol):
     async def approve(self, tool: str, arguments: Any) -> bool:
         """Holds the task in AUTH_REQUIRED until the operator decides. No answer in time means no."""
 
+    async def status_of(self, task_id: str) -> TaskStatus | None:
+        """The stored status of a task of the run's context, or None if the context has no such task."""
+
 
 Stop = Literal["canceled", "deadline", "shutdown"]
-
-
-async def _no_status(task_id: str) -> None:
-    return None
 
 
 class Run(Struct, kw_only=True):
@@ -128,8 +127,6 @@ class Run(Struct, kw_only=True):
     tracestate: str = ""
     extensions: list[str] = []  # the declared extensions that the caller asked for
     stopped: Stop | None = None  # set before the engine stops the run
-    # The stored status of a task of this context, by its id. None if the context has no such task.
-    status_of: Callable[[str], Awaitable[TaskStatus | None]] = _no_status
 
     @property
     def text(self) -> str:

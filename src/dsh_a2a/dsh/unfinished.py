@@ -29,7 +29,7 @@ async def notes(run: Run, requests: list[wire.Earlier]) -> dict[str, str]:
 async def _note(run: Run, request: wire.Earlier) -> str | None:
     if not request.task:
         return "" if is_answer(run) else _UNANSWERED
-    status = await run.status_of(request.task)
+    status = await run.host.status_of(request.task)
     if status is None:
         ending = "is over"  # and so old that its task has been deleted
     elif status.state not in TERMINAL:

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
-from functools import partial
 from typing import Any, TypeVar
 
 import msgspec
@@ -50,19 +49,12 @@ _MESSAGE_BYTES = 200  # what a message takes beside its text
 _PIECE = 1 << 20
 
 
-async def _status(services: Services, account: int, context_id: str, task_id: str) -> TaskStatus | None:
-    while True:
-        with suppress(Unavailable):  # a run outlives an outage
-            return await reads.status(services.store.reader, account, context_id, task_id)
-        await asyncio.sleep(RETRY_SECONDS)
-
-
 class Recorder:
     def __init__(self, services: Services, run: Run, ticket: Ticket, stop: Callable[[Stop], None]) -> None:
         self._services = services
         self._run = run
         self._origin = ticket.origin
-        run.status_of = partial(_status, services, ticket.record.account, run.context_id)
+        self._account = ticket.record.account
         self._deadline = Deadline(
             services.feeds.loop, run.settings.task_timeout_ms, ticket.origin.ran_ms, lambda: stop("deadline")
         )
@@ -115,6 +107,12 @@ class Recorder:
         self._run.memory.clear()
         self._run.memory.update(memory)
         await self.journal.committed()
+
+    async def status_of(self, task_id: str) -> TaskStatus | None:
+        while True:
+            with suppress(Unavailable):  # a run outlives an outage
+                return await reads.status(self._services.store.reader, self._account, self._run.context_id, task_id)
+            await asyncio.sleep(RETRY_SECONDS)
 
     async def approve(self, tool: str, arguments: Any) -> bool:
         self._asking = self._asking or asyncio.Lock()

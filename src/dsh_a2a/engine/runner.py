@@ -49,6 +49,9 @@ class _Idle:
     async def approve(self, tool: str, arguments: Any) -> bool:
         return False
 
+    async def status_of(self, task_id: str) -> None:
+        raise RuntimeError("the task is not running")
+
 
 _IDLE = _Idle()
 
