@@ -9,8 +9,9 @@ import zipfile
 import pytest
 from aiohttp import web
 
+from tests.admin.support import Api
 from tests.dsh.support import completed, needs_jail, shell, tool, word, workspace
-from tests.support.model import INPUT_TOKENS, KEY, bash, cut, fail, say, script, stall
+from tests.support.model import INPUT_TOKENS, KEY, ScriptedModel, bash, cut, fail, hold, say, script, stall
 from tests.support.server import Refused, Server, answer, eventually, peers, reason, state
 
 pytestmark = [needs_jail, pytest.mark.skipif(not all(map(shutil.which, ("curl", "git"))), reason="needs curl and git")]
@@ -161,6 +162,27 @@ async def test_an_openai_compatible_provider_streams_uses_tools_and_is_metered(s
     task = await alice.send(script(bash("true", text=["x"] * 100), say("too dear")))
     assert model.requests[-1].headers["authorization"] == "Bearer rotated-key-0123456789"
     assert state(task) == "FAILED" and "budget" in reason(task)
+
+
+async def test_neither_origin_gets_the_others_key_when_a_provider_moves_under_a_task(server):
+    api, alice = Api(server), server.peer("alice", "moving")
+
+    async def place(model, key):
+        providers = {"moving": {"baseUrl": f"{model.url}/v1"}}
+        await api.call("PATCH", "settings", settings={"providers": providers}, providerKeys={"moving": key})
+
+    async with ScriptedModel() as old, ScriptedModel() as new:
+        await place(old, "old-key")
+        agent = {"provider": "moving", "model": "qwen", "preset": "minimal", "trustedPeers": ["alice"]}
+        await api.post("agents", name="moving", settings=agent)
+        task = await alice.start(script(bash("true", text=[hold("moving")]), say("finished")))
+        await old.reached("moving")
+        await place(new, "new-key")
+        old.release("moving")
+        assert answer(await alice.wait(task)) == "finished"
+        assert answer(await alice.send(script(say("moved")), contextId=task["contextId"])) == "moved"
+        assert [each.headers["authorization"] for each in old.requests] == ["Bearer old-key"] * 2
+        assert [each.headers["authorization"] for each in new.requests] == ["Bearer new-key"]
 
 
 async def test_a_jail_reaches_the_named_host_and_no_other(server, sites):
