@@ -69,6 +69,7 @@ def test_dotenv_lets_nobody_in_unless_it_is_beside_the_config(home, tmp_path, mo
     snapshot = Config(home).current()
     assert (snapshot.admin_token, *map(snapshot.peer_for_token, ["y", "z", "bob"])) == ("admin", None, None, "bob")
     assert "token of peer alice is ignored" in snapshot.warnings[0]
+    assert (snapshot.has_token("alice"), snapshot.has_token("bob")) == (False, True)
     monkeypatch.chdir(home.root)
     snapshot = Config(home).current()
     assert (snapshot.admin_token, snapshot.peer_for_token("y"), snapshot.warnings) == ("admin", "alice", [])
@@ -236,3 +237,37 @@ def test_a_mask_is_never_saved(config, home):
     with pytest.raises(ConfigError, match=r"remotes\.r\.url: \*\*\* stands for"):
         edits.edit_remote(home, "r", {"url": "https://old.test/b?key=***"})
     assert config.current().settings.remotes["r"].url == "https://old.test/a2a?key=in-the-url"
+
+
+SHARED = {
+    "by name": ("ALICE", ".credentials.yaml", "ALICE: both"),
+    "by value": ("BOB", ".credentials.yaml", "ALICE: both\nBOB: both"),
+    "in a .env": ("BOB", ".env", "ALICE=both\nBOB=both"),
+}
+
+
+@pytest.mark.parametrize("sharing", SHARED)
+@pytest.mark.parametrize(
+    "edit",
+    [edits.remove_peer, edits.rotate_peer, lambda home, name: edits.edit_peer(home, name, {"tokenEnv": "OTHER"})],
+    ids=["remove", "rotate", "repoint"],
+)
+def test_a_token_that_one_peer_loses_does_not_become_the_other_peers(home, monkeypatch, sharing, edit):
+    name, file, text = SHARED[sharing]
+    home.config_file.write_text(f"peers:\n  alice: {{tokenEnv: ALICE}}\n  bob: {{tokenEnv: {name}}}\n")
+    (home.root / file).write_text(text)
+    token = edit(home, "alice")
+    monkeypatch.chdir(home.root)
+    config = Config(home)
+    assert config.current().peer_for_token("both") is None
+    assert not token or config.current().peer_for_token(token) == "alice"
+    assert "peer rotate bob" in config.warnings[-1] and not config.current().has_token("bob")
+    token = edits.rotate_peer(home, "bob")
+    assert config.current().peer_for_token(token) == "bob" and "bob" not in str(config.warnings)
+
+
+@pytest.mark.parametrize("edit", [edits.remove_peer, edits.rotate_peer])
+def test_a_token_that_a_peer_loses_does_not_become_the_admins(config, home, edit):
+    store(home, SECRETS | OLD | {"ALICE": "admin"})
+    edit(home, "alice")
+    assert config.current().admin_token not in ("", "admin")

@@ -24,7 +24,7 @@ async def every(desk: Desk) -> dict[str, Any]:
                 "name": name,
                 "enabled": peer.enabled,
                 "auth": "jwt" if peer.jwt else "token",
-                "hasToken": bool(snapshot.credential(peer.token_env)),
+                "hasToken": snapshot.has_token(name),
                 "agents": _reached(desk, name),
                 "lastSeen": when(seen.get(name, 0)),
                 "tasks": tally(accounts, peer=name),

@@ -6,11 +6,12 @@ of the config switches address and secret together, whichever layer holds the ol
 
 import hashlib
 import itertools
+from collections import Counter
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 from ..filters.urls import MASK, masked
-from .credentials import Values
+from .credentials import WITHDRAWN, Values, new_token
 from .document import as_mapping
 from .errors import ConfigError
 from .names import CREDENTIAL_NAME, may_be_token, shown
@@ -129,6 +130,22 @@ def check_still_shut_out(before: Any, after: Any, values: Values, secrets: Mappi
         is_exposed = use.signs_in and not other.signs_in and values.for_sign_in(use.name) and use.name not in secrets
         if is_exposed and use in free and (other, values.get(other.name)) not in still_sent:
             raise ConfigError(f"After this edit, the secret of {other} would sign in as {use}. First: {clash.fix}")
+
+
+def replacements(before: Any, after: Any, values: Values, secrets: Mapping[str, str]) -> dict[str, str]:
+    """New values for each token that several parties hold, and that the edit would leave signing one of them in.
+
+    Such an edit cannot be refused, since it may be a revocation.
+    """
+    holders = Counter(values.for_sign_in(use.name) for use in uses(before, values) if use.signs_in)
+    shared = {token for token, count in holders.items() if token and count > 1}
+    new_values = values.with_stored(secrets)
+    shut_out = {clash.use for clash in clashes(after, new_values)}
+    return {
+        use.name: WITHDRAWN + new_token() if use.peer else new_token()
+        for use in uses(after, new_values)
+        if use.signs_in and use not in shut_out and new_values.for_sign_in(use.name) in shared
+    }
 
 
 def _as_noun(use: Use) -> str:

@@ -25,6 +25,7 @@ ADMIN_TOKEN = "A2A_ADMIN_TOKEN"
 MODEL_KEY = "DEEPSEEK_API_KEY"
 MODEL_URL = "DEEPSEEK_BASE_URL"
 STORE_PASSWORD = "PGPASSWORD"
+WITHDRAWN = "withdrawn_"  # starts a value that nobody is told, stored to hide a peer's token in every layer
 _DEFAULT_MODEL_URL = "https://api.deepseek.com/anthropic"
 _ASSIGNMENT = re.compile(r"""^[ \t\ufeff]*(?:export[ \t]+)?["']?(\w+)["']?[ \t]*[:=][ \t]*["']?([^\s"']*)""", re.M)
 _EMPTY_FILE = "# Secrets for dsh-a2a. Keep this file private.\nversion: 1\nrefs: {}\n"
@@ -107,11 +108,11 @@ class Layer:
 
 
 class Credentials:
-    def __init__(self, home: Home) -> None:
+    def __init__(self, home: Home, working_folder: Path = Path()) -> None:
         self._home = home
         dsh = user_dsh_home().absolute()
         self.ours = Layer(home.credentials_file)
-        self.local = Layer(Path(".env").absolute(), dotenv=True)
+        self.local = Layer((working_folder / ".env").absolute(), dotenv=True)
         self.layers = (self.ours, Layer(dsh / ".credentials.yaml"), self.local, Layer(dsh / ".env", dotenv=True))
 
     def load(self, *, local: bool = True) -> Values:

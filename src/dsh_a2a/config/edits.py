@@ -78,7 +78,7 @@ def rotate_peer(home: Home, name: str) -> str:
         if not isinstance(credential, str) or not is_credential_name(credential):
             raise ConfigError(f"Peer {shown(name)} has no token to rotate. Give it a credential's name in tokenEnv.")
         if draft.credentials_in_use().count(credential) == 1:
-            credentials.store(home, {credential: token})
+            draft.store({credential: token})
         else:
             # Something else sends this credential out, and must not be handed the new token.
             credential = draft.unused_credential("A2A_PEER", name)
@@ -154,7 +154,7 @@ def set_credential(home: Home, name: str, value: str) -> None:
                 f"{home.credentials_file}, or add a provider."
             )
         credential_edits.check_purposes(draft.data, draft.data, draft.values, secrets)
-        credentials.store(home, secrets)
+        draft.store(secrets)
 
 
 def rehearse(home: Home, section: Section, name: str, changes: Changes, *, is_new: bool) -> Settings:
@@ -213,7 +213,8 @@ class _Draft:
     def __init__(self, home: Home) -> None:
         self._home = home
         self._text = files.read(home.config_file)
-        self.values = Credentials(home).load(local=False)
+        # Wherever this edit is made, the server may have started beside the config and read tokens from its `.env`.
+        self.values = Credentials(home, home.config_file.parent).load()
         self._broken: ConfigError | None = None
         try:
             self.data = as_mapping(document.parse(self._text or ""))
@@ -279,6 +280,12 @@ class _Draft:
         self.write(plan.changes, plan.secrets, drops=[use.name for use in plan.dropped])
         return plan.notices
 
+    def store(self, secrets: Mapping[str, str], changes: Changes | None = None) -> None:
+        """Stores secrets, and replaces each shared token that they or `changes` would let sign in."""
+        after = merged(self.data, changes or {})
+        if values := {**secrets, **credential_edits.replacements(self.data, after, self.values, secrets)}:
+            credentials.store(self._home, values)
+
     def write(
         self,
         changes: Changes,
@@ -293,8 +300,7 @@ class _Draft:
         # The lock keeps out our own commands. This catches a text editor.
         if files.read(home.config_file) != self._text:
             raise ConfigError(f"{home.config_file} changed during this edit, so nothing was written. Try again.")
-        if secrets:
-            credentials.store(home, secrets)
+        self.store(secrets or {}, changes)
         files.replace(home.config_file, text)
         # A key that is pointed at another credential leaves the old one stored. A key that is removed does not.
         kept = set(_replaced(self.data, changes)).difference(drops)

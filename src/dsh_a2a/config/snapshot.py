@@ -8,7 +8,7 @@ import msgspec
 
 from ..filters.secrets import Redactor
 from ..filters.urls import secrets_in
-from .credentials import ADMIN_TOKEN, MODEL_KEY, MODEL_URL, STORE_PASSWORD, Values
+from .credentials import ADMIN_TOKEN, MODEL_KEY, MODEL_URL, STORE_PASSWORD, WITHDRAWN, Values
 from .purposes import Clash, clashes
 from .settings import Settings
 
@@ -26,18 +26,23 @@ class Snapshot:
         shut_out = {clash.use.name for clash in self._clashes if clash.use.signs_in}
         names = {ADMIN_TOKEN, *(peer.token_env for peer in settings.peers.values())}
         tokens = {name: credentials.for_sign_in(name) for name in names - shut_out}
-        self.admin_token = tokens.get(ADMIN_TOKEN) or ""
+        self._tokens = {name: token for name, token in tokens.items() if token and not token.startswith(WITHDRAWN)}
+        self.admin_token = self._tokens.get(ADMIN_TOKEN, "")
 
         # Look-ups compare digests under a key that no caller knows, so their timing says nothing about a token.
         self._hash = hashlib.blake2s(key=os.urandom(32))
         self._peers = {
             self._digest(token): name
             for name, peer in settings.peers.items()
-            if peer.enabled and (token := tokens.get(peer.token_env))
+            if peer.enabled and (token := self._tokens.get(peer.token_env))
         }
 
     def credential(self, name: str) -> str | None:
         return self._credentials.get(name)
+
+    def has_token(self, peer: str) -> bool:
+        """Whether the peer has a token that signs it in while it is enabled."""
+        return self.settings.peers[peer].token_env in self._tokens
 
     def peer_for_token(self, token: str) -> str | None:
         return self._peers.get(self._digest(token))
@@ -67,9 +72,12 @@ class Snapshot:
     def _missing_tokens(self) -> Iterator[str]:
         values = self._credentials
         for name, peer in self.settings.peers.items():
-            if not peer.enabled or not peer.token_env or values.for_sign_in(peer.token_env):
+            if not peer.enabled or not peer.token_env:
                 continue
-            if values.get(peer.token_env):
+            if token := values.for_sign_in(peer.token_env):
+                if token.startswith(WITHDRAWN):
+                    yield f"Peer {name} shared its token, so it was withdrawn. Run `dsh-a2a peer rotate {name}`."
+            elif values.get(peer.token_env):
                 yield (
                     f"The token of peer {name} is ignored, because {values.local_file} is not beside the config and "
                     f"may be a stranger's. If it is yours, move the token to {values.home.credentials_file}."
