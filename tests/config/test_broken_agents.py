@@ -68,12 +68,41 @@ def test_only_that_agent_is_broken_and_it_grants_nothing_new(home, old, new, is_
         GOOD.replace("maxHops: 2", "approvals: [bash]") + "nonsense: 1\n",
         GOOD.replace("maxHops: 2", "aprovals: [bash]") + "nonsense: 1\n",
         GOOD.replace("  a:\n", "  a: {approvals: [bash}\n"),
+        GOOD.replace("maxHops: 2", "maxHops: 2\n\tapprovals: [bash]"),
+        GOOD.replace("maxHops: 2", "maxHops: 2\n     approvals: [bash]"),
+        GOOD.replace("maxHops: 2", "maxHops: 2\n    approvals [bash]"),
+        GOOD.replace("maxHops: 2", "approvals:[bash]"),
+        GOOD.replace("  a:\n", "  a:\n\tapprovals: [bash]\n"),
+        GOOD.replace("[r]\n", "[r]\n  approvals: [bash]\n") + "nonsense: 1\n",
+        GOOD.replace("maxHops: 2", "isolation: {sandbox: bubblewrap}") + "nonsense: 1\n",
+        GOOD.replace("maxHops: 2", "budget: {tokensPerPeerPerDay: 5}") + "nonsense: 1\n",
     ],
 )
 def test_a_guard_in_a_refused_file_stops_its_agent(home, text):
     config = started(home)
     edited(config, text)
     assert config.error and list(config.agent_errors) == ["a"]
+
+
+@pytest.mark.parametrize("is_live", [False, True])
+@pytest.mark.parametrize(
+    "line",
+    ["approvals: [bash]", "aprovals: [bash]", "trustedPeers: [alice]", "isolation: {sandbox: bubblewrap}"],
+)
+def test_a_guard_that_is_indented_like_a_name_stops_the_agent_above_it(home, line, is_live):
+    text = GOOD.replace("    trustedPeers: [alice]\n", "").replace("[r]\n", f"[r]\n  {line}\n")
+    config = started(home, GOOD if is_live else text)
+    agents = edited(config, text).agents
+    assert (config.error, list(config.agent_errors), list(agents)) == (None, ["a"], ["a", "b"])
+    assert "Indent it" in config.agent_errors["a"]
+    assert not (line.startswith("trusted") and agents["a"].trusts("bob"))
+
+
+def test_an_agent_may_be_named_like_a_key(home):
+    config = started(home, GOOD.replace("  b:", "  model:\n  approvals:"))
+    assert list(config.current().settings.agents) == ["a", "model", "approvals"] and not config.agent_errors
+    agents = edited(config, GOOD.replace("  b:", "  model:\n  approvals:\n    typo: 1")).agents
+    assert "approvals" in agents and list(config.agent_errors) == ["approvals"]
 
 
 def test_a_file_that_is_cut_short_inside_an_agent_deletes_nothing(home):

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from msgspec.structs import asdict, fields, replace
 
 from .document import as_mapping
+from .names import suggestion
 from .schema import Problems, convert
 from .settings import AgentSettings, Section, Settings
 
@@ -35,6 +36,31 @@ def error_of(agent: AgentSettings) -> str:
 def plain(agent: AgentSettings) -> AgentSettings:
     """Only the keys that a config file has."""
     return AgentSettings(**{name: getattr(agent, name) for name in AgentSettings.__struct_fields__})
+
+
+def agent_entries(data: Any) -> tuple[dict[str, Any], dict[str, str]]:
+    """Each agent's entry in a parsed file, and by agent a key of its own that is indented like an agent's name.
+
+    Such a key goes back into the entry above it, which would otherwise pass for sound without its guard.
+    """
+    entries: dict[str, Any] = {}
+    outdented: dict[str, str] = {}
+    for name, entry in as_mapping(as_mapping(data).get("agents")).items():
+        if entries and _is_setting(name, entry):
+            above = next(reversed(entries))
+            entries[above], outdented[above] = as_mapping(entries[above]) | {name: entry}, name
+        else:
+            entries[name] = entry
+    return entries, outdented
+
+
+def _is_setting(name: str, value: Any) -> bool:
+    def is_agent(entry: Any) -> bool:
+        return convert(entry, AgentSettings, Problems()) is not None
+
+    if isinstance(value, dict):
+        return is_agent({name: value}) and not is_agent(value)
+    return value is not None and bool(suggestion(name, AgentSettings.__struct_encode_fields__))
 
 
 def new_mistakes(before: Settings, after: Settings) -> Problems:

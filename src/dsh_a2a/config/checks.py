@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from ..filters.shapes import KEY
 from . import exposure
 from .addresses import is_loopback, split_address, split_url
-from .broken_agents import broken, new_mistakes, plain, sound_part
+from .broken_agents import agent_entries, broken, new_mistakes, plain, sound_part
 from .credentials import ADMIN_TOKEN, MODEL_KEY
 from .document import as_list, as_mapping
 from .errors import ConfigError
@@ -44,13 +44,16 @@ def examine(data: Any, home: Home, last: Mapping[str, AgentSettings] | None = No
     Such an agent becomes a `BrokenAgent`. `last` holds the agents' settings that were in force until now.
     """
     last, problems = last or {}, Problems()
-    entries = as_mapping(as_mapping(data).get("agents"))
+    entries, outdented = agent_entries(data)
     settings = convert({**data, "agents": dict.fromkeys(entries)} if entries else data, Settings, problems)
     problems.raise_any()
     assert settings is not None
     _Checks(settings, home, problems).run()
     problems.raise_any()
-    agents = {name: _agent(name, entry, settings, home, last.get(name)) for name, entry in entries.items()}
+    agents = {
+        name: _agent(name, entry, outdented.get(name), settings, home, last.get(name))
+        for name, entry in entries.items()
+    }
     settings = replace(settings, base_path=settings.base_path.rstrip("/") or "/", agents=agents)
     return exposure.contained(settings, home, last)
 
@@ -81,10 +84,14 @@ def named_paths(entry: Any, home: Home) -> Iterator[Path]:
                 yield home.path(configured)
 
 
-def _agent(name: str, entry: Any, settings: Settings, home: Home, last: AgentSettings | None) -> AgentSettings:
+def _agent(
+    name: str, entry: Any, outdented: str | None, settings: Settings, home: Home, last: AgentSettings | None
+) -> AgentSettings:
     key, problems = f"agents.{shown(name)}", Problems()
     agent = convert(entry, AgentSettings, problems, key) or sound_part(entry, AgentSettings(), key, problems)
     _Checks(settings, home, problems).agent(key, agent)
+    if outdented:
+        problems.add(f"{key}.{shown(outdented)}", "It is in line with the agents' names. Indent it under its agent.")
     if not problems:
         return agent
     sound = sound_part(entry, plain(last) if last else AgentSettings(), key, problems)

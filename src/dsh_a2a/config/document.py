@@ -88,6 +88,18 @@ def salvage(text: str, depth: int = _SALVAGE_DEPTH) -> dict[str, Any]:
     return found
 
 
+def garbled_names(text: str, section: str) -> set[str]:
+    """The names under `section` whose own lines do not parse. `salvage` may have skipped some of those lines."""
+    names = set()
+    for outer in blocks(text.removeprefix(BOM)):
+        for key, head, body in blocks(outer.body) if outer.key == section else []:
+            try:
+                parse(head + body)
+            except ConfigError:
+                names.add(key)
+    return names
+
+
 def possible_keys(text: str, outside: Collection[str]) -> set[str]:
     """Each word written like a key, or one that has lost its colon, but not in a comment, a list or those blocks."""
     text = "".join(head + body for key, head, body in blocks(text.removeprefix(BOM)) if key not in outside)

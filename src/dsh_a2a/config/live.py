@@ -20,7 +20,7 @@ from .document import as_mapping
 from .errors import ConfigError
 from .exposure import in_workspace
 from .home import Home
-from .revocation import narrow
+from .revocation import narrow, stop_garbled
 from .settings import AgentSettings, Settings
 from .snapshot import Snapshot
 
@@ -160,6 +160,7 @@ class Config:
             data = document.parse(text)
         except ConfigError as error:
             readable = document.salvage(text)
+            self._settings = stop_garbled(self._settings, document.garbled_names(text, "agents"))
             if isinstance(readable.get("peers"), dict):
                 # An agent, remote or provider may have a removed peer's name.
                 mentioned = document.possible_keys(text, outside=("agents", "remotes", "providers"))

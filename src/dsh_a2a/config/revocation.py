@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from .broken_agents import broken, plain
+from .broken_agents import agent_entries, broken, error_of, plain
 from .document import as_list, as_mapping
 from .names import shown, suggestion
 from .schema import Problems, boolean, convert
@@ -17,7 +17,8 @@ from .settings import AgentSettings, CardSettings, PeerSettings, RemoteSettings,
 
 def narrow(settings: Settings, data: dict[str, Any], unread: Collection[str] = ()) -> Settings:
     """`settings` less whatever `data` withdraws. A peer in `unread` may be in a part of the file that `data` lacks."""
-    peers, agents, remotes = (as_mapping(data.get(section)) for section in ("peers", "agents", "remotes"))
+    peers, remotes = as_mapping(data.get("peers")), as_mapping(data.get("remotes"))
+    agents, _ = agent_entries(data)
     return replace(
         settings,
         peers={
@@ -30,6 +31,16 @@ def narrow(settings: Settings, data: dict[str, Any], unread: Collection[str] = (
         },
         remotes={name: _remote(remote, as_mapping(remotes.get(name))) for name, remote in settings.remotes.items()},
     )
+
+
+def stop_garbled(settings: Settings, names: Collection[str]) -> Settings:
+    """Stops these agents, because a line of their entries that does not parse may be a guard."""
+    stopped = {
+        name: broken(agent, [f"agents.{shown(name)}: Its entry is not valid YAML. The config's error names the line."])
+        for name, agent in settings.agents.items()
+        if name in names and not error_of(agent)
+    }
+    return replace(settings, agents=settings.agents | stopped)
 
 
 def with_least_access(
@@ -64,8 +75,15 @@ def _stopped(name: str, agent: AgentSettings, entry: Any) -> AgentSettings:
     """An agent must not run on with its old guards when its entry may ask for new ones."""
     key, problems = f"agents.{shown(name)}", Problems()
     wanted = convert(entry, AgentSettings, problems, key)
-    if wanted and not set(wanted.approvals) <= set(agent.approvals):
-        problems.add(f"{key}.approvals", "The new entries cannot apply until the config's other mistake is mended.")
+    if wanted and entry is not None:
+        for guard, is_new in (
+            ("approvals", not set(wanted.approvals) <= set(agent.approvals)),
+            ("isolation", wanted.isolation != agent.isolation),
+            ("budget", wanted.budget != agent.budget),
+            ("redactKeyShapes", wanted.redact_key_shapes and not agent.redact_key_shapes),
+        ):
+            if is_new:
+                problems.add(f"{key}.{guard}", "The change cannot apply until the config's other mistake is mended.")
     return broken(plain(agent), problems) if problems else agent
 
 
