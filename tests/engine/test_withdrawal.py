@@ -79,6 +79,8 @@ async def test_a_hand_edit_cancels_the_work_concerned_and_no_other(server, trace
     work = {loser: await busy(server.peer(*loser), trace) for loser in LOSERS}
     kept = [await busy(server.peer(*party), trace) for party in (("alice", "narrowed"), ("bob",), ("rotated",))]
     kept.append(await busy(server.peer("bob", "mistaken"), trace))
+    # A mistake in an agent's entry casts no doubt on a peer's.
+    despite_mistake = [await busy(server.peer(name, "mistaken"), trace) for name in ("removed", "disabled")]
     following = await server.peer("alice", "deleted").subscribe(work["alice", "deleted"][0])
     server.credentials["A2A_PEER_ROTATED"] = "Z9-another-token-0123456789abcdef"
     server.credentials["A2A_PEER_BOB"] = ""
@@ -90,6 +92,8 @@ async def test_a_hand_edit_cancels_the_work_concerned_and_no_other(server, trace
     server.configure(edited | {"agents": edited["agents"] | mistaken})
     for loser, words in LOSERS.items():
         await cancelled(server, work[loser], words)
+    for tasks in despite_mistake:
+        await cancelled(server, tasks, WITHDRAWN, SETTLE_SECONDS)
     assert last_state(await following.rest()) == "CANCELED"
     assert [await states(server, tasks) for tasks in kept] == [UNFINISHED] * 4 and not marks(trace)
 
@@ -145,6 +149,28 @@ async def test_an_edit_made_while_the_server_was_down_cancels_too(server, trace)
         await cancelled(server, [queued, asked], words)
         assert await states(server, [running, approving]) == ["FAILED", "FAILED"]
     assert not marks(trace)
+
+
+async def test_an_agent_that_a_mistake_hides_at_start_keeps_its_tasks(server):
+    good, asked = server.config, await server.peer("alice", "deleted").send(steps(["ask", "Which?"]))
+    await server.stop()
+    # As when an agent is indented too far, and so becomes a key of the one above.
+    server.configure(good | {"agents": {"default": AGENT, "narrowed": AGENT | {"deleted": AGENT}}})
+    await server.start()
+    await asyncio.sleep(SETTLE_SECONDS + 1.2)  # nothing is to happen, so there is no signal
+    assert await states(server, [asked]) == ["INPUT_REQUIRED"]
+    server.configure(good)
+    assert state(await server.peer("alice", "deleted").cancel(asked)) == "CANCELED"
+
+
+async def test_a_task_that_waits_for_its_agent_to_be_mended_can_be_cancelled(server, gate):
+    bob = server.peer("bob", "mistaken")
+    running = await bob.start(steps(["hold", gate]))
+    queued = [await bob.start(steps(), contextId=running["contextId"]) for _ in range(2)]
+    server.configure(server.config | {"agents": CONFIG["agents"] | {"mistaken": AGENT | {"typo": 1}}})
+    gate.touch()
+    assert state(await bob.wait(running)) == "COMPLETED"
+    assert [state(await bob.cancel(task)) for task in queued] == ["CANCELED"] * 2
 
 
 @pytest.mark.parametrize("binding", BINDINGS)

@@ -58,4 +58,8 @@ def trusted_parties(snapshot: Snapshot) -> Iterator[Party]:
 
 def is_in_doubt(config: Config, party: Party) -> bool:
     """Whether a mistake in the config may be behind what it says of this party. No work is given up on its word."""
-    return config.error is not None or party.agent in config.agent_errors
+    if config.error is not None:
+        return True
+    peer = config.latest.settings.peers.get(party.peer)
+    is_shut_out = not peer.enabled if peer else party.peer not in (ANONYMOUS, OPERATOR)  # whatever its agent says
+    return not is_shut_out and party.agent in config.agent_errors

@@ -78,7 +78,11 @@ class Withdrawals:
         self._shut_out |= {party: now_ms() for party in had_access if not is_trusted(snapshot, party)}
 
     def _confirm(self, snapshot: Snapshot) -> None:
-        for party in [party for party in self._shut_out if not is_in_doubt(self._services.config, party)]:
+        config = self._services.config
+        for party, at in list(self._shut_out.items()):
+            # A start has no earlier file to compare with, and a name indented too far is a mistake of another agent.
+            if is_in_doubt(config, party) or (at == self._started and config.agent_errors):
+                continue
             cause = Cause.ACCESS_WITHDRAWN if party.agent in snapshot.settings.agents else Cause.AGENT_REMOVED
             self._due.append(_Withdrawal(party.__eq__, cause, self._shut_out.pop(party)))
 
