@@ -3,9 +3,15 @@
 import pytest
 
 from tests.support.puppet import PUPPET, steps
-from tests.support.server import answer, folded, reason, state, token_of
+from tests.support.receiver import Receiver
+from tests.support.server import answer, folded, last_state, reason, state, token_of
 
-CONFIG = {"agents": {"default": {"executor": PUPPET}, "small": {"executor": PUPPET, "maxOutputBytes": 1000}}}
+CONFIG = {
+    "agents": {
+        "default": {"executor": PUPPET, "push": {"allowHosts": ["127.0.0.1"]}},
+        "small": {"executor": PUPPET, "maxOutputBytes": 1000},
+    }
+}
 END = ["end-step"]
 
 
@@ -44,6 +50,16 @@ async def test_many_steps_can_be_read_at_once_and_survive_any_ending(alice, serv
         gate.touch()
     ended = await alice.wait(task)
     assert (ended["history"], answer(ended)) == (task["history"], "last")
+
+
+async def test_a_webhook_gets_each_step_before_the_update_that_moves_it(alice):
+    async with Receiver() as receiver:
+        script = steps(["say", "One", "."], END, ["say", "Two."], END, ["say", "Done."])
+        task = await alice.send(script, {"taskPushNotificationConfig": {"url": receiver.url("hook")}})
+        await receiver.until(lambda: "COMPLETED" in str(receiver.accepted("hook")))
+    posts = receiver.accepted("hook")
+    moved = [folded(posts[:at]) for at, post in enumerate(posts) if "movedToMessageId" in str(post)]
+    assert (moved, folded(posts), last_state(posts)) == (said(task), "Done.", "COMPLETED")
 
 
 async def test_steps_count_against_the_output_limit_across_runs(server):

@@ -12,7 +12,7 @@ from functools import partial
 from typing import TypeVar
 
 from ..config.settings import PushSettings
-from ..lifecycle import Artifacts
+from ..lifecycle import MOVED_TO, Artifacts
 from ..protocol import codec
 from ..protocol.errors import invalid
 from ..protocol.frames import read_frames
@@ -63,15 +63,17 @@ def merged(frames: list[StreamResponse]) -> list[bytes]:
     """The bodies to post: each run of updates to one artifact becomes a single update."""
     groups: list[list[StreamResponse]] = []
     for frame in frames:
-        if groups and _artifact_id(frame) and _artifact_id(frame) == _artifact_id(groups[-1][0]):
+        if groups and _merge_key(frame) and _merge_key(frame) == _merge_key(groups[-1][0]):
             groups[-1].append(frame)
         else:
             groups.append([frame])
     return [codec.encode(_merge(group)) for group in groups]
 
 
-def _artifact_id(frame: StreamResponse) -> str:
-    return frame.artifact_update.artifact.artifact_id if frame.artifact_update else ""
+def _merge_key(frame: StreamResponse) -> str:
+    """Empty for a frame that is posted by itself. Merging the end of a step would erase that step's text."""
+    artifact = frame.artifact_update.artifact if frame.artifact_update else None
+    return artifact.artifact_id if artifact and MOVED_TO not in (artifact.metadata or {}) else ""
 
 
 def _merge(group: list[StreamResponse]) -> StreamResponse:
