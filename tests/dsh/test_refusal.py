@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from dsh_a2a.dsh.refusal import MAX_PROBES, Search
+from dsh_a2a.dsh.refusal import CONFIRMATIONS, MAX_PROBES, Search
 from dsh_a2a.dsh.wire import Item
 
 
@@ -43,7 +43,7 @@ async def test_exactly_what_is_refused_is_found(seed):
         keys = {item.key for item in bad}
         found, probes = await search(items, lambda kept, keys=keys: keys.isdisjoint(item.key for item in kept))
         assert without(items, found.refused) == without(items, bad) and not found.old
-        assert probes <= 4 + 12 * len(bad)
+        assert probes <= 3 + CONFIRMATIONS + 12 * len(bad)
 
 
 async def test_a_long_conversation_loses_what_is_outsized_and_then_its_beginning():
@@ -68,6 +68,13 @@ async def test_a_provider_that_begins_or_ceases_to_refuse_everything_costs_nothi
             answers = iter([first] * change)
             found, _ = await search(items, lambda _, answers=answers, first=first: next(answers, not first))
             assert found is None
+
+
+async def test_a_provider_that_refuses_now_and_then_at_random_costs_nothing():
+    rng = random.Random(0)
+    for _ in range(1000):
+        found, _ = await search(conversation(rng, 40), lambda _: rng.random() > 0.2)
+        assert found is None
 
 
 async def test_a_search_with_very_many_causes_is_bounded_and_keeps_the_request():

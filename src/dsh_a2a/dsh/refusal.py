@@ -16,6 +16,7 @@ from .bridge import Bridge
 
 MAX_PROBES = 100  # after so many, a search gives up on the messages that it has not yet cleared
 MAX_RECOVERIES = 3  # in one run
+CONFIRMATIONS = 6  # so many times running, the whole must be refused again before anything is withheld
 
 _QUESTION = "[This is only a test of the connection. Reply with the one word OK.]"
 _OVERFLOW = "CONTEXT_WINDOW_EXCEEDED"
@@ -62,10 +63,11 @@ class Search:
         if not await self._accepts([]) or await self._accepts(self._items):
             return None
         finding = await self._narrow()
-        # A provider that has begun or ceased to refuse everything meanwhile must not cost any history.
-        if await self._accepts(self._items) or not await self._accepts(self._without(finding.refused + finding.old)):
-            return None
-        return finding
+        # A provider that refuses at random, or has begun or ceased to refuse everything, must not cost any history.
+        for _ in range(CONFIRMATIONS):
+            if await self._accepts(self._items):
+                return None
+        return finding if await self._accepts(self._without(finding.refused + finding.old)) else None
 
     async def refuses_alone(self, item: wire.Item) -> bool:
         return not await self._accepts([each for each in self._items if each.key in (item.key, item.step)])
