@@ -14,9 +14,11 @@ from pathlib import Path
 
 from dsh_a2a.config.home import Home
 from dsh_a2a.config.settings import AgentSettings, IsolationSettings, Settings
-from dsh_a2a.dsh import blueprint, kit, launch, wire
-from dsh_a2a.dsh.bridge import Inbox
-from dsh_a2a.dsh.process import spawn
+from dsh_a2a.dsh.bridge import messages
+from dsh_a2a.dsh.bridge.connection import Inbox
+from dsh_a2a.dsh.profile import install
+from dsh_a2a.dsh.runtime import launch, spec
+from dsh_a2a.dsh.runtime.process import spawn
 from tests.support.model import KEY, ScriptedModel, say, script
 
 from . import servers
@@ -54,15 +56,15 @@ async def _bare(folder, model, session):
         with bridge.run(inbox) as run:
             content = [{"type": "text", "text": _prompt()}]
             await bridge.call("start", session=session, run=run, content=content, skills=[], delegate=None)
-            while not isinstance(event := await inbox.get(), wire.End):
-                if isinstance(event, wire.Text):
+            while not isinstance(event := await inbox.get(), messages.End):
+                if isinstance(event, messages.Text):
                     yield event.text
 
     home, settings = Home.locate(folder, None), Settings()
     agent = AgentSettings(isolation=IsolationSettings(sandbox="none"))
-    plan = blueprint.draw(home, settings, "default", agent, "alice")
+    plan = spec.draw(home, settings, "default", agent, "alice")
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as own:
-        prepared = launch.prepare(home, settings, await kit.load(home), plan, Path(own), model.url, KEY)
+        prepared = launch.prepare(home, settings, await install.load(home), plan, Path(own), model.url, KEY)
         async with spawn(plan, prepared, Path(own)) as process, asyncio.TaskGroup() as group:
             bridge = process.bridge
             duties = [group.create_task(bridge.read()), group.create_task(bridge.ping())]

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from msgspec.json import decode, encode
 
-from dsh_a2a.protocol.stamps import mint_id
+from dsh_a2a.protocol.time_and_ids import mint_id
 
 from .servers import TOKEN
 

@@ -1,3 +1,3 @@
-from .cli import main
+from dsh_a2a.cli import main
 
 main()

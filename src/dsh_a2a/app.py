@@ -1,31 +1,37 @@
-"""Joins the parts into one replica. They stop in the reverse of the order in which they start."""
+"""Joins the parts into one replica, and tunes its process. The parts stop in the reverse of the order of their start."""
 
+import ctypes
+import gc
 import json
+import resource
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
 
-from .admin.service import administered
-from .agent_checks import AgentChecks
-from .config import files
-from .config.errors import ConfigError
-from .config.live import Config
-from .dsh.runtimes import DshRuntimes
-from .engine.engine import Engine
-from .engine.ledger import TokenLedger
-from .engine.routine import Routine
-from .lifecycle import RUNNING, SUBMITTED
-from .logs import Log
-from .protocol.stamps import now_ms
-from .remotes.toolbox import RemoteToolbox
-from .server.listeners import listening
-from .store.database import Database, StoreError, Unavailable
-from .store.records import Change
-from .store.schema import migrate
-from .store.sqlite import Sqlite
-from .store.writer import Store
-from .webhook import Webhooks
+from dsh_a2a.admin.agent_checks import AgentChecks
+from dsh_a2a.admin.http.listener import administered
+from dsh_a2a.config import files
+from dsh_a2a.config.errors import ConfigError
+from dsh_a2a.config.reload import Config
+from dsh_a2a.dsh.executor import DshRuntimes
+from dsh_a2a.engine.budget import TokenLedger
+from dsh_a2a.engine.engine import Engine
+from dsh_a2a.engine.periodic import Routine
+from dsh_a2a.engine.push.webhook_client import Webhooks
+from dsh_a2a.logs import Log
+from dsh_a2a.protocol.lifecycle import RUNNING, SUBMITTED
+from dsh_a2a.protocol.time_and_ids import now_ms
+from dsh_a2a.server.listeners import listening
+from dsh_a2a.store.backends.sqlite import Sqlite
+from dsh_a2a.store.database import Database, StoreError, Unavailable
+from dsh_a2a.store.records import Change
+from dsh_a2a.store.schema import migrate
+from dsh_a2a.store.writer import Store
+from dsh_a2a.tools.remotes.toolbox import RemoteToolbox
+
+_MAX_DESCRIPTORS = 65_536
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 @dataclass(frozen=True)
@@ -37,7 +43,7 @@ class Replica:
 async def open_database(config: Config) -> Database:
     if url := config.current().settings.store:
         try:
-            from .store.postgres import Postgres
+            from dsh_a2a.store.backends.postgres import Postgres
         except ImportError:
             raise StoreError("A PostgreSQL store needs asyncpg. Install dsh-a2a with its extra `postgres`.") from None
         return await Postgres.connect(url, lambda: config.current().credential("PGPASSWORD"))
@@ -105,3 +111,27 @@ def _log_change(config: Config, log: Log, change: Change) -> None:
             context = config.current().redactor(True).clean(context)
         fields = {"task": change.task_id, "context": context, "agent": agent, "peer": peer}
         log.info("A task settled", {**fields, "state": change.state, "ms": now_ms() - change.created})
+
+
+def tune() -> None:
+    """Call it once everything is loaded."""
+    _raise_descriptor_limit()
+    _reuse_large_blocks()
+    # What was loaded at the start stays for good, and requests leave few cycles behind.
+    gc.freeze()
+    gc.set_threshold(3000, 10, 10)
+
+
+def _raise_descriptor_limit() -> None:
+    """Each open stream takes a descriptor, and the usual limit is 1,024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _MAX_DESCRIPTORS if hard == resource.RLIM_INFINITY else min(hard, _MAX_DESCRIPTORS)
+    if soft != resource.RLIM_INFINITY and soft < wanted:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+
+
+def _reuse_large_blocks() -> None:
+    """glibc hands large blocks straight back to the kernel, and faulting them in again is a third of a 1 MB send."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_MMAP_THRESHOLD, 4 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 16 << 20)

@@ -13,8 +13,8 @@ from typing import Any, BinaryIO, Literal, Protocol
 
 from msgspec import UNSET, Struct
 
-from .config.settings import ANONYMOUS, AgentSettings
-from .protocol.types import Artifact, Message, Part, TaskStatus, text_of
+from dsh_a2a.config.settings import ANONYMOUS, AgentSettings
+from dsh_a2a.protocol.types import Artifact, Message, Part, TaskStatus, text_of
 
 RESULT = "result"  # the id and name of the artifact that text goes into
 

@@ -8,10 +8,10 @@ from typing import Any
 
 import msgspec
 
-from .filters.controls import JSON_ESCAPES
-from .filters.urls import masked
-from .protocol.codec import well_formed
-from .protocol.stamps import now_ms, timestamp
+from dsh_a2a.filters.control_characters import JSON_ESCAPES
+from dsh_a2a.filters.urls import masked
+from dsh_a2a.protocol.codec import well_formed
+from dsh_a2a.protocol.time_and_ids import now_ms, timestamp
 
 _STANDARD = frozenset(vars(logging.makeLogRecord({}))) | {"message", "asctime", "taskName"}
 _FLUSH_SECONDS = 0.05

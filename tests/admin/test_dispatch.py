@@ -26,7 +26,7 @@ KEYS = [
     "中",
 ]
 # These start DSH or wait, and take only text.
-SLOW = {"agents.presets", "agents.skills", "changes.wait", "console.send"}
+SLOW = {"agents.presets", "agents.skills", "status.wait", "agents.send"}
 
 
 async def test_odd_fields_get_a_refusal(api):

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 from deepseek_harness_runtime import bundled_runtime_path
 
-from dsh_a2a.admin.discretion import HIDDEN, censored
-from dsh_a2a.dsh.kit import UPLOADS
+from dsh_a2a.cli.chat_filter import HIDDEN, censored
+from dsh_a2a.dsh.profile.install import UPLOADS
 from tests.admin.support import run, succeed
 from tests.support.model import ScriptedModel
 from tests.support.puppet import PUPPET, steps

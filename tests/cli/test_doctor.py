@@ -4,7 +4,7 @@ import socket
 
 import pytest
 
-from dsh_a2a.dsh import jail
+from dsh_a2a.sandbox import bubblewrap
 from tests.admin.support import run
 from tests.support.model import CACHE
 from tests.support.server import Server
@@ -44,7 +44,7 @@ async def test_a_fault_is_named_with_its_fix(tmp_path, agent, env, check, advice
 
 @pytest.mark.parametrize(("sandbox", "result"), [("auto", "warn"), ("bubblewrap", "fail"), ("none", "warn")])
 async def test_a_missing_jail_matters_as_the_agent_says(tmp_path, monkeypatch, sandbox, result):
-    monkeypatch.setattr(jail, "probe", lambda: jail.Probe(False, "Install it."))
+    monkeypatch.setattr(bubblewrap, "probe", lambda: bubblewrap.Probe(False, "Install it."))
     home = Server(tmp_path, ECHO | {"agents": {"default": {"isolation": {"sandbox": sandbox}}}})
     assert re.match(r"Agent default|agents\.default", (await findings(home, result, KEY))["jail"])
 

@@ -9,7 +9,7 @@ from dsh_a2a import cli
 from dsh_a2a.cli.options import HomeOption
 from dsh_a2a.cli.output import terminal_safe
 from dsh_a2a.config.home import Home
-from dsh_a2a.config.live import Config
+from dsh_a2a.config.reload import Config
 
 
 def test_help_loads_no_command():
@@ -19,7 +19,9 @@ def test_help_loads_no_command():
     assert "Publish the agents." in result.stdout and "chat" not in result.stdout
     assert "import 'dsh_a2a.cli.output'" in result.stderr
     assert not [
-        name for name in ("aiohttp", "ruamel", "msgspec", "dsh_a2a.cli.serve") if f"import '{name}" in result.stderr
+        name
+        for name in ("aiohttp", "ruamel", "msgspec", "dsh_a2a.cli.commands.serve")
+        if f"import '{name}" in result.stderr
     ]
 
 
@@ -32,7 +34,7 @@ def test_a_config_error_is_one_clean_message(tmp_path, monkeypatch, grouped):
     monkeypatch.setenv("DSH_HOME", str(tmp_path / "dsh"))
     app.command("list")(command)
     module = types.SimpleNamespace(app=app) if grouped else types.SimpleNamespace(command=command)
-    monkeypatch.setitem(sys.modules, "dsh_a2a.cli.status", module)
+    monkeypatch.setitem(sys.modules, "dsh_a2a.cli.commands.status", module)
     monkeypatch.setattr(sys, "argv", ["dsh-a2a", "status", *["list"] * grouped, "--home", str(home.root)])
     monkeypatch.setattr(sys, "excepthook", sys.excepthook)
     home.config_file.write_text("lisen: x\n")

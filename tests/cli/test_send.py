@@ -8,10 +8,10 @@ import subprocess
 
 import pytest
 
-from dsh_a2a.cli.screen import Screen
+from dsh_a2a.cli.call_display import Screen
 from dsh_a2a.client import Client
-from tests.remotes.support import TOKEN, Host
 from tests.support.remote import MockRemote
+from tests.tools.remotes.support import TOKEN, Host
 
 
 async def behave(turn):

@@ -2,7 +2,7 @@ import pytest
 from aiohttp import web
 
 from dsh_a2a.client import CardError, Client, ClientError
-from dsh_a2a.signing import generate_key, public_key, sign_card
+from dsh_a2a.protocol.signing import generate_key, public_key, sign_card
 from tests.support.remote import MockRemote
 
 

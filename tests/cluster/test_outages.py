@@ -7,9 +7,9 @@ from types import SimpleNamespace
 import pytest
 
 from dsh_a2a.config.settings import AgentSettings, BudgetSettings, Settings
-from dsh_a2a.engine import lease, ledger
+from dsh_a2a.engine import budget, lease
+from dsh_a2a.engine.budget import TokenLedger
 from dsh_a2a.engine.lease import LEASE_MS, PATIENCE_SECONDS, RENEW_SECONDS, Lease
-from dsh_a2a.engine.ledger import TokenLedger
 from dsh_a2a.store import replicas
 from tests.store.support import ALICE, joined
 from tests.support.postgres import fresh_database, outage
@@ -119,7 +119,7 @@ def ledger_of(store, budget):
 
 
 async def test_a_budget_check_waits_out_an_outage_and_counts_what_was_spent_in_it(store, url, monkeypatch):
-    monkeypatch.setattr(ledger, "OUTAGE_SECONDS", 60)
+    monkeypatch.setattr(budget, "OUTAGE_SECONDS", 60)
     tokens = ledger_of(store, 10)
     with outage(url):
         await eventually(lambda: has_failed(store))
@@ -139,7 +139,7 @@ async def has_failed(store):
 
 
 async def test_a_budget_that_cannot_be_read_for_long_counts_as_spent(store, url, monkeypatch):
-    monkeypatch.setattr(ledger, "OUTAGE_SECONDS", 0.1)
+    monkeypatch.setattr(budget, "OUTAGE_SECONDS", 0.1)
     with outage(url):
         await eventually(lambda: has_failed(store))
         assert "unavailable" in await ledger_of(store, 10).refusal(*ALICE)

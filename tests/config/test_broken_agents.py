@@ -2,9 +2,9 @@
 
 import pytest
 
-from dsh_a2a.config import edits
+from dsh_a2a.config.edit import entries
 from dsh_a2a.config.errors import ConfigError
-from dsh_a2a.config.live import Config
+from dsh_a2a.config.reload import Config
 
 GOOD = """\
 peers:
@@ -136,12 +136,12 @@ def test_of_two_agents_whose_folders_clash_the_one_that_changed_is_broken(home, 
 
 def test_commands_edit_around_a_broken_agent_and_break_no_other(home):
     config = started(home, GOOD.replace("maxHops: 2", "aprovals: [bash]\n    patches: [no.yml]"))
-    token = edits.add_peer(home, "carol", agents=["b"])
+    token = entries.add_peer(home, "carol", agents=["b"])
     assert config.current().peer_for_token(token) == "carol"
     for name in ("a", "b"):
         with pytest.raises(ConfigError, match=f"agents.{name}.provider"):
-            edits.edit_agent(home, name, {"provider": "nowhere"})
-    edits.remove_agent(home, "b")
-    edits.edit_agent(home, "a", {"aprovals": None})
-    edits.edit_agent(home, "a", {"patches": None})
+            entries.edit_agent(home, name, {"provider": "nowhere"})
+    entries.remove_agent(home, "b")
+    entries.edit_agent(home, "a", {"aprovals": None})
+    entries.edit_agent(home, "a", {"patches": None})
     assert list(config.current().settings.agents) == ["a"] and not config.agent_errors

@@ -1,7 +1,7 @@
 import pytest
 
 from dsh_a2a.config.errors import ConfigError
-from dsh_a2a.config.live import Config
+from dsh_a2a.config.reload import Config
 
 SECRET = "Zq7secretXw9"
 

@@ -12,11 +12,11 @@ from a2a import types
 from a2a.client import ClientConfig, ClientFactory
 from google.protobuf.json_format import MessageToDict, ParseDict
 
-from dsh_a2a.dsh import jail
+from dsh_a2a.sandbox import bubblewrap
 from tests.support.model import bash, call, script
 from tests.support.server import ADMIN_TOKEN, answer, message, reason, state
 
-needs_jail = pytest.mark.skipif(not jail.probe().works, reason=jail.probe().reason)
+needs_jail = pytest.mark.skipif(not bubblewrap.probe().works, reason=bubblewrap.probe().reason)
 
 
 def word():

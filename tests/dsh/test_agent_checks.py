@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from dsh_a2a import agent_checks
+from dsh_a2a.admin import agent_checks
 from dsh_a2a.config.home import Home
-from dsh_a2a.config.live import Config
+from dsh_a2a.config.reload import Config
 from tests.admin.support import Api, Denied, run
 from tests.dsh.support import completed, needs_jail, runtimes, word, workspace
 from tests.support.model import bash, hold, say, script

@@ -1,8 +1,9 @@
 """What a crash leaves of a deletion."""
 
-from dsh_a2a.lifecycle import FAILED
-from dsh_a2a.store import events, offline, retention, schema
-from dsh_a2a.store.postgres.transfer import copy_store
+from dsh_a2a.protocol.lifecycle import FAILED
+from dsh_a2a.store import events, retention, schema
+from dsh_a2a.store.backends import read_only
+from dsh_a2a.store.backends.postgres.transfer import copy_store
 from dsh_a2a.store.schema import migrations
 from tests.store.support import ALICE, admit, joined
 from tests.support.server import Server, eventually
@@ -33,7 +34,7 @@ async def test_files_and_sessions_go_after_a_crash_that_followed_the_deletion_of
 
     async with server:
         await eventually(lambda: not any(folder.exists() for folder in doomed))
-        async with offline.reading(url or source, None) as db:
+        async with read_only.reading(url or source, None) as db:
 
             async def nothing_is_owed():
                 return not await db.all("SELECT 1 FROM deletions")

@@ -1,7 +1,7 @@
 """Runs the probe in this process, with all that it can be given."""
 
 from dsh_a2a.probe.run import probe
-from dsh_a2a.probe.site import Options
+from dsh_a2a.probe.target import Options
 from tests.support.server import token_of
 
 EVERYTHING = {

@@ -8,7 +8,7 @@ import pytest
 from aiohttp import web
 
 from dsh_a2a.client import Connections, Unreachable
-from dsh_a2a.egress import Policy
+from dsh_a2a.net.egress import Policy
 from dsh_a2a.probe.groups import NAMES
 from tests.probe.proxy import Proxy, header, rewrite, status
 from tests.probe.runs import having, run

@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dsh_a2a.engine import requests
+from dsh_a2a.engine import request_checks
 from dsh_a2a.protocol import codec, jsonrpc, types
 from dsh_a2a.protocol.errors import A2AError, Fault
 from dsh_a2a.protocol.operations import OPERATIONS
-from dsh_a2a.store.pages import Cursor
+from dsh_a2a.store.list_tasks import Cursor
 
 PUSH = {"url": "http://localhost/", "token": "t", "authentication": {"scheme": "Bearer", "credentials": "c"}}
 PARAMS = PUSH | {
@@ -26,7 +26,7 @@ PARAMS = PUSH | {
     "id": "t",
     "task_id": "t",
     "pageSize": 2,
-    "pageToken": requests.page_token(Cursor(1, "t")).decode(),
+    "pageToken": request_checks.page_token(Cursor(1, "t")).decode(),
     "status": 3,
     "statusTimestampAfter": "2027-01-01T00:00:00.123456789+01:00",
 }
@@ -40,10 +40,10 @@ def read(body):
     jsonrpc.read_id(envelope)
     _, request = jsonrpc.read_call(envelope)
     if isinstance(request, types.SendMessageRequest):
-        requests.check_message(request.message)
+        request_checks.check_message(request.message)
         codec.fingerprint(request.message)
     if isinstance(request, types.ListTasksRequest):
-        requests.query(request)
+        request_checks.query(request)
     assert codec.load(codec.encode(request), type(request)) == request
 
 
@@ -122,15 +122,15 @@ def test_only_a_whole_number_is_an_integer(size):
 
 @given(st.integers(0, 2**61), st.uuids().map(str), st.integers(0, 80), st.text(max_size=3))
 def test_a_page_token_gives_its_cursor_and_a_damaged_one_an_error_or_its_own(updated, task_id, at, noise):
-    token = requests.page_token(Cursor(updated, task_id)).decode()
-    assert requests.query(types.ListTasksRequest(page_token=token)).after == Cursor(updated, task_id)
+    token = request_checks.page_token(Cursor(updated, task_id)).decode()
+    assert request_checks.query(types.ListTasksRequest(page_token=token)).after == Cursor(updated, task_id)
     damaged = token[:at] + noise + token[at + 1 :]
     try:
-        query = requests.query(types.ListTasksRequest(page_token=damaged))
+        query = request_checks.query(types.ListTasksRequest(page_token=damaged))
     except A2AError as error:
         assert (error.fault, error.field) == (Fault.INVALID_PARAMS, "pageToken")
     else:
-        assert requests.page_token(query.after).decode() == damaged
+        assert request_checks.page_token(query.after).decode() == damaged
 
 
 def test_values_are_counted_before_any_is_built_and_text_does_not_count():

@@ -11,8 +11,8 @@ import pytest
 from aiohttp.abc import AbstractResolver
 
 from dsh_a2a.config.settings import PushSettings
+from dsh_a2a.engine.push.webhook_client import Webhooks
 from dsh_a2a.protocol.types import TaskPushNotificationConfig
-from dsh_a2a.webhook import Webhooks
 from tests.support.bindings import refused
 from tests.support.puppet import PUPPET, steps
 from tests.support.server import Server, answer, eventually, folded, last_state, reason, state

@@ -7,7 +7,7 @@ import aiohttp
 
 from dsh_a2a import app
 from dsh_a2a.config.home import Home
-from dsh_a2a.config.live import Config
+from dsh_a2a.config.reload import Config
 from dsh_a2a.engine.engine import Engine
 from dsh_a2a.logs import Log
 from tests.support.bindings import BINDINGS, connect

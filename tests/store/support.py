@@ -2,14 +2,14 @@ from contextlib import asynccontextmanager
 
 from dsh_a2a.config.settings import AgentSettings
 from dsh_a2a.protocol import codec
-from dsh_a2a.protocol.stamps import mint_id
+from dsh_a2a.protocol.time_and_ids import mint_id
 from dsh_a2a.protocol.types import Message, Part, Role
 from dsh_a2a.store import admission, replicas, runs
 from dsh_a2a.store.accounts import Party
-from dsh_a2a.store.postgres import Postgres
+from dsh_a2a.store.backends.postgres import Postgres
+from dsh_a2a.store.backends.sqlite import Sqlite
 from dsh_a2a.store.records import Change, Origin
 from dsh_a2a.store.schema import migrate
-from dsh_a2a.store.sqlite import Sqlite
 from dsh_a2a.store.writer import Store
 
 ALICE = Party("default", "alice")

@@ -4,7 +4,7 @@ from contextlib import AsyncExitStack
 
 import pytest
 
-from dsh_a2a.lifecycle import FAILED, SUBMITTED, WORKING
+from dsh_a2a.protocol.lifecycle import FAILED, SUBMITTED, WORKING
 from dsh_a2a.protocol.types import TaskPushNotificationConfig
 from dsh_a2a.store import events, reads, replicas, schema, webhooks
 from dsh_a2a.store.database import StoreError

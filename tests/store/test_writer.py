@@ -7,9 +7,9 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from dsh_a2a.lifecycle import CANCELED, COMPLETED, FAILED, INPUT_REQUIRED, SUBMITTED, WORKING
 from dsh_a2a.protocol.errors import A2AError, Fault
-from dsh_a2a.store import accounts, reads, replicas, retention, runs, steering
+from dsh_a2a.protocol.lifecycle import CANCELED, COMPLETED, FAILED, INPUT_REQUIRED, SUBMITTED, WORKING
+from dsh_a2a.store import accounts, reads, replicas, retention, runs, task_control
 from dsh_a2a.store.accounts import Party
 from dsh_a2a.store.database import Conflict, Unavailable
 from dsh_a2a.store.writer import Fenced
@@ -41,7 +41,7 @@ async def test_a_verb_that_fails_or_refuses_spoils_no_other_in_its_commit(store)
     before, conflict, refusal, after = await asyncio.gather(
         admit(store),
         store.write(ALICE, runs.write, stale, False),
-        store.write(ALICE, steering.cancel, "missing"),
+        store.write(ALICE, task_control.cancel, "missing"),
         admit(store),
         return_exceptions=True,
     )
@@ -128,7 +128,7 @@ async def stir(store, seed):
         if admitted.ticket:
             await store.write(party, runs.write, ending(admitted.record, COMPLETED, party), False)
         elif not admitted.is_retry and choices.random() < 0.7:
-            assert (await store.write(party, steering.cancel, admitted.record.id)).record.state is CANCELED
+            assert (await store.write(party, task_control.cancel, admitted.record.id)).record.state is CANCELED
         if choices.random() < 0.1:
             await store.write_global(retention.fold, list(range(200)))
             await store.write(party, retention.delete_tasks, 2**62)

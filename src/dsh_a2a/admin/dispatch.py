@@ -8,9 +8,10 @@ from typing import Any
 
 import msgspec
 
-from ..config.errors import ConfigError
-from ..protocol.errors import A2AError
-from .desk import Desk
+from dsh_a2a.config.errors import ConfigError
+from dsh_a2a.protocol.errors import A2AError
+
+from .context import Desk
 from .errors import Refusal, as_refusal
 
 
@@ -33,7 +34,7 @@ async def perform(desk: Desk, operation: str, fields: dict[str, Any]) -> Any:
 @cache
 def _load(operation: str) -> tuple[Callable[..., Awaitable[Any]], type[msgspec.Struct]]:
     module, _, name = operation.partition(".")
-    function = getattr(importlib.import_module(f".{module}", __package__), name)
+    function = getattr(importlib.import_module(f".operations.{module}", __package__), name)
     _, *parameters = inspect.signature(function).parameters.values()
     fields = [(p.name, p.annotation, msgspec.NODEFAULT if p.default is p.empty else p.default) for p in parameters]
     return function, msgspec.defstruct("Request", fields, rename="camel", forbid_unknown_fields=True, kw_only=True)

@@ -1,7 +1,7 @@
 """Why an admin operation was refused. Whatever raised it, the operator gets one code and one message."""
 
-from ..config.errors import ConfigError, NameTaken, NoSuchName
-from ..protocol.errors import A2AError, Fault
+from dsh_a2a.config.errors import ConfigError, NameTaken, NoSuchName
+from dsh_a2a.protocol.errors import A2AError, Fault
 
 STATUSES = {
     "invalid": 400,

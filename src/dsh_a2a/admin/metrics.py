@@ -10,18 +10,20 @@ from contextlib import suppress
 from itertools import accumulate
 from typing import TYPE_CHECKING, Any
 
-from ..lifecycle import TERMINAL
-from ..protocol.stamps import now_ms
-from ..protocol.types import TaskState
-from ..store import accounts, views
-from ..store.accounts import STATES, Party
-from ..store.database import Unavailable
-from ..store.records import Change
+from dsh_a2a.protocol.lifecycle import TERMINAL
+from dsh_a2a.protocol.time_and_ids import now_ms
+from dsh_a2a.protocol.types import TaskState
+from dsh_a2a.store import accounts, admin_queries
+from dsh_a2a.store.accounts import STATES, Party
+from dsh_a2a.store.database import Reader, Unavailable
+from dsh_a2a.store.records import Change
 
 if TYPE_CHECKING:
     from prometheus_client import Metric
 
-    from .desk import Server
+    from dsh_a2a.dsh.executor import DshRuntimes
+    from dsh_a2a.engine.engine import Engine
+    from dsh_a2a.tools.remotes.directory import Directory
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -42,12 +44,12 @@ class Metrics:
             counts[bisect_left(_BOUNDS_MS, duration)] += 1
             counts[-1] += duration
 
-    async def render(self, server: "Server") -> bytes:
+    async def render(self, engine: "Engine", runtimes: "DshRuntimes", directory: "Directory") -> bytes:
         from prometheus_client import PROCESS_COLLECTOR, generate_latest
 
-        families = [*self._of_tasks(), *_of_replica(server), *PROCESS_COLLECTOR.collect()]
+        families = [*self._of_tasks(), *_of_replica(engine, runtimes.status(), directory), *PROCESS_COLLECTOR.collect()]
         with suppress(Unavailable):
-            families += await _of_store(server)
+            families += await _of_store(engine.store.database.background)
         return generate_latest(_Collected(families))
 
     def _of_tasks(self) -> Iterator["Metric"]:
@@ -76,8 +78,7 @@ class _Collected:
         return self._families
 
 
-def _of_replica(server: "Server") -> Iterator["Metric"]:
-    engine, dsh = server.engine, server.runtimes.status()
+def _of_replica(engine: "Engine", dsh: dict[str, Any], directory: "Directory") -> Iterator["Metric"]:
     gauges: list[tuple[str, str, Any]] = [
         ("ready", "Whether this replica takes messages.", engine.is_ready),
         ("config_valid", "Whether the config file is the one in force.", not engine.config.error),
@@ -93,12 +94,11 @@ def _of_replica(server: "Server") -> Iterator["Metric"]:
     yield _family("refusals_total", "Requests refused by policy.", "reason", refusals)
     posts = [((outcome,), engine.pusher.outcomes[outcome]) for outcome in ("delivered", "failed")]
     yield _family("push_posts_total", "Posts to webhooks.", "outcome", posts)
-    remotes = [((r.name,), bool(r.card and not r.last_error)) for r in server.directory.statuses() if r.enabled]
+    remotes = [((r.name,), bool(r.card and not r.last_error)) for r in directory.statuses() if r.enabled]
     yield _family("remote_up", "Whether a remote's card was read at the last try.", "remote", remotes)
 
 
-async def _of_store(server: "Server") -> list["Metric"]:
-    db = server.engine.store.database.background
+async def _of_store(db: Reader) -> list["Metric"]:
     tasks = [
         ((*account.party, state.name.lower()), count)
         for account in await accounts.every(db)
@@ -106,10 +106,10 @@ async def _of_store(server: "Server") -> list["Metric"]:
     ]
     tokens = [
         ((agent, peer, direction), count)
-        for agent, peer, *counts in await views.usage_totals(db)
+        for agent, peer, *counts in await admin_queries.usage_totals(db)
         for direction, count in zip(("input", "output"), counts, strict=True)
     ]
-    backlog = [((status,), count) for status, count in (await views.push_backlog(db)).items()]
+    backlog = [((status,), count) for status, count in (await admin_queries.push_backlog(db)).items()]
     return [
         _family("tasks", "Stored tasks, of every replica.", "agent peer state", tasks),
         _family("model_tokens_total", "Model tokens, of every replica.", "agent peer direction", tokens),

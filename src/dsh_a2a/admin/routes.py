@@ -18,7 +18,7 @@ class Route(NamedTuple):
 
 ROUTES = {
     "status.get": Route("GET", "/api/status"),
-    "changes.wait": Route("GET", "/api/changes"),
+    "status.wait": Route("GET", "/api/changes"),
     "reports.overview": Route("GET", "/api/overview"),
     "reports.usage": Route("GET", "/api/usage"),
     "reports.audit": Route("GET", "/api/audit"),
@@ -33,7 +33,7 @@ ROUTES = {
     "agents.card": Route("GET", "/api/agents/{name}/card"),
     "agents.presets": Route("GET", "/api/presets", needs_server=False),
     "agents.skills": Route("GET", "/api/presets/{name}/skills", needs_server=False),
-    "console.send": Route("POST", "/api/agents/{name}/console"),
+    "agents.send": Route("POST", "/api/agents/{name}/console"),
     "peers.every": Route("GET", "/api/peers", needs_server=False),
     "peers.add": Route("POST", "/api/peers", needs_server=False),
     "peers.edit": Route("PATCH", "/api/peers/{name}", needs_server=False),
@@ -54,5 +54,5 @@ ROUTES = {
     "contexts.get": Route("GET", "/api/context"),
     "contexts.cancel": Route("POST", "/api/context/cancel"),
     "contexts.close": Route("POST", "/api/context/close"),
-    "signin.new_code": Route("POST", "/api/codes"),
+    "sign_in.new_code": Route("POST", "/api/codes"),
 }

@@ -1,6 +1,6 @@
 """The command line. A command's module is imported only when it runs, so `--help` loads none of them.
 
-Each module `cli/<name>.py` has either a function `command` or a `typer.Typer` named `app`.
+Each module `commands/<name>.py` has either a function `command` or a `typer.Typer` named `app`.
 """
 
 import importlib
@@ -10,7 +10,8 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand, TyperGroup
 
-from ..config.errors import ConfigError
+from dsh_a2a.config.errors import ConfigError
+
 from .output import terminal_safe
 
 COMMANDS = {
@@ -64,7 +65,7 @@ class _Root(TyperGroup):
 
 
 def _load(name: str) -> Any:
-    module = importlib.import_module(f"{__name__}.{name}")
+    module = importlib.import_module(f"{__name__}.commands.{name}")
     holder = typer.Typer(add_completion=False)
     if hasattr(module, "command"):
         holder.command(name)(module.command)

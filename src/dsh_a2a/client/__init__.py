@@ -5,11 +5,11 @@ async with await Client.connect("https://agents.example.com", credential=Bearer(
     print(call.state, call.text)
 """
 
-from .agent import Client, user_message
 from .call import Call
+from .client import Client, user_message
 from .credentials import ApiKey, Bearer, Credential, OAuthClient
 from .errors import BadReply, CardError, ClientError, Refused, Unreachable
-from .link import Connections, Link
+from .transport import Connections, Link
 
 __all__ = [
     "ApiKey",

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from itertools import pairwise
 
-from ..protocol import codec
-from ..protocol.types import Artifact, Message, Part, Role, text_of
+from dsh_a2a.protocol import codec
+from dsh_a2a.protocol.types import Artifact, Message, Part, Role, text_of
 
 # Shorter texts can be equal, or contain each other, by chance.
 TELLING_LENGTH = 32

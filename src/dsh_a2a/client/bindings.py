@@ -8,11 +8,11 @@ from urllib.parse import quote
 import msgspec
 from yarl import URL
 
-from ..protocol import codec
-from ..protocol.errors import A2AError
-from ..protocol.operations import VERSION, Operation
-from ..protocol.types import AgentCard, SendMessageRequest, StreamResponse, Wire
-from . import legacy
+from dsh_a2a.protocol import codec, v0_3
+from dsh_a2a.protocol.errors import A2AError
+from dsh_a2a.protocol.operations import VERSION, Operation
+from dsh_a2a.protocol.types import AgentCard, SendMessageRequest, StreamResponse, Wire
+
 from .errors import BadReply, ClientError, Refused
 
 T = TypeVar("T")
@@ -81,7 +81,7 @@ class LegacyJsonRpc(JsonRpc):
 
     def write(self, operation: Operation, request: Wire) -> Request:
         try:
-            params = legacy.write_send(request) if isinstance(request, SendMessageRequest) else request
+            params = v0_3.write_send(request) if isinstance(request, SendMessageRequest) else request
         except ValueError as error:
             raise ClientError(str(error)) from None
         return self._call(operation.retired_name, params)
@@ -90,7 +90,7 @@ class LegacyJsonRpc(JsonRpc):
         if (result := super().read(body, Any)) is None:
             return None
         if shape is not AgentCard:
-            result = legacy.read_frame(result) if shape is StreamResponse else legacy.read(result)
+            result = v0_3.read_frame(result) if shape is StreamResponse else v0_3.read(result)
         try:
             return codec.convert(result, shape)
         except A2AError as error:

@@ -7,17 +7,16 @@ import asyncio
 import time
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing, suppress
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
-from ..lifecycle import AUTH_REQUIRED, COMPLETED, INPUT_REQUIRED, INTERRUPTED, TERMINAL, Artifacts
-from ..protocol import codec, types
-from ..protocol.errors import Fault
-from ..protocol.types import Artifact, Message, Part, StreamResponse, Task, TaskState, TaskStatus, text_of
+from dsh_a2a.protocol import codec, types
+from dsh_a2a.protocol.errors import Fault
+from dsh_a2a.protocol.lifecycle import AUTH_REQUIRED, COMPLETED, INPUT_REQUIRED, INTERRUPTED, TERMINAL, Artifacts
+from dsh_a2a.protocol.types import Artifact, Message, Part, StreamResponse, Task, TaskState, TaskStatus, text_of
+
 from .answer import answer_of, is_text, latest_turn, supersedes
 from .errors import BadReply, ClientError, Refused, Unreachable, too_large
-
-if TYPE_CHECKING:
-    from .agent import Client
+from .operations import Operations
 
 MAX_ID_LENGTH = 1024
 
@@ -34,7 +33,7 @@ class Call:
 
     patience = 60.0  # seconds for which a remote may stay out of reach before the call gives up
 
-    def __init__(self, client: "Client", subject: Message | str, *, headers: Mapping[str, str] | None = None) -> None:
+    def __init__(self, client: Operations, subject: Message | str, *, headers: Mapping[str, str] | None = None) -> None:
         """`subject` is a message to send, or the id of a task to follow."""
         self.client = client
         self.task_id = subject if isinstance(subject, str) else subject.task_id

@@ -9,7 +9,7 @@ from urllib.parse import quote_plus, urlencode
 import msgspec
 
 from .errors import ClientError, Refused, Unreachable
-from .link import Connections, Credential, Link
+from .transport import Connections, Credential, Link
 
 __all__ = ["ApiKey", "Bearer", "Credential", "OAuthClient", "Secret"]
 

@@ -6,14 +6,14 @@ from typing import Any
 
 from yarl import URL
 
-from ..protocol import codec
-from ..protocol.errors import A2AError
-from ..protocol.operations import VERSION
-from ..protocol.types import AgentCapabilities, AgentCard
-from . import legacy
+from dsh_a2a.protocol import codec, v0_3
+from dsh_a2a.protocol.errors import A2AError
+from dsh_a2a.protocol.operations import VERSION
+from dsh_a2a.protocol.types import AgentCapabilities, AgentCard
+
 from .bindings import BINDINGS, Binding
 from .errors import BadReply, CardError, ClientError, Refused, Unreachable
-from .link import Link, http_url
+from .transport import Link, http_url
 
 MAX_CARD_BYTES = 1 << 20
 
@@ -88,7 +88,7 @@ def _read_card(body: bytes, pinned_keys: Keys) -> AgentCard:
 
 def _with_interfaces(fields: dict[str, Any]) -> AgentCard:
     card = codec.convert(fields, AgentCard)
-    old = codec.convert({"supportedInterfaces": legacy.read_interfaces(fields)}, AgentCard).supported_interfaces
+    old = codec.convert({"supportedInterfaces": v0_3.read_interfaces(fields)}, AgentCard).supported_interfaces
     card.supported_interfaces += [entry for entry in old if entry not in card.supported_interfaces]
     if fields.get("supportsAuthenticatedExtendedCard") is True:
         card.capabilities = card.capabilities or AgentCapabilities()
@@ -97,7 +97,7 @@ def _with_interfaces(fields: dict[str, Any]) -> AgentCard:
 
 
 def _signed_part(fields: dict[str, Any], pinned_keys: Keys) -> dict[str, Any]:
-    from .. import signing  # it loads the cryptography library, which most calls never need
+    from dsh_a2a.protocol import signing  # it loads the cryptography library, which most calls never need
 
     try:
         return signing.verify_card(fields, pinned_keys)

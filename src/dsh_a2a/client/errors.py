@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from ..filters.urls import masked
-from ..protocol.errors import Fault
+from dsh_a2a.filters.urls import masked
+from dsh_a2a.protocol.errors import Fault
 
 _MAX_QUOTE = 1000
 _BY_CODE = {fault.code: fault for fault in Fault if not fault.is_ours}

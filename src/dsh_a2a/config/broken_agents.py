@@ -10,10 +10,10 @@ from typing import Any, TypeVar
 
 from msgspec.structs import asdict, fields, replace
 
-from .document import as_mapping
+from .conversion import Problems, convert
 from .names import suggestion
-from .schema import Problems, convert
 from .settings import AgentSettings, Section, Settings
+from .yaml_reader import as_mapping
 
 S = TypeVar("S", bound=Section)
 

@@ -14,12 +14,13 @@ from pathlib import Path
 
 from dotenv.parser import parse_stream
 
-from . import document, files
-from .addresses import origin_of
+from dsh_a2a.net.addresses import origin_of
+
+from . import files, yaml_reader
+from .edit.yaml_writer import rewrite_readable
 from .errors import ConfigError
 from .home import Home, user_dsh_home
 from .names import CREDENTIAL_NAME
-from .rewrite import rewrite_readable
 
 ADMIN_TOKEN = "A2A_ADMIN_TOKEN"
 MODEL_KEY = "DEEPSEEK_API_KEY"
@@ -129,14 +130,14 @@ def _read_yaml(text: str) -> tuple[Entries, str]:
     try:
         return _parse_yaml(text), ""
     except ConfigError as error:
-        data = document.salvage(text)
-        entries = document.as_mapping(data.get("refs")) | data
+        data = yaml_reader.salvage(text)
+        entries = yaml_reader.as_mapping(data.get("refs")) | data
         return _set({name: value for name, value in entries.items() if isinstance(value, str)}), str(error)
 
 
 def _parse_yaml(text: str) -> dict[str, str]:
     """DSH's format, `version: 1` with `refs:`, or flat `NAME: value` lines."""
-    data = document.parse(text) or {}
+    data = yaml_reader.parse(text) or {}
     if not isinstance(data, dict):
         raise ConfigError("Expected `NAME: value` lines under `refs:`, with a space after each colon.")
     if "refs" in data or "version" in data:
@@ -183,9 +184,9 @@ def store(home: Home, values: Entries) -> None:
     """Sets values in our own file, or removes them for None, even if it is broken. The caller holds `files.locked`."""
     text = files.read(home.credentials_file) or _EMPTY_FILE
     try:
-        data = document.as_mapping(document.parse(text))
+        data = yaml_reader.as_mapping(yaml_reader.parse(text))
     except ConfigError:
-        data = document.salvage(text)
+        data = yaml_reader.salvage(text)
     changes: dict[str, object] = dict(values)
     if "refs" in data or "version" in data:
         changes = {name: None for name in values if name in data} | {"refs": values}

@@ -4,7 +4,8 @@ import difflib
 import re
 from collections.abc import Iterable
 
-from ..filters.shapes import KEY
+from dsh_a2a.filters.key_shapes import KEY
+
 from .errors import NoSuchName
 
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")  # of an agent, peer, remote or provider

@@ -6,10 +6,11 @@ from collections.abc import Iterator
 
 import msgspec
 
-from ..filters.secrets import Redactor
-from ..filters.urls import secrets_in
+from dsh_a2a.filters.secrets import Redactor
+from dsh_a2a.filters.urls import secrets_in
+
+from .credential_uses import Clash, clashes
 from .credentials import ADMIN_TOKEN, MODEL_KEY, MODEL_URL, STORE_PASSWORD, WITHDRAWN, Values
-from .purposes import Clash, clashes
 from .settings import Settings
 
 

@@ -12,10 +12,11 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..executor import Run, TaskFailed, TaskRejected
-from .blueprint import Blueprint
-from .bridge import BridgeLost, BridgeRefused
-from .runtime import Runtime
+from dsh_a2a.executor import Run, TaskFailed, TaskRejected
+
+from .bridge.connection import BridgeLost, BridgeRefused
+from .runtime.runtime import Runtime
+from .runtime.spec import Blueprint
 
 RING_SECONDS = 30  # so long a delegated run waits behind remote calls of other traces
 _CLOSE_SECONDS = 10

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator
 
 from msgspec import Struct
 
-from ..config.live import Config
-from ..config.settings import ANONYMOUS, AgentSettings
-from ..config.snapshot import Snapshot
-from ..store.accounts import Party
+from dsh_a2a.config.reload import Config
+from dsh_a2a.config.settings import ANONYMOUS, AgentSettings
+from dsh_a2a.config.snapshot import Snapshot
+from dsh_a2a.store.accounts import Party
 
 OPERATOR = "-operator-"  # the peer of the panel's console
 

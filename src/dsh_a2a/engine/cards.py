@@ -1,22 +1,25 @@
-"""An agent's card, made from its settings. It lists exactly what is served.
+"""An agent's card, made from its settings, and the keys that sign it. A card lists exactly what is served.
 
-A signature vouches for the card's URLs, so a card whose host a caller chose is never signed.
+A signature vouches for the card's URLs, so a card whose host a caller chose is never signed. The keys live in the
+store, so every replica signs with the same ones.
 """
 
 import hashlib
 import logging
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
-from .. import signing
-from ..config.addresses import is_loopback, split_address
-from ..config.settings import AgentSettings, Settings, SkillSettings
-from ..config.snapshot import Snapshot
-from ..ports import Runtimes
-from ..protocol import codec
-from ..protocol.operations import VERSION
-from ..protocol.types import (
+from msgspec import Struct
+
+from dsh_a2a.config.settings import AgentSettings, Settings, SkillSettings
+from dsh_a2a.config.snapshot import Snapshot
+from dsh_a2a.interfaces import Runtimes
+from dsh_a2a.net.addresses import is_loopback, split_address
+from dsh_a2a.protocol import codec, signing
+from dsh_a2a.protocol.operations import VERSION
+from dsh_a2a.protocol.time_and_ids import DAY_MS, now_ms
+from dsh_a2a.protocol.types import (
     AgentCapabilities,
     AgentCard,
     AgentExtension,
@@ -25,8 +28,9 @@ from ..protocol.types import (
     AgentSkill,
     Metadata,
 )
-from ..store.writer import Store
-from .keys import Keys
+from dsh_a2a.store import kv
+from dsh_a2a.store.database import Unavailable
+from dsh_a2a.store.writer import Store
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +38,10 @@ CHAT = SkillSettings("chat", "Chat", "Hold a conversation with the agent.", ["ch
 JWKS_PATH = "/.well-known/jwks.json"
 
 _MAX_SIGNED = 256
+OVERLAP_MS = 7 * DAY_MS  # a replaced key still signs for this long, so that those who pinned it can move on
+MAX_KEYS = 4
+
+_NAME = "card-keys"
 
 
 class Edition(NamedTuple):
@@ -145,3 +153,48 @@ def _skill(skill: SkillSettings) -> AgentSkill:
     return AgentSkill(
         skill.id, name, skill.description or name, tags, skill.examples, skill.input_modes, skill.output_modes
     )
+
+
+class Key(Struct):
+    private: dict[str, Any]
+    expires: int = 0  # 0 for the newest
+
+    @property
+    def id(self) -> str:
+        return str(self.private["kid"])
+
+
+class Keys:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._stored: bytes | None = None
+
+    async def in_use(self) -> list[Key]:
+        """Newest first. The first call on a new store generates a key."""
+        try:
+            self._stored = await kv.get(self._store.reader, _NAME)
+            if not self._stored:
+                self._stored = await self._store.write_global(kv.update, _NAME, lambda had: had or _rotated(None))
+        except Unavailable:
+            if not self._stored:
+                raise
+        return _unexpired(self._stored)
+
+    async def public(self) -> list[dict[str, Any]]:
+        """As JWKs, newest first."""
+        return [signing.public_key(key.private) for key in await self.in_use()]
+
+    async def rotate(self, *, revoke: bool = False) -> str:
+        """Returns the new key's id. With `revoke` the older keys are dropped at once."""
+        stored = await self._store.write_global(kv.update, _NAME, lambda had: _rotated(None if revoke else had))
+        self._stored = stored
+        return _unexpired(stored)[0].id
+
+
+def _unexpired(stored: bytes | None) -> list[Key]:
+    return [key for key in codec.load(stored or b"[]", list[Key]) if not 0 < key.expires <= now_ms()]
+
+
+def _rotated(stored: bytes | None) -> bytes:
+    older = [Key(key.private, key.expires or now_ms() + OVERLAP_MS) for key in _unexpired(stored)]
+    return codec.encode([Key(signing.generate_key()), *older][:MAX_KEYS])

@@ -3,20 +3,21 @@
 import asyncio
 from typing import Any
 
-from ..lifecycle import RUNNING, TERMINAL, TRANSITIONS
-from ..ports import ContextRef
-from ..protocol.errors import A2AError, Fault, task_not_found
-from ..store import reads, retention, steering
-from ..store.accounts import Party
-from ..store.records import Approval, Record
-from ..store.steering import Steered
-from ..store.writer import resolve
-from . import requests
+from dsh_a2a.interfaces import ContextRef
+from dsh_a2a.protocol.errors import A2AError, Fault, task_not_found
+from dsh_a2a.protocol.lifecycle import RUNNING, TERMINAL, TRANSITIONS
+from dsh_a2a.store import reads, retention, task_control
+from dsh_a2a.store.accounts import Party
+from dsh_a2a.store.records import Approval, Record
+from dsh_a2a.store.task_control import Steered
+from dsh_a2a.store.writer import resolve
+
+from . import request_checks
 from .caller import Caller
-from .feeds import Waiter
+from .dependencies import Services
+from .retention import Upkeep
 from .scheduler import Scheduler
-from .services import Services
-from .upkeep import Upkeep
+from .subscribers import Waiter
 
 CANCEL_SECONDS = 30
 
@@ -31,7 +32,7 @@ class Control:
         self._upkeep = upkeep
 
     async def party_of(self, task_id: str) -> Party:
-        if party := await reads.party_of(self._store.reader, requests.task_id("id", task_id)):
+        if party := await reads.party_of(self._store.reader, request_checks.task_id("id", task_id)):
             return party
         raise task_not_found()
 
@@ -50,22 +51,22 @@ class Control:
                 return record
 
     async def decide(self, task_id: str, *, allow: bool, approval_id: str = "") -> Approval:
-        return await self._store.write(await self.party_of(task_id), steering.decide, task_id, allow, approval_id)
+        return await self._store.write(await self.party_of(task_id), task_control.decide, task_id, allow, approval_id)
 
     async def cancel_all(self, party: Party, context_id: str = "") -> list[Record]:
         account = await self._store.account_number(party)
-        task_ids = await steering.open_tasks(self._store.reader, account, context_id)
+        task_ids = await task_control.open_tasks(self._store.reader, account, context_id)
         return await asyncio.gather(*(self.cancel(party, task_id) for task_id in task_ids))
 
     async def close_context(self, party: Party, context_id: str) -> list[Record]:
         """Cancels its tasks and releases its session. A later message finds its history."""
         canceled = await self.cancel_all(party, context_id)
-        memory = await steering.memory_of(self._store.reader, await self._store.account_number(party), context_id)
+        memory = await task_control.memory_of(self._store.reader, await self._store.account_number(party), context_id)
         if memory is None:
             raise A2AError(Fault.TASK_NOT_FOUND, "Context not found.")
         await self._services.runtimes.release(ContextRef(*party, context_id, memory))
         if self._store.database.shared:
-            await self._store.write(party, steering.close_context, context_id)
+            await self._store.write(party, task_control.close_context, context_id)
         return canceled
 
     async def purge(self, party: Party) -> None:
@@ -84,5 +85,5 @@ class Control:
                 self._scheduler.abandon(party, result)  # even if the caller has gone
             resolve(answer, result)
 
-        self._store.submit(party, steering.cancel, (task_id,), asked)
+        self._store.submit(party, task_control.cancel, (task_id,), asked)
         return (await answer).record

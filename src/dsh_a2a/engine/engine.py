@@ -6,27 +6,29 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from ..config.live import Config
-from ..ports import Checks, Runtimes
-from ..protocol.errors import A2AError, Fault
-from ..store.database import Unavailable
-from ..store.records import Change
-from ..store.steering import closed_context
-from ..store.writer import CONTEXT_CLOSED, PUSH_OWED, QUEUE_CHANGED, RUN_STEERED, TASK_CHANGED, Store
-from . import gate, push
+from dsh_a2a.config.reload import Config
+from dsh_a2a.interfaces import Checks, Runtimes
+from dsh_a2a.protocol.errors import A2AError, Fault
+from dsh_a2a.store.database import Unavailable
+from dsh_a2a.store.records import Change
+from dsh_a2a.store.task_control import closed_context
+from dsh_a2a.store.writer import CONTEXT_CLOSED, PUSH_OWED, QUEUE_CHANGED, RUN_STEERED, TASK_CHANGED, Store
+
+from . import access
+from .budget import TokenLedger
 from .cards import Cards
 from .control import Control
-from .feeds import Feeds, Stream
+from .dependencies import Services
 from .files import Files
 from .lease import Lease
-from .ledger import TokenLedger
 from .operations import Operations
-from .routine import Routine
+from .periodic import Routine
+from .push import delivery
+from .refusal_log import Trail
+from .retention import Upkeep
 from .scheduler import Scheduler
 from .sending import Sending
-from .services import Services
-from .trail import Trail
-from .upkeep import Upkeep
+from .subscribers import Feeds, Stream
 from .withdrawals import Withdrawals
 
 log = logging.getLogger(__name__)
@@ -43,8 +45,8 @@ class Engine:
         runtimes: Runtimes,
         checks: Checks,
         ledger: TokenLedger,
-        post: push.Post,
-        screen: push.Screen,
+        post: delivery.Post,
+        screen: delivery.Screen,
     ) -> None:
         self.config = config
         self.store = store
@@ -55,13 +57,13 @@ class Engine:
         self.scheduler = Scheduler(services)
         upkeep = Upkeep(services, self.scheduler)
         self.withdrawals = Withdrawals(services, self.scheduler)
-        self.gate = gate.Gate(config, store)
+        self.gate = access.Gate(config, store)
         self.cards = Cards(runtimes, store)
         self.control = Control(services, self.scheduler, upkeep)
         sending = Sending(services, self.scheduler, self.cards, screen)
         self.operations = Operations(services, self.gate, sending, self.control, self.cards)
         self.trail = Trail(store)
-        self.pusher = push.Pusher(services, post)
+        self.pusher = delivery.Pusher(services, post)
         self._lease = Lease(services, self.scheduler)
         self._checked = config.current()
         self._last_beat = 0.0
@@ -162,7 +164,7 @@ class Engine:
         if snapshot is not self._checked:
             self._checked = snapshot
             for follower in self.feeds:
-                if follower.caller and (error := gate.refusal(follower.caller, snapshot)):
+                if follower.caller and (error := access.refusal(follower.caller, snapshot)):
                     follower.end(error)
         period = snapshot.settings.heartbeat_ms / 1000
         if period and now + TICK_SECONDS >= self._last_beat + period / 2:

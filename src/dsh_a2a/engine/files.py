@@ -5,12 +5,12 @@ import mimetypes
 from pathlib import Path
 from typing import BinaryIO
 
-from ..config.files import sync
-from ..deletion import delete
-from ..executor import File, TaskFailed
-from ..protocol.stamps import mint_id
-from ..protocol.types import Artifact, Part
-from ..workspace import safe_name
+from dsh_a2a.config.files import sync
+from dsh_a2a.executor import File, TaskFailed
+from dsh_a2a.protocol.time_and_ids import mint_id
+from dsh_a2a.protocol.types import Artifact, Part
+from dsh_a2a.sandbox.deletion import delete
+from dsh_a2a.sandbox.workspace import safe_name
 
 INLINE_BYTES = 256 << 10
 MAX_FILE_BYTES = 1 << 30

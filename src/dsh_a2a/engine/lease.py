@@ -9,11 +9,12 @@ import logging
 import os
 import socket
 
-from ..store import replicas
-from ..store.database import Unavailable
-from .routine import Routine
+from dsh_a2a.store import replicas
+from dsh_a2a.store.database import Unavailable
+
+from .dependencies import Services
+from .periodic import Routine
 from .scheduler import Scheduler
-from .services import Services
 
 log = logging.getLogger(__name__)
 

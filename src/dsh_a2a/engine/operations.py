@@ -4,20 +4,21 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any
 
-from ..lifecycle import CANCELED, TERMINAL
-from ..protocol import codec, types
-from ..protocol.errors import A2AError, Fault, invalid, task_not_found
-from ..protocol.operations import OPERATIONS
-from ..store import accounts, pages, reads, webhooks
-from ..store.records import Record
-from . import requests
+from dsh_a2a.protocol import codec, types
+from dsh_a2a.protocol.errors import A2AError, Fault, invalid, task_not_found
+from dsh_a2a.protocol.lifecycle import CANCELED, TERMINAL
+from dsh_a2a.protocol.operations import OPERATIONS
+from dsh_a2a.store import accounts, list_tasks, reads, webhooks
+from dsh_a2a.store.records import Record
+
+from . import request_checks
+from .access import Gate, agent_not_found
 from .caller import Caller
 from .cards import Cards
 from .control import Control
-from .feeds import Stream
-from .gate import Gate, agent_not_found
+from .dependencies import Services
 from .sending import Sending, check_push_is_on
-from .services import Services
+from .subscribers import Stream
 
 _NOT_READS = frozenset({"SendMessage", "SendStreamingMessage", "CancelTask"})
 # What a disabled agent still does for a peer, and for a caller without a credential.
@@ -66,27 +67,27 @@ class Operations:
         raise task_not_found()
 
     async def _record(self, caller: Caller, task_id: str) -> Record:
-        requests.task_id("id", task_id)
+        request_checks.task_id("id", task_id)
         if record := await reads.task(self._store.reader, await self._store.account_number(caller.party), task_id):
             return record
         # Anyone can call without a credential, so there only a task's id marks its owner.
         raise agent_not_found() if caller.anonymous and not caller.settings.enabled else task_not_found()
 
     async def _get_task(self, caller: Caller, request: types.GetTaskRequest) -> bytes:
-        length = requests.history_length(request.history_length)
+        length = request_checks.history_length(request.history_length)
         return (await self._record(caller, request.id)).json(length)
 
     async def _list_tasks(self, caller: Caller, request: types.ListTasksRequest) -> bytes:
         if caller.anonymous:
             raise A2AError(Fault.UNSUPPORTED_OPERATION, "Listing tasks needs a credential.")
-        query, database = requests.query(request), self._store.database
+        query, database = request_checks.query(request), self._store.database
         account = await accounts.find(database.reader, caller.party)
         page = (
-            await pages.page(database.reader, database.background, account, query)
+            await list_tasks.page(database.reader, database.background, account, query)
             if account
-            else pages.Page([], None, 0)
+            else list_tasks.Page([], None, 0)
         )
-        values = (b",".join(page.tasks), requests.page_token(page.next), query.size, page.total)
+        values = (b",".join(page.tasks), request_checks.page_token(page.next), query.size, page.total)
         return b'{"tasks":[%b],"nextPageToken":"%b","pageSize":%d,"totalSize":%d}' % values
 
     async def _cancel_task(self, caller: Caller, request: types.CancelTaskRequest) -> bytes:
@@ -117,7 +118,7 @@ class Operations:
     async def _push_configs(self, caller: Caller, task_id: str) -> dict[str, bytes]:
         check_push_is_on(caller)
         account = await self._store.account_number(caller.party)
-        return await webhooks.configs(self._store.reader, account, requests.task_id("taskId", task_id))
+        return await webhooks.configs(self._store.reader, account, request_checks.task_id("taskId", task_id))
 
     async def _get_push_config(self, caller: Caller, request: types.PushConfigRequest) -> bytes:
         if config := (await self._push_configs(caller, request.task_id)).get(request.id):

@@ -9,18 +9,19 @@ import logging
 from collections.abc import Coroutine
 from typing import Any
 
-from ..lifecycle import RUNNING
-from ..ports import ContextRef
-from ..store import runs, steering
-from ..store.accounts import NUMBERS, Account, Party
-from ..store.database import Unavailable
-from ..store.records import Ticket
-from ..store.steering import Steered
-from ..store.writer import Batch
+from dsh_a2a.interfaces import ContextRef
+from dsh_a2a.protocol.lifecycle import RUNNING
+from dsh_a2a.store import runs, task_control
+from dsh_a2a.store.accounts import NUMBERS, Account, Party
+from dsh_a2a.store.database import Unavailable
+from dsh_a2a.store.records import Ticket
+from dsh_a2a.store.task_control import Steered
+from dsh_a2a.store.writer import Batch
+
 from .caller import is_in_doubt, is_trusted
-from .routine import Routine
-from .runner import Runner
-from .services import Services
+from .dependencies import Services
+from .periodic import Routine
+from .run.runner import Runner
 
 log = logging.getLogger(__name__)
 
@@ -158,7 +159,7 @@ class Scheduler:
         try:
             found = await runs.steering(self._store.reader, task_ids)
             canceled = [each.task_id for each in found if each.cancel]
-            reasons = await steering.cancel_reasons(self._store.reader, canceled)
+            reasons = await task_control.cancel_reasons(self._store.reader, canceled)
         except Unavailable:
             self._steered |= asked
             raise

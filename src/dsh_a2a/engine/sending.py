@@ -3,20 +3,22 @@
 import asyncio
 from typing import TypeVar
 
-from ..config.settings import DSH_EXECUTORS
-from ..lifecycle import INTERRUPTED, SUBMITTED, TERMINAL
-from ..protocol import codec
-from ..protocol.errors import A2AError, Fault, invalid
-from ..protocol.types import SendMessageConfiguration, SendMessageRequest, TaskPushNotificationConfig, TaskState
-from ..store import admission
-from ..store.admission import Admitted, Offer
-from ..store.records import Record
-from . import push, requests
+from dsh_a2a.config.settings import DSH_EXECUTORS
+from dsh_a2a.protocol import codec
+from dsh_a2a.protocol.errors import A2AError, Fault, invalid
+from dsh_a2a.protocol.lifecycle import INTERRUPTED, SUBMITTED, TERMINAL
+from dsh_a2a.protocol.types import SendMessageConfiguration, SendMessageRequest, TaskPushNotificationConfig, TaskState
+from dsh_a2a.store import admission
+from dsh_a2a.store.admission import Admitted, Offer
+from dsh_a2a.store.records import Record
+
+from . import request_checks
 from .caller import Caller
 from .cards import Cards
-from .feeds import ENDS_A_SEND, Stream, Waiter
+from .dependencies import Services
+from .push import delivery
 from .scheduler import Scheduler
-from .services import Services
+from .subscribers import ENDS_A_SEND, Stream, Waiter
 
 F = TypeVar("F", Stream, Waiter)
 
@@ -32,7 +34,7 @@ def check_push_is_on(caller: Caller) -> None:
 
 
 class Sending:
-    def __init__(self, services: Services, scheduler: Scheduler, cards: Cards, screen: push.Screen) -> None:
+    def __init__(self, services: Services, scheduler: Scheduler, cards: Cards, screen: delivery.Screen) -> None:
         self._services = services
         self._scheduler = scheduler
         self._cards = cards
@@ -59,7 +61,7 @@ class Sending:
     def webhook(self, caller: Caller, config: TaskPushNotificationConfig) -> TaskPushNotificationConfig:
         """The configuration, once it has been checked."""
         check_push_is_on(caller)
-        push.check_config(config, caller.settings.push, self._screen)
+        delivery.check_config(config, caller.settings.push, self._screen)
         return config
 
     async def _admit(
@@ -95,9 +97,9 @@ class Sending:
     async def _offer(self, caller: Caller, request: SendMessageRequest) -> Offer:
         message, settings = request.message, caller.settings
         configuration = request.configuration or _NO_CONFIGURATION
-        requests.check_message(message)
-        requests.history_length(configuration.history_length)
-        origin = requests.origin(caller, request)
+        request_checks.check_message(message)
+        request_checks.history_length(configuration.history_length)
+        origin = request_checks.origin(caller, request)
         fingerprint = codec.fingerprint(message) if settings.deduplicate and not caller.anonymous else b""
         can_start = settings.executor_for(origin.skill) not in DSH_EXECUTORS
         offer = Offer(message, fingerprint, origin, settings, None, can_start, None)
@@ -110,7 +112,7 @@ class Sending:
             if origin.skill:
                 await self._check_skill(caller, origin.skill)
             if settings.card.input_modes:
-                requests.check_media_types(message, settings.card.input_modes)
+                request_checks.check_media_types(message, settings.card.input_modes)
             if configuration.task_push_notification_config:
                 offer.webhook = self.webhook(caller, configuration.task_push_notification_config)
         except A2AError as refusal:

@@ -6,7 +6,7 @@ finished file is then refused, that part stays in force.
 
 import time
 
-from ..config.live import Config
+from dsh_a2a.config.reload import Config
 
 SETTLE_SECONDS = 3
 

@@ -10,16 +10,17 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
-from ..config.snapshot import Snapshot
-from ..ports import ContextRef
-from ..protocol.stamps import now_ms
-from ..store import accounts, steering, views
-from ..store.accounts import Party
-from ..store.steering import Cause
+from dsh_a2a.config.snapshot import Snapshot
+from dsh_a2a.interfaces import ContextRef
+from dsh_a2a.protocol.time_and_ids import now_ms
+from dsh_a2a.store import accounts, admin_queries, task_control
+from dsh_a2a.store.accounts import Party
+from dsh_a2a.store.task_control import Cause
+
 from .caller import is_in_doubt, is_trusted, trusted_parties
-from .routine import Routine
+from .dependencies import Services
+from .periodic import Routine
 from .scheduler import Scheduler
-from .services import Services
 from .settling import Settling
 
 _CONTEXTS_AT_ONCE = 200
@@ -89,19 +90,19 @@ class Withdrawals:
     async def _cancel(self, party: Party, withdrawal: _Withdrawal) -> bool:
         """Says whether all has stopped. A run can end with a question just before it hears of the cancel."""
         cause, at = withdrawal.cause, withdrawal.at
-        while canceled := await self._store.write(party, steering.cancel_waiting, cause, at):
+        while canceled := await self._store.write(party, task_control.cancel_waiting, cause, at):
             for steered in canceled:
                 self._scheduler.abandon(party, steered)
-        if await self._store.write(party, steering.cancel_running, cause, at):
+        if await self._store.write(party, task_control.cancel_running, cause, at):
             return False
         await self._release_contexts(party, at)
-        await self._store.write(party, steering.end_withdrawal, at)
+        await self._store.write(party, task_control.end_withdrawal, at)
         return True
 
     async def _release_contexts(self, party: Party, unused_since: int) -> None:
         """A finished task may have left a remote task running, for a later one to collect."""
-        scans, scope, before = self._store.database.background, views.Scope(*party, until=unused_since), None
-        while rows := await views.contexts(scans, scope, _CONTEXTS_AT_ONCE, before):
+        scans, scope, before = self._store.database.background, admin_queries.Scope(*party, until=unused_since), None
+        while rows := await admin_queries.contexts(scans, scope, _CONTEXTS_AT_ONCE, before):
             for row in rows:
                 await self._services.runtimes.release(ContextRef(*party, row.id, row.memory))
             before = rows[-1].updated, rows[-1].account, rows[-1].id

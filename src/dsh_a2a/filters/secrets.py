@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from itertools import compress, count
 
-from . import shapes
+from . import key_shapes
 
 MARK = "[REDACTED]"
 MIN_LENGTH = 16  # a shorter value would match ordinary text
@@ -73,7 +73,7 @@ class Redactor:
         return Stream(self)
 
     def _spans(self, text: str) -> list[Span]:
-        spans = [found.span() for found in shapes.KEY.finditer(text)] if self._key_shapes else []
+        spans = [found.span() for found in key_shapes.KEY.finditer(text)] if self._key_shapes else []
         if self._index:
             spans += self._index.spans(text)
             return spans
@@ -87,7 +87,7 @@ class Redactor:
     def _undecided(self, text: str, start: int) -> int:
         """Where the longest tail begins that more text could turn into a secret."""
         end = len(text)
-        if self._key_shapes and (found := shapes.UNFINISHED_KEY.search(text, max(start, end - shapes.LONGEST))):
+        if self._key_shapes and (found := key_shapes.UNFINISHED_KEY.search(text, max(start, end - key_shapes.LONGEST))):
             end = found.start()
         found = self._tail.search(text, max(start, len(text) - self._longest + 1))
         return min(found.start(), end) if found else end

@@ -6,7 +6,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from msgspec import Struct
 
-from ..protocol import codec
+from dsh_a2a.protocol import codec
 
 Subject = TypeVar("Subject")
 

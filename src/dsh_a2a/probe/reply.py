@@ -5,12 +5,13 @@ from typing import Any, NamedTuple, TypeVar
 
 import aiohttp
 
-from ..client import Link
-from ..client.errors import too_large
-from ..client.sse import EventReader
-from ..protocol import codec
-from ..protocol.errors import A2A_DOMAIN, A2AError, Fault
-from ..protocol.types import StreamResponse
+from dsh_a2a.client import Link
+from dsh_a2a.client.errors import too_large
+from dsh_a2a.client.sse import EventReader
+from dsh_a2a.protocol import codec
+from dsh_a2a.protocol.errors import A2A_DOMAIN, A2AError, Fault
+from dsh_a2a.protocol.types import StreamResponse
+
 from . import shapes
 from .checks import Mismatch, expect, expect_equal, quote
 

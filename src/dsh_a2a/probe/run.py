@@ -7,16 +7,17 @@ from typing import Any
 
 from yarl import URL
 
-from ..client import ApiKey, Bearer, ClientError, Connections, Link, Unreachable
-from ..client.link import http_url
-from ..config.addresses import is_loopback
-from ..filters.secrets import MIN_LENGTH
-from ..filters.urls import masked, secrets_in
-from ..protocol.types import AgentInterface
+from dsh_a2a.client import ApiKey, Bearer, ClientError, Connections, Link, Unreachable
+from dsh_a2a.client.transport import http_url
+from dsh_a2a.filters.secrets import MIN_LENGTH
+from dsh_a2a.filters.urls import masked, secrets_in
+from dsh_a2a.net.addresses import is_loopback
+from dsh_a2a.protocol.types import AgentInterface
+
 from .checks import Blocked, Check, Group, Mismatch, Result, Skip, Verdict
 from .groups import DISCOVERY, GROUPS, NAMES, REACH
-from .site import Options, Site
-from .trial import HTTP_JSON, JSONRPC, Trial
+from .interface import HTTP_JSON, JSONRPC, Trial
+from .target import Options, Site
 from .webhook import receiving
 
 MAX_INTERFACES = 8

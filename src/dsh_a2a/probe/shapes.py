@@ -7,9 +7,10 @@ from typing import Any, TypeVar
 
 from msgspec import inspect
 
-from ..protocol import codec, types
-from ..protocol.errors import A2AError
-from ..protocol.stamps import parse_timestamp
+from dsh_a2a.protocol import codec, types
+from dsh_a2a.protocol.errors import A2AError
+from dsh_a2a.protocol.time_and_ids import parse_timestamp
+
 from .checks import Mismatch, expect, quote
 
 T = TypeVar("T")

@@ -9,8 +9,8 @@ from typing import NamedTuple
 from aiohttp import web
 from yarl import URL
 
-from ..client import ClientError
-from ..client.link import http_url
+from dsh_a2a.client import ClientError
+from dsh_a2a.client.transport import http_url
 
 _MAX_POSTS = 10_000
 _MAX_BYTES = 64 << 20

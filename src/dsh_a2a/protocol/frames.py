@@ -1,4 +1,7 @@
-"""The frames of a stream. Text is cut up, because some clients refuse a line of more than 64 KB."""
+"""The frames of a stream, and their form as server-sent events.
+
+Text is cut up, because some clients refuse a line of more than 64 KB.
+"""
 
 from collections.abc import Iterator
 
@@ -8,6 +11,11 @@ from . import codec
 from .types import Artifact, Part, StreamResponse, Task, TaskArtifactUpdateEvent, TaskStatusUpdateEvent
 
 TEXT_PER_FRAME = 8192  # characters, each of which takes at most six bytes in JSON
+# Both official clients choke on a named event or a data line that is not a frame.
+KEEP_ALIVE = b": keep-alive\n\n"
+
+# JSON allows these raw, but the official Python client splits lines at them.
+_LINE_BREAKS = ((b"\xe2\x80\xa8", rb"\u2028"), (b"\xe2\x80\xa9", rb"\u2029"), (b"\xc2\x85", rb"\u0085"))
 
 
 def status_frame(task: Task) -> bytes:
@@ -57,3 +65,13 @@ def _groups(parts: list[Part]) -> Iterator[list[Part]]:
 def read_frames(lines: bytes) -> list[StreamResponse]:
     """Frames that we wrote, one to a line."""
     return codec.load(b"[%b]" % lines.replace(b"\n", b","), list[StreamResponse])
+
+
+def events(frames: bytes, before: bytes = b"", after: bytes = b"") -> bytes:
+    """One event for each line of JSON in `frames`, each wrapped in `before` and `after`."""
+    opening, closing = b"data: " + before, after + b"\n\n"
+    body = b"".join((opening, frames.replace(b"\n", closing + opening), closing))
+    if not body.isascii():
+        for raw, escaped in _LINE_BREAKS:
+            body = body.replace(raw, escaped)
+    return body

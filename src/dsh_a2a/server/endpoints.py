@@ -2,8 +2,8 @@
 
 from functools import lru_cache
 
-from ..config.addresses import split_address
-from ..config.settings import Settings
+from dsh_a2a.config.settings import Settings
+from dsh_a2a.net.addresses import split_address
 
 
 def endpoint(settings: Settings, agent: str, host: str, *, is_secure: bool) -> str:

@@ -8,13 +8,14 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 from aiohttp import web
 
-from ..config.addresses import join_address, split_address
-from ..config.errors import ConfigError
-from ..config.settings import Settings
-from ..engine.engine import Engine
-from ..listening import IDLE_SECONDS, STOP_SECONDS, WILDCARDS, bind, http_log, reachable
-from .auth import Authenticator
-from .routes import Routes
+from dsh_a2a.config.errors import ConfigError
+from dsh_a2a.config.settings import Settings
+from dsh_a2a.engine.engine import Engine
+from dsh_a2a.net.addresses import join_address, split_address
+from dsh_a2a.net.listening import IDLE_SECONDS, STOP_SECONDS, WILDCARDS, bind, http_log, reachable
+
+from .auth.authenticator import Authenticator
+from .http.routes import Routes
 from .tls import Certificate
 
 
@@ -31,8 +32,7 @@ async def listening(engine: Engine) -> AsyncIterator[tuple[dict[str, str], Calla
         # gRPC is first, so that no card is served without it.
         if settings.grpc_listen:
             _check_grpc_is_installed()
-            from .grpc import Service
-            from .grpc_listener import serving
+            from .grpc.service import Service, serving
 
             service = Service(engine, authenticator)
             port, start_grpc = await parts.enter_async_context(serving(service, settings.grpc_listen, certificate))

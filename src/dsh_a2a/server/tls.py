@@ -5,7 +5,7 @@ import ssl
 from pathlib import Path
 from typing import NamedTuple
 
-from ..config.errors import ConfigError
+from dsh_a2a.config.errors import ConfigError
 
 log = logging.getLogger(__name__)
 

@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 from msgspec import Struct, field
 
-from ..protocol import codec
-from ..protocol.types import TaskState
+from dsh_a2a.protocol import codec
+from dsh_a2a.protocol.types import TaskState
+
 from .database import Connection, Reader
 
 WINDOW_MS = 60_000

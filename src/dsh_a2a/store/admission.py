@@ -3,13 +3,13 @@
 from msgspec import Struct
 from msgspec.structs import replace
 
-from .. import lifecycle
-from ..config.settings import ANONYMOUS, AgentSettings
-from ..lifecycle import AUTH_REQUIRED, INPUT_REQUIRED, REJECTED, SUBMITTED, TERMINAL, WORKING
-from ..protocol import codec
-from ..protocol.errors import A2AError, Fault, invalid, task_not_found
-from ..protocol.stamps import mint_id
-from ..protocol.types import Message, Part, Task, TaskPushNotificationConfig
+from dsh_a2a.config.settings import ANONYMOUS, AgentSettings
+from dsh_a2a.protocol import codec, lifecycle
+from dsh_a2a.protocol.errors import A2AError, Fault, invalid, task_not_found
+from dsh_a2a.protocol.lifecycle import AUTH_REQUIRED, INPUT_REQUIRED, REJECTED, SUBMITTED, TERMINAL, WORKING
+from dsh_a2a.protocol.time_and_ids import mint_id
+from dsh_a2a.protocol.types import Message, Part, Task, TaskPushNotificationConfig
+
 from . import events, reads, usage, webhooks
 from .accounts import NUMBERS, Account
 from .database import Row

@@ -5,7 +5,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from ..protocol import codec
+from dsh_a2a.protocol import codec
+
 from .writer import Batch
 
 

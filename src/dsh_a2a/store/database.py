@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Any, Protocol
 
-from ..protocol.errors import A2AError, Fault
+from dsh_a2a.protocol.errors import A2AError, Fault
 
 Row = Sequence[Any]
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from .. import lifecycle
-from ..protocol import codec
-from ..protocol.frames import status_frame
-from ..protocol.types import Part, TaskState
+from dsh_a2a.protocol import codec, lifecycle
+from dsh_a2a.protocol.frames import status_frame
+from dsh_a2a.protocol.types import Part, TaskState
+
 from .accounts import NUMBERS, Account
 from .records import Change, Record
 from .writer import PUSH_OWED, Batch

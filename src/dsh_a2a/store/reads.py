@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from ..lifecycle import RUNNING, Artifacts
-from ..protocol import codec
-from ..protocol.frames import read_frames
-from ..protocol.types import Task, TaskState, TaskStatus
+from dsh_a2a.protocol import codec
+from dsh_a2a.protocol.frames import read_frames
+from dsh_a2a.protocol.lifecycle import RUNNING, Artifacts
+from dsh_a2a.protocol.types import Task, TaskState, TaskStatus
+
 from .accounts import STATES, Party
 from .database import Reader, all_among
 from .records import Record

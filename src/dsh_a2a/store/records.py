@@ -4,8 +4,9 @@ from typing import Any
 
 from msgspec import Struct
 
-from ..protocol import codec
-from ..protocol.types import Artifact, Message, Task, TaskState
+from dsh_a2a.protocol import codec
+from dsh_a2a.protocol.types import Artifact, Message, Task, TaskState
+
 from .accounts import Party
 
 

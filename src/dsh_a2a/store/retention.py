@@ -7,12 +7,13 @@ from typing import Any
 
 from msgspec import Struct
 
-from ..lifecycle import TERMINAL
-from ..protocol.codec import FINGERPRINT_BYTES
+from dsh_a2a.protocol.codec import FINGERPRINT_BYTES
+from dsh_a2a.protocol.lifecycle import TERMINAL
+
 from .accounts import NUMBERS, STATES, Account, Party
 from .database import Reader, marks
 from .runs import load_memory
-from .steering import close_context
+from .task_control import close_context
 from .writer import Batch
 
 AT_ONCE = 200

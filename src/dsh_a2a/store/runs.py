@@ -4,10 +4,10 @@ from typing import Any
 
 from msgspec import Struct
 
-from .. import lifecycle
-from ..lifecycle import FAILED, SUBMITTED, WORKING
-from ..protocol import codec
-from ..protocol.types import TaskState
+from dsh_a2a.protocol import codec, lifecycle
+from dsh_a2a.protocol.lifecycle import FAILED, SUBMITTED, WORKING
+from dsh_a2a.protocol.types import TaskState
+
 from . import events, reads
 from .accounts import NUMBERS, Account, Party
 from .database import Reader, all_among

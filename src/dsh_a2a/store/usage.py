@@ -1,7 +1,8 @@
 """What peers have used: model tokens by day, and reads by minute."""
 
-from ..protocol.errors import A2AError, Fault
-from ..protocol.stamps import DAY_MS, timestamp
+from dsh_a2a.protocol.errors import A2AError, Fault
+from dsh_a2a.protocol.time_and_ids import DAY_MS, timestamp
+
 from .accounts import Account, Party, Window
 from .database import Reader
 from .writer import Batch

@@ -3,11 +3,12 @@
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ..lifecycle import TERMINAL
-from ..protocol import codec
-from ..protocol.errors import A2AError, Fault, task_not_found
-from ..protocol.stamps import mint_id
-from ..protocol.types import TaskPushNotificationConfig
+from dsh_a2a.protocol import codec
+from dsh_a2a.protocol.errors import A2AError, Fault, task_not_found
+from dsh_a2a.protocol.lifecycle import TERMINAL
+from dsh_a2a.protocol.time_and_ids import mint_id
+from dsh_a2a.protocol.types import TaskPushNotificationConfig
+
 from . import reads
 from .accounts import Account, Party
 from .database import Reader

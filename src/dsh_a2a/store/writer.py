@@ -10,8 +10,9 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Container
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from ..protocol.errors import A2AError
-from ..protocol.stamps import now_ms
+from dsh_a2a.protocol.errors import A2AError
+from dsh_a2a.protocol.time_and_ids import now_ms
+
 from . import accounts
 from .accounts import Account, Party
 from .database import Connection, Database, Unavailable

@@ -2,12 +2,12 @@
 
 import secrets
 
-from ...protocol import types
-from ...protocol.errors import Fault
-from ...protocol.stamps import mint_id
-from ..checks import Group, Mismatch, Skip, expect, need
-from ..reply import Reply
-from ..trial import Trial
+from dsh_a2a.probe.checks import Group, Mismatch, Skip, expect, need
+from dsh_a2a.probe.interface import Trial
+from dsh_a2a.probe.reply import Reply
+from dsh_a2a.protocol import types
+from dsh_a2a.protocol.errors import Fault
+from dsh_a2a.protocol.time_and_ids import mint_id
 
 REACH = Group[Trial]("card-url")
 AUTHENTICATION = Group[Trial]("authentication")

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from fnmatch import fnmatchcase
 
-from ...client import user_message
-from ...protocol.errors import Fault
-from ...protocol.types import GetTaskRequest, Message, Part, StreamResponse
-from ..checks import Group, expect_equal, need
-from ..reply import Reply
-from ..trial import Trial, answer_in, task_in
+from dsh_a2a.client import user_message
+from dsh_a2a.probe.checks import Group, expect_equal, need
+from dsh_a2a.probe.interface import Trial, answer_in, task_in
+from dsh_a2a.probe.reply import Reply
+from dsh_a2a.protocol.errors import Fault
+from dsh_a2a.protocol.types import GetTaskRequest, Message, Part, StreamResponse
 
 PARTS = Group[Trial]("parts")
 NON_ASCII = Group[Trial]("non-ascii")

@@ -2,19 +2,19 @@
 
 import base64
 
-from ...client import ClientError
-from ...client.discovery import MAX_CARD_BYTES, discover
-from ...client.link import http_url
-from ...config.addresses import is_loopback
-from ...protocol import codec
-from ...protocol.errors import A2AError
-from ...protocol.operations import VERSION
-from ...protocol.types import AgentCard
-from .. import shapes
-from ..checks import Group, Mismatch, Skip, expect, expect_equal, need, quote
-from ..reply import JSON_TYPES, Reply
-from ..site import Site
-from ..trial import HTTP_JSON, JSONRPC
+from dsh_a2a.client import ClientError
+from dsh_a2a.client.discovery import MAX_CARD_BYTES, discover
+from dsh_a2a.client.transport import http_url
+from dsh_a2a.net.addresses import is_loopback
+from dsh_a2a.probe import shapes
+from dsh_a2a.probe.checks import Group, Mismatch, Skip, expect, expect_equal, need, quote
+from dsh_a2a.probe.interface import HTTP_JSON, JSONRPC
+from dsh_a2a.probe.reply import JSON_TYPES, Reply
+from dsh_a2a.probe.target import Site
+from dsh_a2a.protocol import codec
+from dsh_a2a.protocol.errors import A2AError
+from dsh_a2a.protocol.operations import VERSION
+from dsh_a2a.protocol.types import AgentCard
 
 DISCOVERY = Group[Site]("discovery")
 

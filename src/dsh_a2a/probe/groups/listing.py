@@ -2,13 +2,14 @@
 
 from typing import Any
 
-from ...lifecycle import FAILED, REJECTED
-from ...protocol.errors import Fault
-from ...protocol.stamps import DAY_MS, mint_id, parse_timestamp, timestamp
-from ...protocol.types import ListTasksRequest, ListTasksResponse, Task
-from ..checks import Group, expect, expect_equal, need, quote
-from ..reply import Reply
-from ..trial import Trial, expect_invalid, task_in
+from dsh_a2a.probe.checks import Group, expect, expect_equal, need, quote
+from dsh_a2a.probe.interface import Trial, expect_invalid, task_in
+from dsh_a2a.probe.reply import Reply
+from dsh_a2a.protocol.errors import Fault
+from dsh_a2a.protocol.lifecycle import FAILED, REJECTED
+from dsh_a2a.protocol.time_and_ids import DAY_MS, mint_id, parse_timestamp, timestamp
+from dsh_a2a.protocol.types import ListTasksRequest, ListTasksResponse, Task
+
 from .sending import follow_up
 from .tasks import texts_of
 

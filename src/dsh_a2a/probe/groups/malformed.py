@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from ...protocol import codec
-from ...protocol.errors import Fault
-from ...protocol.operations import OPERATIONS
-from ...protocol.stamps import mint_id
-from ...protocol.types import SendMessageRequest
-from ..checks import Group, expect
-from ..reply import Envelope, Reply
-from ..trial import HTTP_JSON, JSONRPC, Trial, answer_in, expect_invalid
+from dsh_a2a.probe.checks import Group, expect
+from dsh_a2a.probe.interface import HTTP_JSON, JSONRPC, Trial, answer_in, expect_invalid
+from dsh_a2a.probe.reply import Envelope, Reply
+from dsh_a2a.protocol import codec
+from dsh_a2a.protocol.errors import Fault
+from dsh_a2a.protocol.operations import OPERATIONS
+from dsh_a2a.protocol.time_and_ids import mint_id
+from dsh_a2a.protocol.types import SendMessageRequest
 
 MALFORMED = Group[Trial]("malformed")
 

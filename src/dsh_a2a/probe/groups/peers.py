@@ -2,14 +2,15 @@
 
 from collections.abc import Callable
 
-from ...lifecycle import CANCELED, TERMINAL
-from ...protocol import types
-from ...protocol.errors import Fault
-from ...protocol.stamps import mint_id
-from ...protocol.types import ListTasksResponse, Task
-from ..checks import Group, expect, expect_equal, need
-from ..reply import Reply
-from ..trial import TOO_QUICK, Trial
+from dsh_a2a.probe.checks import Group, expect, expect_equal, need
+from dsh_a2a.probe.interface import TOO_QUICK, Trial
+from dsh_a2a.probe.reply import Reply
+from dsh_a2a.protocol import types
+from dsh_a2a.protocol.errors import Fault
+from dsh_a2a.protocol.lifecycle import CANCELED, TERMINAL
+from dsh_a2a.protocol.time_and_ids import mint_id
+from dsh_a2a.protocol.types import ListTasksResponse, Task
+
 from . import listing, push
 
 SECOND_PEER = Group[Trial]("second-peer")

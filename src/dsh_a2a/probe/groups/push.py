@@ -4,16 +4,17 @@ import asyncio
 import secrets
 from typing import NamedTuple
 
-from ...lifecycle import TERMINAL
-from ...protocol import codec, types
-from ...protocol.errors import A2AError, Fault
-from ...protocol.stamps import mint_id
-from ...protocol.types import ListPushConfigsResponse, StreamResponse, Task, TaskPushNotificationConfig
-from .. import shapes
-from ..checks import Group, Mismatch, Skip, expect, expect_equal, need, quote
-from ..reply import Reply
-from ..trial import TOO_QUICK, Trial
-from ..webhook import Post
+from dsh_a2a.probe import shapes
+from dsh_a2a.probe.checks import Group, Mismatch, Skip, expect, expect_equal, need, quote
+from dsh_a2a.probe.interface import TOO_QUICK, Trial
+from dsh_a2a.probe.reply import Reply
+from dsh_a2a.probe.webhook import Post
+from dsh_a2a.protocol import codec, types
+from dsh_a2a.protocol.errors import A2AError, Fault
+from dsh_a2a.protocol.lifecycle import TERMINAL
+from dsh_a2a.protocol.time_and_ids import mint_id
+from dsh_a2a.protocol.types import ListPushConfigsResponse, StreamResponse, Task, TaskPushNotificationConfig
+
 from .streams import state_of
 
 PUSH = Group[Trial]("push")

@@ -2,13 +2,14 @@
 
 import asyncio
 
-from ...client import user_message
-from ...lifecycle import COMPLETED, INPUT_REQUIRED, INTERRUPTED, TERMINAL
-from ...protocol.errors import Fault
-from ...protocol.stamps import mint_id
-from ...protocol.types import Role, SendMessageRequest, StreamResponse, Task, text_of
-from ..checks import Group, Skip, expect, expect_equal, need, quote
-from ..trial import TOO_QUICK, Trial, answer_in, context_of, task_in
+from dsh_a2a.client import user_message
+from dsh_a2a.probe.checks import Group, Skip, expect, expect_equal, need, quote
+from dsh_a2a.probe.interface import TOO_QUICK, Trial, answer_in, context_of, task_in
+from dsh_a2a.protocol.errors import Fault
+from dsh_a2a.protocol.lifecycle import COMPLETED, INPUT_REQUIRED, INTERRUPTED, TERMINAL
+from dsh_a2a.protocol.time_and_ids import mint_id
+from dsh_a2a.protocol.types import Role, SendMessageRequest, StreamResponse, Task, text_of
+
 from .tasks import texts_of
 
 SENDING = Group[Trial]("sending")

@@ -2,14 +2,15 @@
 
 import asyncio
 
-from ...client import user_message
-from ...lifecycle import CANCELED, INTERRUPTED, TERMINAL
-from ...protocol.errors import Fault
-from ...protocol.stamps import mint_id
-from ...protocol.types import StreamResponse, Task, TaskState, text_of
-from ..checks import Group, Mismatch, Skip, expect, expect_equal, need, quote
-from ..reply import Reply
-from ..trial import TOO_QUICK, Trial, task_in
+from dsh_a2a.client import user_message
+from dsh_a2a.probe.checks import Group, Mismatch, Skip, expect, expect_equal, need, quote
+from dsh_a2a.probe.interface import TOO_QUICK, Trial, task_in
+from dsh_a2a.probe.reply import Reply
+from dsh_a2a.protocol.errors import Fault
+from dsh_a2a.protocol.lifecycle import CANCELED, INTERRUPTED, TERMINAL
+from dsh_a2a.protocol.time_and_ids import mint_id
+from dsh_a2a.protocol.types import StreamResponse, Task, TaskState, text_of
+
 from .tasks import texts_of
 
 STREAMING = Group[Trial]("streaming")

@@ -1,11 +1,11 @@
 """Reading and cancelling one task."""
 
-from ...lifecycle import CANCELED, TERMINAL
-from ...protocol.errors import Fault
-from ...protocol.stamps import mint_id
-from ...protocol.types import GetTaskRequest, Task, text_of
-from ..checks import Group, Skip, expect, expect_equal, need
-from ..trial import JSONRPC, TOO_QUICK, Trial, expect_invalid
+from dsh_a2a.probe.checks import Group, Skip, expect, expect_equal, need
+from dsh_a2a.probe.interface import JSONRPC, TOO_QUICK, Trial, expect_invalid
+from dsh_a2a.protocol.errors import Fault
+from dsh_a2a.protocol.lifecycle import CANCELED, TERMINAL
+from dsh_a2a.protocol.time_and_ids import mint_id
+from dsh_a2a.protocol.types import GetTaskRequest, Task, text_of
 
 READING = Group[Trial]("reading")
 CANCEL = Group[Trial]("cancel")

@@ -1,12 +1,12 @@
 """Version negotiation, and what is left of A2A 0.3."""
 
-from ...protocol import codec
-from ...protocol.errors import Fault
-from ...protocol.operations import SUCCESSORS
-from ...protocol.stamps import mint_id
-from ..checks import Group, Mismatch, expect, need
-from ..reply import Envelope
-from ..trial import JSONRPC, Trial, expect_invalid
+from dsh_a2a.probe.checks import Group, Mismatch, expect, need
+from dsh_a2a.probe.interface import JSONRPC, Trial, expect_invalid
+from dsh_a2a.probe.reply import Envelope
+from dsh_a2a.protocol import codec
+from dsh_a2a.protocol.errors import Fault
+from dsh_a2a.protocol.operations import SUCCESSORS
+from dsh_a2a.protocol.time_and_ids import mint_id
 
 VERSIONS = Group[Trial]("versions")
 RETIRED = Group[Trial]("retired")

@@ -1,0 +1,110 @@
+"""What an operation works with: always the home, and the running server's parts where there is one."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
+
+from dsh_a2a.config.home import Home
+from dsh_a2a.config.names import no_such
+from dsh_a2a.config.reload import Config
+from dsh_a2a.config.settings import AgentSettings, Settings
+from dsh_a2a.protocol.time_and_ids import now_ms
+from dsh_a2a.store import accounts
+from dsh_a2a.store.accounts import STATES, Account
+from dsh_a2a.store.database import Reader, Unavailable
+
+from . import audit_spool
+from .http.auth import SignInCodes
+from .metrics import Metrics
+
+if TYPE_CHECKING:
+    from dsh_a2a.dsh.executor import DshRuntimes
+    from dsh_a2a.engine.engine import Engine
+    from dsh_a2a.tools.remotes.directory import Directory
+
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+@dataclass
+class Server:
+    engine: "Engine"
+    runtimes: "DshRuntimes"
+    directory: "Directory"
+    metrics: Metrics
+    codes: SignInCodes
+    intake: audit_spool.Intake
+    addresses: dict[str, str]
+    started: int = field(default_factory=now_ms)
+    naming: asyncio.Lock = field(default_factory=asyncio.Lock)  # held from the check of a new name to its first use
+
+
+class Desk:
+    def __init__(self, home: Home, via: str, server: Server | None = None) -> None:
+        self.home = home
+        self.via = via  # cli, chat, panel or api, for the audit trail
+        self.server = server
+
+    @cached_property
+    def config(self) -> Config:
+        """With no server this reads the file, and fails if it is broken. An edit that revokes must not touch it."""
+        return self.server.engine.config if self.server else Config(self.home)
+
+    @property
+    def settings(self) -> Settings:
+        return self.config.current().settings
+
+    @property
+    def running(self) -> Server:
+        assert self.server, "The route table says that this operation needs a server."
+        return self.server
+
+    @property
+    def engine(self) -> "Engine":
+        return self.running.engine
+
+    @property
+    def scans(self) -> Reader:
+        return self.engine.store.database.background
+
+    def agent(self, name: str) -> AgentSettings:
+        if name not in (agents := self.settings.agents):
+            raise no_such("agent", name, agents)
+        return agents[name]
+
+    async def accounts(self) -> list[Account] | None:
+        """None while the store cannot be asked, which must not keep the operator from the config."""
+        try:
+            return await accounts.every(self.scans) if self.server else None
+        except Unavailable:
+            return None
+
+    async def edit(self, change: Callable[Concatenate[Home, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Runs one of `config.edits`, which may wait for a lock and for the disk."""
+        result = await asyncio.to_thread(change, self.home, *args, **kwargs)
+        if self.server:
+            self.config.expire()
+        else:
+            vars(self).pop("config", None)
+        return result
+
+    async def record(self, action: str, **detail: Any) -> None:
+        """Adds an action that has been done to the audit trail, and has any access that it withdrew enforced."""
+        await asyncio.to_thread(audit_spool.spool, self.home, action, {**detail, "via": self.via})
+        if self.server:
+            self.server.intake.routine.poke()
+
+
+def tally(owned: list[Account] | None, *, agent: str = "", peer: str = "") -> dict[str, int] | None:
+    """How many tasks are in each state."""
+    if owned is None:
+        return None
+    counts: Counter[str] = Counter()
+    for account in owned:
+        if agent in ("", account.party.agent) and peer in ("", account.party.peer):
+            counts.update({state.value: n for state, n in zip(STATES, account.figures.tasks, strict=True) if n})
+    return dict(counts)

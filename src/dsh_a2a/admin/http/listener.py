@@ -1,0 +1,236 @@
+"""The admin listener, from a replica's start to its end.
+
+Every request passes the checks in `auth` first, whatever its path, and no handler checks anything again.
+"""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from aiohttp import web
+
+from dsh_a2a.admin import dispatch, metrics
+from dsh_a2a.admin.audit_spool import Intake, enforce
+from dsh_a2a.admin.context import Desk, Server
+from dsh_a2a.admin.errors import STATUSES, Refusal, as_refusal
+from dsh_a2a.admin.metrics import Metrics
+from dsh_a2a.admin.operations import sign_in
+from dsh_a2a.admin.routes import ROUTES, Route
+from dsh_a2a.config.errors import ConfigError
+from dsh_a2a.config.settings import Settings
+from dsh_a2a.engine.engine import Engine
+from dsh_a2a.engine.subscribers import Stream
+from dsh_a2a.net.listening import IDLE_SECONDS, bind, http_log
+from dsh_a2a.protocol import codec
+from dsh_a2a.protocol.errors import A2AError, Fault
+from dsh_a2a.protocol.frames import KEEP_ALIVE, events
+
+from . import auth
+
+log = logging.getLogger(__name__)
+
+PANEL = Path(__file__).parents[1] / "panel"
+MAX_BODY_BYTES = 1 << 20
+ADMIN = "-admin-"  # stands for the agent, in the audit trail's refusals
+
+_PATIENCE_SECONDS = 30
+_OPEN_PATHS = frozenset({"/api/session", "/api/proof"})
+_REFUSALS = {"unauthenticated": Fault.UNAUTHENTICATED, "forbidden": Fault.PERMISSION_DENIED}
+_TYPES = {
+    ".html": "text/html; charset=utf-8",
+    ".css": "text/css; charset=utf-8",
+    ".js": "text/javascript; charset=utf-8",
+    ".json": "application/json",
+    ".svg": "image/svg+xml",
+    ".png": "image/png",
+}
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; object-src 'none'; base-uri 'none'; "
+    "form-action 'none'; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cache-Control": "no-store",
+    "Server": "dsh-a2a",
+}
+_DESK = web.RequestKey("desk", Desk)
+
+Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
+if TYPE_CHECKING:
+    from dsh_a2a.dsh.executor import DshRuntimes
+    from dsh_a2a.tools.remotes.directory import Directory
+
+
+@asynccontextmanager
+async def admin_listening(server: Server) -> AsyncIterator[str]:
+    """Gives the URL bound."""
+    listener = _Listener(server)
+    address = server.engine.config.current().settings.admin_listen
+    try:
+        url = await bind(runner := listener.runner(), "adminListen", address)
+    except ConfigError:
+        if address != Settings().admin_listen:
+            raise
+        # A second server on one machine needs no setting: commands find the port in the addresses file.
+        url = await bind(runner := listener.runner(), "adminListen", "127.0.0.1:0")
+        log.warning("The default adminListen is taken, so a free port is used", extra={"adminUrl": url})
+    try:
+        yield url
+    finally:
+        await runner.cleanup()
+        await listener.finish()
+
+
+class _Listener:
+    def __init__(self, server: Server) -> None:
+        self._server = server
+        self._config = server.engine.config
+        self._changing: set[asyncio.Task[Any]] = set()
+
+    def runner(self) -> web.AppRunner:
+        app = web.Application(middlewares=[self._gate], client_max_size=MAX_BODY_BYTES)
+        for operation, route in ROUTES.items():
+            app.router.add_route(route.method, route.path, partial(self._operate, operation, route))
+        app.router.add_post("/api/session", self._session)
+        app.router.add_get("/api/proof", self._proof)
+        app.router.add_get("/metrics", self._metrics)
+        app.router.add_get("/{file:(?!api/).*}", _page, name="page")
+        return web.AppRunner(
+            app,
+            handler_cancellation=True,
+            logger=http_log,
+            access_log=None,
+            keepalive_timeout=IDLE_SECONDS,
+            shutdown_timeout=0.1,
+        )
+
+    async def finish(self) -> None:
+        await asyncio.gather(*self._changing, return_exceptions=True)
+
+    @property
+    def _token(self) -> str:
+        return self._config.current().admin_token
+
+    @web.middleware
+    async def _gate(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        try:
+            is_page = request.match_info.route.name == "page"
+            auth.check_source(request, is_page=is_page)
+            via = "panel" if is_page or request.path in _OPEN_PATHS else auth.identify(request, self._token)
+            request[_DESK] = Desk(self._config.home, via, self._server)
+            return await handler(request)
+        except Refusal as refusal:
+            return self._refuse(request, refusal)
+        except (web.HTTPNotFound, web.HTTPMethodNotAllowed):
+            return self._refuse(request, Refusal("not-found", "There is no such route. See docs/admin-api.md."))
+        except ConnectionError:
+            raise
+        except Exception:
+            log.exception("An admin request failed")
+            return self._refuse(request, Refusal("internal", "Internal error. The server's log has the details."))
+
+    def _refuse(self, request: web.Request, refusal: Refusal) -> web.Response:
+        if fault := _REFUSALS.get(refusal.code):
+            self._server.engine.trail.refused(A2AError(fault, ""), ADMIN, "", request.remote or "")
+        response = _json(_error(refusal), STATUSES[refusal.code])
+        if fault is Fault.UNAUTHENTICATED:
+            response.headers["WWW-Authenticate"] = "Bearer"
+        return response
+
+    async def _operate(self, operation: str, route: Route, request: web.Request) -> web.StreamResponse:
+        fields = (await _body(request) if route.has_body else dict(request.query)) | dict(request.match_info)
+        work = dispatch.perform(request[_DESK], operation, fields)
+        if route.method == "GET" or operation == "agents.send":
+            result = await work
+        else:
+            # A change is finished, and reaches the audit trail, even if whoever asked for it has gone.
+            task = asyncio.create_task(work)
+            self._changing.add(task)
+            task.add_done_callback(self._changing.discard)
+            result = await asyncio.shield(task)
+        return await _relay(request, result) if isinstance(result, Stream) else _json(result)
+
+    async def _session(self, request: web.Request) -> web.Response:
+        return _json(await sign_in.new_session(request[_DESK], self._token, (await _body(request)).get("code")))
+
+    async def _proof(self, request: web.Request) -> web.Response:
+        nonce, address = request.query.get("nonce", ""), request.get_extra_info("sockname")
+        return _json({"proof": self._token and auth.proof(self._token, nonce, address, self._config.home.root)})
+
+    async def _metrics(self, request: web.Request) -> web.Response:
+        server = self._server
+        body = await server.metrics.render(server.engine, server.runtimes, server.directory)
+        return web.Response(body=body, headers=_HEADERS | {"Content-Type": metrics.CONTENT_TYPE})
+
+
+async def _page(request: web.Request) -> web.Response:
+    """The path is looked for among the files, and never joined to a folder."""
+    wanted = request.match_info["file"] or "index.html"
+    for path in PANEL.rglob("*"):
+        if path.relative_to(PANEL).as_posix() == wanted and path.suffix in _TYPES:
+            return web.Response(body=path.read_bytes(), headers=_HEADERS | {"Content-Type": _TYPES[path.suffix]})
+    raise web.HTTPNotFound
+
+
+async def _body(request: web.Request) -> dict[str, Any]:
+    try:
+        async with asyncio.timeout(_PATIENCE_SECONDS):
+            body = await request.read()
+        if body and request.content_type != "application/json":
+            raise Refusal("not-json", "Send the body with Content-Type: application/json.")
+        fields = codec.parse(body or b"{}")
+    except web.HTTPRequestEntityTooLarge:
+        raise Refusal("too-large", f"The body is larger than {MAX_BODY_BYTES >> 20} MiB.") from None
+    except (TimeoutError, web.RequestPayloadError):
+        raise Refusal("invalid", "The body did not arrive whole. Send it again.") from None
+    except A2AError as error:
+        raise as_refusal(error) from None
+    if not isinstance(fields, dict):
+        raise Refusal("invalid", "The body must be a JSON object.")
+    return fields
+
+
+async def _relay(request: web.Request, stream: Stream) -> web.StreamResponse:
+    response = web.StreamResponse(headers=_HEADERS | {"Content-Type": "text/event-stream"})
+    try:
+        await response.prepare(request)
+        while (frames := await stream.next()) is not None:
+            async with asyncio.timeout(_PATIENCE_SECONDS):
+                await response.write(events(frames) if frames else KEEP_ALIVE)
+    except A2AError as error:
+        await response.write(events(codec.encode(_error(as_refusal(error)))))
+    except TimeoutError:
+        raise ConnectionResetError("the reader stalled") from None
+    finally:
+        stream.close()
+    return response
+
+
+def _error(refusal: Refusal) -> dict[str, Any]:
+    return {"error": {"code": refusal.code, "message": str(refusal)}}
+
+
+def _json(value: Any, status: int = 200) -> web.Response:
+    return web.Response(body=codec.encode(value), status=status, headers=_HEADERS, content_type="application/json")
+
+
+@asynccontextmanager
+async def administered(
+    engine: Engine, runtimes: "DshRuntimes", directory: "Directory", addresses: dict[str, str]
+) -> AsyncIterator[dict[str, str]]:
+    """Gives `addresses` with `adminUrl` added."""
+    home, store = engine.config.home, engine.store
+    metrics, intake = Metrics(), Intake(home, store, partial(enforce, engine.withdrawals))
+    server = Server(engine, runtimes, directory, metrics, auth.SignInCodes(), intake, dict(addresses))
+    engine.watchers.append(metrics.watch)
+    async with admin_listening(server) as url:
+        server.addresses["adminUrl"] = url
+        intake.routine.start()
+        try:
+            yield server.addresses
+        finally:
+            await intake.routine.close()

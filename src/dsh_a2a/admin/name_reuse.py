@@ -1,0 +1,141 @@
+"""What an earlier agent or peer of some name left behind. A new one gets none of it unless the operator says so."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, nullcontext
+from pathlib import Path
+from typing import Any, Literal
+
+from dsh_a2a.config.edit import entries
+from dsh_a2a.config.home import Home
+from dsh_a2a.config.path_safety import real
+from dsh_a2a.config.settings import IsolationSettings, Settings
+from dsh_a2a.dsh.runtime import session_files
+from dsh_a2a.sandbox.deletion import delete
+from dsh_a2a.store import admin_queries
+from dsh_a2a.store.accounts import Party
+from dsh_a2a.store.backends import read_only
+from dsh_a2a.store.database import StoreError
+
+from .context import Desk
+from .errors import Refusal
+
+Kind = Literal["agent", "peer"]
+Stored = Literal["adopt", "purge"] | None
+
+_STOP_SECONDS = 15
+
+
+@asynccontextmanager
+async def claim(desk: Desk, kind: Kind, name: str, entry: dict[str, Any], stored: Stored) -> AsyncIterator[None]:
+    """The block may add `entry` to the config under `name`."""
+    async with desk.server.naming if desk.server else nullcontext():
+        # Nothing may be purged for an entry that is then refused.
+        section: entries.Section = "agents" if kind == "agent" else "peers"
+        settings = await asyncio.to_thread(entries.rehearse, desk.home, section, name, entry, is_new=True)
+        if stored != "adopt":
+            await _clear(desk, settings, kind, name, purge=stored == "purge")
+        yield
+
+
+async def _clear(desk: Desk, settings: Settings, kind: Kind, name: str, *, purge: bool) -> None:
+    parties = await _parties(desk, settings, kind, name)
+    folders = await asyncio.to_thread(_folders, desk.home, settings, kind, name, parties)
+    if not (parties or folders):
+        return
+    if not purge:
+        lines = [
+            f"There is stored data under the {kind} name {name}:",
+            *["  tasks, conversations or usage in the store"] * bool(parties),
+            *(f"  the folder {folder}, with every file in it" for folder in folders),
+            f"Give it to the new {kind} with --adopt, delete all of it for good with --purge, or choose another name.",
+        ]
+        raise Refusal("stored-data", "\n".join(lines))
+    _check_unclaimed(desk.home, settings, name if kind == "agent" else "", folders)
+    if parties:
+        await _purge_store(desk, kind, name, parties)
+    await asyncio.to_thread(_delete, folders)
+    await desk.record(f"{kind}.purge", name=name, folders=[str(folder) for folder in folders])
+
+
+async def _parties(desk: Desk, settings: Settings, kind: Kind, name: str) -> list[Party]:
+    if desk.server:
+        found = await admin_queries.parties_with_data(desk.scans)
+    else:
+        password = desk.config.current().credential("PGPASSWORD") if settings.store else None
+        try:
+            async with read_only.reading(settings.store or desk.home.store_file, password) as db:
+                found = await admin_queries.parties_with_data(db) if db else set()
+        except StoreError as error:
+            raise Refusal(
+                "unavailable",
+                f"The store cannot be asked whether it has data of an earlier {kind} named {name}. {error} "
+                "Or pass --adopt, if the name is new or may have that data.",
+            ) from None
+    return sorted(party for party in found if getattr(party, kind) == name)
+
+
+def _folders(home: Home, settings: Settings, kind: Kind, name: str, parties: list[Party]) -> list[Path]:
+    """Workspaces, and then the DSH data that says where they are. A shared workspace is its agent's, and no peer's."""
+    default = IsolationSettings()
+    data = list(home.runtimes.glob(f"{name}/*" if kind == "agent" else f"*/{name}"))
+    places = [(folder.parent.name, place) for folder in data for place in session_files.noted_workspaces(folder)]
+    if kind == "agent":
+        places += [(name, settings.agents[name].isolation), (name, default)]
+        workspaces, data = {home.workspaces(*place) for place in places}, [home.runtimes / name]
+    else:
+        places += [(agent, each.isolation) for agent, each in settings.agents.items()]
+        shared = {agent for agent, place in places if place.workspace_mode == "shared"}
+        known = {party.agent for party in parties} | {folder.parent.name for folder in data}
+        places += [(agent, default) for agent in known - shared]
+        workspaces = {home.workspaces(*place) / name for place in places if place[1].workspace_mode != "shared"}
+    return [folder for folder in (*sorted(workspaces), *sorted(data)) if _has_content(folder)]
+
+
+def _check_unclaimed(home: Home, settings: Settings, new_agent: str, folders: list[Path]) -> None:
+    """The operator may have pointed a workspace that is still in use into one of the folders."""
+    for name, agent in settings.agents.items():
+        kept = [home.path(path) for path in agent.isolation.peer_workspaces.values()]
+        for path in kept if name == new_agent else [*kept, home.workspaces(name, agent.isolation)]:
+            if folder := next((each for each in folders if real(path).is_relative_to(real(each))), None):
+                raise Refusal(
+                    "conflict", f"{folder} holds a workspace of the agent {name}. Move that, or pass --adopt."
+                )
+
+
+def _has_content(folder: Path) -> bool:
+    try:
+        with os.scandir(folder) as entries:
+            return any(entries)
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    except OSError:
+        return True  # a jail can take away the right to look
+
+
+async def _purge_store(desk: Desk, kind: Kind, name: str, parties: list[Party]) -> None:
+    if not desk.server:
+        raise Refusal("unavailable", "Only a running server can delete stored tasks. Start it and try again.")
+    if name in getattr(desk.settings, f"{kind}s") and desk.config.error:
+        raise Refusal("conflict", f"The {kind} {name} is still in force, since the config has an error. Mend it first.")
+    for party in parties:
+        await desk.engine.control.purge(party)
+    try:
+        async with asyncio.timeout(_STOP_SECONDS):
+            # A process that outlived its task could write to a folder after it has been emptied.
+            while any((each["agent"], each["peer"]) in parties for each in desk.server.runtimes.status()["runtimes"]):
+                await asyncio.sleep(0.05)
+        stopped = not set(parties) & await admin_queries.parties_with_data(desk.scans)
+    except TimeoutError:
+        stopped = False
+    if not stopped:
+        raise Refusal("conflict", f"Some work of the earlier {kind} {name} has not stopped yet. Try again shortly.")
+
+
+def _delete(folders: list[Path]) -> None:
+    for folder in folders:
+        try:
+            delete(folder)
+        except OSError as error:
+            raise Refusal("conflict", f"Cannot delete {folder}: {error.strerror}. Remove it by hand.") from None

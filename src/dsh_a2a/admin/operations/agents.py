@@ -1,0 +1,138 @@
+"""Operations on agents, on the presets that they can use, and the operator's test messages to them."""
+
+import asyncio
+from contextlib import AbstractAsyncContextManager, nullcontext
+from typing import Any
+
+import msgspec
+
+from dsh_a2a.admin import name_reuse
+from dsh_a2a.admin.audit_spool import summary
+from dsh_a2a.admin.context import Desk, tally
+from dsh_a2a.admin.errors import Refusal
+from dsh_a2a.config.broken_agents import plain
+from dsh_a2a.config.edit import entries
+from dsh_a2a.config.settings import AgentSettings, Settings
+from dsh_a2a.engine.caller import OPERATOR, Caller
+from dsh_a2a.engine.subscribers import Stream
+from dsh_a2a.interfaces import Checks
+from dsh_a2a.protocol import codec
+from dsh_a2a.protocol.time_and_ids import mint_id
+from dsh_a2a.protocol.types import Message, Part, Role, SendMessageRequest
+from dsh_a2a.server.endpoints import endpoint
+from dsh_a2a.store.accounts import Party
+
+# What `AgentChecks` looks at. An edit to other keys, such as one that withdraws access, waits for no check.
+_CHECKED_KEYS = {"executor", "skillExecutors", "preset", "patches", "skillDirs", "approvals", "remotes", "isolation"}
+
+
+async def every(desk: Desk) -> dict[str, Any]:
+    accounts, agents = await desk.accounts(), desk.settings.agents
+    async with _checks(desk) as checks:
+        problems = {name: await checks.problems(name, agent) for name, agent in agents.items() if agent.enabled}
+    return {
+        "agents": [
+            {
+                **_reach(desk, name, agent),
+                "enabled": agent.enabled,
+                "problems": [problem._asdict() for problem in problems.get(name, [])],
+                "sandbox": _sandbox(agent),
+                "tasks": tally(accounts, agent=name),
+                "settings": msgspec.to_builtins(plain(agent)),
+            }
+            for name, agent in agents.items()
+        ]
+    }
+
+
+async def add(
+    desk: Desk, name: str, settings: dict[str, Any] | None = None, stored: name_reuse.Stored = None
+) -> dict[str, Any]:
+    settings = settings or {}
+    entry = {"trustedPeers": [], **settings}
+    added = await asyncio.to_thread(entries.rehearse, desk.home, "agents", name, entry, is_new=True)
+    async with _checks(desk) as checks:
+        await checks.check_edit(name, None, added.agents[name])
+    async with name_reuse.claim(desk, "agent", name, entry, stored):
+        await desk.edit(entries.add_agent, name, settings)
+    await desk.record("agent.add", name=name, settings=summary(settings), stored=stored)
+    return _reach(desk, name, desk.agent(name))
+
+
+async def edit(desk: Desk, name: str, settings: dict[str, Any]) -> dict[str, Any]:
+    if _CHECKED_KEYS & settings.keys():
+        edited = await asyncio.to_thread(entries.rehearse, desk.home, "agents", name, settings, is_new=False)
+        async with _checks(desk) as checks:
+            await checks.check_edit(name, desk.settings.agents.get(name), edited.agents[name])
+    await desk.edit(entries.edit_agent, name, settings)
+    await desk.record("agent.edit", name=name, settings=summary(settings))
+    return {}
+
+
+async def remove(desk: Desk, name: str) -> dict[str, Any]:
+    await desk.edit(entries.remove_agent, name)
+    await desk.record("agent.remove", name=name)
+    return {}
+
+
+async def card(desk: Desk, name: str, extended: bool = False) -> dict[str, Any]:
+    desk.agent(name)
+    rendered = await desk.engine.cards.render(desk.config.current(), name, url_of(desk, name), extended=extended)
+    return codec.load(rendered, dict[str, Any])
+
+
+async def presets(desk: Desk, agent: str = "") -> dict[str, Any]:
+    from dsh_a2a.dsh.listing import list_presets
+
+    found = await list_presets(desk.config, desk.agent(agent) if agent else None)
+    return {"presets": [{"id": p.id, "name": p.name, "description": p.description, "source": p.source} for p in found]}
+
+
+async def skills(desk: Desk, name: str, agent: str = "") -> dict[str, Any]:
+    from dsh_a2a.dsh.listing import list_skills
+
+    settings = msgspec.structs.replace(desk.agent(agent) if agent else AgentSettings(), preset=name)
+    found = await list_skills(desk.config, settings)
+    return {"skills": [{"id": s.id, "name": s.name or s.id, "description": s.description} for s in found]}
+
+
+def url_of(desk: Desk, name: str) -> str:
+    settings = desk.settings
+    host = desk.server.addresses["url"].partition("://")[2] if desk.server else settings.listen
+    return endpoint(settings, name, host, is_secure=settings.tls is not None)
+
+
+def _checks(desk: Desk) -> AbstractAsyncContextManager[Checks]:
+    from dsh_a2a.admin.agent_checks import without_server
+
+    return nullcontext(desk.engine.checks) if desk.server else without_server(desk.config)
+
+
+def _reach(desk: Desk, name: str, agent: AgentSettings) -> dict[str, Any]:
+    url = url_of(desk, name)
+    return {"name": name, "url": url, "cardUrl": f"{url}/agent-card.json", "peers": _peers(desk.settings, agent)}
+
+
+def _peers(settings: Settings, agent: AgentSettings) -> list[str]:
+    return [name for name, peer in settings.peers.items() if peer.enabled and agent.trusts(name)]
+
+
+def _sandbox(agent: AgentSettings) -> str | None:
+    if not agent.uses_dsh:
+        return None
+    from dsh_a2a.dsh.runtime.spec import mode_of
+
+    return mode_of(agent.isolation).value
+
+
+async def send(desk: Desk, name: str, text: str, context_id: str = "", task_id: str = "", skill: str = "") -> Stream:
+    agent = desk.agent(name)
+    if not agent.enabled:
+        raise Refusal("conflict", f"The agent {name} is disabled. Enable it first.")
+    required = ",".join(extension.uri for extension in agent.card.extensions if extension.required)
+    await desk.record("agent.console", name=name)
+    caller = Caller(Party(name, OPERATOR), desk.config.current(), url_of(desk, name), lambda _: True, "", required)
+    message = Message(mint_id(), Role.USER, [Part(text)], context_id, task_id, {"skill": skill} if skill else None)
+    stream = await desk.engine.operations.call("SendStreamingMessage", caller, SendMessageRequest(message))
+    assert isinstance(stream, Stream)
+    return stream

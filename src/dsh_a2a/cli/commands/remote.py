@@ -1,0 +1,168 @@
+"""`dsh-a2a remote`. A token is read from stdin, so that it is in no process list and no shell history."""
+
+import sys
+from typing import Annotated, Any
+
+import typer
+
+from dsh_a2a.cli import admin_calls, output
+from dsh_a2a.cli.admin_calls import SetOption, UnsetOption, admin
+from dsh_a2a.cli.options import ConfigOption, HomeOption, JsonOption
+from dsh_a2a.config.errors import ConfigError
+
+app = typer.Typer(help="List and change the remote agents that DSH can call. These work while the server is down.")
+
+Name = Annotated[str, typer.Argument(metavar="NAME", help="The remote's name, which becomes part of its tools' names.")]
+TokenStdin = Annotated[
+    bool, typer.Option("--token-stdin", help="Read its token from stdin, and save it in the credentials file.")
+]
+
+_MAX_TOKEN_BYTES = 64 << 10
+
+
+@app.command("list")
+def every(as_json: JsonOption = False, home: HomeOption = None, config: ConfigOption = None) -> None:
+    """List the remotes, as they were when their cards were last read.
+
+    Example: dsh-a2a remote list
+    """
+    reply = admin(home, config)("remotes.every")
+    if as_json:
+        return output.print_json(reply)
+    rows = [
+        (each["name"], _state(each), len(each["tools"]), each["agents"], each["url"], _gist(each["lastError"]))
+        for each in reply["remotes"]
+    ]
+    headings = ("name", "state", "tools", "agents", "url", "last error")
+    output.table(headings, rows, "There are no remotes. Add one with `dsh-a2a remote add NAME URL`.")
+
+
+@app.command()
+def add(
+    name: Name,
+    url: Annotated[str, typer.Argument(metavar="URL", help="Its address, or its card's.")],
+    token_stdin: TokenStdin = False,
+    agents: Annotated[
+        list[str] | None,
+        typer.Option("--agent", metavar="NAME", help="An agent of yours that may call it. Repeatable."),
+    ] = None,
+    assignments: SetOption = None,
+    as_json: JsonOption = False,
+    home: HomeOption = None,
+    config: ConfigOption = None,
+) -> None:
+    """Add a remote, and try its card. One that cannot be reached is saved too, and is tried again.
+
+    Example: dsh-a2a remote add translator https://t.example.com --agent reviewer --token-stdin < token.txt
+    """
+    settings = admin_calls.settings({"url": url}, assignments)
+    reply = admin(home, config)("remotes.add", name=name, settings=settings, token=_token(token_stdin), agents=agents)
+    if as_json:
+        return output.print_json(reply)
+    output.say(f"Added the remote {name}.")
+    _show(reply)
+
+
+@app.command()
+def edit(
+    name: Name,
+    url: Annotated[str | None, typer.Option(help="Its new address. At another origin, give its token again.")] = None,
+    token_stdin: TokenStdin = False,
+    assignments: SetOption = None,
+    unset: UnsetOption = None,
+    home: HomeOption = None,
+    config: ConfigOption = None,
+) -> None:
+    """Change a remote's settings or its token.
+
+    Example: dsh-a2a remote edit translator --set timeoutMs=120000
+    """
+    if not ((settings := admin_calls.settings({"url": url}, assignments, unset)) or token_stdin):
+        raise typer.BadParameter("Name something to change, such as --set timeoutMs=120000.")
+    reply = admin(home, config)("remotes.edit", name=name, settings=settings, token=_token(token_stdin))
+    output.say(f"Changed the remote {name}.")
+    for notice in reply.get("notices", ()):
+        output.say(notice)
+
+
+@app.command()
+def refresh(name: Name, as_json: JsonOption = False, home: HomeOption = None, config: ConfigOption = None) -> None:
+    """Read a remote's card now, and show its tools. Exits with 1 if that fails.
+
+    Example: dsh-a2a remote refresh translator
+    """
+    reply = admin(home, config)("remotes.refresh", name=name)
+    (output.print_json if as_json else _show)(reply)
+    if reply["lastError"]:
+        raise typer.Exit(1)
+
+
+@app.command()
+def enable(name: Name, home: HomeOption = None, config: ConfigOption = None) -> None:
+    """Offer a remote's tools again.
+
+    Example: dsh-a2a remote enable translator
+    """
+    admin(home, config)("remotes.edit", name=name, settings={"enabled": True})
+    output.say(f"Enabled the remote {name}.")
+
+
+@app.command()
+def disable(name: Name, home: HomeOption = None, config: ConfigOption = None) -> None:
+    """Withdraw a remote's tools, and keep its settings.
+
+    Example: dsh-a2a remote disable translator
+    """
+    admin(home, config)("remotes.edit", name=name, settings={"enabled": False})
+    output.say(f"Disabled the remote {name}.")
+
+
+@app.command()
+def remove(name: Name, home: HomeOption = None, config: ConfigOption = None) -> None:
+    """Delete a remote, its saved token and every agent's grant of it.
+
+    Example: dsh-a2a remote remove translator
+    """
+    admin(home, config)("remotes.remove", name=name)
+    output.say(f"Removed the remote {name}.")
+
+
+def _token(wanted: bool) -> str | None:
+    if not wanted:
+        return None
+    if admin_calls.chat_call.get():
+        raise ConfigError("A chat is uploaded, so it is no place for a token. Use the panel, or a terminal.")
+    if sys.stdin.isatty():
+        return str(typer.prompt("Token", hide_input=True, err=True))
+    if len(content := sys.stdin.buffer.read(_MAX_TOKEN_BYTES + 1)) > _MAX_TOKEN_BYTES:
+        raise ConfigError(f"Stdin holds more than {_MAX_TOKEN_BYTES >> 10} KiB. Send the token alone.")
+    try:
+        return content.decode("utf-8-sig").strip()
+    except UnicodeDecodeError:
+        raise ConfigError("The token on stdin is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def _state(remote: dict[str, Any]) -> str:
+    if not remote["enabled"]:
+        return "disabled"
+    return "failing" if remote["lastError"] else "ok" if remote["lastRefresh"] else "not tried"
+
+
+def _show(remote: dict[str, Any]) -> None:
+    card = remote["card"] or {}
+    output.fields(
+        {
+            "State": _state(remote),
+            "Card": card.get("name"),
+            "Endpoint": remote["endpoint"] or None,
+            "Tools": [tool["name"] for tool in remote["tools"]],
+            "Granted to": remote["agents"],
+        }
+    )
+    if remote["lastError"]:
+        output.say("Error")
+        output.quote(remote["lastError"])
+
+
+def _gist(error: str | None) -> str | None:
+    return error and output.brief(" ".join(error.split()))

@@ -1,0 +1,152 @@
+"""Sends one message from the command line. An interrupt cancels its task, and the exit status tells the outcome."""
+
+import asyncio
+import os
+import signal
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from dsh_a2a.client import Call, ClientError, Connections, user_message
+from dsh_a2a.config.errors import ConfigError
+from dsh_a2a.config.home import Home
+from dsh_a2a.config.reload import Config
+from dsh_a2a.config.settings import RemoteSettings
+from dsh_a2a.filters.urls import masked
+from dsh_a2a.protocol.lifecycle import TERMINAL
+from dsh_a2a.protocol.types import Message, Part, TaskState
+from dsh_a2a.sandbox.workspace import Workspace, WorkspaceError
+from dsh_a2a.tools.remotes.files import Inbox, grouped, is_file, name_of, read_files
+from dsh_a2a.tools.remotes.remote import Remote
+
+from .call_display import Screen
+from .output import note
+
+NO_RESULT = 2
+INTERRUPTED = 130
+TERMINATED = 143
+EXIT_STATUS = {
+    TaskState.COMPLETED: 0,
+    TaskState.FAILED: 1,
+    TaskState.INPUT_REQUIRED: 3,
+    TaskState.AUTH_REQUIRED: 4,
+    TaskState.REJECTED: 5,
+    TaskState.CANCELED: 6,
+}
+
+_CANCEL_WAIT_S = 10
+
+
+class Order(NamedTuple):
+    target: str
+    text: str
+    files: list[Path]
+    context: str
+    task: str
+    skill: str
+    token_env: str
+    allow_origins: list[str]
+    save: Path | None
+    live: bool
+    json: bool
+
+
+def run(order: Order, home: Home) -> int:
+    """Gives the exit status."""
+    try:
+        return asyncio.run(_send(order, _message(order), Config(home)))
+    except (ClientError, ConfigError, WorkspaceError, OSError) as error:
+        note(f"Error: {error}")
+        return NO_RESULT
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except asyncio.CancelledError:
+        return TERMINATED
+
+
+def _message(order: Order) -> Message:
+    try:
+        text = (sys.stdin.buffer.read() if order.text == "-" else os.fsencode(order.text)).decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise ClientError("The message is not UTF-8 text. Convert it, or attach it with --file.") from None
+    parts = ([Part(text)] if text else []) + read_files((path.name, path.open("rb")) for path in order.files)
+    if not parts:
+        raise ClientError("The message is empty.")
+    metadata = {"skill": order.skill} if order.skill else None
+    return user_message(*parts, context_id=order.context, task_id=order.task, metadata=metadata)
+
+
+def _remote(order: Order, config: Config, connections: Connections) -> Remote:
+    snapshot = config.current()
+    settings = RemoteSettings(order.target) if "://" in order.target else snapshot.settings.remotes.get(order.target)
+    if settings is None:
+        known = ", ".join(snapshot.settings.remotes) or "none"
+        raise ClientError(f"That is neither a URL that starts with http:// or https://, nor a remote ({known}).")
+    if not settings.enabled:
+        raise ClientError(f"This remote is disabled. Run `dsh-a2a remote enable {order.target}`.")
+    token = snapshot.credential(order.token_env) if order.token_env else ""
+    if token is None:
+        raise ClientError("The credential that --token-env names has no value. Give a variable's name, not a token.")
+    settings = replace(settings, allow_origins=settings.allow_origins + order.allow_origins)
+    return Remote(order.target, replace(settings, oauth=None) if token else settings, config, connections, token)
+
+
+async def _send(order: Order, message: Message, config: Config) -> int:
+    # `timeout` and CI runners stop a command with SIGTERM, which must cancel the task as Ctrl-C does.
+    if main := asyncio.current_task():
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, main.cancel)
+    connections = Connections()
+    try:
+        remote = _remote(order, config, connections)
+        await remote.fetch()
+        if remote.client is None:
+            raise ClientError(remote.error)
+        call = remote.client.send(message)
+        screen = Screen(call, live=order.live, json=order.json)
+        watching = asyncio.create_task(screen.watch())
+        try:
+            await asyncio.shield(watching)
+        except (asyncio.CancelledError, BrokenPipeError):
+            await _cancel(call)
+            raise
+        except ClientError as error:
+            begun = call.task_id and call.acknowledged.is_set()
+            raise ClientError(f"{error}\nIts task is {call.task_id}." if begun else str(error)) from None
+        finally:
+            watching.cancel()
+            await asyncio.gather(watching, return_exceptions=True)
+        saved = await _save(call, order.save) if order.save else True
+        screen.sum_up()
+        return EXIT_STATUS[call.state] or (0 if saved else NO_RESULT)
+    finally:
+        await connections.close()
+
+
+async def _cancel(call: Call) -> None:
+    outcome = "The task could not be cancelled, and may still be running."
+    with suppress(TimeoutError, ClientError):
+        async with asyncio.timeout(_CANCEL_WAIT_S):
+            await call.acknowledged.wait()
+            outcome = f"The task is {(call.state if call.state in TERMINAL else await call.cancel()).name}."
+    note(f"\n{outcome}")
+
+
+async def _save(call: Call, folder: Path) -> bool:
+    """Whether every file was saved."""
+    files = [pieces for parts in call.answer for pieces in grouped(parts) if is_file(pieces[0])]
+    if not files:
+        return True
+    folder.mkdir(parents=True, exist_ok=True)
+    folder = folder.resolve()
+    inbox, complete = Inbox(call.client, Workspace(folder.parent), folder.name), True
+    for pieces in files:
+        try:
+            path, size = await inbox.save(pieces)
+            note(f"Saved {inbox.seen_as(path)} ({size:,} bytes).")
+        except (ClientError, WorkspaceError) as error:
+            note(f"Not saved: {masked(pieces[0].url or name_of(pieces[0]))!r}. {error}")
+            complete = False
+    return complete

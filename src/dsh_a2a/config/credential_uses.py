@@ -1,0 +1,136 @@
+"""What each credential is for, and where one is for two things.
+
+A credential has one purpose: it signs one party in, or it is sent to one origin. Providers and remotes at one origin
+may share a key, since it reaches nobody new.
+"""
+
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from dsh_a2a.filters.urls import secrets_in
+from dsh_a2a.net.addresses import Origin, is_loopback, origin_of
+
+from . import files
+from .credentials import ADMIN_TOKEN, MODEL_KEY, MODEL_URL, STORE_PASSWORD, Values
+from .errors import ConfigError
+from .home import Home
+from .names import shown
+from .settings import Settings
+from .yaml_reader import as_mapping
+
+_STORE: Origin = ("postgresql", "", 0)
+
+
+class Use(NamedTuple):
+    """One place that takes a credential."""
+
+    path: tuple[str, ...]  # of the key that names it; empty where the name is fixed
+    name: str  # empty if the key names none
+    origins: tuple[Origin, ...] = ()  # where it is sent, then where what it buys is sent; empty if it signs in
+    title: str = ""
+
+    def __str__(self) -> str:
+        return self.title or ".".join(map(shown, self.path))
+
+    @property
+    def signs_in(self) -> bool:
+        return not self.origins
+
+    @property
+    def peer(self) -> str:
+        return self.path[1] if self.path[:1] == ("peers",) else ""
+
+    @property
+    def purpose(self) -> object:
+        return self.origins[0] if self.origins else self.path
+
+
+class Clash(NamedTuple):
+    """`use` has the name or the value of `other`, whose purpose is another."""
+
+    use: Use
+    other: Use
+
+    @property
+    def fix(self) -> str:
+        if self.use.peer:
+            return f"Run `dsh-a2a peer rotate {shown(self.use.peer)}`."
+        if self.use.signs_in:
+            return f"Give {ADMIN_TOKEN} a new value in the credentials file."
+        return "Give each a credential of its own."
+
+
+def uses(data: Any, values: Values) -> list[Use]:
+    """`data` is a config as parsed, right or wrong."""
+    model = (origin_of(values.trusted_model_url),)
+    found = [
+        Use((), ADMIN_TOKEN, title="the admin token"),
+        Use((), MODEL_KEY, model, "DeepSeek's key"),
+        Use((), MODEL_URL, (("", MODEL_URL, 0),), "DeepSeek's endpoint"),
+        Use((), STORE_PASSWORD, (_STORE,), "the store's password"),
+    ]
+
+    def add(path: tuple[str, ...], entry: dict[str, Any], *urls: Any) -> None:
+        name = entry.get(path[-1])
+        found.append(Use(path, name if isinstance(name, str) else "", tuple(origin_of(str(url)) for url in urls)))
+
+    for name, peer in _entries(data, "peers"):
+        add(("peers", name, "tokenEnv"), peer)
+    for name, provider in _entries(data, "providers"):
+        add(("providers", name, "tokenEnv"), provider, provider.get("baseUrl"))
+    for name, remote in _entries(data, "remotes"):
+        add(("remotes", name, "tokenEnv"), remote, remote.get("url"))
+        if oauth := as_mapping(remote.get("oauth")):
+            add(("remotes", name, "oauth", "clientSecretEnv"), oauth, oauth.get("tokenUrl"), remote.get("url"))
+    return found
+
+
+def clashes(data: Any, values: Values) -> list[Clash]:
+    """Each use that shares its credential with another purpose.
+
+    Equal values under two names count only where one of them signs in: one key may well be good at two origins.
+    """
+    by_name: dict[str, list[Use]] = {}
+    by_value: dict[str | None, list[Use]] = {}
+    for use in uses(data, values):
+        if use.name:
+            by_name.setdefault(use.name, []).append(use)
+            by_value.setdefault(values.for_sign_in(use.name) if use.signs_in else values.get(use.name), []).append(use)
+    for password in secrets_in(str(as_mapping(data).get("store"))):
+        by_value.setdefault(password, []).append(Use((), "", (_STORE,), "the store's password"))
+    equal = [group for value, group in by_value.items() if value and any(use.signs_in for use in group)]
+    found: dict[Use, Clash] = {}
+    for group in (*by_name.values(), *equal):
+        if len(group) > 1 and any(use.peer for use in group):
+            # An agent calls another agent of the same server as one of its peers.
+            own = _own_origins(as_mapping(data), values.home)
+            group = [use for use in group if not (use.path[::2] == ("remotes", "tokenEnv") and _is_in(use, own))]
+        first, *rest = {use.purpose: use for use in reversed(group)}.values()
+        for use in group if rest else ():
+            found.setdefault(use, Clash(use, rest[0] if use.purpose == first.purpose else first))
+    return list(found.values())
+
+
+def _entries(data: Any, section: str) -> Iterator[tuple[str, dict[str, Any]]]:
+    for name, entry in as_mapping(as_mapping(data).get(section)).items():
+        yield name, as_mapping(entry)
+
+
+def _own_origins(data: dict[str, Any], home: Home) -> set[Origin]:
+    listen = data.get("listen") or Settings().listen
+    urls = [data.get("publicUrl"), f"{'https' if data.get('tls') else 'http'}://{listen}"]
+    with suppress(ConfigError, ValueError):
+        # The server may have been started with --listen, or have chosen its port.
+        urls.append(as_mapping(json.loads(files.read(home.addresses_file) or "{}")).get("url"))
+    return {_local(origin_of(str(url))) for url in urls if url}
+
+
+def _is_in(use: Use, own: set[Origin]) -> bool:
+    return _local(use.origins[0]) in own
+
+
+def _local(origin: Origin) -> Origin:
+    scheme, host, port = origin
+    return scheme, "localhost" if is_loopback(host) or host in ("0.0.0.0", "::") else host, port

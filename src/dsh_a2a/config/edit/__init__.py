@@ -1,0 +1,1 @@
+"""Writing the config and the credentials file."""

@@ -1,0 +1,311 @@
+"""Changes to the config and the credentials file. None needs a server; a running one sees them at its next request.
+
+A change is checked before it is written, and raises `ConfigError` having written nothing. The exception is a change
+that only takes access away: it is written whatever else is wrong with the file.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, Literal
+
+from dsh_a2a.config import credentials, files, yaml_reader
+from dsh_a2a.config.conversion import check_keys
+from dsh_a2a.config.credential_uses import uses
+from dsh_a2a.config.credentials import MODEL_URL, Credentials, new_token
+from dsh_a2a.config.errors import ConfigError, NameTaken
+from dsh_a2a.config.home import Home
+from dsh_a2a.config.names import is_credential_name, no_such, shown
+from dsh_a2a.config.settings import RemoteSettings, Settings
+from dsh_a2a.config.validation import examine, examine_edit
+from dsh_a2a.config.yaml_reader import as_list, as_mapping
+from dsh_a2a.net.addresses import origin_of
+
+from . import credential_plan
+from .credential_plan import Given, Plan
+from .yaml_writer import Changes, merged, rewrite, rewrite_readable
+
+Section = Literal["agents", "peers", "remotes"]
+
+
+def edit_settings(home: Home, changes: Changes, *, provider_keys: Mapping[str, str] | None = None) -> list[str]:
+    """Changes top-level keys, and stores keys by provider. Returns notices for the operator."""
+    given = {("providers", name): _secret(key) for name, key in (provider_keys or {}).items()}
+    with _draft(home) as draft:
+        return draft.apply(changes, given)
+
+
+def add_agent(home: Home, name: str, settings: Changes) -> None:
+    """The agent trusts only the `trustedPeers` in `settings`."""
+    settings = {**settings, "trustedPeers": settings.get("trustedPeers") or []}
+    with _draft(home) as draft:
+        draft.require_free("agents", name)
+        draft.write({"agents": {name: settings}})
+
+
+def edit_agent(home: Home, name: str, changes: Changes) -> None:
+    _edit(home, "agents", name, changes)
+
+
+def remove_agent(home: Home, name: str) -> None:
+    with _draft(home) as draft:
+        draft.entry("agents", name)
+        draft.write({"agents": {name: None}})
+
+
+def add_peer(home: Home, name: str, *, agents: Sequence[str] = ()) -> str:
+    """Returns its token. It reaches `agents`, and every agent that has no `trustedPeers`."""
+    token = new_token()
+    with _draft(home) as draft:
+        draft.require_free("peers", name)
+        credential = draft.unused_credential("A2A_PEER", name)
+        grants = {
+            agent: {"trustedPeers": [*as_list(entry["trustedPeers"]), name]}
+            for agent in agents
+            if "trustedPeers" in (entry := draft.entry("agents", agent))
+        }
+        changes = {"peers": {name: {"tokenEnv": credential}}} | ({"agents": grants} if grants else {})
+        draft.write(changes, {credential: token})
+    return token
+
+
+def edit_peer(home: Home, name: str, changes: Changes) -> None:
+    _edit(home, "peers", name, changes)
+
+
+def rotate_peer(home: Home, name: str) -> str:
+    """Returns the new token. Our file is the first layer, so it hides an old token wherever that is kept."""
+    token = new_token()
+    with _draft(home) as draft:
+        credential = draft.entry("peers", name).get("tokenEnv")
+        if not isinstance(credential, str) or not is_credential_name(credential):
+            raise ConfigError(f"Peer {shown(name)} has no token to rotate. Give it a credential's name in tokenEnv.")
+        if draft.credentials_in_use().count(credential) == 1:
+            draft.store({credential: token})
+        else:
+            # Something else sends this credential out, and must not be handed the new token.
+            credential = draft.unused_credential("A2A_PEER", name)
+            draft.write({"peers": {name: {"tokenEnv": credential}}}, {credential: token}, revokes=True)
+    return token
+
+
+def remove_peer(home: Home, name: str) -> None:
+    """Also removes its stored token and every reference to it. An emptied `trustedPeers` stays, as `[]`."""
+    with _draft(home) as draft:
+        draft.entry("peers", name)
+        agents = draft.without("trustedPeers", name)
+        for agent, entry in draft.section("agents").items():
+            if name in as_mapping(as_mapping(as_mapping(entry).get("isolation")).get("peerWorkspaces")):
+                agents.setdefault(agent, {})["isolation"] = {"peerWorkspaces": {name: None}}
+        draft.write({"peers": {name: None}} | ({"agents": agents} if agents else {}), revokes=True)
+
+
+def add_remote(
+    home: Home, name: str, settings: Changes, *, token: str | None = None, agents: Sequence[str] = ()
+) -> None:
+    """`settings` holds at least `url`. Under OAuth `token` is the client secret. `agents` are granted it."""
+    with _draft(home) as draft:
+        draft.require_free("remotes", name)
+        grants = {agent: {"remotes": [*as_list(draft.entry("agents", agent).get("remotes")), name]} for agent in agents}
+        draft.apply({"remotes": {name: settings}} | ({"agents": grants} if grants else {}), _remote_secret(name, token))
+
+
+def edit_remote(home: Home, name: str, changes: Changes, *, token: str | None = None) -> list[str]:
+    """With `token`, replaces the stored one. `{"tokenEnv": None}` removes it. Returns notices for the operator."""
+    if token is None and changes == {"enabled": False}:
+        _edit(home, "remotes", name, changes)
+        return []
+    with _draft(home) as draft:
+        draft.entry("remotes", name)
+        return draft.apply({"remotes": {name: changes}}, _remote_secret(name, token))
+
+
+def rehearse_remote(home: Home, name: str, settings: Changes, *, has_token: bool) -> RemoteSettings:
+    """A remote to try out, which may name no credential that it could not be saved with. Nothing is written.
+
+    If a remote has this name, `settings` are its edited ones.
+    """
+    draft = _Draft(home)
+    entry = {**dict.fromkeys(as_mapping(draft.section("remotes").get(name))), **settings}
+    after = merged(draft.data, draft.plan({"remotes": {name: entry}}, {}).changes)
+    alone = yaml_reader.parse(rewrite("", {"remotes": {"preview": after["remotes"][name]}}))
+    credential_plan.check_names(draft.data, alone, draft.values)
+    remote = examine(alone, home).remotes["preview"]
+    if not has_token:
+        credential_plan.check_purposes(draft.data, after, draft.values, {})
+    return remote
+
+
+def remove_remote(home: Home, name: str) -> None:
+    """Also removes its stored token and every reference to it."""
+    with _draft(home) as draft:
+        draft.entry("remotes", name)
+        agents = draft.without("remotes", name)
+        changes = {"remotes": {name: None}} | ({"agents": agents} if agents else {})
+        credential_plan.check_still_shut_out(draft.data, merged(draft.data, changes), draft.values, {})
+        draft.write(changes, revokes=True)
+
+
+def set_credential(home: Home, name: str, value: str) -> None:
+    secrets = {name: _secret(value)}
+    with _draft(home) as draft:
+        if name not in draft.credentials_in_use():
+            credential_plan.check_name(name, draft.values)
+        if name == MODEL_URL and origin_of(secrets[name]) != origin_of(draft.values.trusted_model_url):
+            raise ConfigError(
+                f"That would send DeepSeek's key to another origin. Set {MODEL_URL} and its key together in "
+                f"{home.credentials_file}, or add a provider."
+            )
+        credential_plan.check_purposes(draft.data, draft.data, draft.values, secrets)
+        draft.store(secrets)
+
+
+def rehearse(home: Home, section: Section, name: str, changes: Changes, *, is_new: bool) -> Settings:
+    """The settings as they would be with this entry added or changed. Nothing is written."""
+    draft = _Draft(home)
+    (draft.require_free if is_new else draft.entry)(section, name)
+    return draft.examined(draft.plan({section: {name: changes}}, {}).changes)[1]
+
+
+def _edit(home: Home, section: Section, name: str, changes: Changes) -> None:
+    with _draft(home) as draft:
+        entry = draft.entry(section, name)
+        revokes = all(draft.withdraws(section, entry, key, value) for key, value in changes.items())
+        draft.write(credential_plan.unmasked(draft.data, {section: {name: changes}}), revokes=revokes)
+
+
+def _remote_secret(name: str, token: str | None) -> Given:
+    return {} if token is None else {("remotes", name): _secret(token)}
+
+
+def _secret(value: str) -> str:
+    if not value.strip() or not value.strip().isprintable():
+        raise ConfigError("A credential's value is one line of text, and cannot be empty.")
+    return value.strip()
+
+
+def _replaced(data: Any, changes: Changes) -> Iterator[Any]:
+    """The text values in `data` that `changes` overwrites."""
+    for key, change in changes.items():
+        old = as_mapping(data).get(key)
+        if isinstance(change, Mapping):
+            yield from _replaced(old, change)
+        elif change is not None and isinstance(old, str):
+            yield old
+
+
+def _idle_removals(data: Any, changes: Changes) -> dict[str, Any]:
+    """The part of `changes` that removes keys which `data` does not have."""
+    entries = as_mapping(data)
+    return {
+        key: change and _idle_removals(entries.get(key), change)
+        for key, change in changes.items()
+        if isinstance(change, Mapping) or (change is None and key not in entries)
+    }
+
+
+@contextmanager
+def _draft(home: Home) -> Iterator["_Draft"]:
+    with files.locked(home.root):
+        yield _Draft(home)
+
+
+class _Draft:
+    """The config as one edit read it, or as much of it as can be read."""
+
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self._text = files.read(home.config_file)
+        # Wherever this edit is made, the server may have started beside the config and read tokens from its `.env`.
+        self.values = Credentials(home, home.config_file.parent).load()
+        self._broken: ConfigError | None = None
+        try:
+            self.data = as_mapping(yaml_reader.parse(self._text or ""))
+        except ConfigError as error:
+            self.data, self._broken = yaml_reader.salvage(self._text or ""), error.located(home.config_file)
+
+    def section(self, section: Section) -> dict[str, Any]:
+        return as_mapping(self.data.get(section))
+
+    def entry(self, section: Section, name: str) -> dict[str, Any]:
+        if name not in self.section(section):
+            raise self._broken or no_such(section[:-1], name, self.section(section))
+        return as_mapping(self.section(section)[name])
+
+    def require_free(self, section: Section, name: str) -> None:
+        if name in self.section(section):
+            advice = "Rotate its token" if section == "peers" else "Edit it"
+            raise NameTaken(f"The {section[:-1]} {shown(name)} exists already. {advice}, or choose another name.")
+
+    def credentials_in_use(self) -> list[str]:
+        return [use.name for use in uses(self.data, self.values) if use.name]
+
+    def unused_credential(self, prefix: str, name: str) -> str:
+        return credential_plan.unused_name(prefix, name, self.credentials_in_use())
+
+    def without(self, key: str, name: str) -> dict[str, dict[str, Any]]:
+        """The changes that take `name` out of each agent's list `key`."""
+        lists = {agent: as_list(as_mapping(entry).get(key)) for agent, entry in self.section("agents").items()}
+        return {agent: {key: [n for n in names if n != name]} for agent, names in lists.items() if name in names}
+
+    def withdraws(self, section: Section, entry: dict[str, Any], key: str, value: Any) -> bool:
+        if section == "agents" and key == "trustedPeers" and isinstance(value, list):
+            trusted = as_list(entry[key]) if key in entry else list(self.section("peers"))
+            return all(peer in trusted for peer in value)
+        return value is False and (key == "enabled" or (section, key) == ("agents", "anonymous"))
+
+    def examined(self, changes: Changes, secrets: Mapping[str, str] | None = None) -> tuple[str, Settings]:
+        """The new text, and its settings."""
+        try:
+            # Removing a misspelt key would change nothing, and seem to have worked.
+            check_keys(_idle_removals(self.data, changes), Settings)
+            text = rewrite(self._text or "", changes)
+            after = yaml_reader.parse(text)
+            credential_plan.check_names(self.data, after, self.values)
+            settings = examine_edit(self.data, after, self._home)
+            credential_plan.check_purposes(self.data, after, self.values, secrets or {})
+            return text, settings
+        except ConfigError as error:
+            raise error.located(self._home.config_file) from None
+
+    def _unexamined(self, changes: Changes) -> str:
+        try:
+            return rewrite_readable(self._text or "", changes)
+        except ConfigError as error:
+            raise error.located(self._home.config_file) from None
+
+    def plan(self, changes: Changes, given: Given) -> Plan:
+        return credential_plan.plan(self.data, changes, given, self.values)
+
+    def apply(self, changes: Changes, given: Given) -> list[str]:
+        """Writes changes that may move a provider or a remote. Returns notices for the operator."""
+        plan = self.plan(changes, given)
+        self.write(plan.changes, plan.secrets, drops=[use.name for use in plan.dropped])
+        return plan.notices
+
+    def store(self, secrets: Mapping[str, str], changes: Changes | None = None) -> None:
+        """Stores secrets, and replaces each shared token that they or `changes` would let sign in."""
+        after = merged(self.data, changes or {})
+        if values := {**secrets, **credential_plan.replacements(self.data, after, self.values, secrets)}:
+            credentials.store(self._home, values)
+
+    def write(
+        self,
+        changes: Changes,
+        secrets: Mapping[str, str] | None = None,
+        *,
+        revokes: bool = False,
+        drops: Sequence[str] = (),
+    ) -> None:
+        """New secrets go first and unused ones last, so the config never names a credential that is not there."""
+        home = self._home
+        text = self._unexamined(changes) if revokes else self.examined(changes, secrets)[0]
+        # The lock keeps out our own commands. This catches a text editor.
+        if files.read(home.config_file) != self._text:
+            raise ConfigError(f"{home.config_file} changed during this edit, so nothing was written. Try again.")
+        self.store(secrets or {}, changes)
+        files.replace(home.config_file, text)
+        # A key that is pointed at another credential leaves the old one stored. A key that is removed does not.
+        kept = set(_replaced(self.data, changes)).difference(drops)
+        kept.update(use.name for use in uses(merged(self.data, changes), self.values))
+        if unused := set(self.credentials_in_use()) - kept:
+            credentials.store(home, dict.fromkeys(unused))

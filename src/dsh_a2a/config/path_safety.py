@@ -1,0 +1,161 @@
+"""What a peer's agent can reach on disk: nothing of the operator's, and nothing of another peer's.
+
+Paths are compared after their symlinks are resolved. One workspace may never lie inside another, even for the same
+peer, because the owner of the outer one could swap the inner one for a link to anywhere.
+"""
+
+import os
+from collections.abc import Iterator, Mapping
+from itertools import combinations
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from .broken_agents import broken
+from .conversion import Problems
+from .home import Home, user_dsh_home
+from .names import shown
+from .settings import ANONYMOUS, AgentSettings, Settings
+
+
+class Workspace(NamedTuple):
+    key: str  # the setting that chose it
+    peer: str | None  # None: the operator has chosen to share it
+
+
+def real(path: Path) -> Path:
+    return Path(os.path.realpath(path))
+
+
+def workspaces(settings: Settings, home: Home) -> Iterator[tuple[Path, Workspace]]:
+    for name, agent in settings.agents.items():
+        isolation, key = agent.isolation, f"agents.{name}.isolation"
+        shared = isolation.workspace_mode == "shared"
+        for peer, path in isolation.peer_workspaces.items():
+            yield real(home.path(path)), Workspace(f"{key}.peerWorkspaces.{peer}", None if shared else peer)
+        folder = real(home.workspaces(name, isolation))
+        if shared:
+            yield folder, Workspace(f"{key}.workspaceRoot", None)
+            continue
+        for peer in (*settings.peers, ANONYMOUS):
+            if agent.trusts(peer) and peer not in isolation.peer_workspaces:
+                own = folder / peer
+                yield real(own) if os.path.islink(own) else own, Workspace(f"{key}.workspaceRoot", peer)
+
+
+def in_workspace(path: Path, settings: Settings, home: Home) -> bool:
+    around = _around(path)
+    return any(folder in around for folder, _ in workspaces(settings, home))
+
+
+def contained(settings: Settings, home: Home, last: Mapping[str, AgentSettings]) -> Settings:
+    """`settings`, in which each agent whose folders would expose something is broken and has its `last` ones again."""
+    agents = dict(settings.agents)
+    for name, problems in _at_fault(settings, home, last).items():
+        agents[name] = broken(replace(agents[name], **_paths(last.get(name, AgentSettings()))), problems)
+    return replace(settings, agents=agents)
+
+
+def _paths(agent: AgentSettings) -> dict[str, Any]:
+    return {"isolation": agent.isolation, "patches": agent.patches, "skill_dirs": agent.skill_dirs}
+
+
+def _at_fault(settings: Settings, home: Home, last: Mapping[str, AgentSettings]) -> dict[str, Problems]:
+    """Of two agents that clash, it is the one whose folders have changed. Where that does not tell, it is both."""
+
+    def among(*names: str) -> Problems:
+        return _problems(replace(settings, agents={name: settings.agents[name] for name in names}), home)
+
+    if not (everything := among(*settings.agents)):
+        return {}
+    found = {name: problems for name in settings.agents if (problems := among(name))}
+    others = [name for name in settings.agents if name not in found]
+    named = [name for name in others if everything.concern(f"agents.{name}")]
+    for pair in combinations(others, 2):
+        if any(name in named for name in pair) and (problems := among(*pair)):
+            changed = [name for name in pair if name not in last or _paths(last[name]) != _paths(settings.agents[name])]
+            for name in changed or pair:
+                found.setdefault(name, Problems()).extend(problems)
+    return found
+
+
+def _problems(settings: Settings, home: Home) -> Problems:
+    problems = Problems()
+    private = _holders(_private(settings, home))
+    trusted = _holders(_trusted(settings, home))
+    root, dsh = real(home.root), real(user_dsh_home())
+    closed = {real(folder): "the home's own data" for folder in (home.runtimes, home.artifacts, home.cache)}
+    seen: dict[Path, Workspace] = {}
+    for folder, workspace in workspaces(settings, home):
+        other = seen.setdefault(folder, workspace)
+        if what := private.get(folder) or trusted.get(folder):
+            problems.add(workspace.key, f"This workspace would expose {what}. Choose a folder outside it.")
+        elif other.peer != workspace.peer:
+            problems.add(
+                workspace.key,
+                f"This is also another peer's workspace, by {other.key}. "
+                "Give each peer its own, or set workspaceMode: shared.",
+            )
+    for folder, workspace in seen.items():
+        around = [folder, *folder.parents]
+        what = next((closed[outer] for outer in around if outer in closed), None)
+        if dsh in around and not (root in around and dsh in root.parents):
+            what = "your DSH home"
+        if outer := next((seen[outer] for outer in around[1:] if outer in seen), None):
+            what = f"the workspace that {outer.key} gives"
+        if what:
+            problems.add(workspace.key, f"This workspace is inside {what}. Choose a folder outside it.")
+    _check_skill_folders(settings, home, private, seen, problems)
+    return problems
+
+
+def _check_skill_folders(
+    settings: Settings, home: Home, private: dict[Path, str], taken: dict[Path, Workspace], problems: Problems
+) -> None:
+    """Every peer can read these."""
+    for name, agent in settings.agents.items():
+        for at, configured in enumerate(agent.skill_dirs):
+            folder = real(home.path(configured))
+            what = private.get(folder)
+            if any(folder in workspace.parents for workspace in taken):
+                what = what or "peers' workspaces"
+            if what:
+                key = f"agents.{name}.skillDirs[{at}]"
+                problems.add(key, f"Peers can read this folder, so it would expose {what}. Give skills their own.")
+
+
+def _private(settings: Settings, home: Home) -> Iterator[tuple[Path, str]]:
+    """What no peer may read."""
+    dsh = user_dsh_home()
+    yield from [(home.root, "the home"), (home.config_file, "the config"), (dsh, "your DSH home")]
+    yield from ((file, "credentials") for file in (home.credentials_file, dsh / ".credentials.yaml", dsh / ".env"))
+    yield from ((path, "the home's own data") for path in (home.store_file, home.runtimes, home.artifacts, home.cache))
+    if settings.tls:
+        yield home.path(settings.tls.key_file), "the TLS key"
+    yield home.root / "workspaces", "other peers' workspaces"
+    for name, agent in settings.agents.items():
+        if agent.isolation.workspace_mode == "per-peer":
+            yield home.workspaces(name, agent.isolation), "other peers' workspaces"
+
+
+def _trusted(settings: Settings, home: Home) -> Iterator[tuple[Path, str]]:
+    """What no peer may write, because it runs as the operator's own."""
+    yield Path(__file__).parent, "the code of dsh-a2a itself"
+    for name, agent in settings.agents.items():
+        yield from ((home.path(path), f"a patch of agent {shown(name)} to changes") for path in agent.patches)
+        yield from ((home.path(path), f"the skills of agent {shown(name)} to changes") for path in agent.skill_dirs)
+
+
+def _holders(paths: Iterator[tuple[Path, str]]) -> dict[Path, str]:
+    """Each folder that is or contains one of `paths`, with the first such path's description."""
+    found: dict[Path, str] = {}
+    for path, what in paths:
+        for folder in _around(path):
+            found.setdefault(folder, what)
+    return found
+
+
+def _around(path: Path) -> set[Path]:
+    """The folders around the path's target, and around each link on the way to it, which could be replaced."""
+    return {folder for step in map(real, (path, *path.absolute().parents)) for folder in (step, *step.parents)}

@@ -1,0 +1,321 @@
+"""The config as it is now. An edit that finished before a request arrived is seen by that request.
+
+A refused edit leaves the last good settings in force, less any access that it withdraws. An agent or remote that is
+merely absent from it stays, because the file may be half written. A peer that is absent goes.
+"""
+
+import asyncio
+import logging
+import os
+import threading
+import time
+from collections.abc import Collection
+from typing import Any
+
+from msgspec.structs import replace
+
+from . import files, yaml_reader
+from .broken_agents import agent_entries, broken, error_of, new_mistakes, plain
+from .conversion import Problems, boolean, convert
+from .credentials import Credentials, Values
+from .errors import ConfigError
+from .home import Home
+from .names import shown, suggestion
+from .path_safety import in_workspace
+from .settings import AgentSettings, CardSettings, PeerSettings, RemoteSettings, Settings
+from .snapshot import Snapshot
+from .validation import examine, named_paths
+from .yaml_reader import as_list, as_mapping
+
+log = logging.getLogger(__name__)
+
+RESTART_KEYS = {
+    "listen": "listen",
+    "admin_listen": "adminListen",
+    "grpc_listen": "grpcListen",
+    "store": "store",
+    "tls": "tls",
+}
+# File times are coarse, so a second write soon after the first can leave the same stamp. The bound depends on whether
+# the file system keeps fractions of a second.
+_FINE_TICK_NS = 20_000_000
+_COARSE_TICK_NS = 2_000_000_000
+
+
+Stamp = tuple[int, int, int, int] | None
+
+
+class Config:
+    def __init__(self, home: Home, *, listen: str = "") -> None:
+        """Raises `ConfigError` if the config or our credentials file is bad. `listen` overrides the file's."""
+        self.home = home
+        self.error: str | None = None  # why the newest edit was refused
+        self.needs_restart: list[str] = []  # keys whose new values wait for the next start
+        self.warnings: list[str] = []  # what is amiss without being refused
+        self._listen = listen
+        self._credentials = Credentials(home)
+        self._paths = [str(home.config_file), *(str(layer.path) for layer in self._credentials.layers)]
+        self._awaited: list[str] = []  # what broken agents name on disk, so that creating it mends them
+        self._lock = threading.RLock()  # a reload logs, and a log handler may ask for the config
+        self._checked_in: asyncio.AbstractEventLoop | None = None
+        self._stamps = self._settled(self._stat())
+
+        self._text = files.read(home.config_file)
+        try:
+            data = yaml_reader.parse(self._text or "")
+            self._good = self._settings = self._accept(data, {})
+        except ConfigError as error:
+            raise error.located(home.config_file) from None
+        self._note(data)
+        self._refusal: str | None = None
+        self._local_exposed = in_workspace(self._credentials.local.path, self._good, home)
+        self._values: Values = self._credentials.load(local=not self._local_exposed)
+        if self._credentials.ours.error:
+            raise ConfigError(self._credentials.ours.error)
+        self._snapshot = Snapshot(self._settings, self._values)
+        self.warnings = self._warnings()
+
+    def current(self) -> Snapshot:
+        """The same object for as long as nothing changes."""
+        loop = asyncio._get_running_loop()
+        if loop is None or loop is not self._checked_in:
+            with self._lock:
+                if (stamps := self._stat()) != self._stamps:
+                    self._stamps = self._settled(stamps)
+                    self._reload()
+            if loop:
+                self._checked_in = loop
+                loop.call_soon(self.expire)
+        return self._snapshot
+
+    @property
+    def latest(self) -> Snapshot:
+        """Without a look at the files: for the log, which a reload itself writes to."""
+        return self._snapshot
+
+    @property
+    def agent_errors(self) -> dict[str, str]:
+        """By agent, the mistakes in its own entry."""
+        return {name: error for name, agent in self._snapshot.settings.agents.items() if (error := error_of(agent))}
+
+    def expire(self) -> None:
+        """Makes the next `current` look at the files. Call it to see an edit that this very callback made."""
+        self._checked_in = None
+
+    def _stat(self) -> list[Stamp]:
+        stamps: list[Stamp] = []
+        for path in self._paths + self._awaited:
+            try:
+                status = os.stat(path)
+                stamps.append((status.st_ctime_ns, status.st_mtime_ns, status.st_size, status.st_ino))
+            except OSError:
+                stamps.append(None)
+        return stamps
+
+    @staticmethod
+    def _settled(stamps: list[Stamp]) -> list[Stamp] | None:
+        """None while a stamp is too new to prove that its file is unchanged."""
+        now = time.time_ns()
+        for changed, *_ in filter(None, stamps):
+            if abs(now - changed) < (_FINE_TICK_NS if changed % 1_000_000_000 else _COARSE_TICK_NS):
+                return None
+        return stamps
+
+    def _reload(self) -> None:
+        self._read_settings()
+        values = self._credentials.load(local=not self._local_exposed)
+        if values != self._values or self._settings != self._snapshot.settings:
+            self._values, self._snapshot = values, Snapshot(self._settings, values)
+            log.info("The config was reloaded.")
+        known, self.warnings = set(self.warnings), self._warnings()
+        for warning in self.warnings:
+            if warning not in known:
+                log.warning("A credential needs attention.", extra={"reason": warning})
+        error = "\n".join(filter(None, [self._refusal, self._credentials.ours.error])) or None
+        previous, self.error = self.error, error
+        if error and error != previous:
+            log.error("An edit was refused. The last good settings stay.", extra={"reason": error})
+
+    def _warnings(self) -> list[str]:
+        """Other programs share the lower layers, so a mistake in one of them stops nothing here."""
+        found = [layer.error for layer in self._credentials.layers[1:] if layer.error]
+        if self._local_exposed and os.path.isfile(local := self._credentials.local.path):
+            found.append(f"{local} is in a workspace, where a peer can read it, and is ignored. Move its secrets out.")
+        return found + self._snapshot.warnings
+
+    def _read_settings(self) -> None:
+        try:
+            text = files.read(self.home.config_file)
+        except ConfigError as error:
+            self._text, self._refusal = "", str(error)
+            return
+        if text == self._text and not self._refusal and not self._awaited:
+            return
+        self._text = text
+        try:
+            self._apply(text or "")
+            self._refusal = None
+        except ConfigError as error:
+            self._refusal = str(error.located(self.home.config_file))
+
+    def _apply(self, text: str) -> None:
+        try:
+            data = yaml_reader.parse(text)
+        except ConfigError as error:
+            readable = yaml_reader.salvage(text)
+            self._settings = stop_garbled(self._settings, yaml_reader.garbled_names(text, "agents"))
+            if isinstance(readable.get("peers"), dict):
+                # An agent, remote or provider may have a removed peer's name.
+                mentioned = yaml_reader.possible_keys(text, outside=("agents", "remotes", "providers"))
+                self._settings = narrow(self._settings, readable, mentioned)
+                raise
+            self._settings = narrow(self._settings, readable, self._settings.peers)
+            raise ConfigError(f"{error} Until then, no change to peers is applied, not even a removal.") from None
+        if data is None and (self._good.agents or self._good.peers or self._good.remotes):
+            raise ConfigError("It is missing or empty. Put it back, or write `agents: {}` to serve nothing.")
+        try:
+            settings = self._accept(data, self._settings.agents)
+            if self._good.agents and data.get("agents") is None:
+                raise ConfigError("agents: It is missing, as if the file were cut short. Write `agents: {}` for none.")
+            if self._keys - _keys(data):
+                # A file that is cut short looks just like this: something is gone, and an agent is newly broken.
+                new_mistakes(self._good, settings).raise_any()
+        except ConfigError:
+            if isinstance(data, dict):
+                self._settings = narrow(self._settings, data)
+            raise
+        self._good = self._settings = self._pinned(settings)
+        self._note(data)
+        # Once a peer could write that file, it stays untrusted.
+        self._local_exposed |= in_workspace(self._credentials.local.path, settings, self.home)
+
+    def _note(self, data: object) -> None:
+        """Keeps what the next reload needs to know of the file that has just been accepted."""
+        self._keys = _keys(data)
+        entries = as_mapping(as_mapping(data).get("agents"))
+        faulty = [entries[name] for name, agent in self._good.agents.items() if error_of(agent)]
+        self._awaited = [str(path) for entry in faulty for path in named_paths(entry, self.home)]
+
+    def _accept(self, data: object, last: dict[str, AgentSettings]) -> Settings:
+        if self._listen and isinstance(data, dict | None):
+            data = (data or {}) | {"listen": self._listen}
+        return examine(data, self.home, last)
+
+    def _pinned(self, settings: Settings) -> Settings:
+        """A snapshot tells what is in force, so it keeps the values that the server started with."""
+        changed = [name for name in RESTART_KEYS if getattr(settings, name) != getattr(self._good, name)]
+        keys = [RESTART_KEYS[name] for name in changed]
+        previous, self.needs_restart = self.needs_restart, keys
+        if keys and keys != previous:
+            log.warning("Some settings change only at a restart.", extra={"keys": ", ".join(keys)})
+        return replace(settings, **{name: getattr(self._good, name) for name in changed})
+
+
+def _keys(data: object) -> set[tuple[str, ...]]:
+    """The file's top-level keys, and the names under them."""
+    sections = as_mapping(data)
+    return {(key,) for key in sections} | {(key, name) for key, value in sections.items() for name in as_mapping(value)}
+
+
+def narrow(settings: Settings, data: dict[str, Any], unread: Collection[str] = ()) -> Settings:
+    """`settings` less whatever `data` withdraws. A peer in `unread` may be in a part of the file that `data` lacks."""
+    peers, remotes = as_mapping(data.get("peers")), as_mapping(data.get("remotes"))
+    agents, _ = agent_entries(data)
+    return replace(
+        settings,
+        peers={
+            name: peer if name in unread and name not in peers else _peer(peer, peers.get(name))
+            for name, peer in settings.peers.items()
+        },
+        agents={
+            name: _stopped(name, _agent(agent, agents.get(name)), agents.get(name))
+            for name, agent in settings.agents.items()
+        },
+        remotes={name: _remote(remote, as_mapping(remotes.get(name))) for name, remote in settings.remotes.items()},
+    )
+
+
+def stop_garbled(settings: Settings, names: Collection[str]) -> Settings:
+    """Stops these agents, because a line of their entries that does not parse may be a guard."""
+    stopped = {
+        name: broken(agent, [f"agents.{shown(name)}: Its entry is not valid YAML. The config's error names the line."])
+        for name, agent in settings.agents.items()
+        if name in names and not error_of(agent)
+    }
+    return replace(settings, agents=settings.agents | stopped)
+
+
+def with_least_access(
+    agent: AgentSettings, entry: Any, last: AgentSettings | None, peers: Collection[str]
+) -> AgentSettings:
+    """`agent`, open only to those whom both its faulty `entry` and its `last` settings let in."""
+    access = _agent(last or _presumed(entry), entry)
+    return replace(
+        agent,
+        enabled=access.enabled,
+        anonymous=access.anonymous,
+        trusted_peers=access.trusted_peers and [peer for peer in access.trusted_peers if peer in peers],
+        remotes=access.remotes,
+        card=replace(agent.card, public=access.card.public),
+    )
+
+
+def _presumed(entry: Any) -> AgentSettings:
+    """The most that an agent with no earlier settings may allow. A key that is nearly a guard may be meant as one."""
+
+    def misspelt(key: str, keys: Any) -> bool:
+        return not isinstance(keys, dict) or any(name != key and suggestion(name, [key]) for name in keys)
+
+    private = misspelt("card", entry) or misspelt("public", entry.get("card") or {})
+    trusted: list[str] | None = [] if misspelt("trustedPeers", entry) else None
+    return AgentSettings(
+        trusted_peers=trusted, anonymous=isinstance(entry, dict), card=CardSettings(public=not private)
+    )
+
+
+def _stopped(name: str, agent: AgentSettings, entry: Any) -> AgentSettings:
+    """An agent must not run on with its old guards when its entry may ask for new ones."""
+    key, problems = f"agents.{shown(name)}", Problems()
+    wanted = convert(entry, AgentSettings, problems, key)
+    if wanted and entry is not None:
+        for guard, is_new in (
+            ("approvals", not set(wanted.approvals) <= set(agent.approvals)),
+            ("isolation", wanted.isolation != agent.isolation),
+            ("budget", wanted.budget != agent.budget),
+            ("redactKeyShapes", wanted.redact_key_shapes and not agent.redact_key_shapes),
+        ):
+            if is_new:
+                problems.add(f"{key}.{guard}", "The change cannot apply until the config's other mistake is mended.")
+    return broken(plain(agent), problems) if problems else agent
+
+
+def _peer(peer: PeerSettings, entry: Any) -> PeerSettings:
+    """Any change to a peer's own entry shuts it out, since even a misspelt key may be meant to."""
+    return peer if convert(entry, PeerSettings, Problems()) == peer else replace(peer, enabled=False)
+
+
+def _remote(remote: RemoteSettings, entry: dict[str, Any]) -> RemoteSettings:
+    return replace(remote, enabled=remote.enabled and _enabled(entry))
+
+
+def _agent(agent: AgentSettings, entry: Any) -> AgentSettings:
+    if not isinstance(entry, dict):
+        return agent
+    if "trustedPeers" in entry:
+        agent = replace(agent, trusted_peers=[peer for peer in _names(entry["trustedPeers"]) if agent.trusts(peer)])
+    is_public = agent.card.public and bool(boolean(as_mapping(entry.get("card")).get("public", "true")))
+    return replace(
+        agent,
+        card=replace(agent.card, public=is_public),
+        enabled=agent.enabled and _enabled(entry),
+        anonymous=agent.anonymous and bool(boolean(entry.get("anonymous"))),
+        remotes=[remote for remote in agent.remotes if remote in _names(entry.get("remotes"))],
+    )
+
+
+def _enabled(entry: dict[str, Any]) -> bool:
+    return bool(boolean(entry.get("enabled", "true")))
+
+
+def _names(value: Any) -> list[str]:
+    return [str(name) for name in as_list(value) if isinstance(name, str)]

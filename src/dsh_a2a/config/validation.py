@@ -1,0 +1,322 @@
+"""What a config must satisfy beyond its types. A problem names its key and the fix, and shows no secret."""
+
+import os
+import re
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from dsh_a2a.filters.key_shapes import KEY
+from dsh_a2a.net.addresses import is_loopback, split_address, split_url
+
+from . import path_safety
+from .broken_agents import agent_entries, broken, new_mistakes, plain, sound_part
+from .conversion import Problems, convert
+from .credentials import ADMIN_TOKEN, MODEL_KEY
+from .errors import ConfigError
+from .home import Home
+from .names import NAME, NAME_RULE, is_credential_name, shown, suggestion
+from .reload import with_least_access
+from .settings import (
+    DEEPSEEK_PROVIDER,
+    DSH_EXECUTORS,
+    AgentSettings,
+    CardSettings,
+    PeerSettings,
+    RemoteSettings,
+    Settings,
+)
+from .yaml_reader import as_list, as_mapping
+
+# The default agent's routes lie beside the agents' names, and so do the health checks when basePath is /.
+_ROUTES = {"tasks", "message", "extendedagentcard", "healthz", "readyz"}
+_EXECUTORS = [*sorted(DSH_EXECUTORS), "echo"]
+_FUNCTION = re.compile(r"[^\W\d]\w*(\.[^\W\d]\w*)*:[^\W\d]\w*")
+_BASE_PATH = re.compile(r"(/[A-Za-z0-9_~-][A-Za-z0-9._~-]*)*/?")
+_HEADER = re.compile(r"[A-Za-z0-9_-]{1,64}")
+
+
+def examine(data: Any, home: Home, last: Mapping[str, AgentSettings] | None = None) -> Settings:
+    """Raises `ConfigError`, with a line for each problem, unless every problem is in some agent's own entry.
+
+    Such an agent becomes a `BrokenAgent`. `last` holds the agents' settings that were in force until now.
+    """
+    last, problems = last or {}, Problems()
+    entries, outdented = agent_entries(data)
+    settings = convert({**data, "agents": dict.fromkeys(entries)} if entries else data, Settings, problems)
+    problems.raise_any()
+    assert settings is not None
+    _Checks(settings, home, problems).run()
+    problems.raise_any()
+    agents = {
+        name: _agent(name, entry, outdented.get(name), settings, home, last.get(name))
+        for name, entry in entries.items()
+    }
+    settings = replace(settings, base_path=settings.base_path.rstrip("/") or "/", agents=agents)
+    return path_safety.contained(settings, home, last)
+
+
+def examine_edit(before: Any, after: Any, home: Home) -> Settings:
+    """The settings that an edit would leave. Raises `ConfigError` for any mistake that an agent did not have before."""
+    try:
+        earlier = examine(before, home)
+    except ConfigError:
+        # The edit may be what mends the file. The agents that it leaves alone are as they were.
+        old, new = (as_mapping(as_mapping(data).get("agents")) for data in (before, after))
+        earlier = examine(after, home)
+        agents = {name: agent for name, agent in earlier.agents.items() if name in old and old[name] == new[name]}
+        earlier = replace(earlier, agents=agents)
+    settings = examine(after, home, earlier.agents)
+    new_mistakes(earlier, settings).raise_any()
+    return settings
+
+
+def named_paths(entry: Any, home: Home) -> Iterator[Path]:
+    """The files and folders that an agent's entry names, however wrong the rest of it is."""
+    entry = as_mapping(entry)
+    isolation = as_mapping(entry.get("isolation"))
+    workspaces = [isolation.get("workspaceRoot"), *as_mapping(isolation.get("peerWorkspaces")).values()]
+    for configured in (*as_list(entry.get("patches")), *as_list(entry.get("skillDirs")), *workspaces):
+        if isinstance(configured, str) and "\0" not in configured:
+            with suppress(RuntimeError):
+                yield home.path(configured)
+
+
+def _agent(
+    name: str, entry: Any, outdented: str | None, settings: Settings, home: Home, last: AgentSettings | None
+) -> AgentSettings:
+    key, problems = f"agents.{shown(name)}", Problems()
+    agent = convert(entry, AgentSettings, problems, key) or sound_part(entry, AgentSettings(), key, problems)
+    _Checks(settings, home, problems).agent(key, agent)
+    if outdented:
+        problems.add(f"{key}.{shown(outdented)}", "It is in line with the agents' names. Indent it under its agent.")
+    if not problems:
+        return agent
+    sound = sound_part(entry, plain(last) if last else AgentSettings(), key, problems)
+    return broken(with_least_access(sound, entry, last, settings.peers), problems)
+
+
+class _Checks:
+    def __init__(self, settings: Settings, home: Home, problems: Problems) -> None:
+        self.settings, self.home, self.refuse = settings, home, problems.add
+
+    def run(self) -> None:
+        self.listeners()
+        self.server()
+        self.peers()
+        for name, key in self.named("providers", self.settings.providers):
+            provider = self.settings.providers[name]
+            if name == DEEPSEEK_PROVIDER:
+                self.refuse(key, "This provider is built in. Choose another name, or set DEEPSEEK_BASE_URL.")
+            self.url(f"{key}.baseUrl", provider.base_url, bare=True)
+            self.credential(f"{key}.tokenEnv", provider.token_env)
+        for name, key in self.named("remotes", self.settings.remotes):
+            self.remote(key, self.settings.remotes[name])
+        for name, key in self.named("agents", self.settings.agents):
+            if name.lower() in _ROUTES:
+                self.refuse(key, "This name is one of the server's own routes. Choose another.")
+
+    def listeners(self) -> None:
+        settings = self.settings
+        bound: dict[str, tuple[str, int]] = {}
+        addresses = {"listen": settings.listen, "adminListen": settings.admin_listen}
+        for key, address in (
+            addresses | ({"grpcListen": settings.grpc_listen} if settings.grpc_listen else {})
+        ).items():
+            with self.at(key):
+                host, port = split_address(address)
+                if key == "adminListen" and not is_loopback(host):
+                    raise ValueError("It must be a loopback address, such as 127.0.0.1:9901. Reach it through ssh -L.")
+                for other, (other_host, other_port) in bound.items():
+                    if port and port == other_port and (host == other_host or {host, other_host} & {"0.0.0.0", "::"}):
+                        raise ValueError(f"{other} has the same port. Choose another.")
+                bound[key] = host, port
+        if settings.grpc_public_address:
+            with self.at("grpcPublicAddress"):
+                split_address(settings.grpc_public_address)
+
+    def server(self) -> None:
+        settings = self.settings
+        if settings.public_url:
+            self.url("publicUrl", settings.public_url, bare=True)
+        if not settings.base_path or not _BASE_PATH.fullmatch(settings.base_path):
+            self.refuse("basePath", "It must start with / and hold only letters, digits, -, _ and /, such as /a2a.")
+        elif settings.base_path.strip("/") in ("healthz", "readyz"):
+            self.refuse("basePath", "This path is one of the server's own routes. Choose another.")
+        if settings.store and not re.fullmatch(r"postgres(ql)?://\S*", settings.store):
+            self.refuse("store", "Write a postgresql:// URL, or leave it out for SQLite in the home.")
+        if settings.tls:
+            self.path("tls.certFile", settings.tls.cert_file, "file")
+            self.path("tls.keyFile", settings.tls.key_file, "file")
+
+    def peers(self) -> None:
+        owners: dict[object, str] = {}
+        for name, key in self.named("peers", self.settings.peers):
+            peer = self.settings.peers[name]
+            self.peer(key, peer)
+            claim = peer.jwt and (peer.jwt.issuer, peer.jwt.audience, peer.jwt.claim, peer.jwt.subject)
+            for field, identity in (("tokenEnv", peer.token_env), ("jwt", claim)):
+                if identity and (owner := owners.setdefault(identity, key)) != key:
+                    self.refuse(f"{key}.{field}", f"It is the same as in {owner}. Give each peer its own.")
+
+    def peer(self, key: str, peer: PeerSettings) -> None:
+        if not peer.token_env and not peer.jwt:
+            self.refuse(key, "This peer has no way to sign in. Give it a tokenEnv or a jwt.")
+        if peer.token_env == MODEL_KEY:
+            self.refuse(f"{key}.tokenEnv", "That is the model's key. Give the peer a credential of its own.")
+        self.credential(f"{key}.tokenEnv", peer.token_env)
+        if jwt := peer.jwt:
+            self.filled(f"{key}.jwt", issuer=jwt.issuer, audience=jwt.audience, subject=jwt.subject, claim=jwt.claim)
+            with self.at(f"{key}.jwt.jwksUrl"):
+                url = split_url(jwt.jwks_url)
+                if url.scheme != "https" and not is_loopback(url.hostname or ""):
+                    raise ValueError("Use https: whoever can change these keys on the way can sign in as this peer.")
+
+    def remote(self, key: str, remote: RemoteSettings) -> None:
+        self.url(f"{key}.url", remote.url)
+        self.credential(f"{key}.tokenEnv", remote.token_env)
+        if remote.api_key_header and not _HEADER.fullmatch(remote.api_key_header):
+            self.refuse(f"{key}.apiKeyHeader", "Write the name of an HTTP header, such as X-API-Key.")
+        if remote.oauth:
+            self.url(f"{key}.oauth.tokenUrl", remote.oauth.token_url)
+            self.filled(f"{key}.oauth", clientId=remote.oauth.client_id, clientSecretEnv=remote.oauth.client_secret_env)
+            self.credential(f"{key}.oauth.clientSecretEnv", remote.oauth.client_secret_env)
+        for at, origin in enumerate(remote.allow_origins):
+            with self.at(f"{key}.allowOrigins[{at}]"):
+                if split_url(origin)[2:] not in (("", "", ""), ("/", "", "")):
+                    raise ValueError("An origin has no path. Write it like https://agents.example.com:8443.")
+        for at, jwk in enumerate(remote.pinned_keys):
+            if "kty" not in jwk or {"d", "k"} & jwk.keys():
+                self.refuse(f"{key}.pinnedKeys[{at}]", "Write a public JWK: it has `kty`, and no `d` or `k`.")
+
+    def agent(self, key: str, agent: AgentSettings) -> None:
+        self.executors(key, agent)
+        self.card(f"{key}.card", agent.card)
+        self.filled(key, preset=agent.preset, model=agent.model, subagentProvider=agent.subagent_provider)
+        self.reference(f"{key}.provider", agent.provider, "providers", [DEEPSEEK_PROVIDER, *self.settings.providers])
+        for peer in agent.trusted_peers or []:
+            self.reference(f"{key}.trustedPeers", peer, "peers", self.settings.peers)
+        for remote in agent.remotes:
+            self.reference(f"{key}.remotes", remote, "remotes", self.settings.remotes)
+        for at, patch in enumerate(agent.patches):
+            self.path(f"{key}.patches[{at}]", patch, "file")
+        for at, folder in enumerate(agent.skill_dirs):
+            self.path(f"{key}.skillDirs[{at}]", folder, "folder")
+        if agent.isolation.workspace_root:
+            self.path(f"{key}.isolation.workspaceRoot", agent.isolation.workspace_root, "folder", must_exist=False)
+        for peer, folder in agent.isolation.peer_workspaces.items():
+            self.reference(f"{key}.isolation.peerWorkspaces", peer, "peers", self.settings.peers)
+            self.path(f"{key}.isolation.peerWorkspaces.{shown(peer)}", folder, "folder", must_exist=False)
+        self.hosts(f"{key}.isolation.allowHosts", agent.isolation.allow_hosts)
+        self.hosts(f"{key}.push.allowHosts", agent.push.allow_hosts)
+        if agent.anonymous:
+            self.anonymous(key, agent)
+
+    def anonymous(self, key: str, agent: AgentSettings) -> None:
+        for field, applies, reason in (
+            ("remotes", agent.remotes, "Anonymous callers cannot use remotes"),
+            ("isolation.sandbox", agent.isolation.sandbox == "none", "Anonymous callers cannot have the OS account"),
+            ("isolation.workspaceMode", agent.isolation.workspace_mode == "shared", "Anonymous callers share no files"),
+            ("card.public", not agent.card.public, "Anonymous callers have no token to read a private card with"),
+        ):
+            if applies:
+                self.refuse(f"{key}.{field}", f"{reason}. Remove this key, or move `anonymous: true` to another agent.")
+
+    def executors(self, key: str, agent: AgentSettings) -> None:
+        declared = [skill.id for skill in (*agent.card.skills, *agent.card.extended_skills)]
+        executors = {f"{key}.executor": agent.executor}
+        for skill, executor in agent.skill_executors.items():
+            executors[f"{key}.skillExecutors.{shown(skill)}"] = executor
+            if agent.card.skills:  # otherwise the skills come from the preset, which only DSH can list
+                self.reference(f"{key}.skillExecutors", skill, "card.skills", declared)
+        for field, executor in executors.items():
+            if executor not in _EXECUTORS and not _FUNCTION.fullmatch(executor):
+                near = suggestion(executor, _EXECUTORS)
+                self.refuse(field, f"Write {', '.join(_EXECUTORS)} or package.module:function.{near}")
+
+    def card(self, key: str, card: CardSettings) -> None:
+        self.filled(key, version=card.version)
+        ids: set[str] = set()
+        for field, skills in (("skills", card.skills), ("extendedSkills", card.extended_skills)):
+            for at, skill in enumerate(skills):
+                self.filled(f"{key}.{field}[{at}]", id=skill.id)
+                if skill.id in ids:
+                    self.refuse(f"{key}.{field}[{at}].id", "Another skill has this id. Give each its own.")
+                ids.add(skill.id)
+        for at, extension in enumerate(card.extensions):
+            self.filled(f"{key}.extensions[{at}]", uri=extension.uri)
+        if card.provider:
+            self.url(f"{key}.provider.url", card.provider.url)
+        if card.documentation_url:
+            self.url(f"{key}.documentationUrl", card.documentation_url)
+        if card.icon_url and not card.icon_url.startswith("data:image/"):
+            self.url(f"{key}.iconUrl", card.icon_url)
+
+    def named(self, section: str, names: Collection[str]) -> Iterator[tuple[str, str]]:
+        """Each name with its key. Names become folders, and some file systems ignore case."""
+        folded: dict[str, str] = {}
+        for name in names:
+            key = f"{section}.{shown(name)}"
+            if not NAME.fullmatch(name) or KEY.fullmatch(name):
+                self.refuse(key, f"{NAME_RULE} Choose another.")
+            elif (twin := folded.setdefault(name.lower(), name)) != name:
+                self.refuse(key, f"It differs from {shown(twin)} only in case. Choose another name.")
+            yield name, key
+
+    def reference(self, key: str, name: str, section: str, known: Collection[str]) -> None:
+        if name not in known:
+            self.refuse(key, f"{shown(name)} is not in {section}. Add it there or remove it.{suggestion(name, known)}")
+
+    def credential(self, key: str, name: str) -> None:
+        if name == ADMIN_TOKEN:
+            self.refuse(key, "That is the admin token, which nobody else may hold. Name another credential.")
+        elif name and not is_credential_name(name):
+            self.refuse(
+                key,
+                "Write the name of a credential, such as MY_SERVICE_KEY, in letters, digits and _. "
+                f"If this is the token itself, move it to {self.home.credentials_file}.",
+            )
+
+    def filled(self, key: str, **values: str) -> None:
+        for field, value in values.items():
+            if not value.strip():
+                self.refuse(f"{key}.{field}", "It is empty. Give it a value.")
+
+    def url(self, key: str, url: str, *, bare: bool = False) -> None:
+        with self.at(key):
+            split_url(url)
+            if bare and ("?" in url or "#" in url):
+                raise ValueError("Paths are added to this URL, so remove its ? or # part.")
+
+    def hosts(self, key: str, entries: list[str]) -> None:
+        for at, entry in enumerate(entries):
+            from dsh_a2a.net.egress import parse_rule  # it brings in aiohttp, which most commands do without
+
+            try:
+                if (parse_rule(entry).port or 0) > 65535:
+                    raise ValueError
+            except ValueError:
+                advice = "Write a host name, *.suffix, address or network, with an optional :port and no http://."
+                self.refuse(f"{key}[{at}]", advice)
+
+    def path(self, key: str, configured: str, kind: str, *, must_exist: bool = True) -> None:
+        if not configured.strip():
+            return self.refuse(key, f"It is empty. Name a {kind}.")
+        try:
+            path = self.home.path(configured)
+        except RuntimeError:
+            return self.refuse(key, "It starts with ~ and an unknown user. Write the whole path.")
+        if not (os.path.isfile if kind == "file" else os.path.isdir)(path) and (must_exist or os.path.lexists(path)):
+            # A TLS key or a token is sometimes pasted where its file's path belongs.
+            where = "there" if shown(path.name) != path.name or "\n" in configured else f"at {path}"
+            self.refuse(key, f"There is no {kind} {where}. Create it, or correct the path.")
+
+    @contextmanager
+    def at(self, key: str) -> Iterator[None]:
+        try:
+            yield
+        except ValueError as error:
+            self.refuse(key, str(error))

@@ -1,0 +1,1 @@
+"""The connection between the host and the bridge plugin inside DSH."""

@@ -1,0 +1,126 @@
+"""What all runtimes share, read-only: DSH's unpacked native modules, its profile and its shipped rows.
+
+It is made once for a DSH version, in a folder that appears whole or not at all, so processes can share a cache.
+"""
+
+import asyncio
+import json
+import os
+import platform
+import shutil
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+
+import msgspec
+from deepseek_harness_runtime import bundled_runtime_path  # type: ignore[import-untyped]
+
+from dsh_a2a.config.home import Home
+
+from . import rows
+from .rows import Row
+
+PLUGINS = Path(__file__).parents[1] / "plugins"
+# Each of these sends something to DeepSeek. The first does so even with telemetry off.
+UPLOADS = ("session-log-deepseek", "plugin-package-inventory-deepseek", "session-telemetry-otel")
+
+_BUILD_SECONDS = 120
+
+
+class KitError(Exception):
+    pass
+
+
+class Shipped(msgspec.Struct):
+    """The rows of two of DSH's profiles. We boot `sdk`, but only `web` has presets."""
+
+    sdk: list[Row]
+    web: list[Row]
+
+
+class Kit(msgspec.Struct):
+    natives: Path
+    profile: Path
+    shipped: Shipped
+
+
+@cache
+def executable() -> Path:
+    return Path(bundled_runtime_path())
+
+
+def cache_folder(home: Home) -> Path:
+    return Path(os.environ.get("DSH_A2A_CACHE") or home.cache).absolute()
+
+
+async def load(home: Home) -> Kit:
+    folder = cache_folder(home) / f"dsh-{version('deepseek-harness-runtime-bin')}-{sys.platform}-{platform.machine()}"
+    try:
+        if not folder.exists():
+            await _build(folder)
+        shipped = msgspec.json.decode((folder / "rows.json").read_bytes(), type=Shipped)
+    except (OSError, msgspec.DecodeError) as error:
+        raise KitError(f"Cannot prepare DSH in {folder}: {error}. The folder is safe to delete.") from None
+    return Kit(folder / "natives", folder / "profile", shipped)
+
+
+async def _build(folder: Path) -> None:
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    for abandoned in folder.parent.glob(".building-*"):
+        with suppress(OSError):
+            if time.time() - abandoned.stat().st_mtime > 3 * _BUILD_SECONDS:
+                shutil.rmtree(abandoned)
+    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".building-", ignore_cleanup_errors=True) as name:
+        scratch, kit = Path(name), Path(name, "kit")
+        (kit / "natives").mkdir(parents=True)
+        patch = [{"id": row, "disabled": True} for row in (*UPLOADS, "sdk-jsonrpc-server", "sdk-app-startup")]
+        unpack = {"insert": [{"id": "a2a-natives", "name": str(PLUGINS / "natives.mjs")}]}
+        (scratch / "unpack.json").write_text(json.dumps([*patch, unpack]))
+        outcomes = await asyncio.gather(
+            _dsh(scratch / "boot", kit, "--profile", "sdk", "--patch", str(scratch / "unpack.json")),
+            _dump(scratch, kit),
+            return_exceptions=True,
+        )
+        for outcome in outcomes:
+            if isinstance(outcome, BaseException):
+                raise outcome
+        shutil.copytree(scratch / "sdk/profiles/sdk", kit / "profile")
+        # It fails when another process has finished first.
+        with suppress(OSError):
+            kit.rename(folder)
+
+
+async def _dump(scratch: Path, kit: Path) -> None:
+    shipped = {}
+    for profile in ("web", "sdk"):
+        dump = await _dsh(scratch / profile, kit, "--profile", profile, "--dump-default-config")
+        shipped[profile] = await asyncio.to_thread(rows.parse, dump)
+    (kit / "rows.json").write_text(json.dumps(shipped))
+
+
+async def _dsh(home: Path, kit: Path, *arguments: str) -> str:
+    home.mkdir()
+    env = {"HOME": home, "DSH_HOME": home, "PKG_NATIVE_CACHE_PATH": kit / "natives", "DSH_TELEMETRY_DISABLED": 1}
+    process = await asyncio.create_subprocess_exec(
+        executable(),
+        *arguments,
+        cwd=home,
+        env={name: str(value) for name, value in env.items()},
+        stdin=asyncio.subprocess.PIPE,
+        stdout=asyncio.subprocess.PIPE,
+        stderr=asyncio.subprocess.PIPE,
+    )
+    try:
+        output, errors = await asyncio.wait_for(process.communicate(b""), _BUILD_SECONDS)
+    finally:
+        if process.returncode is None:
+            process.kill()
+            await process.wait()
+    # DSH reports a plugin that failed only as a warning.
+    if process.returncode or b"a2a-natives" in errors:
+        raise OSError(f"DSH ended with status {process.returncode}: {errors.decode(errors='replace')[-1000:]}")
+    return output.decode()

@@ -1,0 +1,133 @@
+"""The one patch that turns DSH's `sdk` profile into a runtime. Our rows follow the operator's, and so win."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from dsh_a2a.dsh.runtime.spec import Blueprint, Mode
+
+from . import presets, rows
+from .install import PLUGINS, UPLOADS, Kit
+from .rows import PACKAGE, Row
+
+PROVIDER = "a2a"  # DSH's name for any provider but DeepSeek
+
+# They serve DSH's own apps, accounts and caches. Leaving them out also shortens the boot.
+_UNUSED = (
+    *("sdk-jsonrpc-server", "sdk-app-startup", "typert-loader", "typert-gateway", "remote-access", "config-editor"),
+    *("settings", "plugin-manager", "deepseek-account", "llm-deepseek-account", "web-deepseek-api", "otel"),
+    *("command-feedback", "storage", "storage-json", "storage-domain", "session-projection-cache"),
+)
+# A schedule would fire outside any task, and a runtime's plugins are the operator's to choose.
+_NEVER = frozenset({"tool-schedule", "plugin-manager/tools", "plugin-market/tools"})
+# All that a preset keeps when it may not touch the machine.
+_HARMLESS = frozenset(
+    {
+        *("persona", "time-context", "skill-filesystem", "tool-skill", "tool-ask-user", "tool-todo", "tool-goal"),
+        *("tool-subagent", "tool-subagent-control", "tool-subagent-control/list-agents"),
+        *("compaction-basic", "compaction-tool-result-pruner"),
+    }
+)
+
+Expose = Callable[[Path], str]  # lets the runtime read a path of the host, and says where it will find it
+
+
+def compose(kit: Kit, blueprint: Blueprint, expose: Expose, relay_url: str, forwards: list[Row]) -> list[Row]:
+    """Raises `ConfigError` for an unknown preset or a bad patch file."""
+    catalog = presets.catalog(kit, blueprint.patches)
+    plugins = _preset_plugins(catalog.preset(blueprint.preset).plugins, blueprint, expose)
+    for patch in catalog.patches:
+        _expose_plugins(patch.get("insert", []), expose)
+    web = {row["id"]: row for row in kit.shipped.web}
+    # In the web profile, which presets are written for, tools belong to the preset.
+    in_preset = [row["id"] for row in kit.shipped.sdk if web.get(row["id"], {}).get("disabled") is True]
+    lifted = ["subagent-model-selection-settings"]
+    if any(rows.plugin(row) == "tool-cordis" for row in rows.walk(plugins)):
+        lifted += ["cordis-host-runner", "cordis-inspect-providers"]
+    preset = {"id": blueprint.preset, "plugins": plugins}
+    ours = [
+        *(web[name] for name in lifted),
+        web["agent-preset-registry"] | {"config": {"default": blueprint.preset}},
+        {"id": "a2a-preset", "name": PACKAGE + "agent-preset", "config": preset},
+        {"id": "a2a-bridge", "name": f"{expose(PLUGINS)}/bridge.mjs", "config": {"forwards": forwards}},
+    ]
+    without_tools = ["tool-working-directory", "mcp-resources", "spill-policy"] * (blueprint.mode is Mode.NO_TOOLS)
+    return [
+        *_disabled(*in_preset, *_UNUSED),
+        *catalog.patches,
+        *_disabled(*UPLOADS, *without_tools),
+        *_provider(blueprint, relay_url),
+        {"insert": ours},
+    ]
+
+
+def _disabled(*names: str) -> list[Row]:
+    return [{"id": name, "disabled": True} for name in names]
+
+
+def _provider(blueprint: Blueprint, relay_url: str) -> list[Row]:
+    provider = blueprint.provider
+    if provider is None:
+        search = {"apiKeyEnv": "DEEPSEEK_API_KEY", "baseURL": f"{relay_url}/v1", "model": blueprint.model}
+        return [{"id": "web-search-deepseek", "config": search}, *_disabled("llm-pi-ai")]
+    model = {
+        "id": blueprint.model,
+        "contextWindow": provider.context_window,
+        "maxTokens": provider.max_tokens,
+        "input": ["text", "image"] if provider.images else ["text"],
+    }
+    route = {
+        "api": provider.api,
+        "baseURL": f"{relay_url}/v1",
+        "apiKeyEnv": "DEEPSEEK_API_KEY",
+        "compat": {"supportsDeveloperRole": False, "supportsStore": False, "maxTokensField": "max_tokens"},
+        "models": [model],
+    }
+    return [{"id": "llm-pi-ai", "config": {"providers": {PROVIDER: route}}}]
+
+
+def _preset_plugins(plugins: list[Row], blueprint: Blueprint, expose: Expose) -> list[Row]:
+    plugins = _kept(plugins, blueprint)
+    for name in ("skill-filesystem", "tool-skill") if blueprint.skill_dirs else ():
+        if not any(rows.plugin(row) == name for row in rows.walk(plugins)):
+            plugins.append({"id": f"a2a-{name}", "name": PACKAGE + name})
+    extra_dirs = [str(folder) for folder in blueprint.skill_dirs]
+    for row in rows.walk(plugins):
+        match rows.plugin(row):
+            case "skill-filesystem":
+                # The default roots include the workspace, where a peer could replace the operator's skills.
+                named = [*extra_dirs, *_config(row).get("customSkillDirs", [])]
+                folders = [expose(Path(folder)) if isinstance(folder, str) else folder for folder in named]
+                _config(row).update(includeDefaultRoots=False, customSkillDirs=folders)
+                extra_dirs = []
+            case "tool-jobs":
+                _config(row).update(completionDelivery="quiet")
+            case "tool-web" if blueprint.provider:
+                _config(row).update(search=False)
+    _expose_plugins(plugins, expose)
+    return plugins
+
+
+def _kept(plugins: list[Row], blueprint: Blueprint) -> list[Row]:
+    def keeps(name: str) -> bool:
+        if blueprint.mode is Mode.NO_TOOLS:
+            return name in _HARMLESS
+        return name not in _NEVER and (name != "tool-web" or blueprint.online)
+
+    return [
+        row | {"config": _kept(row["config"], blueprint)} if row.get("group") else row
+        for row in plugins
+        if row.get("group") or keeps(rows.plugin(row))
+    ]
+
+
+def _config(row: Row) -> Row:
+    if not isinstance(row.get("config"), dict):
+        row["config"] = {}
+    config: Row = row["config"]
+    return config
+
+
+def _expose_plugins(plugins: list[Row], expose: Expose) -> None:
+    for row in rows.walk(plugins):
+        if (path := Path(str(row.get("name")))).is_absolute():
+            row["name"] = Path(expose(path)).as_uri()

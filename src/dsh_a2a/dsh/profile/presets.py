@@ -1,0 +1,120 @@
+"""The presets that an agent can name: DSH's own, then those saved in the operator's DSH, then its `patches`.
+
+A later definition replaces an earlier one. Of the operator's own DSH, nothing but presets is taken.
+"""
+
+import copy
+from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec import Struct
+from ruamel.yaml.error import YAMLError
+
+from dsh_a2a.config.errors import ConfigError
+from dsh_a2a.config.home import user_dsh_home
+
+from . import rows
+from .install import Kit
+from .rows import Row
+
+SHIPPED = "shipped"
+
+
+class Preset(Struct):
+    id: str
+    name: str
+    description: str
+    source: str  # "shipped", or the file that defines it
+    plugins: list[Row]
+
+
+class Catalog(Struct):
+    presets: dict[str, Preset]
+    patches: list[Row]  # what the agent's patch files hold besides presets
+    unread: list[str]  # why a file of the operator's own DSH was left out
+
+    def preset(self, name: str) -> Preset:
+        if name not in self.presets:
+            known = ", ".join(self.presets)
+            raise ConfigError(" ".join([f"There is no preset {name!r}. Choose one of: {known}.", *self.unread]))
+        return self.presets[name]
+
+
+def saved_files() -> list[Path]:
+    return [user_dsh_home() / "profiles/web/cordis.patch.yml", user_dsh_home() / "cordis.patch.yml"]
+
+
+def catalog(kit: Kit, patch_files: Sequence[Path]) -> Catalog:
+    """Raises `ConfigError` for a patch file that cannot be read. The result is the caller's to change."""
+    found = {row["id"]: (copy.deepcopy(row), SHIPPED) for row in kit.shipped.web if _is_preset(row)}
+    unread = []
+    for path in filter(Path.exists, saved_files()):
+        try:
+            _take_presets(path, found)
+        except ConfigError as error:
+            unread.append(str(error))
+    patches = [patch for path in patch_files for patch in _take_presets(path, found)]
+    presets = [_preset(row, source) for row, source in found.values() if row.get("disabled") is not True]
+    return Catalog({preset.id: preset for preset in presets}, patches, unread)
+
+
+def _is_preset(row: Row) -> bool:
+    return rows.plugin(row) == "agent-preset"
+
+
+def _preset(row: Row, source: str) -> Preset:
+    config = row["config"]
+    name, description = str(config.get("name") or config["id"]), str(config.get("description") or "")
+    return Preset(str(config["id"]), name, description, source, config["plugins"])
+
+
+def _take_presets(path: Path, found: dict[str, tuple[Row, str]]) -> list[Row]:
+    """Adds a file's presets, and its changes to presets, to `found`. Returns its other patches."""
+    others = []
+    try:
+        for patch in rows.parse(path.read_text("utf-8-sig")):
+            if "insert" in patch:
+                inserted = rows.checked(patch["insert"])
+                _anchor(inserted, path)
+                for row in filter(_is_preset, inserted):
+                    found[str(row.get("id") or len(found))] = (_checked(row, path), str(path))
+                others.append(patch | {"insert": [row for row in inserted if not _is_preset(row)]})
+            elif (key := str(patch.get("id"))) in found:
+                found[key] = (_checked(found[key][0] | patch, path), str(path))
+            else:
+                others.append(patch)
+    except (OSError, ValueError, RecursionError, YAMLError) as error:
+        raise ConfigError(f"Cannot use the patch file {path}: {_reason(error)}.") from None
+    return others
+
+
+def _reason(error: Exception) -> str:
+    # A YAML error's full text quotes the line, which may hold a secret.
+    if mark := getattr(error, "problem_mark", None):
+        return f"it is not valid YAML at line {mark.line + 1}"
+    if isinstance(error, UnicodeError):
+        return "it is not UTF-8 text"
+    return getattr(error, "strerror", None) or str(error)
+
+
+def _checked(preset: Row, path: Path) -> Row:
+    config = preset.get("config")
+    if not isinstance(config, dict) or "id" not in config or "plugins" not in config:
+        raise ValueError("a preset's config needs an id and plugins")
+    _anchor(rows.checked(config["plugins"]), path)
+    return preset
+
+
+def _anchor(plugins: list[Row], path: Path) -> None:
+    """Makes relative paths of plugin files and skill folders start at the patch file's folder."""
+    for row in rows.walk(plugins):
+        if str(row.get("name")).startswith(("./", "../")):
+            row["name"] = str(path.parent / row["name"])
+        if rows.plugin(row) == "skill-filesystem" and (config := row.get("config")):
+            folders = config.get("customSkillDirs", []) if isinstance(config, dict) else None
+            if not isinstance(folders, list):
+                raise ValueError("customSkillDirs must be a list")
+            config["customSkillDirs"] = [
+                str(path.parent / Path(folder).expanduser()) if isinstance(folder, str) else folder
+                for folder in folders
+            ]

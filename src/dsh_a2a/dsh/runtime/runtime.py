@@ -1,0 +1,125 @@
+"""One DSH process with its relay and proxy. One coroutine owns them all, from boot to cleanup."""
+
+import asyncio
+import logging
+import os
+import socket
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
+
+from dsh_a2a.config.errors import ConfigError
+from dsh_a2a.dsh.bridge.connection import Bridge, BridgeLost
+from dsh_a2a.dsh.model.relay import Outlet, Relay
+from dsh_a2a.dsh.profile.install import Kit, KitError
+from dsh_a2a.interfaces import Tool
+from dsh_a2a.sandbox import proxy
+
+from . import launch, session_files
+from .process import Process, spawn
+from .spec import Blueprint
+from .temp_folder import scratch
+
+log = logging.getLogger(__name__)
+
+_BOOT_SECONDS = 60
+
+
+class Runtime:
+    def __init__(self, blueprint: Blueprint, outlet: Outlet, kit: Callable[[], Awaitable[Kit]]) -> None:
+        self.blueprint = blueprint
+        self.relay = Relay(outlet, blueprint)
+        self.tools: list[Tool] = []  # the host's tools that DSH has been given
+        self.used_tools = False  # until then nothing can have been left running
+        self.lost: BridgeLost | None = None
+        self._outlet, self._kit = outlet, kit
+        self._process: Process | None = None
+        self._settled = asyncio.Event()  # booted, or failed to
+        self._stopping = asyncio.Event()
+
+    @property
+    def pid(self) -> int | None:
+        return self._process.pid if self._process else None
+
+    async def bridge(self) -> Bridge:
+        """Waits for the boot. Raises `BridgeLost` with a reason for the operator."""
+        await self._settled.wait()
+        if self.lost:
+            raise self.lost
+        assert self._process
+        return self._process.bridge
+
+    def stop(self) -> None:
+        """Makes `live` end the process and return."""
+        self.lost = self.lost or BridgeLost("The runtime was stopped.")
+        self._stopping.set()
+        self._settled.set()
+
+    async def live(self) -> None:
+        async with AsyncExitStack() as stack:
+            try:
+                kit = await self._kit()
+                if not self.lost:
+                    await self._watch(await self._start(stack, kit))
+            except (BridgeLost, ConfigError, KitError, OSError) as error:
+                self._fail(error)
+            except Exception as error:
+                log.exception("A DSH runtime met an unexpected error.", extra={"agent": self.blueprint.agent})
+                self._fail(error)
+            finally:
+                self.stop()
+
+    def _fail(self, error: Exception) -> None:
+        if self.lost:
+            return
+        process = self._process
+        # Once tools have run, what DSH prints may be a peer's.
+        output = process.output if process and not process.bridge.ready.is_set() else ""
+        self.lost = BridgeLost(f"{error} {output}".strip())
+        if process:
+            process.bridge.close(self.lost)
+        extra = {"agent": self.blueprint.agent, "peer": self.blueprint.peer, "reason": str(self.lost)}
+        log.error("A DSH runtime failed.", extra=extra)
+
+    async def _start(self, stack: AsyncExitStack, kit: Kit) -> Process:
+        blueprint, config = self.blueprint, self._outlet.config
+        folder = stack.enter_context(scratch())
+        if blueprint.jailed:
+            listener, url = folder.listener(launch.RELAY_SOCKET), launch.JAIL_RELAY_URL
+        else:
+            listener = socket.create_server(("127.0.0.1", 0))
+            url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        await stack.enter_async_context(self.relay.serve(listener))
+        if blueprint.jailed and blueprint.online:
+            listener = folder.listener(launch.PROXY_SOCKET)
+            await stack.enter_async_context(proxy.serve(listener, blueprint.isolation.allow_hosts))
+        settings = config.current().settings
+        prepared = await asyncio.to_thread(
+            launch.prepare, config.home, settings, kit, blueprint, folder.path, url, self.relay.key
+        )
+        if blueprint.workspace:
+            data = session_files.data_folder(config.home, blueprint.agent, blueprint.peer)
+            await asyncio.to_thread(session_files.note_workspace, data, blueprint.isolation, blueprint.peer)
+        self._process = await stack.enter_async_context(spawn(blueprint, prepared, folder.path))
+        return self._process
+
+    async def _watch(self, process: Process) -> None:
+        """Returns when told to stop, and raises `BridgeLost` when the process fails."""
+        duties = [process.bridge.read(), process.bridge.ping(), self._boot(process)]
+        if (limit := self.blueprint.isolation.max_processes) and self.blueprint.jailed and os.geteuid() == 0:
+            duties.append(process.bound_processes(limit))
+        tasks = [asyncio.create_task(duty) for duty in (*duties, self._stopping.wait())]
+        try:
+            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            done.pop().result()
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+
+    async def _boot(self, process: Process) -> None:
+        try:
+            await asyncio.wait_for(process.bridge.ready.wait(), _BOOT_SECONDS)
+        except TimeoutError:
+            raise BridgeLost(f"DSH was not ready within {_BOOT_SECONDS} s.") from None
+        self._settled.set()
+        await self._stopping.wait()

@@ -1,0 +1,85 @@
+"""All that a runtime is started from. Two runs share a runtime only if their blueprints are equal."""
+
+import os
+from enum import StrEnum
+from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from dsh_a2a.config.home import Home
+from dsh_a2a.config.settings import ANONYMOUS, AgentSettings, IsolationSettings, ProviderSettings, Settings
+from dsh_a2a.dsh.profile import presets
+from dsh_a2a.sandbox import bubblewrap
+
+NOBODY = "-nobody-"  # the peer of a runtime that only lists skills or tools, and so keeps nothing
+_ANY_MODEL = AgentSettings().model
+
+Stamp = tuple[int, int] | None
+
+
+class Mode(StrEnum):
+    JAIL = "jail"
+    NO_TOOLS = "no-tools"  # no shell and no file tools, in a jail if there is one
+    NO_SANDBOX = "none"
+
+
+class Blueprint(Struct, frozen=True):
+    agent: str
+    peer: str
+    mode: Mode
+    jailed: bool
+    isolation: IsolationSettings
+    workspace: Path | None  # None without tools
+    preset: str
+    patches: list[Path]
+    stamps: list[Stamp]  # of the files that define presets, so that an edit to one takes effect
+    skill_dirs: list[Path]
+    provider: ProviderSettings | None  # None for DeepSeek
+    model: str
+
+    @property
+    def online(self) -> bool:
+        return self.mode is Mode.NO_SANDBOX or (self.mode is Mode.JAIL and bool(self.isolation.allow_hosts))
+
+
+def mode_of(isolation: IsolationSettings) -> Mode:
+    if isolation.sandbox == "none":
+        return Mode.NO_SANDBOX
+    return Mode.JAIL if bubblewrap.probe().works else Mode.NO_TOOLS
+
+
+def draw(
+    home: Home, settings: Settings, name: str, agent: AgentSettings, peer: str, *, demo: bool = False
+) -> Blueprint:
+    mode = Mode.NO_TOOLS if peer in (ANONYMOUS, NOBODY) else mode_of(agent.isolation)
+    patches = [home.path(patch) for patch in agent.patches]
+    return Blueprint(
+        agent=name,
+        peer=peer,
+        mode=mode,
+        jailed=mode is not Mode.NO_SANDBOX and bubblewrap.probe().works,
+        isolation=agent.isolation,
+        workspace=None if mode is Mode.NO_TOOLS else home.workspace(name, agent.isolation, peer),
+        preset=agent.preset,
+        patches=patches,
+        stamps=[stamp(path) for path in (*presets.saved_files(), *patches)],
+        skill_dirs=[home.path(folder) for folder in agent.skill_dirs],
+        provider=None if demo else settings.providers.get(agent.provider),
+        model=agent.model,
+    )
+
+
+def draw_for_tools(home: Home, settings: Settings, agent: AgentSettings) -> Blueprint:
+    """For listing all the tools of the agent's preset and patches, even on a machine that would withhold them."""
+    drawn = draw(home, settings, NOBODY, agent, NOBODY)
+    mode = Mode.NO_SANDBOX if agent.isolation.sandbox == "none" else Mode.JAIL
+    return replace(drawn, mode=mode, jailed=mode is Mode.JAIL and drawn.jailed, provider=None, model=_ANY_MODEL)
+
+
+def stamp(path: str | os.PathLike[str]) -> Stamp:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_mtime_ns, status.st_size

@@ -1,0 +1,82 @@
+"""What a caller is told about the end of a run. No word of DSH's or a provider's errors is passed on."""
+
+import re
+from typing import Any
+
+from dsh_a2a.dsh.bridge import messages
+from dsh_a2a.executor import Question
+
+CRASHED = "The agent's runtime stopped unexpectedly. The conversation is kept: send the message again."
+NOT_STARTED = "The agent's runtime could not start. The server's log has the reason."
+NOT_OPENED = "The agent could not open the conversation. The server's log has the reason."
+LOCKED = "The conversation's session is locked by another process. Send the message again in a moment."
+NO_KEY = "The agent has no key for its model provider. Its operator must set one."
+HISTORY_LOST = "This conversation's earlier history was damaged, so the agent carried on without it."
+TOKEN_LIMIT = "The answer was cut short at the model's token limit."
+NO_ANSWER = messages.Failure("EMPTY_RESPONSE", "The turn ended without a last message.")
+
+_WITHHELD = "was taken out of the conversation, because the model provider refuses it or it is too large."
+REQUEST_WITHHELD = f"Your message, or a skill that it loads, {_WITHHELD} The conversation can go on without it."
+STEP_WITHHELD = f"A step of the agent's own {_WITHHELD} The conversation can go on without it."
+RESULT_WITHHELD = f"A tool's result {_WITHHELD}"
+EARLIER_WITHHELD = f"Something from before this message {_WITHHELD}"
+OLDEST_WITHHELD = "The oldest part of the conversation was taken out, because the whole no longer fits the model."
+
+_FAILURES = {
+    "AUTH": "The model provider refused the agent's key",
+    "QUOTA": "The agent's account with its model provider has run out",
+    "RATE_LIMIT": "The model provider is limiting the agent's requests",
+    "SERVER": "The model provider failed or could not be reached",
+    "TRANSPORT": "The connection to the model provider broke",
+    "TIMEOUT": "The model provider did not answer in time",
+    "EMPTY_RESPONSE": "The model gave no answer: its reply was blank, only thinking, or cut off before the answer",
+    "INVALID_REQUEST": "The model provider refused the request",
+    "CONTEXT_WINDOW_EXCEEDED": "The conversation is too long for the model",
+}
+_REASONS = ("completed", "max-tokens", "aborted", "blocked", "error")
+# DSH's OpenAI client reports no status but begins with it, and neither client has a code for a content filter.
+_REFUSAL = re.compile(r"\A(400|413|422)\b|(finish_reason:|stop reason) (content_filter|refusal)")
+
+
+def is_refusal(failure: messages.Failure) -> bool:
+    """Whatever its code, which DSH picks by the provider's words."""
+    return failure.status in (400, 413, 422) or bool(_REFUSAL.search(failure.message))
+
+
+def stop_reason(end: messages.End) -> str:
+    if end.error or end.failure:
+        return "error"
+    if end.questions:
+        return "question"
+    return end.reason if end.reason in _REASONS else "error"
+
+
+def failure(end: messages.End) -> str:
+    code = end.failure.code if end.failure and re.fullmatch(r"[A-Z0-9_]{1,40}", end.failure.code) else "UNKNOWN"
+    if end.failure and is_refusal(end.failure) and code not in ("CONTEXT_WINDOW_EXCEEDED", "QUOTA"):
+        code = "INVALID_REQUEST"
+    return f"{_FAILURES.get(code, 'The agent stopped before it had finished')} ({code})."
+
+
+def question(asked: list[dict[str, Any]]) -> Question:
+    """The questions as text, and with their ids and options as data."""
+    questions = [_question(item) for item in asked]
+    lines = []
+    for item in questions:
+        lines.append(item["question"])
+        lines += [f"- {': '.join(option.values())}" for option in item["options"]]
+    return Question("\n".join(lines), {"questions": questions})
+
+
+def _question(item: dict[str, Any]) -> dict[str, Any]:
+    options = item.get("options")
+    return {
+        "id": str(item.get("id", "")),
+        "question": str(item.get("question", "")),
+        "options": [
+            {key: str(option[key]) for key in ("label", "description") if key in option}
+            for option in (options if isinstance(options, list) else [])
+            if isinstance(option, dict)
+        ],
+        "multiSelect": item.get("multiSelect") is True,
+    }

@@ -1,0 +1,102 @@
+"""Opens a context's session. A locked one is waited for; only one that DSH cannot read is ever replaced."""
+
+import asyncio
+import logging
+import time
+import uuid
+from pathlib import Path
+
+from dsh_a2a.dsh.bridge.connection import Bridge, BridgeRefused
+from dsh_a2a.dsh.pool import Claim
+from dsh_a2a.dsh.profile.patch import PROVIDER
+from dsh_a2a.dsh.runtime import session_files
+from dsh_a2a.dsh.runtime.launch import working_folder
+from dsh_a2a.executor import TaskFailed
+from dsh_a2a.interfaces import SESSION_KEY
+from dsh_a2a.sandbox.workspace import EVERYTHING, unlock
+
+from . import outcome
+
+log = logging.getLogger(__name__)
+
+SIZE_KEY = "historySize"  # in a context's memory: DSH takes a file that was cut short for a shorter history
+LOCK_SECONDS = 13  # a runtime whose host has frozen exits after ten
+
+_LOCKED = "SessionAlreadyOwnedError"
+# DSH neither resumes nor makes anew a session whose file has no header: it "already exists".
+_DAMAGED = frozenset(
+    {
+        *("SessionPersistenceCorruptionError", "SessionFormatError", "SessionAlreadyExistsError"),
+        *("EACCES", "EPERM", "EISDIR", "ENOTDIR", "ELOOP"),
+    }
+)
+_MISPLACED = ("corrupt session log", "duplicate JSONL session id")  # these errors have no name of their own
+
+
+async def restore_access(claim: Claim, data: Path) -> None:
+    """Undoes what the runtime's commands may have done to the modes of the files that this run needs."""
+
+    def restore() -> None:
+        unlock(data / session_files.SESSIONS, "*", claim.run.memory.get(SESSION_KEY, ""), "*")
+        has_files = any(part.raw for part in claim.run.message.parts)
+        if unlock(data / session_files.IMAGES) or has_files:
+            unlock(data / session_files.IMAGES, *EVERYTHING)
+
+    if claim.slot.runtime.used_tools:
+        await asyncio.to_thread(restore)
+
+
+async def open_session(claim: Claim, bridge: Bridge, data: Path) -> bool:
+    """Gives the claim's seat its session. Returns whether a history was lost. Raises as `Bridge.call` does."""
+    run = claim.run
+    known: str = run.memory.get(SESSION_KEY, "")
+    if claim.seat.session == known != "":
+        return False
+    if claim.seat.session:
+        await bridge.call("close", session=claim.seat.session)
+        claim.seat.session = ""
+    if known:
+        try:
+            size: int = run.memory.get(SIZE_KEY, 0)
+            return await _open(claim, bridge, data, known) < size
+        except BridgeRefused as refusal:
+            if _DAMAGED.isdisjoint(refusal.kinds) and not str(refusal).startswith(_MISPLACED):
+                raise
+            log.warning("A session is damaged.", extra={"task": run.task_id, "session": known})
+    session = str(uuid.uuid4())
+    if known:
+        session_files.relate(data, session, known)
+        await run.host.remember(SIZE_KEY, None)
+    await run.host.remember(SESSION_KEY, session)
+    await _open(claim, bridge, data, session)
+    return bool(known)
+
+
+async def _open(claim: Claim, bridge: Bridge, data: Path, session: str) -> int:
+    """Returns the size of the session's history."""
+    blueprint, seat = claim.blueprint, claim.seat
+    deadline, has_tidied = time.monotonic() + LOCK_SECONDS, False
+    while True:
+        try:
+            size = await bridge.call(
+                "open",
+                session=session,
+                cwd=working_folder(blueprint),
+                preset=blueprint.preset,
+                provider=PROVIDER if blueprint.provider else "deepseek-official",
+                model=blueprint.model,
+            )
+        except BridgeRefused as refusal:
+            if _LOCKED in refusal.kinds:
+                if time.monotonic() > deadline:
+                    raise TaskFailed(outcome.LOCKED) from None
+                await asyncio.sleep(0.1)
+            elif has_tidied or not (has_tidied := await asyncio.to_thread(session_files.move_strays, data)):
+                raise
+        except asyncio.CancelledError:
+            # DSH may yet open it, with no seat to account for it.
+            claim.slot.outdated = True
+            raise
+        else:
+            seat.session = session
+            return size if isinstance(size, int) else 0

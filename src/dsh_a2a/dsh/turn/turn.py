@@ -1,0 +1,236 @@
+"""One run on DSH, as the updates that the engine takes. When the generator has closed, the work has stopped."""
+
+import asyncio
+import logging
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing, suppress
+from pathlib import PurePosixPath
+
+from msgspec import Struct
+
+from dsh_a2a.dsh.bridge import messages
+from dsh_a2a.dsh.bridge.connection import Bridge, BridgeLost, BridgeRefused, Inbox
+from dsh_a2a.dsh.model.relay import Outlet
+from dsh_a2a.dsh.pool import Claim, Pool
+from dsh_a2a.dsh.runtime import session_files
+from dsh_a2a.dsh.runtime.launch import working_folder
+from dsh_a2a.dsh.runtime.spec import Blueprint
+from dsh_a2a.executor import Done, EndStep, Facts, File, Note, Progress, Restart, TaskFailed, Update
+from dsh_a2a.interfaces import ContextRef, Toolbox
+from dsh_a2a.sandbox.workspace import Workspace, WorkspaceError
+
+from . import outcome, prompt
+from .refused_content import Recovery
+from .session import SIZE_KEY, open_session, restore_access
+from .tool_calls import Calls
+
+log = logging.getLogger(__name__)
+
+STOP_SECONDS = 5
+MAX_REPORTS = 4000  # status messages, notes and usage figures in one run
+MAX_FILES = 100
+MAX_CHILDREN = 10_000
+DEEPSEEK_RECAP_CHARS = 400_000
+_USAGE_KEY = "usage"  # in a context's memory: the tokens of a task that waits for an answer
+
+
+class Services(Struct):
+    pool: Pool
+    outlet: Outlet
+    toolbox: Toolbox
+
+
+def _recap_chars(blueprint: Blueprint) -> int:
+    """A recap cannot be compacted, so it must leave room for the work even at one token a character."""
+    return blueprint.provider.context_window // 2 if blueprint.provider else DEEPSEEK_RECAP_CHARS
+
+
+class Turn:
+    def __init__(self, services: Services, claim: Claim, executor: str, skills: list[str]) -> None:
+        """`skills` are those that the message's text may load."""
+        self._services, self._claim, self._skills = services, claim, skills
+        self._run = run = claim.run
+        self._runtime = claim.slot.runtime
+        self._delegate = run.settings.subagent_provider if executor == "subagent" else None
+        self._data = session_files.data_folder(services.outlet.config.home, run.agent, run.peer)
+        self._workspace: Workspace | None = None
+        self._inbox = Inbox[messages.Event | Note | Progress]()
+        self._reports = self._children = 0
+        self._presented: dict[str, None] = {}
+        self._notices: list[str] = []  # for the final status message
+        self._end: messages.End | None = None
+        self._succeeded = self._cut_short = False
+        self._has_answer = False  # the text so far is not blank
+        earlier = run.memory.get(_USAGE_KEY, {})
+        self._usage = dict(earlier.get(run.task_id, {"inputTokens": 0, "outputTokens": 0}))
+
+    async def updates(self) -> AsyncIterator[Update]:
+        run, failure = self._run, outcome.NOT_STARTED
+        try:
+            bridge = await self._runtime.bridge()
+            failure = outcome.CRASHED
+            if folder := self._claim.blueprint.workspace:
+                self._workspace = Workspace(folder, working_folder(self._claim.blueprint))
+                self._workspace.restore_access(prompt.INBOX)
+            await restore_access(self._claim, self._data)
+            if lost := await open_session(self._claim, bridge, self._data):
+                self._notices.append(outcome.HISTORY_LOST)
+                yield Facts({"historyLost": True})
+                yield Progress(outcome.HISTORY_LOST)
+            async with aclosing(self._work(bridge, await self._prompt(lost))) as updates:
+                async for update in updates:
+                    yield update
+            async with aclosing(self._conclude()) as updates:
+                async for update in updates:
+                    yield update
+        except (BridgeLost, BridgeRefused) as error:
+            if isinstance(error, BridgeRefused):
+                failure, self._claim.slot.outdated = outcome.NOT_OPENED, True
+                log.error("DSH refused a call.", extra={"task": run.task_id, "agent": run.agent, "reason": str(error)})
+            yield Note("runtime-error", {"message": str(error)})
+            raise TaskFailed(failure) from None
+        finally:
+            if run.stopped or not self._succeeded:
+                self._services.toolbox.cancel(ContextRef(run.agent, run.peer, run.context_id, run.memory), run.task_id)
+            if (run.stopped or self._cut_short) and self._runtime.used_tools:
+                self._claim.slot.tainted = True
+
+    async def _prompt(self, lost: bool) -> list[prompt.Block]:
+        if all(part.raw is None for part in self._run.message.parts):
+            return prompt.build(self._run, self._workspace, history_lost=lost)
+        return await asyncio.to_thread(prompt.build, self._run, self._workspace, history_lost=lost)
+
+    async def _work(self, bridge: Bridge, content: list[prompt.Block]) -> AsyncGenerator[Update]:
+        services, session = self._services, self._claim.seat.session
+        await self._offer_tools(bridge)
+        recovery = Recovery(bridge, session, self._tell_withheld)
+        calls = Calls(services.pool, self._claim, bridge, services.toolbox, self._workspace, self._report, recovery)
+        async with self._runtime.relay.task():
+            try:
+                with bridge.run(self._inbox) as number:
+                    params: dict[str, object] = {"task": self._run.task_id, "content": content}
+                    params |= {"skills": self._skills, "delegate": self._delegate}
+                    recap_chars = _recap_chars(self._claim.blueprint)
+                    await bridge.call("start", session=session, run=number, recapChars=recap_chars, **params)
+                    while not self._end:
+                        if (update := self._translate(await self._inbox.get(), calls)) is not None:
+                            yield update
+            finally:
+                await calls.close()
+                if not self._end:
+                    await self._stop(bridge, session)
+
+    async def _offer_tools(self, bridge: Bridge) -> None:
+        run = self._run
+        granted = bool(run.settings.remotes) and not run.anonymous
+        tools = await self._services.toolbox.tools(run.settings, files=bool(self._workspace)) if granted else []
+        if tools != self._runtime.tools:
+            self._runtime.tools = tools
+            await bridge.call("tools", tools=tools)
+
+    async def _stop(self, bridge: Bridge, session: str) -> None:
+        self._cut_short, stopped = True, False
+        try:
+            with suppress(BridgeLost, BridgeRefused, TimeoutError):
+                async with asyncio.timeout(STOP_SECONDS):
+                    await bridge.call("stop", session=session)
+                stopped = True
+        finally:
+            if not stopped:
+                self._runtime.stop()
+
+    def _report(self, update: Note | Progress) -> None:
+        self._reports += 1
+        if self._reports <= MAX_REPORTS:
+            self._inbox.put(update)
+
+    def _tell_withheld(self, notice: str) -> None:
+        if notice not in self._notices:
+            self._notices.append(notice)
+            self._inbox.put(Progress(notice))
+
+    def _translate(self, event: messages.Event | Note | Progress, calls: Calls) -> Update | None:
+        match event:
+            case messages.Text():
+                self._has_answer = self._has_answer or bool(event.text.strip())
+                return event.text
+            case messages.Restart() | messages.EndStep():
+                is_kept, self._has_answer = self._has_answer and isinstance(event, messages.EndStep), False
+                return EndStep() if is_kept else Restart()
+            case Note() | Progress():
+                return event
+            case messages.Request():
+                calls.receive(event)
+            case messages.Withdrawn():
+                calls.withdraw(event.id)
+            case messages.Usage():
+                self._usage["inputTokens"] += event.input
+                self._usage["outputTokens"] += event.output
+                self._reports += 1
+                if self._reports <= MAX_REPORTS:
+                    return Facts({"usage": dict(self._usage)})
+            case messages.Retry():
+                self._report(Note("model-retry", {"code": event.failure.code, "message": event.failure.message}))
+            case messages.Presented():
+                self._presented |= dict.fromkeys(event.paths[: MAX_FILES + 1 - len(self._presented)])
+            case messages.Child():
+                self._children += 1
+                if self._children <= MAX_CHILDREN:
+                    session_files.relate(self._data, self._claim.seat.session, event.session)
+            case messages.End():
+                self._end = event
+        return None
+
+    async def _conclude(self) -> AsyncGenerator[Update]:
+        run, end = self._run, self._end
+        assert end
+        if not self._has_answer and outcome.stop_reason(end) in ("completed", "max-tokens"):
+            end.failure = outcome.NO_ANSWER
+        reason = outcome.stop_reason(end)
+        is_unanswered = end.failure is not None and end.failure.code == outcome.NO_ANSWER.code
+        if is_unanswered:
+            yield Restart()
+        yield Facts({"stopReason": reason, "usage": self._usage})
+        if end.error:
+            self._claim.slot.outdated = True  # a session that cannot be written stays so until it is opened anew
+        else:
+            await run.host.remember(SIZE_KEY, end.history_size)
+        has_failed = reason not in ("completed", "max-tokens", "question")
+        if has_failed and not is_unanswered:
+            self._presented.clear()
+        for path in list(self._presented)[:MAX_FILES] if self._workspace else ():
+            if file := self._open(path):
+                with file.content:
+                    yield file
+        if len(self._presented) > MAX_FILES:
+            self._notices.append(f"Only the first {MAX_FILES} files were delivered.")
+        if has_failed:
+            if cause := end.failure or end.error:
+                yield Note("model-error" if end.failure else "runtime-error", {"message": cause.message})
+            raise TaskFailed(" ".join([await self._failure(end), *self._notices]))
+        if reason == "max-tokens":
+            self._notices.append(outcome.TOKEN_LIMIT)
+        if end.questions:
+            await run.host.remember(_USAGE_KEY, {run.task_id: self._usage})
+        self._succeeded = True
+        if end.questions:
+            question = outcome.question(end.questions)
+            question.text = "\n".join([*self._notices, question.text])
+            yield question
+        elif self._notices:
+            yield Done(" ".join(self._notices))
+
+    async def _failure(self, end: messages.End) -> str:
+        """The relay refuses a call over budget as a provider would refuse an empty account."""
+        if end.failure and (refusal := await self._services.outlet.ledger.refusal(self._run.agent, self._run.peer)):
+            return refusal
+        return outcome.failure(end)
+
+    def _open(self, path: str) -> File | None:
+        assert self._workspace
+        name = PurePosixPath(path).name
+        try:
+            return File(name, self._workspace.open(path))
+        except WorkspaceError:
+            self._notices.append(f"{name[:200]!r} was not delivered: it is not a regular file in the workspace.")
+            return None

@@ -1,0 +1,53 @@
+"""Token accounts. A charge counts from the moment it is made, even while the store cannot take it."""
+
+import asyncio
+
+from dsh_a2a.config.reload import Config
+from dsh_a2a.protocol.errors import A2AError
+from dsh_a2a.store import usage
+from dsh_a2a.store.accounts import Party
+from dsh_a2a.store.database import Unavailable
+from dsh_a2a.store.writer import Batch, Store
+
+from .run.writer import RETRY_SECONDS
+
+OUTAGE_SECONDS = 8  # a budget that cannot be read for this long counts as spent
+
+
+class TokenLedger:
+    def __init__(self, config: Config, store: Store) -> None:
+        self._config = config
+        self._store = store
+        self._unsaved: dict[Party, tuple[int, int]] = {}
+
+    async def refusal(self, agent: str, peer: str) -> str | None:
+        settings, party = self._config.current().settings.agents.get(agent), Party(agent, peer)
+        if not (settings and (budget := settings.budget.tokens_per_peer_per_day)):
+            return None
+
+        # It queues with the writes, so that it sees every charge that is on its way.
+        async def check(batch: Batch) -> None:
+            await usage.check_budget(batch.db, party, budget, batch.now, sum(self._unsaved.get(party, ())))
+
+        loop = asyncio.get_running_loop()
+        give_up = loop.time() + OUTAGE_SECONDS
+        while True:
+            try:
+                await self._store.write_global(check)
+                return None
+            except A2AError as error:
+                if not isinstance(error, Unavailable) or loop.time() > give_up:
+                    return error.message
+            await asyncio.sleep(RETRY_SECONDS)
+
+    async def charge(self, agent: str, peer: str, input_tokens: int, output_tokens: int) -> None:
+        party = Party(agent, peer)
+        try:
+            await self._store.write(party, usage.charge, input_tokens, output_tokens)
+        except Unavailable:
+            earlier = self._unsaved.get(party, (0, 0))
+            self._unsaved[party] = earlier[0] + input_tokens, earlier[1] + output_tokens
+
+    async def retry(self) -> None:
+        for party in list(self._unsaved):
+            await self.charge(*party, *self._unsaved.pop(party))

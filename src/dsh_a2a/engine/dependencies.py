@@ -1,0 +1,20 @@
+"""What the parts of the engine share."""
+
+from dataclasses import dataclass
+
+from dsh_a2a.config.reload import Config
+from dsh_a2a.interfaces import Checks, Runtimes
+from dsh_a2a.store.writer import Store
+
+from .files import Files
+from .subscribers import Feeds
+
+
+@dataclass(frozen=True, slots=True)
+class Services:
+    config: Config
+    store: Store
+    feeds: Feeds
+    files: Files
+    runtimes: Runtimes
+    checks: Checks

@@ -1,0 +1,191 @@
+"""Delivers push notifications from the store: in order for each webhook, at least once, and never in a task's way.
+
+Each webhook's posts are numbered, and a number always stands for the same body, so a receiver can drop a repeat.
+"""
+
+import asyncio
+import logging
+import re
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import TypeVar
+
+from dsh_a2a.config.settings import PushSettings
+from dsh_a2a.engine import request_checks
+from dsh_a2a.engine.caller import is_trusted
+from dsh_a2a.engine.dependencies import Services
+from dsh_a2a.engine.periodic import Routine
+from dsh_a2a.engine.subscribers import catch_up
+from dsh_a2a.protocol import codec
+from dsh_a2a.protocol.errors import invalid
+from dsh_a2a.protocol.frames import read_frames
+from dsh_a2a.protocol.lifecycle import MOVED_TO, Artifacts
+from dsh_a2a.protocol.time_and_ids import now_ms
+from dsh_a2a.protocol.types import StreamResponse, TaskArtifactUpdateEvent, TaskPushNotificationConfig
+from dsh_a2a.store import reads, webhooks
+from dsh_a2a.store.accounts import Party
+from dsh_a2a.store.database import Unavailable
+from dsh_a2a.store.webhooks import NO_EVENT, Delivery
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+POSTS_PER_PARTY = 32
+MERGE_MS = 1000  # chunks gather this long after a post, unless a status follows them
+MAX_DELAY_MS = 300_000
+STOP_SECONDS = 2  # for the posts under way to be answered, since one that is cut off must be repeated
+
+_SCHEME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]{1,64}")
+_HEADER_VALUE = re.compile(r"[ -~]{0,8192}")
+
+# Posts a body under its number, and returns why that failed, or "" if it did not. The reason holds no credential.
+Post = Callable[[PushSettings, TaskPushNotificationConfig, bytes, int], Awaitable[str]]
+# Returns why a URL can never be posted to, or "".
+Screen = Callable[[PushSettings, str], str]
+
+
+def check_config(config: TaskPushNotificationConfig, settings: PushSettings, screen: Screen) -> None:
+    request_checks.check_id("id", config.id)
+    if problem := "It is too long." if len(config.url) > 4096 else screen(settings, config.url):
+        raise invalid("url", f"is refused: {problem.removesuffix('.')}")
+    secrets = [config.token]
+    if config.authentication:
+        secrets.append(config.authentication.credentials)
+        if not _SCHEME.fullmatch(config.authentication.scheme):
+            raise invalid("authentication.scheme", "must be an HTTP authentication scheme, such as Bearer")
+    if not all(map(_HEADER_VALUE.fullmatch, secrets)):
+        raise invalid("token", "and authentication.credentials must be printable ASCII, at most 8192 characters")
+
+
+def merged(frames: list[StreamResponse]) -> list[bytes]:
+    """The bodies to post: each run of updates to one artifact becomes a single update."""
+    groups: list[list[StreamResponse]] = []
+    for frame in frames:
+        if groups and _merge_key(frame) and _merge_key(frame) == _merge_key(groups[-1][0]):
+            groups[-1].append(frame)
+        else:
+            groups.append([frame])
+    return [codec.encode(_merge(group)) for group in groups]
+
+
+def _merge_key(frame: StreamResponse) -> str:
+    """Empty for a frame that is posted by itself. Merging the end of a step would erase that step's text."""
+    artifact = frame.artifact_update.artifact if frame.artifact_update else None
+    return artifact.artifact_id if artifact and MOVED_TO not in (artifact.metadata or {}) else ""
+
+
+def _merge(group: list[StreamResponse]) -> StreamResponse:
+    updates = [frame.artifact_update for frame in group if frame.artifact_update]
+    if len(updates) < 2:
+        return group[0]
+    artifacts = Artifacts()
+    for update in updates:
+        artifacts.apply(update.artifact, append=update.append)
+    last, append = updates[-1], all(update.append for update in updates)
+    whole = TaskArtifactUpdateEvent(last.task_id, artifacts.folded()[0], last.context_id, append, last.last_chunk)
+    return StreamResponse(artifact_update=whole)
+
+
+async def _recorded(write: Callable[[], Awaitable[T]]) -> T:
+    """Outlasts an outage of the store. To give up would be to make the same post again, for as long as it lasts."""
+    while True:
+        try:
+            return await write()
+        except Unavailable:
+            await asyncio.sleep(0.25)
+
+
+class Pusher:
+    def __init__(self, services: Services, post: Post) -> None:
+        self.dispatching = Routine(self._dispatch, 1, rest=0.01)
+        self.outcomes: Counter[str] = Counter()  # posts by "delivered" or "failed", since the start
+        self._services = services
+        self._store = services.store
+        self._post = post
+        self._active: dict[int, asyncio.Task[None]] = {}
+        self._load: Counter[Party] = Counter()
+        self._alarm: asyncio.TimerHandle | None = None
+        self._is_closing = False
+
+    async def close(self) -> None:
+        """What is not yet delivered stays in the store."""
+        self._is_closing = True
+        if self._active:
+            await asyncio.wait(self._active.values(), timeout=STOP_SECONDS)
+        for task in self._active.values():
+            task.cancel()
+        await asyncio.gather(*self._active.values(), return_exceptions=True)
+
+    async def _dispatch(self) -> None:
+        scans, now = self._store.database.background, now_ms()
+        for party, n in await webhooks.due(scans, self._store.epoch, now, 2 * POSTS_PER_PARTY):
+            is_free = n not in self._active and self._load[party] < POSTS_PER_PARTY
+            # What a party without access is owed waits, for the access to come back or for `Withdrawals`.
+            if is_free and is_trusted(self._services.config.current(), party):
+                self._load[party] += 1
+                self._active[n] = asyncio.create_task(self._attend(party, n))
+        if self._alarm:
+            self._alarm.cancel()
+        if soonest := await webhooks.next_due(scans, now):
+            self._alarm = self._services.feeds.loop.call_later((soonest - now) / 1000, self.dispatching.poke)
+
+    async def _attend(self, party: Party, n: int) -> None:
+        try:
+            if delivery := await self._store.write(party, webhooks.take, n):
+                await self._deliver(party, delivery)
+                self.dispatching.poke()
+        except Unavailable:
+            pass  # it is still owed
+        except Exception:
+            log.exception("A push delivery failed", extra={"agent": party.agent, "peer": party.peer})
+        finally:
+            del self._active[n]
+            self._load[party] -= 1
+
+    async def _deliver(self, party: Party, delivery: Delivery) -> None:
+        bodies, has_more = await self._bodies(delivery)
+        save = partial(self._store.write, party, webhooks.save, delivery)
+        for body in bodies[delivery.posted :]:
+            snapshot = self._services.config.current()
+            if self._is_closing or not is_trusted(snapshot, party):
+                return
+            agent = snapshot.settings.agents[party.agent]
+            if not agent.push.enabled:
+                delivery.abandoned, delivery.error = True, "Push is off."
+            elif problem := await self._post(agent.push, delivery.config, body, delivery.numbered + 1):
+                self._back_off(party, delivery, agent.push, problem)
+            else:
+                self.outcomes["delivered"] += 1
+                delivery.posted, delivery.attempts, delivery.error = delivery.posted + 1, 0, ""
+                delivery.numbered += 1
+                if delivery.posted == len(bodies):
+                    break
+            if not await _recorded(save) or delivery.attempts or delivery.abandoned:
+                return
+        delivery.delivered, delivery.upto, delivery.posted = delivery.upto, 0, 0
+        merge_until = 0 if has_more else now_ms() + MERGE_MS
+        await _recorded(partial(self._store.write, party, webhooks.finish, delivery, merge_until))
+
+    async def _bodies(self, delivery: Delivery) -> tuple[list[bytes], bool]:
+        """A delivery that is partly done keeps its range of events, so that it gives the same bodies again."""
+        db = self._store.reader
+        if events := await reads.events(db, delivery.task_number, delivery.delivered, delivery.upto):
+            delivery.upto, frames = events[-1].seq, b"\n".join(event.frames for event in events)
+        elif record := await reads.task(db, delivery.account, delivery.task_number):
+            if delivery.delivered != NO_EVENT:
+                # The events have been folded away. The receiver may have had the next number, with another body.
+                delivery.delivered, delivery.posted, delivery.numbered = NO_EVENT, 0, delivery.numbered + 1
+            delivery.upto, frames = record.seq, catch_up(record)
+        else:
+            return [], False
+        return merged(read_frames(frames)), len(frames) >= reads.READ_BYTES
+
+    def _back_off(self, party: Party, delivery: Delivery, settings: PushSettings, problem: str) -> None:
+        self.outcomes["failed"] += 1
+        delay = min(settings.retry_delay_ms << min(delivery.attempts, 20), MAX_DELAY_MS)
+        delivery.attempts, delivery.error, delivery.due = delivery.attempts + 1, problem, now_ms() + delay
+        delivery.abandoned = 0 < settings.max_attempts <= delivery.attempts
+        fields = {"task": delivery.config.task_id, "agent": party.agent, "peer": party.peer, "cause": problem}
+        log.warning("A webhook was given up" if delivery.abandoned else "A push notification failed", extra=fields)

@@ -1,0 +1,1 @@
+"""One run of a task: driving its executor, and committing what it yields."""

@@ -1,0 +1,109 @@
+"""An issuer's published keys. However many tokens arrive, its JWKS URL is asked at a bounded rate."""
+
+import asyncio
+import logging
+import math
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from joserfc import jwk
+
+from dsh_a2a.client.errors import BadReply, ClientError
+from dsh_a2a.client.transport import Connections, Link
+from dsh_a2a.protocol import codec, signing
+from dsh_a2a.protocol.errors import A2AError, Fault
+
+log = logging.getLogger(__name__)
+
+FRESH_SECONDS = 300  # a key that the issuer withdraws is refused after this long
+USABLE_SECONDS = 3600  # or after this long, while the issuer cannot be reached
+PAUSE_SECONDS = 10  # after a failed fetch, and between the fetches that unknown keys cause
+FETCH_SECONDS = 5
+
+_MAX_BYTES = 1 << 20
+_MAX_KEYS = 100
+_MIN_RSA_MODULUS = 342  # 2,048 bits, in base64url
+
+
+class Verifier(NamedTuple):
+    key: jwk.Key
+    algorithms: tuple[str, ...]
+
+
+class KeySet:
+    def __init__(self, url: str, connections: Connections, clock: Callable[[], float] = time.monotonic) -> None:
+        self._url = url
+        self._connections = connections
+        self._clock = clock
+        self._verifiers: list[Verifier] = []
+        self._fetched = self._failed = self._missed = -math.inf
+        self._fetching: asyncio.Task[None] | None = None
+
+    async def find(self, key_id: Any) -> list[Verifier]:
+        """The keys with this id, or all of them for None. Raises UNAVAILABLE if the issuer's keys are not known."""
+        if self._clock() - self._fetched >= FRESH_SECONDS:
+            self._fetch()
+            # Callers wait for one failure, and not for each retry after it.
+            if self._failed < self._fetched or not self._usable(key_id):
+                await self._wait()
+        elif not self._usable(key_id):
+            await self.recheck()
+        found = self._usable(key_id)
+        if not found and self._failed > self._fetched:
+            message = "The keys of the JWT's issuer cannot be fetched. Try again later."
+            raise A2AError(Fault.UNAVAILABLE, message, retry_after=PAUSE_SECONDS)
+        return found
+
+    async def recheck(self) -> None:
+        """For when no key fits a token, since the issuer may have a new one."""
+        if (now := self._clock()) - self._missed >= PAUSE_SECONDS:
+            self._missed = now
+            self._fetch()
+        await self._wait()
+
+    async def close(self) -> None:
+        if self._fetching:
+            self._fetching.cancel()
+            await self._wait()
+
+    def _usable(self, key_id: Any) -> list[Verifier]:
+        is_recent = self._clock() - self._fetched < USABLE_SECONDS
+        return [verifier for verifier in self._verifiers if is_recent and key_id in (None, verifier.key.kid)]
+
+    def _fetch(self) -> None:
+        is_idle = not self._fetching or self._fetching.done()
+        if is_idle and self._clock() - self._failed >= PAUSE_SECONDS:
+            self._fetching = asyncio.create_task(self._refresh())
+
+    async def _wait(self) -> None:
+        """A caller that leaves does not cancel the fetch, which others share."""
+        if self._fetching:
+            await asyncio.wait([self._fetching])
+
+    async def _refresh(self) -> None:
+        try:
+            link = Link(self._url, self._connections, max_reply_bytes=_MAX_BYTES)
+            async with asyncio.timeout(FETCH_SECONDS):
+                # A redirect could lead from https to http.
+                body = await link.read(await link.open("GET", link.url, {"Accept": "application/json"}, redirects=0))
+            self._verifiers, self._fetched, self._failed = _verifiers(codec.parse(body)), self._clock(), -math.inf
+        except (ClientError, A2AError, TimeoutError) as error:
+            self._failed = self._clock()
+            fields = {"url": self._url, "cause": str(error) or "It timed out."}
+            log.warning("A JWT issuer's keys could not be fetched", extra=fields)
+
+
+def _verifiers(document: Any) -> list[Verifier]:
+    """Keys that cannot verify a signature safely are skipped (RFC 7517 §5)."""
+    if not isinstance(document, dict) or not isinstance(keys := document.get("keys"), list):
+        raise BadReply("It is not a JWKS, which is an object with a list of `keys`.")
+    verifiers = []
+    for key in keys[:_MAX_KEYS]:
+        if not isinstance(key, dict) or key.get("use", "sig") != "sig":
+            continue
+        if key.get("kty") != "RSA" or len(str(key.get("n"))) >= _MIN_RSA_MODULUS:
+            with suppress(signing.SignatureError):
+                verifiers.append(Verifier(*signing.read_key(key)))
+    return verifiers

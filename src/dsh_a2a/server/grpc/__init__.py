@@ -1,0 +1,1 @@
+"""The gRPC binding. It needs the extra `grpc`."""

@@ -1,0 +1,1 @@
+"""JSON-RPC, HTTP+JSON, cards and file downloads."""

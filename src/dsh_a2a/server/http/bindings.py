@@ -1,0 +1,126 @@
+"""The HTTP bindings: JSON-RPC (A2A §9), HTTP+JSON (A2A §11), and files that are too large to go inline."""
+
+import asyncio
+import re
+from collections.abc import AsyncIterator
+from typing import Any, BinaryIO
+from urllib.parse import quote, unquote
+
+from aiohttp import web
+
+from dsh_a2a.engine.caller import Caller
+from dsh_a2a.protocol import codec, jsonrpc
+from dsh_a2a.protocol.errors import A2AError, Fault
+from dsh_a2a.protocol.operations import OPERATIONS, Operation
+
+from .exchange import Exchange
+
+A2A_JSON = "application/a2a+json"
+
+# Longer paths come first, so that `{id}:subscribe` is not read as an id.
+_ROUTES = [
+    (re.compile("(?:/(?P<tenant>[^/]+))??" + re.sub(r"\{(\w+)}", r"(?P<\1>[^/]+)", operation.path)), operation)
+    for operation in sorted(OPERATIONS.values(), key=lambda operation: -len(operation.path))
+]
+DOWNLOAD_PATH = re.compile(r"/tasks/([^/]+)/files/([^/]+)")
+
+_MEDIA_TYPE = re.compile(r"[\w.+-]+/[\w.+-]+", re.ASCII)
+_BLOCK = 1 << 20
+
+
+class JsonRpc:
+    __slots__ = ("_id",)
+
+    def __init__(self) -> None:
+        self._id = jsonrpc.NO_ID
+
+    async def serve(self, exchange: Exchange, caller: Caller) -> web.StreamResponse:
+        envelope = codec.parse(await exchange.body())
+        self._id = jsonrpc.read_id(envelope)
+        operation, request = jsonrpc.read_call(envelope)
+        result = await exchange.engine.operations.call(operation.name, caller, request)
+        if isinstance(result, bytes):
+            return await exchange.reply(b"".join((jsonrpc.before_result(self._id), result, b"}")))
+        del envelope, request  # a stream may outlast them by hours
+        return await exchange.stream(result, jsonrpc.before_result(self._id), b"}", self.describe)
+
+    def describe(self, error: A2AError) -> bytes:
+        return jsonrpc.failure(self._id, error)
+
+    def status(self, error: A2AError) -> int:
+        # The official Python client throws away the body of any other status.
+        return error.fault.http_status if error.fault.is_ours else 200
+
+
+class Rest:
+    __slots__ = ("_path",)
+
+    def __init__(self, path: str) -> None:
+        """`path` is what follows the agent's endpoint, still percent-encoded."""
+        self._path = path
+
+    async def serve(self, exchange: Exchange, caller: Caller) -> web.StreamResponse:
+        http = exchange.request
+        # Both official clients send and expect plain JSON.
+        if A2A_JSON in http.headers.get("Accept", "") or A2A_JSON in http.headers.get("Content-Type", ""):
+            exchange.headers["Content-Type"] = A2A_JSON
+        operation, in_path = self._route(http.method)
+        body = await exchange.body() if http.method == "POST" else b""
+        request = codec.convert(_fields(codec.parse(body) if body else dict(http.query), in_path), operation.request)
+        result = await exchange.engine.operations.call(operation.name, caller, request)
+        if isinstance(result, bytes):
+            return await exchange.reply(result)
+        del body, request  # a stream may outlast them by hours
+        return await exchange.stream(result, b"", b"", self.describe)
+
+    def describe(self, error: A2AError) -> bytes:
+        status = {"code": error.fault.http_status, "status": error.fault.grpc_status, "message": error.message}
+        return codec.encode({"error": status | {"details": error.details()}})
+
+    def status(self, error: A2AError) -> int:
+        return error.fault.http_status
+
+    def _route(self, verb: str) -> tuple[Operation, dict[str, str]]:
+        for pattern, operation in _ROUTES:
+            if verb in operation.verbs and (match := pattern.fullmatch(self._path)):
+                return operation, {name: unquote(value) for name, value in match.groupdict().items() if value}
+        raise A2AError(Fault.METHOD_NOT_FOUND, f"A2A 1.0 has no operation at {verb} {self._path[:200]!r}.")
+
+
+def _fields(given: Any, in_path: dict[str, str]) -> dict[str, Any]:
+    if not isinstance(given, dict):
+        raise A2AError(Fault.INVALID_REQUEST, "The body must be a JSON object.")
+    if "tenant" in in_path and given.get("tenant") not in (None, "", in_path["tenant"]):
+        raise A2AError(Fault.INVALID_PARAMS, "The path and the body name different tenants.", field="tenant")
+    given.pop("task_id", None)  # the path's `taskId` is the one that counts
+    return given | in_path
+
+
+class Download(Rest):
+    """It fails as the HTTP+JSON binding does."""
+
+    __slots__ = ("_artifact_id", "_task_id")
+
+    def __init__(self, task_id: str, artifact_id: str) -> None:
+        self._task_id = task_id
+        self._artifact_id = artifact_id
+
+    async def serve(self, exchange: Exchange, caller: Caller) -> web.StreamResponse:
+        path, part = await exchange.engine.operations.file(caller, self._task_id, self._artifact_id)
+        with path.open("rb") as file:
+            # An agent chose these bytes, so a browser must never run them.
+            exchange.headers |= {
+                "Content-Type": part.media_type
+                if _MEDIA_TYPE.fullmatch(part.media_type)
+                else "application/octet-stream",
+                "Content-Disposition": f"attachment; filename*=UTF-8''{quote(part.filename, safe='')}",
+                "Content-Security-Policy": "sandbox",
+                "X-Content-Type-Options": "nosniff",
+                "Cache-Control": "private",
+            }
+            return await exchange.download(_blocks(file), path.stat().st_size)
+
+
+async def _blocks(file: BinaryIO) -> AsyncIterator[bytes]:
+    while block := await asyncio.to_thread(file.read, _BLOCK):
+        yield block

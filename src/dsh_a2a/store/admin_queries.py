@@ -1,0 +1,294 @@
+"""The operator's queries, which look across accounts. They change nothing, and may scan: use the background reader.
+
+Lists are narrowed on `tasks_by_state` alone, and only the rows of one page are then read.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec import Struct
+
+from dsh_a2a.protocol import codec
+from dsh_a2a.protocol.lifecycle import TERMINAL
+from dsh_a2a.protocol.types import Task, TaskPushNotificationConfig, TaskState
+
+from .accounts import NUMBERS, STATES, Party
+from .audit import Entry
+from .database import Reader, Row
+from .records import Approval, Verdict
+from .runs import load_memory
+
+LATEST = 2**62
+
+_MAX_HEAD_BYTES = 64 << 10
+_DURATIONS_PER_BUCKET = 400
+_ENDED = ",".join(sorted(str(NUMBERS[state]) for state in TERMINAL))
+_OPEN = ",".join(str(NUMBERS[state]) for state in STATES[1:] if state not in TERMINAL)
+
+
+class Scope(Struct):
+    """Whose rows, and last changed when. An empty name means any."""
+
+    agent: str = ""
+    peer: str = ""
+    since: int = 0
+    until: int = LATEST
+
+
+class _Where:
+    def __init__(self) -> None:
+        self._conditions = ["1 = 1"]
+        self.values: list[Any] = []
+
+    def __str__(self) -> str:
+        return " AND ".join(self._conditions)
+
+    def add(self, condition: str, *values: Any) -> None:
+        self._conditions.append(condition)
+        self.values += values
+
+    def match(self, **columns: str) -> None:
+        for column, value in columns.items():
+            if value:
+                self.add(f"{column} = ?", value)
+
+
+def _within(scope: Scope) -> _Where:
+    """Accounts are always listed, since every index starts with one."""
+    parties, where = _Where(), _Where()
+    parties.match(agent=scope.agent, peer=scope.peer)
+    where.add(f"account IN (SELECT n FROM accounts WHERE {parties})", *parties.values)
+    where.add("updated >= ? AND updated <= ?", scope.since, scope.until)
+    return where
+
+
+class TaskRow(Struct):
+    n: int
+    id: str
+    party: Party
+    context_id: str
+    state: TaskState
+    created: int
+    updated: int
+    head: Task | None  # None if it is too large for a list
+    approval: Approval | None  # only while it is undecided
+
+
+_TASK_ROWS = f"""
+    SELECT t.n, t.id, a.agent, a.peer, t.context, t.state, t.created, t.updated,
+        CASE WHEN length(t.head) <= {_MAX_HEAD_BYTES} THEN t.head END, t.approval, t.verdict
+    FROM tasks t JOIN accounts a ON a.n = t.account
+"""
+
+
+def _task_row(row: Row) -> TaskRow:
+    n, task_id, agent, peer, context_id, state, created, updated, head, asked, verdict = row
+    approval = codec.load(asked, Approval) if asked else None
+    if approval and verdict and codec.load(verdict, Verdict).approval_id == approval.id:
+        approval = None
+    task = codec.load(head, Task) if head else None
+    return TaskRow(n, task_id, Party(agent, peer), context_id, STATES[state], created, updated, task, approval)
+
+
+async def task(db: Reader, task_id: str) -> TaskRow | None:
+    row = await db.one(f"{_TASK_ROWS} WHERE t.id = ?", task_id)
+    return _task_row(row) if row else None
+
+
+class TaskFilter(Struct):
+    scope: Scope
+    states: Sequence[TaskState] = ()
+    context_id: str = ""
+    push_failing: bool = False
+
+    def where(self) -> _Where:
+        where = _within(self.scope)
+        where.match(context=self.context_id)
+        if self.states or not self.context_id:
+            # With a context, the `+ 0` leaves the choice of index to that.
+            column = "state + 0" if self.context_id else "state"
+            where.add(f"{column} IN ({','.join(str(NUMBERS[state]) for state in self.states or STATES)})")
+        if self.push_failing:
+            where.add("n IN (SELECT task FROM webhooks WHERE attempts > 0 OR abandoned = 1)")
+        return where
+
+
+async def tasks(db: Reader, wanted: TaskFilter, before: tuple[int, int] | None, limit: int) -> list[TaskRow]:
+    """Last changed first. `before` is the (updated, n) of the previous page's last row."""
+    where = wanted.where()
+    if before:
+        where.add("(updated, n) < (?, ?)", *before)
+    page = f"SELECT n FROM tasks WHERE {where} ORDER BY updated DESC, n DESC LIMIT {limit}"
+    rows = await db.all(f"{_TASK_ROWS} WHERE t.n IN ({page}) ORDER BY t.updated DESC, t.n DESC", *where.values)
+    return [_task_row(row) for row in rows]
+
+
+async def count_tasks(db: Reader, wanted: TaskFilter) -> int:
+    where = wanted.where()
+    [(count,)] = await db.all(f"SELECT count(*) FROM tasks WHERE {where}", *where.values)
+    return int(count)
+
+
+async def notes(db: Reader, task_number: int, limit: int) -> list[tuple[int, str, Any]]:
+    """The newest `limit`, oldest first: at, kind and detail."""
+    rows = await db.all(f"SELECT at, kind, detail FROM notes WHERE task = ? ORDER BY n DESC LIMIT {limit}", task_number)
+    return [(at, kind, codec.load(detail, dict[str, Any])) for at, kind, detail in reversed(rows)]
+
+
+class WebhookRow(Struct):
+    id: str
+    url: str
+    owed: bool
+    attempts: int
+    due: int
+    abandoned: bool
+    error: str
+
+
+async def webhooks(db: Reader, task_number: int) -> list[WebhookRow]:
+    rows = await db.all(
+        "SELECT id, config, head - delivered, attempts, due, abandoned, error FROM webhooks WHERE task = ? ORDER BY n",
+        task_number,
+    )
+    return [
+        WebhookRow(name, codec.load(config, TaskPushNotificationConfig).url, owed > 0, attempts, due, bool(left), error)
+        for name, config, owed, attempts, due, left, error in rows
+    ]
+
+
+async def push_backlog(db: Reader) -> dict[str, int]:
+    [(pending, failing, abandoned)] = await db.all(
+        """
+        SELECT count(CASE WHEN abandoned = 0 AND attempts = 0 THEN 1 END),
+            count(CASE WHEN abandoned = 0 AND attempts > 0 THEN 1 END), count(CASE WHEN abandoned = 1 THEN 1 END)
+        FROM webhooks WHERE head > delivered
+        """
+    )
+    return {"pending": pending, "failing": failing, "abandoned": abandoned}
+
+
+class ContextRow(Struct):
+    account: int
+    id: str
+    party: Party
+    turns: int
+    tasks: int
+    updated: int
+    memory: dict[str, Any]
+    open_tasks: int
+    last_task: str | None
+
+
+async def contexts(
+    db: Reader, scope: Scope, limit: int, before: tuple[int, int, str] | None = None, context_id: str = ""
+) -> list[ContextRow]:
+    """Last changed first. `before` is the (updated, account, id) of the previous page's last row."""
+    where = _within(scope)
+    where.match(id=context_id)
+    if before:
+        where.add("(updated, account, id) < (?, ?, ?)", *before)
+    rows = await db.all(
+        f"""
+        SELECT c.account, c.id, a.agent, a.peer, c.turns, c.tasks, c.updated, c.memory,
+            (SELECT count(*) FROM tasks WHERE account = c.account AND context = c.id AND state + 0 IN ({_OPEN})),
+            (SELECT id FROM tasks WHERE account = c.account AND context = c.id ORDER BY updated DESC, n DESC LIMIT 1)
+        FROM (SELECT * FROM contexts WHERE {where} ORDER BY updated DESC, account DESC, id DESC LIMIT {limit}) AS c
+        JOIN accounts a ON a.n = c.account ORDER BY c.updated DESC, c.account DESC, c.id DESC
+        """,
+        *where.values,
+    )
+    return [
+        ContextRow(account, name, Party(agent, peer), turns, count, updated, load_memory(memory), unfinished, last)
+        for account, name, agent, peer, turns, count, updated, memory, unfinished, last in rows
+    ]
+
+
+class Bucket(Struct):
+    """The tasks that ended in one stretch of time."""
+
+    counts: dict[TaskState, int] = {}
+    durations: list[int] = []
+    stride: int = 1  # how many tasks each duration stands for
+
+
+async def buckets(db: Reader, scope: Scope, width: int) -> list[Bucket]:
+    """Counts are exact. Durations need the table's rows, so a busy bucket gives an even sample of them."""
+    found = [Bucket() for _ in range((scope.until - scope.since) // width + 1)]
+    where, place = _within(scope), f"(updated - {scope.since}) / {width}"
+    ended = f"FROM tasks WHERE {where} AND state IN ({_ENDED})"
+    for at, state, count in await db.all(f"SELECT {place}, state, count(*) {ended} GROUP BY 1, 2", *where.values):
+        found[at].counts[STATES[state]] = count
+    for bucket in found:
+        bucket.stride = sum(bucket.counts.values()) // _DURATIONS_PER_BUCKET + 1
+    strides = " ".join(f"WHEN {at} THEN {bucket.stride}" for at, bucket in enumerate(found) if bucket.stride > 1)
+    # Scrambling `n` keeps a workload that repeats from falling into step with the stride.
+    sample = f"AND (n * 40503 % 65521) % (CASE {place} {strides} ELSE 1 END) = 0" if strides else ""
+    for at, duration in await db.all(f"SELECT {place}, updated - created {ended} {sample}", *where.values):
+        found[at].durations.append(duration)
+    return found
+
+
+async def usage(db: Reader, agent: str, peer: str, first_day: int) -> Sequence[Row]:
+    """Day, agent, peer, input tokens and output tokens, newest first."""
+    where = _Where()
+    where.match(agent=agent, peer=peer)
+    where.add("day >= ?", first_day)
+    columns = "day, agent, peer, input_tokens, output_tokens"
+    return await db.all(f"SELECT {columns} FROM usage WHERE {where} ORDER BY day DESC, agent, peer", *where.values)
+
+
+async def usage_totals(db: Reader) -> Sequence[Row]:
+    """Agent, peer, input tokens and output tokens."""
+    sums = "CAST(sum(input_tokens) AS bigint), CAST(sum(output_tokens) AS bigint)"
+    return await db.all(f"SELECT agent, peer, {sums} FROM usage GROUP BY agent, peer")
+
+
+async def audit(
+    db: Reader, actor: str, action: str, since: int, before: tuple[int, int] | None, limit: int
+) -> list[tuple[int, Entry]]:
+    """Newest first, each with its number. The action `peer` also finds `peer.add` and the like."""
+    where = _Where()
+    where.match(actor=actor)
+    where.add("at >= ?", since)
+    if action:
+        where.add(f"(action = ? OR substr(action, 1, {len(action) + 1}) = ?)", action, f"{action}.")
+    if before:
+        where.add("(at, n) < (?, ?)", *before)
+    rows = await db.all(
+        f"SELECT n, at, actor, action, detail FROM audit WHERE {where} ORDER BY at DESC, n DESC LIMIT {limit}",
+        *where.values,
+    )
+    return [(n, Entry(at, who, what, codec.load(detail, dict[str, Any]))) for n, at, who, what, detail in rows]
+
+
+async def is_audited(db: Reader, entry: Entry) -> bool:
+    values = (entry.at, entry.actor, entry.action, codec.encode(entry.detail))
+    return bool(await db.one("SELECT 1 FROM audit WHERE at = ? AND actor = ? AND action = ? AND detail = ?", *values))
+
+
+async def replicas(db: Reader) -> Sequence[Row]:
+    """Epoch, name and when it started."""
+    return await db.all("SELECT epoch, name, started FROM replicas ORDER BY epoch")
+
+
+async def parties_with_data(db: Reader) -> set[Party]:
+    """A task keeps its context, so contexts and usage are all that need looking for."""
+    rows = await db.all(
+        "SELECT agent, peer FROM accounts a WHERE EXISTS (SELECT 1 FROM contexts WHERE account = a.n) "
+        "UNION SELECT agent, peer FROM usage"
+    )
+    return {Party(*row) for row in rows}
+
+
+async def pulse(db: Reader, day: int) -> list[int | None]:
+    """Cheap figures that move with the timelines, the audit trail, usage, the replicas and the push outbox."""
+    [row] = await db.all(
+        """
+        SELECT (SELECT max(n) FROM notes), (SELECT max(n) FROM audit),
+            (SELECT CAST(sum(input_tokens + output_tokens) AS bigint) FROM usage WHERE day = ?),
+            (SELECT CAST(sum(epoch) AS bigint) FROM replicas),
+            (SELECT CAST(sum(attempts + 1) AS bigint) FROM webhooks WHERE head > delivered AND abandoned = 0)
+        """,
+        day,
+    )
+    return list(row)

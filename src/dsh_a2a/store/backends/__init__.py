@@ -1,0 +1,1 @@
+"""The two databases, each behind the interface in `database`."""

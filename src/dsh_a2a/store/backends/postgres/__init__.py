@@ -1,0 +1,73 @@
+"""PostgreSQL, for several replicas.
+
+No wait is unbounded on either side, and nothing needs a restart: calls fail quickly while the server is away, and work
+again once it is back.
+"""
+
+import secrets
+from collections.abc import Callable, Mapping
+from types import MappingProxyType
+
+import asyncpg
+
+from dsh_a2a.store.database import Reader, StoreError, Unavailable
+
+from .connection import STATEMENT_SECONDS, Password, Readers, Server
+from .signals import Listener
+from .transaction import Transaction
+
+SCAN_SECONDS = 30
+
+
+class Postgres:
+    shared = True
+    clock = "CAST(date_part('epoch', clock_timestamp()) * 1000 AS BIGINT)"
+    types: Mapping[str, str] = MappingProxyType(
+        {
+            "int": "BIGINT",
+            "key": 'TEXT COLLATE "C"',
+            "blob": "BYTEA",
+            "serial": "BIGSERIAL PRIMARY KEY",
+            "serial_never_reused": "BIGSERIAL PRIMARY KEY",
+            "clustered": "",
+        }
+    )
+
+    def __init__(self, server: Server) -> None:
+        name = secrets.token_hex(8)
+        self._transaction = Transaction(server, name)
+        self._listener = Listener(server, name)
+        self._readers = Readers(server, 3, STATEMENT_SECONDS), Readers(server, 3, SCAN_SECONDS)
+        self.reader: Reader = self._readers[0]
+        self.background: Reader = self._readers[1]
+
+    @classmethod
+    async def connect(cls, url: str, password: Password) -> "Postgres":
+        server = Server(url, password)
+        try:
+            trial = await server.connect(STATEMENT_SECONDS)
+        except Unavailable as error:
+            raise StoreError(
+                f"Cannot connect to PostgreSQL: {error.cause}. Check that it is running, that the URL names its host, "
+                "a user and an existing database, and that the credential PGPASSWORD holds the password."
+            ) from None
+        except (ValueError, OverflowError, asyncpg.InterfaceError):
+            # The parser's own message may quote the URL.
+            raise StoreError("The store's URL cannot be used. Write postgresql://USER@HOST:PORT/DATABASE.") from None
+        encoding = trial.get_settings().server_encoding
+        trial.terminate()
+        if encoding not in ("UTF8", "SQL_ASCII"):
+            raise StoreError(f"The database's encoding, {encoding}, cannot hold every id. Create it with UTF8.")
+        return cls(server)
+
+    def transaction(self) -> Transaction:
+        return self._transaction
+
+    def listen(self, receive: Callable[[str], None]) -> None:
+        self._listener.receive = receive
+
+    async def close(self) -> None:
+        await self._listener.close()
+        for readers in self._readers:
+            await readers.close()
+        self._transaction.link.drop()

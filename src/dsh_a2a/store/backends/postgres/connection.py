@@ -1,0 +1,186 @@
+"""Connections, and the pool of them that serves reads.
+
+One that fails, or does not answer in time, is dropped and made again on its next use. A reader that gives up leaves its
+statement to finish, and its connection.
+"""
+
+import asyncio
+from collections import deque
+from collections.abc import Awaitable, Callable, Sequence
+from functools import lru_cache
+from typing import Any, TypeVar
+
+import asyncpg
+
+from dsh_a2a.store.database import Row, Unavailable
+from dsh_a2a.store.writer import resolve
+
+T = TypeVar("T")
+Password = str | Callable[[], str | None] | None  # a function is asked for each connection
+
+APPLICATION = "dsh-a2a"
+CONNECT_SECONDS = 3
+STATEMENT_SECONDS = 5
+QUIET_SECONDS = 3  # how long a frozen replica keeps its locks
+RETRY_SECONDS = 0.2  # after a failure to connect, calls fail at once for this long
+
+_SETTINGS = {
+    "application_name": APPLICATION,
+    "idle_in_transaction_session_timeout": f"{QUIET_SECONDS}s",
+    "default_transaction_isolation": "read committed",
+    # Statements are planned once, and are all written for a walk along indexes.
+    "plan_cache_mode": "force_generic_plan",
+    "enable_seqscan": "off",
+    "enable_hashjoin": "off",
+    "enable_mergejoin": "off",
+    "enable_material": "off",
+    # Every task leaves dead entries under the states that it passed through. Only a plain index scan clears them.
+    "enable_bitmapscan": "off",
+    "jit": "off",
+    "max_parallel_workers_per_gather": "0",
+    # The server lets go of a replica whose machine has vanished.
+    "tcp_keepalives_idle": "10",
+    "tcp_keepalives_interval": "5",
+    "tcp_user_timeout": "30000",
+}
+
+# The SQLSTATEs that are not the statement's fault: connection, a read-only standby, an idle transaction's time-out,
+# authorisation, a missing database, deadlock, privileges, resources, locks, shutdown or time-out, and I/O.
+_PASSING = ("08", "25006", "25P03", "28", "3D", "40", "42501", "53", "55006", "55P03", "57", "58")
+_Answer = asyncio.Future[Sequence[Row]]
+
+
+def _is_passing(error: Exception, is_closed: bool) -> bool:
+    if isinstance(error, asyncpg.PostgresError):
+        return str(getattr(error, "sqlstate", "")).startswith(_PASSING)
+    # asyncpg raises the same class for a closed connection as for a wrong number of arguments.
+    if isinstance(error, asyncpg.InterfaceError):
+        return is_closed
+    return isinstance(error, OSError | asyncpg.InternalClientError)
+
+
+@lru_cache(1024)
+def numbered(sql: str) -> str:
+    first, *rest = sql.split("?")
+    return first + "".join(f"${number}{piece}" for number, piece in enumerate(rest, 1))
+
+
+class Server:
+    def __init__(self, url: str, password: Password) -> None:
+        self._url = url
+        self._password = password
+        self._failure = ""
+        self._retry_at = 0.0
+
+    async def connect(self, statement_seconds: int) -> asyncpg.Connection:
+        loop = asyncio.get_running_loop()
+        if loop.time() < self._retry_at:
+            raise Unavailable(self._failure)
+        try:
+            return await asyncpg.connect(
+                self._url,
+                password=self._password() if callable(self._password) else self._password,
+                timeout=CONNECT_SECONDS,
+                statement_cache_size=256,
+                max_cached_statement_lifetime=0,
+                server_settings=_SETTINGS | {"statement_timeout": f"{statement_seconds}s"},
+            )
+        except (OSError, asyncpg.PostgresError, asyncpg.InternalClientError) as error:
+            self._failure = str(error) or f"no answer within {CONNECT_SECONDS} s"
+            self._retry_at = loop.time() + RETRY_SECONDS
+            raise Unavailable(self._failure) from None
+
+
+class Link:
+    """One connection, used by one coroutine."""
+
+    def __init__(self, server: Server, seconds: int = STATEMENT_SECONDS) -> None:
+        self._server = server
+        self._seconds = seconds
+        self._loop = asyncio.get_running_loop()
+        self._raw: asyncpg.Connection | None = None
+
+    async def open(self) -> asyncpg.Connection:
+        if self._raw is None or self._raw.is_closed():
+            self._raw = await self._server.connect(self._seconds)
+        return self._raw
+
+    async def wait(self, call: Awaitable[T], seconds: float = 0) -> T:
+        # The server's own time-out comes first, if it is there to apply it.
+        limit = asyncio.timeout(None)
+        timer = self._loop.call_later((seconds or self._seconds) + 1, self._expire, limit)
+        try:
+            async with limit:
+                return await call
+        except Exception as error:
+            if not _is_passing(error, self._raw is None or self._raw.is_closed()):
+                raise
+            self.drop()
+            raise Unavailable("no answer in time" if limit.expired() else error) from error
+        except asyncio.CancelledError:
+            self.drop()
+            raise
+        finally:
+            timer.cancel()
+
+    def drop(self) -> None:
+        if self._raw:
+            self._raw.terminate()
+
+    def _expire(self, limit: asyncio.Timeout) -> None:
+        # Neither is enough alone: when asyncpg waits for room to send, it misses the end of the connection, and once
+        # cancelled there it goes on to wait for the reply.
+        self.drop()
+        limit.reschedule(0)
+
+
+class Readers:
+    def __init__(self, server: Server, count: int, seconds: int) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._seconds = seconds
+        self._asked: deque[tuple[str, tuple[Any, ...], float, _Answer]] = deque()
+        self._idle: list[asyncio.Future[None]] = []
+        self._workers = [asyncio.create_task(self._work(Link(server, seconds))) for _ in range(count)]
+
+    async def one(self, sql: str, *values: Any) -> Row | None:
+        rows = await self.all(sql, *values)
+        return rows[0] if rows else None
+
+    async def all(self, sql: str, *values: Any) -> Sequence[Row]:
+        if not self._workers:
+            raise Unavailable("the store is closed")
+        answer: _Answer = self._loop.create_future()
+        # The only change that comes this way renews the lease, which a crowd of reads must not cost.
+        enqueue = self._asked.appendleft if sql.startswith("UPDATE") else self._asked.append
+        enqueue((sql, values, self._loop.time() + self._seconds, answer))
+        if self._idle:
+            self._idle.pop().set_result(None)
+        return await answer
+
+    async def close(self) -> None:
+        workers, self._workers = self._workers, []
+        for worker in workers:
+            worker.cancel()
+        await asyncio.gather(*workers, return_exceptions=True)
+        while self._asked:
+            resolve(self._asked.pop()[3], Unavailable("the store is closed"))
+
+    async def _work(self, link: Link) -> None:
+        try:
+            while True:
+                while self._asked:
+                    await self._answer(link, *self._asked.popleft())
+                self._idle.append(self._loop.create_future())
+                await self._idle[-1]
+        finally:
+            link.drop()
+
+    async def _answer(self, link: Link, sql: str, values: tuple[Any, ...], deadline: float, answer: _Answer) -> None:
+        result: object = None
+        try:
+            if not answer.done() and self._loop.time() < deadline:
+                result = await link.wait((await link.open()).fetch(numbered(sql), *values))
+        except Exception as error:
+            result = error
+        finally:
+            resolve(answer, Unavailable("no connection was free in time") if result is None else result)

@@ -1,0 +1,156 @@
+"""Calls in progress. One goes on while no tool waits for it, and one that is given up cancels its remote task."""
+
+import asyncio
+import logging
+from collections.abc import Hashable
+
+from dsh_a2a.client import Call, ClientError, Refused
+from dsh_a2a.protocol.errors import Fault
+from dsh_a2a.protocol.lifecycle import TERMINAL
+
+log = logging.getLogger(__name__)
+
+# How many flights that no tool waits for are kept. One with a task id loses nothing by being dropped.
+_MAX_NAMED = 64
+_MAX_NAMELESS = 1024
+_MAX_LATE_IDS = 4096
+_UNATTENDED_S = 3600
+_ACKNOWLEDGEMENT_WAIT_S = 300
+_CANCEL_PAUSES_S = (0, 0.5, 2, 8, 30)
+_CLOSING_GRACE_S = 3
+
+
+class Flight:
+    def __init__(self, call: Call, owner: Hashable) -> None:
+        self.call, self.owner = call, owner
+        self.waiters = 0
+        self.named_late = False  # whether a handle went out without the task's id
+        self.findable = bool(call.task_id)  # whether one holds the id, so that a later process can follow the task
+        self.task = asyncio.create_task(self._fly())
+        self.task.add_done_callback(lambda _: call.acknowledged.set())  # nothing more will come to wait for
+        self.expiry: asyncio.TimerHandle | None = None
+
+    async def _fly(self) -> ClientError | None:
+        try:
+            await self.call.finish()
+        except ClientError as error:
+            return error
+        return None
+
+
+class Flights:
+    def __init__(self) -> None:
+        self._flights: dict[str, Flight] = {}
+        self._endings: dict[asyncio.Task[None], Hashable] = {}  # with the owner
+        self._late_ids: dict[str, str] = {}  # of flights that were named late and then dropped
+
+    def get(self, key: str) -> Flight | None:
+        return self._flights.get(key)
+
+    def late_id(self, key: str) -> str:
+        """The task of a handle that went out too early to hold its id."""
+        return self._late_ids.get(key, "")
+
+    def count(self, owner: Hashable) -> int:
+        """The owner's calls that hold a connection."""
+        flying = [flight.owner for flight in self._flights.values() if not flight.task.done()]
+        return [*flying, *self._endings.values()].count(owner)
+
+    def start(self, key: str, call: Call, owner: Hashable) -> Flight:
+        idle = {each: _can_resume(flight.call) for each, flight in self._flights.items() if not flight.waiters}
+        for named, limit in ((True, _MAX_NAMED), (False, _MAX_NAMELESS)):
+            for each in [each for each in idle if idle[each] is named][:-limit]:
+                self._expire(each)
+        flight = self._flights[key] = Flight(call, owner)
+        flight.expiry = asyncio.get_running_loop().call_later(_UNATTENDED_S, self._expire, key)
+        return flight
+
+    def drop(self, key: str) -> None:
+        """Stops following. The remote task goes on."""
+        if flight := self._take(key):
+            if flight.named_late and _can_resume(flight.call):
+                self._late_ids[key] = flight.call.task_id
+                if len(self._late_ids) > _MAX_LATE_IDS:
+                    del self._late_ids[next(iter(self._late_ids))]
+            flight.task.cancel()
+            self._end(asyncio.create_task(_ended(flight)), None)
+
+    def abort(self, key: str) -> None:
+        """Cancels the remote task in the background, as soon as its id is known."""
+        if flight := self._take(key):
+            self._end(asyncio.create_task(_abort(flight)), flight.owner)
+
+    def abort_all(self, owner: Hashable) -> set[str]:
+        keys = {key for key, flight in self._flights.items() if flight.owner == owner}
+        for key in keys:
+            self.abort(key)
+        return keys
+
+    def cancel(self, call: Call) -> None:
+        """Cancels, in the background, a task that no flight follows."""
+        self._end(asyncio.create_task(_cancel(call)), None)
+
+    async def close(self) -> None:
+        """Tasks that a handle can find again are left running. Cancels under way get a moment to arrive."""
+        for key, flight in list(self._flights.items()):
+            (self.drop if flight.findable else self.abort)(key)
+        if self._endings:
+            await asyncio.wait(self._endings, timeout=_CLOSING_GRACE_S)
+        for task in self._endings:
+            task.cancel()
+        await asyncio.gather(*self._endings, return_exceptions=True)
+
+    def _expire(self, key: str) -> None:
+        flight = self._flights[key]
+        if flight.waiters:
+            flight.expiry = asyncio.get_running_loop().call_later(_UNATTENDED_S, self._expire, key)
+        elif flight.call.task_id:
+            self.drop(key)
+        else:
+            self.abort(key)
+
+    def _take(self, key: str) -> Flight | None:
+        flight = self._flights.pop(key, None)
+        if flight and flight.expiry:
+            flight.expiry.cancel()
+        return flight
+
+    def _end(self, task: asyncio.Task[None], owner: Hashable) -> None:
+        self._endings[task] = owner
+        task.add_done_callback(self._endings.pop)
+
+
+def _can_resume(call: Call) -> bool:
+    """An answer that is still on its way has a task id too, but dropping it could lose it."""
+    return bool(call.task_id) and call.acknowledged.is_set() and call.message is None
+
+
+async def _ended(flight: Flight) -> None:
+    await asyncio.gather(flight.task, return_exceptions=True)
+
+
+async def _abort(flight: Flight) -> None:
+    try:
+        if not flight.call.task_id:
+            await asyncio.wait_for(flight.call.acknowledged.wait(), _ACKNOWLEDGEMENT_WAIT_S)
+        if flight.call.task_id and flight.call.state not in TERMINAL:
+            await _cancel(flight.call)
+    except TimeoutError:
+        log.warning("A remote never named its task, so the task was not cancelled.")
+    finally:
+        flight.task.cancel()
+        await _ended(flight)
+
+
+async def _cancel(call: Call) -> None:
+    for pause in _CANCEL_PAUSES_S:
+        await asyncio.sleep(pause)
+        try:
+            await call.cancel()
+            return
+        except ClientError as error:
+            if isinstance(error, Refused) and error.fault is Fault.TASK_NOT_FOUND:
+                return
+            if not error.passing:
+                break
+    log.warning("A remote task could not be cancelled.", extra={"origin": str(call.client.binding.url.origin())})

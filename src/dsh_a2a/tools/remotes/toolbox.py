@@ -1,0 +1,56 @@
+"""The door for published agents. The grant is checked on the host, and no remote's token enters a jail."""
+
+from typing import Any
+
+from dsh_a2a.config.reload import Config
+from dsh_a2a.config.settings import AgentSettings
+from dsh_a2a.executor import Run
+from dsh_a2a.interfaces import ContextRef, Tool, ToolResult
+from dsh_a2a.sandbox.workspace import Workspace
+
+from .definitions import PREFIX, definitions
+from .delegation import Caller, Delegation
+from .directory import Directory
+from .handles import Remembered, threads_in
+
+
+class RemoteToolbox:
+    def __init__(self, config: Config) -> None:
+        self.directory = Directory(config)
+        self._config = config
+        self._delegation = Delegation(self.directory)
+
+    async def start(self) -> None:
+        await self.directory.start()
+
+    async def close(self) -> None:
+        await self._delegation.flights.close()
+        await self.directory.close()
+
+    async def tools(self, settings: AgentSettings, *, files: bool) -> list[Tool]:
+        return definitions(await self._delegation.skills(settings.remotes), PREFIX, files=files, conversations=False)
+
+    async def call(self, run: Run, workspace: Workspace | None, name: str, arguments: Any) -> ToolResult:
+        snapshot = self._config.current()
+        # A grant that has been withdrawn ends at once, even for a task that is running.
+        granted = snapshot.settings.agents.get(run.agent, run.settings).remotes
+        trace = {"traceparent": run.traceparent, "tracestate": run.traceparent and run.tracestate}
+        caller = Caller(
+            granted=() if run.anonymous else granted,
+            threads=Remembered(run),
+            workspace=workspace,
+            redactor=snapshot.redactor(run.settings.redact_key_shapes),
+            owner=(run.agent, run.peer, run.task_id),
+            task_id=run.task_id,
+            hops=run.hops,
+            headers={header: value for header, value in trace.items() if value},
+        )
+        tool = name.removeprefix(PREFIX) if name.startswith(PREFIX) else ""
+        return await self._delegation.call(caller, tool, arguments)
+
+    def cancel(self, context: ContextRef, task_id: str = "") -> None:
+        """With no `task_id`, the remote tasks of every task in the context."""
+        aborted = self._delegation.flights.abort_all((context.agent, context.peer, task_id))
+        for thread in threads_in(context.memory):
+            if task_id in ("", thread.owner) and thread.key not in aborted:
+                self._delegation.abandon(thread)

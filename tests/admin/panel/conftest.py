@@ -1,0 +1,55 @@
+import shutil
+
+import pytest
+from playwright.async_api import async_playwright, expect
+
+from tests.admin.panel.support import CONFIG, PATIENCE_MS, Panel
+from tests.admin.support import Api
+from tests.support.server import Server
+
+OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+OFFLINE += ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+# Chromium draws parts of each window, which no test sees, as web pages of their own.
+WINDOW_PARTS = ["WebUIOmniboxPopup", "WebUIOmniboxAimPopup", "InitialWebUI", "WebUIReloadButton"]
+# Our list replaces Playwright's, so it repeats those that call out or hold a page back.
+SERVICES = ["MediaRouter", "OptimizationHints", "NetworkTimeServiceQuerying", "AimEnabled", "PreconnectToSearch"]
+SERVICES += ["LensOverlay", "HttpsUpgrades", "HttpsFirstBalancedModeAutoEnable", "PaintHolding"]
+FLAGS = [*OFFLINE, f"--disable-features={','.join(WINDOW_PARTS + SERVICES)}"]
+
+expect.set_options(timeout=PATIENCE_MS)
+
+
+@pytest.fixture(scope="session")
+async def browser():
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("chromium is not on PATH")
+    async with async_playwright() as playwright:
+        browser = await playwright.chromium.launch(executable_path=chromium, args=FLAGS)
+        yield browser
+        await browser.close()
+
+
+@pytest.fixture(scope="module")
+async def server(browser, model, tmp_path_factory):
+    async with Server(tmp_path_factory.mktemp("panel"), CONFIG, env=model.env) as server:
+        yield server
+
+
+@pytest.fixture
+def api(server):
+    return Api(server)
+
+
+@pytest.fixture(scope="module")
+async def tab(browser, server):
+    async with Panel(browser, server) as panel:
+        await panel.sign_in()
+        yield panel
+
+
+@pytest.fixture
+async def panel(tab):
+    """The module's tab. A test fails if the page logs an error or asks another origin for anything."""
+    await tab.reset()
+    yield tab
+    assert tab.take_faults() == []
