@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from msgspec.json import decode, encode
 
-from dsh_a2a.protocol.time_and_ids import mint_id
+from dsh_a2a.protocol.time_and_ids import new_id
 
 from .servers import TOKEN
 
@@ -23,7 +23,7 @@ def require(condition, what, reply):
 
 
 def message(text, **fields):
-    return {"messageId": mint_id(), "role": "ROLE_USER", "parts": [{"text": text}], **fields}
+    return {"messageId": new_id(), "role": "ROLE_USER", "parts": [{"text": text}], **fields}
 
 
 def text_of(artifacts):

@@ -1,4 +1,4 @@
-"""Joins the parts into one replica, and tunes its process. The parts stop in the reverse of the order of their start."""
+"""Joins the parts into one replica, and tunes its process. The parts stop in the reverse of their starting order."""
 
 import ctypes
 import gc
@@ -14,10 +14,10 @@ from dsh_a2a.admin.http.listener import administered
 from dsh_a2a.config import files
 from dsh_a2a.config.errors import ConfigError
 from dsh_a2a.config.reload import Config
-from dsh_a2a.dsh.executor import DshRuntimes
-from dsh_a2a.engine.budget import TokenLedger
+from dsh_a2a.dsh.executor import DshExecutor
+from dsh_a2a.engine.budget import TokenBudget
 from dsh_a2a.engine.engine import Engine
-from dsh_a2a.engine.periodic import Routine
+from dsh_a2a.engine.periodic import Periodic
 from dsh_a2a.engine.push.webhook_client import Webhooks
 from dsh_a2a.logs import Log
 from dsh_a2a.protocol.lifecycle import RUNNING, SUBMITTED
@@ -63,10 +63,10 @@ async def replica(config: Config, log: Log, *, demo: bool = False) -> AsyncItera
         except Unavailable as error:
             raise ConfigError(f"The store cannot be used: {error.cause}.") from None
 
-        ledger, toolbox, webhooks = TokenLedger(config, store), RemoteToolbox(config), Webhooks()
-        runtimes = DshRuntimes(config, ledger, toolbox, demo=demo)
+        budget, toolbox, webhooks = TokenBudget(config, store), RemoteToolbox(config), Webhooks()
+        runtimes = DshExecutor(config, budget, toolbox, demo=demo)
         checks = AgentChecks(config, toolbox.directory, demo=demo)
-        engine = Engine(config, store, runtimes, checks, ledger, webhooks.post, webhooks.screen)
+        engine = Engine(config, store, runtimes, checks, budget, webhooks.post, webhooks.check_url)
         engine.watchers.append(partial(_log_change, config, log))
         parts.push_async_callback(webhooks.close)
         await toolbox.start()
@@ -98,14 +98,14 @@ async def _follow_log_level(config: Config, log: Log, parts: AsyncExitStack) -> 
 
 
 def _repeat(job: Callable[[], Awaitable[object]], parts: AsyncExitStack) -> None:
-    routine = Routine(job, 1)
-    routine.start()
-    parts.push_async_callback(routine.close)
+    periodic = Periodic(job, 1)
+    periodic.start()
+    parts.push_async_callback(periodic.close)
 
 
 def _log_change(config: Config, log: Log, change: Change) -> None:
     if change.state and change.state is not SUBMITTED and change.state not in RUNNING:
-        (agent, peer), context = change.party, change.context_id
+        (agent, peer), context = change.account_id, change.context_id
         # A caller's own id can hold anything. One that we minted with the task begins as the task's does.
         if len(context) != len(change.task_id) or context[:6] != change.task_id[:6]:
             context = config.current().redactor(True).clean(context)

@@ -23,7 +23,7 @@ class ContextRef(Struct, frozen=True):
 class Runtimes(Protocol):
     """The `session` and `subagent` executors, whose capacity is limited and whose state is on disk."""
 
-    def lease(self, run: Run, executor: str) -> AbstractAsyncContextManager[Executor]:
+    def acquire(self, run: Run, executor: str) -> AbstractAsyncContextManager[Executor]:
         """Waits its turn for capacity. The task stays SUBMITTED meanwhile, so `run.host` is not usable yet.
 
         Entering may raise `TaskFailed` or `TaskRejected`. The executor is called at most once, with the same run.
@@ -72,7 +72,7 @@ class Checks(Protocol):
         """Raises `ConfigError` if the edit would give the agent a problem. A key can be set afterwards."""
 
 
-class Ledger(Protocol):
+class Budget(Protocol):
     """Token accounts, kept from the provider's replies."""
 
     async def refusal(self, agent: str, peer: str) -> str | None:

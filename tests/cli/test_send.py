@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from dsh_a2a.cli.call_display import Screen
+from dsh_a2a.cli.call_display import CallDisplay
 from dsh_a2a.client import Client
 from tests.support.remote import MockRemote
 from tests.tools.remotes.support import TOKEN, Host
@@ -110,5 +110,5 @@ async def test_live_output_repeats_only_what_the_agent_took_back_or_interleaved(
         await turn.status("COMPLETED")
 
     async with MockRemote(behave) as remote, await Client.connect(remote.url) as client:
-        await Screen(client.send("go"), live=True, json=False).watch()
+        await CallDisplay(client.send("go"), live=True, json=False).watch()
     assert capfd.readouterr().out == expected

@@ -51,9 +51,9 @@ async def test_the_official_servers(sdk_urls, version, binding, streams):
         async for _ in hanging:
             if hanging.state is TaskState.WORKING:
                 break
-        follower = client.follow(hanging.task_id)
-        following = asyncio.create_task(follower.finish())
-        await follower.acknowledged.wait()
+        subscriber = client.follow(hanging.task_id)
+        following = asyncio.create_task(subscriber.finish())
+        await subscriber.acknowledged.wait()
         assert await hanging.cancel() is (await following).state is TaskState.CANCELED
 
         with pytest.raises(Refused) as refusal:

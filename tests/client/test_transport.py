@@ -4,7 +4,7 @@ import base64
 import pytest
 from aiohttp import web
 
-from dsh_a2a.client import ApiKey, Bearer, Client, ClientError, Connections, Link, OAuthClient, Refused
+from dsh_a2a.client import ApiKey, Bearer, Client, ClientError, Connections, OAuthClient, Refused, Transport
 from dsh_a2a.net.egress import Policy
 from dsh_a2a.protocol.errors import Fault
 from tests.support.remote import CARD_PATH, MockRemote
@@ -130,6 +130,6 @@ async def test_a_proxy_that_fails_is_named_as_the_cause_without_its_password(pro
         await ask("https://agent.invalid")
     assert "proxy-password" not in f"{refused.value} {down.value}" and not tokens_seen(proxy)
     monkeypatch.setenv("https_proxy", f"socks5://127.0.0.1:{proxy.port}")
-    link = Link("https://agent.invalid", Connections())
+    transport = Transport("https://agent.invalid", Connections())
     with pytest.raises(ClientError, match="HTTPS_PROXY must be"):
-        link.proxy(link.url)
+        transport.proxy(transport.url)

@@ -12,7 +12,7 @@ async def test_any_replica_withdraws_access_and_one_that_lags_spares_a_new_peer(
     async with Server(tmp_path / "ahead", config) as ahead, Server(tmp_path / "behind", config) as behind:
         agents = config["agents"] | {"new": {"executor": PUPPET}}
         ahead.configure(ahead.config | {"peers": peers("alice", "bob", "new"), "agents": agents})
-        spared = [await busy(ahead.peer(*party), trace) for party in (("new",), ("new", "new"))]
+        spared = [await busy(ahead.peer(*account_id), trace) for account_id in (("new",), ("new", "new"))]
         alices, bobs = await busy(ahead.peer("alice"), trace), await busy(behind.peer("bob"), trace)
 
         await Api(ahead).call("DELETE", "peers/bob")

@@ -8,7 +8,7 @@ import pytest
 
 from dsh_a2a.config.settings import AgentSettings, BudgetSettings, Settings
 from dsh_a2a.engine import budget, lease
-from dsh_a2a.engine.budget import TokenLedger
+from dsh_a2a.engine.budget import TokenBudget
 from dsh_a2a.engine.lease import LEASE_MS, PATIENCE_SECONDS, RENEW_SECONDS, Lease
 from dsh_a2a.store import replicas
 from tests.store.support import ALICE, joined
@@ -55,9 +55,9 @@ async def leased(store, monkeypatch):
     async def halt():
         halted.set()
 
-    feeds, runtimes = SimpleNamespace(loop=asyncio.get_running_loop()), SimpleNamespace(halt=halt)
+    subscribers, runtimes = SimpleNamespace(loop=asyncio.get_running_loop()), SimpleNamespace(halt=halt)
     scheduler = SimpleNamespace(runners={}, sweeping=SimpleNamespace(poke=lambda: None))
-    held = Lease(SimpleNamespace(store=store, feeds=feeds, runtimes=runtimes), scheduler)
+    held = Lease(SimpleNamespace(store=store, subscribers=subscribers, runtimes=runtimes), scheduler)
     await held.join()
     held.renewing.start()
     try:
@@ -113,14 +113,14 @@ async def stay_awake(db):
     await db.one("SELECT 1")
 
 
-def ledger_of(store, budget):
+def budget_of(store, budget):
     settings = Settings(agents={ALICE.agent: AgentSettings(budget=BudgetSettings(tokens_per_peer_per_day=budget))})
-    return TokenLedger(SimpleNamespace(current=lambda: SimpleNamespace(settings=settings)), store)
+    return TokenBudget(SimpleNamespace(current=lambda: SimpleNamespace(settings=settings)), store)
 
 
 async def test_a_budget_check_waits_out_an_outage_and_counts_what_was_spent_in_it(store, url, monkeypatch):
     monkeypatch.setattr(budget, "OUTAGE_SECONDS", 60)
-    tokens = ledger_of(store, 10)
+    tokens = budget_of(store, 10)
     with outage(url):
         await eventually(lambda: has_failed(store))
         await tokens.charge(*ALICE, 4, 6)
@@ -142,12 +142,12 @@ async def test_a_budget_that_cannot_be_read_for_long_counts_as_spent(store, url,
     monkeypatch.setattr(budget, "OUTAGE_SECONDS", 0.1)
     with outage(url):
         await eventually(lambda: has_failed(store))
-        assert "unavailable" in await ledger_of(store, 10).refusal(*ALICE)
-        assert await ledger_of(store, 0).refusal(*ALICE) is None
+        assert "unavailable" in await budget_of(store, 10).refusal(*ALICE)
+        assert await budget_of(store, 0).refusal(*ALICE) is None
 
 
 async def test_a_charge_counts_while_it_is_on_its_way(store):
-    tokens = ledger_of(store, 10)
+    tokens = budget_of(store, 10)
     async with backlog(store):
         both = asyncio.gather(tokens.charge(*ALICE, 4, 6), tokens.refusal(*ALICE))
         await asyncio.wait([both], timeout=0.1)

@@ -16,8 +16,8 @@ from dsh_a2a.protocol.types import Message
 class Stand:
     """Stands in for a runtime, and is in `living` for as long as its process would be."""
 
-    def __init__(self, blueprint, living):
-        self.blueprint, self.lost, self._living, self._stopped = blueprint, None, living, asyncio.Event()
+    def __init__(self, spec, living):
+        self.spec, self.lost, self._living, self._stopped = spec, None, living, asyncio.Event()
 
     def stop(self):
         self.lost = True
@@ -33,28 +33,28 @@ class Stand:
         return SimpleNamespace(call=lambda *_, **__: asyncio.sleep(0))
 
 
-def claim(pool, peer, context, *, seats=0, version=0, **fields):
-    settings = AgentSettings(max_resident_contexts=seats)
+def reservation(pool, peer, context, *, sessions=0, version=0, **fields):
+    settings = AgentSettings(max_resident_contexts=sessions)
     names = {"agent": "a", "peer": peer, "task_id": "t", "context_id": context}
     run = Run(**names, message=Message(), settings=settings, host=None, **fields)
-    return pool.claim(run, SimpleNamespace(agent="a", peer=peer, version=version))
+    return pool.reservation(run, SimpleNamespace(agent="a", peer=peer, version=version))
 
 
 @pytest.mark.parametrize("seed", range(20))
 async def test_the_limits_hold_and_every_run_is_served(seed):
     generator, living = random.Random(seed), set()
-    runtimes, seats = generator.randint(1, 3), generator.randint(1, 5)
-    pool = Pool(lambda blueprint: Stand(blueprint, living), lambda: runtimes)
+    runtimes, sessions = generator.randint(1, 3), generator.randint(1, 5)
+    pool = Pool(lambda spec: Stand(spec, living), lambda: runtimes)
 
     async def work(peer, context):
-        async with claim(pool, peer, context, seats=seats, version=generator.random() < 0.1) as held:
-            assert held.slot.runtime.blueprint.peer == peer
-            held.seat.session = context
+        async with reservation(pool, peer, context, sessions=sessions, version=generator.random() < 0.1) as held:
+            assert held.pooled.runtime.spec.peer == peer
+            held.resident.session = context
             for _ in range(generator.randint(0, 20)):
                 await asyncio.sleep(0)
-            held.slot.tainted |= generator.random() < 0.1
+            held.pooled.tainted |= generator.random() < 0.1
             if generator.random() < 0.05:
-                held.slot.runtime.stop()
+                held.pooled.runtime.stop()
 
     tasks, cancelled = [], set()
     for step in range(10_000):
@@ -63,7 +63,7 @@ async def test_the_limits_hold_and_every_run_is_served(seed):
         if step < 300 and tasks and generator.random() < 0.05 and (victim := generator.choice(tasks)).cancel():
             cancelled.add(victim)
         await asyncio.sleep(0)
-        assert len(living) <= runtimes and sum(len(slot.seats) for slot in pool.slots) <= seats
+        assert len(living) <= runtimes and sum(len(pooled.sessions) for pooled in pool.runtimes) <= sessions
         if step >= 300 and all(task.done() for task in tasks):
             break
     assert [task.result() for task in tasks if task not in cancelled]
@@ -74,13 +74,15 @@ async def test_the_limits_hold_and_every_run_is_served(seed):
 @pytest.fixture(params=["maxRuntimes", "maxResidentContexts"])
 async def full(request, monkeypatch):
     """A pool whose one place is held by a run of the trace `a`, on a clock that the test moves."""
-    runtimes, seats = (1, 0) if request.param == "maxRuntimes" else (0, 1)
-    pool, now, held = Pool(lambda blueprint: Stand(blueprint, set()), lambda: runtimes), [0], AsyncExitStack()
+    runtimes, sessions = (1, 0) if request.param == "maxRuntimes" else (0, 1)
+    pool, now, held = Pool(lambda spec: Stand(spec, set()), lambda: runtimes), [0], AsyncExitStack()
     monkeypatch.setattr("dsh_a2a.dsh.pool.time", SimpleNamespace(monotonic=lambda: now[0]))
-    holder = await held.enter_async_context(claim(pool, "caller", "c", seats=seats, traceparent="00-" + "a" * 32))
+    holder = await held.enter_async_context(
+        reservation(pool, "caller", "c", sessions=sessions, traceparent="00-" + "a" * 32)
+    )
 
     async def delegated(trace):
-        async with claim(pool, "other", "c", seats=seats, hops=1, traceparent="00-" + trace * 32):
+        async with reservation(pool, "other", "c", sessions=sessions, hops=1, traceparent="00-" + trace * 32):
             pass
 
     async def spend(seconds, *, calling):

@@ -77,7 +77,9 @@ UNFINISHED = ["WORKING", "SUBMITTED", "INPUT_REQUIRED", "AUTH_REQUIRED"]
 
 async def test_a_hand_edit_cancels_the_work_concerned_and_no_other(server, trace):
     work = {loser: await busy(server.peer(*loser), trace) for loser in LOSERS}
-    kept = [await busy(server.peer(*party), trace) for party in (("alice", "narrowed"), ("bob",), ("rotated",))]
+    kept = [
+        await busy(server.peer(*account_id), trace) for account_id in (("alice", "narrowed"), ("bob",), ("rotated",))
+    ]
     kept.append(await busy(server.peer("bob", "mistaken"), trace))
     # A mistake in an agent's entry casts no doubt on a peer's.
     despite_mistake = [await busy(server.peer(name, "mistaken"), trace) for name in ("removed", "disabled")]

@@ -2,17 +2,17 @@ from contextlib import asynccontextmanager
 
 from dsh_a2a.config.settings import AgentSettings
 from dsh_a2a.protocol import codec
-from dsh_a2a.protocol.time_and_ids import mint_id
+from dsh_a2a.protocol.time_and_ids import new_id
 from dsh_a2a.protocol.types import Message, Part, Role
 from dsh_a2a.store import admission, replicas, runs
-from dsh_a2a.store.accounts import Party
+from dsh_a2a.store.accounts import AccountId
 from dsh_a2a.store.backends.postgres import Postgres
 from dsh_a2a.store.backends.sqlite import Sqlite
-from dsh_a2a.store.records import Change, Origin
+from dsh_a2a.store.records import Change, RunParameters
 from dsh_a2a.store.schema import migrate
 from dsh_a2a.store.writer import Store
 
-ALICE = Party("default", "alice")
+ALICE = AccountId("default", "alice")
 UNLIMITED = AgentSettings(rate_limit_per_minute=0, max_concurrent_tasks=0, max_context_turns=0)
 
 
@@ -38,13 +38,15 @@ async def joined(place, lease_ms=600_000):
         await store.close()
 
 
-def admit(store, party=ALICE, *, message_id="", context_id="", task_id="", text="hello"):
-    message = Message(message_id or mint_id(), Role.USER, [Part(text)], context_id, task_id)
-    offer = admission.Offer(message, codec.fingerprint(message), Origin(), UNLIMITED, None, True, None)
-    return store.write(party, admission.admit, offer)
+def admit(store, account_id=ALICE, *, message_id="", context_id="", task_id="", text="hello"):
+    message = Message(message_id or new_id(), Role.USER, [Part(text)], context_id, task_id)
+    incoming = admission.IncomingMessage(
+        message, codec.fingerprint(message), RunParameters(), UNLIMITED, None, True, None
+    )
+    return store.write(account_id, admission.admit, incoming)
 
 
-def ending(record, state, party=ALICE):
+def ending(record, state, account_id=ALICE):
     """The write with which a run ends."""
-    change = Change(party, record.id, record.context_id, record.created, record.seq + 1, state, b"{}")
-    return runs.Write(record.n, change, record.state, record.created, record.head, record.origin)
+    change = Change(account_id, record.id, record.context_id, record.created, record.seq + 1, state, b"{}")
+    return runs.Write(record.n, change, record.state, record.created, record.head, record.parameters)

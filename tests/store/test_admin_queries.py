@@ -12,7 +12,7 @@ from dsh_a2a.store.accounts import STATES
 from dsh_a2a.store.backends.sqlite import Sqlite
 from dsh_a2a.store.schema import migrate
 
-PARTIES = [(agent, peer) for agent in ("a", "b") for peer in ("x", "y", "z")]
+ACCOUNT_IDS = [(agent, peer) for agent in ("a", "b") for peer in ("x", "y", "z")]
 HEAD = b'{"id":"t","status":{}}'
 
 
@@ -26,7 +26,10 @@ async def filled(tmp_path_factory):
         for n in range(1, 20_001)
     ]
     with (raw := sqlite3.connect(path)):
-        raw.executemany("INSERT INTO accounts VALUES (?, ?, ?, '{}')", [(n, *party) for n, party in enumerate(PARTIES)])
+        raw.executemany(
+            "INSERT INTO accounts VALUES (?, ?, ?, '{}')",
+            [(n, *account_id) for n, account_id in enumerate(ACCOUNT_IDS)],
+        )
         raw.executemany(
             "INSERT INTO tasks (n, id, account, context, state, updated, created, seq, turn, origin, head) "
             "VALUES (?1, ?1, ?2, ?3, ?4, ?5, ?5 - ?1 % 100, 0, 0, '{}', ?6)",
@@ -51,8 +54,8 @@ async def test_pages_hold_each_matching_task_once_and_in_order(filled):
             (updated, n)
             for n, account, context, state, updated in rows
             if scope.since <= updated <= scope.until
-            and scope.agent in ("", PARTIES[account][0])
-            and scope.peer in ("", PARTIES[account][1])
+            and scope.agent in ("", ACCOUNT_IDS[account][0])
+            and scope.peer in ("", ACCOUNT_IDS[account][1])
             and wanted.context_id in ("", context)
             and STATES[state] in (wanted.states or STATES)
         ]

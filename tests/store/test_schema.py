@@ -31,8 +31,8 @@ async def test_a_store_of_the_first_release_opens_with_its_tasks_and_what_its_we
             await old.write_global(replicas.leave, old.epoch)
     async with joined(place) as new:
         assert await reads.task(new.reader, record.account, record.id) == record
-        [(party, n)] = await webhooks.due(new.reader, new.epoch, 0, 1)
-        owed = await new.write(party, webhooks.take, n)
+        [(account_id, n)] = await webhooks.due(new.reader, new.epoch, 0, 1)
+        owed = await new.write(account_id, webhooks.take, n)
         assert (owed.config.url, owed.delivered, owed.upto, owed.numbered) == (config.url, 0, 1, 0)
 
 

@@ -10,7 +10,7 @@ import pytest
 from dsh_a2a.protocol.errors import A2AError, Fault
 from dsh_a2a.protocol.lifecycle import CANCELED, COMPLETED, FAILED, INPUT_REQUIRED, SUBMITTED, WORKING
 from dsh_a2a.store import accounts, reads, replicas, retention, runs, task_control
-from dsh_a2a.store.accounts import Party
+from dsh_a2a.store.accounts import AccountId
 from dsh_a2a.store.database import Conflict, Unavailable
 from dsh_a2a.store.writer import Fenced
 from tests.store.support import ALICE, admit, ending, joined
@@ -58,16 +58,16 @@ async def test_a_write_whose_commit_was_not_acknowledged_is_applied_once(store):
     await store.write(ALICE, runs.write, write, True)
     assert told == [write.change]
     assert await count(store, "events") == 1
-    figures = (await accounts.find(store.reader, ALICE)).figures
-    assert figures.tasks[accounts.NUMBERS[COMPLETED]] == sum(figures.tasks) == 1
+    counters = (await accounts.find(store.reader, ALICE)).counters
+    assert counters.tasks[accounts.NUMBERS[COMPLETED]] == sum(counters.tasks) == 1
 
 
 async def test_only_the_events_of_tasks_that_ended_long_enough_ago_are_foldable(store):
     first, unfinished, last = [(await admit(store)).record for _ in range(3)]
     for record, state in ((first, COMPLETED), (unfinished, WORKING), (last, FAILED)):
         await store.write(ALICE, runs.write, ending(record, state), False)
-    assert await retention.foldable(store.reader, first.created) == []
-    assert await retention.foldable(store.reader, last.created + 1) == [first.n, last.n]
+    assert await retention.with_spent_events(store.reader, first.created) == []
+    assert await retention.with_spent_events(store.reader, last.created + 1) == [first.n, last.n]
 
 
 async def test_a_follow_up_that_would_make_the_history_too_large_is_refused_and_changes_nothing(store):
@@ -84,7 +84,7 @@ async def test_a_follow_up_that_would_make_the_history_too_large_is_refused_and_
 async def test_a_replica_without_a_lease_starts_nothing(store):
     store.epoch = 0
     admitted = await admit(store, context_id="one")
-    assert (admitted.record.state, admitted.ticket) == (SUBMITTED, None)
+    assert (admitted.record.state, admitted.claimed_task) == (SUBMITTED, None)
     assert await store.write(ALICE, runs.claim, "one") is None
 
 
@@ -101,7 +101,7 @@ async def test_a_context_moves_only_once_its_owner_is_reaped_and_late_writes_are
         assert not await replicas.renew(old.reader, old.database.clock, 600_000, old.epoch)
         assert set(await runs.unattended(new.reader, new.epoch)) == {(ALICE, "one")}
         claim = await new.write(ALICE, runs.claim, "one")
-        assert (claim.lost, claim.ticket.record.id) == (running.id, queued.id)
+        assert (claim.lost, claim.claimed_task.record.id) == (running.id, queued.id)
         assert await reads.state(new.reader, running.id) is FAILED
 
 
@@ -122,17 +122,17 @@ async def stir(store, seed):
     """Does what an engine might, to a few contexts of a few parties."""
     choices = random.Random(seed)
     for _ in range(25):
-        party = Party("default", choices.choice("abc"))
+        account_id = AccountId("default", choices.choice("abc"))
         context_id = choices.choice(["", "", "名前", "two words"])
-        admitted = await admit(store, party, message_id=str(choices.randrange(30)), context_id=context_id)
-        if admitted.ticket:
-            await store.write(party, runs.write, ending(admitted.record, COMPLETED, party), False)
+        admitted = await admit(store, account_id, message_id=str(choices.randrange(30)), context_id=context_id)
+        if admitted.claimed_task:
+            await store.write(account_id, runs.write, ending(admitted.record, COMPLETED, account_id), False)
         elif not admitted.is_retry and choices.random() < 0.7:
-            assert (await store.write(party, task_control.cancel, admitted.record.id)).record.state is CANCELED
+            assert (await store.write(account_id, task_control.cancel, admitted.record.id)).record.state is CANCELED
         if choices.random() < 0.1:
-            await store.write_global(retention.fold, list(range(200)))
-            await store.write(party, retention.delete_tasks, 2**62)
-            await store.write(party, retention.delete_contexts, True)
+            await store.write_global(retention.delete_events, list(range(200)))
+            await store.write(account_id, retention.delete_tasks, 2**62)
+            await store.write(account_id, retention.delete_contexts, True)
 
 
 async def check_figures(store):
@@ -140,7 +140,7 @@ async def check_figures(store):
     assert stored
     for account in await accounts.every(store.reader):
         states = Counter(state for owner, state, _ in stored if owner == account.n)
-        assert account.figures.tasks == [states[number] for number in range(len(accounts.STATES))]
+        assert account.counters.tasks == [states[number] for number in range(len(accounts.STATES))]
     contexts = await store.reader.all("SELECT account, id, tasks FROM contexts WHERE tasks != 0")
     assert {(n, name): tasks for n, name, tasks in contexts} == Counter((n, name) for n, _, name in stored)
     assert await count(store, "histories") == await count(store, "receipts") == len(stored)
@@ -172,5 +172,5 @@ async def test_a_task_whose_start_was_not_acknowledged_is_handed_out_once(url):
         with pytest.raises(Unavailable):
             await admit(store, context_id="one")
         first, second = [await store.write(ALICE, runs.claim, "one") for _ in range(2)]
-        assert (first.lost, first.ticket.record.state) == ("", WORKING)
-        assert (second.lost, second.ticket) == (first.ticket.record.id, None)
+        assert (first.lost, first.claimed_task.record.state) == ("", WORKING)
+        assert (second.lost, second.claimed_task) == (first.claimed_task.record.id, None)

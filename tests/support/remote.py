@@ -71,8 +71,8 @@ class Refusal(Exception):
 
 
 class Turn:
-    def __init__(self, task, feeds, message):
-        self.task, self.message, self._feeds = task, message, feeds
+    def __init__(self, task, subscribers, message):
+        self.task, self.message, self._subscribers = task, message, subscribers
         self.text = "".join(part.get("text", "") for part in message["parts"])
         self.is_answer = "taskId" in message
 
@@ -109,14 +109,14 @@ class Turn:
         await self.raw(json.loads(json.dumps(result)))
 
     async def raw(self, item):
-        for feed in self._feeds:
+        for feed in self._subscribers:
             feed.put_nowait(item)
         await asyncio.sleep(0)
 
     def cut(self, *, rudely=False):
         """`rudely` drops the connection in the middle of the body."""
-        while self._feeds:
-            self._feeds.pop().put_nowait(ConnectionResetError() if rudely else None)
+        while self._subscribers:
+            self._subscribers.pop().put_nowait(ConnectionResetError() if rudely else None)
 
     @property
     def _ids(self):
@@ -130,7 +130,7 @@ class MockRemote:
         self.streaming, self.subscribes, self.require = streaming, subscribes, require or {}
         self.pages = {}  # path: an async handler, which comes before anything else
         self.seen, self.tasks, self.port = [], {}, 0
-        self._feeds, self._work, self._news = {}, [], asyncio.Event()
+        self._subscribers, self._work, self._news = {}, [], asyncio.Event()
 
     async def start(self):
         """Again after `stop`, on the same port."""
@@ -221,13 +221,13 @@ class MockRemote:
         if method == "SubscribeToTask":
             if ended or not self.subscribes:
                 raise Refusal(-32004, "No subscription.")
-            self._feeds[task["id"]].append(feed := asyncio.Queue())
+            self._subscribers[task["id"]].append(feed := asyncio.Queue())
             feed.put_nowait({"task": json.loads(json.dumps(task))})
             return feed
         if method == "CancelTask":
             if ended:
                 raise Refusal(-32002, "It has ended.")
-            await Turn(task, self._feeds[task["id"]], {"parts": []}).status("CANCELED")
+            await Turn(task, self._subscribers[task["id"]], {"parts": []}).status("CANCELED")
         return {key: value for key, value in task.items() if key != "history" or params.get("historyLength") != 0}
 
     def _accept(self, message):
@@ -242,9 +242,9 @@ class MockRemote:
             self.tasks[task["id"]] = task
             task |= {"status": {"state": "TASK_STATE_SUBMITTED"}, "artifacts": [], "history": []}
         task["history"].append(said("(a message)", "ROLE_USER"))
-        feeds = self._feeds.setdefault(task["id"], [])
-        feeds.append(feed := asyncio.Queue())
-        self._work.append(asyncio.create_task(self.behave(Turn(task, feeds, message))))
+        subscribers = self._subscribers.setdefault(task["id"], [])
+        subscribers.append(feed := asyncio.Queue())
+        self._work.append(asyncio.create_task(self.behave(Turn(task, subscribers, message))))
         return task, feed
 
     async def _stream(self, request, envelope, feed):

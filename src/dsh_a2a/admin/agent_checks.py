@@ -26,7 +26,7 @@ from dsh_a2a.config.snapshot import Snapshot
 from dsh_a2a.dsh import listing
 from dsh_a2a.dsh.model import provider
 from dsh_a2a.dsh.profile import presets
-from dsh_a2a.dsh.runtime.spec import Blueprint, Stamp, draw_for_tools, stamp
+from dsh_a2a.dsh.runtime.spec import RuntimeSpec, Stamp, draw_for_tools, stamp
 from dsh_a2a.dsh.turn import tool_calls
 from dsh_a2a.engine import function_executors
 from dsh_a2a.interfaces import Check, Problem
@@ -57,7 +57,7 @@ class _Findings:
     agent: AgentSettings
     problems: list[Problem] = field(default_factory=list)
     stamps: dict[str, Stamp] = field(default_factory=dict)  # each taken before its file was read
-    listed: Blueprint | None = None  # what DSH was asked about
+    listed: RuntimeSpec | None = None  # what DSH was asked about
     tools: list[str] = field(default_factory=list)
     unmatched: list[str] = field(default_factory=list)  # the entries of `approvals` that gate none of `tools`
     retry_at: float = math.inf
@@ -131,9 +131,9 @@ class AgentChecks:
         return found
 
     async def check_edit(self, name: str, before: AgentSettings | None, after: AgentSettings) -> None:
-        new = [each for each in self._complete(name, await self._examine(name, after)) if each.check != "model key"]
+        new = [each for each in self._complete(name, await self._validate(name, after)) if each.check != "model key"]
         if new and before:
-            known = self._complete(name, await self._examine(name, before))
+            known = self._complete(name, await self._validate(name, before))
             new = [problem for problem in new if problem not in known]
         if new:
             raise ConfigError("\n".join(problem.detail for problem in new))
@@ -143,7 +143,7 @@ class AgentChecks:
 
         async def refresh() -> None:
             try:
-                self._findings[name] = await self._examine(name, agent)
+                self._findings[name] = await self._validate(name, agent)
             finally:
                 del self._examining[name]
 
@@ -154,7 +154,7 @@ class AgentChecks:
         findings.agent = agent
         return findings
 
-    async def _examine(self, name: str, agent: AgentSettings) -> _Findings:
+    async def _validate(self, name: str, agent: AgentSettings) -> _Findings:
         findings, began = _Findings(agent), time.monotonic()
         for executor in sorted({agent.executor, *agent.skill_executors.values()} - DSH_EXECUTORS):
             try:
@@ -202,15 +202,15 @@ class AgentChecks:
 
     async def _list_tools(self, findings: _Findings) -> None:
         """DSH is asked once for all agents that are set up alike."""
-        drawn = draw_for_tools(self._config.home, self._config.current().settings, findings.agent)
+        spec = draw_for_tools(self._config.home, self._config.current().settings, findings.agent)
         async with self._one_process:
             for other in self._findings.values():
-                if other.listed == drawn and other.stamps == findings.stamps and other.is_fresh():
+                if other.listed == spec and other.stamps == findings.stamps and other.is_fresh():
                     findings.tools = other.tools
                     break
             else:
-                findings.tools = await listing.list_tools(self._config, drawn)
-        findings.listed = drawn
+                findings.tools = await listing.list_tools(self._config, spec)
+        findings.listed = spec
 
     def _complete(self, name: str, findings: _Findings) -> list[Problem]:
         """Adds what depends on remotes' cards and on credentials, which is quick to find."""

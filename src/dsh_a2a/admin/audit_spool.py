@@ -19,12 +19,12 @@ from dsh_a2a.config.home import Home
 from dsh_a2a.config.settings import ANONYMOUS
 from dsh_a2a.config.yaml_reader import as_list
 from dsh_a2a.engine.caller import OPERATOR
-from dsh_a2a.engine.periodic import Routine
+from dsh_a2a.engine.periodic import Periodic
 from dsh_a2a.engine.withdrawals import Withdrawals
 from dsh_a2a.protocol import codec
-from dsh_a2a.protocol.time_and_ids import mint_id, now_ms
+from dsh_a2a.protocol.time_and_ids import new_id, now_ms
 from dsh_a2a.store import admin_queries, audit
-from dsh_a2a.store.accounts import Party
+from dsh_a2a.store.accounts import AccountId
 from dsh_a2a.store.audit import Entry
 from dsh_a2a.store.task_control import Cause
 from dsh_a2a.store.writer import Batch, Store
@@ -51,7 +51,7 @@ def spool(home: Home, action: str, detail: dict[str, Any]) -> None:
     """Does not raise: the action has been done, and its result, such as a new token, must reach the operator."""
     entry = audit.Entry(now_ms(), OPERATOR, action, detail)
     try:
-        files.replace(_folder(home) / f"{mint_id()}.json", codec.encode(entry).decode())
+        files.replace(_folder(home) / f"{new_id()}.json", codec.encode(entry).decode())
     except ConfigError as error:
         log.error("An admin action is missing from the audit trail", extra={"action": action, "reason": str(error)})
 
@@ -69,12 +69,12 @@ def _flat(changes: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
             yield prefix + key, value if key in _SHOWN or isinstance(value, int | float | None) else "(changed)"
 
 
-class Intake:
+class SpoolReader:
     def __init__(self, home: Home, store: Store, enforce: Callable[[audit.Entry], None]) -> None:
         self._folder = _folder(home)
         self._store = store
         self._enforce = enforce
-        self.routine = Routine(self.take, 1)
+        self.periodic = Periodic(self.take, 1)
 
     async def take(self) -> None:
         if entries := await asyncio.to_thread(self._read):
@@ -105,19 +105,19 @@ def enforce(withdrawals: Withdrawals, action: Entry) -> None:
     """Has the work cancelled that `action` took the right to."""
     name, settings = action.detail.get("name"), action.detail.get("settings", {})
 
-    def order(concerns: Callable[[Party], bool], cause: Cause = Cause.ACCESS_WITHDRAWN) -> None:
+    def order(concerns: Callable[[AccountId], bool], cause: Cause = Cause.ACCESS_WITHDRAWN) -> None:
         withdrawals.order(concerns, cause, action.at)
 
     if action.action == "peer.remove" or (action.action == "peer.edit" and _is_off(settings.get("enabled"))):
-        order(lambda party: party.peer == name)
+        order(lambda account_id: account_id.peer == name)
     elif action.action == "agent.remove":
-        order(lambda party: party.agent == name, Cause.AGENT_REMOVED)
+        order(lambda account_id: account_id.agent == name, Cause.AGENT_REMOVED)
     elif action.action == "agent.edit":
         if settings.get("trustedPeers") is not None:
             kept = {OPERATOR, ANONYMOUS, *map(str, as_list(settings["trustedPeers"]))}
-            order(lambda party: party.agent == name and party.peer not in kept)
+            order(lambda account_id: account_id.agent == name and account_id.peer not in kept)
         if "anonymous" in settings and (settings["anonymous"] is None or _is_off(settings["anonymous"])):
-            order(lambda party: party == (name, ANONYMOUS))
+            order(lambda account_id: account_id == (name, ANONYMOUS))
 
 
 def _is_off(value: object) -> bool:

@@ -25,7 +25,7 @@ _PROOF_SECONDS = 5
 _REPLY_SECONDS = 600  # a purge of many tasks is slow
 
 
-class Link:
+class AdminClient:
     def __init__(self, home: Home, via: str = "cli", *, is_chosen: bool = False) -> None:
         """`is_chosen`: the operator named the config file, so no other may be taken for it."""
         self.home = home
@@ -134,7 +134,7 @@ class Link:
 
         from dsh_a2a.protocol import codec
 
-        from .context import Desk
+        from .context import AdminContext
         from .dispatch import perform
 
-        return json.loads(codec.encode(asyncio.run(perform(Desk(self.home, self._via), operation, fields))))
+        return json.loads(codec.encode(asyncio.run(perform(AdminContext(self.home, self._via), operation, fields))))

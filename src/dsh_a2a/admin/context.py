@@ -21,7 +21,7 @@ from .http.auth import SignInCodes
 from .metrics import Metrics
 
 if TYPE_CHECKING:
-    from dsh_a2a.dsh.executor import DshRuntimes
+    from dsh_a2a.dsh.executor import DshExecutor
     from dsh_a2a.engine.engine import Engine
     from dsh_a2a.tools.remotes.directory import Directory
 
@@ -31,20 +31,20 @@ T = TypeVar("T")
 
 
 @dataclass
-class Server:
+class RunningServer:
     engine: "Engine"
-    runtimes: "DshRuntimes"
+    runtimes: "DshExecutor"
     directory: "Directory"
     metrics: Metrics
     codes: SignInCodes
-    intake: audit_spool.Intake
+    spool_reader: audit_spool.SpoolReader
     addresses: dict[str, str]
     started: int = field(default_factory=now_ms)
     naming: asyncio.Lock = field(default_factory=asyncio.Lock)  # held from the check of a new name to its first use
 
 
-class Desk:
-    def __init__(self, home: Home, via: str, server: Server | None = None) -> None:
+class AdminContext:
+    def __init__(self, home: Home, via: str, server: RunningServer | None = None) -> None:
         self.home = home
         self.via = via  # cli, chat, panel or api, for the audit trail
         self.server = server
@@ -59,7 +59,7 @@ class Desk:
         return self.config.current().settings
 
     @property
-    def running(self) -> Server:
+    def running(self) -> RunningServer:
         assert self.server, "The route table says that this operation needs a server."
         return self.server
 
@@ -96,7 +96,7 @@ class Desk:
         """Adds an action that has been done to the audit trail, and has any access that it withdrew enforced."""
         await asyncio.to_thread(audit_spool.spool, self.home, action, {**detail, "via": self.via})
         if self.server:
-            self.server.intake.routine.poke()
+            self.server.spool_reader.periodic.poke()
 
 
 def tally(owned: list[Account] | None, *, agent: str = "", peer: str = "") -> dict[str, int] | None:
@@ -105,6 +105,6 @@ def tally(owned: list[Account] | None, *, agent: str = "", peer: str = "") -> di
         return None
     counts: Counter[str] = Counter()
     for account in owned:
-        if agent in ("", account.party.agent) and peer in ("", account.party.peer):
-            counts.update({state.value: n for state, n in zip(STATES, account.figures.tasks, strict=True) if n})
+        if agent in ("", account.account_id.agent) and peer in ("", account.account_id.peer):
+            counts.update({state.value: n for state, n in zip(STATES, account.counters.tasks, strict=True) if n})
     return dict(counts)

@@ -11,11 +11,11 @@ import msgspec
 from dsh_a2a.config.errors import ConfigError
 from dsh_a2a.protocol.errors import A2AError
 
-from .context import Desk
+from .context import AdminContext
 from .errors import Refusal, as_refusal
 
 
-async def perform(desk: Desk, operation: str, fields: dict[str, Any]) -> Any:
+async def perform(admin: AdminContext, operation: str, fields: dict[str, Any]) -> Any:
     """Raises `Refusal`."""
     function, shape = _load(operation)
     # PostgreSQL cannot be asked about a NUL, and no name or id has one.
@@ -26,7 +26,7 @@ async def perform(desk: Desk, operation: str, fields: dict[str, Any]) -> Any:
     except msgspec.ValidationError as error:
         raise Refusal("invalid", f"{str(error)[:200].replace('$.', '')}.") from None
     try:
-        return await function(desk, **msgspec.structs.asdict(request))
+        return await function(admin, **msgspec.structs.asdict(request))
     except (ConfigError, A2AError) as error:
         raise as_refusal(error) from None
 

@@ -21,7 +21,7 @@ from dsh_a2a.net.addresses import is_loopback, split_address
 from dsh_a2a.sandbox import bubblewrap
 
 from . import agent_checks
-from .client import Link
+from .client import AdminClient
 from .errors import Refusal
 
 _LOW_DISK_BYTES = 1 << 30
@@ -62,7 +62,7 @@ def diagnose(home: Home) -> list[Finding]:
 
 def _server(home: Home) -> tuple[Status, Finding]:
     try:
-        status = Link(home).call("status.get")
+        status = AdminClient(home).call("status.get")
     except Refusal as refusal:
         return None, Finding("server", "skip", str(refusal))
     if not status["ready"]:

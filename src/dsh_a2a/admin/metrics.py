@@ -14,14 +14,14 @@ from dsh_a2a.protocol.lifecycle import TERMINAL
 from dsh_a2a.protocol.time_and_ids import now_ms
 from dsh_a2a.protocol.types import TaskState
 from dsh_a2a.store import accounts, admin_queries
-from dsh_a2a.store.accounts import STATES, Party
+from dsh_a2a.store.accounts import STATES, AccountId
 from dsh_a2a.store.database import Reader, Unavailable
 from dsh_a2a.store.records import Change
 
 if TYPE_CHECKING:
     from prometheus_client import Metric
 
-    from dsh_a2a.dsh.executor import DshRuntimes
+    from dsh_a2a.dsh.executor import DshExecutor
     from dsh_a2a.engine.engine import Engine
     from dsh_a2a.tools.remotes.directory import Directory
 
@@ -35,16 +35,16 @@ class Metrics:
     def __init__(self) -> None:
         self.changes = 0
         # A count for each bound and for beyond them, and then the sum of the durations.
-        self._ended: dict[tuple[Party, TaskState], list[int]] = defaultdict(lambda: [0] * (len(_BOUNDS_MS) + 2))
+        self._ended: dict[tuple[AccountId, TaskState], list[int]] = defaultdict(lambda: [0] * (len(_BOUNDS_MS) + 2))
 
     def watch(self, change: Change) -> None:
         self.changes += 1
         if change.state in TERMINAL:
-            duration, counts = now_ms() - change.created, self._ended[change.party, change.state]
+            duration, counts = now_ms() - change.created, self._ended[change.account_id, change.state]
             counts[bisect_left(_BOUNDS_MS, duration)] += 1
             counts[-1] += duration
 
-    async def render(self, engine: "Engine", runtimes: "DshRuntimes", directory: "Directory") -> bytes:
+    async def render(self, engine: "Engine", runtimes: "DshExecutor", directory: "Directory") -> bytes:
         from prometheus_client import PROCESS_COLLECTOR, generate_latest
 
         families = [*self._of_tasks(), *_of_replica(engine, runtimes.status(), directory), *PROCESS_COLLECTOR.collect()]
@@ -55,11 +55,13 @@ class Metrics:
     def _of_tasks(self) -> Iterator["Metric"]:
         from prometheus_client.core import HistogramMetricFamily
 
-        ended = [((*party, state.name.lower()), sum(counts[:-1])) for (party, state), counts in self._ended.items()]
+        ended = [
+            ((*account_id, state.name.lower()), sum(counts[:-1])) for (account_id, state), counts in self._ended.items()
+        ]
         yield _family("tasks_ended_total", "Tasks that this replica ended.", "agent peer state", ended)
         by_agent: dict[str, list[list[int]]] = defaultdict(list)
-        for (party, _), counts in self._ended.items():
-            by_agent[party.agent].append(counts)
+        for (account_id, _), counts in self._ended.items():
+            by_agent[account_id.agent].append(counts)
         durations = HistogramMetricFamily(
             "dsh_a2a_task_duration_seconds", "From a task's creation to its end.", labels=["agent"]
         )
@@ -83,14 +85,14 @@ def _of_replica(engine: "Engine", dsh: dict[str, Any], directory: "Directory") -
         ("ready", "Whether this replica takes messages.", engine.is_ready),
         ("config_valid", "Whether the config file is the one in force.", not engine.config.error),
         ("sandbox_works", "Whether jails start here.", dsh["sandbox"]["works"]),
-        ("followers", "Open streams and blocking sends.", sum(1 for _ in engine.feeds)),
+        ("followers", "Open streams and blocking sends.", sum(1 for _ in engine.subscribers)),
         ("runtimes", "DSH processes.", len(dsh["runtimes"])),
         ("sessions", "DSH sessions in memory.", sum(len(each["sessions"]) for each in dsh["runtimes"])),
         ("runtime_waiters", "Tasks that wait for a runtime.", dsh["waiting"]),
     ]
     for name, meaning, value in gauges:
         yield _family(name, meaning, "", [((), value)])
-    refusals = [((reason.lower(),), count) for reason, count in engine.trail.totals.items()]
+    refusals = [((reason.lower(),), count) for reason, count in engine.refusals.totals.items()]
     yield _family("refusals_total", "Requests refused by policy.", "reason", refusals)
     posts = [((outcome,), engine.pusher.outcomes[outcome]) for outcome in ("delivered", "failed")]
     yield _family("push_posts_total", "Posts to webhooks.", "outcome", posts)
@@ -100,9 +102,9 @@ def _of_replica(engine: "Engine", dsh: dict[str, Any], directory: "Directory") -
 
 async def _of_store(db: Reader) -> list["Metric"]:
     tasks = [
-        ((*account.party, state.name.lower()), count)
+        ((*account.account_id, state.name.lower()), count)
         for account in await accounts.every(db)
-        for state, count in zip(STATES[1:], account.figures.tasks[1:], strict=True)
+        for state, count in zip(STATES[1:], account.counters.tasks[1:], strict=True)
     ]
     tokens = [
         ((agent, peer, direction), count)

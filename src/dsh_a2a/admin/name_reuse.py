@@ -14,11 +14,11 @@ from dsh_a2a.config.settings import IsolationSettings, Settings
 from dsh_a2a.dsh.runtime import session_files
 from dsh_a2a.sandbox.deletion import delete
 from dsh_a2a.store import admin_queries
-from dsh_a2a.store.accounts import Party
+from dsh_a2a.store.accounts import AccountId
 from dsh_a2a.store.backends import read_only
 from dsh_a2a.store.database import StoreError
 
-from .context import Desk
+from .context import AdminContext
 from .errors import Refusal
 
 Kind = Literal["agent", "peer"]
@@ -28,55 +28,57 @@ _STOP_SECONDS = 15
 
 
 @asynccontextmanager
-async def claim(desk: Desk, kind: Kind, name: str, entry: dict[str, Any], stored: Stored) -> AsyncIterator[None]:
+async def claim(
+    admin: AdminContext, kind: Kind, name: str, entry: dict[str, Any], stored: Stored
+) -> AsyncIterator[None]:
     """The block may add `entry` to the config under `name`."""
-    async with desk.server.naming if desk.server else nullcontext():
+    async with admin.server.naming if admin.server else nullcontext():
         # Nothing may be purged for an entry that is then refused.
         section: entries.Section = "agents" if kind == "agent" else "peers"
-        settings = await asyncio.to_thread(entries.rehearse, desk.home, section, name, entry, is_new=True)
+        settings = await asyncio.to_thread(entries.dry_run, admin.home, section, name, entry, is_new=True)
         if stored != "adopt":
-            await _clear(desk, settings, kind, name, purge=stored == "purge")
+            await _clear(admin, settings, kind, name, purge=stored == "purge")
         yield
 
 
-async def _clear(desk: Desk, settings: Settings, kind: Kind, name: str, *, purge: bool) -> None:
-    parties = await _parties(desk, settings, kind, name)
-    folders = await asyncio.to_thread(_folders, desk.home, settings, kind, name, parties)
-    if not (parties or folders):
+async def _clear(admin: AdminContext, settings: Settings, kind: Kind, name: str, *, purge: bool) -> None:
+    account_ids = await _account_ids(admin, settings, kind, name)
+    folders = await asyncio.to_thread(_folders, admin.home, settings, kind, name, account_ids)
+    if not (account_ids or folders):
         return
     if not purge:
         lines = [
             f"There is stored data under the {kind} name {name}:",
-            *["  tasks, conversations or usage in the store"] * bool(parties),
+            *["  tasks, conversations or usage in the store"] * bool(account_ids),
             *(f"  the folder {folder}, with every file in it" for folder in folders),
             f"Give it to the new {kind} with --adopt, delete all of it for good with --purge, or choose another name.",
         ]
         raise Refusal("stored-data", "\n".join(lines))
-    _check_unclaimed(desk.home, settings, name if kind == "agent" else "", folders)
-    if parties:
-        await _purge_store(desk, kind, name, parties)
+    _check_unclaimed(admin.home, settings, name if kind == "agent" else "", folders)
+    if account_ids:
+        await _purge_store(admin, kind, name, account_ids)
     await asyncio.to_thread(_delete, folders)
-    await desk.record(f"{kind}.purge", name=name, folders=[str(folder) for folder in folders])
+    await admin.record(f"{kind}.purge", name=name, folders=[str(folder) for folder in folders])
 
 
-async def _parties(desk: Desk, settings: Settings, kind: Kind, name: str) -> list[Party]:
-    if desk.server:
-        found = await admin_queries.parties_with_data(desk.scans)
+async def _account_ids(admin: AdminContext, settings: Settings, kind: Kind, name: str) -> list[AccountId]:
+    if admin.server:
+        found = await admin_queries.accounts_with_data(admin.scans)
     else:
-        password = desk.config.current().credential("PGPASSWORD") if settings.store else None
+        password = admin.config.current().credential("PGPASSWORD") if settings.store else None
         try:
-            async with read_only.reading(settings.store or desk.home.store_file, password) as db:
-                found = await admin_queries.parties_with_data(db) if db else set()
+            async with read_only.reading(settings.store or admin.home.store_file, password) as db:
+                found = await admin_queries.accounts_with_data(db) if db else set()
         except StoreError as error:
             raise Refusal(
                 "unavailable",
                 f"The store cannot be asked whether it has data of an earlier {kind} named {name}. {error} "
                 "Or pass --adopt, if the name is new or may have that data.",
             ) from None
-    return sorted(party for party in found if getattr(party, kind) == name)
+    return sorted(account_id for account_id in found if getattr(account_id, kind) == name)
 
 
-def _folders(home: Home, settings: Settings, kind: Kind, name: str, parties: list[Party]) -> list[Path]:
+def _folders(home: Home, settings: Settings, kind: Kind, name: str, account_ids: list[AccountId]) -> list[Path]:
     """Workspaces, and then the DSH data that says where they are. A shared workspace is its agent's, and no peer's."""
     default = IsolationSettings()
     data = list(home.runtimes.glob(f"{name}/*" if kind == "agent" else f"*/{name}"))
@@ -87,7 +89,7 @@ def _folders(home: Home, settings: Settings, kind: Kind, name: str, parties: lis
     else:
         places += [(agent, each.isolation) for agent, each in settings.agents.items()]
         shared = {agent for agent, place in places if place.workspace_mode == "shared"}
-        known = {party.agent for party in parties} | {folder.parent.name for folder in data}
+        known = {account_id.agent for account_id in account_ids} | {folder.parent.name for folder in data}
         places += [(agent, default) for agent in known - shared]
         workspaces = {home.workspaces(*place) / name for place in places if place[1].workspace_mode != "shared"}
     return [folder for folder in (*sorted(workspaces), *sorted(data)) if _has_content(folder)]
@@ -114,19 +116,21 @@ def _has_content(folder: Path) -> bool:
         return True  # a jail can take away the right to look
 
 
-async def _purge_store(desk: Desk, kind: Kind, name: str, parties: list[Party]) -> None:
-    if not desk.server:
+async def _purge_store(admin: AdminContext, kind: Kind, name: str, account_ids: list[AccountId]) -> None:
+    if not admin.server:
         raise Refusal("unavailable", "Only a running server can delete stored tasks. Start it and try again.")
-    if name in getattr(desk.settings, f"{kind}s") and desk.config.error:
+    if name in getattr(admin.settings, f"{kind}s") and admin.config.error:
         raise Refusal("conflict", f"The {kind} {name} is still in force, since the config has an error. Mend it first.")
-    for party in parties:
-        await desk.engine.control.purge(party)
+    for account_id in account_ids:
+        await admin.engine.control.purge(account_id)
     try:
         async with asyncio.timeout(_STOP_SECONDS):
             # A process that outlived its task could write to a folder after it has been emptied.
-            while any((each["agent"], each["peer"]) in parties for each in desk.server.runtimes.status()["runtimes"]):
+            while any(
+                (each["agent"], each["peer"]) in account_ids for each in admin.server.runtimes.status()["runtimes"]
+            ):
                 await asyncio.sleep(0.05)
-        stopped = not set(parties) & await admin_queries.parties_with_data(desk.scans)
+        stopped = not set(account_ids) & await admin_queries.accounts_with_data(admin.scans)
     except TimeoutError:
         stopped = False
     if not stopped:

@@ -1,6 +1,6 @@
 """Every admin operation, by the module and function that perform it, with its place in the API.
 
-A function takes a `Desk`, and its keyword parameters are the request's fields.
+A function takes a `AdminContext`, and its keyword parameters are the request's fields.
 """
 
 from typing import NamedTuple

@@ -48,7 +48,7 @@ _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks
 
 def admin(home: Path | None, config: Path | None) -> Call:
     """`admin(home, config)("tasks.get", id=…)` gives the API's reply."""
-    from dsh_a2a.admin.client import Link
+    from dsh_a2a.admin.client import AdminClient
     from dsh_a2a.config.errors import ConfigError
     from dsh_a2a.config.home import Home
 
@@ -59,7 +59,7 @@ def admin(home: Path | None, config: Path | None) -> Call:
     place = Home.locate(home, config)
     if config and not place.config_file.exists():
         raise ConfigError(f"{place.config_file} does not exist. Check --config.")
-    return Link(place, is_chosen=bool(config)).call
+    return AdminClient(place, is_chosen=bool(config)).call
 
 
 def time_of(text: str | None) -> str | None:

@@ -14,7 +14,7 @@ from dsh_a2a.tools.remotes.files import is_file
 from .output import note, terminal_safe
 
 
-class Screen:
+class CallDisplay:
     """An agent may take text back. A pipe cannot, so unless it asks to stream, it gets the final answer only."""
 
     def __init__(self, call: Call, *, live: bool, json: bool) -> None:

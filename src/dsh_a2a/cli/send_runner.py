@@ -19,10 +19,10 @@ from dsh_a2a.filters.urls import masked
 from dsh_a2a.protocol.lifecycle import TERMINAL
 from dsh_a2a.protocol.types import Message, Part, TaskState
 from dsh_a2a.sandbox.workspace import Workspace, WorkspaceError
-from dsh_a2a.tools.remotes.files import Inbox, grouped, is_file, name_of, read_files
+from dsh_a2a.tools.remotes.files import ReturnedFiles, grouped, is_file, name_of, read_files
 from dsh_a2a.tools.remotes.remote import Remote
 
-from .call_display import Screen
+from .call_display import CallDisplay
 from .output import note
 
 NO_RESULT = 2
@@ -40,7 +40,7 @@ EXIT_STATUS = {
 _CANCEL_WAIT_S = 10
 
 
-class Order(NamedTuple):
+class SendOptions(NamedTuple):
     target: str
     text: str
     files: list[Path]
@@ -54,10 +54,10 @@ class Order(NamedTuple):
     json: bool
 
 
-def run(order: Order, home: Home) -> int:
+def run(options: SendOptions, home: Home) -> int:
     """Gives the exit status."""
     try:
-        return asyncio.run(_send(order, _message(order), Config(home)))
+        return asyncio.run(_send(options, _message(options), Config(home)))
     except (ClientError, ConfigError, WorkspaceError, OSError) as error:
         note(f"Error: {error}")
         return NO_RESULT
@@ -67,46 +67,48 @@ def run(order: Order, home: Home) -> int:
         return TERMINATED
 
 
-def _message(order: Order) -> Message:
+def _message(options: SendOptions) -> Message:
     try:
-        text = (sys.stdin.buffer.read() if order.text == "-" else os.fsencode(order.text)).decode("utf-8-sig")
+        text = (sys.stdin.buffer.read() if options.text == "-" else os.fsencode(options.text)).decode("utf-8-sig")
     except UnicodeDecodeError:
         raise ClientError("The message is not UTF-8 text. Convert it, or attach it with --file.") from None
-    parts = ([Part(text)] if text else []) + read_files((path.name, path.open("rb")) for path in order.files)
+    parts = ([Part(text)] if text else []) + read_files((path.name, path.open("rb")) for path in options.files)
     if not parts:
         raise ClientError("The message is empty.")
-    metadata = {"skill": order.skill} if order.skill else None
-    return user_message(*parts, context_id=order.context, task_id=order.task, metadata=metadata)
+    metadata = {"skill": options.skill} if options.skill else None
+    return user_message(*parts, context_id=options.context, task_id=options.task, metadata=metadata)
 
 
-def _remote(order: Order, config: Config, connections: Connections) -> Remote:
+def _remote(options: SendOptions, config: Config, connections: Connections) -> Remote:
     snapshot = config.current()
-    settings = RemoteSettings(order.target) if "://" in order.target else snapshot.settings.remotes.get(order.target)
+    settings = (
+        RemoteSettings(options.target) if "://" in options.target else snapshot.settings.remotes.get(options.target)
+    )
     if settings is None:
         known = ", ".join(snapshot.settings.remotes) or "none"
         raise ClientError(f"That is neither a URL that starts with http:// or https://, nor a remote ({known}).")
     if not settings.enabled:
-        raise ClientError(f"This remote is disabled. Run `dsh-a2a remote enable {order.target}`.")
-    token = snapshot.credential(order.token_env) if order.token_env else ""
+        raise ClientError(f"This remote is disabled. Run `dsh-a2a remote enable {options.target}`.")
+    token = snapshot.credential(options.token_env) if options.token_env else ""
     if token is None:
         raise ClientError("The credential that --token-env names has no value. Give a variable's name, not a token.")
-    settings = replace(settings, allow_origins=settings.allow_origins + order.allow_origins)
-    return Remote(order.target, replace(settings, oauth=None) if token else settings, config, connections, token)
+    settings = replace(settings, allow_origins=settings.allow_origins + options.allow_origins)
+    return Remote(options.target, replace(settings, oauth=None) if token else settings, config, connections, token)
 
 
-async def _send(order: Order, message: Message, config: Config) -> int:
+async def _send(options: SendOptions, message: Message, config: Config) -> int:
     # `timeout` and CI runners stop a command with SIGTERM, which must cancel the task as Ctrl-C does.
     if main := asyncio.current_task():
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, main.cancel)
     connections = Connections()
     try:
-        remote = _remote(order, config, connections)
+        remote = _remote(options, config, connections)
         await remote.fetch()
         if remote.client is None:
             raise ClientError(remote.error)
         call = remote.client.send(message)
-        screen = Screen(call, live=order.live, json=order.json)
-        watching = asyncio.create_task(screen.watch())
+        display = CallDisplay(call, live=options.live, json=options.json)
+        watching = asyncio.create_task(display.watch())
         try:
             await asyncio.shield(watching)
         except (asyncio.CancelledError, BrokenPipeError):
@@ -118,8 +120,8 @@ async def _send(order: Order, message: Message, config: Config) -> int:
         finally:
             watching.cancel()
             await asyncio.gather(watching, return_exceptions=True)
-        saved = await _save(call, order.save) if order.save else True
-        screen.sum_up()
+        saved = await _save(call, options.save) if options.save else True
+        display.sum_up()
         return EXIT_STATUS[call.state] or (0 if saved else NO_RESULT)
     finally:
         await connections.close()
@@ -141,7 +143,7 @@ async def _save(call: Call, folder: Path) -> bool:
         return True
     folder.mkdir(parents=True, exist_ok=True)
     folder = folder.resolve()
-    inbox, complete = Inbox(call.client, Workspace(folder.parent), folder.name), True
+    inbox, complete = ReturnedFiles(call.client, Workspace(folder.parent), folder.name), True
     for pieces in files:
         try:
             path, size = await inbox.save(pieces)

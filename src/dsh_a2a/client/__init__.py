@@ -9,7 +9,7 @@ from .call import Call
 from .client import Client, user_message
 from .credentials import ApiKey, Bearer, Credential, OAuthClient
 from .errors import BadReply, CardError, ClientError, Refused, Unreachable
-from .transport import Connections, Link
+from .transport import Connections, Transport
 
 __all__ = [
     "ApiKey",
@@ -21,9 +21,9 @@ __all__ = [
     "ClientError",
     "Connections",
     "Credential",
-    "Link",
     "OAuthClient",
     "Refused",
+    "Transport",
     "Unreachable",
     "user_message",
 ]

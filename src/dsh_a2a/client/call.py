@@ -234,7 +234,7 @@ class Call:
 
     @property
     def _limit(self) -> int:
-        return self.client.link.max_reply_bytes
+        return self.client.transport.max_reply_bytes
 
     def _count(self, key: str | None, size: int, append: bool) -> None:
         """The limit is on what we hold, so a stream that keeps replacing one artifact never reaches it."""

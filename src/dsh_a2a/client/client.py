@@ -3,19 +3,19 @@
 from collections.abc import Iterable
 from typing import Any, Self
 
-from dsh_a2a.protocol.time_and_ids import mint_id
+from dsh_a2a.protocol.time_and_ids import new_id
 from dsh_a2a.protocol.types import Message, Part, Role
 
 from .call import Call
 from .credentials import Credential
 from .discovery import Keys, discover
 from .operations import Headers, Operations
-from .transport import MAX_REPLY_BYTES, Connections, Link
+from .transport import MAX_REPLY_BYTES, Connections, Transport
 
 
 def user_message(*content: str | Part, context_id: str = "", task_id: str = "", metadata: Any = None) -> Message:
     parts = [Part(item) if isinstance(item, str) else item for item in content]
-    return Message(mint_id(), Role.USER, parts, context_id, task_id, metadata)
+    return Message(new_id(), Role.USER, parts, context_id, task_id, metadata)
 
 
 class Client(Operations):
@@ -36,9 +36,11 @@ class Client(Operations):
         """`url` is an origin, a prefix, an endpoint or the card's own URL. Connections that you pass stay yours."""
         pools = connections or Connections()
         try:
-            link = Link(url, pools, credential=credential, allow_origins=allow_origins, max_reply_bytes=max_reply_bytes)
-            card_url, card = await discover(link, pinned_keys)
-            client = cls(link, card, str(card_url), binding=binding)
+            transport = Transport(
+                url, pools, credential=credential, allow_origins=allow_origins, max_reply_bytes=max_reply_bytes
+            )
+            card_url, card = await discover(transport, pinned_keys)
+            client = cls(transport, card, str(card_url), binding=binding)
         except BaseException:
             if connections is None:
                 await pools.close()
@@ -48,7 +50,7 @@ class Client(Operations):
 
     async def close(self) -> None:
         if self._owns_connections:
-            await self.link.connections.close()
+            await self.transport.connections.close()
 
     async def __aenter__(self) -> Self:
         return self

@@ -9,7 +9,7 @@ from urllib.parse import quote_plus, urlencode
 import msgspec
 
 from .errors import ClientError, Refused, Unreachable
-from .transport import Connections, Credential, Link
+from .transport import Connections, Credential, Transport
 
 __all__ = ["ApiKey", "Bearer", "Credential", "OAuthClient", "Secret"]
 
@@ -58,7 +58,7 @@ class OAuthClient:
         async with self._asking:
             if time.monotonic() >= self._good_until:
                 try:
-                    grant = await self._ask(Link(self._token_url, connections))
+                    grant = await self._ask(Transport(self._token_url, connections))
                 except ClientError as error:
                     problem = f"The token endpoint gave no token. {error}"
                     raise (Unreachable(problem, sent=False) if error.passing else ClientError(problem)) from None
@@ -70,21 +70,21 @@ class OAuthClient:
         self._good_until = 0
         return True
 
-    async def _ask(self, link: Link) -> _Grant:
+    async def _ask(self, transport: Transport) -> _Grant:
         form = {"grant_type": "client_credentials"} | ({"scope": self._scope} if self._scope else {})
         secret = _value(self._secret)
         basic = base64.b64encode(f"{quote_plus(self._client_id)}:{quote_plus(secret)}".encode()).decode()
-        link.credential = ApiKey("Authorization", "Basic " + basic)
+        transport.credential = ApiKey("Authorization", "Basic " + basic)
         try:
-            response = await link.open("POST", link.url, _FORM, urlencode(form).encode())
+            response = await transport.open("POST", transport.url, _FORM, urlencode(form).encode())
         except Refused as refusal:
             if refusal.status not in (400, 401):
                 raise
             # RFC 6749 §2.3.1 asks every server to take Basic, but many register a client for the form alone.
-            link.credential = None
+            transport.credential = None
             form |= {"client_id": self._client_id, "client_secret": secret}
-            response = await link.open("POST", link.url, _FORM, urlencode(form).encode(), redirects=0)
+            response = await transport.open("POST", transport.url, _FORM, urlencode(form).encode(), redirects=0)
         try:
-            return msgspec.json.decode(await link.read(response, _MAX_GRANT_BYTES), type=_Grant, strict=False)
+            return msgspec.json.decode(await transport.read(response, _MAX_GRANT_BYTES), type=_Grant, strict=False)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
             raise ClientError("Its reply has no access_token.") from None

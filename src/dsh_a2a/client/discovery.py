@@ -13,7 +13,7 @@ from dsh_a2a.protocol.types import AgentCapabilities, AgentCard
 
 from .bindings import BINDINGS, Binding
 from .errors import BadReply, CardError, ClientError, Refused, Unreachable
-from .transport import Link, http_url
+from .transport import Transport, http_url
 
 MAX_CARD_BYTES = 1 << 20
 
@@ -25,14 +25,14 @@ _THIS_MACHINE = frozenset({"localhost", "127.0.0.1", "::1", "0.0.0.0", "::"})
 Keys = Sequence[Mapping[str, Any]]
 
 
-async def discover(link: Link, pinned_keys: Keys = ()) -> tuple[URL, AgentCard]:
+async def discover(transport: Transport, pinned_keys: Keys = ()) -> tuple[URL, AgentCard]:
     """The card and where it was found. With pinned keys, only what one of them signed."""
     tried: dict[str, str] = {}
-    for url, at_origin in _candidates(link.url):
+    for url, at_origin in _candidates(transport.url):
         shown = str(url.with_query(None))
         try:
             async with asyncio.timeout(_TIMEOUT_S):
-                body = await link.read(await link.open("GET", url, _HEADERS), MAX_CARD_BYTES)
+                body = await transport.read(await transport.open("GET", url, _HEADERS), MAX_CARD_BYTES)
             card = _read_card(body, pinned_keys)
         except TimeoutError:
             tried[shown] = f"No answer within {_TIMEOUT_S} s."
@@ -45,7 +45,7 @@ async def discover(link: Link, pinned_keys: Keys = ()) -> tuple[URL, AgentCard]:
             if isinstance(error, Unreachable) or (isinstance(error, Refused) and error.status == 429):
                 break
         else:
-            if not at_origin or _serves(card, url, link.url):
+            if not at_origin or _serves(card, url, transport.url):
                 return url, card
             tried[shown] = "This card is another agent's: it names no endpoint at the URL that was given."
     raise CardError("No agent card was found. Tried:", tried)
@@ -105,7 +105,7 @@ def _signed_part(fields: dict[str, Any], pinned_keys: Keys) -> dict[str, Any]:
         raise CardError(f"The card was refused. {error} Check the pinned keys.") from None
 
 
-def choose_binding(link: Link, card_url: URL, card: AgentCard, only: str = "") -> Binding:
+def choose_binding(transport: Transport, card_url: URL, card: AgentCard, only: str = "") -> Binding:
     """1.x before 0.3, then an origin that we trust before another, then the card's own order."""
     usable: list[Binding] = []
     for interface in card.supported_interfaces:
@@ -113,14 +113,14 @@ def choose_binding(link: Link, card_url: URL, card: AgentCard, only: str = "") -
         kind = BINDINGS.get((name, (interface.protocol_version or VERSION).partition(".")[0]))
         if kind and only in ("", name):
             try:
-                usable.append(kind(_as_reached(http_url(interface.url, card_url), link.url), interface.tenant))
+                usable.append(kind(_as_reached(http_url(interface.url, card_url), transport.url), interface.tenant))
             except ClientError:
                 continue
     if not usable:
         offered = ", ".join(f"{each.protocol_binding} {each.protocol_version}" for each in card.supported_interfaces)
         spoken = only or "1.0 over JSONRPC or HTTP+JSON, or 0.3 over JSONRPC"
         raise CardError(f"The card offers no HTTP endpoint for {spoken}. It offers: {offered[:200] or 'none'}.")
-    return min(usable, key=lambda binding: (binding.version != VERSION, not link.trusts(binding.url)))
+    return min(usable, key=lambda binding: (binding.version != VERSION, not transport.trusts(binding.url)))
 
 
 def _as_reached(endpoint: URL, configured: URL) -> URL:

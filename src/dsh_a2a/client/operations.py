@@ -11,7 +11,7 @@ from dsh_a2a.protocol.types import AgentCard, StreamResponse, Task
 from .discovery import choose_binding
 from .errors import BadReply
 from .sse import EventReader
-from .transport import PATIENT, PROMPT, Link, http_url, limit_silence, linger
+from .transport import PATIENT, PROMPT, Transport, http_url, limit_silence, linger
 
 T = TypeVar("T")
 Headers = Mapping[str, str] | None
@@ -20,11 +20,11 @@ _SILENCE_S = 120  # a stream this quiet is taken for cut, because a dead connect
 
 
 class Operations:
-    def __init__(self, link: Link, card: AgentCard, card_url: str = "", *, binding: str = "") -> None:
+    def __init__(self, transport: Transport, card: AgentCard, card_url: str = "", *, binding: str = "") -> None:
         """For a card that you already have. `connect` finds one."""
-        self.link, self.card = link, card
-        self.card_url = http_url(card_url) if card_url else link.url
-        self.binding = choose_binding(link, self.card_url, card, binding)
+        self.transport, self.card = transport, card
+        self.card_url = http_url(card_url) if card_url else transport.url
+        self.binding = choose_binding(transport, self.card_url, card, binding)
         self.streams = bool(card.capabilities and card.capabilities.streaming)
         common = {"A2A-Version": self.binding.version, "Content-Type": "application/json"}
         self._plain = common | {"Accept": "application/json"}
@@ -53,8 +53,8 @@ class Operations:
         """Any operation that does not stream, by its name in the spec. With `object`, no result is needed."""
         verb, url, body = self.binding.write(OPERATIONS[name], request)
         headers = {**self._plain, **headers} if headers else self._plain
-        response = await self.link.open(verb, url, headers, body, PATIENT if name == "SendMessage" else PROMPT)
-        result = self.binding.read(await self.link.read(response), Any if shape is object else shape)
+        response = await self.transport.open(verb, url, headers, body, PATIENT if name == "SendMessage" else PROMPT)
+        result = self.binding.read(await self.transport.read(response), Any if shape is object else shape)
         if result is None and shape is not object:
             raise BadReply("The reply holds neither a result nor an error.")
         return result  # type: ignore[return-value]
@@ -65,18 +65,18 @@ class Operations:
         """The frames of SendStreamingMessage or SubscribeToTask. That they end does not mean that the task has."""
         verb, url, body = self.binding.write(OPERATIONS[name], request)
         headers = {**self._streaming, **headers} if headers else self._streaming
-        async with await self.link.open(verb, url, headers, body, PATIENT) as response:
+        async with await self.transport.open(verb, url, headers, body, PATIENT) as response:
             if response.content_type != "text/event-stream":
-                if frame := self.binding.read(await self.link.read(response), StreamResponse):
+                if frame := self.binding.read(await self.transport.read(response), StreamResponse):
                     yield frame
                 return
-            reader = EventReader(self.link.max_reply_bytes)
+            reader = EventReader(self.transport.max_reply_bytes)
             # Before the first frame of a send there is no task to go back to, so we wait much longer for that.
             patient = name == "SendStreamingMessage"
             if not patient:
                 limit_silence(response, _SILENCE_S)
             try:
-                while chunk := await self.link.chunk(response):
+                while chunk := await self.transport.chunk(response):
                     for data in reader.feed(chunk):
                         if frame := self._frame(data):
                             if patient:
@@ -100,4 +100,4 @@ class Operations:
 
     def download(self, url: str, limit: int = 0) -> AsyncGenerator[bytes, None]:
         """A file that the remote named by URL, in pieces."""
-        return self.link.download(http_url(url, self.binding.url), limit or self.link.max_reply_bytes)
+        return self.transport.download(http_url(url, self.binding.url), limit or self.transport.max_reply_bytes)

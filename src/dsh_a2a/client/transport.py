@@ -99,7 +99,7 @@ def _origin(url: URL) -> Origin:
     return url.scheme, url.raw_host, url.port
 
 
-class Link:
+class Transport:
     def __init__(
         self,
         url: str,

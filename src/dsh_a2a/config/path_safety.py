@@ -19,7 +19,7 @@ from .names import shown
 from .settings import ANONYMOUS, AgentSettings, Settings
 
 
-class Workspace(NamedTuple):
+class WorkspaceOwner(NamedTuple):
     key: str  # the setting that chose it
     peer: str | None  # None: the operator has chosen to share it
 
@@ -28,20 +28,20 @@ def real(path: Path) -> Path:
     return Path(os.path.realpath(path))
 
 
-def workspaces(settings: Settings, home: Home) -> Iterator[tuple[Path, Workspace]]:
+def workspaces(settings: Settings, home: Home) -> Iterator[tuple[Path, WorkspaceOwner]]:
     for name, agent in settings.agents.items():
         isolation, key = agent.isolation, f"agents.{name}.isolation"
         shared = isolation.workspace_mode == "shared"
         for peer, path in isolation.peer_workspaces.items():
-            yield real(home.path(path)), Workspace(f"{key}.peerWorkspaces.{peer}", None if shared else peer)
+            yield real(home.path(path)), WorkspaceOwner(f"{key}.peerWorkspaces.{peer}", None if shared else peer)
         folder = real(home.workspaces(name, isolation))
         if shared:
-            yield folder, Workspace(f"{key}.workspaceRoot", None)
+            yield folder, WorkspaceOwner(f"{key}.workspaceRoot", None)
             continue
         for peer in (*settings.peers, ANONYMOUS):
             if agent.trusts(peer) and peer not in isolation.peer_workspaces:
                 own = folder / peer
-                yield real(own) if os.path.islink(own) else own, Workspace(f"{key}.workspaceRoot", peer)
+                yield real(own) if os.path.islink(own) else own, WorkspaceOwner(f"{key}.workspaceRoot", peer)
 
 
 def in_workspace(path: Path, settings: Settings, home: Home) -> bool:
@@ -86,7 +86,7 @@ def _problems(settings: Settings, home: Home) -> Problems:
     trusted = _holders(_trusted(settings, home))
     root, dsh = real(home.root), real(user_dsh_home())
     closed = {real(folder): "the home's own data" for folder in (home.runtimes, home.artifacts, home.cache)}
-    seen: dict[Path, Workspace] = {}
+    seen: dict[Path, WorkspaceOwner] = {}
     for folder, workspace in workspaces(settings, home):
         other = seen.setdefault(folder, workspace)
         if what := private.get(folder) or trusted.get(folder):
@@ -111,7 +111,7 @@ def _problems(settings: Settings, home: Home) -> Problems:
 
 
 def _check_skill_folders(
-    settings: Settings, home: Home, private: dict[Path, str], taken: dict[Path, Workspace], problems: Problems
+    settings: Settings, home: Home, private: dict[Path, str], taken: dict[Path, WorkspaceOwner], problems: Problems
 ) -> None:
     """Every peer can read these."""
     for name, agent in settings.agents.items():

@@ -19,7 +19,7 @@ from .credentials import ADMIN_TOKEN, MODEL_KEY
 from .errors import ConfigError
 from .home import Home
 from .names import NAME, NAME_RULE, is_credential_name, shown, suggestion
-from .reload import with_least_access
+from .revocation import with_least_access
 from .settings import (
     DEEPSEEK_PROVIDER,
     DSH_EXECUTORS,
@@ -39,7 +39,7 @@ _BASE_PATH = re.compile(r"(/[A-Za-z0-9_~-][A-Za-z0-9._~-]*)*/?")
 _HEADER = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
 
-def examine(data: Any, home: Home, last: Mapping[str, AgentSettings] | None = None) -> Settings:
+def validate(data: Any, home: Home, last: Mapping[str, AgentSettings] | None = None) -> Settings:
     """Raises `ConfigError`, with a line for each problem, unless every problem is in some agent's own entry.
 
     Such an agent becomes a `BrokenAgent`. `last` holds the agents' settings that were in force until now.
@@ -59,17 +59,17 @@ def examine(data: Any, home: Home, last: Mapping[str, AgentSettings] | None = No
     return path_safety.contained(settings, home, last)
 
 
-def examine_edit(before: Any, after: Any, home: Home) -> Settings:
+def validate_edit(before: Any, after: Any, home: Home) -> Settings:
     """The settings that an edit would leave. Raises `ConfigError` for any mistake that an agent did not have before."""
     try:
-        earlier = examine(before, home)
+        earlier = validate(before, home)
     except ConfigError:
         # The edit may be what mends the file. The agents that it leaves alone are as they were.
         old, new = (as_mapping(as_mapping(data).get("agents")) for data in (before, after))
-        earlier = examine(after, home)
+        earlier = validate(after, home)
         agents = {name: agent for name, agent in earlier.agents.items() if name in old and old[name] == new[name]}
         earlier = replace(earlier, agents=agents)
-    settings = examine(after, home, earlier.agents)
+    settings = validate(after, home, earlier.agents)
     new_mistakes(earlier, settings).raise_any()
     return settings
 

@@ -12,74 +12,76 @@ from dsh_a2a.config.broken_agents import error_of
 from dsh_a2a.config.reload import Config
 from dsh_a2a.config.settings import AgentSettings, Settings, SkillSettings
 from dsh_a2a.executor import Executor, Run, TaskFailed
-from dsh_a2a.interfaces import SESSION_KEY, ContextRef, Ledger, Toolbox
+from dsh_a2a.interfaces import SESSION_KEY, Budget, ContextRef, Toolbox
 from dsh_a2a.sandbox import bubblewrap
 
 from .listing import Skills
 from .model.demo import DemoModel
-from .model.relay import Outlet
-from .pool import Pool, Slot
+from .model.relay import RelayDeps
+from .pool import Pool, PooledRuntime
 from .profile import install
 from .runtime import session_files, spec, temp_folder
 from .runtime.runtime import Runtime
-from .runtime.spec import Blueprint
+from .runtime.spec import RuntimeSpec
 from .turn import prompt
-from .turn.turn import Services, Turn
+from .turn.turn import Turn, TurnDeps
 
 _TIDY_SECONDS = 0.5
 
 
-class DshRuntimes:
-    def __init__(self, config: Config, ledger: Ledger, toolbox: Toolbox, *, demo: bool = False) -> None:
-        self._config, self._ledger, self._toolbox = config, ledger, toolbox
+class DshExecutor:
+    def __init__(self, config: Config, budget: Budget, toolbox: Toolbox, *, demo: bool = False) -> None:
+        self._config, self._budget, self._toolbox = config, budget, toolbox
         self._demo = DemoModel() if demo else None
         self._pool = Pool(self._create, lambda: config.current().settings.max_runtimes)
-        self._skills = Skills(self._create, self._kit)
-        self._loading: asyncio.Task[install.Kit] | None = None
+        self._skills = Skills(self._create, self._installed)
+        self._loading: asyncio.Task[install.DshInstall] | None = None
 
     async def start(self) -> None:
         if self._demo:
             await self._demo.start()
         session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), cookie_jar=aiohttp.DummyCookieJar())
-        self._outlet = Outlet(self._config, self._ledger, session, self._demo.upstream if self._demo else None)
-        self._services = Services(self._pool, self._outlet, self._toolbox)
-        self._chores = [asyncio.create_task(self._warm()), asyncio.create_task(self._tidy())]
+        self._relay_deps = RelayDeps(self._config, self._budget, session, self._demo.upstream if self._demo else None)
+        self._deps = TurnDeps(self._pool, self._relay_deps, self._toolbox)
+        self._background = [asyncio.create_task(self._warm()), asyncio.create_task(self._tidy())]
 
     async def close(self) -> None:
-        tasks = [*self._chores, *filter(None, [self._loading])]
+        tasks = [*self._background, *filter(None, [self._loading])]
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, self._skills.close(), self._pool.close(), return_exceptions=True)
-        await self._outlet.session.close()
+        await self._relay_deps.session.close()
         if self._demo:
             await self._demo.close()
 
     @asynccontextmanager
-    async def lease(self, run: Run, executor: str) -> AsyncIterator[Executor]:
-        drawn = self._draw(run.agent, run.settings, run.peer)
-        if refusal := await self._ledger.refusal(run.agent, run.peer):
+    async def acquire(self, run: Run, executor: str) -> AsyncIterator[Executor]:
+        spec = self._build_spec(run.agent, run.settings, run.peer)
+        if refusal := await self._budget.refusal(run.agent, run.peer):
             raise TaskFailed(refusal)
         skills = await self._loadable_skills(run)
-        async with self._pool.claim(run, drawn) as claim:
-            yield lambda _: Turn(self._services, claim, executor, skills).updates()
+        async with self._pool.reservation(run, spec) as reservation:
+            yield lambda _: Turn(self._deps, reservation, executor, skills).updates()
 
     async def skills(self, agent: str, settings: AgentSettings) -> Sequence[SkillSettings]:
         if error_of(settings):
             return ()
-        return await self._skills.of(self._draw(agent, settings, spec.NOBODY))
+        return await self._skills.of(self._build_spec(agent, settings, spec.NOBODY))
 
     async def abandon(self, context: ContextRef, task_id: str) -> None:
         self._toolbox.cancel(context, task_id)
-        slots = [slot for slot in self._slots_of(context) if slot.runtime.used_tools]
-        for slot in slots:
-            slot.tainted = True
+        runtimes = [pooled for pooled in self._runtimes_of(context) if pooled.runtime.used_tools]
+        for pooled in runtimes:
+            pooled.tainted = True
         self._pool.dispatch()
-        await asyncio.gather(*(asyncio.wait([slot.life]) for slot in slots if slot.runtime.lost))
+        await asyncio.gather(*(asyncio.wait([pooled.life]) for pooled in runtimes if pooled.runtime.lost))
 
     async def release(self, context: ContextRef) -> None:
         self._toolbox.cancel(context, "")
-        seats = [(slot, slot.seats.get(context.context_id)) for slot in self._slots_of(context)]
-        if closing := [self._pool.unseat(slot, seat) for slot, seat in seats if seat and not seat.claim]:
+        sessions = [(pooled, pooled.sessions.get(context.context_id)) for pooled in self._runtimes_of(context)]
+        if closing := [
+            self._pool.evict(pooled, resident) for pooled, resident in sessions if resident and not resident.reservation
+        ]:
             await asyncio.wait(closing)
 
     async def erase(self, context: ContextRef) -> None:
@@ -99,20 +101,20 @@ class DshRuntimes:
             "sandbox": {"works": probe.works, "reason": probe.reason},
             "modes": {name: spec.mode_of(each.isolation).value for name, each in agents.items() if each.uses_dsh},
             "waiting": len(self._pool.waiting),
-            "runtimes": [_describe(slot, now) for slot in self._pool.slots],
+            "runtimes": [_describe(pooled, now) for pooled in self._pool.runtimes],
         }
 
-    def _draw(self, name: str, agent: AgentSettings, peer: str) -> Blueprint:
+    def _build_spec(self, name: str, agent: AgentSettings, peer: str) -> RuntimeSpec:
         config = self._config
-        return spec.draw(config.home, config.current().settings, name, agent, peer, demo=bool(self._demo))
+        return spec.build_spec(config.home, config.current().settings, name, agent, peer, demo=bool(self._demo))
 
-    def _create(self, drawn: Blueprint) -> Runtime:
-        return Runtime(drawn, self._outlet, self._kit)
+    def _create(self, spec: RuntimeSpec) -> Runtime:
+        return Runtime(spec, self._relay_deps, self._installed)
 
-    def _slots_of(self, context: ContextRef) -> list[Slot]:
-        return [slot for slot in self._pool.slots if slot.key == (context.agent, context.peer)]
+    def _runtimes_of(self, context: ContextRef) -> list[PooledRuntime]:
+        return [pooled for pooled in self._pool.runtimes if pooled.key == (context.agent, context.peer)]
 
-    async def _kit(self) -> install.Kit:
+    async def _installed(self) -> install.DshInstall:
         loading = self._loading
         if loading is None or (loading.done() and (loading.exception() or not loading.result().profile.exists())):
             loading = self._loading = asyncio.create_task(install.load(self._config.home))
@@ -132,8 +134,8 @@ class DshRuntimes:
         for name, agent in agents.items():
             if agent.enabled and agent.uses_dsh and not error_of(agent):
                 await asyncio.to_thread(temp_folder.sweep)
-                with suppress(install.KitError):
-                    await self._kit()
+                with suppress(install.InstallError):
+                    await self._installed()
                 if not agent.card.skills:
                     await self.skills(name, agent)
 
@@ -141,22 +143,26 @@ class DshRuntimes:
         """Frees what has been idle too long, and retires runtimes whose settings have changed."""
         while True:
             await asyncio.sleep(_TIDY_SECONDS)
-            for slot in self._pool.slots:
-                self._review(slot)
+            for pooled in self._pool.runtimes:
+                self._review(pooled)
             self._pool.dispatch()
 
-    def _review(self, slot: Slot) -> None:
-        settings, (name, peer) = self._config.current().settings, slot.key
+    def _review(self, pooled: PooledRuntime) -> None:
+        settings, (name, peer) = self._config.current().settings, pooled.key
         agent = settings.agents.get(name)
         if not (agent and agent.enabled) or _revoked(settings, agent, peer):
-            slot.outdated = True
+            pooled.outdated = True
             return
-        slot.outdated |= self._draw(name, agent, peer) != slot.runtime.blueprint
+        pooled.outdated |= self._build_spec(name, agent, peer) != pooled.runtime.spec
         if agent.context_idle_ttl_ms:
             expired = time.monotonic() - agent.context_idle_ttl_ms / 1000
-            slot.outdated |= not slot.claims and slot.used < expired
-            for seat in [seat for seat in slot.seats.values() if not seat.claim and seat.used < expired]:
-                self._pool.unseat(slot, seat)
+            pooled.outdated |= not pooled.reservations and pooled.used < expired
+            for resident in [
+                resident
+                for resident in pooled.sessions.values()
+                if not resident.reservation and resident.used < expired
+            ]:
+                self._pool.evict(pooled, resident)
 
 
 def _revoked(settings: Settings, agent: AgentSettings, peer: str) -> bool:
@@ -166,22 +172,22 @@ def _revoked(settings: Settings, agent: AgentSettings, peer: str) -> bool:
     return not peer.startswith("-")
 
 
-def _describe(slot: Slot, now: float) -> dict[str, Any]:
-    drawn = slot.runtime.blueprint
+def _describe(pooled: PooledRuntime, now: float) -> dict[str, Any]:
+    spec = pooled.runtime.spec
     return {
-        "agent": drawn.agent,
-        "peer": drawn.peer,
-        "pid": slot.runtime.pid,
-        "mode": drawn.mode.value,
-        "preset": drawn.preset,
-        "model": drawn.model,
+        "agent": spec.agent,
+        "peer": spec.peer,
+        "pid": pooled.runtime.pid,
+        "mode": spec.mode.value,
+        "preset": spec.preset,
+        "model": spec.model,
         "sessions": [
             {
-                "contextId": seat.context_id,
-                "session": seat.session,
-                "taskId": seat.claim.run.task_id if seat.claim else None,
-                "idleMs": 0 if seat.claim else int((now - seat.used) * 1000),
+                "contextId": resident.context_id,
+                "session": resident.session,
+                "taskId": resident.reservation.run.task_id if resident.reservation else None,
+                "idleMs": 0 if resident.reservation else int((now - resident.used) * 1000),
             }
-            for seat in slot.seats.values()
+            for resident in pooled.sessions.values()
         ],
     }

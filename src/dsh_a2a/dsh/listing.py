@@ -18,12 +18,12 @@ from dsh_a2a.config.settings import AgentSettings, SkillSettings
 
 from .bridge import messages
 from .bridge.connection import BridgeLost, BridgeRefused
-from .model.relay import Outlet
+from .model.relay import RelayDeps
 from .profile import install, presets, rows
-from .profile.install import Kit, KitError
+from .profile.install import DshInstall, InstallError
 from .profile.presets import Preset
 from .runtime.runtime import Runtime
-from .runtime.spec import NOBODY, Blueprint, Stamp, draw, stamp
+from .runtime.spec import NOBODY, RuntimeSpec, Stamp, build_spec, stamp
 
 log = logging.getLogger(__name__)
 
@@ -35,16 +35,16 @@ _ANSWER_SECONDS = 30
 _WEB_TOOLS = ("web_fetch", "web_search")
 
 
-def skill_folders(kit: Kit, blueprint: Blueprint) -> list[Path] | None:
+def skill_folders(installed: DshInstall, spec: RuntimeSpec) -> list[Path] | None:
     """None if there can be no skill, which saves starting DSH to ask. Raises `ConfigError`."""
-    catalog = presets.catalog(kit, blueprint.patches)
-    preset = catalog.preset(blueprint.preset)
+    catalog = presets.catalog(installed, spec.patches)
+    preset = catalog.preset(spec.preset)
     sources = [row for row in rows.walk(preset.plugins) if rows.plugin(row) == "skill-filesystem"]
     named = [folder for row in sources for folder in (row.get("config") or {}).get("customSkillDirs", [])]
     inserts = any(patch.get("insert") for patch in catalog.patches)
-    if preset.source == presets.SHIPPED and not (named or blueprint.skill_dirs or inserts):
+    if preset.source == presets.SHIPPED and not (named or spec.skill_dirs or inserts):
         return None
-    return [*blueprint.skill_dirs, *(Path(folder) for folder in named if isinstance(folder, str))]
+    return [*spec.skill_dirs, *(Path(folder) for folder in named if isinstance(folder, str))]
 
 
 async def ask(runtime: Runtime) -> list[SkillSettings]:
@@ -55,7 +55,7 @@ async def ask(runtime: Runtime) -> list[SkillSettings]:
 
 async def ask_once(runtime: Runtime, method: str, shape: type[T]) -> T:
     """Starts `runtime`, asks it about its preset, and ends it. Raises `ConfigError`."""
-    life, preset = asyncio.create_task(runtime.live()), runtime.blueprint.preset
+    life, preset = asyncio.create_task(runtime.live()), runtime.spec.preset
     try:
         bridge = await runtime.bridge()
         async with asyncio.timeout(_ANSWER_SECONDS):
@@ -72,7 +72,7 @@ async def ask_once(runtime: Runtime, method: str, shape: type[T]) -> T:
 @dataclass
 class _Entry:
     skills: Sequence[SkillSettings] = ()
-    blueprint: Blueprint | None = None
+    spec: RuntimeSpec | None = None
     stamps: dict[Path, Stamp] | None = None
     fresh_until: float = 0
     refresh: asyncio.Task[None] | None = None
@@ -81,17 +81,19 @@ class _Entry:
 class Skills:
     """Each agent's list, asked for again only when its settings or a skill file has changed."""
 
-    def __init__(self, create: Callable[[Blueprint], Runtime], kit: Callable[[], Awaitable[Kit]]) -> None:
-        self._create, self._kit = create, kit
+    def __init__(
+        self, create: Callable[[RuntimeSpec], Runtime], installed: Callable[[], Awaitable[DshInstall]]
+    ) -> None:
+        self._create, self._installed = create, installed
         self._entries: dict[str, _Entry] = {}
         self._one_process = asyncio.Lock()
 
-    async def of(self, blueprint: Blueprint) -> Sequence[SkillSettings]:
-        entry = self._entries.setdefault(blueprint.agent, _Entry())
+    async def of(self, spec: RuntimeSpec) -> Sequence[SkillSettings]:
+        entry = self._entries.setdefault(spec.agent, _Entry())
         if entry.refresh:
             await asyncio.shield(entry.refresh)
-        if entry.blueprint != blueprint or time.monotonic() > entry.fresh_until:
-            entry.refresh = entry.refresh or asyncio.create_task(self._refresh(entry, blueprint))
+        if entry.spec != spec or time.monotonic() > entry.fresh_until:
+            entry.refresh = entry.refresh or asyncio.create_task(self._refresh(entry, spec))
             await asyncio.shield(entry.refresh)
         return entry.skills
 
@@ -101,24 +103,24 @@ class Skills:
             refresh.cancel()
         await asyncio.gather(*refreshes, return_exceptions=True)
 
-    async def _refresh(self, entry: _Entry, blueprint: Blueprint) -> None:
+    async def _refresh(self, entry: _Entry, spec: RuntimeSpec) -> None:
         try:
-            stamps = await asyncio.to_thread(_stamps, await self._kit(), blueprint)
+            stamps = await asyncio.to_thread(_stamps, await self._installed(), spec)
             if stamps is None:
                 entry.skills = ()
-            elif (entry.blueprint, entry.stamps) != (blueprint, stamps):
+            elif (entry.spec, entry.stamps) != (spec, stamps):
                 async with self._one_process:
-                    entry.skills = await ask(self._create(blueprint))
+                    entry.skills = await ask(self._create(spec))
             entry.stamps, entry.fresh_until = stamps, time.monotonic() + _FRESH_SECONDS
-        except (ConfigError, KitError) as error:
-            log.error("An agent's skills cannot be listed.", extra={"agent": blueprint.agent, "reason": str(error)})
+        except (ConfigError, InstallError) as error:
+            log.error("An agent's skills cannot be listed.", extra={"agent": spec.agent, "reason": str(error)})
             entry.skills, entry.stamps, entry.fresh_until = (), None, time.monotonic() + _RETRY_SECONDS
         finally:
-            entry.blueprint, entry.refresh = blueprint, None
+            entry.spec, entry.refresh = spec, None
 
 
-def _stamps(kit: Kit, blueprint: Blueprint) -> dict[Path, Stamp] | None:
-    if (folders := skill_folders(kit, blueprint)) is None:
+def _stamps(installed: DshInstall, spec: RuntimeSpec) -> dict[Path, Stamp] | None:
+    if (folders := skill_folders(installed, spec)) is None:
         return None
     return {path: stamp(path) for folder in folders for name in ("*.md", "*/SKILL.md") for path in folder.glob(name)}
 
@@ -145,35 +147,35 @@ async def plugin_files(config: Config, agent: AgentSettings) -> list[Path]:
     return [path for path in named if path.is_absolute()]
 
 
-async def list_tools(config: Config, drawn: Blueprint) -> list[str]:
+async def list_tools(config: Config, spec: RuntimeSpec) -> list[str]:
     """The names of the tools that DSH gives an agent, with those it gives only online. Raises `ConfigError`."""
-    plugins = (await _catalog(config, drawn.patches)).preset(drawn.preset).plugins
+    plugins = (await _catalog(config, spec.patches)).preset(spec.preset).plugins
     online = _WEB_TOOLS if any(rows.plugin(row) == "tool-web" for row in rows.walk(plugins)) else ()
-    async with _runtime(config, drawn) as runtime:
+    async with _runtime(config, spec) as runtime:
         return sorted({*await ask_once(runtime, "toolNames", list[str]), *online})
 
 
 async def list_skills(config: Config, agent: AgentSettings) -> list[SkillSettings]:
     """The model-invocable skills of `agent`'s preset and skill folders. Raises `ConfigError`."""
-    drawn = draw(config.home, config.current().settings, NOBODY, agent, NOBODY)
-    if await asyncio.to_thread(skill_folders, await _kit(config), drawn) is None:
+    spec = build_spec(config.home, config.current().settings, NOBODY, agent, NOBODY)
+    if await asyncio.to_thread(skill_folders, await _installed(config), spec) is None:
         return []
-    async with _runtime(config, drawn) as runtime:
+    async with _runtime(config, spec) as runtime:
         return await ask(runtime)
 
 
 @asynccontextmanager
-async def _runtime(config: Config, drawn: Blueprint) -> AsyncIterator[Runtime]:
+async def _runtime(config: Config, spec: RuntimeSpec) -> AsyncIterator[Runtime]:
     async with aiohttp.ClientSession() as session:
-        yield Runtime(drawn, Outlet(config, _NoBudget(), session, None), lambda: _kit(config))
+        yield Runtime(spec, RelayDeps(config, _NoBudget(), session, None), lambda: _installed(config))
 
 
 async def _catalog(config: Config, patches: list[Path]) -> presets.Catalog:
-    return await asyncio.to_thread(presets.catalog, await _kit(config), patches)
+    return await asyncio.to_thread(presets.catalog, await _installed(config), patches)
 
 
-async def _kit(config: Config) -> install.Kit:
+async def _installed(config: Config) -> install.DshInstall:
     try:
         return await install.load(config.home)
-    except install.KitError as error:
+    except install.InstallError as error:
         raise ConfigError(str(error)) from None

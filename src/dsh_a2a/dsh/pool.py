@@ -16,7 +16,7 @@ from dsh_a2a.executor import Run, TaskFailed, TaskRejected
 
 from .bridge.connection import BridgeLost, BridgeRefused
 from .runtime.runtime import Runtime
-from .runtime.spec import Blueprint
+from .runtime.spec import RuntimeSpec
 
 RING_SECONDS = 30  # so long a delegated run waits behind remote calls of other traces
 _CLOSE_SECONDS = 10
@@ -27,196 +27,213 @@ _RING = (
 
 
 @dataclass(eq=False)
-class Seat:
+class ResidentSession:
     """A context's place in a runtime."""
 
     context_id: str
     session: str = ""  # empty until DSH has opened it
-    claim: "Claim | None" = None
+    reservation: "Reservation | None" = None
     used: float = field(default_factory=time.monotonic)
 
 
 @dataclass(eq=False)
-class Slot:
+class PooledRuntime:
     runtime: Runtime
     born: int  # on the same count as a claim's ticket
     life: asyncio.Task[None]
-    seats: dict[str, Seat] = field(default_factory=dict)
+    sessions: dict[str, ResidentSession] = field(default_factory=dict)
     used: float = field(default_factory=time.monotonic)
     outdated: bool = False  # it takes no more runs
     tainted: bool = False  # a stopped run may have left processes in it
 
     @property
     def key(self) -> tuple[str, str]:
-        return self.runtime.blueprint.agent, self.runtime.blueprint.peer
+        return self.runtime.spec.agent, self.runtime.spec.peer
 
     @property
-    def claims(self) -> "list[Claim]":
-        return [seat.claim for seat in self.seats.values() if seat.claim]
+    def reservations(self) -> "list[Reservation]":
+        return [resident.reservation for resident in self.sessions.values() if resident.reservation]
 
 
 @dataclass(eq=False)
-class Claim:
+class Reservation:
     run: Run
-    blueprint: Blueprint
-    ticket: int
+    spec: RuntimeSpec
+    arrival: int
     granted: asyncio.Future[None]
     remote_calls: int = 0  # in flight now
     held_up: float = 0  # seconds for which all the capacity was held by runs that may wait for this one
     held_up_since: float | None = None
-    slot: Slot = field(init=False)
-    seat: Seat = field(init=False)
+    pooled: PooledRuntime = field(init=False)
+    resident: ResidentSession = field(init=False)
 
-    def may_wait_for(self, other: "Claim") -> bool:
+    def may_wait_for(self, other: "Reservation") -> bool:
         """Whether this run could be waiting for `other`, through its own chain of agents or one that crosses it."""
         return self.remote_calls > 0 and self.run.hops < other.run.hops
 
-    def waits_for(self, other: "Claim") -> bool:
+    def waits_for(self, other: "Reservation") -> bool:
         return self.may_wait_for(other) and self.run.traceparent[3:35] == other.run.traceparent[3:35]
 
 
-_Reserved = dict[tuple[str, str], Slot]  # by agent and peer: one slot serves all of their waiting runs
+_Reserved = dict[tuple[str, str], PooledRuntime]  # by agent and peer: one slot serves all of their waiting runs
 
 
 class Pool:
-    def __init__(self, create: Callable[[Blueprint], Runtime], max_runtimes: Callable[[], int]) -> None:
-        self.slots: list[Slot] = []  # oldest first
-        self.waiting: list[Claim] = []
+    def __init__(self, create: Callable[[RuntimeSpec], Runtime], max_runtimes: Callable[[], int]) -> None:
+        self.runtimes: list[PooledRuntime] = []  # oldest first
+        self.waiting: list[Reservation] = []
         self._create, self._max_runtimes = create, max_runtimes
         self._tickets = itertools.count(1)
         self._served: dict[str, int] = {}
         self._ending: set[asyncio.Task[None]] = set()
-        self._chores: set[asyncio.Task[None]] = set()
+        self._background: set[asyncio.Task[None]] = set()
 
     @asynccontextmanager
-    async def claim(self, run: Run, blueprint: Blueprint) -> AsyncIterator[Claim]:
-        claim = Claim(run, blueprint, next(self._tickets), asyncio.get_running_loop().create_future())
-        for slot in self.slots:
-            if slot.key == (run.agent, run.peer) and slot.runtime.blueprint != blueprint:
-                slot.outdated = True
-        self.waiting.append(claim)
+    async def reservation(self, run: Run, spec: RuntimeSpec) -> AsyncIterator[Reservation]:
+        reservation = Reservation(run, spec, next(self._tickets), asyncio.get_running_loop().create_future())
+        for pooled in self.runtimes:
+            if pooled.key == (run.agent, run.peer) and pooled.runtime.spec != spec:
+                pooled.outdated = True
+        self.waiting.append(reservation)
         try:
             self.dispatch()
-            await claim.granted
-            yield claim
+            await reservation.granted
+            yield reservation
         finally:
-            await self._leave(claim)
+            await self._leave(reservation)
 
-    async def _leave(self, claim: Claim) -> None:
-        if claim in self.waiting:
-            self.waiting.remove(claim)
-        if slot := getattr(claim, "slot", None):
-            claim.seat.claim = None
-            claim.seat.used = slot.used = time.monotonic()
-            if not claim.seat.session:
-                del slot.seats[claim.seat.context_id]
+    async def _leave(self, reservation: Reservation) -> None:
+        if reservation in self.waiting:
+            self.waiting.remove(reservation)
+        if pooled := getattr(reservation, "slot", None):
+            reservation.resident.reservation = None
+            reservation.resident.used = pooled.used = time.monotonic()
+            if not reservation.resident.session:
+                del pooled.sessions[reservation.resident.context_id]
         self.dispatch()
-        if slot and slot.runtime.lost:
-            await asyncio.wait([slot.life])
+        if pooled and pooled.runtime.lost:
+            await asyncio.wait([pooled.life])
 
     def dispatch(self) -> None:
-        for slot in list(self.slots):
-            if slot.runtime.lost or ((slot.outdated or slot.tainted) and not slot.claims):
-                self.end(slot)
-            elif slot.outdated:
-                for seat in [seat for seat in slot.seats.values() if not seat.claim]:
-                    self.unseat(slot, seat)
+        for pooled in list(self.runtimes):
+            if pooled.runtime.lost or ((pooled.outdated or pooled.tainted) and not pooled.reservations):
+                self.end(pooled)
+            elif pooled.outdated:
+                for resident in [resident for resident in pooled.sessions.values() if not resident.reservation]:
+                    self.evict(pooled, resident)
         while self._grant_one():
             pass
 
-    def end(self, slot: Slot) -> None:
-        self.slots.remove(slot)
-        slot.runtime.stop()
-        if not slot.life.done():
-            self._ending.add(slot.life)
-            slot.life.add_done_callback(self._ending.discard)
+    def end(self, pooled: PooledRuntime) -> None:
+        self.runtimes.remove(pooled)
+        pooled.runtime.stop()
+        if not pooled.life.done():
+            self._ending.add(pooled.life)
+            pooled.life.add_done_callback(self._ending.discard)
 
-    def unseat(self, slot: Slot, seat: Seat) -> asyncio.Task[None]:
-        del slot.seats[seat.context_id]
-        return self._chore(_close_session(slot, seat.session))
+    def evict(self, pooled: PooledRuntime, resident: ResidentSession) -> asyncio.Task[None]:
+        del pooled.sessions[resident.context_id]
+        return self._in_background(_close_session(pooled, resident.session))
 
     async def halt(self) -> None:
-        for slot in list(self.slots):
-            self.end(slot)
-        if pending := self._ending | self._chores:
+        for pooled in list(self.runtimes):
+            self.end(pooled)
+        if pending := self._ending | self._background:
             await asyncio.wait(pending)
 
     async def close(self) -> None:
-        for claim in list(self.waiting):
-            self._refuse(claim, TaskFailed("The server is shutting down."))
+        for reservation in list(self.waiting):
+            self._refuse(reservation, TaskFailed("The server is shutting down."))
         await self.halt()
 
     def _grant_one(self) -> bool:
         reserved: _Reserved = {}
-        for claim in sorted(self.waiting, key=lambda claim: (self._served.get(claim.run.peer, 0), claim.ticket)):
+        for reservation in sorted(
+            self.waiting, key=lambda reservation: (self._served.get(reservation.run.peer, 0), reservation.arrival)
+        ):
             try:
-                if not claim.granted.done() and self._try(claim, reserved):
+                if not reservation.granted.done() and self._try(reservation, reserved):
                     return True
             except TaskRejected as rejection:
-                self._refuse(claim, rejection)
+                self._refuse(reservation, rejection)
         return False
 
-    def _refuse(self, claim: Claim, error: Exception) -> None:
-        self.waiting.remove(claim)
-        if not claim.granted.done():
-            claim.granted.set_exception(error)
+    def _refuse(self, reservation: Reservation, error: Exception) -> None:
+        self.waiting.remove(reservation)
+        if not reservation.granted.done():
+            reservation.granted.set_exception(error)
 
-    def _try(self, claim: Claim, reserved: _Reserved) -> bool:
-        if claim.held_up_since is not None:
-            claim.held_up, claim.held_up_since = claim.held_up + time.monotonic() - claim.held_up_since, None
-        usable = (slot for slot in self.slots if not slot.outdated and slot.runtime.blueprint == claim.blueprint)
-        slot = next(usable, None)
-        if slot and slot in reserved.values() and claim.ticket > slot.born and not _holds_caller(slot.claims, claim):
+    def _try(self, reservation: Reservation, reserved: _Reserved) -> bool:
+        if reservation.held_up_since is not None:
+            reservation.held_up, reservation.held_up_since = (
+                reservation.held_up + time.monotonic() - reservation.held_up_since,
+                None,
+            )
+        usable = (pooled for pooled in self.runtimes if not pooled.outdated and pooled.runtime.spec == reservation.spec)
+        pooled = next(usable, None)
+        if (
+            pooled
+            and pooled in reserved.values()
+            and reservation.arrival > pooled.born
+            and not _holds_caller(pooled.reservations, reservation)
+        ):
             return False
-        seat = slot.seats.get(claim.run.context_id) if slot else None
-        if (seat and seat.claim) or not (seat or self._has_seat_for(claim)):
+        resident = pooled.sessions.get(reservation.run.context_id) if pooled else None
+        if (resident and resident.reservation) or not (resident or self._has_room_for_session(reservation)):
             return False
-        if slot is None:
-            if not self._free_a_slot(claim, reserved):
+        if pooled is None:
+            if not self._make_room_for_runtime(reservation, reserved):
                 return False
-            slot = self._start(claim.blueprint)
-        if seat is None:
-            self._free_a_seat(claim)
-            seat = slot.seats[claim.run.context_id] = Seat(claim.run.context_id)
-        claim.slot, claim.seat, seat.claim = slot, seat, claim
-        self._served[claim.run.peer] = next(self._tickets)
-        self.waiting.remove(claim)
-        claim.granted.set_result(None)
+            pooled = self._start(reservation.spec)
+        if resident is None:
+            self._make_room_for_session(reservation)
+            resident = pooled.sessions[reservation.run.context_id] = ResidentSession(reservation.run.context_id)
+        reservation.pooled, reservation.resident, resident.reservation = pooled, resident, reservation
+        self._served[reservation.run.peer] = next(self._tickets)
+        self.waiting.remove(reservation)
+        reservation.granted.set_result(None)
         return True
 
-    def _seats_of(self, agent: str) -> list[tuple[Slot, Seat]]:
-        return [(slot, seat) for slot in self.slots if slot.key[0] == agent for seat in slot.seats.values()]
+    def _sessions_of(self, agent: str) -> list[tuple[PooledRuntime, ResidentSession]]:
+        return [
+            (pooled, resident)
+            for pooled in self.runtimes
+            if pooled.key[0] == agent
+            for resident in pooled.sessions.values()
+        ]
 
-    def _has_seat_for(self, claim: Claim) -> bool:
-        limit = claim.run.settings.max_resident_contexts
-        busy = [seat.claim for _, seat in self._seats_of(claim.run.agent) if seat.claim]
+    def _has_room_for_session(self, reservation: Reservation) -> bool:
+        limit = reservation.run.settings.max_resident_contexts
+        busy = [
+            resident.reservation for _, resident in self._sessions_of(reservation.run.agent) if resident.reservation
+        ]
         if not limit or len(busy) < limit:
             return True
-        _check_ring(claim, [[holder] for holder in busy], limit, "maxResidentContexts")
+        _check_ring(reservation, [[holder] for holder in busy], limit, "maxResidentContexts")
         return False
 
-    def _free_a_seat(self, claim: Claim) -> None:
-        limit, seats = claim.run.settings.max_resident_contexts, self._seats_of(claim.run.agent)
-        if limit and len(seats) >= limit:
-            idle = sorted((pair for pair in seats if not pair[1].claim), key=lambda pair: pair[1].used)
-            for slot, seat in idle[: len(seats) - limit + 1]:
-                self.unseat(slot, seat)
+    def _make_room_for_session(self, reservation: Reservation) -> None:
+        limit, sessions = reservation.run.settings.max_resident_contexts, self._sessions_of(reservation.run.agent)
+        if limit and len(sessions) >= limit:
+            idle = sorted((pair for pair in sessions if not pair[1].reservation), key=lambda pair: pair[1].used)
+            for pooled, resident in idle[: len(sessions) - limit + 1]:
+                self.evict(pooled, resident)
 
-    def _free_a_slot(self, claim: Claim, reserved: _Reserved) -> bool:
+    def _make_room_for_runtime(self, reservation: Reservation, reserved: _Reserved) -> bool:
         limit = self._max_runtimes()
-        while limit and len(self.slots) >= limit:
-            if idle := [slot for slot in self.slots if not slot.claims]:
-                self.end(min(idle, key=lambda slot: slot.used))
+        while limit and len(self.runtimes) >= limit:
+            if idle := [pooled for pooled in self.runtimes if not pooled.reservations]:
+                self.end(min(idle, key=lambda pooled: pooled.used))
                 continue
-            _check_ring(claim, [slot.claims for slot in self.slots], limit, "maxRuntimes")
-            others = [slot for slot in self.slots if not _holds_caller(slot.claims, claim)]
-            if free := [slot for slot in others if slot not in reserved.values()]:
-                reserved.setdefault((claim.run.agent, claim.run.peer), free[0])
+            _check_ring(reservation, [pooled.reservations for pooled in self.runtimes], limit, "maxRuntimes")
+            others = [pooled for pooled in self.runtimes if not _holds_caller(pooled.reservations, reservation)]
+            if free := [pooled for pooled in others if pooled not in reserved.values()]:
+                reserved.setdefault((reservation.run.agent, reservation.run.peer), free[0])
             return False
         return True
 
-    def _start(self, blueprint: Blueprint) -> Slot:
-        runtime, ending = self._create(blueprint), set(self._ending)
+    def _start(self, spec: RuntimeSpec) -> PooledRuntime:
+        runtime, ending = self._create(spec), set(self._ending)
 
         async def live() -> None:
             if ending:
@@ -226,35 +243,35 @@ class Pool:
             finally:
                 asyncio.get_running_loop().call_soon(self.dispatch)
 
-        self.slots.append(slot := Slot(runtime, next(self._tickets), asyncio.create_task(live())))
-        return slot
+        self.runtimes.append(pooled := PooledRuntime(runtime, next(self._tickets), asyncio.create_task(live())))
+        return pooled
 
-    def _chore(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+    def _in_background(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         task = asyncio.create_task(work)
-        self._chores.add(task)
-        task.add_done_callback(self._chores.discard)
+        self._background.add(task)
+        task.add_done_callback(self._background.discard)
         return task
 
 
-def _holds_caller(holders: Iterable[Claim], claim: Claim) -> bool:
-    return any(holder.may_wait_for(claim) for holder in holders)
+def _holds_caller(holders: Iterable[Reservation], reservation: Reservation) -> bool:
+    return any(holder.may_wait_for(reservation) for holder in holders)
 
 
-def _check_ring(claim: Claim, places: list[list[Claim]], limit: int, setting: str) -> None:
+def _check_ring(reservation: Reservation, places: list[list[Reservation]], limit: int, setting: str) -> None:
     """Refuses a run that its callers keep out. Crossing chains look like unrelated work, so only time tells."""
-    if sum(_holds_caller(holders, claim) for holders in places) < limit:
+    if sum(_holds_caller(holders, reservation) for holders in places) < limit:
         return
-    certain = sum(any(holder.waits_for(claim) for holder in holders) for holders in places) >= limit
-    if certain or claim.held_up >= RING_SECONDS:
+    certain = sum(any(holder.waits_for(reservation) for holder in holders) for holders in places) >= limit
+    if certain or reservation.held_up >= RING_SECONDS:
         raise TaskRejected(_RING.format(setting))
-    claim.held_up_since = time.monotonic()
+    reservation.held_up_since = time.monotonic()
 
 
-async def _close_session(slot: Slot, session: str) -> None:
+async def _close_session(pooled: PooledRuntime, session: str) -> None:
     with suppress(BridgeLost):
         try:
             async with asyncio.timeout(_CLOSE_SECONDS):
-                await (await slot.runtime.bridge()).call("close", session=session)
+                await (await pooled.runtime.bridge()).call("close", session=session)
         except (BridgeRefused, TimeoutError):
             # Only the end of the process frees the session's lock now.
-            slot.outdated = True
+            pooled.outdated = True

@@ -11,7 +11,7 @@ from dsh_a2a.protocol.errors import A2AError, Fault, invalid
 from dsh_a2a.protocol.operations import VERSION
 from dsh_a2a.protocol.time_and_ids import now_ms
 from dsh_a2a.store import usage
-from dsh_a2a.store.accounts import Party, Window
+from dsh_a2a.store.accounts import AccountId, Window
 from dsh_a2a.store.writer import Store
 
 from .caller import Caller, is_trusted
@@ -35,38 +35,38 @@ def refusal(caller: Caller, snapshot: Snapshot) -> A2AError | None:
     """Why a caller may no longer use its agent. A removed agent's tasks may be followed until they are cancelled."""
     if snapshot is not caller.snapshot and not caller.is_known(snapshot):
         return A2AError(Fault.UNAUTHENTICATED, "The credential has been revoked.")
-    if caller.party.agent in snapshot.settings.agents and not is_trusted(snapshot, caller.party):
+    if caller.account_id.agent in snapshot.settings.agents and not is_trusted(snapshot, caller.account_id):
         return A2AError(Fault.PERMISSION_DENIED, "This agent does not trust you (trustedPeers). Ask its operator.")
     return None
 
 
-class Gate:
+class Access:
     def __init__(self, config: Config, store: Store) -> None:
         self._config = config
         self._store = store
-        self._open: Counter[Party] = Counter()
-        self._held: Counter[Party] = Counter()
-        self._reads: dict[Party, _Reads] = {}
+        self._open: Counter[AccountId] = Counter()
+        self._held: Counter[AccountId] = Counter()
+        self._reads: dict[AccountId, _Reads] = {}
 
     def enter(self, caller: Caller) -> None:
         """Before the body is read. Unless it raises, `leave` must follow once the reply or stream has ended."""
         if error := refusal(caller, caller.snapshot):
             raise error
         # The method is not known yet, and a peer at its limit must still be able to cancel.
-        self._check_open(caller, 2 * caller.settings.max_open_requests, self._open[caller.party] + 1)
-        self._open[caller.party] += 1
+        self._check_open(caller, 2 * caller.settings.max_open_requests, self._open[caller.account_id] + 1)
+        self._open[caller.account_id] += 1
 
     def hold(self, caller: Caller, size: int) -> None:
         """Counts a body or a reply as in memory, until `leave` or a call with a negative size."""
         caller.held_bytes += size
-        self._held[caller.party] += size
-        if size > 0 and self._held[caller.party] > MAX_HELD_BYTES:
+        self._held[caller.account_id] += size
+        if size > 0 and self._held[caller.account_id] > MAX_HELD_BYTES:
             message = f"Your open requests and their replies hold over {MAX_HELD_BYTES >> 20} MiB. Let some end."
             raise A2AError(Fault.TOO_MANY_REQUESTS, message, retry_after=1)
 
     def leave(self, caller: Caller) -> None:
-        self._open[caller.party] -= 1
-        self._held[caller.party] -= caller.held_bytes
+        self._open[caller.account_id] -= 1
+        self._held[caller.account_id] -= caller.held_bytes
 
     def check(self, caller: Caller, tenant: str, *, is_read: bool, is_cancel: bool = False) -> None:
         snapshot = self._config.current()
@@ -75,7 +75,7 @@ class Gate:
         if caller.version not in (VERSION, "") and not _OUR_VERSION.fullmatch(caller.version):
             message = f"A2A version {caller.version[:20]!r} is not served. Send A2A-Version: {VERSION}."
             raise A2AError(Fault.VERSION_NOT_SUPPORTED, message)
-        if tenant and tenant != caller.party.agent:
+        if tenant and tenant != caller.account_id.agent:
             raise invalid("tenant", "is not the agent at this address")
         settings = caller.settings
         for extension in settings.card.extensions:
@@ -83,15 +83,15 @@ class Gate:
                 message = f"This agent requires the extension {extension.uri}. Name it in A2A-Extensions."
                 raise A2AError(Fault.EXTENSION_SUPPORT_REQUIRED, message)
         if not is_cancel:
-            self._check_open(caller, settings.max_open_requests, self._open[caller.party])
+            self._check_open(caller, settings.max_open_requests, self._open[caller.account_id])
         if is_read:
-            self._count_read(caller.party, settings.rate_limit_per_minute * READS_PER_MESSAGE)
+            self._count_read(caller.account_id, settings.rate_limit_per_minute * READS_PER_MESSAGE)
 
     async def exchange_reads(self) -> None:
         """Reads are counted in memory, and shared with the other replicas by this."""
-        for party, reads in list(self._reads.items()):
+        for account_id, reads in list(self._reads.items()):
             if count := reads.unsaved:
-                reads.shared = await self._store.write(party, usage.add_reads, count)
+                reads.shared = await self._store.write(account_id, usage.add_reads, count)
                 reads.unsaved -= count
 
     @staticmethod
@@ -100,9 +100,9 @@ class Gate:
             message = f"You have {caller.settings.max_open_requests} requests open (maxOpenRequests). Close some."
             raise A2AError(Fault.TOO_MANY_REQUESTS, message, retry_after=1)
 
-    def _count_read(self, party: Party, limit: int) -> None:
-        if (reads := self._reads.get(party)) is None:
-            reads = self._reads[party] = _Reads()
+    def _count_read(self, account_id: AccountId, limit: int) -> None:
+        if (reads := self._reads.get(account_id)) is None:
+            reads = self._reads[account_id] = _Reads()
         near_limit = limit and reads.shared.total + reads.unsaved >= limit
         if near_limit and (wait := reads.shared.seconds_until_below(limit - reads.unsaved, now_ms())):
             message = f"Rate limit reached: {limit} reads a minute (ten times rateLimitPerMinute). Retry in {wait} s."

@@ -5,7 +5,7 @@ import asyncio
 from dsh_a2a.config.reload import Config
 from dsh_a2a.protocol.errors import A2AError
 from dsh_a2a.store import usage
-from dsh_a2a.store.accounts import Party
+from dsh_a2a.store.accounts import AccountId
 from dsh_a2a.store.database import Unavailable
 from dsh_a2a.store.writer import Batch, Store
 
@@ -14,20 +14,20 @@ from .run.writer import RETRY_SECONDS
 OUTAGE_SECONDS = 8  # a budget that cannot be read for this long counts as spent
 
 
-class TokenLedger:
+class TokenBudget:
     def __init__(self, config: Config, store: Store) -> None:
         self._config = config
         self._store = store
-        self._unsaved: dict[Party, tuple[int, int]] = {}
+        self._unsaved: dict[AccountId, tuple[int, int]] = {}
 
     async def refusal(self, agent: str, peer: str) -> str | None:
-        settings, party = self._config.current().settings.agents.get(agent), Party(agent, peer)
+        settings, account_id = self._config.current().settings.agents.get(agent), AccountId(agent, peer)
         if not (settings and (budget := settings.budget.tokens_per_peer_per_day)):
             return None
 
         # It queues with the writes, so that it sees every charge that is on its way.
         async def check(batch: Batch) -> None:
-            await usage.check_budget(batch.db, party, budget, batch.now, sum(self._unsaved.get(party, ())))
+            await usage.check_budget(batch.db, account_id, budget, batch.now, sum(self._unsaved.get(account_id, ())))
 
         loop = asyncio.get_running_loop()
         give_up = loop.time() + OUTAGE_SECONDS
@@ -41,13 +41,13 @@ class TokenLedger:
             await asyncio.sleep(RETRY_SECONDS)
 
     async def charge(self, agent: str, peer: str, input_tokens: int, output_tokens: int) -> None:
-        party = Party(agent, peer)
+        account_id = AccountId(agent, peer)
         try:
-            await self._store.write(party, usage.charge, input_tokens, output_tokens)
+            await self._store.write(account_id, usage.charge, input_tokens, output_tokens)
         except Unavailable:
-            earlier = self._unsaved.get(party, (0, 0))
-            self._unsaved[party] = earlier[0] + input_tokens, earlier[1] + output_tokens
+            earlier = self._unsaved.get(account_id, (0, 0))
+            self._unsaved[account_id] = earlier[0] + input_tokens, earlier[1] + output_tokens
 
     async def retry(self) -> None:
-        for party in list(self._unsaved):
-            await self.charge(*party, *self._unsaved.pop(party))
+        for account_id in list(self._unsaved):
+            await self.charge(*account_id, *self._unsaved.pop(account_id))

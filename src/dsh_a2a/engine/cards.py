@@ -44,7 +44,7 @@ MAX_KEYS = 4
 _NAME = "card-keys"
 
 
-class Edition(NamedTuple):
+class RenderedCard(NamedTuple):
     body: bytes
     tag: str  # of the content and the keys, so alike on every replica, although signing is randomised
 
@@ -68,9 +68,9 @@ class Cards:
         return [*(skills or [CHAT]), *(settings.card.extended_skills if extended else ())]
 
     async def render(self, snapshot: Snapshot, agent: str, endpoint: str, *, extended: bool = False) -> bytes:
-        return (await self.edition(snapshot, agent, endpoint, extended=extended)).body
+        return (await self.rendered(snapshot, agent, endpoint, extended=extended)).body
 
-    async def edition(self, snapshot: Snapshot, agent: str, endpoint: str, *, extended: bool = False) -> Edition:
+    async def rendered(self, snapshot: Snapshot, agent: str, endpoint: str, *, extended: bool = False) -> RenderedCard:
         body = codec.encode(await self._card(snapshot.settings, agent, endpoint, extended))
         keys = await self.keys.in_use() if self._signs(snapshot.settings, endpoint) else []
         tag = hashlib.sha256(body + " ".join(key.id for key in keys).encode()).hexdigest()[:32]
@@ -81,7 +81,7 @@ class Cards:
             if len(self._signed) >= _MAX_SIGNED:
                 del self._signed[next(iter(self._signed))]
             self._signed[tag] = codec.encode(card)
-        return Edition(self._signed.get(tag, body), tag)
+        return RenderedCard(self._signed.get(tag, body), tag)
 
     def _signs(self, settings: Settings, endpoint: str) -> bool:
         if not settings.sign_cards:

@@ -7,15 +7,15 @@ from dsh_a2a.interfaces import ContextRef
 from dsh_a2a.protocol.errors import A2AError, Fault, task_not_found
 from dsh_a2a.protocol.lifecycle import RUNNING, TERMINAL, TRANSITIONS
 from dsh_a2a.store import reads, retention, task_control
-from dsh_a2a.store.accounts import Party
+from dsh_a2a.store.accounts import AccountId
 from dsh_a2a.store.records import Approval, Record
-from dsh_a2a.store.task_control import Steered
+from dsh_a2a.store.task_control import ControlResult
 from dsh_a2a.store.writer import resolve
 
 from . import request_checks
 from .caller import Caller
-from .dependencies import Services
-from .retention import Upkeep
+from .dependencies import EngineDeps
+from .retention import Retention
 from .scheduler import Scheduler
 from .subscribers import Waiter
 
@@ -25,23 +25,23 @@ _NOT_RUNNING = frozenset(TRANSITIONS) - RUNNING
 
 
 class Control:
-    def __init__(self, services: Services, scheduler: Scheduler, upkeep: Upkeep) -> None:
-        self._services = services
-        self._store = services.store
+    def __init__(self, deps: EngineDeps, scheduler: Scheduler, retention_jobs: Retention) -> None:
+        self._deps = deps
+        self._store = deps.store
         self._scheduler = scheduler
-        self._upkeep = upkeep
+        self._retention_jobs = retention_jobs
 
-    async def party_of(self, task_id: str) -> Party:
-        if party := await reads.party_of(self._store.reader, request_checks.task_id("id", task_id)):
-            return party
+    async def account_of(self, task_id: str) -> AccountId:
+        if account_id := await reads.account_of(self._store.reader, request_checks.task_id("id", task_id)):
+            return account_id
         raise task_not_found()
 
-    async def cancel(self, party: Party, task_id: str, caller: Caller | None = None) -> Record:
+    async def cancel(self, account_id: AccountId, task_id: str, caller: Caller | None = None) -> Record:
         """The task once its work has stopped, in whatever state it ended; still running if it will not stop."""
         while True:
-            waiter = Waiter(self._services.feeds, task_id, caller, _NOT_RUNNING)
+            waiter = Waiter(self._deps.subscribers, task_id, caller, _NOT_RUNNING)
             try:
-                record = await self._ask_to_cancel(party, task_id)
+                record = await self._ask_to_cancel(account_id, task_id)
                 if record.state in RUNNING:
                     record = await waiter.settled(record.account, CANCEL_SECONDS)
             finally:
@@ -51,39 +51,41 @@ class Control:
                 return record
 
     async def decide(self, task_id: str, *, allow: bool, approval_id: str = "") -> Approval:
-        return await self._store.write(await self.party_of(task_id), task_control.decide, task_id, allow, approval_id)
+        return await self._store.write(await self.account_of(task_id), task_control.decide, task_id, allow, approval_id)
 
-    async def cancel_all(self, party: Party, context_id: str = "") -> list[Record]:
-        account = await self._store.account_number(party)
+    async def cancel_all(self, account_id: AccountId, context_id: str = "") -> list[Record]:
+        account = await self._store.account_number(account_id)
         task_ids = await task_control.open_tasks(self._store.reader, account, context_id)
-        return await asyncio.gather(*(self.cancel(party, task_id) for task_id in task_ids))
+        return await asyncio.gather(*(self.cancel(account_id, task_id) for task_id in task_ids))
 
-    async def close_context(self, party: Party, context_id: str) -> list[Record]:
+    async def close_context(self, account_id: AccountId, context_id: str) -> list[Record]:
         """Cancels its tasks and releases its session. A later message finds its history."""
-        canceled = await self.cancel_all(party, context_id)
-        memory = await task_control.memory_of(self._store.reader, await self._store.account_number(party), context_id)
+        canceled = await self.cancel_all(account_id, context_id)
+        memory = await task_control.memory_of(
+            self._store.reader, await self._store.account_number(account_id), context_id
+        )
         if memory is None:
             raise A2AError(Fault.TASK_NOT_FOUND, "Context not found.")
-        await self._services.runtimes.release(ContextRef(*party, context_id, memory))
+        await self._deps.runtimes.release(ContextRef(*account_id, context_id, memory))
         if self._store.database.shared:
-            await self._store.write(party, task_control.close_context, context_id)
+            await self._store.write(account_id, task_control.close_context, context_id)
         return canceled
 
-    async def purge(self, party: Party) -> None:
+    async def purge(self, account_id: AccountId) -> None:
         """Deletes a party's tasks, files, contexts, sessions and usage. Its workspace is not touched."""
-        await self.cancel_all(party)
-        await self._upkeep.delete_tasks(party, ended_before=2**62)
-        await self._upkeep.delete_contexts(party, anyones=True)
-        await self._upkeep.delete_files()
-        await self._store.write(party, retention.forget_party)
+        await self.cancel_all(account_id)
+        await self._retention_jobs.delete_tasks(account_id, ended_before=2**62)
+        await self._retention_jobs.delete_contexts(account_id, anyones=True)
+        await self._retention_jobs.delete_files()
+        await self._store.write(account_id, retention.forget_account)
 
-    async def _ask_to_cancel(self, party: Party, task_id: str) -> Record:
-        answer: asyncio.Future[Steered] = self._services.feeds.loop.create_future()
+    async def _ask_to_cancel(self, account_id: AccountId, task_id: str) -> Record:
+        answer: asyncio.Future[ControlResult] = self._deps.subscribers.loop.create_future()
 
         def asked(result: Any) -> None:
-            if isinstance(result, Steered):
-                self._scheduler.abandon(party, result)  # even if the caller has gone
+            if isinstance(result, ControlResult):
+                self._scheduler.abandon(account_id, result)  # even if the caller has gone
             resolve(answer, result)
 
-        self._store.submit(party, task_control.cancel, (task_id,), asked)
+        self._store.submit(account_id, task_control.cancel, (task_id,), asked)
         return (await answer).record

@@ -7,14 +7,14 @@ from dsh_a2a.interfaces import Checks, Runtimes
 from dsh_a2a.store.writer import Store
 
 from .files import Files
-from .subscribers import Feeds
+from .subscribers import Subscribers
 
 
 @dataclass(frozen=True, slots=True)
-class Services:
+class EngineDeps:
     config: Config
     store: Store
-    feeds: Feeds
+    subscribers: Subscribers
     files: Files
     runtimes: Runtimes
     checks: Checks

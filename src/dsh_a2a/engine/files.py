@@ -7,7 +7,7 @@ from typing import BinaryIO
 
 from dsh_a2a.config.files import sync
 from dsh_a2a.executor import File, TaskFailed
-from dsh_a2a.protocol.time_and_ids import mint_id
+from dsh_a2a.protocol.time_and_ids import new_id
 from dsh_a2a.protocol.types import Artifact, Part
 from dsh_a2a.sandbox.deletion import delete
 from dsh_a2a.sandbox.workspace import safe_name
@@ -27,7 +27,7 @@ class Files:
         return self._root / task_id / artifact_id
 
     async def snapshot(self, file: File, task_id: str, endpoint: str) -> Artifact:
-        name, artifact_id = safe_name(file.name), mint_id()
+        name, artifact_id = safe_name(file.name), new_id()
         media_type = file.media_type or _guess_type(name)
         start = await asyncio.to_thread(file.content.read, INLINE_BYTES + 1)
         if len(start) <= INLINE_BYTES:

@@ -12,8 +12,8 @@ import socket
 from dsh_a2a.store import replicas
 from dsh_a2a.store.database import Unavailable
 
-from .dependencies import Services
-from .periodic import Routine
+from .dependencies import EngineDeps
+from .periodic import Periodic
 from .scheduler import Scheduler
 
 log = logging.getLogger(__name__)
@@ -24,18 +24,18 @@ PATIENCE_SECONDS = 8
 
 
 class Lease:
-    def __init__(self, services: Services, scheduler: Scheduler) -> None:
+    def __init__(self, deps: EngineDeps, scheduler: Scheduler) -> None:
         self.is_held = False
-        self.renewing = Routine(self._renew, RENEW_SECONDS)
-        self._services = services
-        self._store = services.store
+        self.renewing = Periodic(self._renew, RENEW_SECONDS)
+        self._deps = deps
+        self._store = deps.store
         self._scheduler = scheduler
         self._good_until = 0.0
         self._epoch = 0  # the last one held
         self._is_reaping = False
 
     async def join(self) -> None:
-        store, asked = self._store, self._services.feeds.loop.time()
+        store, asked = self._store, self._deps.subscribers.loop.time()
         name = f"{socket.gethostname()}:{os.getpid()}"
         self._epoch = await store.write_global(replicas.join, store.database.clock, name, LEASE_MS, self._epoch)
         self._disown_runs()  # those begun by a commit that was on its way when the last lease was given up
@@ -59,7 +59,7 @@ class Lease:
 
     async def _lasts(self) -> bool:
         """Tries to renew, and says whether the lease can be relied on until the next try."""
-        store, loop = self._store, self._services.feeds.loop
+        store, loop = self._store, self._deps.subscribers.loop
         asked = loop.time()
         try:
             async with asyncio.timeout_at(self._good_until):
@@ -86,7 +86,7 @@ class Lease:
         self.is_held = False
         self._store.epoch = 0
         self._disown_runs()
-        await self._services.runtimes.halt()
+        await self._deps.runtimes.halt()
         self.renewing.poke()
 
     def _disown_runs(self) -> None:

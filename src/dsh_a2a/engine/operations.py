@@ -12,11 +12,11 @@ from dsh_a2a.store import accounts, list_tasks, reads, webhooks
 from dsh_a2a.store.records import Record
 
 from . import request_checks
-from .access import Gate, agent_not_found
+from .access import Access, agent_not_found
 from .caller import Caller
 from .cards import Cards
 from .control import Control
-from .dependencies import Services
+from .dependencies import EngineDeps
 from .sending import Sending, check_push_is_on
 from .subscribers import Stream
 
@@ -27,10 +27,10 @@ _BY_TASK_ID = frozenset({"GetTask", "SubscribeToTask", "CancelTask"})
 
 
 class Operations:
-    def __init__(self, services: Services, gate: Gate, sending: Sending, control: Control, cards: Cards) -> None:
-        self._services = services
-        self._store = services.store
-        self._gate = gate
+    def __init__(self, deps: EngineDeps, access: Access, sending: Sending, control: Control, cards: Cards) -> None:
+        self._deps = deps
+        self._store = deps.store
+        self._access = access
         self._sending = sending
         self._control = control
         self._cards = cards
@@ -52,23 +52,23 @@ class Operations:
         """`request` has the type that the operations table gives. Raises `A2AError`."""
         if not caller.settings.enabled and name not in (_BY_TASK_ID if caller.anonymous else _ON_OWN_TASKS):
             raise agent_not_found()
-        self._gate.check(caller, request.tenant, is_read=name not in _NOT_READS, is_cancel=name == "CancelTask")
+        self._access.check(caller, request.tenant, is_read=name not in _NOT_READS, is_cancel=name == "CancelTask")
         return self._handlers[name](caller, request)
 
     async def file(self, caller: Caller, task_id: str, artifact_id: str) -> tuple[Path, types.Part]:
         """A delivered file that was too large to go inline, for the peer whose task it is."""
-        self._gate.check(caller, "", is_read=True)
+        self._access.check(caller, "", is_read=True)
         record = await self._record(caller, task_id)
         for artifact in record.load_artifacts():
             if artifact.artifact_id == artifact_id and artifact_id.replace("-", "").isalnum():
-                path = self._services.files.path(record.id, artifact_id)
+                path = self._deps.files.path(record.id, artifact_id)
                 if path.is_file():
                     return path, artifact.parts[0]
         raise task_not_found()
 
     async def _record(self, caller: Caller, task_id: str) -> Record:
         request_checks.task_id("id", task_id)
-        if record := await reads.task(self._store.reader, await self._store.account_number(caller.party), task_id):
+        if record := await reads.task(self._store.reader, await self._store.account_number(caller.account_id), task_id):
             return record
         # Anyone can call without a credential, so there only a task's id marks its owner.
         raise agent_not_found() if caller.anonymous and not caller.settings.enabled else task_not_found()
@@ -81,7 +81,7 @@ class Operations:
         if caller.anonymous:
             raise A2AError(Fault.UNSUPPORTED_OPERATION, "Listing tasks needs a credential.")
         query, database = request_checks.query(request), self._store.database
-        account = await accounts.find(database.reader, caller.party)
+        account = await accounts.find(database.reader, caller.account_id)
         page = (
             await list_tasks.page(database.reader, database.background, account, query)
             if account
@@ -93,14 +93,14 @@ class Operations:
     async def _cancel_task(self, caller: Caller, request: types.CancelTaskRequest) -> bytes:
         record = await self._record(caller, request.id)
         if record.state not in TERMINAL:
-            record = await self._control.cancel(caller.party, record.id, caller)
+            record = await self._control.cancel(caller.account_id, record.id, caller)
         if record.state in TERMINAL and record.state is not CANCELED:
             raise A2AError(Fault.TASK_NOT_CANCELABLE, f"The task has already ended ({record.state.name}).")
         return record.json()
 
     async def _subscribe(self, caller: Caller, request: types.SubscribeToTaskRequest) -> Stream:
         # It joins the feed before the snapshot is read, so that no event falls between them.
-        stream = Stream(self._services.feeds, request.id, caller, TERMINAL)
+        stream = Stream(self._deps.subscribers, request.id, caller, TERMINAL)
         try:
             record = await self._record(caller, request.id)
             if record.state in TERMINAL:
@@ -113,11 +113,11 @@ class Operations:
 
     async def _create_push_config(self, caller: Caller, request: types.TaskPushNotificationConfig) -> bytes:
         await self._push_configs(caller, request.task_id)  # a missing task is named before a bad URL
-        return await self._store.write(caller.party, webhooks.create, self._sending.webhook(caller, request))
+        return await self._store.write(caller.account_id, webhooks.create, self._sending.webhook(caller, request))
 
     async def _push_configs(self, caller: Caller, task_id: str) -> dict[str, bytes]:
         check_push_is_on(caller)
-        account = await self._store.account_number(caller.party)
+        account = await self._store.account_number(caller.account_id)
         return await webhooks.configs(self._store.reader, account, request_checks.task_id("taskId", task_id))
 
     async def _get_push_config(self, caller: Caller, request: types.PushConfigRequest) -> bytes:
@@ -139,7 +139,7 @@ class Operations:
 
     async def _delete_push_config(self, caller: Caller, request: types.PushConfigRequest) -> bytes:
         if request.id in await self._push_configs(caller, request.task_id):
-            await self._store.write(caller.party, webhooks.delete, request.task_id, request.id)
+            await self._store.write(caller.account_id, webhooks.delete, request.task_id, request.id)
         return b"{}"
 
     async def _extended_card(self, caller: Caller, request: types.GetExtendedAgentCardRequest) -> bytes:
@@ -147,4 +147,4 @@ class Operations:
             raise A2AError(Fault.UNAUTHENTICATED, "The extended card needs a credential.")
         if not caller.settings.card.extended_skills:
             raise A2AError(Fault.UNSUPPORTED_OPERATION, "This agent has no extended card.")
-        return await self._cards.render(caller.snapshot, caller.party.agent, caller.endpoint, extended=True)
+        return await self._cards.render(caller.snapshot, caller.account_id.agent, caller.endpoint, extended=True)

@@ -10,7 +10,7 @@ from dsh_a2a.store.database import Unavailable
 log = logging.getLogger(__name__)
 
 
-class Routine:
+class Periodic:
     """Runs a job when poked and at least every `period` seconds, never twice at once. A failure waits for the next."""
 
     def __init__(self, job: Callable[[], Awaitable[object]], period: float, rest: float = 0) -> None:

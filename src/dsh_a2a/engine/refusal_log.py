@@ -13,7 +13,7 @@ MAX_KINDS = 200
 _Kind = tuple[str, str, str, str]  # reason, agent, peer, source address
 
 
-class Trail:
+class RefusalLog:
     def __init__(self, store: Store) -> None:
         self.totals: Counter[str] = Counter()  # by reason, since the start
         self._store = store

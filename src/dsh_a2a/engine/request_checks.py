@@ -12,7 +12,7 @@ from dsh_a2a.protocol.errors import A2AError, Fault, invalid, task_not_found
 from dsh_a2a.protocol.time_and_ids import parse_timestamp
 from dsh_a2a.protocol.types import ListTasksRequest, Message, Role, SendMessageRequest, TaskState
 from dsh_a2a.store.list_tasks import Cursor, Query
-from dsh_a2a.store.records import Origin
+from dsh_a2a.store.records import RunParameters
 
 from .caller import Caller
 
@@ -78,8 +78,8 @@ def check_media_types(message: Message, accepted: list[str]) -> None:
             raise A2AError(Fault.CONTENT_TYPE_NOT_SUPPORTED, problem)
 
 
-def origin(caller: Caller, request: SendMessageRequest) -> Origin:
-    found = Origin(caller.endpoint)
+def parameters(caller: Caller, request: SendMessageRequest) -> RunParameters:
+    found = RunParameters(caller.endpoint)
     if request.metadata or request.message.metadata:
         metadata = (request.metadata or {}) | (request.message.metadata or {})
         found.skill, found.hops = _skill(metadata), _hops(metadata)

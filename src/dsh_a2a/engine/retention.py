@@ -6,67 +6,67 @@ import logging
 from dsh_a2a.interfaces import ContextRef
 from dsh_a2a.protocol.time_and_ids import DAY_MS, now_ms
 from dsh_a2a.store import retention, task_control
-from dsh_a2a.store.accounts import Party
+from dsh_a2a.store.accounts import AccountId
 
-from .dependencies import Services
-from .periodic import Routine
+from .dependencies import EngineDeps
+from .periodic import Periodic
 from .scheduler import Scheduler
 from .settling import Settling
 
 log = logging.getLogger(__name__)
 
 DELETE_RETRY_SECONDS = 30
-FOLD_AFTER_MS = 30_000  # time for a slow follower to read a finished task's events as they were sent
+KEEP_EVENTS_MS = 30_000  # time for a slow follower to read a finished task's events as they were sent
 
 
-class Upkeep:
-    def __init__(self, services: Services, scheduler: Scheduler) -> None:
-        self._services = services
-        self._store = services.store
-        self._scans = services.store.database.background
+class Retention:
+    def __init__(self, deps: EngineDeps, scheduler: Scheduler) -> None:
+        self._deps = deps
+        self._store = deps.store
+        self._scans = deps.store.database.background
         self._scheduler = scheduler
-        self._settling = Settling(services.config)
+        self._settling = Settling(deps.config)
         self._one_pass = asyncio.Lock()
         self._failed: set[int] = set()  # deletions whose failure has been logged
-        self.deleting = Routine(self.delete_files, DELETE_RETRY_SECONDS)
+        self.deleting = Periodic(self.delete_files, DELETE_RETRY_SECONDS)
         self.deleting.poke()  # a crash may have left some
 
     async def expire(self) -> None:
-        config = self._services.config
+        config = self._deps.config
         if not self._settling.has_settled():
             return
         settings, broken = config.current().settings, config.agent_errors
-        for party, asked in await task_control.longest_waits(self._scans):
-            if party.agent in broken or party.agent not in settings.agents:
+        for account_id, asked in await task_control.longest_waits(self._scans):
+            if account_id.agent in broken or account_id.agent not in settings.agents:
                 continue  # this replica does not know how long that agent waits
-            timeout = settings.agents[party.agent].input_timeout_ms
+            timeout = settings.agents[account_id.agent].input_timeout_ms
             limits = [(timeout, "inputTimeoutMs"), (round(settings.retention_days * DAY_MS), "retentionDays")]
             limit, key = min((limit for limit in limits if limit[0]), default=(0, ""))
             if not limit or asked + limit > now_ms():
                 continue
             reason = f"The question was not answered within {limit} ms ({key})."
-            while expired := await self._store.write(party, task_control.expire, now_ms() - limit, reason):
-                for steered in expired:
-                    self._scheduler.abandon(party, steered)
+            while expired := await self._store.write(account_id, task_control.expire, now_ms() - limit, reason):
+                for controlled in expired:
+                    self._scheduler.abandon(account_id, controlled)
 
-    async def fold(self) -> None:
-        while finished := await retention.foldable(self._scans, now_ms() - FOLD_AFTER_MS):
-            await self._store.write_global(retention.fold, finished)
+    async def delete_events(self) -> None:
+        while finished := await retention.with_spent_events(self._scans, now_ms() - KEEP_EVENTS_MS):
+            await self._store.write_global(retention.delete_events, finished)
 
     async def retain(self) -> None:
-        if self._settling.has_settled() and (days := self._services.config.current().settings.retention_days):
+        if self._settling.has_settled() and (days := self._deps.config.current().settings.retention_days):
             cutoff = now_ms() - round(days * DAY_MS)
-            for party in await retention.with_old_tasks(self._scans, cutoff):
-                await self.delete_tasks(party, cutoff)
-            for party in await retention.with_empty_contexts(self._scans):
-                await self.delete_contexts(party, anyones=False)
+            for account_id in await retention.with_old_tasks(self._scans, cutoff):
+                await self.delete_tasks(account_id, cutoff)
+            for account_id in await retention.with_empty_contexts(self._scans):
+                await self.delete_contexts(account_id, anyones=False)
 
-    async def delete_tasks(self, party: Party, ended_before: int) -> None:
-        while await self._store.write(party, retention.delete_tasks, ended_before):
+    async def delete_tasks(self, account_id: AccountId, ended_before: int) -> None:
+        while await self._store.write(account_id, retention.delete_tasks, ended_before):
             self.deleting.poke()
 
-    async def delete_contexts(self, party: Party, *, anyones: bool) -> None:
-        while await self._store.write(party, retention.delete_contexts, anyones):
+    async def delete_contexts(self, account_id: AccountId, *, anyones: bool) -> None:
+        while await self._store.write(account_id, retention.delete_contexts, anyones):
             self.deleting.poke()
 
     async def delete_files(self) -> None:
@@ -75,7 +75,7 @@ class Upkeep:
             after = 0
             while owed := await retention.owed(self._scans, self._store.epoch, after):
                 after = owed[-1].n
-                with_files = await self._services.files.having_any([each.id for each in owed if each.memory is None])
+                with_files = await self._deps.files.having_any([each.id for each in owed if each.memory is None])
                 done = [each.n for each in owed if await self._delete(each, with_files)]
                 if done:
                     await self._store.write_global(retention.settle, done)
@@ -83,12 +83,12 @@ class Upkeep:
     async def _delete(self, owed: retention.Deletion, with_files: set[str]) -> bool:
         try:
             if owed.memory is not None:
-                await self._services.runtimes.erase(ContextRef(*owed.party, owed.id, owed.memory))
+                await self._deps.runtimes.erase(ContextRef(*owed.account_id, owed.id, owed.memory))
             elif owed.id in with_files:
-                await self._services.files.remove(owed.id)
+                await self._deps.files.remove(owed.id)
         except OSError as error:
             if owed.n not in self._failed:
-                log.error("Files could not be deleted yet", extra={**owed.party._asdict(), "reason": str(error)})
+                log.error("Files could not be deleted yet", extra={**owed.account_id._asdict(), "reason": str(error)})
             self._failed.add(owed.n)
             return False
         self._failed.discard(owed.n)

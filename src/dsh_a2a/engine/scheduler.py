@@ -12,74 +12,74 @@ from typing import Any
 from dsh_a2a.interfaces import ContextRef
 from dsh_a2a.protocol.lifecycle import RUNNING
 from dsh_a2a.store import runs, task_control
-from dsh_a2a.store.accounts import NUMBERS, Account, Party
+from dsh_a2a.store.accounts import NUMBERS, Account, AccountId
 from dsh_a2a.store.database import Unavailable
-from dsh_a2a.store.records import Ticket
-from dsh_a2a.store.task_control import Steered
+from dsh_a2a.store.records import ClaimedTask
+from dsh_a2a.store.task_control import ControlResult
 from dsh_a2a.store.writer import Batch
 
 from .caller import is_in_doubt, is_trusted
-from .dependencies import Services
-from .periodic import Routine
+from .dependencies import EngineDeps
+from .periodic import Periodic
 from .run.runner import Runner
 
 log = logging.getLogger(__name__)
 
 
-class _Lane:
-    __slots__ = ("may_have_more", "task", "ticket")
+class _ContextWorker:
+    __slots__ = ("claimed_task", "may_have_more", "task")
     task: asyncio.Task[None]
 
     def __init__(self) -> None:
-        self.ticket: Ticket | None = None
+        self.claimed_task: ClaimedTask | None = None
         self.may_have_more = False
 
 
 class Scheduler:
-    def __init__(self, services: Services) -> None:
+    def __init__(self, deps: EngineDeps) -> None:
         self.paused = False  # no further task is started
-        self.sweeping = Routine(self.sweep, 1, rest=0.01)
-        self.steering = Routine(self._steer, 1)
+        self.sweeping = Periodic(self.sweep, 1, rest=0.01)
+        self.rechecking = Periodic(self._recheck, 1)
         self.runners: dict[str, Runner] = {}
-        self.admitted: set[Party] = set()  # whose messages this replica has taken, since `Withdrawals` last looked
-        self._services = services
-        self._store = services.store
-        self._lanes: dict[tuple[Party, str], _Lane] = {}
-        self._steered: set[str] = set()
+        self.admitted: set[AccountId] = set()  # whose messages this replica has taken, since `Withdrawals` last looked
+        self._deps = deps
+        self._store = deps.store
+        self._workers: dict[tuple[AccountId, str], _ContextWorker] = {}
+        self._controlled: set[str] = set()
         self._next_look = 0.0
-        self._errands: set[asyncio.Task[None]] = set()
+        self._background: set[asyncio.Task[None]] = set()
 
-    def wake(self, party: Party, context_id: str, ticket: Ticket | None = None) -> None:
+    def wake(self, account_id: AccountId, context_id: str, claimed_task: ClaimedTask | None = None) -> None:
         """A message has been admitted. A ticket is for a task that was stored as running."""
-        self.admitted.add(party)
-        self._wake(party, context_id, ticket)
+        self.admitted.add(account_id)
+        self._wake(account_id, context_id, claimed_task)
 
-    def _wake(self, party: Party, context_id: str, ticket: Ticket | None = None) -> None:
-        if (lane := self._lanes.get((party, context_id))) is None:
-            lane = self._lanes[party, context_id] = _Lane()
-            lane.task = self._services.feeds.loop.create_task(self._work(party, context_id, lane))
-        if ticket:
-            lane.ticket = ticket
+    def _wake(self, account_id: AccountId, context_id: str, claimed_task: ClaimedTask | None = None) -> None:
+        if (worker := self._workers.get((account_id, context_id))) is None:
+            worker = self._workers[account_id, context_id] = _ContextWorker()
+            worker.task = self._deps.subscribers.loop.create_task(self._work(account_id, context_id, worker))
+        if claimed_task:
+            worker.claimed_task = claimed_task
         else:
-            lane.may_have_more = True
+            worker.may_have_more = True
 
     async def sweep(self) -> None:
         if not self.paused:
-            for party, context_id in await runs.unattended(self._store.database.background, self._store.epoch):
-                self._wake(party, context_id)
+            for account_id, context_id in await runs.unattended(self._store.database.background, self._store.epoch):
+                self._wake(account_id, context_id)
 
-    def steer(self, task_id: str) -> None:
+    def recheck(self, task_id: str) -> None:
         """The task's cancel flag or verdict has changed."""
-        self._steered.add(task_id)
-        self.steering.poke()
+        self._controlled.add(task_id)
+        self.rechecking.poke()
 
-    def abandon(self, party: Party, steered: Steered) -> None:
-        if steered.memory:
-            context = ContextRef(*party, steered.record.context_id, steered.memory)
-            self._run_errand(self._services.runtimes.abandon(context, steered.record.id))
+    def abandon(self, account_id: AccountId, controlled: ControlResult) -> None:
+        if controlled.memory:
+            context = ContextRef(*account_id, controlled.record.context_id, controlled.memory)
+            self._in_background(self._deps.runtimes.abandon(context, controlled.record.id))
 
-    def release(self, party: Party, context_id: str) -> None:
-        self._run_errand(self._services.runtimes.release(ContextRef(*party, context_id, {})))
+    def release(self, account_id: AccountId, context_id: str) -> None:
+        self._in_background(self._deps.runtimes.release(ContextRef(*account_id, context_id, {})))
 
     def pause(self) -> None:
         """Tasks that are waiting for capacity go back to the queue."""
@@ -94,89 +94,89 @@ class Scheduler:
 
     async def idle(self, seconds: float) -> bool:
         """Waits for every run to end, and says whether they did."""
-        deadline = self._services.feeds.loop.time() + seconds
-        while tasks := [*(lane.task for lane in self._lanes.values()), *self._errands]:
-            _, unfinished = await asyncio.wait(tasks, timeout=max(0, deadline - self._services.feeds.loop.time()))
+        deadline = self._deps.subscribers.loop.time() + seconds
+        while tasks := [*(worker.task for worker in self._workers.values()), *self._background]:
+            _, unfinished = await asyncio.wait(tasks, timeout=max(0, deadline - self._deps.subscribers.loop.time()))
             if unfinished:
                 return False
         return True
 
-    async def _work(self, party: Party, context_id: str, lane: _Lane) -> None:
+    async def _work(self, account_id: AccountId, context_id: str, worker: _ContextWorker) -> None:
         try:
-            while lane.ticket or (lane.may_have_more and not self.paused):
-                ticket = lane.ticket or await self._next(party, context_id, lane)
-                if not ticket:
+            while worker.claimed_task or (worker.may_have_more and not self.paused):
+                claimed_task = worker.claimed_task or await self._next(account_id, context_id, worker)
+                if not claimed_task:
                     continue
-                lane.ticket = None
-                runner = self.runners[ticket.record.id] = Runner(self._services, party, ticket)
+                worker.claimed_task = None
+                runner = self.runners[claimed_task.record.id] = Runner(self._deps, account_id, claimed_task)
                 try:
                     await runner.perform()
                 finally:
-                    del self.runners[ticket.record.id]
+                    del self.runners[claimed_task.record.id]
         except Unavailable:
             pass  # the sweep wakes it again
         except Exception:
-            log.exception("A context's worker failed", extra={"context": context_id, "agent": party.agent})
+            log.exception("A context's worker failed", extra={"context": context_id, "agent": account_id.agent})
         finally:
-            del self._lanes[party, context_id]
+            del self._workers[account_id, context_id]
 
-    async def _next(self, party: Party, context_id: str, lane: _Lane) -> Ticket | None:
-        async def claim(batch: Batch, account: Account) -> runs.Claim | None:
-            if is_held and not any(account.figures.tasks[NUMBERS[state]] for state in RUNNING):
+    async def _next(self, account_id: AccountId, context_id: str, worker: _ContextWorker) -> ClaimedTask | None:
+        async def claim(batch: Batch, account: Account) -> runs.ClaimResult | None:
+            if is_held and not any(account.counters.tasks[NUMBERS[state]] for state in RUNNING):
                 return None  # with no lost task to settle, the context is left to a replica that may run it
             # The sweep can see a task that was stored as running a moment before its ticket arrives.
-            return None if lane.ticket else await runs.claim(batch, account, context_id)
+            return None if worker.claimed_task else await runs.claim(batch, account, context_id)
 
-        lane.may_have_more = False
-        is_held = self._is_held(party)
-        claimed = await self._store.write(party, claim)
+        worker.may_have_more = False
+        is_held = self._is_held(account_id)
+        claimed = await self._store.write(account_id, claim)
         if not claimed:
-            lane.may_have_more |= lane.ticket is not None
+            worker.may_have_more |= worker.claimed_task is not None
             return None
         if claimed.lost and claimed.memory:
-            self._run_errand(
-                self._services.runtimes.abandon(ContextRef(*party, context_id, claimed.memory), claimed.lost)
+            self._in_background(
+                self._deps.runtimes.abandon(ContextRef(*account_id, context_id, claimed.memory), claimed.lost)
             )
-        if self.paused or self._is_held(party):
+        if self.paused or self._is_held(account_id):
             return None
-        lane.may_have_more |= claimed.more
-        return claimed.ticket
+        worker.may_have_more |= claimed.more
+        return claimed.claimed_task
 
-    def _is_held(self, party: Party) -> bool:
+    def _is_held(self, account_id: AccountId) -> bool:
         """Whether its queue waits, for its access to come back or for `Withdrawals`. The sweep returns to it."""
-        config = self._services.config
-        if not is_trusted(snapshot := config.current(), party):
+        config = self._deps.config
+        if not is_trusted(snapshot := config.current(), account_id):
             return True
-        return not snapshot.settings.agents[party.agent].enabled and is_in_doubt(config, party)
+        return not snapshot.settings.agents[account_id.agent].enabled and is_in_doubt(config, account_id)
 
-    async def _steer(self) -> None:
-        asked, self._steered = self._steered, set()
+    async def _recheck(self) -> None:
+        asked, self._controlled = self._controlled, set()
         # Where signals can be lost, every run is looked at once a second.
-        now = self._services.feeds.loop.time()
+        now = self._deps.subscribers.loop.time()
         if everything := self._store.database.shared and now >= self._next_look:
             self._next_look = now + 1
         task_ids = [task_id for task_id in (self.runners if everything else asked) if task_id in self.runners]
         try:
-            found = await runs.steering(self._store.reader, task_ids)
+            found = await runs.control_flags(self._store.reader, task_ids)
             canceled = [each.task_id for each in found if each.cancel]
             reasons = await task_control.cancel_reasons(self._store.reader, canceled)
         except Unavailable:
-            self._steered |= asked
+            self._controlled |= asked
             raise
         for each in found:
             if runner := self.runners.get(each.task_id):
                 if each.cancel:
                     runner.cancel(reasons.get(each.task_id, ""))
-                elif each.verdict:
-                    runner.decide(each.verdict)
+                elif each.decision:
+                    runner.decide(each.decision)
 
-    def _run_errand(self, errand: Coroutine[Any, Any, None]) -> None:
+    def _in_background(self, work: Coroutine[Any, Any, None]) -> None:
         async def run() -> None:
             try:
-                await errand
+                await work
             except Exception:
                 log.exception("Letting go of a task's or a context's resources failed")
 
         task = asyncio.create_task(run())
-        self._errands.add(task)
-        task.add_done_callback(self._errands.discard)
+        self._background.add(task)
+        task.add_done_callback(self._background.discard)

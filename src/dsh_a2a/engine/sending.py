@@ -9,13 +9,13 @@ from dsh_a2a.protocol.errors import A2AError, Fault, invalid
 from dsh_a2a.protocol.lifecycle import INTERRUPTED, SUBMITTED, TERMINAL
 from dsh_a2a.protocol.types import SendMessageConfiguration, SendMessageRequest, TaskPushNotificationConfig, TaskState
 from dsh_a2a.store import admission
-from dsh_a2a.store.admission import Admitted, Offer
+from dsh_a2a.store.admission import Admitted, IncomingMessage
 from dsh_a2a.store.records import Record
 
 from . import request_checks
 from .caller import Caller
 from .cards import Cards
-from .dependencies import Services
+from .dependencies import EngineDeps
 from .push import delivery
 from .scheduler import Scheduler
 from .subscribers import ENDS_A_SEND, Stream, Waiter
@@ -34,11 +34,11 @@ def check_push_is_on(caller: Caller) -> None:
 
 
 class Sending:
-    def __init__(self, services: Services, scheduler: Scheduler, cards: Cards, screen: delivery.Screen) -> None:
-        self._services = services
+    def __init__(self, deps: EngineDeps, scheduler: Scheduler, cards: Cards, check_url: delivery.UrlCheck) -> None:
+        self._deps = deps
         self._scheduler = scheduler
         self._cards = cards
-        self._screen = screen
+        self._check_url = check_url
 
     async def send(self, caller: Caller, request: SendMessageRequest) -> bytes:
         settings, configuration = caller.settings, request.configuration
@@ -49,7 +49,7 @@ class Sending:
                 record = await waiter.settled(record.account, settings.block_timeout_ms / 1000)
         finally:
             waiter.close()
-        if waits and not record.artifacts and record.load_origin().replied:
+        if waits and not record.artifacts and record.load_parameters().replied:
             return b'{"message":%b}' % record.messages.rpartition(b"\n")[2]
         return b'{"task":%b}' % record.json(configuration.history_length if configuration else None)
 
@@ -61,32 +61,32 @@ class Sending:
     def webhook(self, caller: Caller, config: TaskPushNotificationConfig) -> TaskPushNotificationConfig:
         """The configuration, once it has been checked."""
         check_push_is_on(caller)
-        delivery.check_config(config, caller.settings.push, self._screen)
+        delivery.check_config(config, caller.settings.push, self._check_url)
         return config
 
     async def _admit(
         self, caller: Caller, request: SendMessageRequest, kind: type[F], until: frozenset[TaskState]
     ) -> tuple[Record, F]:
-        feeds, store = self._services.feeds, self._services.store
-        offer = await self._offer(caller, request)
-        answer: asyncio.Future[tuple[Record, F]] = feeds.loop.create_future()
+        subscribers, store = self._deps.subscribers, self._deps.store
+        incoming = await self._incoming(caller, request)
+        answer: asyncio.Future[tuple[Record, F]] = subscribers.loop.create_future()
 
         def admitted(result: Admitted | Exception) -> None:
             # This runs even if the caller has gone, and before any later event of the task is published.
-            if isinstance(result, Admitted) and (result.ticket or result.record.state is SUBMITTED):
-                self._scheduler.wake(caller.party, result.record.context_id, result.ticket)
+            if isinstance(result, Admitted) and (result.claimed_task or result.record.state is SUBMITTED):
+                self._scheduler.wake(caller.account_id, result.record.context_id, result.claimed_task)
             if answer.done():
                 return
             if isinstance(result, Exception):
                 answer.set_exception(result)
                 return
-            follower = kind(feeds, result.record.id, caller, until)
-            follower.cursor = result.record.seq  # earlier events of the same commit are published after this
-            if store.database.shared and not result.ticket:
-                follower.poke()  # another replica's signal may have come first
-            answer.set_result((result.record, follower))
+            subscriber = kind(subscribers, result.record.id, caller, until)
+            subscriber.cursor = result.record.seq  # earlier events of the same commit are published after this
+            if store.database.shared and not result.claimed_task:
+                subscriber.poke()  # another replica's signal may have come first
+            answer.set_result((result.record, subscriber))
 
-        store.submit(caller.party, admission.admit, (offer,), admitted)
+        store.submit(caller.account_id, admission.admit, (incoming,), admitted)
         try:
             return await answer
         except asyncio.CancelledError:
@@ -94,32 +94,32 @@ class Sending:
                 answer.result()[1].close()
             raise
 
-    async def _offer(self, caller: Caller, request: SendMessageRequest) -> Offer:
+    async def _incoming(self, caller: Caller, request: SendMessageRequest) -> IncomingMessage:
         message, settings = request.message, caller.settings
         configuration = request.configuration or _NO_CONFIGURATION
         request_checks.check_message(message)
         request_checks.history_length(configuration.history_length)
-        origin = request_checks.origin(caller, request)
+        parameters = request_checks.parameters(caller, request)
         fingerprint = codec.fingerprint(message) if settings.deduplicate and not caller.anonymous else b""
-        can_start = settings.executor_for(origin.skill) not in DSH_EXECUTORS
-        offer = Offer(message, fingerprint, origin, settings, None, can_start, None)
+        can_start = settings.executor_for(parameters.skill) not in DSH_EXECUTORS
+        incoming = IncomingMessage(message, fingerprint, parameters, settings, None, can_start, None)
         # These depend on settings, which may have changed since a message that is now being retried was accepted.
         try:
-            if reason := await self._services.checks.refusal(caller.party.agent, settings):
+            if reason := await self._deps.checks.refusal(caller.account_id.agent, settings):
                 raise A2AError(Fault.AGENT_MISCONFIGURED, reason)
-            if self._scheduler.paused or not self._services.store.epoch:
+            if self._scheduler.paused or not self._deps.store.epoch:
                 raise A2AError(Fault.UNAVAILABLE, "The server is restarting. Send the message again.", retry_after=1)
-            if origin.skill:
-                await self._check_skill(caller, origin.skill)
+            if parameters.skill:
+                await self._check_skill(caller, parameters.skill)
             if settings.card.input_modes:
                 request_checks.check_media_types(message, settings.card.input_modes)
             if configuration.task_push_notification_config:
-                offer.webhook = self.webhook(caller, configuration.task_push_notification_config)
+                incoming.webhook = self.webhook(caller, configuration.task_push_notification_config)
         except A2AError as refusal:
-            offer.refusal = refusal
-        return offer
+            incoming.refusal = refusal
+        return incoming
 
     async def _check_skill(self, caller: Caller, skill: str) -> None:
-        skills = await self._cards.skills(caller.party.agent, caller.settings, extended=not caller.anonymous)
-        if skill not in (offered := [offer.id for offer in skills]):
+        skills = await self._cards.skills(caller.account_id.agent, caller.settings, extended=not caller.anonymous)
+        if skill not in (offered := [incoming.id for incoming in skills]):
             raise invalid("message.metadata.skill", f"is not a skill of this agent, which offers {', '.join(offered)}")

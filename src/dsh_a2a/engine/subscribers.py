@@ -35,20 +35,22 @@ def catch_up(record: Record) -> bytes:
     return b"\n".join([*frames_of(record), status_frame(record.load_head())])
 
 
-class Follower(ABC):
-    __slots__ = ("_dismissed", "_error", "_feeds", "_stale", "_until", "_waker", "caller", "cursor", "task_id")
+class Subscriber(ABC):
+    __slots__ = ("_dismissed", "_error", "_stale", "_subscribers", "_until", "_waker", "caller", "cursor", "task_id")
 
-    def __init__(self, feeds: "Feeds", task_id: str, caller: Caller | None, until: frozenset[TaskState]) -> None:
+    def __init__(
+        self, subscribers: "Subscribers", task_id: str, caller: Caller | None, until: frozenset[TaskState]
+    ) -> None:
         self.task_id = task_id
         self.caller = caller
         self.cursor = -1
-        self._feeds = feeds
+        self._subscribers = subscribers
         self._until = until
         self._stale = False  # the store may hold something that memory does not
         self._dismissed = False
         self._error: A2AError | None = None
         self._waker: asyncio.Future[None] | None = None
-        feeds.add(self)
+        subscribers.add(self)
 
     @property
     def is_of_a_send(self) -> bool:
@@ -56,7 +58,7 @@ class Follower(ABC):
         return self._until != TERMINAL
 
     @abstractmethod
-    def offer(self, change: Change) -> None: ...
+    def incoming(self, change: Change) -> None: ...
 
     def dismiss(self) -> None:
         """Ends it once it has had all that is committed."""
@@ -72,42 +74,44 @@ class Follower(ABC):
         self._wake()
 
     def close(self) -> None:
-        self._feeds.remove(self)
+        self._subscribers.remove(self)
 
     def _wake(self) -> None:
         if self._waker and not self._waker.done():
             self._waker.set_result(None)
 
     def _sleep(self) -> asyncio.Future[None]:
-        self._waker = self._feeds.loop.create_future()
+        self._waker = self._subscribers.loop.create_future()
         return self._waker
 
 
-class Waiter(Follower):
+class Waiter(Subscriber):
     """Waits for one of some states, and ignores chunks."""
 
     __slots__ = ("_record",)
 
-    def __init__(self, feeds: "Feeds", task_id: str, caller: Caller | None, until: frozenset[TaskState]) -> None:
-        super().__init__(feeds, task_id, caller, until)
+    def __init__(
+        self, subscribers: "Subscribers", task_id: str, caller: Caller | None, until: frozenset[TaskState]
+    ) -> None:
+        super().__init__(subscribers, task_id, caller, until)
         self._record: Record | None = None
 
-    def offer(self, change: Change) -> None:
+    def incoming(self, change: Change) -> None:
         if change.state in self._until and change.seq > self.cursor:
             self._record = change.record
             self.poke()
 
     async def settled(self, account: int, seconds: float) -> Record:
         """The task once it has settled, or as it is after `seconds` (unless 0) or a dismissal."""
-        db = self._feeds.db
-        timer = self._feeds.loop.call_later(seconds, self.dismiss) if seconds else None
+        db = self._subscribers.db
+        timer = self._subscribers.loop.call_later(seconds, self.dismiss) if seconds else None
         try:
             while not (self._error or self._record or self._dismissed):
                 if not self._stale:
                     await self._sleep()
                     continue
                 self._stale = False
-                with suppress(Unavailable):  # the task outlives an outage, and `Feeds.poll` pokes again
+                with suppress(Unavailable):  # the task outlives an outage, and `Subscribers.poll` pokes again
                     if await reads.state(db, self.task_id) in (None, *self._until):
                         break
         finally:
@@ -120,13 +124,13 @@ class Waiter(Follower):
         raise task_not_found()
 
 
-class Stream(Follower):
+class Stream(Subscriber):
     """Whoever gets one must `close` it."""
 
     __slots__ = ("_account", "_done", "_held", "_inbox", "_number", "_opening", "_quiet")
 
-    def __init__(self, feeds: "Feeds", task_id: str, caller: Caller, until: frozenset[TaskState]) -> None:
-        super().__init__(feeds, task_id, caller, until)
+    def __init__(self, subscribers: "Subscribers", task_id: str, caller: Caller, until: frozenset[TaskState]) -> None:
+        super().__init__(subscribers, task_id, caller, until)
         self._inbox: list[Change] = []
         self._held = 0
         self._opening = b""
@@ -147,7 +151,7 @@ class Stream(Follower):
             task = b'{"task":%b}' % splice(record.head, record.messages, None, history_length)
             self._opening = b"\n".join([task, *frames_of(record)])
 
-    def offer(self, change: Change) -> None:
+    def incoming(self, change: Change) -> None:
         if change.frames is None or self._held > reads.READ_BYTES:
             self.poke()
             return
@@ -172,7 +176,7 @@ class Stream(Follower):
             if self._inbox:
                 frames = self._from_memory()
             elif self._stale:
-                with suppress(Unavailable):  # the task outlives an outage, and `Feeds.poll` pokes again
+                with suppress(Unavailable):  # the task outlives an outage, and `Subscribers.poll` pokes again
                     frames = await self._from_store()
             elif self._dismissed:
                 raise A2AError(Fault.UNAVAILABLE, "The server is restarting. Subscribe again.", retry_after=1)
@@ -188,7 +192,7 @@ class Stream(Follower):
         return self._advance(changes)
 
     async def _from_store(self) -> bytes:
-        db = self._feeds.db
+        db = self._subscribers.db
         self._stale = False
         head = (await reads.heads(db, [self.task_id])).get(self.task_id)
         if head is not None and head <= self.cursor:
@@ -212,41 +216,41 @@ class Stream(Follower):
         return b"\n".join(frames)
 
 
-class Feeds:
+class Subscribers:
     def __init__(self, db: Reader) -> None:
         self.db = db
         self.loop = asyncio.get_running_loop()
-        self._followers: dict[str, list[Follower]] = {}
+        self._by_task: dict[str, list[Subscriber]] = {}
 
-    def __iter__(self) -> Iterator[Follower]:
-        return iter([follower for followers in self._followers.values() for follower in followers])
+    def __iter__(self) -> Iterator[Subscriber]:
+        return iter([subscriber for by_task in self._by_task.values() for subscriber in by_task])
 
-    def add(self, follower: Follower) -> None:
-        self._followers.setdefault(follower.task_id, []).append(follower)
+    def add(self, subscriber: Subscriber) -> None:
+        self._by_task.setdefault(subscriber.task_id, []).append(subscriber)
 
-    def remove(self, follower: Follower) -> None:
-        followers = self._followers.get(follower.task_id, [])
-        if follower in followers:
-            followers.remove(follower)
-            if not followers:
-                del self._followers[follower.task_id]
+    def remove(self, subscriber: Subscriber) -> None:
+        by_task = self._by_task.get(subscriber.task_id, [])
+        if subscriber in by_task:
+            by_task.remove(subscriber)
+            if not by_task:
+                del self._by_task[subscriber.task_id]
 
     def is_streamed(self, task_id: str) -> bool:
-        return Stream in map(type, self._followers.get(task_id, ()))
+        return Stream in map(type, self._by_task.get(task_id, ()))
 
     def publish(self, change: Change) -> None:
-        for follower in self._followers.get(change.task_id, ()):
-            follower.offer(change)
+        for subscriber in self._by_task.get(change.task_id, ()):
+            subscriber.incoming(change)
 
     def poke(self, task_id: str) -> None:
-        for follower in self._followers.get(task_id, ()):
-            follower.poke()
+        for subscriber in self._by_task.get(task_id, ()):
+            subscriber.poke()
 
     async def poll(self) -> None:
         """Finds what another replica wrote, should its signal have been lost."""
-        task_ids = list(self._followers)
+        task_ids = list(self._by_task)
         heads = await reads.heads(self.db, task_ids)
         for task_id in task_ids:
-            for follower in self._followers.get(task_id, ()):
-                if task_id not in heads or heads[task_id] > follower.cursor:
-                    follower.poke()
+            for subscriber in self._by_task.get(task_id, ()):
+                if task_id not in heads or heads[task_id] > subscriber.cursor:
+                    subscriber.poke()

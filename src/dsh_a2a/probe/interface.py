@@ -13,12 +13,12 @@ from dsh_a2a.protocol import codec, types
 from dsh_a2a.protocol.errors import Fault
 from dsh_a2a.protocol.lifecycle import INTERRUPTED, TERMINAL
 from dsh_a2a.protocol.operations import OPERATIONS, VERSION
-from dsh_a2a.protocol.time_and_ids import mint_id
+from dsh_a2a.protocol.time_and_ids import new_id
 from dsh_a2a.protocol.types import AgentInterface, Message, SendMessageConfiguration, StreamResponse, Task
 
 from .checks import Mismatch, Skip, expect, need
 from .reply import Envelope, Reply
-from .target import Site
+from .target import Target
 from .webhook import Receiver
 
 T = TypeVar("T")
@@ -30,14 +30,14 @@ TOO_QUICK = "The task ended too soon. Give --slow-text a message that keeps the 
 _POLL_S = 0.1
 
 
-class Trial:
-    def __init__(self, site: Site, interface: AgentInterface, url: URL, receiver: Receiver | None) -> None:
-        self.site, self.options, self.url, self.receiver = site, site.options, url, receiver
+class Interface:
+    def __init__(self, target: Target, interface: AgentInterface, url: URL, receiver: Receiver | None) -> None:
+        self.target, self.options, self.url, self.receiver = target, target.options, url, receiver
         self.binding = interface.protocol_binding
         self.strays: set[str] = set()  # fields in replies that A2A 1.0 does not have
         self.blocked = ""  # why no further check can be made
         self.writer = (JsonRpc if self.binding == JSONRPC else HttpJson)(url, interface.tenant)
-        self.extensions = [extension.uri for extension in site.capabilities.extensions if extension.required]
+        self.extensions = [extension.uri for extension in target.capabilities.extensions if extension.required]
         self._shared: dict[object, Any] = {}
         self._unfinished: dict[str, str | None] = {}  # each task's id, and the token that made it
 
@@ -60,7 +60,7 @@ class Trial:
         }
         sent = {name: value for name, value in {**usual, **(headers or {})}.items() if value}
         token = self.options.token if token is None else token
-        return await self.site.request(verb, url, sent, body, token=token, envelope=envelope, strays=self.strays)
+        return await self.target.request(verb, url, sent, body, token=token, envelope=envelope, strays=self.strays)
 
     async def call(
         self,
@@ -93,7 +93,7 @@ class Trial:
 
     async def get_missing(self, **options: Any) -> Reply:
         """The cheapest call there is, and one with a known answer."""
-        return await self.call("GetTask", types.GetTaskRequest(mint_id()), **options)
+        return await self.call("GetTask", types.GetTaskRequest(new_id()), **options)
 
     async def cancel(self, task_id: str, *, token: str | None = None) -> Reply:
         return await self.call("CancelTask", types.CancelTaskRequest(task_id), token=token)
@@ -104,7 +104,7 @@ class Trial:
     def message(self, **fields: Any) -> Message:
         return user_message(self.options.text, **fields)
 
-    async def shared(self, make: Callable[["Trial"], Awaitable[T]]) -> T:
+    async def shared(self, make: Callable[["Interface"], Awaitable[T]]) -> T:
         """The result of `make`, made once. If that fails, it fails the first check that asks, and skips the others."""
         if make not in self._shared:
             self._shared[make] = Skip("It builds on a step that failed above.")
@@ -119,7 +119,7 @@ class Trial:
 
     async def first_reply(self) -> tuple[Message, StreamResponse]:
         """A plain message, and the answer to its blocking send."""
-        return await self.shared(Trial._send_first)
+        return await self.shared(Interface._send_first)
 
     async def _send_first(self) -> tuple[Message, StreamResponse]:
         message = self.message()
@@ -129,7 +129,7 @@ class Trial:
         return task_in((await self.first_reply())[1])
 
     async def ended_task(self) -> Task:
-        return await self.shared(Trial._end_first)
+        return await self.shared(Interface._end_first)
 
     async def _end_first(self) -> Task:
         task = await self.first_task()
@@ -164,7 +164,7 @@ class Trial:
                     await self.cancel(task_id, token=token)
 
     def need_streaming(self) -> None:
-        need(self.site.capabilities.streaming, "The card does not declare streaming.")
+        need(self.target.capabilities.streaming, "The card does not declare streaming.")
 
 
 def answer_in(reply: Reply) -> StreamResponse:

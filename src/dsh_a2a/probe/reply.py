@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import aiohttp
 
-from dsh_a2a.client import Link
+from dsh_a2a.client import Transport
 from dsh_a2a.client.errors import too_large
 from dsh_a2a.client.sse import EventReader
 from dsh_a2a.protocol import codec
@@ -38,12 +38,14 @@ def is_a2a_fault(fault: Fault) -> bool:
 class Reply:
     """For a stream, `body` is the event read last."""
 
-    def __init__(self, link: Link, response: aiohttp.ClientResponse, envelope: Envelope | None, strays: set[str]):
+    def __init__(
+        self, transport: Transport, response: aiohttp.ClientResponse, envelope: Envelope | None, strays: set[str]
+    ):
         self.status, self.headers, self.media_type = response.status, response.headers, response.content_type
         self.is_stream = self.media_type == "text/event-stream"
         self.body = b""
-        self._link, self._response, self._envelope, self._strays = link, response, envelope, strays
-        self._reader, self._events, self._size = EventReader(link.max_reply_bytes), deque[bytes](), 0
+        self._transport, self._response, self._envelope, self._strays = transport, response, envelope, strays
+        self._reader, self._events, self._size = EventReader(transport.max_reply_bytes), deque[bytes](), 0
 
     def __str__(self) -> str:
         target = f" to {self.headers['Location']}" if "Location" in self.headers else ""
@@ -52,7 +54,7 @@ class Reply:
     async def load(self) -> "Reply":
         """Reads the body, or a stream's first event."""
         if not self.is_stream:
-            self.body = await self._link.read(self._response)
+            self.body = await self._transport.read(self._response)
         elif not await self._next_event():
             raise Mismatch("The stream ended before its first event.")
         return self
@@ -69,12 +71,12 @@ class Reply:
 
     async def _next_event(self) -> bool:
         while not self._events:
-            if not (chunk := await self._link.chunk(self._response)):
+            if not (chunk := await self._transport.chunk(self._response)):
                 expect(not self._reader.feed(b"\n\n"), "The stream's last event has no blank line after it.")
                 return False
             self._size += len(chunk)
-            if self._size > self._link.max_reply_bytes:
-                raise too_large(self._link.max_reply_bytes)
+            if self._size > self._transport.max_reply_bytes:
+                raise too_large(self._transport.max_reply_bytes)
             self._events += self._reader.feed(chunk)
         self.body = self._events.popleft()
         return True

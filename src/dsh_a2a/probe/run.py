@@ -7,7 +7,7 @@ from typing import Any
 
 from yarl import URL
 
-from dsh_a2a.client import ApiKey, Bearer, ClientError, Connections, Link, Unreachable
+from dsh_a2a.client import ApiKey, Bearer, ClientError, Connections, Transport, Unreachable
 from dsh_a2a.client.transport import http_url
 from dsh_a2a.filters.secrets import MIN_LENGTH
 from dsh_a2a.filters.urls import masked, secrets_in
@@ -16,8 +16,8 @@ from dsh_a2a.protocol.types import AgentInterface
 
 from .checks import Blocked, Check, Group, Mismatch, Result, Skip, Verdict
 from .groups import DISCOVERY, GROUPS, NAMES, REACH
-from .interface import HTTP_JSON, JSONRPC, Trial
-from .target import Options, Site
+from .interface import HTTP_JSON, JSONRPC, Interface
+from .target import Options, Target
 from .webhook import receiving
 
 MAX_INTERFACES = 8
@@ -34,20 +34,24 @@ async def probe(options: Options, connections: Connections | None = None) -> Asy
     token, header = options.token, options.api_key_header
     credential = (ApiKey(header, token) if header else Bearer(token)) if token else None
     try:
-        site = Site(options, Link(options.url, connections, credential=credential, allow_origins=options.allow_origins))
+        target = Target(
+            options, Transport(options.url, connections, credential=credential, allow_origins=options.allow_origins)
+        )
         async with receiving(options.webhook) as receiver:
-            await _knock(site)
+            await _knock(target)
             for check in _chosen(DISCOVERY, options):
-                yield (await _judge(site, "", DISCOVERY, check, site))[0]
-            interfaces = _interfaces(site)
-            has_no_way_in = all(_why_not(site, interface) for interface in interfaces)
+                yield (await _judge(target, "", DISCOVERY, check, target))[0]
+            interfaces = _interfaces(target)
+            has_no_way_in = all(_why_not(target, interface) for interface in interfaces)
             for interface in interfaces:
-                if reason := _why_not(site, interface):
+                if reason := _why_not(target, interface):
                     check = REACH.checks[0]
                     binding = _cleaned(interface.protocol_binding, options)[:80]
                     yield Result(binding, REACH.name, check.title, check.section, Verdict.SKIP, reason, has_no_way_in)
                     continue
-                async with aclosing(_try(Trial(site, interface, _address(site, interface), receiver))) as results:
+                async with aclosing(
+                    _try(Interface(target, interface, _address(target, interface), receiver))
+                ) as results:
                     async for result in results:
                         yield result
     finally:
@@ -66,11 +70,11 @@ def _check_options(options: Options) -> None:
         raise ClientError("The second token is the same as the first. Give another peer's.")
 
 
-async def _knock(site: Site) -> None:
-    origin = site.link.url.origin()
+async def _knock(target: Target) -> None:
+    origin = target.transport.url.origin()
     try:
-        async with asyncio.timeout(min(site.options.timeout, 30)):
-            reply = await site.request("GET", site.link.url, {"Accept": "application/json"}, token="")
+        async with asyncio.timeout(min(target.options.timeout, 30)):
+            reply = await target.request("GET", target.transport.url, {"Accept": "application/json"}, token="")
     except TimeoutError:
         raise Unreachable(f"{origin} does not answer.") from None
     except Unreachable:
@@ -78,7 +82,7 @@ async def _knock(site: Site) -> None:
     except (ClientError, Mismatch, Skip):
         return  # something is there, and the checks will say what
     finally:
-        site.hang_up()
+        target.hang_up()
     if reply.status in _GATEWAY_ERRORS:
         raise Unreachable(f"{origin} answers HTTP {reply.status}: the server is down, or a proxy cannot reach it.")
 
@@ -87,58 +91,62 @@ def _chosen(group: Group[Any], options: Options) -> list[Check]:
     return [check for check in group.checks if check.always or not options.groups or group.name in options.groups]
 
 
-def _interfaces(site: Site) -> list[AgentInterface]:
-    current = [entry for entry in site.card.supported_interfaces if entry.protocol_version.split(".")[:2] == ["1", "0"]]
-    chosen = [entry for entry in current if site.options.binding in ("", entry.protocol_binding)]
-    if site.options.binding and current and not chosen:
-        raise ClientError(f"The card offers no {site.options.binding} interface for A2A 1.0. Leave out --binding.")
+def _interfaces(target: Target) -> list[AgentInterface]:
+    current = [
+        entry for entry in target.card.supported_interfaces if entry.protocol_version.split(".")[:2] == ["1", "0"]
+    ]
+    chosen = [entry for entry in current if target.options.binding in ("", entry.protocol_binding)]
+    if target.options.binding and current and not chosen:
+        raise ClientError(f"The card offers no {target.options.binding} interface for A2A 1.0. Leave out --binding.")
     return chosen[:MAX_INTERFACES]
 
 
-def _why_not(site: Site, interface: AgentInterface) -> str:
+def _why_not(target: Target, interface: AgentInterface) -> str:
     if interface.protocol_binding not in (JSONRPC, HTTP_JSON):
         return f"The probe speaks {JSONRPC} and {HTTP_JSON} only."
     try:
-        _address(site, interface)
+        _address(target, interface)
     except ClientError:
         return "The card gives no HTTP URL for it."
     return ""
 
 
-def _address(site: Site, interface: AgentInterface) -> URL:
-    url, given = http_url(interface.url, site.card_url), site.link.url
+def _address(target: Target, interface: AgentInterface) -> URL:
+    url, given = http_url(interface.url, target.card_url), target.transport.url
     is_local = is_loopback(url.host or "") and is_loopback(given.host or "")
     is_same_listener = is_local and (url.scheme, url.port) == (given.scheme, given.port)
     return url.with_host(given.host or "") if is_same_listener else url
 
 
-def _plan(trial: Trial) -> Iterator[tuple[Group[Trial], Check]]:
+def _plan(interface: Interface) -> Iterator[tuple[Group[Interface], Check]]:
     for group in GROUPS:
-        yield from ((group, check) for check in _chosen(group, trial.options) if check.binding in ("", trial.binding))
+        yield from (
+            (group, check) for check in _chosen(group, interface.options) if check.binding in ("", interface.binding)
+        )
 
 
-async def _try(trial: Trial) -> AsyncGenerator[Result, None]:
+async def _try(interface: Interface) -> AsyncGenerator[Result, None]:
     silences = 0
     try:
-        for group, check in _plan(trial):
-            if trial.blocked:
-                detail = _cleaned(trial.blocked, trial.options)
-                is_wanted = not trial.options.groups or group.name in trial.options.groups
-                yield Result(trial.binding, group.name, check.title, check.section, Verdict.SKIP, detail, is_wanted)
+        for group, check in _plan(interface):
+            if interface.blocked:
+                detail = _cleaned(interface.blocked, interface.options)
+                is_wanted = not interface.options.groups or group.name in interface.options.groups
+                yield Result(interface.binding, group.name, check.title, check.section, Verdict.SKIP, detail, is_wanted)
                 continue
-            result, was_silent = await _judge(trial.site, trial.binding, group, check, trial)
+            result, was_silent = await _judge(interface.target, interface.binding, group, check, interface)
             if was_silent or result.verdict is not Verdict.SKIP:
                 silences = silences + 1 if was_silent else 0
             if silences == _MAX_SILENCES:
-                trial.blocked = "The server has stopped answering."
+                interface.blocked = "The server has stopped answering."
             yield result
     finally:
-        await trial.tidy()
+        await interface.tidy()
 
 
-async def _judge(site: Site, binding: str, group: Group[Any], check: Check, subject: Any) -> tuple[Result, bool]:
+async def _judge(target: Target, binding: str, group: Group[Any], check: Check, subject: Any) -> tuple[Result, bool]:
     """The result, and whether the server gave no answer at all."""
-    options, verdict, detail, was_silent, is_blocked = site.options, Verdict.PASS, "", False, False
+    options, verdict, detail, was_silent, is_blocked = target.options, Verdict.PASS, "", False, False
     try:
         async with asyncio.timeout(options.timeout):
             await check.run(subject)
@@ -149,7 +157,7 @@ async def _judge(site: Site, binding: str, group: Group[Any], check: Check, subj
         detail = str(error) or f"It did not finish within {options.timeout:g} s (--timeout)."
         was_silent = isinstance(error, Unreachable | TimeoutError)
     finally:
-        site.hang_up()
+        target.hang_up()
     result = Result(binding, group.name, check.title, check.section, verdict, _cleaned(detail, options), is_blocked)
     return result, was_silent
 

@@ -9,7 +9,7 @@ import aiohttp
 from aiohttp.http_exceptions import HttpProcessingError
 from yarl import URL
 
-from dsh_a2a.client import ClientError, Link, Unreachable
+from dsh_a2a.client import ClientError, Transport, Unreachable
 from dsh_a2a.client.transport import connect_cause
 from dsh_a2a.net.egress import EgressRefused
 from dsh_a2a.protocol.types import AgentCapabilities, AgentCard
@@ -42,11 +42,11 @@ class Options:
     patience: float = 5  # for what needs no work of the agent's
 
 
-class Site:
-    def __init__(self, options: Options, link: Link) -> None:
-        self.options, self.link = options, link
+class Target:
+    def __init__(self, options: Options, transport: Transport) -> None:
+        self.options, self.transport = options, transport
         self.card = AgentCard()  # as a tolerant client reads it
-        self.card_url = link.url
+        self.card_url = transport.url
         self.card_reply: Reply | None = None
         self._responses: list[aiohttp.ClientResponse] = []
 
@@ -98,8 +98,8 @@ class Site:
         strays: set[str] | None = None,
     ) -> Reply:
         """Follows no redirect, and waits out a rate limit. Raises `ClientError` if the connection fails."""
-        trusted = self.link.trusts(url)
-        session = self.link.connections.session(trusted=trusted)
+        trusted = self.transport.trusts(url)
+        session = self.transport.connections.session(trusted=trusted)
         headers = {**headers, **self.proof(token if trusted else "")}
         for _ in range(_MAX_RETRIES):
             try:
@@ -110,13 +110,13 @@ class Site:
                     data=body,
                     timeout=_UNTIMED,
                     allow_redirects=False,
-                    proxy=self.link.proxy(url),
+                    proxy=self.transport.proxy(url),
                 )
             except (aiohttp.ClientError, HttpProcessingError, OSError, ValueError) as error:
                 raise _failure(url.origin(), error) from None
             self._responses.append(response)
             if response.status != 429:
-                return await Reply(self.link, response, envelope, set() if strays is None else strays).load()
+                return await Reply(self.transport, response, envelope, set() if strays is None else strays).load()
             response.close()
             asked = response.headers.get("Retry-After", "")
             if (wait := float(asked) if asked.isdecimal() else _DEFAULT_RETRY_S) > _MAX_RETRY_S:

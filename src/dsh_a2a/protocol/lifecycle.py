@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from .time_and_ids import mint_id, timestamp
+from .time_and_ids import new_id, timestamp
 from .types import Artifact, Message, Part, Role, TaskState, TaskStatus
 
 SUBMITTED = TaskState.SUBMITTED
@@ -46,7 +46,7 @@ def check(current: TaskState, following: TaskState) -> None:
 
 
 def status(state: TaskState, at: int, task_id: str, context_id: str, parts: list[Part] | None = None) -> TaskStatus:
-    message = Message(mint_id(), Role.AGENT, parts, context_id, task_id) if parts else None
+    message = Message(new_id(), Role.AGENT, parts, context_id, task_id) if parts else None
     return TaskStatus(state, message, timestamp(at))
 
 

@@ -32,7 +32,7 @@ def _id_prefix(ms: int) -> str:
     return f"{ms >> 16:08x}-{ms & 0xFFFF:04x}-7"
 
 
-def mint_id() -> str:
+def new_id() -> str:
     """A version 7 UUID. Time order keeps index writes together, and 72 random bits make it unguessable."""
     noise = os.urandom(9).hex()
     return f"{_id_prefix(time.time_ns() // 1_000_000)}{noise[:3]}-8{noise[3:6]}-{noise[6:]}"

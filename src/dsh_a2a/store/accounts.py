@@ -15,7 +15,7 @@ STATES = list(TaskState)
 NUMBERS = {state: number for number, state in enumerate(STATES)}
 
 
-class Party(NamedTuple):
+class AccountId(NamedTuple):
     agent: str
     peer: str
 
@@ -55,7 +55,7 @@ class Window(Struct, array_like=True):
             self.total -= self.counts.pop(0)
 
 
-class Figures(Struct):
+class Counters(Struct):
     tasks: list[int] = field(default_factory=lambda: [0] * len(STATES))  # by state number
     webhooks: int = 0
     seen: int = 0
@@ -66,41 +66,44 @@ class Figures(Struct):
 
 class Account(Struct):
     n: int
-    party: Party
-    figures: Figures
+    account_id: AccountId
+    counters: Counters
     stored: bytes
 
     def count(self, left: TaskState | None, entered: TaskState | None) -> None:
         if left:
-            self.figures.tasks[NUMBERS[left]] -= 1
+            self.counters.tasks[NUMBERS[left]] -= 1
         if entered:
-            self.figures.tasks[NUMBERS[entered]] += 1
+            self.counters.tasks[NUMBERS[entered]] += 1
 
 
 _FIND = "SELECT n, figures FROM accounts WHERE agent = ? AND peer = ?"
 
 
-async def find(db: Reader, party: Party, sql: str = _FIND) -> Account | None:
-    row = await db.one(sql, *party)
-    return Account(row[0], party, codec.load(row[1], Figures), row[1]) if row else None
+async def find(db: Reader, account_id: AccountId, sql: str = _FIND) -> Account | None:
+    row = await db.one(sql, *account_id)
+    return Account(row[0], account_id, codec.load(row[1], Counters), row[1]) if row else None
 
 
-async def lock(db: Connection, party: Party, *, shared: bool) -> Account:
-    while not (account := await find(db, party, _FIND + " FOR UPDATE" if shared else _FIND)):
+async def lock(db: Connection, account_id: AccountId, *, shared: bool) -> Account:
+    while not (account := await find(db, account_id, _FIND + " FOR UPDATE" if shared else _FIND)):
         await db.run(
             "INSERT INTO accounts (agent, peer, figures) VALUES (?, ?, ?) ON CONFLICT DO NOTHING",
-            *party,
-            codec.encode(Figures()),
+            *account_id,
+            codec.encode(Counters()),
         )
     return account
 
 
 def save(db: Connection, account: Account) -> None:
-    figures = codec.encode(account.figures)
-    if figures != account.stored:
-        db.change("UPDATE accounts SET figures = ? WHERE n = ?", figures, account.n)
+    counters = codec.encode(account.counters)
+    if counters != account.stored:
+        db.change("UPDATE accounts SET figures = ? WHERE n = ?", counters, account.n)
 
 
 async def every(db: Reader) -> list[Account]:
     rows = await db.all("SELECT n, agent, peer, figures FROM accounts ORDER BY agent, peer")
-    return [Account(n, Party(agent, peer), codec.load(figures, Figures), figures) for n, agent, peer, figures in rows]
+    return [
+        Account(n, AccountId(agent, peer), codec.load(counters, Counters), counters)
+        for n, agent, peer, counters in rows
+    ]

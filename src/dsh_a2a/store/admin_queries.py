@@ -12,10 +12,10 @@ from dsh_a2a.protocol import codec
 from dsh_a2a.protocol.lifecycle import TERMINAL
 from dsh_a2a.protocol.types import Task, TaskPushNotificationConfig, TaskState
 
-from .accounts import NUMBERS, STATES, Party
+from .accounts import NUMBERS, STATES, AccountId
 from .audit import Entry
 from .database import Reader, Row
-from .records import Approval, Verdict
+from .records import Approval, ApprovalDecision
 from .runs import load_memory
 
 LATEST = 2**62
@@ -55,9 +55,9 @@ class _Where:
 
 def _within(scope: Scope) -> _Where:
     """Accounts are always listed, since every index starts with one."""
-    parties, where = _Where(), _Where()
-    parties.match(agent=scope.agent, peer=scope.peer)
-    where.add(f"account IN (SELECT n FROM accounts WHERE {parties})", *parties.values)
+    account_ids, where = _Where(), _Where()
+    account_ids.match(agent=scope.agent, peer=scope.peer)
+    where.add(f"account IN (SELECT n FROM accounts WHERE {account_ids})", *account_ids.values)
     where.add("updated >= ? AND updated <= ?", scope.since, scope.until)
     return where
 
@@ -65,7 +65,7 @@ def _within(scope: Scope) -> _Where:
 class TaskRow(Struct):
     n: int
     id: str
-    party: Party
+    account_id: AccountId
     context_id: str
     state: TaskState
     created: int
@@ -82,12 +82,12 @@ _TASK_ROWS = f"""
 
 
 def _task_row(row: Row) -> TaskRow:
-    n, task_id, agent, peer, context_id, state, created, updated, head, asked, verdict = row
+    n, task_id, agent, peer, context_id, state, created, updated, head, asked, decision = row
     approval = codec.load(asked, Approval) if asked else None
-    if approval and verdict and codec.load(verdict, Verdict).approval_id == approval.id:
+    if approval and decision and codec.load(decision, ApprovalDecision).approval_id == approval.id:
         approval = None
     task = codec.load(head, Task) if head else None
-    return TaskRow(n, task_id, Party(agent, peer), context_id, STATES[state], created, updated, task, approval)
+    return TaskRow(n, task_id, AccountId(agent, peer), context_id, STATES[state], created, updated, task, approval)
 
 
 async def task(db: Reader, task_id: str) -> TaskRow | None:
@@ -170,7 +170,7 @@ async def push_backlog(db: Reader) -> dict[str, int]:
 class ContextRow(Struct):
     account: int
     id: str
-    party: Party
+    account_id: AccountId
     turns: int
     tasks: int
     updated: int
@@ -198,7 +198,7 @@ async def contexts(
         *where.values,
     )
     return [
-        ContextRow(account, name, Party(agent, peer), turns, count, updated, load_memory(memory), unfinished, last)
+        ContextRow(account, name, AccountId(agent, peer), turns, count, updated, load_memory(memory), unfinished, last)
         for account, name, agent, peer, turns, count, updated, memory, unfinished, last in rows
     ]
 
@@ -271,13 +271,13 @@ async def replicas(db: Reader) -> Sequence[Row]:
     return await db.all("SELECT epoch, name, started FROM replicas ORDER BY epoch")
 
 
-async def parties_with_data(db: Reader) -> set[Party]:
+async def accounts_with_data(db: Reader) -> set[AccountId]:
     """A task keeps its context, so contexts and usage are all that need looking for."""
     rows = await db.all(
         "SELECT agent, peer FROM accounts a WHERE EXISTS (SELECT 1 FROM contexts WHERE account = a.n) "
         "UNION SELECT agent, peer FROM usage"
     )
-    return {Party(*row) for row in rows}
+    return {AccountId(*row) for row in rows}
 
 
 async def pulse(db: Reader, day: int) -> list[int | None]:

@@ -7,13 +7,13 @@ from dsh_a2a.config.settings import ANONYMOUS, AgentSettings
 from dsh_a2a.protocol import codec, lifecycle
 from dsh_a2a.protocol.errors import A2AError, Fault, invalid, task_not_found
 from dsh_a2a.protocol.lifecycle import AUTH_REQUIRED, INPUT_REQUIRED, REJECTED, SUBMITTED, TERMINAL, WORKING
-from dsh_a2a.protocol.time_and_ids import mint_id
+from dsh_a2a.protocol.time_and_ids import new_id
 from dsh_a2a.protocol.types import Message, Part, Task, TaskPushNotificationConfig
 
 from . import events, reads, usage, webhooks
 from .accounts import NUMBERS, Account
 from .database import Row
-from .records import Change, Origin, Record, Ticket
+from .records import Change, ClaimedTask, Record, RunParameters
 from .writer import QUEUE_CHANGED, Batch
 
 MAX_HISTORY_BYTES = 32 << 20  # each follow-up rewrites the whole history
@@ -21,10 +21,10 @@ MAX_HISTORY_BYTES = 32 << 20  # each follow-up rewrites the whole history
 _SUBMITTED, _WORKING, _AUTH_REQUIRED = NUMBERS[SUBMITTED], NUMBERS[WORKING], NUMBERS[AUTH_REQUIRED]
 
 
-class Offer(Struct):
+class IncomingMessage(Struct):
     message: Message
     fingerprint: bytes  # empty: do not deduplicate
-    origin: Origin
+    parameters: RunParameters
     settings: AgentSettings
     webhook: TaskPushNotificationConfig | None
     can_start: bool  # its executor never waits for capacity
@@ -34,44 +34,44 @@ class Offer(Struct):
 class Admitted(Struct):
     record: Record
     is_retry: bool = False
-    ticket: Ticket | None = None  # it was stored as running, and must be run now
+    claimed_task: ClaimedTask | None = None  # it was stored as running, and must be run now
 
 
-async def admit(batch: Batch, account: Account, offer: Offer) -> Admitted:
-    db, message = batch.db, offer.message
-    account.figures.seen = batch.now
-    if offer.fingerprint:
+async def admit(batch: Batch, account: Account, incoming: IncomingMessage) -> Admitted:
+    db, message = batch.db, incoming.message
+    account.counters.seen = batch.now
+    if incoming.fingerprint:
         row = await db.one(
-            "SELECT task FROM receipts WHERE account = ? AND fingerprint = ?", account.n, offer.fingerprint
+            "SELECT task FROM receipts WHERE account = ? AND fingerprint = ?", account.n, incoming.fingerprint
         )
         if row and (record := await reads.task(db, account.n, row[0])):
             return Admitted(record, is_retry=True)
-    if offer.refusal:
-        raise offer.refusal
+    if incoming.refusal:
+        raise incoming.refusal
 
     waiting = await _waiting_task(batch, account, message) if message.task_id else None
     context_id = waiting.context_id if waiting else message.context_id
     context = None
     if context_id:
         context = await db.one("SELECT turns, owner FROM contexts WHERE account = ? AND id = ?", account.n, context_id)
-        if not context and account.party.peer == ANONYMOUS:
+        if not context and account.account_id.peer == ANONYMOUS:
             raise invalid("message.contextId", "must be one that this server issued; leave it out to start a context")
-    await _check_limits(batch, account, offer.settings)
-    webhook = offer.webhook and await webhooks.with_id(db, waiting.n if waiting else 0, offer.webhook)
+    await _check_limits(batch, account, incoming.settings)
+    webhook = incoming.webhook and await webhooks.with_id(db, waiting.n if waiting else 0, incoming.webhook)
     if waiting and webhook:
         await webhooks.check_room(batch, waiting.n, webhook.id)
 
-    account.figures.messages.add(batch.now)
-    context_id = context_id or mint_id()
+    account.counters.messages.add(batch.now)
+    context_id = context_id or new_id()
     turn = (context[0] if context else 0) + 1
-    rejection = _rejection(offer, turn)
+    rejection = _rejection(incoming, turn)
     _count_turn(batch, account, context_id, context, turns=int(not rejection), tasks=int(not waiting))
     if waiting:
-        admitted = await _resume(batch, account, offer, waiting, turn, rejection)
+        admitted = await _resume(batch, account, incoming, waiting, turn, rejection)
     else:
-        admitted = await _create(batch, account, offer, context_id, turn, rejection, is_first=not context)
-    if offer.fingerprint:
-        db.change("INSERT INTO receipts VALUES (?, ?, ?)", account.n, offer.fingerprint, admitted.record.n)
+        admitted = await _create(batch, account, incoming, context_id, turn, rejection, is_first=not context)
+    if incoming.fingerprint:
+        db.change("INSERT INTO receipts VALUES (?, ?, ?)", account.n, incoming.fingerprint, admitted.record.n)
     if webhook:
         await webhooks.attach(batch, account, admitted.record, webhook)
     return admitted
@@ -98,24 +98,24 @@ async def _waiting_task(batch: Batch, account: Account, message: Message) -> Rec
 
 
 async def _check_limits(batch: Batch, account: Account, settings: AgentSettings) -> None:
-    figures = account.figures
+    counters = account.counters
     limit = settings.rate_limit_per_minute
-    if limit and (wait := figures.messages.seconds_until_below(limit, batch.now)):
+    if limit and (wait := counters.messages.seconds_until_below(limit, batch.now)):
         message = f"Rate limit reached: {limit} messages a minute (rateLimitPerMinute). Retry in {wait} s."
         raise A2AError(Fault.RATE_LIMITED, message, retry_after=wait)
     limit = settings.max_concurrent_tasks
-    if limit and figures.tasks[_SUBMITTED] + figures.tasks[_WORKING] + figures.tasks[_AUTH_REQUIRED] >= limit:
+    if limit and counters.tasks[_SUBMITTED] + counters.tasks[_WORKING] + counters.tasks[_AUTH_REQUIRED] >= limit:
         message = f"You have {limit} tasks running or queued (maxConcurrentTasks). Wait for one to end, or cancel one."
         raise A2AError(Fault.TOO_MANY_TASKS, message, retry_after=1)
     if limit := settings.budget.tokens_per_peer_per_day:
-        await usage.check_budget(batch.db, account.party, limit, batch.now)
+        await usage.check_budget(batch.db, account.account_id, limit, batch.now)
 
 
-def _rejection(offer: Offer, turn: int) -> str:
-    settings = offer.settings
-    if 0 < settings.max_hops < offer.origin.hops:
+def _rejection(incoming: IncomingMessage, turn: int) -> str:
+    settings = incoming.settings
+    if 0 < settings.max_hops < incoming.parameters.hops:
         return (
-            f"This work has passed through {offer.origin.hops} agents, more than the {settings.max_hops} "
+            f"This work has passed through {incoming.parameters.hops} agents, more than the {settings.max_hops} "
             "allowed (maxHops). The agents may be calling each other in a ring."
         )
     if 0 < settings.max_context_turns < turn:
@@ -137,42 +137,50 @@ def _count_turn(batch: Batch, account: Account, context_id: str, context: Row | 
 
 
 async def _create(
-    batch: Batch, account: Account, offer: Offer, context_id: str, turn: int, rejection: str, is_first: bool
+    batch: Batch,
+    account: Account,
+    incoming: IncomingMessage,
+    context_id: str,
+    turn: int,
+    rejection: str,
+    is_first: bool,
 ) -> Admitted:
     # Nothing can be ahead of a context's first task, so one commit both accepts and starts it.
-    state = REJECTED if rejection else WORKING if is_first and offer.can_start and batch.epoch else SUBMITTED
-    task_id, now = mint_id(), batch.now
-    message = replace(offer.message, task_id=task_id, context_id=context_id)
+    state = REJECTED if rejection else WORKING if is_first and incoming.can_start and batch.epoch else SUBMITTED
+    task_id, now = new_id(), batch.now
+    message = replace(incoming.message, task_id=task_id, context_id=context_id)
     status = lifecycle.status(state, now, task_id, context_id, [Part(rejection)] if rejection else None)
-    head, origin, line = (
+    head, parameters, line = (
         codec.encode(Task(task_id, status, context_id)),
-        codec.encode(offer.origin),
+        codec.encode(incoming.parameters),
         codec.encode(message),
     )
     n = await batch.db.insert(
         "INSERT INTO tasks (id, account, context, state, created, updated, seq, turn, origin, head)"
         " VALUES (?, ?, ?, ?, ?, ?, 0, ?, ?, ?)",
-        *(task_id, account.n, context_id, NUMBERS[state], now, now, turn, origin, head),
+        *(task_id, account.n, context_id, NUMBERS[state], now, now, turn, parameters, head),
     )
-    batch.db.change("INSERT INTO histories VALUES (?, ?, ?)", n, offer.fingerprint, line)
+    batch.db.change("INSERT INTO histories VALUES (?, ?, ?)", n, incoming.fingerprint, line)
     account.count(None, state)
-    record = Record(n, task_id, account.n, context_id, state, now, 0, origin, head, line, None)
+    record = Record(n, task_id, account.n, context_id, state, now, 0, parameters, head, line, None)
     if rejection:
-        batch.changes.append(Change(account.party, task_id, context_id, now, 0, state, None, record))
+        batch.changes.append(Change(account.account_id, task_id, context_id, now, 0, state, None, record))
     if state is not WORKING:
         return Admitted(record)
     if batch.shared:
         batch.started.append(task_id)
-    return Admitted(record, ticket=Ticket(record, offer.origin, message, [], {}, batch.epoch))
+    return Admitted(record, claimed_task=ClaimedTask(record, incoming.parameters, message, [], {}, batch.epoch))
 
 
-async def _resume(batch: Batch, account: Account, offer: Offer, record: Record, turn: int, rejection: str) -> Admitted:
-    earlier = record.load_origin()
-    record.origin = codec.encode(replace(offer.origin, skill=earlier.skill, ran_ms=earlier.ran_ms))
-    record.messages += b"\n" + codec.encode(replace(offer.message, context_id=record.context_id))
+async def _resume(
+    batch: Batch, account: Account, incoming: IncomingMessage, record: Record, turn: int, rejection: str
+) -> Admitted:
+    earlier = record.load_parameters()
+    record.parameters = codec.encode(replace(incoming.parameters, skill=earlier.skill, ran_ms=earlier.ran_ms))
+    record.messages += b"\n" + codec.encode(replace(incoming.message, context_id=record.context_id))
     [(receipts,)] = await batch.db.all("SELECT receipts FROM histories WHERE task = ?", record.n)
-    values = (receipts + offer.fingerprint, record.messages, record.n)
+    values = (receipts + incoming.fingerprint, record.messages, record.n)
     batch.db.change("UPDATE histories SET receipts = ?, messages = ? WHERE task = ?", *values)
-    batch.db.change("UPDATE tasks SET turn = ?, origin = ? WHERE n = ?", turn, record.origin, record.n)
+    batch.db.change("UPDATE tasks SET turn = ?, origin = ? WHERE n = ?", turn, record.parameters, record.n)
     await events.move(batch, account, record, REJECTED if rejection else SUBMITTED, rejection)
     return Admitted(record)

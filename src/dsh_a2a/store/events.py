@@ -17,7 +17,7 @@ async def append(batch: Batch, account: Account, task_number: int, change: Chang
     if change.frames is not None:
         state = change.state and NUMBERS[change.state]
         batch.db.change("INSERT INTO events VALUES (?, ?, ?, ?)", task_number, change.seq, state, change.frames)
-    if account.figures.webhooks:
+    if account.counters.webhooks:
         # Chunks wait for `due`, so that they can be merged; a status does not.
         hurry = ", due = CASE WHEN attempts = 0 THEN 0 ELSE due END" if change.state else ""
         if await batch.db.run(f"UPDATE webhooks SET head = ?{hurry} WHERE task = ?", change.seq, task_number):
@@ -60,5 +60,5 @@ async def move(batch: Batch, account: Account, record: Record, state: TaskState,
     )
     save_notes(batch, record.n, [(batch.now, "state", codec.encode({"state": state}))])
     frames = status_frame(task)
-    change = Change(account.party, record.id, record.context_id, record.created, record.seq, state, frames, record)
+    change = Change(account.account_id, record.id, record.context_id, record.created, record.seq, state, frames, record)
     await append(batch, account, record.n, change)

@@ -67,7 +67,7 @@ def _filters(account: Account, query: Query) -> tuple[list[str], list[object]]:
         state = f" AND +state = {NUMBERS[query.state]}" if query.state else ""
         return [f"{base} AND context = ?{state}"], [account.n, query.since, query.context_id]
     states = [query.state] if query.state else TRANSITIONS
-    numbers = [NUMBERS[state] for state in states if account.figures.tasks[NUMBERS[state]]]
+    numbers = [NUMBERS[state] for state in states if account.counters.tasks[NUMBERS[state]]]
     return [f"{base} AND state = {number}" for number in numbers], [account.n, query.since]
 
 
@@ -105,7 +105,7 @@ async def page(db: Reader, scans: Reader, account: Account, query: Query) -> Pag
 
 async def _total(db: Reader, scans: Reader, account: Account, query: Query) -> int:
     if not (query.since or query.context_id):
-        return account.figures.tasks[NUMBERS[query.state]] if query.state else sum(account.figures.tasks)
+        return account.counters.tasks[NUMBERS[query.state]] if query.state else sum(account.counters.tasks)
     if not (query.since or query.state):
         row = await db.one("SELECT tasks FROM contexts WHERE account = ? AND id = ?", account.n, query.context_id)
         return int(row[0]) if row else 0

@@ -9,7 +9,7 @@ from dsh_a2a.protocol.frames import read_frames
 from dsh_a2a.protocol.lifecycle import RUNNING, Artifacts
 from dsh_a2a.protocol.types import Task, TaskState, TaskStatus
 
-from .accounts import STATES, Party
+from .accounts import STATES, AccountId
 from .database import Reader, all_among
 from .records import Record
 
@@ -28,8 +28,8 @@ async def task(db: Reader, account: int, key: str | int) -> Record | None:
     row = await db.one(_BY_ID if isinstance(key, str) else _BY_NUMBER, key, account)
     if not row:
         return None
-    n, task_id, account, context_id, state, created, seq, origin, head, messages, artifacts, folded = row
-    record = Record(n, task_id, account, context_id, STATES[state], created, seq, origin, head, messages, artifacts)
+    n, task_id, account, context_id, state, created, seq, parameters, head, messages, artifacts, folded = row
+    record = Record(n, task_id, account, context_id, STATES[state], created, seq, parameters, head, messages, artifacts)
     if record.state in RUNNING:
         await _add_chunks(db, record, folded or 0)
     return record
@@ -57,9 +57,9 @@ async def _add_chunks(db: Reader, record: Record, folded: int) -> None:
         record.artifacts = codec.encode(folded_artifacts)
 
 
-async def party_of(db: Reader, task_id: str) -> Party | None:
+async def account_of(db: Reader, task_id: str) -> AccountId | None:
     row = await db.one("SELECT a.agent, a.peer FROM tasks t JOIN accounts a ON a.n = t.account WHERE t.id = ?", task_id)
-    return Party(*row) if row else None
+    return AccountId(*row) if row else None
 
 
 async def state(db: Reader, task_id: str) -> TaskState | None:

@@ -7,10 +7,10 @@ from msgspec import Struct
 from dsh_a2a.protocol import codec
 from dsh_a2a.protocol.types import Artifact, Message, Task, TaskState
 
-from .accounts import Party
+from .accounts import AccountId
 
 
-class Origin(Struct, omit_defaults=True):
+class RunParameters(Struct, omit_defaults=True):
     """What a task's next run needs to know about the request, and about the runs before it."""
 
     base_url: str = ""  # the agent's endpoint as the caller reaches it
@@ -31,7 +31,7 @@ class Record(Struct):
     state: TaskState
     created: int
     seq: int  # the last event that this record includes
-    origin: bytes
+    parameters: bytes
     head: bytes
     messages: bytes
     artifacts: bytes | None
@@ -42,8 +42,8 @@ class Record(Struct):
     def load_head(self) -> Task:
         return codec.load(self.head, Task)
 
-    def load_origin(self) -> Origin:
-        return codec.load(self.origin, Origin)
+    def load_parameters(self) -> RunParameters:
+        return codec.load(self.parameters, RunParameters)
 
     def load_history(self) -> list[Message]:
         return [codec.load(line, Message) for line in self.messages.split(b"\n")]
@@ -67,7 +67,7 @@ def splice(head: bytes, messages: bytes, artifacts: bytes | None, history_length
 class Change(Struct):
     """One committed event of a task, as this replica's followers and watchers learn of it."""
 
-    party: Party
+    account_id: AccountId
     task_id: str
     context_id: str
     created: int
@@ -77,11 +77,11 @@ class Change(Struct):
     record: Record | None = None  # the whole task, where the writer had it at hand
 
 
-class Ticket(Struct):
+class ClaimedTask(Struct):
     """The right to run a task once."""
 
     record: Record
-    origin: Origin
+    parameters: RunParameters
     message: Message
     history: list[Message]
     memory: dict[str, Any]
@@ -94,6 +94,6 @@ class Approval(Struct):
     arguments: Any
 
 
-class Verdict(Struct):
+class ApprovalDecision(Struct):
     approval_id: str
     allow: bool

@@ -1,7 +1,4 @@
-"""Removing rows, a few at a time. Only `fold` runs unasked, and it removes nothing that the task does not hold.
-
-The commit that deletes a task or a context also records that its files are owed a deletion, so no crash can lose them.
-"""
+"""Removing rows, a few at a time. Only `delete_events` runs unasked, and the task holds all that they said."""
 
 from typing import Any
 
@@ -10,7 +7,7 @@ from msgspec import Struct
 from dsh_a2a.protocol.codec import FINGERPRINT_BYTES
 from dsh_a2a.protocol.lifecycle import TERMINAL
 
-from .accounts import NUMBERS, STATES, Account, Party
+from .accounts import NUMBERS, STATES, Account, AccountId
 from .database import Reader, marks
 from .runs import load_memory
 from .task_control import close_context
@@ -24,12 +21,12 @@ _OWE = "INSERT INTO deletions (account, owner, id, memory)"
 
 class Deletion(Struct):
     n: int
-    party: Party
+    account_id: AccountId
     id: str
     memory: dict[str, Any] | None  # a context's; None for a task
 
 
-async def foldable(db: Reader, ended_before: int) -> list[int]:
+async def with_spent_events(db: Reader, ended_before: int) -> list[int]:
     """Finished tasks that still have events, none of which a webhook is owed."""
     # Tasks are numbered as they are created, so the walk ends at the first that is too young.
     rows = await db.all(
@@ -50,15 +47,16 @@ async def foldable(db: Reader, ended_before: int) -> list[int]:
     return [n for (n,) in rows]
 
 
-async def fold(batch: Batch, task_numbers: list[int]) -> None:
+async def delete_events(batch: Batch, task_numbers: list[int]) -> None:
     await batch.db.exclude()  # no account guards these rows, so two deleters could deadlock
     await batch.db.run(f"DELETE FROM events WHERE task IN ({marks(task_numbers)})", *task_numbers)
 
 
-async def with_old_tasks(db: Reader, ended_before: int) -> list[Party]:
+async def with_old_tasks(db: Reader, ended_before: int) -> list[AccountId]:
     old = f"SELECT 1 FROM tasks WHERE account = a.n AND {_ENDED} AND updated <= ?"
     return [
-        Party(*row) for row in await db.all(f"SELECT agent, peer FROM accounts a WHERE EXISTS ({old})", ended_before)
+        AccountId(*row)
+        for row in await db.all(f"SELECT agent, peer FROM accounts a WHERE EXISTS ({old})", ended_before)
     ]
 
 
@@ -72,7 +70,7 @@ async def delete_tasks(batch: Batch, account: Account, ended_before: int) -> int
     )
     if not rows:
         return 0
-    await db.exclude()  # as in `fold`
+    await db.exclude()  # as in `delete_events`
     for _, _, context_id, state, receipts in rows:
         account.count(STATES[state], None)
         await db.run("UPDATE contexts SET tasks = tasks - 1 WHERE account = ? AND id = ?", account.n, context_id)
@@ -81,16 +79,16 @@ async def delete_tasks(batch: Batch, account: Account, ended_before: int) -> int
             await db.run("DELETE FROM receipts WHERE account = ? AND fingerprint = ?", account.n, fingerprint)
     numbers = [row[0] for row in rows]
     among = f"IN ({marks(numbers)})"
-    account.figures.webhooks -= await db.run(f"DELETE FROM webhooks WHERE task {among}", *numbers)
+    account.counters.webhooks -= await db.run(f"DELETE FROM webhooks WHERE task {among}", *numbers)
     for table in ("histories", "artifacts", "events", "notes"):
         await db.run(f"DELETE FROM {table} WHERE task {among}", *numbers)
     await db.run(f"{_OWE} SELECT account, {batch.epoch}, id, NULL FROM tasks WHERE n {among}", *numbers)
     return await db.run(f"DELETE FROM tasks WHERE n {among}", *numbers)
 
 
-async def with_empty_contexts(db: Reader) -> list[Party]:
+async def with_empty_contexts(db: Reader) -> list[AccountId]:
     empty = "SELECT account FROM contexts WHERE tasks = 0"
-    return [Party(*row) for row in await db.all(f"SELECT agent, peer FROM accounts WHERE n IN ({empty})")]
+    return [AccountId(*row) for row in await db.all(f"SELECT agent, peer FROM accounts WHERE n IN ({empty})")]
 
 
 async def delete_contexts(batch: Batch, account: Account, anyones: bool) -> int:
@@ -119,13 +117,14 @@ async def owed(db: Reader, epoch: int, after: int) -> list[Deletion]:
         after,
     )
     return [
-        Deletion(n, Party(agent, peer), name, memory and load_memory(memory)) for n, agent, peer, name, memory in rows
+        Deletion(n, AccountId(agent, peer), name, memory and load_memory(memory))
+        for n, agent, peer, name, memory in rows
     ]
 
 
 async def settle(batch: Batch, numbers: list[int]) -> None:
     """These deletions have been done."""
-    await batch.db.exclude()  # as in `fold`
+    await batch.db.exclude()  # as in `delete_events`
     await batch.db.run(f"DELETE FROM deletions WHERE n IN ({marks(numbers)})", *numbers)
 
 
@@ -133,7 +132,7 @@ def _ours(epoch: int) -> str:
     return f"(owner = {epoch} OR owner NOT IN (SELECT epoch FROM replicas))"
 
 
-async def forget_party(batch: Batch, account: Account) -> None:
+async def forget_account(batch: Batch, account: Account) -> None:
     """What is left of a party once its tasks and contexts are gone."""
-    await batch.db.run("DELETE FROM usage WHERE agent = ? AND peer = ?", *account.party)
-    account.figures.seen = 0
+    await batch.db.run("DELETE FROM usage WHERE agent = ? AND peer = ?", *account.account_id)
+    account.counters.seen = 0

@@ -9,9 +9,9 @@ from dsh_a2a.protocol.lifecycle import FAILED, SUBMITTED, WORKING
 from dsh_a2a.protocol.types import TaskState
 
 from . import events, reads
-from .accounts import NUMBERS, Account, Party
+from .accounts import NUMBERS, Account, AccountId
 from .database import Reader, all_among
-from .records import Change, Record, Ticket, Verdict
+from .records import ApprovalDecision, Change, ClaimedTask, Record
 from .writer import Batch
 
 LOST = (
@@ -27,8 +27,8 @@ _NEXT_IN_CONTEXT = """
 """
 
 
-class Claim(Struct):
-    ticket: Ticket | None
+class ClaimResult(Struct):
+    claimed_task: ClaimedTask | None
     more: bool  # other tasks wait behind it
     lost: str  # the id of a task that was found running with nobody to run it
     memory: dict[str, Any]
@@ -38,7 +38,7 @@ def load_memory(stored: bytes | None) -> dict[str, Any]:
     return codec.load(stored, dict[str, Any]) if stored else {}
 
 
-async def claim(batch: Batch, account: Account, context_id: str) -> Claim | None:
+async def claim(batch: Batch, account: Account, context_id: str) -> ClaimResult | None:
     """None if a live replica owns the context, or this one has no lease.
 
     Called only between runs, so a task found running has lost its run.
@@ -51,30 +51,32 @@ async def claim(batch: Batch, account: Account, context_id: str) -> Claim | None
         if await db.one("SELECT 1 FROM replicas WHERE epoch = ?", context[0]):
             return None
         await db.run("UPDATE contexts SET owner = ? WHERE account = ? AND id = ?", batch.epoch, *where)
-    result = Claim(None, False, "", load_memory(context[1]))
+    result = ClaimResult(None, False, "", load_memory(context[1]))
     if (row := await db.one(_RUNNING_IN_CONTEXT, *where)) and (lost := await reads.task(db, account.n, row[0])):
         if lost.id in batch.unrun:
             batch.started.append(lost.id)
-            return Claim(_ticket(batch, lost, result.memory), True, "", result.memory)
+            return ClaimResult(_claimed_task(batch, lost, result.memory), True, "", result.memory)
         await events.move(batch, account, lost, FAILED, LOST)
         result.lost = lost.id
     queued = await db.all(_NEXT_IN_CONTEXT, *where)
     if queued and (record := await reads.task(db, account.n, queued[0][0])):
-        result.ticket, result.more = _ticket(batch, record, result.memory), len(queued) > 1
+        result.claimed_task, result.more = _claimed_task(batch, record, result.memory), len(queued) > 1
     return result
 
 
-def _ticket(batch: Batch, record: Record, memory: dict[str, Any]) -> Ticket:
+def _claimed_task(batch: Batch, record: Record, memory: dict[str, Any]) -> ClaimedTask:
     *history, message = record.load_history()
-    return Ticket(record, record.load_origin(), message, history, memory, batch.epoch)
+    return ClaimedTask(record, record.load_parameters(), message, history, memory, batch.epoch)
 
 
-async def leave_queue(batch: Batch, account: Account, ticket: Ticket, state: TaskState, reason: str) -> Record | None:
+async def leave_queue(
+    batch: Batch, account: Account, claimed_task: ClaimedTask, state: TaskState, reason: str
+) -> Record | None:
     """Starts or ends a claimed task. None if it was cancelled meanwhile."""
-    if ticket.epoch != batch.epoch:
+    if claimed_task.epoch != batch.epoch:
         return None
-    record = await reads.task(batch.db, account.n, ticket.record.n)
-    if not record or record.id != ticket.record.id:
+    record = await reads.task(batch.db, account.n, claimed_task.record.n)
+    if not record or record.id != claimed_task.record.id:
         return None
     if record.state is SUBMITTED:
         await events.move(batch, account, record, state, reason)
@@ -90,7 +92,7 @@ class Write(Struct):
     left: TaskState  # the state in the store
     updated: int = 0
     head: bytes | None = None
-    origin: bytes | None = None
+    parameters: bytes | None = None
     approval: bytes | None = None
     artifacts: bytes | None = None
     messages: bytes | None = None
@@ -107,7 +109,7 @@ async def write(batch: Batch, account: Account, write: Write, is_retry: bool) ->
         db.change(
             "UPDATE tasks SET state = ?, updated = ?, seq = ?, head = ?, origin = ?, approval = ?"
             " WHERE n = ? AND state = ?",
-            *(NUMBERS[change.state], write.updated, change.seq, write.head, write.origin, write.approval),
+            *(NUMBERS[change.state], write.updated, change.seq, write.head, write.parameters, write.approval),
             *(n, NUMBERS[write.left]),
         )
         account.count(write.left, change.state)
@@ -124,7 +126,7 @@ async def write(batch: Batch, account: Account, write: Write, is_retry: bool) ->
         events.save_notes(batch, n, write.notes)
 
 
-async def unattended(db: Reader, epoch: int) -> list[tuple[Party, str]]:
+async def unattended(db: Reader, epoch: int) -> list[tuple[AccountId, str]]:
     """Contexts with work to do, whose owner is this replica or is gone."""
     # Outer joins make both databases start from the accounts, which the index by state needs.
     rows = await db.all(
@@ -137,20 +139,20 @@ async def unattended(db: Reader, epoch: int) -> list[tuple[Party, str]]:
         """,
         epoch,
     )
-    return [(Party(agent, peer), context_id) for agent, peer, context_id in rows if context_id]
+    return [(AccountId(agent, peer), context_id) for agent, peer, context_id in rows if context_id]
 
 
-class Steering(Struct):
+class ControlFlags(Struct):
     task_id: str
     cancel: bool
-    verdict: Verdict | None
+    decision: ApprovalDecision | None
 
 
-async def steering(db: Reader, task_ids: list[str]) -> list[Steering]:
+async def control_flags(db: Reader, task_ids: list[str]) -> list[ControlFlags]:
     """What others have asked of these claimed tasks."""
     rows = await all_among(db, "SELECT id, state, canceling, verdict FROM tasks WHERE id IN", task_ids)
     canceled = NUMBERS[lifecycle.CANCELED]
     return [
-        Steering(task_id, bool(canceling) or state == canceled, verdict and codec.load(verdict, Verdict))
-        for task_id, state, canceling, verdict in rows
+        ControlFlags(task_id, bool(canceling) or state == canceled, decision and codec.load(decision, ApprovalDecision))
+        for task_id, state, canceling, decision in rows
     ]

@@ -13,11 +13,11 @@ from dsh_a2a.protocol.lifecycle import CANCELED, FAILED, INPUT_REQUIRED, RUNNING
 from dsh_a2a.protocol.types import TaskState
 
 from . import events, reads
-from .accounts import NUMBERS, Account, Party
+from .accounts import NUMBERS, Account, AccountId
 from .database import Reader, Row, all_among
-from .records import Approval, Record, Verdict
+from .records import Approval, ApprovalDecision, Record
 from .runs import load_memory
-from .writer import CONTEXT_CLOSED, RUN_STEERED, Batch
+from .writer import CONTEXT_CLOSED, CONTROL_CHANGED, Batch
 
 
 class Cause(IntEnum):
@@ -34,7 +34,7 @@ _REASONS = {
 }
 
 
-class Steered(Struct):
+class ControlResult(Struct):
     record: Record
     memory: dict[str, Any] | None = None  # set if the task ended between runs, and may have left remote work behind
 
@@ -45,28 +45,28 @@ async def memory_of(db: Reader, account: int, context_id: str) -> dict[str, Any]
     return load_memory(row[0]) if row else None
 
 
-async def cancel(batch: Batch, account: Account, task_id: str) -> Steered:
+async def cancel(batch: Batch, account: Account, task_id: str) -> ControlResult:
     record = await reads.task(batch.db, account.n, task_id)
     if not record:
         raise task_not_found()
     if record.state in TERMINAL:
-        return Steered(record)
-    batch.signals.add(RUN_STEERED + task_id)
+        return ControlResult(record)
+    batch.signals.add(CONTROL_CHANGED + task_id)
     if record.state in RUNNING:
         await batch.db.run("UPDATE tasks SET canceling = ? WHERE n = ?", Cause.ASKED.value, record.n)
-        return Steered(record)
+        return ControlResult(record)
     await events.move(batch, account, record, CANCELED)
-    return Steered(record, await memory_of(batch.db, account.n, record.context_id))
+    return ControlResult(record, await memory_of(batch.db, account.n, record.context_id))
 
 
-async def cancel_waiting(batch: Batch, account: Account, cause: Cause, created_by: int) -> list[Steered]:
+async def cancel_waiting(batch: Batch, account: Account, cause: Cause, created_by: int) -> list[ControlResult]:
     """Cancels some of the tasks that are queued or wait for an answer."""
     rows = await batch.db.all(
         "SELECT n FROM tasks WHERE account = ? AND state IN (1, 6) AND created <= ? ORDER BY state LIMIT 100",
         *(account.n, created_by),
     )
     canceled = await _end(batch, account, rows, CANCELED, _REASONS[cause])
-    batch.signals.update(RUN_STEERED + steered.record.id for steered in canceled)
+    batch.signals.update(CONTROL_CHANGED + controlled.record.id for controlled in canceled)
     return canceled
 
 
@@ -79,7 +79,7 @@ async def cancel_running(batch: Batch, account: Account, cause: Cause, created_b
     for n, task_id, canceling in rows:
         if not canceling:
             batch.db.change("UPDATE tasks SET canceling = ? WHERE n = ?", cause.value, n)
-            batch.signals.add(RUN_STEERED + task_id)
+            batch.signals.add(CONTROL_CHANGED + task_id)
     return len(rows)
 
 
@@ -90,8 +90,8 @@ async def end_withdrawal(batch: Batch, account: Account, created_by: int) -> Non
         " AND (SELECT created FROM tasks WHERE n = task) <= ?",
         *("The peer is no longer trusted.", account.n, created_by),
     )
-    if account.figures.seen <= created_by:
-        account.figures.withdrawn = account.figures.seen
+    if account.counters.seen <= created_by:
+        account.counters.withdrawn = account.counters.seen
 
 
 async def cancel_reasons(db: Reader, task_ids: list[str]) -> dict[str, str]:
@@ -106,24 +106,26 @@ async def decide(batch: Batch, account: Account, task_id: str, allow: bool, appr
     if not row:
         raise task_not_found()
     approval = codec.load(row[1], Approval) if row[1] else None
-    if not approval or (row[2] and codec.load(row[2], Verdict).approval_id == approval.id):
+    if not approval or (row[2] and codec.load(row[2], ApprovalDecision).approval_id == approval.id):
         raise A2AError(Fault.UNSUPPORTED_OPERATION, "The task is not waiting for an approval.")
     if approval_id not in ("", approval.id):
         raise A2AError(Fault.UNSUPPORTED_OPERATION, "The task now waits for another approval. Look at it again.")
-    await batch.db.run("UPDATE tasks SET verdict = ? WHERE n = ?", codec.encode(Verdict(approval.id, allow)), row[0])
-    batch.signals.add(RUN_STEERED + task_id)
+    await batch.db.run(
+        "UPDATE tasks SET verdict = ? WHERE n = ?", codec.encode(ApprovalDecision(approval.id, allow)), row[0]
+    )
+    batch.signals.add(CONTROL_CHANGED + task_id)
     return approval
 
 
 async def close_context(batch: Batch, account: Account, context_id: str) -> None:
     """Asks whichever replica holds the context's session to release it."""
-    batch.signals.add(CONTEXT_CLOSED + quote("/".join((*account.party, context_id))))
+    batch.signals.add(CONTEXT_CLOSED + quote("/".join((*account.account_id, context_id))))
 
 
-def closed_context(subject: str) -> tuple[Party, str]:
+def closed_context(subject: str) -> tuple[AccountId, str]:
     """Reads what follows the letter of a `CONTEXT_CLOSED` signal."""
     agent, peer, context_id = unquote(subject).split("/", 2)
-    return Party(agent, peer), context_id
+    return AccountId(agent, peer), context_id
 
 
 async def open_tasks(db: Reader, account: int, context_id: str = "") -> list[str]:
@@ -134,14 +136,14 @@ async def open_tasks(db: Reader, account: int, context_id: str = "") -> list[str
     return [task_id for task_id, context in rows if context_id in ("", context)]
 
 
-async def longest_waits(db: Reader) -> list[tuple[Party, int]]:
+async def longest_waits(db: Reader) -> list[tuple[AccountId, int]]:
     """For each party with an unanswered question, when the oldest was asked."""
     oldest = f"SELECT min(updated) FROM tasks WHERE account = a.n AND state = {NUMBERS[INPUT_REQUIRED]}"
     rows = await db.all(f"SELECT agent, peer, ({oldest}) FROM accounts a")
-    return [(Party(agent, peer), asked) for agent, peer, asked in rows if asked is not None]
+    return [(AccountId(agent, peer), asked) for agent, peer, asked in rows if asked is not None]
 
 
-async def expire(batch: Batch, account: Account, asked_before: int, reason: str) -> list[Steered]:
+async def expire(batch: Batch, account: Account, asked_before: int, reason: str) -> list[ControlResult]:
     """Fails some of the tasks whose question has waited too long."""
     rows = await batch.db.all(
         f"SELECT n FROM tasks WHERE account = ? AND state = {NUMBERS[INPUT_REQUIRED]} AND updated <= ? LIMIT 100",
@@ -150,11 +152,13 @@ async def expire(batch: Batch, account: Account, asked_before: int, reason: str)
     return await _end(batch, account, rows, FAILED, reason)
 
 
-async def _end(batch: Batch, account: Account, rows: Sequence[Row], state: TaskState, reason: str) -> list[Steered]:
+async def _end(
+    batch: Batch, account: Account, rows: Sequence[Row], state: TaskState, reason: str
+) -> list[ControlResult]:
     """`rows` hold the numbers of tasks that have no run."""
     ended = []
     for (n,) in rows:
         if record := await reads.task(batch.db, account.n, n):
             await events.move(batch, account, record, state, reason)
-            ended.append(Steered(record, await memory_of(batch.db, account.n, record.context_id)))
+            ended.append(ControlResult(record, await memory_of(batch.db, account.n, record.context_id)))
     return ended

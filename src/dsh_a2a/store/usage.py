@@ -3,7 +3,7 @@
 from dsh_a2a.protocol.errors import A2AError, Fault
 from dsh_a2a.protocol.time_and_ids import DAY_MS, timestamp
 
-from .accounts import Account, Party, Window
+from .accounts import Account, AccountId, Window
 from .database import Reader
 from .writer import Batch
 
@@ -15,14 +15,14 @@ async def charge(batch: Batch, account: Account, input_tokens: int, output_token
             input_tokens = usage.input_tokens + excluded.input_tokens,
             output_tokens = usage.output_tokens + excluded.output_tokens
         """,
-        *(batch.now // DAY_MS, *account.party, input_tokens, output_tokens),
+        *(batch.now // DAY_MS, *account.account_id, input_tokens, output_tokens),
     )
 
 
-async def check_budget(db: Reader, party: Party, budget: int, now: int, unsaved: int = 0) -> None:
+async def check_budget(db: Reader, account_id: AccountId, budget: int, now: int, unsaved: int = 0) -> None:
     day = now // DAY_MS
     row = await db.one(
-        "SELECT input_tokens + output_tokens FROM usage WHERE day = ? AND agent = ? AND peer = ?", day, *party
+        "SELECT input_tokens + output_tokens FROM usage WHERE day = ? AND agent = ? AND peer = ?", day, *account_id
     )
     if (row[0] if row else 0) + unsaved >= budget:
         reset = (day + 1) * DAY_MS
@@ -32,6 +32,6 @@ async def check_budget(db: Reader, party: Party, budget: int, now: int, unsaved:
 
 async def add_reads(batch: Batch, account: Account, count: int) -> Window:
     """Returns the reads of every replica."""
-    account.figures.seen = batch.now
-    account.figures.reads.add(batch.now, count)
-    return account.figures.reads
+    account.counters.seen = batch.now
+    account.counters.reads.add(batch.now, count)
+    return account.counters.reads

@@ -6,11 +6,11 @@ from msgspec.structs import replace
 from dsh_a2a.protocol import codec
 from dsh_a2a.protocol.errors import A2AError, Fault, task_not_found
 from dsh_a2a.protocol.lifecycle import TERMINAL
-from dsh_a2a.protocol.time_and_ids import mint_id
+from dsh_a2a.protocol.time_and_ids import new_id
 from dsh_a2a.protocol.types import TaskPushNotificationConfig
 
 from . import reads
-from .accounts import Account, Party
+from .accounts import Account, AccountId
 from .database import Reader
 from .records import Record
 from .writer import PUSH_OWED, Batch
@@ -30,7 +30,7 @@ async def with_id(db: Reader, task_number: int, config: TaskPushNotificationConf
         known = codec.load(stored, TaskPushNotificationConfig)
         if (known.url, known.token) == (config.url, config.token):
             return replace(config, id=webhook_id)
-    return replace(config, id=mint_id())
+    return replace(config, id=new_id())
 
 
 async def check_room(batch: Batch, task_number: int, webhook_id: str) -> None:
@@ -53,7 +53,7 @@ async def attach(batch: Batch, account: Account, record: Record, config: TaskPus
             "INSERT INTO webhooks (task, id, account, head, delivered, config) VALUES (?, ?, ?, ?, ?, ?)",
             *(record.n, config.id, account.n, record.seq, delivered, stored),
         )
-        account.figures.webhooks += 1
+        account.counters.webhooks += 1
     return stored
 
 
@@ -75,7 +75,7 @@ async def _task_number(db: Reader, account: int, task_id: str) -> int:
 
 async def delete(batch: Batch, account: Account, task_id: str, webhook_id: str) -> None:
     n = await _task_number(batch.db, account.n, task_id)
-    account.figures.webhooks -= await batch.db.run("DELETE FROM webhooks WHERE task = ? AND id = ?", n, webhook_id)
+    account.counters.webhooks -= await batch.db.run("DELETE FROM webhooks WHERE task = ? AND id = ?", n, webhook_id)
 
 
 async def configs(db: Reader, account: int, task_id: str) -> dict[str, bytes]:
@@ -84,8 +84,8 @@ async def configs(db: Reader, account: int, task_id: str) -> dict[str, bytes]:
     return {row[0]: row[1] for row in await db.all("SELECT id, config FROM webhooks WHERE task = ? ORDER BY n", n)}
 
 
-async def due(db: Reader, epoch: int, now: int, per_party: int) -> list[tuple[Party, int]]:
-    """Webhooks to deliver to now, no more than `per_party` of any one party."""
+async def due(db: Reader, epoch: int, now: int, per_account: int) -> list[tuple[AccountId, int]]:
+    """Webhooks to deliver to now, no more than `per_account` of any one party."""
     rows = await db.all(
         f"""
         SELECT a.agent, a.peer, owed.n FROM (
@@ -93,9 +93,9 @@ async def due(db: Reader, epoch: int, now: int, per_party: int) -> list[tuple[Pa
             FROM webhooks w WHERE {_OWED} AND w.due <= ? AND {_FREE}
         ) AS owed JOIN accounts a ON a.n = owed.account WHERE place <= ? ORDER BY place
         """,
-        *(now, epoch, per_party),
+        *(now, epoch, per_account),
     )
-    return [(Party(agent, peer), n) for agent, peer, n in rows]
+    return [(AccountId(agent, peer), n) for agent, peer, n in rows]
 
 
 async def next_due(db: Reader, now: int) -> int | None:

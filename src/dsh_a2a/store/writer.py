@@ -14,7 +14,7 @@ from dsh_a2a.protocol.errors import A2AError
 from dsh_a2a.protocol.time_and_ids import now_ms
 
 from . import accounts
-from .accounts import Account, Party
+from .accounts import Account, AccountId
 from .database import Connection, Database, Unavailable
 from .records import Change
 
@@ -29,7 +29,7 @@ MAX_UNRUN = 4096
 
 # A signal is one of these letters and, for the first three, what it is about.
 TASK_CHANGED = "t"
-RUN_STEERED = "s"  # its cancel flag or its verdict changed
+CONTROL_CHANGED = "s"  # its cancel flag or its verdict changed
 CONTEXT_CLOSED = "c"
 QUEUE_CHANGED = "q"
 PUSH_OWED = "p"
@@ -55,7 +55,7 @@ class Batch:
 
 # Called with a verb's result, or with the exception in its place, before any follower hears of the commit.
 Done = Callable[[Any], None]
-_Job = tuple[Party | None, Callable[..., Awaitable[Any]], tuple[Any, ...], Done]
+_Job = tuple[AccountId | None, Callable[..., Awaitable[Any]], tuple[Any, ...], Done]
 
 
 class Store:
@@ -74,21 +74,21 @@ class Store:
         self._began = 0.0  # when the last commit did
         self._closing = False
         self._writing = asyncio.create_task(self._write_batches())
-        self._accounts: dict[Party, int] = {}
+        self._accounts: dict[AccountId, int] = {}
         self._unrun: list[str] = []
         database.listen(lambda signal: self.on_signal(signal))
 
-    async def account_number(self, party: Party) -> int:
+    async def account_number(self, account_id: AccountId) -> int:
         """0 for a party that has stored nothing. Accounts are never deleted, so a number stays right."""
-        if (number := self._accounts.get(party)) is None:
-            if not (account := await accounts.find(self.reader, party)):
+        if (number := self._accounts.get(account_id)) is None:
+            if not (account := await accounts.find(self.reader, account_id)):
                 return 0
-            number = self._accounts[party] = account.n
+            number = self._accounts[account_id] = account.n
         return number
 
     def submit(
         self,
-        party: Party | None,
+        account_id: AccountId | None,
         verb: Callable[..., Awaitable[Any]],
         args: tuple[Any, ...],
         done: Done,
@@ -98,7 +98,7 @@ class Store:
         if self._writing.done():
             self._loop.call_soon(done, Unavailable("the store is closed"))
             return
-        self._jobs.append((party, verb, args, done))
+        self._jobs.append((account_id, verb, args, done))
         if not can_wait:
             self.hurry()
         elif not (self._is_urgent or self._linger):
@@ -113,14 +113,14 @@ class Store:
 
     def write(
         self,
-        party: Party,
+        account_id: AccountId,
         verb: Callable[Concatenate[Batch, Account, P], Awaitable[T]],
         /,
         *args: P.args,
         **_: P.kwargs,
     ) -> asyncio.Future[T]:
         """Runs a verb with the party's account locked. It runs even if the caller stops waiting."""
-        return self._promise(party, verb, args)
+        return self._promise(account_id, verb, args)
 
     def write_global(
         self, verb: Callable[Concatenate[Batch, P], Awaitable[T]], /, *args: P.args, **_: P.kwargs
@@ -153,10 +153,10 @@ class Store:
         await self.database.close()
 
     def _promise(
-        self, party: Party | None, verb: Callable[..., Awaitable[T]], args: tuple[Any, ...]
+        self, account_id: AccountId | None, verb: Callable[..., Awaitable[T]], args: tuple[Any, ...]
     ) -> asyncio.Future[T]:
         future: asyncio.Future[T] = self._loop.create_future()
-        self.submit(party, verb, args, lambda result: resolve(future, result))
+        self.submit(account_id, verb, args, lambda result: resolve(future, result))
         return future
 
     def _end_linger(self) -> None:
@@ -219,12 +219,12 @@ class Store:
         if batch.shared and batch.epoch and not await db.one(fence, batch.epoch):
             raise Fenced("this replica's lease has ended")
         # Every replica locks in the same order, so none can deadlock.
-        parties = sorted({job[0] for job in jobs if job[0]})
-        locked = {party: await accounts.lock(db, party, shared=batch.shared) for party in parties}
+        account_ids = sorted({job[0] for job in jobs if job[0]})
+        locked = {account_id: await accounts.lock(db, account_id, shared=batch.shared) for account_id in account_ids}
         results = []
-        for party, verb, args, _ in jobs:
+        for account_id, verb, args, _ in jobs:
             try:
-                results.append(await (verb(batch, locked[party], *args) if party else verb(batch, *args)))
+                results.append(await (verb(batch, locked[account_id], *args) if account_id else verb(batch, *args)))
             except Unavailable:
                 raise
             except A2AError as refusal:

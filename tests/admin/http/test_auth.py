@@ -5,7 +5,7 @@ import pytest
 from yarl import URL
 
 from dsh_a2a.admin.http import auth
-from dsh_a2a.admin.operations.sign_in import CODE_MS, Codes
+from dsh_a2a.admin.http.auth import CODE_MS, SignInCodes
 from dsh_a2a.admin.routes import ROUTES
 from tests.admin.support import BEARER, Denied
 from tests.support.server import ADMIN_TOKEN, eventually, token_of
@@ -123,7 +123,7 @@ async def test_a_code_gives_one_session_and_no_more(api):
 
 
 def test_codes_and_sessions_expire():
-    codes = Codes()
+    codes = SignInCodes()
     assert codes.redeem(codes.issue(0), CODE_MS - 1)
     assert not codes.redeem(codes.issue(0), CODE_MS)
     assert not codes.redeem("", 0)

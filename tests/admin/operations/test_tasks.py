@@ -93,17 +93,17 @@ async def test_cancel_stops_the_work_and_owns_up_when_it_is_too_late(server, api
         await api.post("tasks/none/cancel")
 
 
-@pytest.mark.parametrize(("verdict", "said"), [("approve", "approved=True "), ("deny", "approved=False ")])
-async def test_a_verdict_settles_only_the_call_that_was_seen(server, api, verdict, said):
+@pytest.mark.parametrize(("decision", "said"), [("approve", "approved=True "), ("deny", "approved=False ")])
+async def test_a_verdict_settles_only_the_call_that_was_seen(server, api, decision, said):
     frames = await server.peer().stream(steps(["approve", "bash", {"command": "ls"}]))
     await frames.until("AUTH_REQUIRED")
     [row] = (await api.get("tasks", state="auth-required"))["tasks"]
     assert (row["approval"]["tool"], row["approval"]["arguments"]) == ("bash", {"command": "ls"})
     with pytest.raises(Denied, match="409"):
-        await api.post(f"tasks/{row['id']}/{verdict}", approvalId="another")
-    await api.post(f"tasks/{row['id']}/{verdict}", approvalId=row["approval"]["id"])
+        await api.post(f"tasks/{row['id']}/{decision}", approvalId="another")
+    await api.post(f"tasks/{row['id']}/{decision}", approvalId=row["approval"]["id"])
     assert folded(await frames.rest()) == said
-    [entry] = (await api.get("audit", action=f"task.{verdict}"))["entries"]
+    [entry] = (await api.get("audit", action=f"task.{decision}"))["entries"]
     assert entry["detail"] == {"task": row["id"], "agent": "default", "peer": "alice", "tool": "bash", "via": "api"}
 
 

@@ -6,7 +6,7 @@ import socket
 import pytest
 from playwright.async_api import expect
 
-from dsh_a2a.admin.http.listener import STATIC
+from dsh_a2a.admin.http.listener import PANEL
 from tests.admin.panel.support import CONFIG, Panel, settings_of
 from tests.support.puppet import steps
 from tests.support.server import Server
@@ -99,7 +99,7 @@ async def test_both_languages_have_every_text(panel):
     catalogs = await panel.page.evaluate("import('/core/text.js').then((module) => module.CATALOGS)")
     en, zh = ({key: set(re.findall(r"\{(\w+)", text)) for key, text in catalogs[code].items()} for code in ("en", "zh"))
     assert en == zh
-    used = {key for path in STATIC.rglob("*.js") for key in re.findall(r"\bt\('([^']+)'", path.read_text())}
+    used = {key for path in PANEL.rglob("*.js") for key in re.findall(r"\bt\('([^']+)'", path.read_text())}
     assert len(used) > 200 and used - set(en) == set()
 
 

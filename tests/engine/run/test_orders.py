@@ -13,15 +13,15 @@ import pytest
 from dsh_a2a.admin.agent_checks import AgentChecks
 from dsh_a2a.config.home import Home
 from dsh_a2a.config.reload import Config
-from dsh_a2a.dsh.executor import DshRuntimes
-from dsh_a2a.engine.budget import TokenLedger
+from dsh_a2a.dsh.executor import DshExecutor
+from dsh_a2a.engine.budget import TokenBudget
 from dsh_a2a.engine.caller import OPERATOR, Caller
 from dsh_a2a.engine.engine import Engine
 from dsh_a2a.engine.push.webhook_client import Webhooks
 from dsh_a2a.protocol import codec
 from dsh_a2a.protocol.errors import A2AError
 from dsh_a2a.protocol.operations import OPERATIONS
-from dsh_a2a.store.accounts import Party
+from dsh_a2a.store.accounts import AccountId
 from dsh_a2a.store.backends.sqlite import Sqlite
 from dsh_a2a.store.schema import migrate
 from dsh_a2a.store.writer import Store
@@ -41,10 +41,10 @@ class Replica:
     async def start(self):
         store, webhooks = Store(Sqlite(self.config.home.store_file)), Webhooks()
         await migrate(store.database)
-        ledger = TokenLedger(self.config, store)
-        runtimes = DshRuntimes(self.config, ledger, None)
+        budget = TokenBudget(self.config, store)
+        runtimes = DshExecutor(self.config, budget, None)
         checks = AgentChecks(self.config, None)
-        self.engine = Engine(self.config, store, runtimes, checks, ledger, webhooks.post, webhooks.screen)
+        self.engine = Engine(self.config, store, runtimes, checks, budget, webhooks.post, webhooks.screen)
         await self.engine.start()
 
     async def crash(self):
@@ -58,7 +58,7 @@ class Replica:
         assert await self.engine.scheduler.idle(10)
 
     async def call(self, name, **params):
-        caller = Caller(Party("default", OPERATOR), self.config.current(), "", lambda snapshot: True)
+        caller = Caller(AccountId("default", OPERATOR), self.config.current(), "", lambda snapshot: True)
         reply = await self.engine.operations.call(name, caller, codec.convert(params, OPERATIONS[name].request))
         return json.loads(reply)
 

@@ -8,7 +8,7 @@ import threading
 import pytest
 
 from dsh_a2a.store.backends.postgres import Postgres, signals
-from dsh_a2a.store.backends.postgres.connection import RETRY_SECONDS, Link, Readers, Server
+from dsh_a2a.store.backends.postgres.connection import RETRY_SECONDS, Connector, ManagedConnection, Readers
 from dsh_a2a.store.database import StoreError, Unavailable
 from dsh_a2a.store.schema import migrate
 from tests.store.support import connected
@@ -56,7 +56,7 @@ async def test_a_user_who_may_not_create_tables_is_told(cluster):
 
 async def test_a_new_connection_uses_the_password_of_the_moment(cluster):
     password = "wrong-secret"
-    link = Link(Server(f"postgresql://guarded@127.0.0.1:{cluster.port}/postgres", lambda: password))
+    link = ManagedConnection(Connector(f"postgresql://guarded@127.0.0.1:{cluster.port}/postgres", lambda: password))
     with pytest.raises(Unavailable):
         await link.open()
     password = "right-secret"
@@ -137,7 +137,7 @@ async def test_a_fault_of_the_server_is_passing(cluster, condition):
 
 
 async def test_a_caller_that_gives_up_costs_no_connection(cluster):
-    readers = Readers(Server(cluster.url("postgres"), None), 1, 5)
+    readers = Readers(Connector(cluster.url("postgres"), None), 1, 5)
     backend = await readers.one("SELECT pg_backend_pid()")
     with pytest.raises(TimeoutError):
         await asyncio.wait_for(readers.one("SELECT pg_sleep(0.1)"), 0.01)
@@ -146,7 +146,7 @@ async def test_a_caller_that_gives_up_costs_no_connection(cluster):
 
 
 async def hung_server_is_given_up(url):
-    readers = Readers(Server(url, None), 1, 1)
+    readers = Readers(Connector(url, None), 1, 1)
     [backend] = await readers.one("SELECT pg_backend_pid()")
     os.kill(backend, signal.SIGSTOP)
     try:
@@ -159,7 +159,7 @@ async def hung_server_is_given_up(url):
 
 
 async def large_write_is_given_up(url, strike):
-    link = Link(Server(url, None))
+    link = ManagedConnection(Connector(url, None))
     raw = await link.open()
     statement, backend = await raw.prepare("SELECT CAST($1 AS bytea)"), raw.get_server_pid()
     os.kill(backend, signal.SIGSTOP)
@@ -210,6 +210,6 @@ async def test_neither_side_waits_long_for_the_other(cluster):
     async with asyncio.TaskGroup() as group:
         group.create_task(hung_server_is_given_up(url))
         group.create_task(large_write_is_given_up(url, strike=lambda link: None))
-        group.create_task(large_write_is_given_up(url, strike=Link.drop))
+        group.create_task(large_write_is_given_up(url, strike=ManagedConnection.drop))
         group.create_task(frozen_replica_loses_its_lock(url, 1, while_reading=False))
         group.create_task(frozen_replica_loses_its_lock(url, 2, while_reading=True))

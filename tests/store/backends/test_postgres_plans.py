@@ -50,10 +50,10 @@ async def exercise(store, name):
     await task_control.longest_waits(db)
     await store.write(ALICE, task_control.cancel, canceled.record.id)
     await store.write(ALICE, runs.write, ending(record, COMPLETED), True)
-    ticket = (await store.write(ALICE, runs.claim, name)).ticket
-    started = await store.write(ALICE, runs.leave_queue, ticket, WORKING, "")
+    claimed_task = (await store.write(ALICE, runs.claim, name)).claimed_task
+    started = await store.write(ALICE, runs.leave_queue, claimed_task, WORKING, "")
     await reads.task(db, account.n, started.id)
-    await reads.party_of(db, started.id)
+    await reads.account_of(db, started.id)
     await reads.events(db, started.n, 0)
     await store.write(ALICE, runs.write, ending(started, COMPLETED), False)
     await store.write(ALICE, usage.charge, 1, 1)
@@ -70,20 +70,20 @@ async def exercise(store, name):
         for after in (None, list_tasks.Cursor(record.created, record.id)):
             await list_tasks.page(db, db, account, list_tasks.Query(context_id, state, 0, after, 1, None, True))
 
-    await retention.foldable(db, 0)
-    await store.write_global(retention.fold, [record.n])
+    await retention.with_spent_events(db, 0)
+    await store.write_global(retention.delete_events, [record.n])
     await retention.with_old_tasks(db, 0)
     await retention.with_empty_contexts(db)
     assert await store.write(ALICE, retention.delete_tasks, 8 * 10**12)
     assert await store.write(ALICE, retention.delete_contexts, False)
 
 
-@pytest.mark.parametrize(("parties", "per_context"), [(1, 1), (1, 100), (50, 3)])
-async def test_no_statement_reads_more_as_the_store_fills(cluster, parties, per_context):
+@pytest.mark.parametrize(("account_ids", "per_context"), [(1, 1), (1, 100), (50, 3)])
+async def test_no_statement_reads_more_as_the_store_fills(cluster, account_ids, per_context):
     url = cluster.fresh_database()
     async with joined(url) as store:
         await exercise(store, "early")
-        cluster.sql(FILL.format(parties=parties, per_context=per_context), url)
+        cluster.sql(FILL.format(account_ids=account_ids, per_context=per_context), url)
         analyzed = f"SELECT count(*) FROM pg_class WHERE relkind = 'r' AND reltuples >= {ROWS}"
         await eventually(lambda: cluster.sql(analyzed, url) == str(FILL.count("INSERT")))
         await exercise(store, "planned")

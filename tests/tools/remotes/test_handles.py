@@ -7,7 +7,7 @@ import pytest
 from aiohttp import web
 
 from dsh_a2a.tools.remotes import active_calls
-from dsh_a2a.tools.remotes.handles import MAX_THREADS
+from dsh_a2a.tools.remotes.handles import MAX_HANDLES
 from tests.support.remote import Gate, MockRemote
 from tests.support.server import eventually
 from tests.tools.remotes.support import Host, field, words
@@ -129,19 +129,19 @@ async def test_a_local_task_cancels_only_the_remote_tasks_that_it_started(tmp_pa
 async def test_open_calls_and_memory_are_bounded(tmp_path):
     async with MockRemote(Gate()) as remote, Host(tmp_path, r=remote) as host:
         context = host.context()
-        results = [await context.call("r__ask", prompt="go", background=True) for _ in range(MAX_THREADS + 1)]
-        assert [result.is_error for result in results] == [False] * MAX_THREADS + [True]
+        results = [await context.call("r__ask", prompt="go", background=True) for _ in range(MAX_HANDLES + 1)]
+        assert [result.is_error for result in results] == [False] * MAX_HANDLES + [True]
         for _ in range(50):
             context.next_task()
             await context.call("r__ask", prompt="go", background=True)
-        assert len(context.memory) == MAX_THREADS + 1 and len(json.dumps(context.memory)) < 8000
+        assert len(context.memory) == MAX_HANDLES + 1 and len(json.dumps(context.memory)) < 8000
 
 
 @pytest.mark.parametrize("restart", [False, True])
 async def test_the_task_of_a_handle_that_gives_way_is_cancelled(tmp_path, restart):
     async with MockRemote(Gate()) as remote, Host(tmp_path, r=remote) as host:
         context = host.context()
-        results = [await context.call("r__ask", prompt="go", background=True) for _ in range(MAX_THREADS)]
+        results = [await context.call("r__ask", prompt="go", background=True) for _ in range(MAX_HANDLES)]
         if restart:
             await host.restart()
         context.next_task()
@@ -172,7 +172,7 @@ async def named_late(host, gate):
     assert "a restart would lose this handle" in result.text
     handle = field(result.text, "handle")
     gate.name.set()
-    await host.toolbox._delegation.flights.get(handle).call.acknowledged.wait()
+    await host.toolbox._delegation.active_calls.get(handle).call.acknowledged.wait()
     return context, handle
 
 
@@ -185,7 +185,7 @@ async def test_an_early_handle_still_works_once_nothing_follows_its_task(tmp_pat
         host.save()
         for _ in range(2):  # another peer's calls push it out
             await host.context("bob").call("r__ask", prompt="other", background=True)
-        assert not host.toolbox._delegation.flights.get(handle)
+        assert not host.toolbox._delegation.active_calls.get(handle)
         gate.open.set()
         assert words((await context.call("wait", handle=handle)).text) == "done: long"
 

@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Any
 from aiohttp import web
 
 from dsh_a2a.admin import dispatch, metrics
-from dsh_a2a.admin.audit_spool import Intake, enforce
-from dsh_a2a.admin.context import Desk, Server
+from dsh_a2a.admin.audit_spool import SpoolReader, enforce
+from dsh_a2a.admin.context import AdminContext, RunningServer
 from dsh_a2a.admin.errors import STATUSES, Refusal, as_refusal
 from dsh_a2a.admin.metrics import Metrics
 from dsh_a2a.admin.operations import sign_in
@@ -57,16 +57,16 @@ _HEADERS = {
     "Cache-Control": "no-store",
     "Server": "dsh-a2a",
 }
-_DESK = web.RequestKey("desk", Desk)
+_CONTEXT = web.RequestKey("desk", AdminContext)
 
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 if TYPE_CHECKING:
-    from dsh_a2a.dsh.executor import DshRuntimes
+    from dsh_a2a.dsh.executor import DshExecutor
     from dsh_a2a.tools.remotes.directory import Directory
 
 
 @asynccontextmanager
-async def admin_listening(server: Server) -> AsyncIterator[str]:
+async def admin_listening(server: RunningServer) -> AsyncIterator[str]:
     """Gives the URL bound."""
     listener = _Listener(server)
     address = server.engine.config.current().settings.admin_listen
@@ -86,7 +86,7 @@ async def admin_listening(server: Server) -> AsyncIterator[str]:
 
 
 class _Listener:
-    def __init__(self, server: Server) -> None:
+    def __init__(self, server: RunningServer) -> None:
         self._server = server
         self._config = server.engine.config
         self._changing: set[asyncio.Task[Any]] = set()
@@ -121,7 +121,7 @@ class _Listener:
             is_page = request.match_info.route.name == "page"
             auth.check_source(request, is_page=is_page)
             via = "panel" if is_page or request.path in _OPEN_PATHS else auth.identify(request, self._token)
-            request[_DESK] = Desk(self._config.home, via, self._server)
+            request[_CONTEXT] = AdminContext(self._config.home, via, self._server)
             return await handler(request)
         except Refusal as refusal:
             return self._refuse(request, refusal)
@@ -135,7 +135,7 @@ class _Listener:
 
     def _refuse(self, request: web.Request, refusal: Refusal) -> web.Response:
         if fault := _REFUSALS.get(refusal.code):
-            self._server.engine.trail.refused(A2AError(fault, ""), ADMIN, "", request.remote or "")
+            self._server.engine.refusals.refused(A2AError(fault, ""), ADMIN, "", request.remote or "")
         response = _json(_error(refusal), STATUSES[refusal.code])
         if fault is Fault.UNAUTHENTICATED:
             response.headers["WWW-Authenticate"] = "Bearer"
@@ -143,7 +143,7 @@ class _Listener:
 
     async def _operate(self, operation: str, route: Route, request: web.Request) -> web.StreamResponse:
         fields = (await _body(request) if route.has_body else dict(request.query)) | dict(request.match_info)
-        work = dispatch.perform(request[_DESK], operation, fields)
+        work = dispatch.perform(request[_CONTEXT], operation, fields)
         if route.method == "GET" or operation == "agents.send":
             result = await work
         else:
@@ -155,7 +155,7 @@ class _Listener:
         return await _relay(request, result) if isinstance(result, Stream) else _json(result)
 
     async def _session(self, request: web.Request) -> web.Response:
-        return _json(await sign_in.new_session(request[_DESK], self._token, (await _body(request)).get("code")))
+        return _json(await sign_in.new_session(request[_CONTEXT], self._token, (await _body(request)).get("code")))
 
     async def _proof(self, request: web.Request) -> web.Response:
         nonce, address = request.query.get("nonce", ""), request.get_extra_info("sockname")
@@ -220,17 +220,17 @@ def _json(value: Any, status: int = 200) -> web.Response:
 
 @asynccontextmanager
 async def administered(
-    engine: Engine, runtimes: "DshRuntimes", directory: "Directory", addresses: dict[str, str]
+    engine: Engine, runtimes: "DshExecutor", directory: "Directory", addresses: dict[str, str]
 ) -> AsyncIterator[dict[str, str]]:
     """Gives `addresses` with `adminUrl` added."""
     home, store = engine.config.home, engine.store
-    metrics, intake = Metrics(), Intake(home, store, partial(enforce, engine.withdrawals))
-    server = Server(engine, runtimes, directory, metrics, auth.SignInCodes(), intake, dict(addresses))
+    metrics, spool_reader = Metrics(), SpoolReader(home, store, partial(enforce, engine.withdrawals))
+    server = RunningServer(engine, runtimes, directory, metrics, auth.SignInCodes(), spool_reader, dict(addresses))
     engine.watchers.append(metrics.watch)
     async with admin_listening(server) as url:
         server.addresses["adminUrl"] = url
-        intake.routine.start()
+        spool_reader.periodic.start()
         try:
             yield server.addresses
         finally:
-            await intake.routine.close()
+            await spool_reader.periodic.close()

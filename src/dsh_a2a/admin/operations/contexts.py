@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from dsh_a2a.admin.context import Desk
+from dsh_a2a.admin.context import AdminContext
 from dsh_a2a.admin.errors import Refusal
 from dsh_a2a.interfaces import SESSION_KEY
 from dsh_a2a.protocol.lifecycle import TERMINAL
@@ -17,7 +17,7 @@ _LATEST = 20
 
 
 async def page(
-    desk: Desk,
+    admin: AdminContext,
     agent: str = "",
     peer: str = "",
     since: str = "",
@@ -26,79 +26,81 @@ async def page(
     cursor: str = "",
 ) -> dict[str, Any]:
     before = fields.position(cursor, tuple[fields.Number, fields.Number, str])
-    rows = await admin_queries.contexts(desk.scans, fields.scope(agent, peer, since, until), limit + 1, before)
+    rows = await admin_queries.contexts(admin.scans, fields.scope(agent, peer, since, until), limit + 1, before)
     return {
-        "contexts": _views(desk, rows[:limit]),
+        "contexts": _views(admin, rows[:limit]),
         "next": fields.next_cursor(rows, limit, lambda row: (row.updated, row.account, row.id)),
     }
 
 
-async def get(desk: Desk, id: str, agent: str = "", peer: str = "") -> dict[str, Any]:
-    row = await _find(desk, id, agent, peer)
+async def get(admin: AdminContext, id: str, agent: str = "", peer: str = "") -> dict[str, Any]:
+    row = await _find(admin, id, agent, peer)
     latest = await admin_queries.tasks(
-        desk.scans, admin_queries.TaskFilter(admin_queries.Scope(*row.party), context_id=row.id), None, _LATEST
+        admin.scans, admin_queries.TaskFilter(admin_queries.Scope(*row.account_id), context_id=row.id), None, _LATEST
     )
-    return _views(desk, [row])[0] | {"latest": [row_view(task) for task in latest]}
+    return _views(admin, [row])[0] | {"latest": [row_view(task) for task in latest]}
 
 
-async def cancel(desk: Desk, id: str, agent: str = "", peer: str = "") -> dict[str, Any]:
-    row = await _find(desk, id, agent, peer)
-    await _record(desk, "context.cancel", row)
-    return _outcome(row, await desk.engine.control.cancel_all(row.party, row.id))
+async def cancel(admin: AdminContext, id: str, agent: str = "", peer: str = "") -> dict[str, Any]:
+    row = await _find(admin, id, agent, peer)
+    await _record(admin, "context.cancel", row)
+    return _outcome(row, await admin.engine.control.cancel_all(row.account_id, row.id))
 
 
-async def close(desk: Desk, id: str, agent: str = "", peer: str = "") -> dict[str, Any]:
-    row = await _find(desk, id, agent, peer)
-    await _record(desk, "context.close", row)
-    return _outcome(row, await desk.engine.control.close_context(row.party, row.id))
+async def close(admin: AdminContext, id: str, agent: str = "", peer: str = "") -> dict[str, Any]:
+    row = await _find(admin, id, agent, peer)
+    await _record(admin, "context.close", row)
+    return _outcome(row, await admin.engine.control.close_context(row.account_id, row.id))
 
 
-async def _find(desk: Desk, name: str, agent: str, peer: str) -> admin_queries.ContextRow:
+async def _find(admin: AdminContext, name: str, agent: str, peer: str) -> admin_queries.ContextRow:
     """With an agent and a peer, a contextId comes first. Without, a peer cannot make its context shadow a task."""
     rows = (
-        await admin_queries.contexts(desk.scans, admin_queries.Scope(agent, peer), 5, context_id=name) if name else []
+        await admin_queries.contexts(admin.scans, admin_queries.Scope(agent, peer), 5, context_id=name) if name else []
     )
-    task = None if rows and agent and peer else await admin_queries.task(desk.scans, name)
-    if task and agent in ("", task.party.agent) and peer in ("", task.party.peer):
-        rows = await admin_queries.contexts(desk.scans, admin_queries.Scope(*task.party), 1, context_id=task.context_id)
+    task = None if rows and agent and peer else await admin_queries.task(admin.scans, name)
+    if task and agent in ("", task.account_id.agent) and peer in ("", task.account_id.peer):
+        rows = await admin_queries.contexts(
+            admin.scans, admin_queries.Scope(*task.account_id), 1, context_id=task.context_id
+        )
     if not rows:
         raise Refusal("not-found", "There is no such context. See `dsh-a2a context list`.")
     if len(rows) > 1:
-        choices = "; ".join(f"--agent {row.party.agent} --peer {row.party.peer}" for row in rows)
+        choices = "; ".join(f"--agent {row.account_id.agent} --peer {row.account_id.peer}" for row in rows)
         raise Refusal("conflict", f"Several contexts have that id. Choose one: {choices}.")
     return rows[0]
 
 
-async def _record(desk: Desk, action: str, row: admin_queries.ContextRow) -> None:
-    context_id = desk.config.current().redactor(True).clean(row.id)
-    await desk.record(action, context=context_id, agent=row.party.agent, peer=row.party.peer)
+async def _record(admin: AdminContext, action: str, row: admin_queries.ContextRow) -> None:
+    context_id = admin.config.current().redactor(True).clean(row.id)
+    await admin.record(action, context=context_id, agent=row.account_id.agent, peer=row.account_id.peer)
 
 
 def _outcome(row: admin_queries.ContextRow, records: list[Record]) -> dict[str, Any]:
     if unstopped := [record.id for record in records if record.state not in TERMINAL]:
         raise Refusal("conflict", f"These tasks have been told to stop, and have not yet: {', '.join(unstopped)}.")
     tasks = [{"id": record.id, "state": record.state} for record in records]
-    return {"agent": row.party.agent, "peer": row.party.peer, "tasks": tasks}
+    return {"agent": row.account_id.agent, "peer": row.account_id.peer, "tasks": tasks}
 
 
-def _views(desk: Desk, rows: list[admin_queries.ContextRow]) -> list[dict[str, Any]]:
+def _views(admin: AdminContext, rows: list[admin_queries.ContextRow]) -> list[dict[str, Any]]:
     resident = {
         (runtime["agent"], runtime["peer"], session["contextId"])
-        for runtime in desk.running.runtimes.status()["runtimes"]
+        for runtime in admin.running.runtimes.status()["runtimes"]
         for session in runtime["sessions"]
     }
     return [
         {
             "id": row.id,
-            "agent": row.party.agent,
-            "peer": row.party.peer,
+            "agent": row.account_id.agent,
+            "peer": row.account_id.peer,
             "turns": row.turns,
             "tasks": row.tasks,
             "openTasks": row.open_tasks,
             "lastTask": row.last_task,
             "updated": timestamp(row.updated),
             "session": row.memory.get(SESSION_KEY),
-            "resident": (*row.party, row.id) in resident,
+            "resident": (*row.account_id, row.id) in resident,
         }
         for row in rows
     ]

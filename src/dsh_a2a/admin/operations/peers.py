@@ -6,7 +6,7 @@ import msgspec
 
 from dsh_a2a.admin import name_reuse
 from dsh_a2a.admin.audit_spool import summary
-from dsh_a2a.admin.context import Desk, tally
+from dsh_a2a.admin.context import AdminContext, tally
 from dsh_a2a.admin.errors import Refusal
 from dsh_a2a.config.edit import entries
 from dsh_a2a.config.errors import ConfigError
@@ -15,10 +15,12 @@ from dsh_a2a.filters.urls import masked_deeply
 from .fields import when
 
 
-async def every(desk: Desk) -> dict[str, Any]:
-    accounts = await desk.accounts()
-    snapshot = desk.config.current()
-    seen = {each.party.peer: each.figures.seen for each in sorted(accounts or (), key=lambda each: each.figures.seen)}
+async def every(admin: AdminContext) -> dict[str, Any]:
+    accounts = await admin.accounts()
+    snapshot = admin.config.current()
+    seen = {
+        each.account_id.peer: each.counters.seen for each in sorted(accounts or (), key=lambda each: each.counters.seen)
+    }
     return {
         "peers": [
             {
@@ -26,7 +28,7 @@ async def every(desk: Desk) -> dict[str, Any]:
                 "enabled": peer.enabled,
                 "auth": "jwt" if peer.jwt else "token",
                 "hasToken": snapshot.has_token(name),
-                "agents": _reached(desk, name),
+                "agents": _reached(admin, name),
                 "lastSeen": when(seen.get(name, 0)),
                 "tasks": tally(accounts, peer=name),
                 "settings": masked_deeply(msgspec.to_builtins(peer)),
@@ -36,52 +38,54 @@ async def every(desk: Desk) -> dict[str, Any]:
     }
 
 
-async def add(desk: Desk, name: str, agents: tuple[str, ...] = (), stored: name_reuse.Stored = None) -> dict[str, Any]:
+async def add(
+    admin: AdminContext, name: str, agents: tuple[str, ...] = (), stored: name_reuse.Stored = None
+) -> dict[str, Any]:
     for agent in agents:
-        desk.agent(agent)
+        admin.agent(agent)
     # The credential's real name is chosen as the entry is written.
-    async with name_reuse.claim(desk, "peer", name, {"tokenEnv": "A2A_UNNAMED"}, stored):
-        token = await desk.edit(entries.add_peer, name, agents=agents)
-    await desk.record("peer.add", name=name, agents=agents, stored=stored)
-    return _issued(desk, name, token)
+    async with name_reuse.claim(admin, "peer", name, {"tokenEnv": "A2A_UNNAMED"}, stored):
+        token = await admin.edit(entries.add_peer, name, agents=agents)
+    await admin.record("peer.add", name=name, agents=agents, stored=stored)
+    return _issued(admin, name, token)
 
 
-async def edit(desk: Desk, name: str, settings: dict[str, Any]) -> dict[str, Any]:
-    await desk.edit(entries.edit_peer, name, settings)
-    await desk.record("peer.edit", name=name, settings=summary(settings))
+async def edit(admin: AdminContext, name: str, settings: dict[str, Any]) -> dict[str, Any]:
+    await admin.edit(entries.edit_peer, name, settings)
+    await admin.record("peer.edit", name=name, settings=summary(settings))
     if settings.get("enabled") is False:
-        _check_shut_out(desk, name)
+        _check_shut_out(admin, name)
     return {}
 
 
-async def rotate(desk: Desk, name: str) -> dict[str, Any]:
-    token = await desk.edit(entries.rotate_peer, name)
-    await desk.record("peer.rotate", name=name)
-    return _issued(desk, name, token)
+async def rotate(admin: AdminContext, name: str) -> dict[str, Any]:
+    token = await admin.edit(entries.rotate_peer, name)
+    await admin.record("peer.rotate", name=name)
+    return _issued(admin, name, token)
 
 
-async def remove(desk: Desk, name: str) -> dict[str, Any]:
-    await desk.edit(entries.remove_peer, name)
-    await desk.record("peer.remove", name=name)
-    _check_shut_out(desk, name)
+async def remove(admin: AdminContext, name: str) -> dict[str, Any]:
+    await admin.edit(entries.remove_peer, name)
+    await admin.record("peer.remove", name=name)
+    _check_shut_out(admin, name)
     return {}
 
 
-def _check_shut_out(desk: Desk, name: str) -> None:
+def _check_shut_out(admin: AdminContext, name: str) -> None:
     """A file can be so broken that the server cannot tell which peers it still has."""
-    peer = desk.settings.peers.get(name) if desk.server else None
-    if peer and peer.enabled and (peer.jwt or desk.config.current().credential(peer.token_env)):
-        advice = f"{name} can still call, until the config is mended: {desk.config.error}"
+    peer = admin.settings.peers.get(name) if admin.server else None
+    if peer and peer.enabled and (peer.jwt or admin.config.current().credential(peer.token_env)):
+        advice = f"{name} can still call, until the config is mended: {admin.config.error}"
         raise Refusal("conflict", f"The change is saved, but the server cannot apply it. {advice}")
 
 
-def _issued(desk: Desk, name: str, token: str) -> dict[str, Any]:
+def _issued(admin: AdminContext, name: str, token: str) -> dict[str, Any]:
     try:
-        agents = _reached(desk, name)
+        agents = _reached(admin, name)
     except ConfigError:
         agents = None  # a token can be rotated while the rest of the file is broken
     return {"name": name, "token": token, "agents": agents}
 
 
-def _reached(desk: Desk, peer: str) -> list[str]:
-    return [name for name, agent in desk.settings.agents.items() if agent.trusts(peer)]
+def _reached(admin: AdminContext, peer: str) -> list[str]:
+    return [name for name, agent in admin.settings.agents.items() if agent.trusts(peer)]

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
-from dsh_a2a.admin.context import Desk
+from dsh_a2a.admin.context import AdminContext
 from dsh_a2a.protocol.lifecycle import TERMINAL
 from dsh_a2a.protocol.time_and_ids import DAY_MS, now_ms, timestamp
 from dsh_a2a.store import admin_queries
@@ -18,13 +18,13 @@ _MAX_BUCKETS = 60
 
 
 async def overview(
-    desk: Desk, hours: Annotated[int, Meta(ge=1, le=2160)] = 24, agent: str = "", peer: str = ""
+    admin: AdminContext, hours: Annotated[int, Meta(ge=1, le=2160)] = 24, agent: str = "", peer: str = ""
 ) -> dict[str, Any]:
     span = hours * 60 * _MINUTE_MS
     width = next((width for width in _WIDTHS if span <= width * _MAX_BUCKETS), _WIDTHS[-1])
     end = (now_ms() // width + 1) * width
     start = end - -(-span // width) * width
-    buckets = await admin_queries.buckets(desk.scans, admin_queries.Scope(agent, peer, start, end - 1), width)
+    buckets = await admin_queries.buckets(admin.scans, admin_queries.Scope(agent, peer, start, end - 1), width)
     return {
         "bucketMs": width,
         "total": _figures(buckets),
@@ -44,10 +44,10 @@ def _figures(buckets: list[admin_queries.Bucket]) -> dict[str, int | None]:
 
 
 async def usage(
-    desk: Desk, days: Annotated[int, Meta(ge=1, le=3660)] = 30, agent: str = "", peer: str = ""
+    admin: AdminContext, days: Annotated[int, Meta(ge=1, le=3660)] = 30, agent: str = "", peer: str = ""
 ) -> dict[str, Any]:
-    rows = await admin_queries.usage(desk.scans, agent, peer, now_ms() // DAY_MS - days + 1)
-    budgets = {name: each.budget.tokens_per_peer_per_day for name, each in desk.settings.agents.items()}
+    rows = await admin_queries.usage(admin.scans, agent, peer, now_ms() // DAY_MS - days + 1)
+    budgets = {name: each.budget.tokens_per_peer_per_day for name, each in admin.settings.agents.items()}
     return {
         "usage": [
             {
@@ -64,11 +64,16 @@ async def usage(
 
 
 async def audit(
-    desk: Desk, actor: str = "", action: str = "", since: str = "", limit: fields.Limit = fields.PAGE, cursor: str = ""
+    admin: AdminContext,
+    actor: str = "",
+    action: str = "",
+    since: str = "",
+    limit: fields.Limit = fields.PAGE,
+    cursor: str = "",
 ) -> dict[str, Any]:
-    await desk.running.intake.take()
+    await admin.running.spool_reader.take()
     before = fields.position(cursor, tuple[fields.Number, fields.Number])
-    rows = await admin_queries.audit(desk.scans, actor, action, fields.scope(since=since).since, before, limit + 1)
+    rows = await admin_queries.audit(admin.scans, actor, action, fields.scope(since=since).since, before, limit + 1)
     return {
         "entries": [
             {"at": timestamp(entry.at), "actor": entry.actor, "action": entry.action, "detail": entry.detail}

@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 
 from dsh_a2a.admin.audit_spool import summary
-from dsh_a2a.admin.context import Desk
+from dsh_a2a.admin.context import AdminContext
 from dsh_a2a.admin.errors import Refusal
 from dsh_a2a.config.credentials import ADMIN_TOKEN, MODEL_KEY
 from dsh_a2a.config.edit import entries
@@ -15,8 +15,8 @@ from dsh_a2a.filters.urls import masked
 _SECTIONS = ("agents", "peers", "remotes")
 
 
-async def get(desk: Desk) -> dict[str, Any]:
-    snapshot = desk.config.current()
+async def get(admin: AdminContext) -> dict[str, Any]:
+    snapshot = admin.config.current()
     is_set = {name: bool(snapshot.credential(name)) for name in snapshot.settings.credential_names()}
     return {
         "settings": _top_level(snapshot.settings),
@@ -29,28 +29,30 @@ async def get(desk: Desk) -> dict[str, Any]:
     }
 
 
-async def edit(desk: Desk, settings: dict[str, Any], provider_keys: dict[str, str] | None = None) -> dict[str, Any]:
+async def edit(
+    admin: AdminContext, settings: dict[str, Any], provider_keys: dict[str, str] | None = None
+) -> dict[str, Any]:
     if section := next((section for section in _SECTIONS if section in settings), None):
         raise Refusal("invalid", f"Change {section} through /api/{section}.")
-    notices = await desk.edit(entries.edit_settings, settings, provider_keys=provider_keys)
+    notices = await admin.edit(entries.edit_settings, settings, provider_keys=provider_keys)
     new_keys = {"newKeys": list(provider_keys)} if provider_keys else {}
-    await desk.record("settings.edit", settings=summary(settings), **new_keys)
+    await admin.record("settings.edit", settings=summary(settings), **new_keys)
     return {"notices": notices} if notices else {}
 
 
-async def set_credential(desk: Desk, name: str, value: str) -> dict[str, Any]:
+async def set_credential(admin: AdminContext, name: str, value: str) -> dict[str, Any]:
     if name == ADMIN_TOKEN:
         # Otherwise a panel session, which expires, could give itself a token that does not.
-        raise Refusal("invalid", f"Change the admin token in {desk.home.credentials_file}.")
-    await desk.edit(entries.set_credential, name, value)
-    await desk.record("credential.set", name=name)
+        raise Refusal("invalid", f"Change the admin token in {admin.home.credentials_file}.")
+    await admin.edit(entries.set_credential, name, value)
+    await admin.record("credential.set", name=name)
     return {}
 
 
-async def rotate_key(desk: Desk, revoke: bool = False) -> dict[str, Any]:
-    keys = desk.engine.cards.keys
+async def rotate_key(admin: AdminContext, revoke: bool = False) -> dict[str, Any]:
+    keys = admin.engine.cards.keys
     key_id = await keys.rotate(revoke=revoke)
-    await desk.record("key.rotate", keyId=key_id, revoke=revoke)
+    await admin.record("key.rotate", keyId=key_id, revoke=revoke)
     return {"keyId": key_id, "keys": await keys.public()}
 
 

@@ -5,7 +5,7 @@ from typing import Any, Literal
 import msgspec
 from yarl import URL
 
-from dsh_a2a.admin.context import Desk
+from dsh_a2a.admin.context import AdminContext
 from dsh_a2a.admin.errors import Refusal
 from dsh_a2a.interfaces import SESSION_KEY
 from dsh_a2a.protocol import codec
@@ -23,7 +23,7 @@ _MAX_NOTES = 2000
 
 
 async def page(
-    desk: Desk,
+    admin: AdminContext,
     agent: str = "",
     peer: str = "",
     context: str = "",
@@ -38,20 +38,20 @@ async def page(
         fields.scope(agent, peer, since, until), fields.states(state), context, bool(push)
     )
     before = fields.position(cursor, tuple[fields.Number, fields.Number])
-    rows = await admin_queries.tasks(desk.scans, wanted, before, limit + 1)
+    rows = await admin_queries.tasks(admin.scans, wanted, before, limit + 1)
     return {
         "tasks": [row_view(row) for row in rows[:limit]],
-        "total": await admin_queries.count_tasks(desk.scans, wanted),
+        "total": await admin_queries.count_tasks(admin.scans, wanted),
         "next": fields.next_cursor(rows, limit, lambda row: (row.updated, row.n)),
     }
 
 
-async def get(desk: Desk, id: str) -> dict[str, Any]:
-    db, row = desk.scans, await _find(desk, id)
-    account = await desk.engine.store.account_number(row.party)
+async def get(admin: AdminContext, id: str) -> dict[str, Any]:
+    db, row = admin.scans, await _find(admin, id)
+    account = await admin.engine.store.account_number(row.account_id)
     if not (record := await reads.task(db, account, row.n)):
         raise _not_found()
-    origin, (task, clipped) = record.load_origin(), _content(record)
+    origin, (task, clipped) = record.load_parameters(), _content(record)
     row.head = record.load_head()
     memory = await task_control.memory_of(db, account, row.context_id) or {}
     return {
@@ -67,12 +67,12 @@ async def get(desk: Desk, id: str) -> dict[str, Any]:
     }
 
 
-async def cancel(desk: Desk, id: str) -> dict[str, Any]:
-    row = await _find(desk, id)
+async def cancel(admin: AdminContext, id: str) -> dict[str, Any]:
+    row = await _find(admin, id)
     if row.state not in TERMINAL:
-        await desk.record("task.cancel", task=row.id, agent=row.party.agent, peer=row.party.peer)
-        await desk.engine.control.cancel(row.party, row.id)
-        row = await _find(desk, id)
+        await admin.record("task.cancel", task=row.id, agent=row.account_id.agent, peer=row.account_id.peer)
+        await admin.engine.control.cancel(row.account_id, row.id)
+        row = await _find(admin, id)
     if row.state not in TERMINAL:
         raise Refusal("conflict", "The task has been told to stop, and has not stopped yet. Look at it again shortly.")
     if row.state is not CANCELED:
@@ -80,24 +80,26 @@ async def cancel(desk: Desk, id: str) -> dict[str, Any]:
     return row_view(row)
 
 
-async def approve(desk: Desk, id: str, approval_id: str = "") -> dict[str, Any]:
-    return await _decide(desk, id, approval_id, allow=True)
+async def approve(admin: AdminContext, id: str, approval_id: str = "") -> dict[str, Any]:
+    return await _decide(admin, id, approval_id, allow=True)
 
 
-async def deny(desk: Desk, id: str, approval_id: str = "") -> dict[str, Any]:
-    return await _decide(desk, id, approval_id, allow=False)
+async def deny(admin: AdminContext, id: str, approval_id: str = "") -> dict[str, Any]:
+    return await _decide(admin, id, approval_id, allow=False)
 
 
-async def _decide(desk: Desk, task_id: str, approval_id: str, *, allow: bool) -> dict[str, Any]:
-    row = await _find(desk, task_id)
-    approval = await desk.engine.control.decide(row.id, allow=allow, approval_id=approval_id)
-    agent, peer = row.party
-    await desk.record("task.approve" if allow else "task.deny", task=row.id, agent=agent, peer=peer, tool=approval.tool)
+async def _decide(admin: AdminContext, task_id: str, approval_id: str, *, allow: bool) -> dict[str, Any]:
+    row = await _find(admin, task_id)
+    approval = await admin.engine.control.decide(row.id, allow=allow, approval_id=approval_id)
+    agent, peer = row.account_id
+    await admin.record(
+        "task.approve" if allow else "task.deny", task=row.id, agent=agent, peer=peer, tool=approval.tool
+    )
     return {"id": approval.id, "tool": approval.tool}
 
 
-async def _find(desk: Desk, task_id: str) -> admin_queries.TaskRow:
-    if row := await admin_queries.task(desk.engine.store.reader, task_id):
+async def _find(admin: AdminContext, task_id: str) -> admin_queries.TaskRow:
+    if row := await admin_queries.task(admin.engine.store.reader, task_id):
         return row
     raise _not_found()
 
@@ -109,8 +111,8 @@ def _not_found() -> Refusal:
 def row_view(row: admin_queries.TaskRow) -> dict[str, Any]:
     return {
         "id": row.id,
-        "agent": row.party.agent,
-        "peer": row.party.peer,
+        "agent": row.account_id.agent,
+        "peer": row.account_id.peer,
         "contextId": row.context_id,
         "state": row.state,
         "created": timestamp(row.created),

@@ -31,7 +31,7 @@ For tokens, and for what peers and remotes have written, use `dsh-a2a panel` or 
 
 def command(home: HomeOption = None, config: ConfigOption = None) -> None:
     """Run the words on stdin as the /a2a command."""
-    from dsh_a2a.admin.client import Link
+    from dsh_a2a.admin.client import AdminClient
     from dsh_a2a.cli import chat_filter
     from dsh_a2a.config.home import Home
 
@@ -40,7 +40,7 @@ def command(home: HomeOption = None, config: ConfigOption = None) -> None:
         return output.say(_HELP)
     if words[0] not in _COMMANDS:
         raise ConfigError(f"That is not a command of /a2a. These are:\n{_HELP}")
-    link = Link(Home.locate(home, config), via="chat")
+    link = AdminClient(Home.locate(home, config), via="chat")
 
     def call(operation: str, /, **fields: Any) -> Any:
         return chat_filter.censored(operation, link.call(operation, **fields))

@@ -38,10 +38,10 @@ def command(
 
     Example: dsh-a2a send http://127.0.0.1:9900 "Review this." --file patch.diff --token-env A2A_PEER_ALICE
     """
-    from dsh_a2a.cli.send_runner import Order, run
+    from dsh_a2a.cli.send_runner import SendOptions, run
     from dsh_a2a.config.home import Home
 
-    order = Order(
+    options = SendOptions(
         target=target,
         text=text,
         files=file or [],
@@ -54,4 +54,4 @@ def command(
         live=stream or (sys.stdout.isatty() and not json),
         json=json,
     )
-    raise typer.Exit(run(order, Home.locate(home, config)))
+    raise typer.Exit(run(options, Home.locate(home, config)))

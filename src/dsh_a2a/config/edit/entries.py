@@ -16,7 +16,7 @@ from dsh_a2a.config.errors import ConfigError, NameTaken
 from dsh_a2a.config.home import Home
 from dsh_a2a.config.names import is_credential_name, no_such, shown
 from dsh_a2a.config.settings import RemoteSettings, Settings
-from dsh_a2a.config.validation import examine, examine_edit
+from dsh_a2a.config.validation import validate, validate_edit
 from dsh_a2a.config.yaml_reader import as_list, as_mapping
 from dsh_a2a.net.addresses import origin_of
 
@@ -30,93 +30,93 @@ Section = Literal["agents", "peers", "remotes"]
 def edit_settings(home: Home, changes: Changes, *, provider_keys: Mapping[str, str] | None = None) -> list[str]:
     """Changes top-level keys, and stores keys by provider. Returns notices for the operator."""
     given = {("providers", name): _secret(key) for name, key in (provider_keys or {}).items()}
-    with _draft(home) as draft:
-        return draft.apply(changes, given)
+    with _edit(home) as edit:
+        return edit.apply(changes, given)
 
 
 def add_agent(home: Home, name: str, settings: Changes) -> None:
     """The agent trusts only the `trustedPeers` in `settings`."""
     settings = {**settings, "trustedPeers": settings.get("trustedPeers") or []}
-    with _draft(home) as draft:
-        draft.require_free("agents", name)
-        draft.write({"agents": {name: settings}})
+    with _edit(home) as edit:
+        edit.require_free("agents", name)
+        edit.write({"agents": {name: settings}})
 
 
 def edit_agent(home: Home, name: str, changes: Changes) -> None:
-    _edit(home, "agents", name, changes)
+    _edit_entry(home, "agents", name, changes)
 
 
 def remove_agent(home: Home, name: str) -> None:
-    with _draft(home) as draft:
-        draft.entry("agents", name)
-        draft.write({"agents": {name: None}})
+    with _edit(home) as edit:
+        edit.entry("agents", name)
+        edit.write({"agents": {name: None}})
 
 
 def add_peer(home: Home, name: str, *, agents: Sequence[str] = ()) -> str:
     """Returns its token. It reaches `agents`, and every agent that has no `trustedPeers`."""
     token = new_token()
-    with _draft(home) as draft:
-        draft.require_free("peers", name)
-        credential = draft.unused_credential("A2A_PEER", name)
+    with _edit(home) as edit:
+        edit.require_free("peers", name)
+        credential = edit.unused_credential("A2A_PEER", name)
         grants = {
             agent: {"trustedPeers": [*as_list(entry["trustedPeers"]), name]}
             for agent in agents
-            if "trustedPeers" in (entry := draft.entry("agents", agent))
+            if "trustedPeers" in (entry := edit.entry("agents", agent))
         }
         changes = {"peers": {name: {"tokenEnv": credential}}} | ({"agents": grants} if grants else {})
-        draft.write(changes, {credential: token})
+        edit.write(changes, {credential: token})
     return token
 
 
 def edit_peer(home: Home, name: str, changes: Changes) -> None:
-    _edit(home, "peers", name, changes)
+    _edit_entry(home, "peers", name, changes)
 
 
 def rotate_peer(home: Home, name: str) -> str:
     """Returns the new token. Our file is the first layer, so it hides an old token wherever that is kept."""
     token = new_token()
-    with _draft(home) as draft:
-        credential = draft.entry("peers", name).get("tokenEnv")
+    with _edit(home) as edit:
+        credential = edit.entry("peers", name).get("tokenEnv")
         if not isinstance(credential, str) or not is_credential_name(credential):
             raise ConfigError(f"Peer {shown(name)} has no token to rotate. Give it a credential's name in tokenEnv.")
-        if draft.credentials_in_use().count(credential) == 1:
-            draft.store({credential: token})
+        if edit.credentials_in_use().count(credential) == 1:
+            edit.store({credential: token})
         else:
             # Something else sends this credential out, and must not be handed the new token.
-            credential = draft.unused_credential("A2A_PEER", name)
-            draft.write({"peers": {name: {"tokenEnv": credential}}}, {credential: token}, revokes=True)
+            credential = edit.unused_credential("A2A_PEER", name)
+            edit.write({"peers": {name: {"tokenEnv": credential}}}, {credential: token}, revokes=True)
     return token
 
 
 def remove_peer(home: Home, name: str) -> None:
     """Also removes its stored token and every reference to it. An emptied `trustedPeers` stays, as `[]`."""
-    with _draft(home) as draft:
-        draft.entry("peers", name)
-        agents = draft.without("trustedPeers", name)
-        for agent, entry in draft.section("agents").items():
+    with _edit(home) as edit:
+        edit.entry("peers", name)
+        agents = edit.without("trustedPeers", name)
+        for agent, entry in edit.section("agents").items():
             if name in as_mapping(as_mapping(as_mapping(entry).get("isolation")).get("peerWorkspaces")):
                 agents.setdefault(agent, {})["isolation"] = {"peerWorkspaces": {name: None}}
-        draft.write({"peers": {name: None}} | ({"agents": agents} if agents else {}), revokes=True)
+        edit.write({"peers": {name: None}} | ({"agents": agents} if agents else {}), revokes=True)
 
 
 def add_remote(
     home: Home, name: str, settings: Changes, *, token: str | None = None, agents: Sequence[str] = ()
 ) -> None:
     """`settings` holds at least `url`. Under OAuth `token` is the client secret. `agents` are granted it."""
-    with _draft(home) as draft:
-        draft.require_free("remotes", name)
-        grants = {agent: {"remotes": [*as_list(draft.entry("agents", agent).get("remotes")), name]} for agent in agents}
-        draft.apply({"remotes": {name: settings}} | ({"agents": grants} if grants else {}), _remote_secret(name, token))
+    with _edit(home) as edit:
+        edit.require_free("remotes", name)
+        grants = {agent: {"remotes": [*as_list(edit.entry("agents", agent).get("remotes")), name]} for agent in agents}
+        edit.apply({"remotes": {name: settings}} | ({"agents": grants} if grants else {}), _remote_secret(name, token))
 
 
 def edit_remote(home: Home, name: str, changes: Changes, *, token: str | None = None) -> list[str]:
     """With `token`, replaces the stored one. `{"tokenEnv": None}` removes it. Returns notices for the operator."""
     if token is None and changes == {"enabled": False}:
-        _edit(home, "remotes", name, changes)
+        _edit_entry(home, "remotes", name, changes)
         return []
-    with _draft(home) as draft:
-        draft.entry("remotes", name)
-        return draft.apply({"remotes": {name: changes}}, _remote_secret(name, token))
+    with _edit(home) as edit:
+        edit.entry("remotes", name)
+        return edit.apply({"remotes": {name: changes}}, _remote_secret(name, token))
 
 
 def rehearse_remote(home: Home, name: str, settings: Changes, *, has_token: bool) -> RemoteSettings:
@@ -124,53 +124,53 @@ def rehearse_remote(home: Home, name: str, settings: Changes, *, has_token: bool
 
     If a remote has this name, `settings` are its edited ones.
     """
-    draft = _Draft(home)
-    entry = {**dict.fromkeys(as_mapping(draft.section("remotes").get(name))), **settings}
-    after = merged(draft.data, draft.plan({"remotes": {name: entry}}, {}).changes)
+    edit = _Edit(home)
+    entry = {**dict.fromkeys(as_mapping(edit.section("remotes").get(name))), **settings}
+    after = merged(edit.data, edit.plan({"remotes": {name: entry}}, {}).changes)
     alone = yaml_reader.parse(rewrite("", {"remotes": {"preview": after["remotes"][name]}}))
-    credential_plan.check_names(draft.data, alone, draft.values)
-    remote = examine(alone, home).remotes["preview"]
+    credential_plan.check_names(edit.data, alone, edit.values)
+    remote = validate(alone, home).remotes["preview"]
     if not has_token:
-        credential_plan.check_purposes(draft.data, after, draft.values, {})
+        credential_plan.check_purposes(edit.data, after, edit.values, {})
     return remote
 
 
 def remove_remote(home: Home, name: str) -> None:
     """Also removes its stored token and every reference to it."""
-    with _draft(home) as draft:
-        draft.entry("remotes", name)
-        agents = draft.without("remotes", name)
+    with _edit(home) as edit:
+        edit.entry("remotes", name)
+        agents = edit.without("remotes", name)
         changes = {"remotes": {name: None}} | ({"agents": agents} if agents else {})
-        credential_plan.check_still_shut_out(draft.data, merged(draft.data, changes), draft.values, {})
-        draft.write(changes, revokes=True)
+        credential_plan.check_still_shut_out(edit.data, merged(edit.data, changes), edit.values, {})
+        edit.write(changes, revokes=True)
 
 
 def set_credential(home: Home, name: str, value: str) -> None:
     secrets = {name: _secret(value)}
-    with _draft(home) as draft:
-        if name not in draft.credentials_in_use():
-            credential_plan.check_name(name, draft.values)
-        if name == MODEL_URL and origin_of(secrets[name]) != origin_of(draft.values.trusted_model_url):
+    with _edit(home) as edit:
+        if name not in edit.credentials_in_use():
+            credential_plan.check_name(name, edit.values)
+        if name == MODEL_URL and origin_of(secrets[name]) != origin_of(edit.values.trusted_model_url):
             raise ConfigError(
                 f"That would send DeepSeek's key to another origin. Set {MODEL_URL} and its key together in "
                 f"{home.credentials_file}, or add a provider."
             )
-        credential_plan.check_purposes(draft.data, draft.data, draft.values, secrets)
-        draft.store(secrets)
+        credential_plan.check_purposes(edit.data, edit.data, edit.values, secrets)
+        edit.store(secrets)
 
 
-def rehearse(home: Home, section: Section, name: str, changes: Changes, *, is_new: bool) -> Settings:
+def dry_run(home: Home, section: Section, name: str, changes: Changes, *, is_new: bool) -> Settings:
     """The settings as they would be with this entry added or changed. Nothing is written."""
-    draft = _Draft(home)
-    (draft.require_free if is_new else draft.entry)(section, name)
-    return draft.examined(draft.plan({section: {name: changes}}, {}).changes)[1]
+    edit = _Edit(home)
+    (edit.require_free if is_new else edit.entry)(section, name)
+    return edit.validated(edit.plan({section: {name: changes}}, {}).changes)[1]
 
 
-def _edit(home: Home, section: Section, name: str, changes: Changes) -> None:
-    with _draft(home) as draft:
-        entry = draft.entry(section, name)
-        revokes = all(draft.withdraws(section, entry, key, value) for key, value in changes.items())
-        draft.write(credential_plan.unmasked(draft.data, {section: {name: changes}}), revokes=revokes)
+def _edit_entry(home: Home, section: Section, name: str, changes: Changes) -> None:
+    with _edit(home) as edit:
+        entry = edit.entry(section, name)
+        revokes = all(edit.withdraws(section, entry, key, value) for key, value in changes.items())
+        edit.write(credential_plan.unmasked(edit.data, {section: {name: changes}}), revokes=revokes)
 
 
 def _remote_secret(name: str, token: str | None) -> Given:
@@ -204,12 +204,12 @@ def _idle_removals(data: Any, changes: Changes) -> dict[str, Any]:
 
 
 @contextmanager
-def _draft(home: Home) -> Iterator["_Draft"]:
+def _edit(home: Home) -> Iterator["_Edit"]:
     with files.locked(home.root):
-        yield _Draft(home)
+        yield _Edit(home)
 
 
-class _Draft:
+class _Edit:
     """The config as one edit read it, or as much of it as can be read."""
 
     def __init__(self, home: Home) -> None:
@@ -253,7 +253,7 @@ class _Draft:
             return all(peer in trusted for peer in value)
         return value is False and (key == "enabled" or (section, key) == ("agents", "anonymous"))
 
-    def examined(self, changes: Changes, secrets: Mapping[str, str] | None = None) -> tuple[str, Settings]:
+    def validated(self, changes: Changes, secrets: Mapping[str, str] | None = None) -> tuple[str, Settings]:
         """The new text, and its settings."""
         try:
             # Removing a misspelt key would change nothing, and seem to have worked.
@@ -261,13 +261,13 @@ class _Draft:
             text = rewrite(self._text or "", changes)
             after = yaml_reader.parse(text)
             credential_plan.check_names(self.data, after, self.values)
-            settings = examine_edit(self.data, after, self._home)
+            settings = validate_edit(self.data, after, self._home)
             credential_plan.check_purposes(self.data, after, self.values, secrets or {})
             return text, settings
         except ConfigError as error:
             raise error.located(self._home.config_file) from None
 
-    def _unexamined(self, changes: Changes) -> str:
+    def _unvalidated(self, changes: Changes) -> str:
         try:
             return rewrite_readable(self._text or "", changes)
         except ConfigError as error:
@@ -298,7 +298,7 @@ class _Draft:
     ) -> None:
         """New secrets go first and unused ones last, so the config never names a credential that is not there."""
         home = self._home
-        text = self._unexamined(changes) if revokes else self.examined(changes, secrets)[0]
+        text = self._unvalidated(changes) if revokes else self.validated(changes, secrets)[0]
         # The lock keeps out our own commands. This catches a text editor.
         if files.read(home.config_file) != self._text:
             raise ConfigError(f"{home.config_file} changed during this edit, so nothing was written. Try again.")

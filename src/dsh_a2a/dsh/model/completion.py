@@ -7,7 +7,7 @@ model, a search or a server to call gets through. Messages are only skimmed: a s
 import msgspec
 from msgspec import Raw, Struct
 
-from dsh_a2a.dsh.runtime.spec import Blueprint
+from dsh_a2a.dsh.runtime.spec import RuntimeSpec
 
 MAX_TOOLS_BYTES = 4 << 20
 MAX_OUTPUT_TOKENS = 256_000  # what DSH asks for
@@ -49,7 +49,7 @@ class NotRelayed(Exception):
     pass
 
 
-def read(body: bytes, blueprint: Blueprint) -> Completion:
+def read(body: bytes, spec: RuntimeSpec) -> Completion:
     try:
         completion = msgspec.json.decode(body, type=Completion)
         if len(completion.tools) > MAX_TOOLS_BYTES:
@@ -57,13 +57,13 @@ def read(body: bytes, blueprint: Blueprint) -> Completion:
         tools = msgspec.json.decode(completion.tools or b"null", type=list[_Tool] | None)
     except (ValueError, RecursionError):
         raise NotRelayed("The body is not a model request.") from None
-    if completion.model != blueprint.model:
-        raise NotRelayed(f"Only the model {blueprint.model} is relayed.")
+    if completion.model != spec.model:
+        raise NotRelayed(f"Only the model {spec.model} is relayed.")
     # DSH's OpenAI client asks for only what is left of the window, down to one token. In these words it is told that
     # the conversation does not fit, and makes room, where it would cut every later answer short.
-    if blueprint.provider and 0 < (completion.max_tokens or 0) < min(blueprint.provider.max_tokens, MIN_OUTPUT_TOKENS):
+    if spec.provider and 0 < (completion.max_tokens or 0) < min(spec.provider.max_tokens, MIN_OUTPUT_TOKENS):
         raise NotRelayed("The request leaves no room for an answer in the model's maximum context length.")
     # A tool that the provider runs, such as a web search, is a way out of the jail.
-    if not blueprint.online and any(tool.type not in ("custom", "function") for tool in tools or ()):
+    if not spec.online and any(tool.type not in ("custom", "function") for tool in tools or ()):
         raise NotRelayed("Tools that the provider runs are not relayed.")
     return completion

@@ -18,8 +18,8 @@ from yarl import URL
 
 from dsh_a2a.client.transport import connection_failure
 from dsh_a2a.config.reload import Config
-from dsh_a2a.dsh.runtime.spec import Blueprint
-from dsh_a2a.interfaces import Ledger
+from dsh_a2a.dsh.runtime.spec import RuntimeSpec
+from dsh_a2a.interfaces import Budget
 
 from . import completion, provider
 from .completion import Completion, NotRelayed
@@ -39,16 +39,16 @@ _HEADERS_OUT = ("accept", "anthropic-version", "anthropic-beta", "user-agent")
 _HEADERS_BACK = ("content-type", "retry-after")
 
 
-class Outlet(msgspec.Struct):
+class RelayDeps(msgspec.Struct):
     """What every relay of a server shares."""
 
     config: Config
-    ledger: Ledger
+    budget: Budget
     session: aiohttp.ClientSession
     demo: Callable[[], Upstream] | None
 
 
-class _Refusal(Exception):
+class _RelayRefusal(Exception):
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
         self.status = status
@@ -60,11 +60,11 @@ class _Hangup(asyncio.Protocol):
 
 
 class Relay:
-    def __init__(self, outlet: Outlet, blueprint: Blueprint) -> None:
+    def __init__(self, relay_deps: RelayDeps, spec: RuntimeSpec) -> None:
         self.key = secrets.token_urlsafe(24)  # good at this relay only
-        self._outlet, self._blueprint = outlet, blueprint
-        self._path = "/v1" + (provider.COMPLETIONS if blueprint.provider else provider.MESSAGES)
-        self._last = provider.upstream(outlet.config.latest, blueprint.provider)
+        self._relay_deps, self._spec = relay_deps, spec
+        self._path = "/v1" + (provider.COMPLETIONS if spec.provider else provider.MESSAGES)
+        self._last = provider.upstream(relay_deps.config.latest, spec.provider)
         self._tasks = 0
         self._held_bytes = 0
         self._budgeted = asyncio.Semaphore(BUDGETED_CALLS)
@@ -109,14 +109,14 @@ class Relay:
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
         try:
             size = self._admit(request)
-        except _Refusal as refusal:
+        except _RelayRefusal as refusal:
             return _error(refusal)
         self._held_bytes += size
         call = asyncio.create_task(self._call(request, size))
         self._calls.add(call)
         try:
             return await call
-        except _Refusal as refusal:
+        except _RelayRefusal as refusal:
             return _error(refusal)
         finally:
             self._calls.discard(call)
@@ -125,48 +125,48 @@ class Relay:
     def _admit(self, request: web.BaseRequest) -> int:
         given = request.headers.get("x-api-key") or request.headers.get("authorization", "").removeprefix("Bearer ")
         if not hmac.compare_digest(given.encode(errors="replace"), self.key.encode()):
-            raise _Refusal(401, "That is not this relay's key.")
+            raise _RelayRefusal(401, "That is not this relay's key.")
         if request.method != "POST" or request.path != self._path:
-            raise _Refusal(404, f"Only POST {self._path} is relayed.")
+            raise _RelayRefusal(404, f"Only POST {self._path} is relayed.")
         if not self._tasks:
-            raise _Refusal(403, "No task is running.")
+            raise _RelayRefusal(403, "No task is running.")
         size = request.content_length
         if size is None or size > MAX_BODY_BYTES:
-            raise _Refusal(413, f"A request needs a Content-Length of at most {MAX_BODY_BYTES}.")
+            raise _RelayRefusal(413, f"A request needs a Content-Length of at most {MAX_BODY_BYTES}.")
         if self._held_bytes + size > MAX_HELD_BYTES:
-            raise _Refusal(429, "Too many large requests are in flight.")
+            raise _RelayRefusal(429, "Too many large requests are in flight.")
         return size
 
     async def _call(self, request: web.BaseRequest, size: int) -> web.StreamResponse:
-        outlet, blueprint = self._outlet, self._blueprint
+        relay_deps, spec = self._relay_deps, self._spec
         try:
-            asked = completion.read(await request.content.readexactly(size), blueprint)
+            asked = completion.read(await request.content.readexactly(size), spec)
         except NotRelayed as error:
-            raise _Refusal(400, str(error)) from None
+            raise _RelayRefusal(400, str(error)) from None
         async with self._turn():
             await self._charged()
-            if reason := await outlet.ledger.refusal(blueprint.agent, blueprint.peer):
-                raise _Refusal(402, reason)
+            if reason := await relay_deps.budget.refusal(spec.agent, spec.peer):
+                raise _RelayRefusal(402, reason)
             upstream = self._upstream()
             try:
                 return await self._forward(request, upstream, asked)
             except (aiohttp.ClientError, TimeoutError, ValueError) as error:
                 # aiohttp's own words can hold the proxy's URL, password and all.
-                fields = {"agent": blueprint.agent, "reason": _reason(upstream, error)}
+                fields = {"agent": spec.agent, "reason": _reason(upstream, error)}
                 log.warning("The model provider cannot be reached.", extra=fields)
-                raise _Refusal(502, "The model provider cannot be reached.") from None
+                raise _RelayRefusal(502, "The model provider cannot be reached.") from None
 
     def _upstream(self) -> Upstream:
         """A task whose provider has moved or gone keeps the key that it had: a newer one is not for that origin."""
-        if self._outlet.demo:
-            return self._outlet.demo()
-        self._last = provider.upstream(self._outlet.config.current(), self._blueprint.provider) or self._last
+        if self._relay_deps.demo:
+            return self._relay_deps.demo()
+        self._last = provider.upstream(self._relay_deps.config.current(), self._spec.provider) or self._last
         if self._last is None:
-            raise _Refusal(403, "The model provider was changed as this task began. Send the message again.")
+            raise _RelayRefusal(403, "The model provider was changed as this task began. Send the message again.")
         return self._last
 
     def _turn(self) -> AbstractAsyncContextManager[None]:
-        agent = self._outlet.config.current().settings.agents.get(self._blueprint.agent)
+        agent = self._relay_deps.config.current().settings.agents.get(self._spec.agent)
         return self._budgeted if agent and agent.budget.tokens_per_peer_per_day else nullcontext()
 
     async def _forward(self, request: web.BaseRequest, upstream: Upstream, asked: Completion) -> web.StreamResponse:
@@ -174,7 +174,7 @@ class Relay:
         body = msgspec.json.encode(asked)
         meter = Meter(len(body), asked.unseen_tokens)
         try:
-            reply = await self._outlet.session.post(
+            reply = await self._relay_deps.session.post(
                 upstream.url,
                 data=body,
                 headers=headers | upstream.headers | {"content-type": "application/json"},
@@ -199,9 +199,9 @@ class Relay:
     def _charge(self, meter: Meter) -> None:
         async def charge() -> None:
             try:
-                await self._outlet.ledger.charge(self._blueprint.agent, self._blueprint.peer, *meter.totals())
+                await self._relay_deps.budget.charge(self._spec.agent, self._spec.peer, *meter.totals())
             except Exception:
-                log.exception("A model call could not be charged.", extra={"agent": self._blueprint.agent})
+                log.exception("A model call could not be charged.", extra={"agent": self._spec.agent})
 
         task = asyncio.create_task(charge())
         self._charges.add(task)
@@ -240,6 +240,6 @@ def _reason(upstream: Upstream, error: Exception) -> str:
     return str(connection_failure(URL(upstream.url), error))
 
 
-def _error(refusal: _Refusal) -> web.Response:
+def _error(refusal: _RelayRefusal) -> web.Response:
     error = {"type": "error", "error": {"type": "relay_error", "message": str(refusal)}}
     return web.json_response(error, status=refusal.status)

@@ -31,7 +31,7 @@ UPLOADS = ("session-log-deepseek", "plugin-package-inventory-deepseek", "session
 _BUILD_SECONDS = 120
 
 
-class KitError(Exception):
+class InstallError(Exception):
     pass
 
 
@@ -42,7 +42,7 @@ class Shipped(msgspec.Struct):
     web: list[Row]
 
 
-class Kit(msgspec.Struct):
+class DshInstall(msgspec.Struct):
     natives: Path
     profile: Path
     shipped: Shipped
@@ -57,15 +57,15 @@ def cache_folder(home: Home) -> Path:
     return Path(os.environ.get("DSH_A2A_CACHE") or home.cache).absolute()
 
 
-async def load(home: Home) -> Kit:
+async def load(home: Home) -> DshInstall:
     folder = cache_folder(home) / f"dsh-{version('deepseek-harness-runtime-bin')}-{sys.platform}-{platform.machine()}"
     try:
         if not folder.exists():
             await _build(folder)
         shipped = msgspec.json.decode((folder / "rows.json").read_bytes(), type=Shipped)
     except (OSError, msgspec.DecodeError) as error:
-        raise KitError(f"Cannot prepare DSH in {folder}: {error}. The folder is safe to delete.") from None
-    return Kit(folder / "natives", folder / "profile", shipped)
+        raise InstallError(f"Cannot prepare DSH in {folder}: {error}. The folder is safe to delete.") from None
+    return DshInstall(folder / "natives", folder / "profile", shipped)
 
 
 async def _build(folder: Path) -> None:
@@ -75,36 +75,36 @@ async def _build(folder: Path) -> None:
             if time.time() - abandoned.stat().st_mtime > 3 * _BUILD_SECONDS:
                 shutil.rmtree(abandoned)
     with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".building-", ignore_cleanup_errors=True) as name:
-        scratch, kit = Path(name), Path(name, "kit")
-        (kit / "natives").mkdir(parents=True)
+        building, installed = Path(name), Path(name, "kit")
+        (installed / "natives").mkdir(parents=True)
         patch = [{"id": row, "disabled": True} for row in (*UPLOADS, "sdk-jsonrpc-server", "sdk-app-startup")]
         unpack = {"insert": [{"id": "a2a-natives", "name": str(PLUGINS / "natives.mjs")}]}
-        (scratch / "unpack.json").write_text(json.dumps([*patch, unpack]))
+        (building / "unpack.json").write_text(json.dumps([*patch, unpack]))
         outcomes = await asyncio.gather(
-            _dsh(scratch / "boot", kit, "--profile", "sdk", "--patch", str(scratch / "unpack.json")),
-            _dump(scratch, kit),
+            _dsh(building / "boot", installed, "--profile", "sdk", "--patch", str(building / "unpack.json")),
+            _dump(building, installed),
             return_exceptions=True,
         )
         for outcome in outcomes:
             if isinstance(outcome, BaseException):
                 raise outcome
-        shutil.copytree(scratch / "sdk/profiles/sdk", kit / "profile")
+        shutil.copytree(building / "sdk/profiles/sdk", installed / "profile")
         # It fails when another process has finished first.
         with suppress(OSError):
-            kit.rename(folder)
+            installed.rename(folder)
 
 
-async def _dump(scratch: Path, kit: Path) -> None:
+async def _dump(building: Path, installed: Path) -> None:
     shipped = {}
     for profile in ("web", "sdk"):
-        dump = await _dsh(scratch / profile, kit, "--profile", profile, "--dump-default-config")
+        dump = await _dsh(building / profile, installed, "--profile", profile, "--dump-default-config")
         shipped[profile] = await asyncio.to_thread(rows.parse, dump)
-    (kit / "rows.json").write_text(json.dumps(shipped))
+    (installed / "rows.json").write_text(json.dumps(shipped))
 
 
-async def _dsh(home: Path, kit: Path, *arguments: str) -> str:
+async def _dsh(home: Path, installed: Path, *arguments: str) -> str:
     home.mkdir()
-    env = {"HOME": home, "DSH_HOME": home, "PKG_NATIVE_CACHE_PATH": kit / "natives", "DSH_TELEMETRY_DISABLED": 1}
+    env = {"HOME": home, "DSH_HOME": home, "PKG_NATIVE_CACHE_PATH": installed / "natives", "DSH_TELEMETRY_DISABLED": 1}
     process = await asyncio.create_subprocess_exec(
         executable(),
         *arguments,

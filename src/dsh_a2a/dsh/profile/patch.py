@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from dsh_a2a.dsh.runtime.spec import Blueprint, Mode
+from dsh_a2a.dsh.runtime.spec import Mode, RuntimeSpec
 
 from . import presets, rows
-from .install import PLUGINS, UPLOADS, Kit
+from .install import PLUGINS, UPLOADS, DshInstall
 from .rows import PACKAGE, Row
 
 PROVIDER = "a2a"  # DSH's name for any provider but DeepSeek
@@ -31,31 +31,31 @@ _HARMLESS = frozenset(
 Expose = Callable[[Path], str]  # lets the runtime read a path of the host, and says where it will find it
 
 
-def compose(kit: Kit, blueprint: Blueprint, expose: Expose, relay_url: str, forwards: list[Row]) -> list[Row]:
+def compose(installed: DshInstall, spec: RuntimeSpec, expose: Expose, relay_url: str, forwards: list[Row]) -> list[Row]:
     """Raises `ConfigError` for an unknown preset or a bad patch file."""
-    catalog = presets.catalog(kit, blueprint.patches)
-    plugins = _preset_plugins(catalog.preset(blueprint.preset).plugins, blueprint, expose)
+    catalog = presets.catalog(installed, spec.patches)
+    plugins = _preset_plugins(catalog.preset(spec.preset).plugins, spec, expose)
     for patch in catalog.patches:
         _expose_plugins(patch.get("insert", []), expose)
-    web = {row["id"]: row for row in kit.shipped.web}
+    web = {row["id"]: row for row in installed.shipped.web}
     # In the web profile, which presets are written for, tools belong to the preset.
-    in_preset = [row["id"] for row in kit.shipped.sdk if web.get(row["id"], {}).get("disabled") is True]
+    in_preset = [row["id"] for row in installed.shipped.sdk if web.get(row["id"], {}).get("disabled") is True]
     lifted = ["subagent-model-selection-settings"]
     if any(rows.plugin(row) == "tool-cordis" for row in rows.walk(plugins)):
         lifted += ["cordis-host-runner", "cordis-inspect-providers"]
-    preset = {"id": blueprint.preset, "plugins": plugins}
+    preset = {"id": spec.preset, "plugins": plugins}
     ours = [
         *(web[name] for name in lifted),
-        web["agent-preset-registry"] | {"config": {"default": blueprint.preset}},
+        web["agent-preset-registry"] | {"config": {"default": spec.preset}},
         {"id": "a2a-preset", "name": PACKAGE + "agent-preset", "config": preset},
         {"id": "a2a-bridge", "name": f"{expose(PLUGINS)}/bridge.mjs", "config": {"forwards": forwards}},
     ]
-    without_tools = ["tool-working-directory", "mcp-resources", "spill-policy"] * (blueprint.mode is Mode.NO_TOOLS)
+    without_tools = ["tool-working-directory", "mcp-resources", "spill-policy"] * (spec.mode is Mode.NO_TOOLS)
     return [
         *_disabled(*in_preset, *_UNUSED),
         *catalog.patches,
         *_disabled(*UPLOADS, *without_tools),
-        *_provider(blueprint, relay_url),
+        *_provider(spec, relay_url),
         {"insert": ours},
     ]
 
@@ -64,13 +64,13 @@ def _disabled(*names: str) -> list[Row]:
     return [{"id": name, "disabled": True} for name in names]
 
 
-def _provider(blueprint: Blueprint, relay_url: str) -> list[Row]:
-    provider = blueprint.provider
+def _provider(spec: RuntimeSpec, relay_url: str) -> list[Row]:
+    provider = spec.provider
     if provider is None:
-        search = {"apiKeyEnv": "DEEPSEEK_API_KEY", "baseURL": f"{relay_url}/v1", "model": blueprint.model}
+        search = {"apiKeyEnv": "DEEPSEEK_API_KEY", "baseURL": f"{relay_url}/v1", "model": spec.model}
         return [{"id": "web-search-deepseek", "config": search}, *_disabled("llm-pi-ai")]
     model = {
-        "id": blueprint.model,
+        "id": spec.model,
         "contextWindow": provider.context_window,
         "maxTokens": provider.max_tokens,
         "input": ["text", "image"] if provider.images else ["text"],
@@ -85,12 +85,12 @@ def _provider(blueprint: Blueprint, relay_url: str) -> list[Row]:
     return [{"id": "llm-pi-ai", "config": {"providers": {PROVIDER: route}}}]
 
 
-def _preset_plugins(plugins: list[Row], blueprint: Blueprint, expose: Expose) -> list[Row]:
-    plugins = _kept(plugins, blueprint)
-    for name in ("skill-filesystem", "tool-skill") if blueprint.skill_dirs else ():
+def _preset_plugins(plugins: list[Row], spec: RuntimeSpec, expose: Expose) -> list[Row]:
+    plugins = _kept(plugins, spec)
+    for name in ("skill-filesystem", "tool-skill") if spec.skill_dirs else ():
         if not any(rows.plugin(row) == name for row in rows.walk(plugins)):
             plugins.append({"id": f"a2a-{name}", "name": PACKAGE + name})
-    extra_dirs = [str(folder) for folder in blueprint.skill_dirs]
+    extra_dirs = [str(folder) for folder in spec.skill_dirs]
     for row in rows.walk(plugins):
         match rows.plugin(row):
             case "skill-filesystem":
@@ -101,20 +101,20 @@ def _preset_plugins(plugins: list[Row], blueprint: Blueprint, expose: Expose) ->
                 extra_dirs = []
             case "tool-jobs":
                 _config(row).update(completionDelivery="quiet")
-            case "tool-web" if blueprint.provider:
+            case "tool-web" if spec.provider:
                 _config(row).update(search=False)
     _expose_plugins(plugins, expose)
     return plugins
 
 
-def _kept(plugins: list[Row], blueprint: Blueprint) -> list[Row]:
+def _kept(plugins: list[Row], spec: RuntimeSpec) -> list[Row]:
     def keeps(name: str) -> bool:
-        if blueprint.mode is Mode.NO_TOOLS:
+        if spec.mode is Mode.NO_TOOLS:
             return name in _HARMLESS
-        return name not in _NEVER and (name != "tool-web" or blueprint.online)
+        return name not in _NEVER and (name != "tool-web" or spec.online)
 
     return [
-        row | {"config": _kept(row["config"], blueprint)} if row.get("group") else row
+        row | {"config": _kept(row["config"], spec)} if row.get("group") else row
         for row in plugins
         if row.get("group") or keeps(rows.plugin(row))
     ]

@@ -14,7 +14,7 @@ from dsh_a2a.config.errors import ConfigError
 from dsh_a2a.config.home import user_dsh_home
 
 from . import rows
-from .install import Kit
+from .install import DshInstall
 from .rows import Row
 
 SHIPPED = "shipped"
@@ -44,9 +44,9 @@ def saved_files() -> list[Path]:
     return [user_dsh_home() / "profiles/web/cordis.patch.yml", user_dsh_home() / "cordis.patch.yml"]
 
 
-def catalog(kit: Kit, patch_files: Sequence[Path]) -> Catalog:
+def catalog(installed: DshInstall, patch_files: Sequence[Path]) -> Catalog:
     """Raises `ConfigError` for a patch file that cannot be read. The result is the caller's to change."""
-    found = {row["id"]: (copy.deepcopy(row), SHIPPED) for row in kit.shipped.web if _is_preset(row)}
+    found = {row["id"]: (copy.deepcopy(row), SHIPPED) for row in installed.shipped.web if _is_preset(row)}
     unread = []
     for path in filter(Path.exists, saved_files()):
         try:

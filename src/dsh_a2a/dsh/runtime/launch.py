@@ -15,13 +15,13 @@ from dsh_a2a.config.errors import ConfigError
 from dsh_a2a.config.home import Home, user_dsh_home
 from dsh_a2a.config.settings import Settings
 from dsh_a2a.dsh.profile import patch
-from dsh_a2a.dsh.profile.install import Kit, cache_folder, executable
+from dsh_a2a.dsh.profile.install import DshInstall, cache_folder, executable
 from dsh_a2a.dsh.profile.rows import Row
 from dsh_a2a.sandbox import bubblewrap
 from dsh_a2a.sandbox.workspace import EVERYTHING, unlock
 
 from .session_files import IMAGES, SESSIONS, data_folder, move_strays
-from .spec import NOBODY, Blueprint, Mode
+from .spec import NOBODY, Mode, RuntimeSpec
 
 RELAY_SOCKET, PROXY_SOCKET = "relay.sock", "proxy.sock"
 
@@ -57,11 +57,11 @@ def _private(home: Home, settings: Settings) -> list[Path]:
     return [*paths, home.path(settings.tls.key_file)] if settings.tls else paths
 
 
-def working_folder(blueprint: Blueprint) -> str:
+def working_folder(spec: RuntimeSpec) -> str:
     """The folder that the agent is told it works in."""
-    if blueprint.workspace is None:
+    if spec.workspace is None:
         return "/"
-    return bubblewrap.WORKSPACE if blueprint.jailed else str(blueprint.workspace.resolve())
+    return bubblewrap.WORKSPACE if spec.jailed else str(spec.workspace.resolve())
 
 
 class _View:
@@ -93,45 +93,47 @@ class _View:
         return self.mount(real, f"/opt/a2a/{len(self.mounts) // 3}/{real.name}")
 
 
-def prepare(home: Home, settings: Settings, kit: Kit, blueprint: Blueprint, folder: Path, url: str, key: str) -> Launch:
+def prepare(
+    home: Home, settings: Settings, installed: DshInstall, spec: RuntimeSpec, folder: Path, url: str, key: str
+) -> Launch:
     """Fills the runtime's own `folder`. `url` and `key` are the relay's. Raises `ConfigError` or `OSError`."""
-    view = _View(blueprint.jailed, home, settings)
-    for path in blueprint.patches:
+    view = _View(spec.jailed, home, settings)
+    for path in spec.patches:
         view.trust(path)
     seen = view.mount(folder, _RUN)
-    data = folder / "data" if blueprint.peer == NOBODY else data_folder(home, blueprint.agent, blueprint.peer)
-    _make_home(folder, kit, blueprint.jailed)
+    data = folder / "data" if spec.peer == NOBODY else data_folder(home, spec.agent, spec.peer)
+    _make_home(folder, installed, spec.jailed)
     stores = _mount_data(data, view)
-    if blueprint.workspace:
-        if folder.resolve().is_relative_to(blueprint.workspace.resolve()):
-            raise ConfigError(f"The workspace {blueprint.workspace} holds the temporary folder. Choose another.")
-        blueprint.workspace.mkdir(mode=0o700, parents=True, exist_ok=True)
-        view.mount(blueprint.workspace, bubblewrap.WORKSPACE, writable=True)
+    if spec.workspace:
+        if folder.resolve().is_relative_to(spec.workspace.resolve()):
+            raise ConfigError(f"The workspace {spec.workspace} holds the temporary folder. Choose another.")
+        spec.workspace.mkdir(mode=0o700, parents=True, exist_ok=True)
+        view.mount(spec.workspace, bubblewrap.WORKSPACE, writable=True)
 
-    env = _environment(blueprint, seen) | {
+    env = _environment(spec, seen) | {
         "DSH_HOME": f"{seen}/home",
         "DSH_TELEMETRY_DISABLED": "1",
-        "DSH_PERMISSION_MODE": "read-only" if blueprint.mode is Mode.NO_TOOLS else "danger-full-access",
+        "DSH_PERMISSION_MODE": "read-only" if spec.mode is Mode.NO_TOOLS else "danger-full-access",
         "DEEPSEEK_BASE_URL": url,
         "DEEPSEEK_API_KEY": key,
-        "PKG_NATIVE_CACHE_PATH": view.mount(kit.natives, "/opt/a2a/natives"),
+        "PKG_NATIVE_CACHE_PATH": view.mount(installed.natives, "/opt/a2a/natives"),
     }
     forwards = []
-    if blueprint.jailed:
+    if spec.jailed:
         forwards.append({"port": _RELAY_PORT, "path": f"{_RUN}/{RELAY_SOCKET}"})
-        if blueprint.online:
+        if spec.online:
             forwards.append({"port": _PROXY_PORT, "path": f"{_RUN}/{PROXY_SOCKET}"})
             env |= dict.fromkeys(_PROXY_NAMES, f"http://127.0.0.1:{_PROXY_PORT}")
         for name, text in (("passwd", bubblewrap.PASSWD), ("group", bubblewrap.GROUP), ("hosts", bubblewrap.HOSTS)):
             (folder / name).write_text(text)
             view.mount(folder / name, f"/etc/{name}")
-    (folder / "patch.json").write_text(json.dumps(patch.compose(kit, blueprint, view.expose, url, forwards) + stores))
+    (folder / "patch.json").write_text(json.dumps(patch.compose(installed, spec, view.expose, url, forwards) + stores))
     program = f"{view.mount(executable().parent, '/opt/a2a/dsh')}/{executable().name}"
     return Launch([program, "--profile", "sdk", "--patch", f"{seen}/patch.json"], env, view.mounts, view.private)
 
 
-def _make_home(folder: Path, kit: Kit, jailed: bool) -> None:
-    shutil.copytree(kit.profile, folder / "home/profiles/sdk")
+def _make_home(folder: Path, installed: DshInstall, jailed: bool) -> None:
+    shutil.copytree(installed.profile, folder / "home/profiles/sdk")
     # DSH writes this file as it boots, and does not read it later. In the jail's /tmp its size is bounded.
     root = "home/profiles/sdk/cordis.yml"
     if jailed:
@@ -155,7 +157,7 @@ def _mount_data(data: Path, view: _View) -> list[Row]:
     ]
 
 
-def _environment(blueprint: Blueprint, seen: str) -> dict[str, str]:
-    if blueprint.mode is Mode.NO_SANDBOX:
+def _environment(spec: RuntimeSpec, seen: str) -> dict[str, str]:
+    if spec.mode is Mode.NO_SANDBOX:
         return {name: os.environ[name] for name in (*_INHERITED, "no_proxy", "NO_PROXY") if name in os.environ}
-    return {"PATH": _PATH, "HOME": bubblewrap.HOME if blueprint.jailed else seen, "LANG": "C.UTF-8"}
+    return {"PATH": _PATH, "HOME": bubblewrap.HOME if spec.jailed else seen, "LANG": "C.UTF-8"}

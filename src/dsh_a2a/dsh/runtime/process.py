@@ -17,7 +17,7 @@ from dsh_a2a.dsh.bridge.connection import Bridge, BridgeLost
 from dsh_a2a.sandbox import bubblewrap
 
 from .launch import Launch
-from .spec import Blueprint
+from .spec import RuntimeSpec
 
 _LOG_BYTES = 4096
 _EXIT_SECONDS = 1
@@ -25,7 +25,7 @@ _KILL_SECONDS = 10
 _COUNT_SECONDS = 0.1
 
 
-class _Log(asyncio.Protocol):
+class _OutputTail(asyncio.Protocol):
     tail = b""
 
     def data_received(self, data: bytes) -> None:
@@ -33,7 +33,7 @@ class _Log(asyncio.Protocol):
 
 
 class Process:
-    def __init__(self, child: asyncio.subprocess.Process, bridge: Bridge, log: _Log) -> None:
+    def __init__(self, child: asyncio.subprocess.Process, bridge: Bridge, log: _OutputTail) -> None:
         self.pid = child.pid
         self.bridge = bridge
         self._child, self._log = child, log
@@ -67,27 +67,27 @@ class Process:
 
 
 @asynccontextmanager
-async def spawn(blueprint: Blueprint, launch: Launch, folder: Path) -> AsyncIterator[Process]:
+async def spawn(spec: RuntimeSpec, launch: Launch, folder: Path) -> AsyncIterator[Process]:
     loop = asyncio.get_running_loop()
     async with AsyncExitStack() as stack:
         with _Pairs(3) as ((bridge_end, stdin), (log_end, stdout), (info_end, info)):
             reader, writer = await asyncio.open_connection(sock=bridge_end, limit=messages.MAX_LINE_BYTES)
             stack.callback(writer.close)
-            transport, log = await loop.create_connection(_Log, sock=log_end)
+            transport, log = await loop.create_connection(_OutputTail, sock=log_end)
             stack.callback(transport.close)
             info_reader, info_writer = await asyncio.open_connection(sock=info_end)
             stack.callback(info_writer.close)
             options = [*launch.mounts, "--info-fd", str(info.fileno())]
-            argv = bubblewrap.command(blueprint.isolation, options, launch.private, launch.program)
+            argv = bubblewrap.command(spec.isolation, options, launch.private, launch.program)
             # --die-with-parent follows the thread that spawns, so this must stay on the event loop's.
             child = await asyncio.create_subprocess_exec(
-                *(argv if blueprint.jailed else launch.program),
+                *(argv if spec.jailed else launch.program),
                 env=launch.env,
                 cwd=folder,
                 stdin=stdin.fileno(),
                 stdout=stdout.fileno(),
                 stderr=stdout.fileno(),
-                pass_fds=[info.fileno()] if blueprint.jailed else [],
+                pass_fds=[info.fileno()] if spec.jailed else [],
                 start_new_session=True,
             )
         process = Process(child, Bridge(reader, writer), log)

@@ -9,15 +9,15 @@ from contextlib import AsyncExitStack
 
 from dsh_a2a.config.errors import ConfigError
 from dsh_a2a.dsh.bridge.connection import Bridge, BridgeLost
-from dsh_a2a.dsh.model.relay import Outlet, Relay
-from dsh_a2a.dsh.profile.install import Kit, KitError
+from dsh_a2a.dsh.model.relay import Relay, RelayDeps
+from dsh_a2a.dsh.profile.install import DshInstall, InstallError
 from dsh_a2a.interfaces import Tool
 from dsh_a2a.sandbox import proxy
 
 from . import launch, session_files
 from .process import Process, spawn
-from .spec import Blueprint
-from .temp_folder import scratch
+from .spec import RuntimeSpec
+from .temp_folder import temp_folder
 
 log = logging.getLogger(__name__)
 
@@ -25,13 +25,15 @@ _BOOT_SECONDS = 60
 
 
 class Runtime:
-    def __init__(self, blueprint: Blueprint, outlet: Outlet, kit: Callable[[], Awaitable[Kit]]) -> None:
-        self.blueprint = blueprint
-        self.relay = Relay(outlet, blueprint)
+    def __init__(
+        self, spec: RuntimeSpec, relay_deps: RelayDeps, installed: Callable[[], Awaitable[DshInstall]]
+    ) -> None:
+        self.spec = spec
+        self.relay = Relay(relay_deps, spec)
         self.tools: list[Tool] = []  # the host's tools that DSH has been given
         self.used_tools = False  # until then nothing can have been left running
         self.lost: BridgeLost | None = None
-        self._outlet, self._kit = outlet, kit
+        self._relay_deps, self._installed = relay_deps, installed
         self._process: Process | None = None
         self._settled = asyncio.Event()  # booted, or failed to
         self._stopping = asyncio.Event()
@@ -57,13 +59,13 @@ class Runtime:
     async def live(self) -> None:
         async with AsyncExitStack() as stack:
             try:
-                kit = await self._kit()
+                installed = await self._installed()
                 if not self.lost:
-                    await self._watch(await self._start(stack, kit))
-            except (BridgeLost, ConfigError, KitError, OSError) as error:
+                    await self._watch(await self._start(stack, installed))
+            except (BridgeLost, ConfigError, InstallError, OSError) as error:
                 self._fail(error)
             except Exception as error:
-                log.exception("A DSH runtime met an unexpected error.", extra={"agent": self.blueprint.agent})
+                log.exception("A DSH runtime met an unexpected error.", extra={"agent": self.spec.agent})
                 self._fail(error)
             finally:
                 self.stop()
@@ -77,37 +79,37 @@ class Runtime:
         self.lost = BridgeLost(f"{error} {output}".strip())
         if process:
             process.bridge.close(self.lost)
-        extra = {"agent": self.blueprint.agent, "peer": self.blueprint.peer, "reason": str(self.lost)}
+        extra = {"agent": self.spec.agent, "peer": self.spec.peer, "reason": str(self.lost)}
         log.error("A DSH runtime failed.", extra=extra)
 
-    async def _start(self, stack: AsyncExitStack, kit: Kit) -> Process:
-        blueprint, config = self.blueprint, self._outlet.config
-        folder = stack.enter_context(scratch())
-        if blueprint.jailed:
+    async def _start(self, stack: AsyncExitStack, installed: DshInstall) -> Process:
+        spec, config = self.spec, self._relay_deps.config
+        folder = stack.enter_context(temp_folder())
+        if spec.jailed:
             listener, url = folder.listener(launch.RELAY_SOCKET), launch.JAIL_RELAY_URL
         else:
             listener = socket.create_server(("127.0.0.1", 0))
             url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         await stack.enter_async_context(self.relay.serve(listener))
-        if blueprint.jailed and blueprint.online:
+        if spec.jailed and spec.online:
             listener = folder.listener(launch.PROXY_SOCKET)
-            await stack.enter_async_context(proxy.serve(listener, blueprint.isolation.allow_hosts))
+            await stack.enter_async_context(proxy.serve(listener, spec.isolation.allow_hosts))
         settings = config.current().settings
         prepared = await asyncio.to_thread(
-            launch.prepare, config.home, settings, kit, blueprint, folder.path, url, self.relay.key
+            launch.prepare, config.home, settings, installed, spec, folder.path, url, self.relay.key
         )
-        if blueprint.workspace:
-            data = session_files.data_folder(config.home, blueprint.agent, blueprint.peer)
-            await asyncio.to_thread(session_files.note_workspace, data, blueprint.isolation, blueprint.peer)
-        self._process = await stack.enter_async_context(spawn(blueprint, prepared, folder.path))
+        if spec.workspace:
+            data = session_files.data_folder(config.home, spec.agent, spec.peer)
+            await asyncio.to_thread(session_files.note_workspace, data, spec.isolation, spec.peer)
+        self._process = await stack.enter_async_context(spawn(spec, prepared, folder.path))
         return self._process
 
     async def _watch(self, process: Process) -> None:
         """Returns when told to stop, and raises `BridgeLost` when the process fails."""
-        duties = [process.bridge.read(), process.bridge.ping(), self._boot(process)]
-        if (limit := self.blueprint.isolation.max_processes) and self.blueprint.jailed and os.geteuid() == 0:
-            duties.append(process.bound_processes(limit))
-        tasks = [asyncio.create_task(duty) for duty in (*duties, self._stopping.wait())]
+        monitors = [process.bridge.read(), process.bridge.ping(), self._boot(process)]
+        if (limit := self.spec.isolation.max_processes) and self.spec.jailed and os.geteuid() == 0:
+            monitors.append(process.bound_processes(limit))
+        tasks = [asyncio.create_task(monitor) for monitor in (*monitors, self._stopping.wait())]
         try:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
             done.pop().result()

@@ -87,10 +87,10 @@ def move_strays(data: Path) -> bool:
 
 def erase(data: Path, session: str) -> None:
     """After `OSError` or a crash, another call finishes the job."""
-    doomed, pending = dict[str, None](), [session]
+    to_erase, pending = dict[str, None](), [session]
     while pending:
-        if (name := pending.pop()) not in doomed and re.match(SESSION_PATTERN, name):
-            doomed[name] = None
+        if (name := pending.pop()) not in to_erase and re.match(SESSION_PATTERN, name):
+            to_erase[name] = None
             with suppress(FileNotFoundError):
                 pending += (data / "related" / name).read_text().split()
     if not data.exists():
@@ -99,7 +99,7 @@ def erase(data: Path, session: str) -> None:
     (data / _TRASH).mkdir(exist_ok=True)
     with opened(data / _TRASH) as trash:
         # Images and strays belong to no one session, so they go with the last.
-        if not _take_sessions(data / SESSIONS, doomed, trash):
+        if not _take_sessions(data / SESSIONS, to_erase, trash):
             for shared in (IMAGES, _STRAYS):
                 with suppress(FileNotFoundError), opened(data / shared) as folder:
                     for name in os.listdir(folder):
@@ -107,17 +107,17 @@ def erase(data: Path, session: str) -> None:
         os.fsync(trash)
         for name in os.listdir(trash):
             delete(data / _TRASH / name)
-    for name in reversed(doomed):  # a note goes only after those that it leads to
+    for name in reversed(to_erase):  # a note goes only after those that it leads to
         (data / "related" / name).unlink(missing_ok=True)
 
 
-def _take_sessions(folder: Path, doomed: Collection[str], trash: int) -> bool:
+def _take_sessions(folder: Path, to_erase: Collection[str], trash: int) -> bool:
     """Returns whether any session is left."""
     is_any_left = False
     with suppress(FileNotFoundError), opened(folder) as projects:
         # DSH groups sessions by the folder that they began in.
         for _, sessions in _folders(projects):
-            for name in doomed:
+            for name in to_erase:
                 move(name, sessions, trash)
             with os.scandir(sessions) as entries:
                 is_any_left |= any(entries)

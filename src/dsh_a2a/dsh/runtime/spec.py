@@ -24,7 +24,7 @@ class Mode(StrEnum):
     NO_SANDBOX = "none"
 
 
-class Blueprint(Struct, frozen=True):
+class RuntimeSpec(Struct, frozen=True):
     agent: str
     peer: str
     mode: Mode
@@ -49,12 +49,12 @@ def mode_of(isolation: IsolationSettings) -> Mode:
     return Mode.JAIL if bubblewrap.probe().works else Mode.NO_TOOLS
 
 
-def draw(
+def build_spec(
     home: Home, settings: Settings, name: str, agent: AgentSettings, peer: str, *, demo: bool = False
-) -> Blueprint:
+) -> RuntimeSpec:
     mode = Mode.NO_TOOLS if peer in (ANONYMOUS, NOBODY) else mode_of(agent.isolation)
     patches = [home.path(patch) for patch in agent.patches]
-    return Blueprint(
+    return RuntimeSpec(
         agent=name,
         peer=peer,
         mode=mode,
@@ -70,11 +70,11 @@ def draw(
     )
 
 
-def draw_for_tools(home: Home, settings: Settings, agent: AgentSettings) -> Blueprint:
+def draw_for_tools(home: Home, settings: Settings, agent: AgentSettings) -> RuntimeSpec:
     """For listing all the tools of the agent's preset and patches, even on a machine that would withhold them."""
-    drawn = draw(home, settings, NOBODY, agent, NOBODY)
+    spec = build_spec(home, settings, NOBODY, agent, NOBODY)
     mode = Mode.NO_SANDBOX if agent.isolation.sandbox == "none" else Mode.JAIL
-    return replace(drawn, mode=mode, jailed=mode is Mode.JAIL and drawn.jailed, provider=None, model=_ANY_MODEL)
+    return replace(spec, mode=mode, jailed=mode is Mode.JAIL and spec.jailed, provider=None, model=_ANY_MODEL)
 
 
 def stamp(path: str | os.PathLike[str]) -> Stamp:

@@ -14,7 +14,7 @@ _PREFIX = "dsh-a2a-runtime-"
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
-class Scratch:
+class TempFolder:
     def __init__(self, path: Path, descriptor: int) -> None:
         self.path, self._descriptor = path, descriptor
 
@@ -26,13 +26,13 @@ class Scratch:
 
 
 @contextmanager
-def scratch() -> Iterator[Scratch]:
+def temp_folder() -> Iterator[TempFolder]:
     path = Path(tempfile.mkdtemp(prefix=_PREFIX))
     descriptor = os.open(path, _FOLDER)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX)
         (path / "locked").touch()
-        yield Scratch(path, descriptor)
+        yield TempFolder(path, descriptor)
     finally:
         with suppress(OSError):
             delete(path)

@@ -7,7 +7,7 @@ import uuid
 from pathlib import Path
 
 from dsh_a2a.dsh.bridge.connection import Bridge, BridgeRefused
-from dsh_a2a.dsh.pool import Claim
+from dsh_a2a.dsh.pool import Reservation
 from dsh_a2a.dsh.profile.patch import PROVIDER
 from dsh_a2a.dsh.runtime import session_files
 from dsh_a2a.dsh.runtime.launch import working_folder
@@ -33,32 +33,32 @@ _DAMAGED = frozenset(
 _MISPLACED = ("corrupt session log", "duplicate JSONL session id")  # these errors have no name of their own
 
 
-async def restore_access(claim: Claim, data: Path) -> None:
+async def restore_access(reservation: Reservation, data: Path) -> None:
     """Undoes what the runtime's commands may have done to the modes of the files that this run needs."""
 
     def restore() -> None:
-        unlock(data / session_files.SESSIONS, "*", claim.run.memory.get(SESSION_KEY, ""), "*")
-        has_files = any(part.raw for part in claim.run.message.parts)
+        unlock(data / session_files.SESSIONS, "*", reservation.run.memory.get(SESSION_KEY, ""), "*")
+        has_files = any(part.raw for part in reservation.run.message.parts)
         if unlock(data / session_files.IMAGES) or has_files:
             unlock(data / session_files.IMAGES, *EVERYTHING)
 
-    if claim.slot.runtime.used_tools:
+    if reservation.pooled.runtime.used_tools:
         await asyncio.to_thread(restore)
 
 
-async def open_session(claim: Claim, bridge: Bridge, data: Path) -> bool:
+async def open_session(reservation: Reservation, bridge: Bridge, data: Path) -> bool:
     """Gives the claim's seat its session. Returns whether a history was lost. Raises as `Bridge.call` does."""
-    run = claim.run
+    run = reservation.run
     known: str = run.memory.get(SESSION_KEY, "")
-    if claim.seat.session == known != "":
+    if reservation.resident.session == known != "":
         return False
-    if claim.seat.session:
-        await bridge.call("close", session=claim.seat.session)
-        claim.seat.session = ""
+    if reservation.resident.session:
+        await bridge.call("close", session=reservation.resident.session)
+        reservation.resident.session = ""
     if known:
         try:
             size: int = run.memory.get(SIZE_KEY, 0)
-            return await _open(claim, bridge, data, known) < size
+            return await _open(reservation, bridge, data, known) < size
         except BridgeRefused as refusal:
             if _DAMAGED.isdisjoint(refusal.kinds) and not str(refusal).startswith(_MISPLACED):
                 raise
@@ -68,23 +68,23 @@ async def open_session(claim: Claim, bridge: Bridge, data: Path) -> bool:
         session_files.relate(data, session, known)
         await run.host.remember(SIZE_KEY, None)
     await run.host.remember(SESSION_KEY, session)
-    await _open(claim, bridge, data, session)
+    await _open(reservation, bridge, data, session)
     return bool(known)
 
 
-async def _open(claim: Claim, bridge: Bridge, data: Path, session: str) -> int:
+async def _open(reservation: Reservation, bridge: Bridge, data: Path, session: str) -> int:
     """Returns the size of the session's history."""
-    blueprint, seat = claim.blueprint, claim.seat
+    spec, resident = reservation.spec, reservation.resident
     deadline, has_tidied = time.monotonic() + LOCK_SECONDS, False
     while True:
         try:
             size = await bridge.call(
                 "open",
                 session=session,
-                cwd=working_folder(blueprint),
-                preset=blueprint.preset,
-                provider=PROVIDER if blueprint.provider else "deepseek-official",
-                model=blueprint.model,
+                cwd=working_folder(spec),
+                preset=spec.preset,
+                provider=PROVIDER if spec.provider else "deepseek-official",
+                model=spec.model,
             )
         except BridgeRefused as refusal:
             if _LOCKED in refusal.kinds:
@@ -95,8 +95,8 @@ async def _open(claim: Claim, bridge: Bridge, data: Path, session: str) -> int:
                 raise
         except asyncio.CancelledError:
             # DSH may yet open it, with no seat to account for it.
-            claim.slot.outdated = True
+            reservation.pooled.outdated = True
             raise
         else:
-            seat.session = session
+            resident.session = session
             return size if isinstance(size, int) else 0

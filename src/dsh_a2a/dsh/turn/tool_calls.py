@@ -13,7 +13,7 @@ from typing import Any
 
 from dsh_a2a.dsh.bridge import messages
 from dsh_a2a.dsh.bridge.connection import Bridge, BridgeLost
-from dsh_a2a.dsh.pool import Claim, Pool
+from dsh_a2a.dsh.pool import Pool, Reservation
 from dsh_a2a.dsh.runtime.spec import Mode
 from dsh_a2a.executor import Note, Progress
 from dsh_a2a.interfaces import Toolbox, ToolResult
@@ -47,20 +47,20 @@ class _Denied(Exception):
     """The message is for the model."""
 
 
-class Calls:
+class ToolCalls:
     def __init__(
         self,
         pool: Pool,
-        claim: Claim,
+        reservation: Reservation,
         bridge: Bridge,
         toolbox: Toolbox,
         workspace: Workspace | None,
         report: Callable[[Note | Progress], None],
         recovery: Recovery,
     ) -> None:
-        self._pool, self._claim, self._bridge = pool, claim, bridge
+        self._pool, self._reservation, self._bridge = pool, reservation, bridge
         self._toolbox, self._workspace, self._report = toolbox, workspace, report
-        self._run, self._recovery = claim.run, recovery
+        self._run, self._recovery = reservation.run, recovery
         self._pending: dict[int, asyncio.Task[None]] = {}
         self._approving = asyncio.Lock()
 
@@ -106,11 +106,11 @@ class Calls:
 
     async def _permit(self, request: messages.ToolRequest) -> ToolResult:
         # The host's own tools are checked when they are called, which a jail cannot skip.
-        if not any(tool.name == request.tool for tool in self._claim.slot.runtime.tools):
-            if self._claim.blueprint.mode is Mode.NO_TOOLS and request.tool not in WITHOUT_MACHINE:
+        if not any(tool.name == request.tool for tool in self._reservation.pooled.runtime.tools):
+            if self._reservation.spec.mode is Mode.NO_TOOLS and request.tool not in WITHOUT_MACHINE:
                 raise _Denied("This agent has no shell and no file tools.")
             await self._admit(request, served_by_host=False)
-            self._claim.slot.runtime.used_tools = True
+            self._reservation.pooled.runtime.used_tools = True
         return ToolResult("")
 
     async def _serve(self, request: messages.ToolRequest) -> ToolResult:
@@ -118,12 +118,12 @@ class Calls:
             raise _Denied("An anonymous caller's task cannot call remotes.")
         arguments = _arguments(request)
         await self._admit(request, served_by_host=True)
-        self._claim.remote_calls += 1
+        self._reservation.remote_calls += 1
         self._pool.dispatch()
         try:
             return await self._toolbox.call(self._run, self._workspace, request.tool, arguments)
         finally:
-            self._claim.remote_calls -= 1
+            self._reservation.remote_calls -= 1
 
     async def _admit(self, request: messages.ToolRequest, *, served_by_host: bool) -> None:
         if not _TOOL_NAME.fullmatch(request.tool):

@@ -10,11 +10,11 @@ from msgspec import Struct
 
 from dsh_a2a.dsh.bridge import messages
 from dsh_a2a.dsh.bridge.connection import Bridge, BridgeLost, BridgeRefused, Inbox
-from dsh_a2a.dsh.model.relay import Outlet
-from dsh_a2a.dsh.pool import Claim, Pool
+from dsh_a2a.dsh.model.relay import RelayDeps
+from dsh_a2a.dsh.pool import Pool, Reservation
 from dsh_a2a.dsh.runtime import session_files
 from dsh_a2a.dsh.runtime.launch import working_folder
-from dsh_a2a.dsh.runtime.spec import Blueprint
+from dsh_a2a.dsh.runtime.spec import RuntimeSpec
 from dsh_a2a.executor import Done, EndStep, Facts, File, Note, Progress, Restart, TaskFailed, Update
 from dsh_a2a.interfaces import ContextRef, Toolbox
 from dsh_a2a.sandbox.workspace import Workspace, WorkspaceError
@@ -22,7 +22,7 @@ from dsh_a2a.sandbox.workspace import Workspace, WorkspaceError
 from . import outcome, prompt
 from .refused_content import Recovery
 from .session import SIZE_KEY, open_session, restore_access
-from .tool_calls import Calls
+from .tool_calls import ToolCalls
 
 log = logging.getLogger(__name__)
 
@@ -34,25 +34,25 @@ DEEPSEEK_RECAP_CHARS = 400_000
 _USAGE_KEY = "usage"  # in a context's memory: the tokens of a task that waits for an answer
 
 
-class Services(Struct):
+class TurnDeps(Struct):
     pool: Pool
-    outlet: Outlet
+    relay_deps: RelayDeps
     toolbox: Toolbox
 
 
-def _recap_chars(blueprint: Blueprint) -> int:
+def _recap_chars(spec: RuntimeSpec) -> int:
     """A recap cannot be compacted, so it must leave room for the work even at one token a character."""
-    return blueprint.provider.context_window // 2 if blueprint.provider else DEEPSEEK_RECAP_CHARS
+    return spec.provider.context_window // 2 if spec.provider else DEEPSEEK_RECAP_CHARS
 
 
 class Turn:
-    def __init__(self, services: Services, claim: Claim, executor: str, skills: list[str]) -> None:
+    def __init__(self, deps: TurnDeps, reservation: Reservation, executor: str, skills: list[str]) -> None:
         """`skills` are those that the message's text may load."""
-        self._services, self._claim, self._skills = services, claim, skills
-        self._run = run = claim.run
-        self._runtime = claim.slot.runtime
+        self._deps, self._reservation, self._skills = deps, reservation, skills
+        self._run = run = reservation.run
+        self._runtime = reservation.pooled.runtime
         self._delegate = run.settings.subagent_provider if executor == "subagent" else None
-        self._data = session_files.data_folder(services.outlet.config.home, run.agent, run.peer)
+        self._data = session_files.data_folder(deps.relay_deps.config.home, run.agent, run.peer)
         self._workspace: Workspace | None = None
         self._inbox = Inbox[messages.Event | Note | Progress]()
         self._reports = self._children = 0
@@ -69,11 +69,11 @@ class Turn:
         try:
             bridge = await self._runtime.bridge()
             failure = outcome.CRASHED
-            if folder := self._claim.blueprint.workspace:
-                self._workspace = Workspace(folder, working_folder(self._claim.blueprint))
+            if folder := self._reservation.spec.workspace:
+                self._workspace = Workspace(folder, working_folder(self._reservation.spec))
                 self._workspace.restore_access(prompt.INBOX)
-            await restore_access(self._claim, self._data)
-            if lost := await open_session(self._claim, bridge, self._data):
+            await restore_access(self._reservation, self._data)
+            if lost := await open_session(self._reservation, bridge, self._data):
                 self._notices.append(outcome.HISTORY_LOST)
                 yield Facts({"historyLost": True})
                 yield Progress(outcome.HISTORY_LOST)
@@ -85,15 +85,15 @@ class Turn:
                     yield update
         except (BridgeLost, BridgeRefused) as error:
             if isinstance(error, BridgeRefused):
-                failure, self._claim.slot.outdated = outcome.NOT_OPENED, True
+                failure, self._reservation.pooled.outdated = outcome.NOT_OPENED, True
                 log.error("DSH refused a call.", extra={"task": run.task_id, "agent": run.agent, "reason": str(error)})
             yield Note("runtime-error", {"message": str(error)})
             raise TaskFailed(failure) from None
         finally:
             if run.stopped or not self._succeeded:
-                self._services.toolbox.cancel(ContextRef(run.agent, run.peer, run.context_id, run.memory), run.task_id)
+                self._deps.toolbox.cancel(ContextRef(run.agent, run.peer, run.context_id, run.memory), run.task_id)
             if (run.stopped or self._cut_short) and self._runtime.used_tools:
-                self._claim.slot.tainted = True
+                self._reservation.pooled.tainted = True
 
     async def _prompt(self, lost: bool) -> list[prompt.Block]:
         if all(part.raw is None for part in self._run.message.parts):
@@ -101,16 +101,16 @@ class Turn:
         return await asyncio.to_thread(prompt.build, self._run, self._workspace, history_lost=lost)
 
     async def _work(self, bridge: Bridge, content: list[prompt.Block]) -> AsyncGenerator[Update]:
-        services, session = self._services, self._claim.seat.session
+        deps, session = self._deps, self._reservation.resident.session
         await self._offer_tools(bridge)
         recovery = Recovery(bridge, session, self._tell_withheld)
-        calls = Calls(services.pool, self._claim, bridge, services.toolbox, self._workspace, self._report, recovery)
+        calls = ToolCalls(deps.pool, self._reservation, bridge, deps.toolbox, self._workspace, self._report, recovery)
         async with self._runtime.relay.task():
             try:
                 with bridge.run(self._inbox) as number:
                     params: dict[str, object] = {"task": self._run.task_id, "content": content}
                     params |= {"skills": self._skills, "delegate": self._delegate}
-                    recap_chars = _recap_chars(self._claim.blueprint)
+                    recap_chars = _recap_chars(self._reservation.spec)
                     await bridge.call("start", session=session, run=number, recapChars=recap_chars, **params)
                     while not self._end:
                         if (update := self._translate(await self._inbox.get(), calls)) is not None:
@@ -123,7 +123,7 @@ class Turn:
     async def _offer_tools(self, bridge: Bridge) -> None:
         run = self._run
         granted = bool(run.settings.remotes) and not run.anonymous
-        tools = await self._services.toolbox.tools(run.settings, files=bool(self._workspace)) if granted else []
+        tools = await self._deps.toolbox.tools(run.settings, files=bool(self._workspace)) if granted else []
         if tools != self._runtime.tools:
             self._runtime.tools = tools
             await bridge.call("tools", tools=tools)
@@ -149,7 +149,7 @@ class Turn:
             self._notices.append(notice)
             self._inbox.put(Progress(notice))
 
-    def _translate(self, event: messages.Event | Note | Progress, calls: Calls) -> Update | None:
+    def _translate(self, event: messages.Event | Note | Progress, calls: ToolCalls) -> Update | None:
         match event:
             case messages.Text():
                 self._has_answer = self._has_answer or bool(event.text.strip())
@@ -176,7 +176,7 @@ class Turn:
             case messages.Child():
                 self._children += 1
                 if self._children <= MAX_CHILDREN:
-                    session_files.relate(self._data, self._claim.seat.session, event.session)
+                    session_files.relate(self._data, self._reservation.resident.session, event.session)
             case messages.End():
                 self._end = event
         return None
@@ -192,7 +192,9 @@ class Turn:
             yield Restart()
         yield Facts({"stopReason": reason, "usage": self._usage})
         if end.error:
-            self._claim.slot.outdated = True  # a session that cannot be written stays so until it is opened anew
+            self._reservation.pooled.outdated = (
+                True  # a session that cannot be written stays so until it is opened anew
+            )
         else:
             await run.host.remember(SIZE_KEY, end.history_size)
         has_failed = reason not in ("completed", "max-tokens", "question")
@@ -222,7 +224,7 @@ class Turn:
 
     async def _failure(self, end: messages.End) -> str:
         """The relay refuses a call over budget as a provider would refuse an empty account."""
-        if end.failure and (refusal := await self._services.outlet.ledger.refusal(self._run.agent, self._run.peer)):
+        if end.failure and (refusal := await self._deps.relay_deps.budget.refusal(self._run.agent, self._run.peer)):
             return refusal
         return outcome.failure(end)
 

@@ -14,8 +14,8 @@ from typing import TypeVar
 from dsh_a2a.config.settings import PushSettings
 from dsh_a2a.engine import request_checks
 from dsh_a2a.engine.caller import is_trusted
-from dsh_a2a.engine.dependencies import Services
-from dsh_a2a.engine.periodic import Routine
+from dsh_a2a.engine.dependencies import EngineDeps
+from dsh_a2a.engine.periodic import Periodic
 from dsh_a2a.engine.subscribers import catch_up
 from dsh_a2a.protocol import codec
 from dsh_a2a.protocol.errors import invalid
@@ -24,7 +24,7 @@ from dsh_a2a.protocol.lifecycle import MOVED_TO, Artifacts
 from dsh_a2a.protocol.time_and_ids import now_ms
 from dsh_a2a.protocol.types import StreamResponse, TaskArtifactUpdateEvent, TaskPushNotificationConfig
 from dsh_a2a.store import reads, webhooks
-from dsh_a2a.store.accounts import Party
+from dsh_a2a.store.accounts import AccountId
 from dsh_a2a.store.database import Unavailable
 from dsh_a2a.store.webhooks import NO_EVENT, Delivery
 
@@ -32,7 +32,7 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-POSTS_PER_PARTY = 32
+POSTS_PER_ACCOUNT = 32
 MERGE_MS = 1000  # chunks gather this long after a post, unless a status follows them
 MAX_DELAY_MS = 300_000
 STOP_SECONDS = 2  # for the posts under way to be answered, since one that is cut off must be repeated
@@ -43,12 +43,12 @@ _HEADER_VALUE = re.compile(r"[ -~]{0,8192}")
 # Posts a body under its number, and returns why that failed, or "" if it did not. The reason holds no credential.
 Post = Callable[[PushSettings, TaskPushNotificationConfig, bytes, int], Awaitable[str]]
 # Returns why a URL can never be posted to, or "".
-Screen = Callable[[PushSettings, str], str]
+UrlCheck = Callable[[PushSettings, str], str]
 
 
-def check_config(config: TaskPushNotificationConfig, settings: PushSettings, screen: Screen) -> None:
+def check_config(config: TaskPushNotificationConfig, settings: PushSettings, check_url: UrlCheck) -> None:
     request_checks.check_id("id", config.id)
-    if problem := "It is too long." if len(config.url) > 4096 else screen(settings, config.url):
+    if problem := "It is too long." if len(config.url) > 4096 else check_url(settings, config.url):
         raise invalid("url", f"is refused: {problem.removesuffix('.')}")
     secrets = [config.token]
     if config.authentication:
@@ -98,14 +98,14 @@ async def _recorded(write: Callable[[], Awaitable[T]]) -> T:
 
 
 class Pusher:
-    def __init__(self, services: Services, post: Post) -> None:
-        self.dispatching = Routine(self._dispatch, 1, rest=0.01)
+    def __init__(self, deps: EngineDeps, post: Post) -> None:
+        self.dispatching = Periodic(self._dispatch, 1, rest=0.01)
         self.outcomes: Counter[str] = Counter()  # posts by "delivered" or "failed", since the start
-        self._services = services
-        self._store = services.store
+        self._deps = deps
+        self._store = deps.store
         self._post = post
         self._active: dict[int, asyncio.Task[None]] = {}
-        self._load: Counter[Party] = Counter()
+        self._load: Counter[AccountId] = Counter()
         self._alarm: asyncio.TimerHandle | None = None
         self._is_closing = False
 
@@ -120,42 +120,42 @@ class Pusher:
 
     async def _dispatch(self) -> None:
         scans, now = self._store.database.background, now_ms()
-        for party, n in await webhooks.due(scans, self._store.epoch, now, 2 * POSTS_PER_PARTY):
-            is_free = n not in self._active and self._load[party] < POSTS_PER_PARTY
+        for account_id, n in await webhooks.due(scans, self._store.epoch, now, 2 * POSTS_PER_ACCOUNT):
+            is_free = n not in self._active and self._load[account_id] < POSTS_PER_ACCOUNT
             # What a party without access is owed waits, for the access to come back or for `Withdrawals`.
-            if is_free and is_trusted(self._services.config.current(), party):
-                self._load[party] += 1
-                self._active[n] = asyncio.create_task(self._attend(party, n))
+            if is_free and is_trusted(self._deps.config.current(), account_id):
+                self._load[account_id] += 1
+                self._active[n] = asyncio.create_task(self._attend(account_id, n))
         if self._alarm:
             self._alarm.cancel()
         if soonest := await webhooks.next_due(scans, now):
-            self._alarm = self._services.feeds.loop.call_later((soonest - now) / 1000, self.dispatching.poke)
+            self._alarm = self._deps.subscribers.loop.call_later((soonest - now) / 1000, self.dispatching.poke)
 
-    async def _attend(self, party: Party, n: int) -> None:
+    async def _attend(self, account_id: AccountId, n: int) -> None:
         try:
-            if delivery := await self._store.write(party, webhooks.take, n):
-                await self._deliver(party, delivery)
+            if delivery := await self._store.write(account_id, webhooks.take, n):
+                await self._deliver(account_id, delivery)
                 self.dispatching.poke()
         except Unavailable:
             pass  # it is still owed
         except Exception:
-            log.exception("A push delivery failed", extra={"agent": party.agent, "peer": party.peer})
+            log.exception("A push delivery failed", extra={"agent": account_id.agent, "peer": account_id.peer})
         finally:
             del self._active[n]
-            self._load[party] -= 1
+            self._load[account_id] -= 1
 
-    async def _deliver(self, party: Party, delivery: Delivery) -> None:
+    async def _deliver(self, account_id: AccountId, delivery: Delivery) -> None:
         bodies, has_more = await self._bodies(delivery)
-        save = partial(self._store.write, party, webhooks.save, delivery)
+        save = partial(self._store.write, account_id, webhooks.save, delivery)
         for body in bodies[delivery.posted :]:
-            snapshot = self._services.config.current()
-            if self._is_closing or not is_trusted(snapshot, party):
+            snapshot = self._deps.config.current()
+            if self._is_closing or not is_trusted(snapshot, account_id):
                 return
-            agent = snapshot.settings.agents[party.agent]
+            agent = snapshot.settings.agents[account_id.agent]
             if not agent.push.enabled:
                 delivery.abandoned, delivery.error = True, "Push is off."
             elif problem := await self._post(agent.push, delivery.config, body, delivery.numbered + 1):
-                self._back_off(party, delivery, agent.push, problem)
+                self._back_off(account_id, delivery, agent.push, problem)
             else:
                 self.outcomes["delivered"] += 1
                 delivery.posted, delivery.attempts, delivery.error = delivery.posted + 1, 0, ""
@@ -166,7 +166,7 @@ class Pusher:
                 return
         delivery.delivered, delivery.upto, delivery.posted = delivery.upto, 0, 0
         merge_until = 0 if has_more else now_ms() + MERGE_MS
-        await _recorded(partial(self._store.write, party, webhooks.finish, delivery, merge_until))
+        await _recorded(partial(self._store.write, account_id, webhooks.finish, delivery, merge_until))
 
     async def _bodies(self, delivery: Delivery) -> tuple[list[bytes], bool]:
         """A delivery that is partly done keeps its range of events, so that it gives the same bodies again."""
@@ -182,10 +182,10 @@ class Pusher:
             return [], False
         return merged(read_frames(frames)), len(frames) >= reads.READ_BYTES
 
-    def _back_off(self, party: Party, delivery: Delivery, settings: PushSettings, problem: str) -> None:
+    def _back_off(self, account_id: AccountId, delivery: Delivery, settings: PushSettings, problem: str) -> None:
         self.outcomes["failed"] += 1
         delay = min(settings.retry_delay_ms << min(delivery.attempts, 20), MAX_DELAY_MS)
         delivery.attempts, delivery.error, delivery.due = delivery.attempts + 1, problem, now_ms() + delay
         delivery.abandoned = 0 < settings.max_attempts <= delivery.attempts
-        fields = {"task": delivery.config.task_id, "agent": party.agent, "peer": party.peer, "cause": problem}
+        fields = {"task": delivery.config.task_id, "agent": account_id.agent, "peer": account_id.peer, "cause": problem}
         log.warning("A webhook was given up" if delivery.abandoned else "A push notification failed", extra=fields)

@@ -15,7 +15,7 @@ class Webhooks:
         # A connection was checked under one list of hosts, and must not be reused under another.
         self._sessions: dict[tuple[str, ...], aiohttp.ClientSession] = {}
 
-    def screen(self, settings: PushSettings, url: str) -> str:
+    def check_url(self, settings: PushSettings, url: str) -> str:
         try:
             self._policy(settings).check_url(url)
         except EgressRefused as refusal:

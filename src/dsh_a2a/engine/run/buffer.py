@@ -6,7 +6,7 @@ from dsh_a2a.executor import RESULT, Output
 from dsh_a2a.protocol import codec, lifecycle
 from dsh_a2a.protocol.frames import artifact_frames, status_frame
 from dsh_a2a.protocol.lifecycle import WORKING
-from dsh_a2a.protocol.time_and_ids import mint_id, now_ms
+from dsh_a2a.protocol.time_and_ids import new_id, now_ms
 from dsh_a2a.protocol.types import Artifact, Part, Task, TaskState
 from dsh_a2a.store.records import Record
 
@@ -16,7 +16,7 @@ from .redaction import Redaction
 SEPARATE_CHUNKS = 32
 
 
-class Draft:
+class RunBuffer:
     __slots__ = ("_redaction", "_restarted", "_unsent", "artifacts", "has_text", "steps", "task", "texts", "updated")
 
     def __init__(self, record: Record, redaction: Redaction) -> None:
@@ -41,7 +41,7 @@ class Draft:
         if held := self._redaction.release(RESULT):
             self._add_text(held)
         if self.has_text:
-            self._add(Output(Artifact(RESULT, [Part("")], RESULT, metadata={lifecycle.MOVED_TO: mint_id()})))
+            self._add(Output(Artifact(RESULT, [Part("")], RESULT, metadata={lifecycle.MOVED_TO: new_id()})))
             self.has_text = self._restarted = False
 
     def output(self, output: Output) -> None:

@@ -13,14 +13,14 @@ from dsh_a2a.config.errors import ConfigError
 from dsh_a2a.config.settings import DSH_EXECUTORS, AgentSettings
 from dsh_a2a.engine import function_executors
 from dsh_a2a.engine.caller import is_in_doubt, is_trusted
-from dsh_a2a.engine.dependencies import Services
+from dsh_a2a.engine.dependencies import EngineDeps
 from dsh_a2a.executor import Executor, Run, Stop, TaskFailed, TaskRejected
 from dsh_a2a.protocol.lifecycle import CANCELED, FAILED, REJECTED, WORKING
 from dsh_a2a.protocol.types import Part, TaskState, text_of
 from dsh_a2a.store import runs
-from dsh_a2a.store.accounts import Party
+from dsh_a2a.store.accounts import AccountId
 from dsh_a2a.store.database import Unavailable
-from dsh_a2a.store.records import Ticket, Verdict
+from dsh_a2a.store.records import ApprovalDecision, ClaimedTask
 
 from .recorder import Ending, Recorder
 from .writer import RETRY_SECONDS, Disowned
@@ -58,40 +58,40 @@ _IDLE = _Idle()
 
 
 class Runner:
-    def __init__(self, services: Services, party: Party, ticket: Ticket) -> None:
-        self._services = services
-        self._party = party
-        self._ticket = ticket
+    def __init__(self, deps: EngineDeps, account_id: AccountId, claimed_task: ClaimedTask) -> None:
+        self._deps = deps
+        self._account_id = account_id
+        self._claimed_task = claimed_task
         self._recorder: Recorder | None = None
         self._interruptible: asyncio.Task[Any] | None = None
         self._disowned = False
         self._cancel_reason = ""
         self._insisting: asyncio.TimerHandle | None = None
-        snapshot = services.config.latest  # the gate or the scheduler has just looked
-        self._may_run = is_trusted(snapshot, party) and snapshot.settings.agents[party.agent].enabled
-        record, origin = ticket.record, ticket.origin
+        snapshot = deps.config.latest  # the gate or the scheduler has just looked
+        self._may_run = is_trusted(snapshot, account_id) and snapshot.settings.agents[account_id.agent].enabled
+        record, parameters = claimed_task.record, claimed_task.parameters
         # The task's id names its span, and its trace too where the caller began none.
         digits = record.id.replace("-", "")
-        parent = origin.traceparent or f"00-{digits}-{digits[16:]}-00"
+        parent = parameters.traceparent or f"00-{digits}-{digits[16:]}-00"
         self.run = Run(
-            agent=party.agent,
-            peer=party.peer,
+            agent=account_id.agent,
+            peer=account_id.peer,
             task_id=record.id,
             context_id=record.context_id,
-            message=ticket.message,
-            settings=snapshot.settings.agents.get(party.agent, _NO_SETTINGS),
+            message=claimed_task.message,
+            settings=snapshot.settings.agents.get(account_id.agent, _NO_SETTINGS),
             host=_IDLE,
-            history=ticket.history,
-            memory=ticket.memory,
-            skill=origin.skill,
-            hops=origin.hops,
+            history=claimed_task.history,
+            memory=claimed_task.memory,
+            skill=parameters.skill,
+            hops=parameters.hops,
             traceparent=f"{parent[:36]}{digits[16:]}{parent[52:]}",
-            tracestate=origin.tracestate,
-            extensions=origin.extensions,
+            tracestate=parameters.tracestate,
+            extensions=parameters.extensions,
         )
         self.has_started = record.state is WORKING  # or its start is being committed
         if self.has_started:
-            self._recorder = self.run.host = Recorder(services, self.run, ticket, self.stop)
+            self._recorder = self.run.host = Recorder(deps, self.run, claimed_task, self.stop)
 
     def stop(self, reason: Stop) -> None:
         if not self.run.stopped:
@@ -107,16 +107,16 @@ class Runner:
         """Stops the run and writes nothing more."""
         self._disowned = True
         if self._recorder:
-            self._recorder.journal.disown(Disowned("the replica gave up its tasks"))
+            self._recorder.writer.disown(Disowned("the replica gave up its tasks"))
         self.stop("shutdown")
 
-    def decide(self, verdict: Verdict) -> None:
+    def decide(self, decision: ApprovalDecision) -> None:
         if self._recorder:
-            self._recorder.decide(verdict)
+            self._recorder.decide(decision)
 
     async def perform(self) -> None:
         try:
-            if self._ticket.epoch == self._services.store.epoch:
+            if self._claimed_task.epoch == self._deps.store.epoch:
                 await self._conclude(await self._work())
         finally:
             # The recorder refers back to both, and the message would wait in memory for the cycle collector.
@@ -124,16 +124,16 @@ class Runner:
             self.run.host = _IDLE
 
     async def _work(self) -> Ending | None:
-        services, run = self._services, self.run
+        deps, run = self._deps, self.run
         try:
             while True:
                 checked = await self._checked_settings()
                 run.settings, name = checked, checked.executor_for(run.skill)
                 if name not in DSH_EXECUTORS:
-                    return await self._drive(function_executors.load(name, services.config.home))
-                run.settings = services.checks.guarded(checked)
-                async with AsyncExitStack() as lease:
-                    waiting = lease.enter_async_context(services.runtimes.lease(run, name))
+                    return await self._drive(function_executors.load(name, deps.config.home))
+                run.settings = deps.checks.guarded(checked)
+                async with AsyncExitStack() as acquire:
+                    waiting = acquire.enter_async_context(deps.runtimes.acquire(run, name))
                     executor = await self._until_stopped(waiting)
                     # The wait for a runtime can be long, and an edit meanwhile may have added a guard.
                     if self.has_started or await self._until_stopped(self._usable_settings()) == checked:
@@ -148,7 +148,7 @@ class Runner:
         if self.has_started:
             if not self._may_run:
                 raise TaskRejected(_WITHDRAWN)
-            if refusal := await self._services.checks.refusal(self.run.agent, self.run.settings):
+            if refusal := await self._deps.checks.refusal(self.run.agent, self.run.settings):
                 raise TaskFailed(refusal)
             return self.run.settings
         while not (settings := await self._until_stopped(self._usable_settings())):
@@ -157,12 +157,12 @@ class Runner:
 
     async def _usable_settings(self) -> AgentSettings | None:
         """The agent's settings as they are now, or None while the task must stay in the queue."""
-        config, name = self._services.config, self._party.agent
-        while is_trusted(snapshot := config.current(), self._party):
+        config, name = self._deps.config, self._account_id.agent
+        while is_trusted(snapshot := config.current(), self._account_id):
             agent = snapshot.settings.agents[name]
-            if not agent.enabled and not is_in_doubt(config, self._party):
+            if not agent.enabled and not is_in_doubt(config, self._account_id):
                 raise TaskRejected(_WITHDRAWN)
-            if not agent.enabled or await self._services.checks.refusal(name, agent):
+            if not agent.enabled or await self._deps.checks.refusal(name, agent):
                 break
             if config.current() is snapshot:
                 return agent
@@ -187,7 +187,7 @@ class Runner:
     def _interrupt(self) -> None:
         if self._interruptible:
             self._interruptible.cancel()
-            self._insisting = self._services.feeds.loop.call_later(CLEANUP_SECONDS, self._interrupt)
+            self._insisting = self._deps.subscribers.loop.call_later(CLEANUP_SECONDS, self._interrupt)
 
     async def _until_stopped(self, work: Coroutine[Any, Any, T]) -> T:
         task = asyncio.current_task()
@@ -214,19 +214,21 @@ class Runner:
     async def _leave_queue(self, state: TaskState, reason: str) -> bool:
         while not self._disowned:
             try:
-                record = await self._services.store.write(self._party, runs.leave_queue, self._ticket, state, reason)
+                record = await self._deps.store.write(
+                    self._account_id, runs.leave_queue, self._claimed_task, state, reason
+                )
             except Unavailable:
                 await asyncio.sleep(RETRY_SECONDS)
                 continue
             if record and state is WORKING and not self._disowned:
-                self._ticket.record = record
-                self._recorder = self.run.host = Recorder(self._services, self.run, self._ticket, self.stop)
+                self._claimed_task.record = record
+                self._recorder = self.run.host = Recorder(self._deps, self.run, self._claimed_task, self.stop)
             return record is not None and not self._disowned
         return False
 
     def _failure(self, error: BaseException) -> Ending:
         if isinstance(error, TaskFailed | TaskRejected):
-            reason = self._services.config.current().redactor(self.run.settings.redact_key_shapes).clean(str(error))
+            reason = self._deps.config.current().redactor(self.run.settings.redact_key_shapes).clean(str(error))
             return FAILED if isinstance(error, TaskFailed) else REJECTED, [Part(reason[:MAX_REASON_LENGTH])]
         run = self.run
         fields = {"task": run.task_id, "context": run.context_id, "agent": run.agent, "peer": run.peer}

@@ -9,19 +9,19 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from dsh_a2a.engine.dependencies import Services
+from dsh_a2a.engine.dependencies import EngineDeps
 from dsh_a2a.executor import Output, Stop
 from dsh_a2a.protocol import codec
 from dsh_a2a.protocol.lifecycle import RUNNING, TERMINAL
 from dsh_a2a.protocol.time_and_ids import now_ms
 from dsh_a2a.store import runs
-from dsh_a2a.store.accounts import Account, Party
+from dsh_a2a.store.accounts import Account, AccountId
 from dsh_a2a.store.database import Unavailable
 from dsh_a2a.store.events import NoteRow
-from dsh_a2a.store.records import Change, Ticket
+from dsh_a2a.store.records import Change, ClaimedTask
 from dsh_a2a.store.writer import Batch, resolve
 
-from .buffer import Draft
+from .buffer import RunBuffer
 
 RETRY_SECONDS = 0.25
 CHECKPOINT_BYTES = 64 << 10
@@ -31,22 +31,27 @@ class Disowned(Exception):
     """The run may write no more. Whoever claims the context next settles its task."""
 
 
-class Journal:
+class RunWriter:
     def __init__(
-        self, services: Services, party: Party, ticket: Ticket, draft: Draft, stop: Callable[[Stop], None]
+        self,
+        deps: EngineDeps,
+        account_id: AccountId,
+        claimed_task: ClaimedTask,
+        buffer: RunBuffer,
+        stop: Callable[[Stop], None],
     ) -> None:
         self.approval: bytes | None = None
         self.memory: bytes | None = None
         self.keep_message = False  # the last status message joins the history
         self.weight = 0  # of what is not yet in a write
         self.failure: Exception | None = None
-        self._store = services.store
-        self._feeds = services.feeds
+        self._store = deps.store
+        self._subscribers = deps.subscribers
         self._stop = stop
-        self._party = party
-        self._ticket = ticket
-        self._draft = draft
-        self._record = replace(ticket.record)  # as of the last write
+        self._account_id = account_id
+        self._claimed_task = claimed_task
+        self._buffer = buffer
+        self._record = replace(claimed_task.record)  # as of the last write
         self._notes: list[NoteRow] = []
         self._unfolded = 0  # bytes of events that the stored artifacts and history do not include
         self._write: runs.Write | None = None
@@ -73,7 +78,7 @@ class Journal:
 
     def committed(self) -> asyncio.Future[None]:
         """Resolves once everything so far is durable, or raises `Disowned`."""
-        future: asyncio.Future[None] = self._feeds.loop.create_future()
+        future: asyncio.Future[None] = self._subscribers.loop.create_future()
         self._waiting.append(future)
         if self.failure:
             self.disown(self.failure)
@@ -91,13 +96,13 @@ class Journal:
 
     def _submit(self) -> None:
         self._submitted = True
-        self._store.submit(self._party, self._verb, (), self._done, self._can_wait)
+        self._store.submit(self._account_id, self._verb, (), self._done, self._can_wait)
 
     async def _verb(self, batch: Batch, account: Account) -> Exception | None:
-        if self.failure or batch.epoch != self._ticket.epoch:
+        if self.failure or batch.epoch != self._claimed_task.epoch:
             return self.failure or Disowned("the replica's lease ended")
         if self._write is None:
-            is_watched = batch.shared or account.figures.webhooks > 0 or self._feeds.is_streamed(self._record.id)
+            is_watched = batch.shared or account.counters.webhooks > 0 or self._subscribers.is_streamed(self._record.id)
             self._write = self._prepare(is_watched)
         await runs.write(batch, account, self._write, self._is_retry)
         return None
@@ -105,7 +110,7 @@ class Journal:
     def _done(self, error: Exception | None) -> None:
         if isinstance(error, Unavailable) and not self.failure:
             self._is_retry = self._write is not None
-            self._feeds.loop.call_later(RETRY_SECONDS, self._submit)
+            self._subscribers.loop.call_later(RETRY_SECONDS, self._submit)
         elif error or self.failure:
             self.disown(self.failure or error or Disowned())
         else:
@@ -121,39 +126,39 @@ class Journal:
         self.weight, self._notes, self._included, self._waiting = 0, [], self._waiting, []
         if self.memory:
             write.memory, self.memory = (record.context_id, self.memory), None
-        if updates := self._draft.take():
+        if updates := self._buffer.take():
             self._describe(write, updates, is_watched)
-        self._can_wait = self._draft.has_text
+        self._can_wait = self._buffer.has_text
         return write
 
     def _describe(self, write: runs.Write, updates: list[Any], is_watched: bool) -> None:
-        record, draft = self._record, self._draft
+        record, buffer = self._record, self._buffer
         state = None
-        if draft.updated:
-            state = record.state = draft.task.status.state
-            write.updated, draft.updated = draft.updated, 0
-            write.head = record.head = codec.encode(draft.task)
-            write.origin = record.origin = codec.encode(self._ticket.origin)
+        if buffer.updated:
+            state = record.state = buffer.task.status.state
+            write.updated, buffer.updated = buffer.updated, 0
+            write.head = record.head = codec.encode(buffer.task)
+            write.parameters = record.parameters = codec.encode(self._claimed_task.parameters)
             write.approval = self.approval
         # A run that fits in one write needs no event log: the finished task says all that its events would.
-        is_whole = state in TERMINAL and record.seq == self._ticket.record.seq
-        frames = None if is_whole and not is_watched else draft.frames(updates)
+        is_whole = state in TERMINAL and record.seq == self._claimed_task.record.seq
+        frames = None if is_whole and not is_watched else buffer.frames(updates)
         record.seq += 1
         if Output in map(type, updates):
             self._unfolded += len(frames or b" ")
         # Folding only when the log has outgrown what it is folded into keeps the total cost linear.
         has_ended = record.state not in RUNNING
-        rewritten = len(record.artifacts or b"") + (len(record.messages) if draft.steps else 0)
+        rewritten = len(record.artifacts or b"") + (len(record.messages) if buffer.steps else 0)
         added: list[bytes] = []
         if self._unfolded > (0 if has_ended else max(CHECKPOINT_BYTES, rewritten)):
-            write.artifacts = record.artifacts = codec.encode(draft.artifacts.folded())
-            self._unfolded, added, draft.steps = 0, draft.steps, []
+            write.artifacts = record.artifacts = codec.encode(buffer.artifacts.folded())
+            self._unfolded, added, buffer.steps = 0, buffer.steps, []
         if state and self.keep_message:
-            added.append(codec.encode(draft.task.status.message))
+            added.append(codec.encode(buffer.task.status.message))
         if added:
             write.messages = record.messages = b"\n".join([record.messages, *added])
         write.change = Change(
-            self._party,
+            self._account_id,
             record.id,
             record.context_id,
             record.created,

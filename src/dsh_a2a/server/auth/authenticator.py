@@ -9,7 +9,7 @@ from dsh_a2a.engine.access import agent_not_found
 from dsh_a2a.engine.caller import Caller, is_trusted
 from dsh_a2a.protocol.errors import A2AError, Fault
 from dsh_a2a.store import accounts
-from dsh_a2a.store.accounts import Party
+from dsh_a2a.store.accounts import AccountId
 from dsh_a2a.store.writer import Store
 
 from .jwt import Identity, Issuers
@@ -49,10 +49,10 @@ def is_served(snapshot: Snapshot, agent: str) -> bool:
     return (settings := snapshot.settings.agents.get(agent)) is not None and settings.enabled
 
 
-async def check_has_tasks(store: Store, snapshot: Snapshot, party: Party) -> None:
+async def check_has_tasks(store: Store, snapshot: Snapshot, account_id: AccountId) -> None:
     """For an agent that is not served. A disabled one exists only for those whom it trusts and who have tasks there."""
-    account = await accounts.find(store.reader, party) if is_trusted(snapshot, party) else None
-    if not (account and any(account.figures.tasks)):
+    account = await accounts.find(store.reader, account_id) if is_trusted(snapshot, account_id) else None
+    if not (account and any(account.counters.tasks)):
         raise agent_not_found()
 
 
@@ -61,7 +61,7 @@ def caller_of(identity: Identity, snapshot: Snapshot, agent: str, endpoint: str,
     if identity is _NOBODY and not snapshot.settings.agents[agent].anonymous:
         raise no_credential()
     return Caller(
-        Party(agent, identity[0]),
+        AccountId(agent, identity[0]),
         snapshot,
         endpoint,
         identity[1],

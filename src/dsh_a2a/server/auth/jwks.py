@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from joserfc import jwk
 
 from dsh_a2a.client.errors import BadReply, ClientError
-from dsh_a2a.client.transport import Connections, Link
+from dsh_a2a.client.transport import Connections, Transport
 from dsh_a2a.protocol import codec, signing
 from dsh_a2a.protocol.errors import A2AError, Fault
 
@@ -84,10 +84,12 @@ class KeySet:
 
     async def _refresh(self) -> None:
         try:
-            link = Link(self._url, self._connections, max_reply_bytes=_MAX_BYTES)
+            transport = Transport(self._url, self._connections, max_reply_bytes=_MAX_BYTES)
             async with asyncio.timeout(FETCH_SECONDS):
                 # A redirect could lead from https to http.
-                body = await link.read(await link.open("GET", link.url, {"Accept": "application/json"}, redirects=0))
+                body = await transport.read(
+                    await transport.open("GET", transport.url, {"Accept": "application/json"}, redirects=0)
+                )
             self._verifiers, self._fetched, self._failed = _verifiers(codec.parse(body)), self._clock(), -math.inf
         except (ClientError, A2AError, TimeoutError) as error:
             self._failed = self._clock()

@@ -33,7 +33,7 @@ from dsh_a2a.server.auth.authenticator import Authenticator, caller_of, check_ha
 from dsh_a2a.server.endpoints import endpoint
 from dsh_a2a.server.http.exchange import MAX_BODY_BYTES, as_a2a_error
 from dsh_a2a.server.tls import Certificate
-from dsh_a2a.store.accounts import Party
+from dsh_a2a.store.accounts import AccountId
 
 from . import protobuf
 
@@ -110,7 +110,7 @@ class _Call:
         fields, size = await self._request(self._service.uploads[identity[0]], takes)
         agent = fields.get("tenant") or settings.default_agent() or ""
         if not is_served(snapshot, agent):
-            await check_has_tasks(self._engine.store, snapshot, Party(agent, identity[0]))
+            await check_has_tasks(self._engine.store, snapshot, AccountId(agent, identity[0]))
         self._agent = agent
         url = endpoint(settings, agent, self._service.http_host, is_secure=settings.tls is not None)
         caller = caller_of(identity, snapshot, agent, url, headers)
@@ -135,7 +135,7 @@ class _Call:
             return await asyncio.to_thread(convert, body, kind)
 
     async def refuse(self, error: A2AError) -> NoReturn:
-        self._engine.trail.refused(error, self._agent, self._peer, _source(self._context.peer()))
+        self._engine.refusals.refused(error, self._agent, self._peer, _source(self._context.peer()))
         error.message = error.message.encode(errors="replace")[:_MAX_MESSAGE_BYTES].decode(errors="ignore")
         code = grpc.StatusCode[error.fault.grpc_status]
         fields = {"code": code.value[0], "message": error.message, "details": error.details()}
@@ -172,12 +172,12 @@ class _Call:
         return body
 
     def _enter(self, caller: Caller, size: int) -> None:
-        gate = self._engine.gate
-        self._peer = caller.party.peer
-        gate.enter(caller)
+        access = self._engine.access
+        self._peer = caller.account_id.peer
+        access.enter(caller)
         # gRPC keeps a reply until the caller takes it or goes, so the call keeps its place for as long.
-        self._context.add_done_callback(lambda _: gate.leave(caller))  # type: ignore[arg-type]
-        gate.hold(caller, size)
+        self._context.add_done_callback(lambda _: access.leave(caller))  # type: ignore[arg-type]
+        access.hold(caller, size)
 
     async def _in_time(self, step: Awaitable[T], problem: str) -> T:
         try:

@@ -40,8 +40,8 @@ class Exchange:
 
     def enter(self, caller: Caller) -> Caller:
         """`leave` must follow."""
-        self.peer = caller.party.peer
-        self.engine.gate.enter(caller)
+        self.peer = caller.account_id.peer
+        self.engine.access.enter(caller)
         self.caller = caller
         if not caller.version and self.request.query_string:
             caller.version = self.request.query.get("A2A-Version", "")
@@ -51,7 +51,7 @@ class Exchange:
 
     def leave(self) -> None:
         if self.caller:
-            self.engine.gate.leave(self.caller)
+            self.engine.access.leave(self.caller)
 
     async def body(self) -> bytes:
         request, content = self.request, self.request.content
@@ -71,7 +71,7 @@ class Exchange:
             raise A2AError(Fault.PARSE_ERROR, "The request's body is not framed or compressed as it says.") from None
 
     async def _read_slowly(self) -> bytes:
-        request, loop = self.request, self.engine.feeds.loop
+        request, loop = self.request, self.engine.subscribers.loop
         if request.version == HttpVersion11 and request.headers.get(hdrs.EXPECT, "").lower() == "100-continue":
             await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
             request.writer.output_size = 0
@@ -82,7 +82,7 @@ class Exchange:
                 if (size := size + len(block)) > MAX_BODY_BYTES:
                     raise _too_large()
                 if self.caller:
-                    self.engine.gate.hold(self.caller, len(block))
+                    self.engine.access.hold(self.caller, len(block))
                 blocks.append(block)
                 limit.reschedule(idle + min(loop.time(), began + size / MIN_UPLOAD_RATE))
         return b"".join(blocks)
@@ -129,7 +129,7 @@ class Exchange:
             stream.close()
 
     def refuse(self, error: A2AError, agent: str, body: bytes, status: int) -> web.Response:
-        self.engine.trail.refused(error, agent, self.peer, self.request.remote or "")
+        self.engine.refusals.refused(error, agent, self.peer, self.request.remote or "")
         if error.fault is Fault.UNAUTHENTICATED:
             self.headers["WWW-Authenticate"] = CHALLENGE
         if error.retry_after:
@@ -143,10 +143,10 @@ class Exchange:
     def _holding(self, reply: bytes) -> Iterator[None]:
         assert self.caller
         try:
-            self.engine.gate.hold(self.caller, len(reply))
+            self.engine.access.hold(self.caller, len(reply))
             yield
         finally:
-            self.engine.gate.hold(self.caller, -len(reply))
+            self.engine.access.hold(self.caller, -len(reply))
 
     def _patience(self) -> float | None:
         return self.snapshot.settings.stall_timeout_ms / 1000 or None

@@ -18,7 +18,7 @@ from dsh_a2a.protocol import codec
 from dsh_a2a.protocol.errors import A2AError, Fault
 from dsh_a2a.server.auth.authenticator import Authenticator, caller_of, check_has_tasks, is_served
 from dsh_a2a.server.endpoints import endpoint
-from dsh_a2a.store.accounts import Party
+from dsh_a2a.store.accounts import AccountId
 
 from .bindings import DOWNLOAD_PATH, Download, JsonRpc, Rest
 from .exchange import Exchange, as_a2a_error
@@ -67,7 +67,7 @@ class Routes:
                 raise
             raise agent_not_found() from None
         if not served:
-            await check_has_tasks(self._engine.store, snapshot, Party(agent, identity[0]))
+            await check_has_tasks(self._engine.store, snapshot, AccountId(agent, identity[0]))
         return exchange.enter(caller_of(identity, snapshot, agent, _endpoint(exchange, agent), headers))
 
     async def _card(self, exchange: Exchange, agent: str) -> web.StreamResponse:
@@ -127,7 +127,7 @@ class Discovery:
 
     async def card(self, exchange: Exchange, agent: str, endpoint: str) -> web.StreamResponse:
         settings = exchange.snapshot.settings
-        body, tag = await exchange.engine.cards.edition(exchange.snapshot, agent, endpoint)
+        body, tag = await exchange.engine.cards.rendered(exchange.snapshot, agent, endpoint)
         if self._first_served.get(agent, ("",))[0] != tag:
             self._first_served[agent] = tag, formatdate(time.time(), usegmt=True)
         # A card made from the Host header must not be given to anyone else.

@@ -20,17 +20,17 @@ _CANCEL_PAUSES_S = (0, 0.5, 2, 8, 30)
 _CLOSING_GRACE_S = 3
 
 
-class Flight:
+class ActiveCall:
     def __init__(self, call: Call, owner: Hashable) -> None:
         self.call, self.owner = call, owner
         self.waiters = 0
         self.named_late = False  # whether a handle went out without the task's id
         self.findable = bool(call.task_id)  # whether one holds the id, so that a later process can follow the task
-        self.task = asyncio.create_task(self._fly())
+        self.task = asyncio.create_task(self._follow())
         self.task.add_done_callback(lambda _: call.acknowledged.set())  # nothing more will come to wait for
         self.expiry: asyncio.TimerHandle | None = None
 
-    async def _fly(self) -> ClientError | None:
+    async def _follow(self) -> ClientError | None:
         try:
             await self.call.finish()
         except ClientError as error:
@@ -38,14 +38,14 @@ class Flight:
         return None
 
 
-class Flights:
+class ActiveCalls:
     def __init__(self) -> None:
-        self._flights: dict[str, Flight] = {}
+        self._active_calls: dict[str, ActiveCall] = {}
         self._endings: dict[asyncio.Task[None], Hashable] = {}  # with the owner
         self._late_ids: dict[str, str] = {}  # of flights that were named late and then dropped
 
-    def get(self, key: str) -> Flight | None:
-        return self._flights.get(key)
+    def get(self, key: str) -> ActiveCall | None:
+        return self._active_calls.get(key)
 
     def late_id(self, key: str) -> str:
         """The task of a handle that went out too early to hold its id."""
@@ -53,35 +53,35 @@ class Flights:
 
     def count(self, owner: Hashable) -> int:
         """The owner's calls that hold a connection."""
-        flying = [flight.owner for flight in self._flights.values() if not flight.task.done()]
-        return [*flying, *self._endings.values()].count(owner)
+        running = [active.owner for active in self._active_calls.values() if not active.task.done()]
+        return [*running, *self._endings.values()].count(owner)
 
-    def start(self, key: str, call: Call, owner: Hashable) -> Flight:
-        idle = {each: _can_resume(flight.call) for each, flight in self._flights.items() if not flight.waiters}
+    def start(self, key: str, call: Call, owner: Hashable) -> ActiveCall:
+        idle = {each: _can_resume(active.call) for each, active in self._active_calls.items() if not active.waiters}
         for named, limit in ((True, _MAX_NAMED), (False, _MAX_NAMELESS)):
             for each in [each for each in idle if idle[each] is named][:-limit]:
                 self._expire(each)
-        flight = self._flights[key] = Flight(call, owner)
-        flight.expiry = asyncio.get_running_loop().call_later(_UNATTENDED_S, self._expire, key)
-        return flight
+        active = self._active_calls[key] = ActiveCall(call, owner)
+        active.expiry = asyncio.get_running_loop().call_later(_UNATTENDED_S, self._expire, key)
+        return active
 
     def drop(self, key: str) -> None:
         """Stops following. The remote task goes on."""
-        if flight := self._take(key):
-            if flight.named_late and _can_resume(flight.call):
-                self._late_ids[key] = flight.call.task_id
+        if active := self._take(key):
+            if active.named_late and _can_resume(active.call):
+                self._late_ids[key] = active.call.task_id
                 if len(self._late_ids) > _MAX_LATE_IDS:
                     del self._late_ids[next(iter(self._late_ids))]
-            flight.task.cancel()
-            self._end(asyncio.create_task(_ended(flight)), None)
+            active.task.cancel()
+            self._end(asyncio.create_task(_ended(active)), None)
 
     def abort(self, key: str) -> None:
         """Cancels the remote task in the background, as soon as its id is known."""
-        if flight := self._take(key):
-            self._end(asyncio.create_task(_abort(flight)), flight.owner)
+        if active := self._take(key):
+            self._end(asyncio.create_task(_abort(active)), active.owner)
 
     def abort_all(self, owner: Hashable) -> set[str]:
-        keys = {key for key, flight in self._flights.items() if flight.owner == owner}
+        keys = {key for key, active in self._active_calls.items() if active.owner == owner}
         for key in keys:
             self.abort(key)
         return keys
@@ -92,8 +92,8 @@ class Flights:
 
     async def close(self) -> None:
         """Tasks that a handle can find again are left running. Cancels under way get a moment to arrive."""
-        for key, flight in list(self._flights.items()):
-            (self.drop if flight.findable else self.abort)(key)
+        for key, active in list(self._active_calls.items()):
+            (self.drop if active.findable else self.abort)(key)
         if self._endings:
             await asyncio.wait(self._endings, timeout=_CLOSING_GRACE_S)
         for task in self._endings:
@@ -101,19 +101,19 @@ class Flights:
         await asyncio.gather(*self._endings, return_exceptions=True)
 
     def _expire(self, key: str) -> None:
-        flight = self._flights[key]
-        if flight.waiters:
-            flight.expiry = asyncio.get_running_loop().call_later(_UNATTENDED_S, self._expire, key)
-        elif flight.call.task_id:
+        active = self._active_calls[key]
+        if active.waiters:
+            active.expiry = asyncio.get_running_loop().call_later(_UNATTENDED_S, self._expire, key)
+        elif active.call.task_id:
             self.drop(key)
         else:
             self.abort(key)
 
-    def _take(self, key: str) -> Flight | None:
-        flight = self._flights.pop(key, None)
-        if flight and flight.expiry:
-            flight.expiry.cancel()
-        return flight
+    def _take(self, key: str) -> ActiveCall | None:
+        active = self._active_calls.pop(key, None)
+        if active and active.expiry:
+            active.expiry.cancel()
+        return active
 
     def _end(self, task: asyncio.Task[None], owner: Hashable) -> None:
         self._endings[task] = owner
@@ -125,21 +125,21 @@ def _can_resume(call: Call) -> bool:
     return bool(call.task_id) and call.acknowledged.is_set() and call.message is None
 
 
-async def _ended(flight: Flight) -> None:
-    await asyncio.gather(flight.task, return_exceptions=True)
+async def _ended(active: ActiveCall) -> None:
+    await asyncio.gather(active.task, return_exceptions=True)
 
 
-async def _abort(flight: Flight) -> None:
+async def _abort(active: ActiveCall) -> None:
     try:
-        if not flight.call.task_id:
-            await asyncio.wait_for(flight.call.acknowledged.wait(), _ACKNOWLEDGEMENT_WAIT_S)
-        if flight.call.task_id and flight.call.state not in TERMINAL:
-            await _cancel(flight.call)
+        if not active.call.task_id:
+            await asyncio.wait_for(active.call.acknowledged.wait(), _ACKNOWLEDGEMENT_WAIT_S)
+        if active.call.task_id and active.call.state not in TERMINAL:
+            await _cancel(active.call)
     except TimeoutError:
         log.warning("A remote never named its task, so the task was not cancelled.")
     finally:
-        flight.task.cancel()
-        await _ended(flight)
+        active.task.cancel()
+        await _ended(active)
 
 
 async def _cancel(call: Call) -> None:

@@ -37,7 +37,7 @@ class Skill(NamedTuple):
     description: str
 
 
-class Ask(msgspec.Struct, rename="camel", forbid_unknown_fields=True):
+class SkillArguments(msgspec.Struct, rename="camel", forbid_unknown_fields=True):
     prompt: str
     data: Any = None
     files: list[str] | None = None
@@ -47,7 +47,7 @@ class Ask(msgspec.Struct, rename="camel", forbid_unknown_fields=True):
     background: bool | None = None
 
 
-class Handle(msgspec.Struct):
+class HandleArguments(msgspec.Struct):
     handle: str
 
 

@@ -9,7 +9,8 @@ from pathlib import PurePosixPath
 from typing import BinaryIO
 from urllib.parse import unquote
 
-from dsh_a2a.client import Client, ClientError
+from dsh_a2a.client import ClientError
+from dsh_a2a.client.operations import Operations
 from dsh_a2a.protocol.types import Part
 from dsh_a2a.sandbox.workspace import Workspace, WorkspaceError, numbered
 
@@ -48,14 +49,14 @@ def name_of(part: Part) -> str:
     return part.filename or from_url[:300] or "file" + (mimetypes.guess_extension(part.media_type) or "")
 
 
-class Inbox:
+class ReturnedFiles:
     """Saves the files of one answer, which together may be as large as one reply."""
 
-    def __init__(self, client: Client, workspace: Workspace, folder: str, *, repeats: bool = False) -> None:
+    def __init__(self, client: Operations, workspace: Workspace, folder: str, *, repeats: bool = False) -> None:
         """`repeats`: the answer may hold files that are saved already, as a task's does after a question."""
         self._client, self._workspace, self._folder, self._repeats = client, workspace, folder, repeats
         self._given: set[str] = set()
-        self._room = client.link.max_reply_bytes
+        self._room = client.transport.max_reply_bytes
         self._count = 0
 
     async def save(self, pieces: list[Part]) -> tuple[str, int]:

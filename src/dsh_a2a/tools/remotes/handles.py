@@ -13,16 +13,16 @@ import msgspec
 
 from dsh_a2a.executor import Run
 
-from .definitions import Ask, ToolError
+from .definitions import SkillArguments, ToolError
 from .remote import Remote
 
-MAX_THREADS = 32
+MAX_HANDLES = 32
 
-_THREAD = "remote.task."
+_TASK_KEY = "remote.task."
 _CONTEXT = "remote.context."
 
 
-class Thread(msgspec.Struct, array_like=True, frozen=True):
+class RemoteTask(msgspec.Struct, array_like=True, frozen=True):
     remote: str
     site: str
     context_id: str = ""
@@ -34,123 +34,127 @@ class Thread(msgspec.Struct, array_like=True, frozen=True):
     owner: str = ""  # the local task that sent the last message
 
 
-class Threads(Protocol):
-    def context_id(self, remote: Remote, ask: Ask) -> str:
+class Handles(Protocol):
+    def context_id(self, remote: Remote, ask: SkillArguments) -> str:
         """The remote conversation that this call continues, if any."""
 
-    def questions(self, remote: Remote, tool: str, ask: Ask) -> list[Thread]:
+    def questions(self, remote: Remote, tool: str, ask: SkillArguments) -> list[RemoteTask]:
         """The open questions that a call with no handle could be answering."""
 
-    def find(self, handle: str) -> Thread: ...
+    def find(self, handle: str) -> RemoteTask: ...
 
-    async def adopt(self, thread: Thread) -> None:
+    async def adopt(self, remote_task: RemoteTask) -> None:
         """Later calls to the remote continue this thread's conversation."""
 
-    async def keep(self, thread: Thread) -> str:
+    async def keep(self, remote_task: RemoteTask) -> str:
         """Gives the thread's handle."""
 
-    def surplus(self, kept: Thread) -> list[Thread]:
+    def surplus(self, kept: RemoteTask) -> list[RemoteTask]:
         """The oldest threads, for which there is no room beside this one."""
 
-    async def forget(self, thread: Thread) -> None: ...
+    async def forget(self, remote_task: RemoteTask) -> None: ...
 
-    def conversation(self, thread: Thread) -> str:
+    def conversation(self, remote_task: RemoteTask) -> str:
         """The string that the model must pass back to continue, if it must."""
 
 
-def threads_in(memory: Mapping[str, Any]) -> Iterator[Thread]:
-    return (msgspec.convert(value, Thread) for key, value in memory.items() if key.startswith(_THREAD))
+def remote_tasks_in(memory: Mapping[str, Any]) -> Iterator[RemoteTask]:
+    return (msgspec.convert(value, RemoteTask) for key, value in memory.items() if key.startswith(_TASK_KEY))
 
 
-class Remembered:
+class StoredHandles:
     """Each thread has a key of its own in the memory, so calls that run side by side never overwrite each other."""
 
     def __init__(self, run: Run) -> None:
         self._run = run
 
-    def context_id(self, remote: Remote, ask: Ask) -> str:
+    def context_id(self, remote: Remote, ask: SkillArguments) -> str:
         site, context_id = self._run.memory.get(_CONTEXT + remote.name, ("", ""))
         return str(context_id) if site == remote.site and not ask.new_conversation else ""
 
-    def questions(self, remote: Remote, tool: str, ask: Ask) -> list[Thread]:
-        asking = (thread for thread in threads_in(self._run.memory) if thread.asking)
-        return [thread for thread in asking if (thread.site, thread.tool) == (remote.site, tool)]
+    def questions(self, remote: Remote, tool: str, ask: SkillArguments) -> list[RemoteTask]:
+        asking = (remote_task for remote_task in remote_tasks_in(self._run.memory) if remote_task.asking)
+        return [remote_task for remote_task in asking if (remote_task.site, remote_task.tool) == (remote.site, tool)]
 
-    def find(self, handle: str) -> Thread:
-        if (value := self._run.memory.get(_THREAD + handle)) is None:
+    def find(self, handle: str) -> RemoteTask:
+        if (value := self._run.memory.get(_TASK_KEY + handle)) is None:
             raise ToolError(
                 "No unfinished task has this handle. A handle ends when its result has been returned, "
-                f"or when {MAX_THREADS} newer ones are open, and then its task is cancelled."
+                f"or when {MAX_HANDLES} newer ones are open, and then its task is cancelled."
             )
-        return msgspec.convert(value, Thread)
+        return msgspec.convert(value, RemoteTask)
 
-    async def adopt(self, thread: Thread) -> None:
-        await self._run.host.remember(_CONTEXT + thread.remote, [thread.site, thread.context_id])
+    async def adopt(self, remote_task: RemoteTask) -> None:
+        await self._run.host.remember(_CONTEXT + remote_task.remote, [remote_task.site, remote_task.context_id])
 
-    async def keep(self, thread: Thread) -> str:
-        value = list(msgspec.structs.astuple(thread))
-        if self._run.memory.get(_THREAD + thread.key) != value:
-            await self._run.host.remember(_THREAD + thread.key, value)
-        return thread.key
+    async def keep(self, remote_task: RemoteTask) -> str:
+        value = list(msgspec.structs.astuple(remote_task))
+        if self._run.memory.get(_TASK_KEY + remote_task.key) != value:
+            await self._run.host.remember(_TASK_KEY + remote_task.key, value)
+        return remote_task.key
 
-    def surplus(self, kept: Thread) -> list[Thread]:
-        return [other for other in threads_in(self._run.memory) if other.key != kept.key][: 1 - MAX_THREADS]
+    def surplus(self, kept: RemoteTask) -> list[RemoteTask]:
+        return [other for other in remote_tasks_in(self._run.memory) if other.key != kept.key][: 1 - MAX_HANDLES]
 
-    async def forget(self, thread: Thread) -> None:
-        if _THREAD + thread.key in self._run.memory:
-            await self._run.host.remember(_THREAD + thread.key, None)
+    async def forget(self, remote_task: RemoteTask) -> None:
+        if _TASK_KEY + remote_task.key in self._run.memory:
+            await self._run.host.remember(_TASK_KEY + remote_task.key, None)
 
-    def conversation(self, thread: Thread) -> str:
+    def conversation(self, remote_task: RemoteTask) -> str:
         return ""
 
 
-class Carried:
+class EncodedHandles:
     """The strings end in a checksum, because a model copies them."""
 
-    def context_id(self, remote: Remote, ask: Ask) -> str:
+    def context_id(self, remote: Remote, ask: SkillArguments) -> str:
         if not ask.conversation or ask.new_conversation:
             return ""
-        thread = self.find(ask.conversation)
-        if (thread.remote, thread.site) != (remote.name, remote.site):
+        remote_task = self.find(ask.conversation)
+        if (remote_task.remote, remote_task.site) != (remote.name, remote.site):
             raise ToolError("This conversation was with another agent. Leave it out to start a new one.")
-        return thread.context_id
+        return remote_task.context_id
 
-    def questions(self, remote: Remote, tool: str, ask: Ask) -> list[Thread]:
+    def questions(self, remote: Remote, tool: str, ask: SkillArguments) -> list[RemoteTask]:
         if not ask.conversation or ask.new_conversation:
             return []
-        return [thread] if (thread := self.find(ask.conversation)).asking else []
+        return [remote_task] if (remote_task := self.find(ask.conversation)).asking else []
 
-    def find(self, handle: str) -> Thread:
+    def find(self, handle: str) -> RemoteTask:
         try:
             packed = base64.urlsafe_b64decode(handle.strip() + "==")
-            if _sealed(packed[:-3]) == packed:
-                return msgspec.msgpack.decode(packed[:-3], type=Thread)
+            if _with_checksum(packed[:-3]) == packed:
+                return msgspec.msgpack.decode(packed[:-3], type=RemoteTask)
         except (ValueError, msgspec.DecodeError):
             pass
         raise ToolError("This is not a handle or conversation from an earlier result. Copy it exactly.")
 
-    async def adopt(self, thread: Thread) -> None:
+    async def adopt(self, remote_task: RemoteTask) -> None:
         pass
 
-    async def keep(self, thread: Thread) -> str:
-        return _spelled(thread)
+    async def keep(self, remote_task: RemoteTask) -> str:
+        return _encoded(remote_task)
 
-    def surplus(self, kept: Thread) -> list[Thread]:
+    def surplus(self, kept: RemoteTask) -> list[RemoteTask]:
         return []
 
-    async def forget(self, thread: Thread) -> None:
+    async def forget(self, remote_task: RemoteTask) -> None:
         pass
 
-    def conversation(self, thread: Thread) -> str:
-        if thread.asking:
-            return _spelled(thread)
-        return _spelled(Thread(thread.remote, thread.site, thread.context_id)) if thread.context_id else ""
+    def conversation(self, remote_task: RemoteTask) -> str:
+        if remote_task.asking:
+            return _encoded(remote_task)
+        return (
+            _encoded(RemoteTask(remote_task.remote, remote_task.site, remote_task.context_id))
+            if remote_task.context_id
+            else ""
+        )
 
 
-def _sealed(packed: bytes) -> bytes:
+def _with_checksum(packed: bytes) -> bytes:
     return packed + zlib.crc32(packed).to_bytes(4)[:3]
 
 
-def _spelled(thread: Thread) -> str:
-    packed = msgspec.msgpack.encode(msgspec.structs.replace(thread, tool=""))
-    return base64.urlsafe_b64encode(_sealed(packed)).rstrip(b"=").decode()
+def _encoded(remote_task: RemoteTask) -> str:
+    packed = msgspec.msgpack.encode(msgspec.structs.replace(remote_task, tool=""))
+    return base64.urlsafe_b64encode(_with_checksum(packed)).rstrip(b"=").decode()

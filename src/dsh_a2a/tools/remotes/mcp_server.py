@@ -18,9 +18,9 @@ from dsh_a2a.interfaces import Tool
 from dsh_a2a.sandbox.workspace import Workspace
 
 from .definitions import Skill, definitions
-from .delegation import Caller, Delegation
+from .delegation import Delegation, ToolCaller
 from .directory import Directory
-from .handles import Carried
+from .handles import EncodedHandles
 
 SERVER_NAME = "a2a"  # a host puts it before each tool's name, which is why the names here have no prefix
 
@@ -29,7 +29,7 @@ _WATCH_S = 0.25
 Context = ServerRequestContext[Any, Any]
 
 
-class _Door:
+class _McpTools:
     def __init__(self, config: Config, workspace: Workspace | None) -> None:
         self._config, self._workspace = config, workspace
         self._directory = Directory(config)
@@ -56,7 +56,7 @@ class _Door:
         finally:
             watcher.cancel()
             await asyncio.gather(watcher, return_exceptions=True)
-            await self._delegation.flights.close()
+            await self._delegation.active_calls.close()
             await self._directory.close()
 
     async def _greeted(self, context: Context, _: types.NotificationParams) -> None:
@@ -69,7 +69,7 @@ class _Door:
 
     async def _call_tool(self, context: Context, request: types.CallToolRequestParams) -> types.CallToolResult:
         snapshot = self._config.current()
-        caller = Caller(snapshot.settings.remotes, Carried(), self._workspace, snapshot.redactor(False))
+        caller = ToolCaller(snapshot.settings.remotes, EncodedHandles(), self._workspace, snapshot.redactor(False))
         result = await self._delegation.call(caller, request.name, request.arguments or {})
         return types.CallToolResult(content=[types.TextContent(text=result.text)], is_error=result.is_error)
 
@@ -92,4 +92,4 @@ def _as_mcp(tool: Tool) -> types.Tool:
 
 async def serve(config: Config, workspace: Workspace | None) -> None:
     """Returns when the host closes stdin."""
-    await _Door(config, workspace).serve()
+    await _McpTools(config, workspace).serve()

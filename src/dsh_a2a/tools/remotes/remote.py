@@ -11,7 +11,7 @@ from itertools import islice
 
 import msgspec
 
-from dsh_a2a.client import ApiKey, Bearer, Client, ClientError, Connections, Credential, Link, OAuthClient, Refused
+from dsh_a2a.client import ApiKey, Bearer, Client, ClientError, Connections, Credential, OAuthClient, Refused, Transport
 from dsh_a2a.client.discovery import discover
 from dsh_a2a.config import files
 from dsh_a2a.config.errors import ConfigError
@@ -115,8 +115,8 @@ class Remote:
         """Asks for the card. A failure is recorded, not raised."""
         began = time.monotonic()
         try:
-            card_url, card = await discover(self._link, self.settings.pinned_keys)
-            error = await self._extend(Client(self._link, card, str(card_url)))
+            card_url, card = await discover(self._transport, self.settings.pinned_keys)
+            error = await self._extend(Client(self._transport, card, str(card_url)))
             self._use(_Known(self._known.source, card, str(card_url), error, timestamp(now_ms())))
         except ClientError as failure:
             self._known.error = str(failure)
@@ -143,7 +143,7 @@ class Remote:
 
     def _use(self, known: _Known) -> None:
         if known.card:
-            self.client = Client(self._link, known.card, known.card_url)
+            self.client = Client(self._transport, known.card, known.card_url)
             skills = skills_of(self.name, known.card, self.settings.disabled_skills)
             self.skills = dict(islice(skills.items(), MAX_SKILLS))
             self.left_out = len(skills) - len(self.skills)
@@ -152,7 +152,7 @@ class Remote:
     async def _extend(self, client: Client) -> str:
         """Adds the skills that only an authenticated caller is shown. Returns what went wrong, if anything did."""
         card = client.card
-        if not (self._link.credential and card.capabilities and card.capabilities.extended_agent_card):
+        if not (self._transport.credential and card.capabilities and card.capabilities.extended_agent_card):
             return ""
         try:
             card.skills = (await client.extended_card()).skills or card.skills
@@ -172,10 +172,10 @@ class Remote:
         self.due = time.monotonic() + wait
 
     @cached_property
-    def _link(self) -> Link:
+    def _transport(self) -> Transport:
         """Made at first use, so that a URL which cannot be used is this remote's error and no other's."""
         settings = self.settings
-        return Link(
+        return Transport(
             settings.url,
             self._connections,
             credential=self._credential(),

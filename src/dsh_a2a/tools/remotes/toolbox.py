@@ -9,9 +9,9 @@ from dsh_a2a.interfaces import ContextRef, Tool, ToolResult
 from dsh_a2a.sandbox.workspace import Workspace
 
 from .definitions import PREFIX, definitions
-from .delegation import Caller, Delegation
+from .delegation import Delegation, ToolCaller
 from .directory import Directory
-from .handles import Remembered, threads_in
+from .handles import StoredHandles, remote_tasks_in
 
 
 class RemoteToolbox:
@@ -24,7 +24,7 @@ class RemoteToolbox:
         await self.directory.start()
 
     async def close(self) -> None:
-        await self._delegation.flights.close()
+        await self._delegation.active_calls.close()
         await self.directory.close()
 
     async def tools(self, settings: AgentSettings, *, files: bool) -> list[Tool]:
@@ -35,9 +35,9 @@ class RemoteToolbox:
         # A grant that has been withdrawn ends at once, even for a task that is running.
         granted = snapshot.settings.agents.get(run.agent, run.settings).remotes
         trace = {"traceparent": run.traceparent, "tracestate": run.traceparent and run.tracestate}
-        caller = Caller(
+        caller = ToolCaller(
             granted=() if run.anonymous else granted,
-            threads=Remembered(run),
+            handles=StoredHandles(run),
             workspace=workspace,
             redactor=snapshot.redactor(run.settings.redact_key_shapes),
             owner=(run.agent, run.peer, run.task_id),
@@ -50,7 +50,7 @@ class RemoteToolbox:
 
     def cancel(self, context: ContextRef, task_id: str = "") -> None:
         """With no `task_id`, the remote tasks of every task in the context."""
-        aborted = self._delegation.flights.abort_all((context.agent, context.peer, task_id))
-        for thread in threads_in(context.memory):
-            if task_id in ("", thread.owner) and thread.key not in aborted:
-                self._delegation.abandon(thread)
+        aborted = self._delegation.active_calls.abort_all((context.agent, context.peer, task_id))
+        for remote_task in remote_tasks_in(context.memory):
+            if task_id in ("", remote_task.owner) and remote_task.key not in aborted:
+                self._delegation.abandon(remote_task)

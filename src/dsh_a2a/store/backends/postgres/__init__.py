@@ -12,8 +12,8 @@ import asyncpg
 
 from dsh_a2a.store.database import Reader, StoreError, Unavailable
 
-from .connection import STATEMENT_SECONDS, Password, Readers, Server
-from .signals import Listener
+from .connection import STATEMENT_SECONDS, Connector, Password, Readers
+from .signals import SignalListener
 from .transaction import Transaction
 
 SCAN_SECONDS = 30
@@ -33,19 +33,19 @@ class Postgres:
         }
     )
 
-    def __init__(self, server: Server) -> None:
+    def __init__(self, connector: Connector) -> None:
         name = secrets.token_hex(8)
-        self._transaction = Transaction(server, name)
-        self._listener = Listener(server, name)
-        self._readers = Readers(server, 3, STATEMENT_SECONDS), Readers(server, 3, SCAN_SECONDS)
+        self._transaction = Transaction(connector, name)
+        self._listener = SignalListener(connector, name)
+        self._readers = Readers(connector, 3, STATEMENT_SECONDS), Readers(connector, 3, SCAN_SECONDS)
         self.reader: Reader = self._readers[0]
         self.background: Reader = self._readers[1]
 
     @classmethod
     async def connect(cls, url: str, password: Password) -> "Postgres":
-        server = Server(url, password)
+        connector = Connector(url, password)
         try:
-            trial = await server.connect(STATEMENT_SECONDS)
+            trial = await connector.connect(STATEMENT_SECONDS)
         except Unavailable as error:
             raise StoreError(
                 f"Cannot connect to PostgreSQL: {error.cause}. Check that it is running, that the URL names its host, "
@@ -58,7 +58,7 @@ class Postgres:
         trial.terminate()
         if encoding not in ("UTF8", "SQL_ASCII"):
             raise StoreError(f"The database's encoding, {encoding}, cannot hold every id. Create it with UTF8.")
-        return cls(server)
+        return cls(connector)
 
     def transaction(self) -> Transaction:
         return self._transaction
@@ -70,4 +70,4 @@ class Postgres:
         await self._listener.close()
         for readers in self._readers:
             await readers.close()
-        self._transaction.link.drop()
+        self._transaction.connection.drop()

@@ -65,7 +65,7 @@ def numbered(sql: str) -> str:
     return first + "".join(f"${number}{piece}" for number, piece in enumerate(rest, 1))
 
 
-class Server:
+class Connector:
     def __init__(self, url: str, password: Password) -> None:
         self._url = url
         self._password = password
@@ -91,18 +91,18 @@ class Server:
             raise Unavailable(self._failure) from None
 
 
-class Link:
+class ManagedConnection:
     """One connection, used by one coroutine."""
 
-    def __init__(self, server: Server, seconds: int = STATEMENT_SECONDS) -> None:
-        self._server = server
+    def __init__(self, connector: Connector, seconds: int = STATEMENT_SECONDS) -> None:
+        self._connector = connector
         self._seconds = seconds
         self._loop = asyncio.get_running_loop()
         self._raw: asyncpg.Connection | None = None
 
     async def open(self) -> asyncpg.Connection:
         if self._raw is None or self._raw.is_closed():
-            self._raw = await self._server.connect(self._seconds)
+            self._raw = await self._connector.connect(self._seconds)
         return self._raw
 
     async def wait(self, call: Awaitable[T], seconds: float = 0) -> T:
@@ -135,12 +135,12 @@ class Link:
 
 
 class Readers:
-    def __init__(self, server: Server, count: int, seconds: int) -> None:
+    def __init__(self, connector: Connector, count: int, seconds: int) -> None:
         self._loop = asyncio.get_running_loop()
         self._seconds = seconds
         self._asked: deque[tuple[str, tuple[Any, ...], float, _Answer]] = deque()
         self._idle: list[asyncio.Future[None]] = []
-        self._workers = [asyncio.create_task(self._work(Link(server, seconds))) for _ in range(count)]
+        self._workers = [asyncio.create_task(self._work(ManagedConnection(connector, seconds))) for _ in range(count)]
 
     async def one(self, sql: str, *values: Any) -> Row | None:
         rows = await self.all(sql, *values)
@@ -165,21 +165,23 @@ class Readers:
         while self._asked:
             resolve(self._asked.pop()[3], Unavailable("the store is closed"))
 
-    async def _work(self, link: Link) -> None:
+    async def _work(self, connection: ManagedConnection) -> None:
         try:
             while True:
                 while self._asked:
-                    await self._answer(link, *self._asked.popleft())
+                    await self._answer(connection, *self._asked.popleft())
                 self._idle.append(self._loop.create_future())
                 await self._idle[-1]
         finally:
-            link.drop()
+            connection.drop()
 
-    async def _answer(self, link: Link, sql: str, values: tuple[Any, ...], deadline: float, answer: _Answer) -> None:
+    async def _answer(
+        self, connection: ManagedConnection, sql: str, values: tuple[Any, ...], deadline: float, answer: _Answer
+    ) -> None:
         result: object = None
         try:
             if not answer.done() and self._loop.time() < deadline:
-                result = await link.wait((await link.open()).fetch(numbered(sql), *values))
+                result = await connection.wait((await connection.open()).fetch(numbered(sql), *values))
         except Exception as error:
             result = error
         finally:

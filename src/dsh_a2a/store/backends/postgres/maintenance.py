@@ -4,7 +4,7 @@ import logging
 
 import asyncpg
 
-from .connection import APPLICATION, QUIET_SECONDS, Link
+from .connection import APPLICATION, QUIET_SECONDS, ManagedConnection
 
 log = logging.getLogger(__name__)
 
@@ -26,8 +26,8 @@ _OUTGROWN = """
 """
 
 
-async def do_chores(link: Link, raw: asyncpg.Connection) -> None:
-    if await link.wait(raw.fetch(_END_FROZEN)):
+async def maintain(connection: ManagedConnection, raw: asyncpg.Connection) -> None:
+    if await connection.wait(raw.fetch(_END_FROZEN)):
         log.warning("The transaction of a replica that does not answer was ended")
-    for (table,) in await link.wait(raw.fetch(_OUTGROWN)):
-        await link.wait(raw.execute(f"ANALYZE (SKIP_LOCKED) {table}"))
+    for (table,) in await connection.wait(raw.fetch(_OUTGROWN)):
+        await connection.wait(raw.execute(f"ANALYZE (SKIP_LOCKED) {table}"))

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 
 from dsh_a2a.store.database import Unavailable
 
-from .connection import RETRY_SECONDS, Link, Server
-from .maintenance import do_chores
+from .connection import RETRY_SECONDS, Connector, ManagedConnection
+from .maintenance import maintain
 
 log = logging.getLogger(__name__)
 
@@ -26,25 +26,25 @@ def payloads(sender: str, signals: Sequence[str]) -> Iterator[str]:
         yield payload
 
 
-class Listener:
-    def __init__(self, server: Server, name: str) -> None:
+class SignalListener:
+    def __init__(self, connector: Connector, name: str) -> None:
         self.receive: Callable[[str], None] = lambda signal: None
         self._name = name
-        self._link = Link(server)
+        self._connection = ManagedConnection(connector)
         self._listening = asyncio.create_task(self._keep_listening())
 
     async def close(self) -> None:
         self._listening.cancel()
         await asyncio.wait([self._listening])
-        self._link.drop()
+        self._connection.drop()
 
     async def _keep_listening(self) -> None:
         while True:
             try:
-                raw = await self._link.open()
-                await self._link.wait(raw.add_listener(CHANNEL, self._notified))
+                raw = await self._connection.open()
+                await self._connection.wait(raw.add_listener(CHANNEL, self._notified))
                 while True:
-                    await do_chores(self._link, raw)  # which also shows whether the connection is alive
+                    await maintain(self._connection, raw)  # which also shows whether the connection is alive
                     await asyncio.sleep(1)
             except Unavailable:
                 await asyncio.sleep(RETRY_SECONDS)

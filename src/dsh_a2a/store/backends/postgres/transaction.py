@@ -14,7 +14,7 @@ import asyncpg
 
 from dsh_a2a.store.database import Conflict, Connection, Row, Unavailable
 
-from .connection import Link, Server, numbered
+from .connection import Connector, ManagedConnection, numbered
 from .signals import CHANNEL, payloads
 
 SCRIPT_SECONDS = 600  # a migration, or the wait for another replica's
@@ -65,20 +65,20 @@ def _with_serial(sql: str) -> str:
 
 
 class Transaction:
-    def __init__(self, server: Server, sender: str) -> None:
-        self.link = Link(server)
+    def __init__(self, connector: Connector, sender: str) -> None:
+        self.connection = ManagedConnection(connector)
         self._sender = sender
         self._raw: asyncpg.Connection | None = None
         self._held: dict[str, list[tuple[str, list[tuple[Any, ...]]]]] = {}  # by table: runs of one statement
         self._serials: dict[str, list[int]] = {}  # by table: drawn from its sequence and not yet used
 
     async def __aenter__(self) -> Connection:
-        raw = await self.link.open()
+        raw = await self.connection.open()
         if raw is not self._raw:
-            await self.link.wait(raw.execute(f"{_DURABLE}; {_QUICK_COMPRESSION}"))
+            await self.connection.wait(raw.execute(f"{_DURABLE}; {_QUICK_COMPRESSION}"))
             self._raw = raw
         self._serials.clear()  # kept for longer, they would be out of order with other replicas'
-        await self.link.wait(raw.execute("BEGIN"))
+        await self.connection.wait(raw.execute("BEGIN"))
         return self
 
     async def __aexit__(self, kind: object, error: object, traceback: object) -> None:
@@ -89,7 +89,7 @@ class Transaction:
         except BaseException:
             await self._roll_back()
             raise
-        await self.link.wait(raw.execute("COMMIT"))
+        await self.connection.wait(raw.execute("COMMIT"))
 
     async def one(self, sql: str, *values: Any) -> Row | None:
         rows = await self.all(sql, *values)
@@ -97,12 +97,12 @@ class Transaction:
 
     async def all(self, sql: str, *values: Any) -> Sequence[Row]:
         raw = await self._connection(*self._held.keys() & _words(sql))
-        rows: Sequence[Any] = await self.link.wait(raw.fetch(numbered(sql), *values))
+        rows: Sequence[Any] = await self.connection.wait(raw.fetch(numbered(sql), *values))
         return rows
 
     async def run(self, sql: str, *values: Any) -> int:
         raw = await self._connection(*self._held.keys() & _words(sql))
-        status = await self.link.wait(raw.execute(numbered(sql), *values))
+        status = await self.connection.wait(raw.execute(numbered(sql), *values))
         return int(status.rpartition(" ")[2])
 
     def change(self, sql: str, *values: Any) -> None:
@@ -142,18 +142,20 @@ class Transaction:
             for sql, run in self._held.pop(table):
                 for rows in pieces(run):
                     if sql.startswith("INSERT"):
-                        await self.link.wait(raw.executemany(numbered(sql), rows))
-                    elif len(await self.link.wait(raw.fetchmany(numbered(f"{sql} RETURNING 1"), rows))) != len(rows):
+                        await self.connection.wait(raw.executemany(numbered(sql), rows))
+                    elif len(await self.connection.wait(raw.fetchmany(numbered(f"{sql} RETURNING 1"), rows))) != len(
+                        rows
+                    ):
                         raise Conflict(sql)
         return raw
 
     async def _at_length(self, call: Callable[[asyncpg.Connection], Awaitable[object]]) -> None:
         raw = await self._connection(*self._held)
-        await self.link.wait(raw.execute(f"SET LOCAL statement_timeout = '{SCRIPT_SECONDS}s'"))
-        await self.link.wait(call(raw), SCRIPT_SECONDS)
-        await self.link.wait(raw.execute("SET LOCAL statement_timeout TO DEFAULT"))
+        await self.connection.wait(raw.execute(f"SET LOCAL statement_timeout = '{SCRIPT_SECONDS}s'"))
+        await self.connection.wait(call(raw), SCRIPT_SECONDS)
+        await self.connection.wait(raw.execute("SET LOCAL statement_timeout TO DEFAULT"))
 
     async def _roll_back(self) -> None:
         self._held.clear()
         with suppress(Unavailable):
-            await self.link.wait((await self._connection()).execute("ROLLBACK"))
+            await self.connection.wait((await self._connection()).execute("ROLLBACK"))

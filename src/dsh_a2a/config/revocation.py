@@ -1,0 +1,119 @@
+"""What an edit with a mistake still does: it takes access away, and never grants any.
+
+An agent or remote that is merely absent stays, because the file may be half written. A peer that is absent goes.
+"""
+
+from collections.abc import Collection
+from typing import Any
+
+from msgspec.structs import replace
+
+from .broken_agents import agent_entries, broken, error_of, plain
+from .conversion import Problems, boolean, convert
+from .names import shown, suggestion
+from .settings import AgentSettings, CardSettings, PeerSettings, RemoteSettings, Settings
+from .yaml_reader import as_list, as_mapping
+
+
+def narrow(settings: Settings, data: dict[str, Any], unread: Collection[str] = ()) -> Settings:
+    """`settings` less whatever `data` withdraws. A peer in `unread` may be in a part of the file that `data` lacks."""
+    peers, remotes = as_mapping(data.get("peers")), as_mapping(data.get("remotes"))
+    agents, _ = agent_entries(data)
+    return replace(
+        settings,
+        peers={
+            name: peer if name in unread and name not in peers else _peer(peer, peers.get(name))
+            for name, peer in settings.peers.items()
+        },
+        agents={
+            name: _stopped(name, _agent(agent, agents.get(name)), agents.get(name))
+            for name, agent in settings.agents.items()
+        },
+        remotes={name: _remote(remote, as_mapping(remotes.get(name))) for name, remote in settings.remotes.items()},
+    )
+
+
+def stop_garbled(settings: Settings, names: Collection[str]) -> Settings:
+    """Stops these agents, because a line of their entries that does not parse may be a guard."""
+    stopped = {
+        name: broken(agent, [f"agents.{shown(name)}: Its entry is not valid YAML. The config's error names the line."])
+        for name, agent in settings.agents.items()
+        if name in names and not error_of(agent)
+    }
+    return replace(settings, agents=settings.agents | stopped)
+
+
+def with_least_access(
+    agent: AgentSettings, entry: Any, last: AgentSettings | None, peers: Collection[str]
+) -> AgentSettings:
+    """`agent`, open only to those whom both its faulty `entry` and its `last` settings let in."""
+    access = _agent(last or _presumed(entry), entry)
+    return replace(
+        agent,
+        enabled=access.enabled,
+        anonymous=access.anonymous,
+        trusted_peers=access.trusted_peers and [peer for peer in access.trusted_peers if peer in peers],
+        remotes=access.remotes,
+        card=replace(agent.card, public=access.card.public),
+    )
+
+
+def _presumed(entry: Any) -> AgentSettings:
+    """The most that an agent with no earlier settings may allow. A key that is nearly a guard may be meant as one."""
+
+    def misspelt(key: str, keys: Any) -> bool:
+        return not isinstance(keys, dict) or any(name != key and suggestion(name, [key]) for name in keys)
+
+    private = misspelt("card", entry) or misspelt("public", entry.get("card") or {})
+    trusted: list[str] | None = [] if misspelt("trustedPeers", entry) else None
+    return AgentSettings(
+        trusted_peers=trusted, anonymous=isinstance(entry, dict), card=CardSettings(public=not private)
+    )
+
+
+def _stopped(name: str, agent: AgentSettings, entry: Any) -> AgentSettings:
+    """An agent must not run on with its old guards when its entry may ask for new ones."""
+    key, problems = f"agents.{shown(name)}", Problems()
+    wanted = convert(entry, AgentSettings, problems, key)
+    if wanted and entry is not None:
+        for guard, is_new in (
+            ("approvals", not set(wanted.approvals) <= set(agent.approvals)),
+            ("isolation", wanted.isolation != agent.isolation),
+            ("budget", wanted.budget != agent.budget),
+            ("redactKeyShapes", wanted.redact_key_shapes and not agent.redact_key_shapes),
+        ):
+            if is_new:
+                problems.add(f"{key}.{guard}", "The change cannot apply until the config's other mistake is mended.")
+    return broken(plain(agent), problems) if problems else agent
+
+
+def _peer(peer: PeerSettings, entry: Any) -> PeerSettings:
+    """Any change to a peer's own entry shuts it out, since even a misspelt key may be meant to."""
+    return peer if convert(entry, PeerSettings, Problems()) == peer else replace(peer, enabled=False)
+
+
+def _remote(remote: RemoteSettings, entry: dict[str, Any]) -> RemoteSettings:
+    return replace(remote, enabled=remote.enabled and _enabled(entry))
+
+
+def _agent(agent: AgentSettings, entry: Any) -> AgentSettings:
+    if not isinstance(entry, dict):
+        return agent
+    if "trustedPeers" in entry:
+        agent = replace(agent, trusted_peers=[peer for peer in _names(entry["trustedPeers"]) if agent.trusts(peer)])
+    is_public = agent.card.public and bool(boolean(as_mapping(entry.get("card")).get("public", "true")))
+    return replace(
+        agent,
+        card=replace(agent.card, public=is_public),
+        enabled=agent.enabled and _enabled(entry),
+        anonymous=agent.anonymous and bool(boolean(entry.get("anonymous"))),
+        remotes=[remote for remote in agent.remotes if remote in _names(entry.get("remotes"))],
+    )
+
+
+def _enabled(entry: dict[str, Any]) -> bool:
+    return bool(boolean(entry.get("enabled", "true")))
+
+
+def _names(value: Any) -> list[str]:
+    return [str(name) for name in as_list(value) if isinstance(name, str)]
