@@ -12,7 +12,6 @@ from functools import partial
 from dsh_a2a.admin.agent_checks import AgentChecks
 from dsh_a2a.admin.http.listener import administered
 from dsh_a2a.config import files
-from dsh_a2a.config.errors import ConfigError
 from dsh_a2a.config.reload import Config
 from dsh_a2a.dsh.executor import DshExecutor
 from dsh_a2a.engine.budget import TokenBudget
@@ -52,16 +51,14 @@ async def open_database(config: Config) -> Database:
 
 @asynccontextmanager
 async def replica(config: Config, log: Log, *, demo: bool = False) -> AsyncIterator[Replica]:
-    """Serves until the block ends, and then drains. Raises `ConfigError` if it cannot start."""
+    """Serves until the block ends, and then drains. Raises `OperatorError` if it cannot start."""
     async with AsyncExitStack() as parts:
         try:
             store = Store(await open_database(config))
             parts.push_async_callback(store.close)
             await migrate(store.database)
-        except StoreError as error:
-            raise ConfigError(str(error)) from None
         except Unavailable as error:
-            raise ConfigError(f"The store cannot be used: {error.cause}.") from None
+            raise StoreError(f"The store cannot be used: {error.cause}.") from None
 
         budget, toolbox, webhooks = TokenBudget(config, store), RemoteToolbox(config), Webhooks()
         runtimes = DshExecutor(config, budget, toolbox, demo=demo)

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand, TyperGroup
 
-from dsh_a2a.config.errors import ConfigError
+from dsh_a2a.errors import OperatorError
 
 from .output import terminal_safe
 
@@ -104,5 +104,5 @@ def _options(
 def main() -> None:
     try:
         root(prog_name="dsh-a2a")
-    except ConfigError as error:
+    except OperatorError as error:
         sys.exit(f"Error: {terminal_safe(str(error))}")

@@ -2,8 +2,12 @@
 
 from pathlib import Path
 
+from dsh_a2a.errors import OperatorError
 
-class ConfigError(Exception):
+
+class ConfigError(OperatorError):
+    """A mistake in the config or in a file that it names."""
+
     def located(self, path: Path) -> "ConfigError":
         """The same problems, one to a line, under the file's name."""
         lines = str(self).split("\n")

@@ -7,11 +7,11 @@ finds every runtime busy reserves one, which then takes no newer runs, so a busy
 import asyncio
 import itertools
 import time
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
-from typing import Any
 
+from dsh_a2a.background import BackgroundTasks
 from dsh_a2a.executor import Run, TaskFailed, TaskRejected
 
 from .bridge.connection import BridgeLost, BridgeRefused
@@ -85,8 +85,8 @@ class Pool:
         self._create, self._max_runtimes = create, max_runtimes
         self._tickets = itertools.count(1)
         self._served: dict[str, int] = {}
-        self._ending: set[asyncio.Task[None]] = set()
-        self._background: set[asyncio.Task[None]] = set()
+        self._ending = BackgroundTasks()  # waits for the processes that have been told to stop
+        self._closing = BackgroundTasks("A session could not be closed")
 
     @asynccontextmanager
     async def reservation(self, run: Run, spec: RuntimeSpec) -> AsyncIterator[Reservation]:
@@ -128,18 +128,17 @@ class Pool:
         self.runtimes.remove(pooled)
         pooled.runtime.stop()
         if not pooled.life.done():
-            self._ending.add(pooled.life)
-            pooled.life.add_done_callback(self._ending.discard)
+            self._ending.start(asyncio.wait([pooled.life]))
 
     def evict(self, pooled: PooledRuntime, resident: ResidentSession) -> asyncio.Task[None]:
         del pooled.sessions[resident.context_id]
-        return self._in_background(_close_session(pooled, resident.session))
+        return self._closing.start(_close_session(pooled, resident.session))
 
     async def halt(self) -> None:
         for pooled in list(self.runtimes):
             self.end(pooled)
-        if pending := self._ending | self._background:
-            await asyncio.wait(pending)
+        await self._ending.wait()
+        await self._closing.wait()
 
     async def close(self) -> None:
         for reservation in list(self.waiting):
@@ -245,12 +244,6 @@ class Pool:
 
         self.runtimes.append(pooled := PooledRuntime(runtime, next(self._tickets), asyncio.create_task(live())))
         return pooled
-
-    def _in_background(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        task = asyncio.create_task(work)
-        self._background.add(task)
-        task.add_done_callback(self._background.discard)
-        return task
 
 
 def _holds_caller(holders: Iterable[Reservation], reservation: Reservation) -> bool:

@@ -6,9 +6,8 @@ woken like any other, and claiming it fails the task that was running there.
 
 import asyncio
 import logging
-from collections.abc import Coroutine
-from typing import Any
 
+from dsh_a2a.background import BackgroundTasks
 from dsh_a2a.interfaces import ContextRef
 from dsh_a2a.protocol.lifecycle import RUNNING
 from dsh_a2a.store import runs, task_control
@@ -47,7 +46,7 @@ class Scheduler:
         self._workers: dict[tuple[AccountId, str], _ContextWorker] = {}
         self._controlled: set[str] = set()
         self._next_look = 0.0
-        self._background: set[asyncio.Task[None]] = set()
+        self._releasing = BackgroundTasks("Letting go of a task's or a context's resources failed")
 
     def wake(self, account_id: AccountId, context_id: str, claimed_task: ClaimedTask | None = None) -> None:
         """A message has been admitted. A ticket is for a task that was stored as running."""
@@ -76,10 +75,10 @@ class Scheduler:
     def abandon(self, account_id: AccountId, controlled: ControlResult) -> None:
         if controlled.memory:
             context = ContextRef(*account_id, controlled.record.context_id, controlled.memory)
-            self._in_background(self._deps.runtimes.abandon(context, controlled.record.id))
+            self._releasing.start(self._deps.runtimes.abandon(context, controlled.record.id))
 
     def release(self, account_id: AccountId, context_id: str) -> None:
-        self._in_background(self._deps.runtimes.release(ContextRef(*account_id, context_id, {})))
+        self._releasing.start(self._deps.runtimes.release(ContextRef(*account_id, context_id, {})))
 
     def pause(self) -> None:
         """Tasks that are waiting for capacity go back to the queue."""
@@ -95,11 +94,11 @@ class Scheduler:
     async def idle(self, seconds: float) -> bool:
         """Waits for every run to end, and says whether they did."""
         deadline = self._deps.subscribers.loop.time() + seconds
-        while tasks := [*(worker.task for worker in self._workers.values()), *self._background]:
+        while tasks := [worker.task for worker in self._workers.values()]:
             _, unfinished = await asyncio.wait(tasks, timeout=max(0, deadline - self._deps.subscribers.loop.time()))
             if unfinished:
                 return False
-        return True
+        return await self._releasing.wait(max(0, deadline - self._deps.subscribers.loop.time()))
 
     async def _work(self, account_id: AccountId, context_id: str, worker: _ContextWorker) -> None:
         try:
@@ -134,7 +133,7 @@ class Scheduler:
             worker.may_have_more |= worker.claimed_task is not None
             return None
         if claimed.lost and claimed.memory:
-            self._in_background(
+            self._releasing.start(
                 self._deps.runtimes.abandon(ContextRef(*account_id, context_id, claimed.memory), claimed.lost)
             )
         if self.paused or self._is_held(account_id):
@@ -169,14 +168,3 @@ class Scheduler:
                     runner.cancel(reasons.get(each.task_id, ""))
                 elif each.decision:
                     runner.decide(each.decision)
-
-    def _in_background(self, work: Coroutine[Any, Any, None]) -> None:
-        async def run() -> None:
-            try:
-                await work
-            except Exception:
-                log.exception("Letting go of a task's or a context's resources failed")
-
-        task = asyncio.create_task(run())
-        self._background.add(task)
-        task.add_done_callback(self._background.discard)

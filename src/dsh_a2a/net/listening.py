@@ -7,7 +7,7 @@ import ssl
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
-from dsh_a2a.config.errors import ConfigError
+from dsh_a2a.errors import OperatorError
 
 from .addresses import join_address, split_address
 
@@ -15,6 +15,10 @@ from .addresses import join_address, split_address
 IDLE_SECONDS = 75
 STOP_SECONDS = 2  # for the last replies to be sent, once the engine has drained
 WILDCARDS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+
+
+class ListenError(OperatorError):
+    """An address cannot be listened on."""
 
 
 def _is_our_fault(record: logging.LogRecord) -> bool:
@@ -35,7 +39,7 @@ async def bind(runner: web.BaseRunner, key: str, address: str, tls: ssl.SSLConte
     except OSError as error:
         await runner.cleanup()
         cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror or error
-        raise ConfigError(f"{key}: Cannot listen on {address} ({cause}). Choose another address.") from None
+        raise ListenError(f"{key}: Cannot listen on {address} ({cause}). Choose another address.") from None
     return f"{'https' if tls else 'http'}://{join_address(reachable(host), runner.addresses[0][1])}"
 
 

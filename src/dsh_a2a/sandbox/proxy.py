@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager, closing, suppress
 
 from yarl import URL
 
+from dsh_a2a.background import BackgroundTasks
 from dsh_a2a.net.egress import EgressRefused, Policy
 
 MAX_CONNECTIONS = 64
@@ -19,7 +20,7 @@ _Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 @asynccontextmanager
 async def serve(listener: socket.socket, allow_hosts: list[str]) -> AsyncIterator[None]:
     policy = Policy(allow_hosts, public=False)
-    connections: set[asyncio.Task[None]] = set()
+    connections = BackgroundTasks("A connection through a jail's proxy failed")
 
     async def connection(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with closing(writer), suppress(OSError):
@@ -29,18 +30,14 @@ async def serve(listener: socket.socket, allow_hosts: list[str]) -> AsyncIterato
         if len(connections) >= MAX_CONNECTIONS:
             writer.close()
             return
-        task = asyncio.create_task(connection(reader, writer))
-        connections.add(task)
-        task.add_done_callback(connections.discard)
+        connections.start(connection(reader, writer))
 
     server = await asyncio.start_server(accept, sock=listener)
     try:
         yield
     finally:
         server.close()
-        for task in connections:
-            task.cancel()
-        await asyncio.gather(*connections, return_exceptions=True)
+        await connections.cancel()
 
 
 async def _proxy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter, policy: Policy) -> None:

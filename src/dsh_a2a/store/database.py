@@ -4,12 +4,13 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Any, Protocol
 
+from dsh_a2a.errors import OperatorError
 from dsh_a2a.protocol.errors import A2AError, Fault
 
 Row = Sequence[Any]
 
 
-class StoreError(Exception):
+class StoreError(OperatorError):
     """The store cannot be opened. The message says what to do."""
 
 

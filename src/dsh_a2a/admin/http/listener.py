@@ -20,11 +20,11 @@ from dsh_a2a.admin.errors import STATUSES, Refusal, as_refusal
 from dsh_a2a.admin.metrics import Metrics
 from dsh_a2a.admin.operations import sign_in
 from dsh_a2a.admin.routes import ROUTES, Route
-from dsh_a2a.config.errors import ConfigError
+from dsh_a2a.background import BackgroundTasks
 from dsh_a2a.config.settings import Settings
 from dsh_a2a.engine.engine import Engine
 from dsh_a2a.engine.subscribers import Stream
-from dsh_a2a.net.listening import IDLE_SECONDS, bind, http_log
+from dsh_a2a.net.listening import IDLE_SECONDS, ListenError, bind, http_log
 from dsh_a2a.protocol import codec
 from dsh_a2a.protocol.errors import A2AError, Fault
 from dsh_a2a.protocol.frames import KEEP_ALIVE, events
@@ -72,7 +72,7 @@ async def admin_listening(server: RunningServer) -> AsyncIterator[str]:
     address = server.engine.config.current().settings.admin_listen
     try:
         url = await bind(runner := listener.runner(), "adminListen", address)
-    except ConfigError:
+    except ListenError:
         if address != Settings().admin_listen:
             raise
         # A second server on one machine needs no setting: commands find the port in the addresses file.
@@ -89,7 +89,7 @@ class _Listener:
     def __init__(self, server: RunningServer) -> None:
         self._server = server
         self._config = server.engine.config
-        self._changing: set[asyncio.Task[Any]] = set()
+        self._changing = BackgroundTasks()
 
     def runner(self) -> web.AppRunner:
         app = web.Application(middlewares=[self._gate], client_max_size=MAX_BODY_BYTES)
@@ -109,7 +109,7 @@ class _Listener:
         )
 
     async def finish(self) -> None:
-        await asyncio.gather(*self._changing, return_exceptions=True)
+        await self._changing.wait()
 
     @property
     def _token(self) -> str:
@@ -148,10 +148,7 @@ class _Listener:
             result = await work
         else:
             # A change is finished, and reaches the audit trail, even if whoever asked for it has gone.
-            task = asyncio.create_task(work)
-            self._changing.add(task)
-            task.add_done_callback(self._changing.discard)
-            result = await asyncio.shield(task)
+            result = await asyncio.shield(self._changing.start(work))
         return await _relay(request, result) if isinstance(result, Stream) else _json(result)
 
     async def _session(self, request: web.Request) -> web.Response:

@@ -25,7 +25,6 @@ def copy(
     """
     import asyncio
 
-    from dsh_a2a.config.errors import ConfigError
     from dsh_a2a.config.home import Home
     from dsh_a2a.config.reload import Config
     from dsh_a2a.store.database import StoreError
@@ -33,17 +32,14 @@ def copy(
     try:
         from dsh_a2a.store.backends.postgres.transfer import copy_store
     except ImportError:
-        raise ConfigError("A PostgreSQL store needs asyncpg. Install dsh-a2a with its extra `postgres`.") from None
+        raise StoreError("A PostgreSQL store needs asyncpg. Install dsh-a2a with its extra `postgres`.") from None
 
     place = Home.locate(home, config)
     snapshot = Config(place).current()
     target = url or snapshot.settings.store
     if not target:
-        raise ConfigError("Name the database to copy into, as in: dsh-a2a store copy postgresql://a2a@db/a2a")
-    try:
-        counts = asyncio.run(copy_store(place.store_file, target, snapshot.credential("PGPASSWORD")))
-    except StoreError as error:
-        raise ConfigError(str(error)) from None
+        raise StoreError("Name the database to copy into, as in: dsh-a2a store copy postgresql://a2a@db/a2a")
+    counts = asyncio.run(copy_store(place.store_file, target, snapshot.credential("PGPASSWORD")))
     print(f"Copied tasks: {counts['tasks']}, contexts: {counts['contexts']}, rows in all: {sum(counts.values())}.")
     if target != snapshot.settings.store:
         print(f"To serve from the copy, set `store` to that URL in {place.config_file}.")

@@ -16,6 +16,7 @@ import msgspec
 from aiohttp import web
 from yarl import URL
 
+from dsh_a2a.background import BackgroundTasks
 from dsh_a2a.client.transport import connection_failure
 from dsh_a2a.config.reload import Config
 from dsh_a2a.dsh.runtime.spec import RuntimeSpec
@@ -68,8 +69,8 @@ class Relay:
         self._tasks = 0
         self._held_bytes = 0
         self._budgeted = asyncio.Semaphore(BUDGETED_CALLS)
-        self._calls: set[asyncio.Task[web.StreamResponse]] = set()
-        self._charges: set[asyncio.Task[None]] = set()
+        self._calls = BackgroundTasks()
+        self._charges = BackgroundTasks("A model call could not be charged.")
 
     @asynccontextmanager
     async def serve(self, listener: socket.socket) -> AsyncIterator[None]:
@@ -93,18 +94,11 @@ class Relay:
             yield
         finally:
             self._tasks -= 1
-            await (self._charged() if self._tasks else self._cut())
+            await (self._charges.wait() if self._tasks else self._cut())
 
     async def _cut(self) -> None:
-        if calls := set(self._calls):
-            for call in calls:
-                call.cancel()
-            await asyncio.wait(calls)
-        await self._charged()
-
-    async def _charged(self) -> None:
-        if self._charges:
-            await asyncio.wait(set(self._charges))
+        await self._calls.cancel()
+        await self._charges.wait()
 
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
         try:
@@ -112,14 +106,11 @@ class Relay:
         except _RelayRefusal as refusal:
             return _error(refusal)
         self._held_bytes += size
-        call = asyncio.create_task(self._call(request, size))
-        self._calls.add(call)
         try:
-            return await call
+            return await self._calls.start(self._call(request, size))
         except _RelayRefusal as refusal:
             return _error(refusal)
         finally:
-            self._calls.discard(call)
             self._held_bytes -= size
 
     def _admit(self, request: web.BaseRequest) -> int:
@@ -144,7 +135,7 @@ class Relay:
         except NotRelayed as error:
             raise _RelayRefusal(400, str(error)) from None
         async with self._turn():
-            await self._charged()
+            await self._charges.wait()
             if reason := await relay_deps.budget.refusal(spec.agent, spec.peer):
                 raise _RelayRefusal(402, reason)
             upstream = self._upstream()
@@ -197,15 +188,7 @@ class Relay:
                 self._charge(meter)
 
     def _charge(self, meter: Meter) -> None:
-        async def charge() -> None:
-            try:
-                await self._relay_deps.budget.charge(self._spec.agent, self._spec.peer, *meter.totals())
-            except Exception:
-                log.exception("A model call could not be charged.", extra={"agent": self._spec.agent})
-
-        task = asyncio.create_task(charge())
-        self._charges.add(task)
-        task.add_done_callback(self._charges.discard)
+        self._charges.start(self._relay_deps.budget.charge(self._spec.agent, self._spec.peer, *meter.totals()))
 
 
 async def _stream(

@@ -20,12 +20,11 @@ from google.protobuf import json_format, message_factory
 # An `Any` finds the type of an error's details only once that has been imported.
 from google.rpc import error_details_pb2, status_pb2  # type: ignore[import-untyped]  # noqa: F401
 
-from dsh_a2a.config.errors import ConfigError
 from dsh_a2a.engine.access import MAX_HELD_BYTES
 from dsh_a2a.engine.caller import Caller
 from dsh_a2a.engine.engine import Engine
 from dsh_a2a.engine.subscribers import Stream
-from dsh_a2a.net.listening import IDLE_SECONDS, STOP_SECONDS
+from dsh_a2a.net.listening import IDLE_SECONDS, STOP_SECONDS, ListenError
 from dsh_a2a.protocol import codec
 from dsh_a2a.protocol.errors import A2AError, Fault
 from dsh_a2a.protocol.operations import OPERATIONS, Operation
@@ -212,7 +211,7 @@ async def serving(
         else:
             port = server.add_insecure_port(address)
     except RuntimeError:
-        raise ConfigError(f"grpcListen: Cannot listen on {address}. Choose another address.") from None
+        raise ListenError(f"grpcListen: Cannot listen on {address}. Choose another address.") from None
     try:
         yield port, server.start
     finally:
