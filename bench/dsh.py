@@ -14,10 +14,11 @@ from pathlib import Path
 
 from dsh_a2a.config.home import Home
 from dsh_a2a.config.settings import AgentSettings, IsolationSettings, Settings
+from dsh_a2a.dsh import spec
 from dsh_a2a.dsh.bridge import messages
 from dsh_a2a.dsh.bridge.connection import Inbox
 from dsh_a2a.dsh.profile import install
-from dsh_a2a.dsh.runtime import launch, spec
+from dsh_a2a.dsh.runtime import launch
 from dsh_a2a.dsh.runtime.process import spawn
 from tests.support.model import KEY, ScriptedModel, say, script
 

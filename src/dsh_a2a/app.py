@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from dsh_a2a.admin.agent_checks import AgentChecks
-from dsh_a2a.admin.http.listener import administered
+from dsh_a2a.admin.listener import administered
 from dsh_a2a.config import files
 from dsh_a2a.config.reload import Config
 from dsh_a2a.dsh.executor import DshExecutor

@@ -26,7 +26,7 @@ from dsh_a2a.config.snapshot import Snapshot
 from dsh_a2a.dsh import listing
 from dsh_a2a.dsh.model import provider
 from dsh_a2a.dsh.profile import presets
-from dsh_a2a.dsh.runtime.spec import RuntimeSpec, Stamp, draw_for_tools, stamp
+from dsh_a2a.dsh.spec import RuntimeSpec, Stamp, draw_for_tools, stamp
 from dsh_a2a.dsh.turn import tool_calls
 from dsh_a2a.engine import function_executors
 from dsh_a2a.interfaces import Check, Problem

@@ -17,8 +17,8 @@ from dsh_a2a.config.errors import ConfigError
 from dsh_a2a.config.home import Home
 from dsh_a2a.net.addresses import is_loopback
 
+from . import auth
 from .errors import Refusal
-from .http import auth
 from .routes import ROUTES, Route
 
 _PROOF_SECONDS = 5

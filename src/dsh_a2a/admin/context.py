@@ -17,7 +17,7 @@ from dsh_a2a.store.accounts import STATES, Account
 from dsh_a2a.store.database import Reader, Unavailable
 
 from . import audit_spool
-from .http.auth import SignInCodes
+from .auth import SignInCodes
 from .metrics import Metrics
 
 if TYPE_CHECKING:

@@ -17,10 +17,10 @@ from dotenv.parser import parse_stream
 from dsh_a2a.net.addresses import origin_of
 
 from . import files, yaml_reader
-from .edit.yaml_writer import rewrite_readable
 from .errors import ConfigError
 from .home import Home, user_dsh_home
 from .names import CREDENTIAL_NAME
+from .yaml_writer import rewrite_readable
 
 ADMIN_TOKEN = "A2A_ADMIN_TOKEN"
 MODEL_KEY = "DEEPSEEK_API_KEY"

@@ -15,14 +15,15 @@ from dsh_a2a.executor import Executor, Run, TaskFailed
 from dsh_a2a.interfaces import SESSION_KEY, Budget, ContextRef, Toolbox
 from dsh_a2a.sandbox import bubblewrap
 
+from . import spec
+from .demo import DemoModel
 from .listing import Skills
-from .model.demo import DemoModel
 from .model.relay import RelayDeps
 from .pool import Pool, PooledRuntime
 from .profile import install
-from .runtime import session_files, spec, temp_folder
+from .runtime import session_files, temp_folder
 from .runtime.runtime import Runtime
-from .runtime.spec import RuntimeSpec
+from .spec import RuntimeSpec
 from .turn import prompt
 from .turn.turn import Turn, TurnDeps
 

@@ -23,7 +23,7 @@ from .profile import install, presets, rows
 from .profile.install import DshInstall, InstallError
 from .profile.presets import Preset
 from .runtime.runtime import Runtime
-from .runtime.spec import NOBODY, RuntimeSpec, Stamp, build_spec, stamp
+from .spec import NOBODY, RuntimeSpec, Stamp, build_spec, stamp
 
 log = logging.getLogger(__name__)
 

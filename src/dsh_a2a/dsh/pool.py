@@ -16,7 +16,7 @@ from dsh_a2a.executor import Run, TaskFailed, TaskRejected
 
 from .bridge.connection import BridgeLost, BridgeRefused
 from .runtime.runtime import Runtime
-from .runtime.spec import RuntimeSpec
+from .spec import RuntimeSpec
 
 RING_SECONDS = 30  # so long a delegated run waits behind remote calls of other traces
 _CLOSE_SECONDS = 10

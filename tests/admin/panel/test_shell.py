@@ -6,7 +6,7 @@ import socket
 import pytest
 from playwright.async_api import expect
 
-from dsh_a2a.admin.http.listener import PANEL
+from dsh_a2a.admin.listener import PANEL
 from tests.admin.panel.support import CONFIG, Panel, settings_of
 from tests.support.puppet import steps
 from tests.support.server import Server

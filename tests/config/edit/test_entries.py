@@ -5,10 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from dsh_a2a.config.edit import entries
-from dsh_a2a.config.edit.yaml_writer import merged, rewrite
 from dsh_a2a.config.errors import ConfigError, NameTaken, NoSuchName
 from dsh_a2a.config.reload import Config
 from dsh_a2a.config.yaml_reader import parse
+from dsh_a2a.config.yaml_writer import merged, rewrite
 
 TEXT = """\
 # Top.

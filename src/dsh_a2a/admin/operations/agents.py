@@ -120,7 +120,7 @@ def _peers(settings: Settings, agent: AgentSettings) -> list[str]:
 def _sandbox(agent: AgentSettings) -> str | None:
     if not agent.uses_dsh:
         return None
-    from dsh_a2a.dsh.runtime.spec import mode_of
+    from dsh_a2a.dsh.spec import mode_of
 
     return mode_of(agent.isolation).value
 

@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from dsh_a2a.admin import auth
 from dsh_a2a.admin.context import AdminContext
 from dsh_a2a.admin.errors import Refusal
-from dsh_a2a.admin.http import auth
 from dsh_a2a.protocol.time_and_ids import now_ms, timestamp
 
 SESSION_MS = 12 * 3_600_000

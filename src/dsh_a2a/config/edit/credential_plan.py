@@ -15,9 +15,8 @@ from dsh_a2a.config.credentials import WITHDRAWN, Values, new_token
 from dsh_a2a.config.errors import ConfigError
 from dsh_a2a.config.names import CREDENTIAL_NAME, may_be_token, shown
 from dsh_a2a.config.yaml_reader import as_mapping
+from dsh_a2a.config.yaml_writer import Changes, merged
 from dsh_a2a.filters.urls import MASK, masked
-
-from .yaml_writer import Changes, merged
 
 Given = Mapping[tuple[str, str], str]  # new secrets, by the section and name of their entry
 

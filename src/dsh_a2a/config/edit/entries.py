@@ -18,11 +18,11 @@ from dsh_a2a.config.names import is_credential_name, no_such, shown
 from dsh_a2a.config.settings import RemoteSettings, Settings
 from dsh_a2a.config.validation import validate, validate_edit
 from dsh_a2a.config.yaml_reader import as_list, as_mapping
+from dsh_a2a.config.yaml_writer import Changes, merged, rewrite, rewrite_readable
 from dsh_a2a.net.addresses import origin_of
 
 from . import credential_plan
 from .credential_plan import Given, Plan
-from .yaml_writer import Changes, merged, rewrite, rewrite_readable
 
 Section = Literal["agents", "peers", "remotes"]
 

@@ -7,7 +7,7 @@ model, a search or a server to call gets through. Messages are only skimmed: a s
 import msgspec
 from msgspec import Raw, Struct
 
-from dsh_a2a.dsh.runtime.spec import RuntimeSpec
+from dsh_a2a.dsh.spec import RuntimeSpec
 
 MAX_TOOLS_BYTES = 4 << 20
 MAX_OUTPUT_TOKENS = 256_000  # what DSH asks for

@@ -19,7 +19,7 @@ from yarl import URL
 from dsh_a2a.background import BackgroundTasks
 from dsh_a2a.client.transport import connection_failure
 from dsh_a2a.config.reload import Config
-from dsh_a2a.dsh.runtime.spec import RuntimeSpec
+from dsh_a2a.dsh.spec import RuntimeSpec
 from dsh_a2a.interfaces import Budget
 
 from . import completion, provider

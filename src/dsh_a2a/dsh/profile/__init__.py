@@ -1,1 +1,1 @@
-"""DSH's own configuration: the unpacked install, presets, and the patch that makes a runtime."""
+"""DSH's own configuration: its unpacked install, its presets, and our rows in the user's profile."""

@@ -1,1 +1,1 @@
-"""One DSH process: what it is started from, how it is started, and what it keeps on disk."""
+"""One DSH process: its patch, how it is started, and what it keeps on disk."""

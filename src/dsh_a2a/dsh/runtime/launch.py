@@ -14,14 +14,14 @@ from dsh_a2a.config.credentials import Credentials
 from dsh_a2a.config.errors import ConfigError
 from dsh_a2a.config.home import Home, user_dsh_home
 from dsh_a2a.config.settings import Settings
-from dsh_a2a.dsh.profile import patch
 from dsh_a2a.dsh.profile.install import DshInstall, cache_folder, executable
 from dsh_a2a.dsh.profile.rows import Row
+from dsh_a2a.dsh.spec import NOBODY, Mode, RuntimeSpec
 from dsh_a2a.sandbox import bubblewrap
 from dsh_a2a.sandbox.workspace import EVERYTHING, unlock
 
+from . import patch
 from .session_files import IMAGES, SESSIONS, data_folder, move_strays
-from .spec import NOBODY, Mode, RuntimeSpec
 
 RELAY_SOCKET, PROXY_SOCKET = "relay.sock", "proxy.sock"
 

@@ -14,10 +14,10 @@ from pathlib import Path
 
 from dsh_a2a.dsh.bridge import messages
 from dsh_a2a.dsh.bridge.connection import Bridge, BridgeLost
+from dsh_a2a.dsh.spec import RuntimeSpec
 from dsh_a2a.sandbox import bubblewrap
 
 from .launch import Launch
-from .spec import RuntimeSpec
 
 _LOG_BYTES = 4096
 _EXIT_SECONDS = 1

@@ -11,12 +11,12 @@ from dsh_a2a.config.errors import ConfigError
 from dsh_a2a.dsh.bridge.connection import Bridge, BridgeLost
 from dsh_a2a.dsh.model.relay import Relay, RelayDeps
 from dsh_a2a.dsh.profile.install import DshInstall, InstallError
+from dsh_a2a.dsh.spec import RuntimeSpec
 from dsh_a2a.interfaces import Tool
 from dsh_a2a.sandbox import proxy
 
 from . import launch, session_files
 from .process import Process, spawn
-from .spec import RuntimeSpec
 from .temp_folder import temp_folder
 
 log = logging.getLogger(__name__)

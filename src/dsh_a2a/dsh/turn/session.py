@@ -8,9 +8,9 @@ from pathlib import Path
 
 from dsh_a2a.dsh.bridge.connection import Bridge, BridgeRefused
 from dsh_a2a.dsh.pool import Reservation
-from dsh_a2a.dsh.profile.patch import PROVIDER
 from dsh_a2a.dsh.runtime import session_files
 from dsh_a2a.dsh.runtime.launch import working_folder
+from dsh_a2a.dsh.runtime.patch import PROVIDER
 from dsh_a2a.executor import TaskFailed
 from dsh_a2a.interfaces import SESSION_KEY
 from dsh_a2a.sandbox.workspace import EVERYTHING, unlock

@@ -14,7 +14,7 @@ from typing import Any
 from dsh_a2a.dsh.bridge import messages
 from dsh_a2a.dsh.bridge.connection import Bridge, BridgeLost
 from dsh_a2a.dsh.pool import Pool, Reservation
-from dsh_a2a.dsh.runtime.spec import Mode
+from dsh_a2a.dsh.spec import Mode
 from dsh_a2a.executor import Note, Progress
 from dsh_a2a.interfaces import Toolbox, ToolResult
 from dsh_a2a.protocol import codec

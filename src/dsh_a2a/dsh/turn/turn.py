@@ -14,7 +14,7 @@ from dsh_a2a.dsh.model.relay import RelayDeps
 from dsh_a2a.dsh.pool import Pool, Reservation
 from dsh_a2a.dsh.runtime import session_files
 from dsh_a2a.dsh.runtime.launch import working_folder
-from dsh_a2a.dsh.runtime.spec import RuntimeSpec
+from dsh_a2a.dsh.spec import RuntimeSpec
 from dsh_a2a.executor import Done, EndStep, Facts, File, Note, Progress, Restart, TaskFailed, Update
 from dsh_a2a.interfaces import ContextRef, Toolbox
 from dsh_a2a.sandbox.workspace import Workspace, WorkspaceError

@@ -7,9 +7,9 @@ from typing import Any
 
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
-from dsh_a2a.config import yaml_reader
-from dsh_a2a.config.errors import ConfigError
-from dsh_a2a.config.files import BOM
+from . import yaml_reader
+from .errors import ConfigError
+from .files import BOM
 
 Changes = Mapping[str, Any]  # nested like the file; None removes a key
 

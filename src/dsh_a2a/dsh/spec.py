@@ -9,8 +9,9 @@ from msgspec.structs import replace
 
 from dsh_a2a.config.home import Home
 from dsh_a2a.config.settings import ANONYMOUS, AgentSettings, IsolationSettings, ProviderSettings, Settings
-from dsh_a2a.dsh.profile import presets
 from dsh_a2a.sandbox import bubblewrap
+
+from .profile import presets
 
 NOBODY = "-nobody-"  # the peer of a runtime that only lists skills or tools, and so keeps nothing
 _ANY_MODEL = AgentSettings().model

@@ -3,11 +3,10 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from dsh_a2a.dsh.runtime.spec import Mode, RuntimeSpec
-
-from . import presets, rows
-from .install import PLUGINS, UPLOADS, DshInstall
-from .rows import PACKAGE, Row
+from dsh_a2a.dsh.profile import presets, rows
+from dsh_a2a.dsh.profile.install import PLUGINS, UPLOADS, DshInstall
+from dsh_a2a.dsh.profile.rows import PACKAGE, Row
+from dsh_a2a.dsh.spec import Mode, RuntimeSpec
 
 PROVIDER = "a2a"  # DSH's name for any provider but DeepSeek
 

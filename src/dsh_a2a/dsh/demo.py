@@ -11,10 +11,9 @@ from typing import Any
 
 from aiohttp import web
 
-from dsh_a2a.dsh.turn import prompt
-
-from .provider import MESSAGES, Upstream
-from .relay import MAX_BODY_BYTES
+from .model.provider import MESSAGES, Upstream
+from .model.relay import MAX_BODY_BYTES
+from .turn import prompt
 
 _MARK = "(Scripted demo reply.) "
 _HELP = 'Try "run: ls -a" for a shell command, or "count" for a slow answer that you can cancel.'

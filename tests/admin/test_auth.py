@@ -4,8 +4,8 @@ import re
 import pytest
 from yarl import URL
 
-from dsh_a2a.admin.http import auth
-from dsh_a2a.admin.http.auth import CODE_MS, SignInCodes
+from dsh_a2a.admin import auth
+from dsh_a2a.admin.auth import CODE_MS, SignInCodes
 from dsh_a2a.admin.routes import ROUTES
 from tests.admin.support import BEARER, Denied
 from tests.support.server import ADMIN_TOKEN, eventually, token_of

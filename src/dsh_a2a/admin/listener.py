@@ -13,13 +13,6 @@ from typing import TYPE_CHECKING, Any
 
 from aiohttp import web
 
-from dsh_a2a.admin import dispatch, metrics
-from dsh_a2a.admin.audit_spool import SpoolReader, enforce
-from dsh_a2a.admin.context import AdminContext, RunningServer
-from dsh_a2a.admin.errors import STATUSES, Refusal, as_refusal
-from dsh_a2a.admin.metrics import Metrics
-from dsh_a2a.admin.operations import sign_in
-from dsh_a2a.admin.routes import ROUTES, Route
 from dsh_a2a.background import BackgroundTasks
 from dsh_a2a.config.settings import Settings
 from dsh_a2a.engine.engine import Engine
@@ -29,11 +22,17 @@ from dsh_a2a.protocol import codec
 from dsh_a2a.protocol.errors import A2AError, Fault
 from dsh_a2a.protocol.frames import KEEP_ALIVE, events
 
-from . import auth
+from . import auth, dispatch, metrics
+from .audit_spool import SpoolReader, enforce
+from .context import AdminContext, RunningServer
+from .errors import STATUSES, Refusal, as_refusal
+from .metrics import Metrics
+from .operations import sign_in
+from .routes import ROUTES, Route
 
 log = logging.getLogger(__name__)
 
-PANEL = Path(__file__).parents[1] / "panel"
+PANEL = Path(__file__).parent / "panel"
 MAX_BODY_BYTES = 1 << 20
 ADMIN = "-admin-"  # stands for the agent, in the audit trail's refusals
 

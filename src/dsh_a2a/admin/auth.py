@@ -12,9 +12,10 @@ import secrets
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from dsh_a2a.admin.errors import Refusal
 from dsh_a2a.net.addresses import is_loopback
 from dsh_a2a.protocol.time_and_ids import now_ms
+
+from .errors import Refusal
 
 if TYPE_CHECKING:  # commands use the proof, and start faster without aiohttp
     from aiohttp import web

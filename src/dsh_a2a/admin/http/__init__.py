@@ -1,1 +1,0 @@
-"""The admin listener, which serves the API, the panel and the metrics on loopback."""
