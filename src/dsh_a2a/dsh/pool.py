@@ -105,7 +105,7 @@ class Pool:
     async def _leave(self, reservation: Reservation) -> None:
         if reservation in self.waiting:
             self.waiting.remove(reservation)
-        if pooled := getattr(reservation, "slot", None):
+        if pooled := getattr(reservation, "pooled", None):
             reservation.resident.reservation = None
             reservation.resident.used = pooled.used = time.monotonic()
             if not reservation.resident.session:
