@@ -6,7 +6,7 @@ import random
 import pytest
 from aiohttp import web
 
-from dsh_a2a.client import BadReply, Client, Refused, Unreachable, client, user_message
+from dsh_a2a.client import BadReply, Client, Refused, Unreachable, operations, user_message
 from dsh_a2a.protocol.errors import Fault
 from dsh_a2a.protocol.types import TaskState
 from tests.support.remote import Gate, MockRemote, said
@@ -123,7 +123,7 @@ async def test_a_stream_that_falls_silent_is_taken_for_cut(monkeypatch):
         await remote.called("GetTask")
         await turn.answer("late")
 
-    monkeypatch.setattr(client, "_SILENCE_S", 0.1)
+    monkeypatch.setattr(operations, "_SILENCE_S", 0.1)
     async with MockRemote(behave) as remote:
         assert (await ask(remote)).text == "late" and len(remote.sends) == 1
 

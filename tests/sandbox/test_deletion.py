@@ -30,7 +30,7 @@ def hostile(folder, outside):
 def as_an_ordinary_user(code):
     """Root may ignore a folder's mode, unless it gives that right up."""
     drop = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] if os.geteuid() == 0 else []
-    imports = "from pathlib import Path; from dsh_a2a import deletion; from dsh_a2a.dsh import history"
+    imports = "from pathlib import Path; from dsh_a2a.sandbox import deletion; from dsh_a2a.dsh import history"
     subprocess.run([*drop, sys.executable, "-c", f"{imports}; {code}"], check=True, timeout=60)
 
 

@@ -11,7 +11,8 @@ def test_processes_that_start_at_once_agree_on_one_token(home):
     home.root.rmdir()
     code = """if True:
         import sys
-        from dsh_a2a.config import first_start, home
+        from dsh_a2a.config import home
+        from dsh_a2a.config.edit import first_start
         print(flush=True), sys.stdin.read()
         print(getattr(first_start.prepare(home.Home.locate(sys.argv[1])), "token", ""))
     """

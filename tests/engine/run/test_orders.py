@@ -44,7 +44,7 @@ class Replica:
         budget = TokenBudget(self.config, store)
         runtimes = DshExecutor(self.config, budget, None)
         checks = AgentChecks(self.config, None)
-        self.engine = Engine(self.config, store, runtimes, checks, budget, webhooks.post, webhooks.screen)
+        self.engine = Engine(self.config, store, runtimes, checks, budget, webhooks.post, webhooks.check_url)
         await self.engine.start()
 
     async def crash(self):

@@ -80,7 +80,7 @@ async def test_a_chore_that_fails_is_logged_and_tried_again(cluster, monkeypatch
         tries.append(raw)
         await link.wait(raw.execute("ANALYZE a_table_that_has_gone"))
 
-    monkeypatch.setattr(signals, "do_chores", failing)
+    monkeypatch.setattr(signals, "maintain", failing)
     async with connected(cluster.url("postgres")):
         await eventually(lambda: len(tries) > 1)
     assert "a_table_that_has_gone" in caplog.text

@@ -45,7 +45,7 @@ async def exercise(store, name):
     record, account = running.record, await accounts.find(db, ALICE)
     await store.write(ALICE, webhooks.create, TaskPushNotificationConfig(task_id=record.id, id="hook", url="x"))
     await runs.unattended(db, epoch)
-    await runs.steering(db, [record.id, queued.record.id])
+    await runs.control_flags(db, [record.id, queued.record.id])
     await task_control.open_tasks(db, account.n, name)
     await task_control.longest_waits(db)
     await store.write(ALICE, task_control.cancel, canceled.record.id)
