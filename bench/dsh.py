@@ -4,6 +4,7 @@ The bare bridge has the same DSH, preset and scripted model, and no jail, relay,
 """
 
 import asyncio
+import json
 import sqlite3
 import statistics
 import tempfile
@@ -56,14 +57,18 @@ async def _bare(folder, model, session):
         inbox = Inbox()
         with bridge.run(inbox) as run:
             content = [{"type": "text", "text": _prompt()}]
-            await bridge.call("start", session=session, run=run, content=content, skills=[], delegate=None)
+            await bridge.call(
+                "start", session=session, run=run, task=str(run), content=content, skills=[], delegate=None
+            )
             while not isinstance(event := await inbox.get(), messages.End):
                 if isinstance(event, messages.Text):
                     yield event.text
+                elif isinstance(event, messages.Unsettled):
+                    bridge.answer(event, json.dumps({request.task: "" for request in event.requests}), error=False)
 
     home, settings = Home.locate(folder, None), Settings()
     agent = AgentSettings(isolation=IsolationSettings(sandbox="none"))
-    plan = spec.draw(home, settings, "default", agent, "alice")
+    plan = spec.build_spec(home, settings, "default", agent, "alice")
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as own:
         prepared = launch.prepare(home, settings, await install.load(home), plan, Path(own), model.url, KEY)
         async with spawn(plan, prepared, Path(own)) as process, asyncio.TaskGroup() as group:

@@ -30,7 +30,9 @@ def hostile(folder, outside):
 def as_an_ordinary_user(code):
     """Root may ignore a folder's mode, unless it gives that right up."""
     drop = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] if os.geteuid() == 0 else []
-    imports = "from pathlib import Path; from dsh_a2a.sandbox import deletion; from dsh_a2a.dsh import history"
+    imports = (
+        "from pathlib import Path; from dsh_a2a.sandbox import deletion; from dsh_a2a.dsh.runtime import session_files"
+    )
     subprocess.run([*drop, sys.executable, "-c", f"{imports}; {code}"], check=True, timeout=60)
 
 
@@ -42,7 +44,7 @@ def test_nothing_that_a_jail_can_make_stops_a_deletion_or_leads_it_outside(tmp_p
     (tmp_path / "link").symlink_to(outside)
     as_an_ordinary_user(
         f"top = Path({str(tmp_path)!r}); deletion.delete(top / 'workspace'); deletion.delete(top / 'link');"
-        "deletion.delete(top / 'absent'); history.erase(top / 'data', 'doomed')"
+        "deletion.delete(top / 'absent'); session_files.erase(top / 'data', 'doomed')"
     )
     left = {str(path.relative_to(tmp_path)) for path in tmp_path.rglob("*")}
     assert left == {"outside", "data", "data/erased", "data/sessions", "data/sessions/project"}

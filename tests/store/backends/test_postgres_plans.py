@@ -15,7 +15,7 @@ ROWS = 10_000
 MOST_PAGES = 80  # reading any one of the filled tables or their indexes takes more
 
 _N = f"FROM generate_series(1000001, {1000000 + ROWS}) AS i"
-_ACCOUNT, _LONG = "1 + i / {per_context} % {parties}", "repeat(md5(i::text), 2)"
+_ACCOUNT, _LONG = "1 + i / {per_context} % {account_ids}", "repeat(md5(i::text), 2)"
 FILL = f"""
     INSERT INTO contexts SELECT {_ACCOUNT}, {_LONG}, 1, 1, 1, i, NULL {_N};
     INSERT INTO tasks SELECT i, {_LONG}, {_ACCOUNT}, repeat(md5((i / {{per_context}})::text), 2),
