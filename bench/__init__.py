@@ -1,1 +1,1 @@
-"""dsh-a2a beside other A2A servers, on one machine in one run. docs/performance.md has the method."""
+"""dsh-a2a beside other A2A servers, on one machine in one run. docs/reference/performance.md has the method."""

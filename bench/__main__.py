@@ -57,7 +57,7 @@ def _parse():
 
         return {"type": parse, "default": set(choices), "metavar": "A,B", "help": f"any of {', '.join(choices)}"}
 
-    parser = argparse.ArgumentParser("python -m bench", description="With no options, it updates docs/performance.md.")
+    parser = argparse.ArgumentParser("python -m bench", description="With no options, it updates the performance page.")
     parser.add_argument("--only", **some_of([*COMPARISONS, *FEATURES]))
     parser.add_argument("--servers", **some_of(NAMES))
     parser.add_argument("--seconds", type=float, default=ROUND_S, help="the length of a round (default: %(default)s)")

@@ -10,7 +10,7 @@ from . import chart, peers
 from .rows import ROWS
 from .servers import NAMES
 
-PAGE = Path(__file__).parents[1] / "docs/performance.md"
+PAGE = Path(__file__).parents[1] / "docs/reference/performance.md"
 CHART = PAGE.with_suffix(".svg")
 BEGIN, END = "<!-- bench:begin -->", "<!-- bench:end -->"
 

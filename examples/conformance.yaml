@@ -1,4 +1,4 @@
-# The agent that the official A2A TCK expects, on all three bindings. See docs/protocol.md.
+# The agent that the official A2A TCK expects, on all three bindings. See docs/reference/protocol.md.
 #
 #   A2A_PEER_TCK=<a token> dsh-a2a serve --config examples/conformance.yaml --home <an empty folder>
 listen: 127.0.0.1:9900

@@ -35,7 +35,7 @@ class Nginx:
         self.program = nginx_program()
         self.folder, self.config, port = folder / "nginx", {}, free_port()
         self.url = f"http://127.0.0.1:{port}"
-        site = re.search(r"```nginx\n(.*?)```", (ROOT / "docs/deployment.md").read_text(), re.DOTALL)[1]
+        site = re.search(r"```nginx\n(.*?)```", (ROOT / "docs/how-to/deployment.md").read_text(), re.DOTALL)[1]
         addresses = (server.url.partition("://")[2] for server in servers)
         site = re.sub(r"10\.0\.0\.\d+:9900", lambda _: next(addresses), site)
         site = re.sub(r"ssl_\w+ .*", "", site.replace("443 ssl", f"127.0.0.1:{port}"))

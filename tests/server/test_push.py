@@ -34,7 +34,7 @@ def numbers(arrivals):
 
 
 def without_repeats(arrivals):
-    """The bodies that a receiver keeps if it goes by their numbers, as docs/push.md tells it to."""
+    """The bodies that a receiver keeps if it goes by their numbers, as docs/how-to/push.md tells it to."""
     kept, last = [], 0
     for number, arrival in zip(numbers(arrivals), arrivals, strict=True):
         if number > last:

@@ -125,7 +125,7 @@ class _Listener:
         except Refusal as refusal:
             return self._refuse(request, refusal)
         except (web.HTTPNotFound, web.HTTPMethodNotAllowed):
-            return self._refuse(request, Refusal("not-found", "There is no such route. See docs/admin-api.md."))
+            return self._refuse(request, Refusal("not-found", "No such route. See docs/reference/admin-api.md."))
         except ConnectionError:
             raise
         except Exception:
