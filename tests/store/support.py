@@ -1,6 +1,7 @@
 from contextlib import asynccontextmanager
 
 from dsh_a2a.config.settings import AgentSettings
+from dsh_a2a.engine.admission_policy import AdmissionPolicy
 from dsh_a2a.protocol import codec
 from dsh_a2a.protocol.time_and_ids import new_id
 from dsh_a2a.protocol.types import Message, Part, Role
@@ -40,10 +41,8 @@ async def joined(place, lease_ms=600_000):
 
 def admit(store, account_id=ALICE, *, message_id="", context_id="", task_id="", text="hello"):
     message = Message(message_id or new_id(), Role.USER, [Part(text)], context_id, task_id)
-    incoming = admission.IncomingMessage(
-        message, codec.fingerprint(message), RunParameters(), UNLIMITED, None, True, None
-    )
-    return store.write(account_id, admission.admit, incoming)
+    incoming = admission.IncomingMessage(message, codec.fingerprint(message), RunParameters(), None, True, None)
+    return store.write(account_id, admission.admit, incoming, AdmissionPolicy(UNLIMITED, is_anonymous=False))
 
 
 def ending(record, state, account_id=ALICE):

@@ -7,8 +7,9 @@ from dsh_a2a.protocol.errors import A2AError
 from dsh_a2a.store import usage
 from dsh_a2a.store.accounts import AccountId
 from dsh_a2a.store.database import Unavailable
-from dsh_a2a.store.writer import Batch, Store
+from dsh_a2a.store.writer import Store
 
+from .admission_policy import check_budget
 from .run.writer import RETRY_SECONDS
 
 OUTAGE_SECONDS = 8  # a budget that cannot be read for this long counts as spent
@@ -25,15 +26,14 @@ class TokenBudget:
         if not (settings and (budget := settings.budget.tokens_per_peer_per_day)):
             return None
 
-        # It queues with the writes, so that it sees every charge that is on its way.
-        async def check(batch: Batch) -> None:
-            await usage.check_budget(batch.db, account_id, budget, batch.now, sum(self._unsaved.get(account_id, ())))
-
         loop = asyncio.get_running_loop()
         give_up = loop.time() + OUTAGE_SECONDS
         while True:
             try:
-                await self._store.write_global(check)
+                # Read first: whatever `retry` takes from here later is queued behind the query.
+                unsaved = sum(self._unsaved.get(account_id, ()))
+                spent, now = await self._store.write_global(usage.spent_today, account_id)
+                check_budget(budget, spent + unsaved, now)
                 return None
             except A2AError as error:
                 if not isinstance(error, Unavailable) or loop.time() > give_up:

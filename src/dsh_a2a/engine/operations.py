@@ -13,6 +13,7 @@ from dsh_a2a.store.records import Record
 
 from . import request_checks
 from .access import Access, agent_not_found
+from .admission_policy import check_webhook_room
 from .caller import Caller
 from .cards import Cards
 from .control import Control
@@ -113,7 +114,8 @@ class Operations:
 
     async def _create_push_config(self, caller: Caller, request: types.TaskPushNotificationConfig) -> bytes:
         await self._push_configs(caller, request.task_id)  # a missing task is named before a bad URL
-        return await self._store.write(caller.account_id, webhooks.create, self._sending.webhook(caller, request))
+        config = self._sending.webhook(caller, request)
+        return await self._store.write(caller.account_id, webhooks.create, config, check_webhook_room)
 
     async def _push_configs(self, caller: Caller, task_id: str) -> dict[str, bytes]:
         check_push_is_on(caller)

@@ -13,6 +13,7 @@ from dsh_a2a.store.admission import Admitted, IncomingMessage
 from dsh_a2a.store.records import Record
 
 from . import request_checks
+from .admission_policy import AdmissionPolicy
 from .caller import Caller
 from .cards import Cards
 from .dependencies import EngineDeps
@@ -86,7 +87,8 @@ class Sending:
                 subscriber.poke()  # another replica's signal may have come first
             answer.set_result((result.record, subscriber))
 
-        store.submit(caller.account_id, admission.admit, (incoming,), admitted)
+        policy = AdmissionPolicy(caller.settings, caller.anonymous)
+        store.submit(caller.account_id, admission.admit, (incoming, policy), admitted)
         try:
             return await answer
         except asyncio.CancelledError:
@@ -102,7 +104,7 @@ class Sending:
         parameters = request_checks.parameters(caller, request)
         fingerprint = codec.fingerprint(message) if settings.deduplicate and not caller.anonymous else b""
         can_start = settings.executor_for(parameters.skill) not in DSH_EXECUTORS
-        incoming = IncomingMessage(message, fingerprint, parameters, settings, None, can_start, None)
+        incoming = IncomingMessage(message, fingerprint, parameters, None, can_start, None)
         # These depend on settings, which may have changed since a message that is now being retried was accepted.
         try:
             if reason := await self._deps.checks.refusal(caller.account_id.agent, settings):
@@ -121,5 +123,5 @@ class Sending:
 
     async def _check_skill(self, caller: Caller, skill: str) -> None:
         skills = await self._cards.skills(caller.account_id.agent, caller.settings, extended=not caller.anonymous)
-        if skill not in (offered := [incoming.id for incoming in skills]):
+        if skill not in (offered := [known.id for known in skills]):
             raise invalid("message.metadata.skill", f"is not a skill of this agent, which offers {', '.join(offered)}")

@@ -1,10 +1,8 @@
 """What peers have used: model tokens by day, and reads by minute."""
 
-from dsh_a2a.protocol.errors import A2AError, Fault
-from dsh_a2a.protocol.time_and_ids import DAY_MS, timestamp
+from dsh_a2a.protocol.time_and_ids import DAY_MS
 
 from .accounts import Account, AccountId, Window
-from .database import Reader
 from .writer import Batch
 
 
@@ -19,15 +17,13 @@ async def charge(batch: Batch, account: Account, input_tokens: int, output_token
     )
 
 
-async def check_budget(db: Reader, account_id: AccountId, budget: int, now: int, unsaved: int = 0) -> None:
-    day = now // DAY_MS
-    row = await db.one(
-        "SELECT input_tokens + output_tokens FROM usage WHERE day = ? AND agent = ? AND peer = ?", day, *account_id
+async def spent_today(batch: Batch, account_id: AccountId) -> tuple[int, int]:
+    """The day's tokens, and the time that fixed the day. It queues with the writes, so it sees every earlier charge."""
+    row = await batch.db.one(
+        "SELECT input_tokens + output_tokens FROM usage WHERE day = ? AND agent = ? AND peer = ?",
+        *(batch.now // DAY_MS, *account_id),
     )
-    if (row[0] if row else 0) + unsaved >= budget:
-        reset = (day + 1) * DAY_MS
-        message = f"Your budget of {budget} tokens a day is spent. It resets at {timestamp(reset)}."
-        raise A2AError(Fault.BUDGET_EXCEEDED, message, retry_after=(reset - now) // 1000 + 1)
+    return row[0] if row else 0, batch.now
 
 
 async def add_reads(batch: Batch, account: Account, count: int) -> Window:

@@ -1,10 +1,12 @@
 """Push configurations, which are also the outbox: each has a cursor into its task's events."""
 
+from collections.abc import Callable
+
 from msgspec import Struct
 from msgspec.structs import replace
 
 from dsh_a2a.protocol import codec
-from dsh_a2a.protocol.errors import A2AError, Fault, task_not_found
+from dsh_a2a.protocol.errors import task_not_found
 from dsh_a2a.protocol.lifecycle import TERMINAL
 from dsh_a2a.protocol.time_and_ids import new_id
 from dsh_a2a.protocol.types import TaskPushNotificationConfig
@@ -15,7 +17,6 @@ from .database import Reader
 from .records import Record
 from .writer import PUSH_OWED, Batch
 
-MAX_PER_TASK = 16
 NO_EVENT = -1  # as a cursor: the webhook is owed the finished task, in place of events
 
 _FREE = "(w.owner = ? OR w.owner NOT IN (SELECT epoch FROM replicas))"
@@ -33,12 +34,9 @@ async def with_id(db: Reader, task_number: int, config: TaskPushNotificationConf
     return replace(config, id=new_id())
 
 
-async def check_room(batch: Batch, task_number: int, webhook_id: str) -> None:
-    [(others,)] = await batch.db.all(
-        "SELECT count(*) FROM webhooks WHERE task = ? AND id != ?", task_number, webhook_id
-    )
-    if others >= MAX_PER_TASK:
-        raise A2AError(Fault.INVALID_PARAMS, f"A task can have {MAX_PER_TASK} push configurations. Delete one first.")
+async def count_others(db: Reader, task_number: int, webhook_id: str) -> int:
+    [(others,)] = await db.all("SELECT count(*) FROM webhooks WHERE task = ? AND id != ?", task_number, webhook_id)
+    return int(others)
 
 
 async def attach(batch: Batch, account: Account, record: Record, config: TaskPushNotificationConfig) -> bytes:
@@ -57,12 +55,15 @@ async def attach(batch: Batch, account: Account, record: Record, config: TaskPus
     return stored
 
 
-async def create(batch: Batch, account: Account, config: TaskPushNotificationConfig) -> bytes:
+async def create(
+    batch: Batch, account: Account, config: TaskPushNotificationConfig, check_room: Callable[[int], None]
+) -> bytes:
+    """`check_room` is told how many other webhooks the task has, and may refuse."""
     record = await reads.task(batch.db, account.n, config.task_id)
     if not record:
         raise task_not_found()
     config = await with_id(batch.db, record.n, config)
-    await check_room(batch, record.n, config.id)
+    check_room(await count_others(batch.db, record.n, config.id))
     return await attach(batch, account, record, config)
 
 

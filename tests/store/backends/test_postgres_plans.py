@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from dsh_a2a.engine.admission_policy import check_webhook_room
 from dsh_a2a.protocol.lifecycle import COMPLETED, SUBMITTED, WORKING
 from dsh_a2a.protocol.types import TaskPushNotificationConfig
 from dsh_a2a.store import accounts, list_tasks, reads, retention, runs, task_control, usage, webhooks
@@ -43,7 +44,8 @@ async def exercise(store, name):
         *(admit(store, message_id=message_id, context_id=name) for message_id in "aabc")
     )
     record, account = running.record, await accounts.find(db, ALICE)
-    await store.write(ALICE, webhooks.create, TaskPushNotificationConfig(task_id=record.id, id="hook", url="x"))
+    webhook = TaskPushNotificationConfig(task_id=record.id, id="hook", url="x")
+    await store.write(ALICE, webhooks.create, webhook, check_webhook_room)
     await runs.unattended(db, epoch)
     await runs.control_flags(db, [record.id, queued.record.id])
     await task_control.open_tasks(db, account.n, name)
