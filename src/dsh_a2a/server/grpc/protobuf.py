@@ -1,6 +1,10 @@
 """Protobuf to plain ProtoJSON values and back, so that gRPC shares every check with the other bindings.
 
-It does the work of `json_format` for the messages of a2a.proto alone, which makes it much cheaper.
+Protobuf's own `json_format` is used only for a card's maps, because elsewhere it is slower and changes results.
+Measured with protobuf 7.37, it takes 6 times as long to write a small task (77 µs against 13) and twice as long to
+read a small request (8.5 µs against 4); with a data part of 500 objects, 2.5 and 1.5 times as long. It reads the
+integer 1 as 1.0, gives an object's keys in an order that varies between processes, and fails on an integer that is
+too large for a double.
 """
 
 import base64
