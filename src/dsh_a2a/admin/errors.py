@@ -1,6 +1,7 @@
 """Why an admin operation was refused. Whatever raised it, the operator gets one code and one message."""
 
 from dsh_a2a.config.errors import ConfigError, NameTaken, NoSuchName
+from dsh_a2a.errors import OperatorError
 from dsh_a2a.protocol.errors import A2AError, Fault
 
 STATUSES = {
@@ -20,8 +21,8 @@ STATUSES = {
 }
 
 
-class Refusal(ConfigError):
-    """A `ConfigError`, so that a command which meets one prints it and exits with 1."""
+class Refusal(OperatorError):
+    """The `code` is a key of `STATUSES`."""
 
     def __init__(self, code: str, message: str) -> None:
         super().__init__(message)
@@ -29,8 +30,6 @@ class Refusal(ConfigError):
 
 
 def as_refusal(error: ConfigError | A2AError) -> Refusal:
-    if isinstance(error, Refusal):
-        return error
     if isinstance(error, ConfigError):
         return Refusal({NoSuchName: "not-found", NameTaken: "exists"}.get(type(error), "invalid"), str(error))
     if error.fault in (Fault.UNSUPPORTED_OPERATION, Fault.TASK_NOT_CANCELABLE):
