@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from dsh_a2a.engine.settling import SETTLE_SECONDS
+from dsh_a2a.config.trust import SETTLE_SECONDS
 from tests.admin.support import Api, succeed
 from tests.support.bindings import BINDINGS, connect, refused
 from tests.support.puppet import PUPPET, marks, steps

@@ -7,6 +7,7 @@ from msgspec import Struct, field
 
 from dsh_a2a.config.reload import Config
 from dsh_a2a.config.snapshot import Snapshot
+from dsh_a2a.config.trust import is_trusted
 from dsh_a2a.protocol.errors import A2AError, Fault, invalid
 from dsh_a2a.protocol.operations import VERSION
 from dsh_a2a.protocol.time_and_ids import now_ms
@@ -14,10 +15,10 @@ from dsh_a2a.store import usage
 from dsh_a2a.store.accounts import AccountId, Window
 from dsh_a2a.store.writer import Store
 
-from .caller import Caller, is_trusted
+from .caller import Caller
 
 READS_PER_MESSAGE = 10
-MAX_HELD_BYTES = 256 << 20  # in the bodies and unread replies of one party's open requests
+MAX_HELD_BYTES = 256 << 20  # in the bodies and unread replies of one account's open requests
 
 _OUR_VERSION = re.compile(r"\s*1(\.0(\.[0-9]+)?)?\s*")
 

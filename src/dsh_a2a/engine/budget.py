@@ -1,4 +1,4 @@
-"""Token accounts. A charge counts from the moment it is made, even while the store cannot take it."""
+"""Daily token budgets. A charge counts from the moment it is made, even while the store cannot take it."""
 
 import asyncio
 

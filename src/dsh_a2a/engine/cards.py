@@ -14,6 +14,7 @@ from msgspec import Struct
 
 from dsh_a2a.config.settings import AgentSettings, Settings, SkillSettings
 from dsh_a2a.config.snapshot import Snapshot
+from dsh_a2a.config.trust import trusted_peers
 from dsh_a2a.interfaces import Runtimes
 from dsh_a2a.net.addresses import is_loopback, split_address
 from dsh_a2a.protocol import codec, signing
@@ -41,7 +42,7 @@ _MAX_SIGNED = 256
 OVERLAP_MS = 7 * DAY_MS  # a replaced key still signs for this long, so that those who pinned it can move on
 MAX_KEYS = 4
 
-_NAME = "card-keys"
+_KEYS_NAME = "card-keys"
 
 
 class RenderedCard(NamedTuple):
@@ -131,7 +132,7 @@ class Cards:
 
 def _schemes(server: Settings, agent: AgentSettings) -> dict[str, Metadata]:
     """The ways in which the peers that this agent trusts sign in."""
-    peers = [peer for name, peer in server.peers.items() if peer.enabled and agent.trusts(name)]
+    peers = trusted_peers(server, agent).values()
     issuers = sorted({(peer.jwt.issuer, peer.jwt.audience) for peer in peers if peer.jwt})
     schemes = {"bearer": {"scheme": "Bearer"}} if not issuers or any(peer.token_env for peer in peers) else {}
     for number, (issuer, audience) in enumerate(issuers, 1):
@@ -172,9 +173,9 @@ class Keys:
     async def in_use(self) -> list[Key]:
         """Newest first. The first call on a new store generates a key."""
         try:
-            self._stored = await kv.get(self._store.reader, _NAME)
+            self._stored = await kv.get(self._store.reader, _KEYS_NAME)
             if not self._stored:
-                self._stored = await self._store.write_global(kv.update, _NAME, lambda had: had or _rotated(None))
+                self._stored = await self._store.write_global(kv.update, _KEYS_NAME, lambda had: had or _rotated(None))
         except Unavailable:
             if not self._stored:
                 raise
@@ -186,7 +187,7 @@ class Keys:
 
     async def rotate(self, *, revoke: bool = False) -> str:
         """Returns the new key's id. With `revoke` the older keys are dropped at once."""
-        stored = await self._store.write_global(kv.update, _NAME, lambda had: _rotated(None if revoke else had))
+        stored = await self._store.write_global(kv.update, _KEYS_NAME, lambda had: _rotated(None if revoke else had))
         self._stored = stored
         return _unexpired(stored)[0].id
 

@@ -29,7 +29,7 @@ class Control:
         self._deps = deps
         self._store = deps.store
         self._scheduler = scheduler
-        self._retention_jobs = retention_jobs
+        self._retention = retention_jobs
 
     async def account_of(self, task_id: str) -> AccountId:
         if account_id := await reads.account_of(self._store.reader, request_checks.task_id("id", task_id)):
@@ -72,11 +72,11 @@ class Control:
         return canceled
 
     async def purge(self, account_id: AccountId) -> None:
-        """Deletes a party's tasks, files, contexts, sessions and usage. Its workspace is not touched."""
+        """Deletes an account's tasks, files, contexts, sessions and usage. Its workspace is not touched."""
         await self.cancel_all(account_id)
-        await self._retention_jobs.delete_tasks(account_id, ended_before=2**62)
-        await self._retention_jobs.delete_contexts(account_id, anyones=True)
-        await self._retention_jobs.delete_files()
+        await self._retention.delete_tasks(account_id, ended_before=2**62)
+        await self._retention.delete_contexts(account_id, anyones=True)
+        await self._retention.delete_files()
         await self._store.write(account_id, retention.forget_account)
 
     async def _ask_to_cancel(self, account_id: AccountId, task_id: str) -> Record:

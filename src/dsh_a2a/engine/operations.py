@@ -100,7 +100,7 @@ class Operations:
         return record.json()
 
     async def _subscribe(self, caller: Caller, request: types.SubscribeToTaskRequest) -> Stream:
-        # It joins the feed before the snapshot is read, so that no event falls between them.
+        # It subscribes before the snapshot is read, so that no event falls between them.
         stream = Stream(self._deps.subscribers, request.id, caller, TERMINAL)
         try:
             record = await self._record(caller, request.id)

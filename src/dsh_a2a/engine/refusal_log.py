@@ -1,4 +1,4 @@
-"""Puts refusals into the audit trail. Repeats are counted, so that a flood of them cannot fill the disk."""
+"""Puts refusals into the audit log. Repeats are counted, so that a flood of them cannot fill the disk."""
 
 from collections import Counter
 

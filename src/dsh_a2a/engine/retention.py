@@ -1,8 +1,9 @@
-"""What time does to stored tasks: questions expire, event logs are folded away, and retention removes the old."""
+"""What time does to stored tasks: questions expire, event logs are deleted, and retention removes the old."""
 
 import asyncio
 import logging
 
+from dsh_a2a.config.trust import Settling
 from dsh_a2a.interfaces import ContextRef
 from dsh_a2a.protocol.time_and_ids import DAY_MS, now_ms
 from dsh_a2a.store import retention, task_control
@@ -11,12 +12,11 @@ from dsh_a2a.store.accounts import AccountId
 from .dependencies import EngineDeps
 from .periodic import Periodic
 from .scheduler import Scheduler
-from .settling import Settling
 
 log = logging.getLogger(__name__)
 
 DELETE_RETRY_SECONDS = 30
-KEEP_EVENTS_MS = 30_000  # time for a slow follower to read a finished task's events as they were sent
+KEEP_EVENTS_MS = 30_000  # time for a slow subscriber to read a finished task's events as they were sent
 
 
 class Retention:
@@ -70,26 +70,28 @@ class Retention:
             self.deleting.poke()
 
     async def delete_files(self) -> None:
-        """Deletes the files and sessions of deleted rows. What cannot be deleted stays owed, and holds up no other."""
+        """Deletes the files and sessions of deleted rows. One that fails stays pending, and holds up no other."""
         async with self._one_pass:
             after = 0
-            while owed := await retention.owed(self._scans, self._store.epoch, after):
-                after = owed[-1].n
-                with_files = await self._deps.files.having_any([each.id for each in owed if each.memory is None])
-                done = [each.n for each in owed if await self._delete(each, with_files)]
+            while pending := await retention.pending_deletions(self._scans, self._store.epoch, after):
+                after = pending[-1].n
+                with_files = await self._deps.files.having_any([each.id for each in pending if each.memory is None])
+                done = [each.n for each in pending if await self._delete(each, with_files)]
                 if done:
-                    await self._store.write_global(retention.settle, done)
+                    await self._store.write_global(retention.finish_deletions, done)
 
-    async def _delete(self, owed: retention.Deletion, with_files: set[str]) -> bool:
+    async def _delete(self, deletion: retention.Deletion, with_files: set[str]) -> bool:
         try:
-            if owed.memory is not None:
-                await self._deps.runtimes.erase(ContextRef(*owed.account_id, owed.id, owed.memory))
-            elif owed.id in with_files:
-                await self._deps.files.remove(owed.id)
+            if deletion.memory is not None:
+                await self._deps.runtimes.erase(ContextRef(*deletion.account_id, deletion.id, deletion.memory))
+            elif deletion.id in with_files:
+                await self._deps.files.remove(deletion.id)
         except OSError as error:
-            if owed.n not in self._failed:
-                log.error("Files could not be deleted yet", extra={**owed.account_id._asdict(), "reason": str(error)})
-            self._failed.add(owed.n)
+            if deletion.n not in self._failed:
+                log.error(
+                    "Files could not be deleted yet", extra={**deletion.account_id._asdict(), "reason": str(error)}
+                )
+            self._failed.add(deletion.n)
             return False
-        self._failed.discard(owed.n)
+        self._failed.discard(deletion.n)
         return True

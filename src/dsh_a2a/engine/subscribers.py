@@ -1,6 +1,6 @@
-"""Following a task: a snapshot, then the events after its cursor.
+"""Subscribers to a task. Each gets a snapshot, then the events after its cursor.
 
-The store is the truth. A follower that keeps up is handed each commit from memory; one that falls behind is handed
+The store is the truth. A subscriber that keeps up is handed each commit from memory; one that falls behind is handed
 nothing and reads the store, so it costs no memory and holds up nobody.
 """
 
@@ -25,13 +25,13 @@ ENDS_A_SEND = TERMINAL | {INPUT_REQUIRED}
 
 
 def frames_of(record: Record) -> list[bytes]:
-    """Frames that replace whatever a follower holds with the record's artifacts."""
+    """Frames that replace whatever a subscriber holds with the record's artifacts."""
     artifacts = record.load_artifacts()
     return [frame for artifact in artifacts for frame in artifact_frames(record.id, record.context_id, artifact)]
 
 
 def catch_up(record: Record) -> bytes:
-    """Stands in for events that have been folded away."""
+    """Stands in for events that have been deleted."""
     return b"\n".join([*frames_of(record), status_frame(record.load_head())])
 
 
@@ -58,7 +58,7 @@ class Subscriber(ABC):
         return self._until != TERMINAL
 
     @abstractmethod
-    def incoming(self, change: Change) -> None: ...
+    def receive(self, change: Change) -> None: ...
 
     def dismiss(self) -> None:
         """Ends it once it has had all that is committed."""
@@ -96,7 +96,7 @@ class Waiter(Subscriber):
         super().__init__(subscribers, task_id, caller, until)
         self._record: Record | None = None
 
-    def incoming(self, change: Change) -> None:
+    def receive(self, change: Change) -> None:
         if change.state in self._until and change.seq > self.cursor:
             self._record = change.record
             self.poke()
@@ -151,7 +151,7 @@ class Stream(Subscriber):
             task = b'{"task":%b}' % splice(record.head, record.messages, None, history_length)
             self._opening = b"\n".join([task, *frames_of(record)])
 
-    def incoming(self, change: Change) -> None:
+    def receive(self, change: Change) -> None:
         if change.frames is None or self._held > reads.READ_BYTES:
             self.poke()
             return
@@ -240,7 +240,7 @@ class Subscribers:
 
     def publish(self, change: Change) -> None:
         for subscriber in self._by_task.get(change.task_id, ()):
-            subscriber.incoming(change)
+            subscriber.receive(change)
 
     def poke(self, task_id: str) -> None:
         for subscriber in self._by_task.get(task_id, ()):

@@ -1,6 +1,6 @@
-"""Cancels the work of a party that has lost its access, or whose agent was removed.
+"""Cancels the work of a peer that has lost its access, or whose agent was removed.
 
-That a party is missing from the config proves nothing: the file may be half written, or this replica may not yet have
+That a name is missing from the config proves nothing: the file may be half written, or this replica may not yet have
 seen the edit that added it. So only the operator's order counts, or a loss of access that this replica has seen
 happen, or found at its start, in a config that has no mistake and has stood still. Until then the work only waits.
 """
@@ -11,17 +11,16 @@ from collections.abc import Callable
 from msgspec import Struct
 
 from dsh_a2a.config.snapshot import Snapshot
+from dsh_a2a.config.trust import Settling, is_in_doubt, is_trusted, trusted_accounts
 from dsh_a2a.interfaces import ContextRef
 from dsh_a2a.protocol.time_and_ids import now_ms
 from dsh_a2a.store import accounts, admin_queries, task_control
 from dsh_a2a.store.accounts import AccountId
 from dsh_a2a.store.task_control import Cause
 
-from .caller import is_in_doubt, is_trusted, trusted_parties
 from .dependencies import EngineDeps
 from .periodic import Periodic
 from .scheduler import Scheduler
-from .settling import Settling
 
 _CONTEXTS_AT_ONCE = 200
 
@@ -52,7 +51,7 @@ class Withdrawals:
         self._settling.restart()
 
     def order(self, concerns: Callable[[AccountId], bool], cause: Cause, at: int) -> None:
-        """The operator withdrew these parties' access at `at`, whatever state the config is in."""
+        """The operator withdrew these accounts' access at `at`, whatever state the config is in."""
         self._due.append(_Withdrawal(concerns, cause, at))
         self.periodic.poke()
 
@@ -62,8 +61,8 @@ class Withdrawals:
         if self._settling.has_settled():
             self._confirm(snapshot)
         if due := list(self._due):
-            owned = await accounts.every(self._store.database.background)
-            account_ids = [each.account_id for each in owned if each.counters.seen != each.counters.withdrawn]
+            stored = await accounts.every(self._store.database.background)
+            account_ids = [each.account_id for each in stored if each.counters.seen != each.counters.withdrawn]
             for withdrawal in due:
                 concerned = filter(withdrawal.concerns, account_ids)
                 if all(await asyncio.gather(*(self._cancel(account_id, withdrawal) for account_id in concerned))):
@@ -73,7 +72,7 @@ class Withdrawals:
         # Access can be given and taken away between two looks, but a message shows that it was there.
         had_access, self._scheduler.admitted = self._scheduler.admitted, set()
         if snapshot is not self._snapshot:
-            had_access.update(trusted_parties(self._snapshot))
+            had_access.update(map(AccountId._make, trusted_accounts(self._snapshot)))
             self._snapshot = snapshot
             self._shut_out = {
                 account_id: at for account_id, at in self._shut_out.items() if not is_trusted(snapshot, account_id)
@@ -103,11 +102,8 @@ class Withdrawals:
 
     async def _release_contexts(self, account_id: AccountId, unused_since: int) -> None:
         """A finished task may have left a remote task running, for a later one to collect."""
-        scans, scope, before = (
-            self._store.database.background,
-            admin_queries.Scope(*account_id, until=unused_since),
-            None,
-        )
+        scans = self._store.database.background
+        scope, before = admin_queries.Scope(*account_id, until=unused_since), None
         while rows := await admin_queries.contexts(scans, scope, _CONTEXTS_AT_ONCE, before):
             for row in rows:
                 await self._deps.runtimes.release(ContextRef(*account_id, row.id, row.memory))

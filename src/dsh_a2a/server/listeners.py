@@ -45,12 +45,12 @@ async def listening(engine: Engine) -> AsyncIterator[tuple[dict[str, str], Calla
         if service:
             service.http_host = join_address(_own_host(settings), runner.addresses[0][1])
 
-        async def admit() -> None:
-            server.admit()
+        async def start_serving() -> None:
+            server.start_serving()
             if start_grpc:
                 await start_grpc()
 
-        yield {"url": url} | addresses, admit
+        yield {"url": url} | addresses, start_serving
 
 
 class _HttpServer(web.Server):
@@ -62,7 +62,7 @@ class _HttpServer(web.Server):
         self._routes = routes
         self._ready = asyncio.Event()
 
-    def admit(self) -> None:
+    def start_serving(self) -> None:
         self.request_handler = self._routes.handle  # so that later connections pay nothing for the wait
         self._ready.set()
 

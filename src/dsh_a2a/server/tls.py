@@ -10,7 +10,7 @@ from dsh_a2a.config.errors import ConfigError
 log = logging.getLogger(__name__)
 
 
-class Pair(NamedTuple):
+class LoadedCertificate(NamedTuple):
     key: bytes
     chain: bytes
     context: ssl.SSLContext
@@ -21,16 +21,16 @@ class Certificate:
         """Raises `ConfigError`."""
         self._chain_file, self._key_file = chain_file, key_file
         self._stamp = self._stat()
-        self._pair = self._load()
+        self._loaded = self._load()
 
-    def current(self) -> Pair:
+    def current(self) -> LoadedCertificate:
         if (stamp := self._stat()) != self._stamp:
             self._stamp = stamp
             try:
-                self._pair = self._load()
+                self._loaded = self._load()
             except ConfigError as error:
                 log.warning("The new certificate cannot be used, so the old one stays", extra={"cause": str(error)})
-        return self._pair
+        return self._loaded
 
     def _stat(self) -> list[tuple[int, int, int]]:
         try:
@@ -39,7 +39,7 @@ class Certificate:
             return []
         return [(status.st_ino, status.st_ctime_ns, status.st_size) for status in found]
 
-    def _load(self) -> Pair:
+    def _load(self) -> LoadedCertificate:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.sni_callback = self._choose  # called in every handshake, whether or not it names a host
         try:
@@ -52,7 +52,7 @@ class Certificate:
             raise ConfigError(f"tls: certFile must be a PEM certificate chain, and keyFile a PEM key{cause}.") from None
         except OSError as error:
             raise ConfigError(f"tls: Cannot read {error.filename} ({error.strerror}).") from None
-        return Pair(key, chain, context)
+        return LoadedCertificate(key, chain, context)
 
     def _choose(self, connection: ssl.SSLSocket | ssl.SSLObject, host: str | None, context: object) -> None:
         connection.context = self.current().context

@@ -16,7 +16,7 @@ from .writer import Batch
 AT_ONCE = 200
 
 _ENDED = f"state IN ({','.join(sorted(str(NUMBERS[state]) for state in TERMINAL))})"
-_OWE = "INSERT INTO deletions (account, owner, id, memory)"
+_ADD_DELETION = "INSERT INTO deletions (account, owner, id, memory)"
 
 
 class Deletion(Struct):
@@ -82,7 +82,7 @@ async def delete_tasks(batch: Batch, account: Account, ended_before: int) -> int
     account.counters.webhooks -= await db.run(f"DELETE FROM webhooks WHERE task {among}", *numbers)
     for table in ("histories", "artifacts", "events", "notes"):
         await db.run(f"DELETE FROM {table} WHERE task {among}", *numbers)
-    await db.run(f"{_OWE} SELECT account, {batch.epoch}, id, NULL FROM tasks WHERE n {among}", *numbers)
+    await db.run(f"{_ADD_DELETION} SELECT account, {batch.epoch}, id, NULL FROM tasks WHERE n {among}", *numbers)
     return await db.run(f"DELETE FROM tasks WHERE n {among}", *numbers)
 
 
@@ -103,13 +103,13 @@ async def delete_contexts(batch: Batch, account: Account, anyones: bool) -> int:
     for context_id, memory in rows:
         await batch.db.run("DELETE FROM contexts WHERE account = ? AND id = ?", account.n, context_id)
         if memory:
-            await batch.db.run(f"{_OWE} VALUES (?, ?, ?, ?)", account.n, batch.epoch, context_id, memory)
+            await batch.db.run(f"{_ADD_DELETION} VALUES (?, ?, ?, ?)", account.n, batch.epoch, context_id, memory)
         if memory and anyones and batch.shared:
             await close_context(batch, account, context_id)
     return len(rows)
 
 
-async def owed(db: Reader, epoch: int, after: int) -> list[Deletion]:
+async def pending_deletions(db: Reader, epoch: int, after: int) -> list[Deletion]:
     """The next few deletions that this replica is to do: its own, and those of replicas that are gone."""
     rows = await db.all(
         "SELECT d.n, agent, peer, id, memory FROM deletions d JOIN accounts a ON a.n = account "
@@ -122,8 +122,7 @@ async def owed(db: Reader, epoch: int, after: int) -> list[Deletion]:
     ]
 
 
-async def settle(batch: Batch, numbers: list[int]) -> None:
-    """These deletions have been done."""
+async def finish_deletions(batch: Batch, numbers: list[int]) -> None:
     await batch.db.exclude()  # as in `delete_events`
     await batch.db.run(f"DELETE FROM deletions WHERE n IN ({marks(numbers)})", *numbers)
 
@@ -133,6 +132,6 @@ def _ours(epoch: int) -> str:
 
 
 async def forget_account(batch: Batch, account: Account) -> None:
-    """What is left of a party once its tasks and contexts are gone."""
+    """What is left of an account once its tasks and contexts are gone."""
     await batch.db.run("DELETE FROM usage WHERE agent = ? AND peer = ?", *account.account_id)
     account.counters.seen = 0

@@ -13,9 +13,10 @@ import pytest
 from dsh_a2a.admin.agent_checks import AgentChecks
 from dsh_a2a.config.home import Home
 from dsh_a2a.config.reload import Config
+from dsh_a2a.config.trust import OPERATOR
 from dsh_a2a.dsh.executor import DshExecutor
 from dsh_a2a.engine.budget import TokenBudget
-from dsh_a2a.engine.caller import OPERATOR, Caller
+from dsh_a2a.engine.caller import Caller
 from dsh_a2a.engine.engine import Engine
 from dsh_a2a.engine.push.webhook_client import Webhooks
 from dsh_a2a.protocol import codec

@@ -12,8 +12,9 @@ from dsh_a2a.admin.context import AdminContext, tally
 from dsh_a2a.admin.errors import Refusal
 from dsh_a2a.config.broken_agents import plain
 from dsh_a2a.config.edit import entries
-from dsh_a2a.config.settings import AgentSettings, Settings
-from dsh_a2a.engine.caller import OPERATOR, Caller
+from dsh_a2a.config.settings import AgentSettings
+from dsh_a2a.config.trust import OPERATOR, trusted_peers
+from dsh_a2a.engine.caller import Caller
 from dsh_a2a.engine.subscribers import Stream
 from dsh_a2a.interfaces import Checks
 from dsh_a2a.protocol import codec
@@ -110,11 +111,12 @@ def _checks(admin: AdminContext) -> AbstractAsyncContextManager[Checks]:
 
 def _reach(admin: AdminContext, name: str, agent: AgentSettings) -> dict[str, Any]:
     url = url_of(admin, name)
-    return {"name": name, "url": url, "cardUrl": f"{url}/agent-card.json", "peers": _peers(admin.settings, agent)}
-
-
-def _peers(settings: Settings, agent: AgentSettings) -> list[str]:
-    return [name for name, peer in settings.peers.items() if peer.enabled and agent.trusts(name)]
+    return {
+        "name": name,
+        "url": url,
+        "cardUrl": f"{url}/agent-card.json",
+        "peers": list(trusted_peers(admin.settings, agent)),
+    }
 
 
 def _sandbox(agent: AgentSettings) -> str | None:

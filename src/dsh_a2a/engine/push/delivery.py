@@ -12,8 +12,8 @@ from functools import partial
 from typing import TypeVar
 
 from dsh_a2a.config.settings import PushSettings
+from dsh_a2a.config.trust import is_trusted
 from dsh_a2a.engine import request_checks
-from dsh_a2a.engine.caller import is_trusted
 from dsh_a2a.engine.dependencies import EngineDeps
 from dsh_a2a.engine.periodic import Periodic
 from dsh_a2a.engine.subscribers import catch_up
@@ -106,7 +106,7 @@ class Pusher:
         self._post = post
         self._active: dict[int, asyncio.Task[None]] = {}
         self._load: Counter[AccountId] = Counter()
-        self._alarm: asyncio.TimerHandle | None = None
+        self._next_due_timer: asyncio.TimerHandle | None = None
         self._is_closing = False
 
     async def close(self) -> None:
@@ -122,16 +122,16 @@ class Pusher:
         scans, now = self._store.database.background, now_ms()
         for account_id, n in await webhooks.due(scans, self._store.epoch, now, 2 * POSTS_PER_ACCOUNT):
             is_free = n not in self._active and self._load[account_id] < POSTS_PER_ACCOUNT
-            # What a party without access is owed waits, for the access to come back or for `Withdrawals`.
+            # What an account without access is owed waits, for the access to come back or for `Withdrawals`.
             if is_free and is_trusted(self._deps.config.current(), account_id):
                 self._load[account_id] += 1
-                self._active[n] = asyncio.create_task(self._attend(account_id, n))
-        if self._alarm:
-            self._alarm.cancel()
+                self._active[n] = asyncio.create_task(self._take_and_deliver(account_id, n))
+        if self._next_due_timer:
+            self._next_due_timer.cancel()
         if soonest := await webhooks.next_due(scans, now):
-            self._alarm = self._deps.subscribers.loop.call_later((soonest - now) / 1000, self.dispatching.poke)
+            self._next_due_timer = self._deps.subscribers.loop.call_later((soonest - now) / 1000, self.dispatching.poke)
 
-    async def _attend(self, account_id: AccountId, n: int) -> None:
+    async def _take_and_deliver(self, account_id: AccountId, n: int) -> None:
         try:
             if delivery := await self._store.write(account_id, webhooks.take, n):
                 await self._deliver(account_id, delivery)
@@ -175,7 +175,7 @@ class Pusher:
             delivery.upto, frames = events[-1].seq, b"\n".join(event.frames for event in events)
         elif record := await reads.task(db, delivery.account, delivery.task_number):
             if delivery.delivered != NO_EVENT:
-                # The events have been folded away. The receiver may have had the next number, with another body.
+                # The events have been deleted. The receiver may have had the next number, with another body.
                 delivery.delivered, delivery.posted, delivery.numbered = NO_EVENT, 0, delivery.numbered + 1
             delivery.upto, frames = record.seq, catch_up(record)
         else:

@@ -5,8 +5,9 @@ from collections.abc import Mapping
 
 from dsh_a2a.config.settings import ANONYMOUS
 from dsh_a2a.config.snapshot import Snapshot
+from dsh_a2a.config.trust import is_trusted
 from dsh_a2a.engine.access import agent_not_found
-from dsh_a2a.engine.caller import Caller, is_trusted
+from dsh_a2a.engine.caller import Caller
 from dsh_a2a.protocol.errors import A2AError, Fault
 from dsh_a2a.store import accounts
 from dsh_a2a.store.accounts import AccountId

@@ -69,18 +69,20 @@ class Service:
         handlers: dict[str, grpc.RpcMethodHandler[bytes, bytes]] = {}
         for method in _SERVICE.methods:
             operation = OPERATIONS[method.name]
-            takes, gives = map(message_factory.GetMessageClass, (method.input_type, method.output_type))
+            request_type, reply_type = map(message_factory.GetMessageClass, (method.input_type, method.output_type))
             wrap = grpc.stream_stream_rpc_method_handler if operation.streams else grpc.stream_unary_rpc_method_handler
-            handlers[method.name] = wrap(partial(self._serve, operation, takes, gives))
+            handlers[method.name] = wrap(partial(self._serve, operation, request_type, reply_type))
         return grpc.method_handlers_generic_handler(_SERVICE.full_name, handlers)
 
-    async def _serve(self, operation: Operation, takes: Any, gives: Any, _: Any, context: Context) -> bytes | None:
+    async def _serve(
+        self, operation: Operation, request_type: Any, reply_type: Any, _: Any, context: Context
+    ) -> bytes | None:
         call = _Call(self, context)
         try:
-            result = await call.result(operation, takes)
+            result = await call.result(operation, request_type)
             if isinstance(result, bytes):
-                return await call.convert(protobuf.encode, result, gives)
-            await call.stream(result, gives)
+                return await call.convert(protobuf.encode, result, reply_type)
+            await call.stream(result, reply_type)
             return None
         except grpc.aio.BaseError:
             raise  # the caller has gone
@@ -98,7 +100,7 @@ class _Call:
         self._snapshot = service.engine.config.current()
         self._agent = self._peer = ""  # once they are known to be configured names
 
-    async def result(self, operation: Operation, takes: Any) -> bytes | Stream:
+    async def result(self, operation: Operation, request_type: Any) -> bytes | Stream:
         snapshot, settings, headers = self._snapshot, self._snapshot.settings, self._headers()
         authorization = headers.get("authorization")
         if authorization is None and not any(agent.anonymous for agent in settings.agents.values()):
@@ -106,7 +108,7 @@ class _Call:
         identity = await self._service.authenticator.identify(snapshot, authorization)
         if identity[0] in settings.peers:
             self._peer = identity[0]
-        fields, size = await self._request(self._service.uploads[identity[0]], takes)
+        fields, size = await self._request(self._service.uploads[identity[0]], request_type)
         agent = fields.get("tenant") or settings.default_agent() or ""
         if not is_served(snapshot, agent):
             await check_has_tasks(self._engine.store, snapshot, AccountId(agent, identity[0]))
@@ -118,11 +120,11 @@ class _Call:
             await self._context.send_initial_metadata([("a2a-extensions", ", ".join(active))])
         return await self._engine.operations.call(operation.name, caller, codec.convert(fields, operation.request))
 
-    async def stream(self, stream: Stream, gives: Any) -> None:
+    async def stream(self, stream: Stream, reply_type: Any) -> None:
         try:
             while (frames := await stream.next()) is not None:
                 for frame in frames.split(b"\n") if frames else ():  # HTTP/2 pings keep a quiet stream alive
-                    message = await self.convert(protobuf.encode, frame, gives)
+                    message = await self.convert(protobuf.encode, frame, reply_type)
                     await self._in_time(self._context.write(message), "You stopped reading. Subscribe again.")
         finally:
             stream.close()
@@ -149,15 +151,15 @@ class _Call:
                 headers[key] = f"{headers[key]},{value}" if key in headers else value
         return headers
 
-    async def _request(self, uploads: asyncio.Semaphore, takes: Any) -> tuple[dict[str, Any], int]:
-        """Its fields and its size. Until the agent is known the gate cannot count it, so `uploads` does."""
+    async def _request(self, uploads: asyncio.Semaphore, request_type: Any) -> tuple[dict[str, Any], int]:
+        """Its fields and its size. Until the agent is known `Access` cannot count it, so `uploads` does."""
         if uploads.locked():
             await self._in_time(uploads.acquire(), "Your other requests are still arriving. Send it again.")
         else:
             await uploads.acquire()
         try:
             body = await self._read()
-            return await self.convert(protobuf.decode, body, takes), len(body)
+            return await self.convert(protobuf.decode, body, request_type), len(body)
         finally:
             uploads.release()
 

@@ -80,11 +80,11 @@ class Rest:
     def status(self, error: A2AError) -> int:
         return error.fault.http_status
 
-    def _route(self, verb: str) -> tuple[Operation, dict[str, str]]:
+    def _route(self, method: str) -> tuple[Operation, dict[str, str]]:
         for pattern, operation in _ROUTES:
-            if verb in operation.verbs and (match := pattern.fullmatch(self._path)):
+            if method in operation.verbs and (match := pattern.fullmatch(self._path)):
                 return operation, {name: unquote(value) for name, value in match.groupdict().items() if value}
-        raise A2AError(Fault.METHOD_NOT_FOUND, f"A2A 1.0 has no operation at {verb} {self._path[:200]!r}.")
+        raise A2AError(Fault.METHOD_NOT_FOUND, f"A2A 1.0 has no operation at {method} {self._path[:200]!r}.")
 
 
 def _fields(given: Any, in_path: dict[str, str]) -> dict[str, Any]:

@@ -75,7 +75,7 @@ class Exchange:
         if request.version == HttpVersion11 and request.headers.get(hdrs.EXPECT, "").lower() == "100-continue":
             await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
             request.writer.output_size = 0
-        idle = min(UPLOAD_IDLE_SECONDS, self._patience() or UPLOAD_IDLE_SECONDS)
+        idle = min(UPLOAD_IDLE_SECONDS, self._stall_seconds() or UPLOAD_IDLE_SECONDS)
         blocks, size, began = [], 0, loop.time()
         async with asyncio.timeout(idle) as limit:
             while block := await request.content.readany():
@@ -148,7 +148,7 @@ class Exchange:
         finally:
             self.engine.access.hold(self.caller, -len(reply))
 
-    def _patience(self) -> float | None:
+    def _stall_seconds(self) -> float | None:
         return self.snapshot.settings.stall_timeout_ms / 1000 or None
 
     async def _write(self, response: web.StreamResponse, data: bytes) -> None:
@@ -158,7 +158,7 @@ class Exchange:
             return
         try:
             for at in range(0, len(data), _BLOCK):
-                async with asyncio.timeout(self._patience()):
+                async with asyncio.timeout(self._stall_seconds()):
                     await response.write(memoryview(data)[at : at + _BLOCK])
         except TimeoutError:
             if transport:

@@ -93,10 +93,10 @@ def _locate(base_path: str, path: str) -> tuple[str | None, str]:
     return agent, slash + rest
 
 
-def _binding(verb: str, path: str) -> JsonRpc | Rest:
-    if verb == "POST" and path in ("", "/"):
+def _binding(method: str, path: str) -> JsonRpc | Rest:
+    if method == "POST" and path in ("", "/"):
         return JsonRpc()
-    if verb == "GET" and (match := DOWNLOAD_PATH.fullmatch(path)):
+    if method == "GET" and (match := DOWNLOAD_PATH.fullmatch(path)):
         return Download(*match.groups())
     return Rest(path)
 
