@@ -8,12 +8,12 @@ from types import SimpleNamespace
 import pytest
 
 from dsh_a2a.config.settings import AgentSettings
-from dsh_a2a.dsh.pool import RING_SECONDS, Pool
+from dsh_a2a.dsh.pool import DEADLOCK_SECONDS, Pool
 from dsh_a2a.executor import Run, TaskRejected
 from dsh_a2a.protocol.types import Message
 
 
-class Stand:
+class FakeRuntime:
     """Stands in for a runtime, and is in `living` for as long as its process would be."""
 
     def __init__(self, spec, living):
@@ -44,7 +44,7 @@ def reservation(pool, peer, context, *, sessions=0, version=0, **fields):
 async def test_the_limits_hold_and_every_run_is_served(seed):
     generator, living = random.Random(seed), set()
     runtimes, sessions = generator.randint(1, 3), generator.randint(1, 5)
-    pool = Pool(lambda spec: Stand(spec, living), lambda: runtimes)
+    pool = Pool(lambda spec: FakeRuntime(spec, living), lambda: runtimes)
 
     async def work(peer, context):
         async with reservation(pool, peer, context, sessions=sessions, version=generator.random() < 0.1) as held:
@@ -75,7 +75,7 @@ async def test_the_limits_hold_and_every_run_is_served(seed):
 async def full(request, monkeypatch):
     """A pool whose one place is held by a run of the trace `a`, on a clock that the test moves."""
     runtimes, sessions = (1, 0) if request.param == "maxRuntimes" else (0, 1)
-    pool, now, held = Pool(lambda spec: Stand(spec, set()), lambda: runtimes), [0], AsyncExitStack()
+    pool, now, held = Pool(lambda spec: FakeRuntime(spec, set()), lambda: runtimes), [0], AsyncExitStack()
     monkeypatch.setattr("dsh_a2a.dsh.pool.time", SimpleNamespace(monotonic=lambda: now[0]))
     holder = await held.enter_async_context(
         reservation(pool, "caller", "c", sessions=sessions, traceparent="00-" + "a" * 32)
@@ -110,7 +110,7 @@ async def test_a_run_is_refused_as_soon_as_its_own_caller_waits_for_it(full):
 async def test_an_unrelated_delegated_run_waits_for_one_that_calls_a_remote(full):
     waiting = asyncio.create_task(full.delegated("b"))
     await full.spend(3600, calling=False)
-    await full.spend(RING_SECONDS - 1, calling=True)
+    await full.spend(DEADLOCK_SECONDS - 1, calling=True)
     await full.spend(3600, calling=False)
     assert full.pool.waiting
     await full.release()
@@ -119,7 +119,7 @@ async def test_an_unrelated_delegated_run_waits_for_one_that_calls_a_remote(full
 
 async def test_two_chains_that_cross_do_not_stall_even_if_each_call_is_short(full):
     waiting = asyncio.create_task(full.delegated("b"))
-    for _ in range(RING_SECONDS):
+    for _ in range(DEADLOCK_SECONDS):
         await full.spend(1, calling=False)
         await full.spend(1, calling=True)
     with pytest.raises(TaskRejected, match=full.setting):

@@ -1,7 +1,7 @@
 """Who gets a runtime, and when. There are never more runtimes or resident sessions than the limits allow.
 
 Every decision is made in `dispatch`, which never waits. The peer that was served longest ago goes first. A run that
-finds every runtime busy reserves one, which then takes no newer runs, so a busy peer cannot keep its slot for ever.
+finds every runtime busy marks one as draining. That one takes no newer runs, so a busy peer cannot keep it for ever.
 """
 
 import asyncio
@@ -18,9 +18,9 @@ from .bridge.connection import BridgeLost, BridgeRefused
 from .runtime.runtime import Runtime
 from .spec import RuntimeSpec
 
-RING_SECONDS = 30  # so long a delegated run waits behind remote calls of other traces
+DEADLOCK_SECONDS = 30  # how long a delegated run waits behind remote calls of other traces
 _CLOSE_SECONDS = 10
-_RING = (
+_DEADLOCK = (
     "This delegated task would wait for capacity that its own callers hold, or may hold. "
     "Break the ring of agents, or raise {} on this server."
 )
@@ -39,7 +39,7 @@ class ResidentSession:
 @dataclass(eq=False)
 class PooledRuntime:
     runtime: Runtime
-    born: int  # on the same count as a claim's ticket
+    started: int  # on the same sequence as a waiter's `arrival`
     life: asyncio.Task[None]
     sessions: dict[str, ResidentSession] = field(default_factory=dict)
     used: float = field(default_factory=time.monotonic)
@@ -57,61 +57,76 @@ class PooledRuntime:
 
 @dataclass(eq=False)
 class Reservation:
+    """A run's hold on a session in a runtime."""
+
+    run: Run
+    spec: RuntimeSpec
+    pooled: PooledRuntime
+    resident: ResidentSession
+    remote_calls: int = 0  # in progress now
+
+    def may_wait_for(self, run: Run) -> bool:
+        """Whether this run could be waiting for the other, through its own chain of agents or one that crosses it."""
+        return self.remote_calls > 0 and self.run.hops < run.hops
+
+    def waits_for(self, run: Run) -> bool:
+        return self.may_wait_for(run) and self.run.traceparent[3:35] == run.traceparent[3:35]
+
+
+@dataclass(eq=False)
+class Waiter:
+    """A run that asks for a reservation."""
+
     run: Run
     spec: RuntimeSpec
     arrival: int
-    granted: asyncio.Future[None]
-    remote_calls: int = 0  # in flight now
+    granted: asyncio.Future[Reservation]
+    reservation: Reservation | None = None
     held_up: float = 0  # seconds for which all the capacity was held by runs that may wait for this one
     held_up_since: float | None = None
-    pooled: PooledRuntime = field(init=False)
-    resident: ResidentSession = field(init=False)
-
-    def may_wait_for(self, other: "Reservation") -> bool:
-        """Whether this run could be waiting for `other`, through its own chain of agents or one that crosses it."""
-        return self.remote_calls > 0 and self.run.hops < other.run.hops
-
-    def waits_for(self, other: "Reservation") -> bool:
-        return self.may_wait_for(other) and self.run.traceparent[3:35] == other.run.traceparent[3:35]
 
 
-_Reserved = dict[tuple[str, str], PooledRuntime]  # by agent and peer: one slot serves all of their waiting runs
+_Draining = dict[
+    tuple[str, str], PooledRuntime
+]  # by agent and peer: one runtime's place serves all of their waiting runs
 
 
 class Pool:
     def __init__(self, create: Callable[[RuntimeSpec], Runtime], max_runtimes: Callable[[], int]) -> None:
         self.runtimes: list[PooledRuntime] = []  # oldest first
-        self.waiting: list[Reservation] = []
+        self.waiting: list[Waiter] = []
         self._create, self._max_runtimes = create, max_runtimes
-        self._tickets = itertools.count(1)
+        self._sequence = itertools.count(1)
         self._served: dict[str, int] = {}
         self._ending = BackgroundTasks()  # waits for the processes that have been told to stop
         self._closing = BackgroundTasks("A session could not be closed")
 
     @asynccontextmanager
     async def reservation(self, run: Run, spec: RuntimeSpec) -> AsyncIterator[Reservation]:
-        reservation = Reservation(run, spec, next(self._tickets), asyncio.get_running_loop().create_future())
+        waiter = Waiter(run, spec, next(self._sequence), asyncio.get_running_loop().create_future())
         for pooled in self.runtimes:
             if pooled.key == (run.agent, run.peer) and pooled.runtime.spec != spec:
                 pooled.outdated = True
-        self.waiting.append(reservation)
+        self.waiting.append(waiter)
         try:
             self.dispatch()
-            await reservation.granted
-            yield reservation
+            yield await waiter.granted
         finally:
-            await self._leave(reservation)
+            if waiter in self.waiting:
+                self.waiting.remove(waiter)
+            if waiter.reservation:
+                await self._release(waiter.reservation)
+            else:
+                self.dispatch()
 
-    async def _leave(self, reservation: Reservation) -> None:
-        if reservation in self.waiting:
-            self.waiting.remove(reservation)
-        if pooled := getattr(reservation, "pooled", None):
-            reservation.resident.reservation = None
-            reservation.resident.used = pooled.used = time.monotonic()
-            if not reservation.resident.session:
-                del pooled.sessions[reservation.resident.context_id]
+    async def _release(self, reservation: Reservation) -> None:
+        pooled, resident = reservation.pooled, reservation.resident
+        resident.reservation = None
+        resident.used = pooled.used = time.monotonic()
+        if not resident.session:
+            del pooled.sessions[resident.context_id]
         self.dispatch()
-        if pooled and pooled.runtime.lost:
+        if pooled.runtime.lost:
             await asyncio.wait([pooled.life])
 
     def dispatch(self) -> None:
@@ -141,56 +156,52 @@ class Pool:
         await self._closing.wait()
 
     async def close(self) -> None:
-        for reservation in list(self.waiting):
-            self._refuse(reservation, TaskFailed("The server is shutting down."))
+        for waiter in list(self.waiting):
+            self._refuse(waiter, TaskFailed("The server is shutting down."))
         await self.halt()
 
     def _grant_one(self) -> bool:
-        reserved: _Reserved = {}
-        for reservation in sorted(
-            self.waiting, key=lambda reservation: (self._served.get(reservation.run.peer, 0), reservation.arrival)
-        ):
+        draining: _Draining = {}
+        for waiter in sorted(self.waiting, key=lambda waiter: (self._served.get(waiter.run.peer, 0), waiter.arrival)):
             try:
-                if not reservation.granted.done() and self._try(reservation, reserved):
+                if not waiter.granted.done() and self._try_to_grant(waiter, draining):
                     return True
             except TaskRejected as rejection:
-                self._refuse(reservation, rejection)
+                self._refuse(waiter, rejection)
         return False
 
-    def _refuse(self, reservation: Reservation, error: Exception) -> None:
-        self.waiting.remove(reservation)
-        if not reservation.granted.done():
-            reservation.granted.set_exception(error)
+    def _refuse(self, waiter: Waiter, error: Exception) -> None:
+        self.waiting.remove(waiter)
+        if not waiter.granted.done():
+            waiter.granted.set_exception(error)
 
-    def _try(self, reservation: Reservation, reserved: _Reserved) -> bool:
-        if reservation.held_up_since is not None:
-            reservation.held_up, reservation.held_up_since = (
-                reservation.held_up + time.monotonic() - reservation.held_up_since,
-                None,
-            )
-        usable = (pooled for pooled in self.runtimes if not pooled.outdated and pooled.runtime.spec == reservation.spec)
+    def _try_to_grant(self, waiter: Waiter, draining: _Draining) -> bool:
+        if waiter.held_up_since is not None:
+            waiter.held_up += time.monotonic() - waiter.held_up_since
+            waiter.held_up_since = None
+        usable = (pooled for pooled in self.runtimes if not pooled.outdated and pooled.runtime.spec == waiter.spec)
         pooled = next(usable, None)
         if (
             pooled
-            and pooled in reserved.values()
-            and reservation.arrival > pooled.born
-            and not _holds_caller(pooled.reservations, reservation)
+            and pooled in draining.values()
+            and waiter.arrival > pooled.started
+            and not _holds_caller(pooled.reservations, waiter)
         ):
             return False
-        resident = pooled.sessions.get(reservation.run.context_id) if pooled else None
-        if (resident and resident.reservation) or not (resident or self._has_room_for_session(reservation)):
+        resident = pooled.sessions.get(waiter.run.context_id) if pooled else None
+        if (resident and resident.reservation) or not (resident or self._has_room_for_session(waiter)):
             return False
         if pooled is None:
-            if not self._make_room_for_runtime(reservation, reserved):
+            if not self._make_room_for_runtime(waiter, draining):
                 return False
-            pooled = self._start(reservation.spec)
+            pooled = self._start(waiter.spec)
         if resident is None:
-            self._make_room_for_session(reservation)
-            resident = pooled.sessions[reservation.run.context_id] = ResidentSession(reservation.run.context_id)
-        reservation.pooled, reservation.resident, resident.reservation = pooled, resident, reservation
-        self._served[reservation.run.peer] = next(self._tickets)
-        self.waiting.remove(reservation)
-        reservation.granted.set_result(None)
+            self._make_room_for_session(waiter)
+            resident = pooled.sessions[waiter.run.context_id] = ResidentSession(waiter.run.context_id)
+        waiter.reservation = resident.reservation = Reservation(waiter.run, waiter.spec, pooled, resident)
+        self._served[waiter.run.peer] = next(self._sequence)
+        self.waiting.remove(waiter)
+        waiter.granted.set_result(waiter.reservation)
         return True
 
     def _sessions_of(self, agent: str) -> list[tuple[PooledRuntime, ResidentSession]]:
@@ -201,33 +212,31 @@ class Pool:
             for resident in pooled.sessions.values()
         ]
 
-    def _has_room_for_session(self, reservation: Reservation) -> bool:
-        limit = reservation.run.settings.max_resident_contexts
-        busy = [
-            resident.reservation for _, resident in self._sessions_of(reservation.run.agent) if resident.reservation
-        ]
+    def _has_room_for_session(self, waiter: Waiter) -> bool:
+        limit = waiter.run.settings.max_resident_contexts
+        busy = [resident.reservation for _, resident in self._sessions_of(waiter.run.agent) if resident.reservation]
         if not limit or len(busy) < limit:
             return True
-        _check_ring(reservation, [[holder] for holder in busy], limit, "maxResidentContexts")
+        _check_deadlock(waiter, [[holder] for holder in busy], limit, "maxResidentContexts")
         return False
 
-    def _make_room_for_session(self, reservation: Reservation) -> None:
-        limit, sessions = reservation.run.settings.max_resident_contexts, self._sessions_of(reservation.run.agent)
+    def _make_room_for_session(self, waiter: Waiter) -> None:
+        limit, sessions = waiter.run.settings.max_resident_contexts, self._sessions_of(waiter.run.agent)
         if limit and len(sessions) >= limit:
             idle = sorted((pair for pair in sessions if not pair[1].reservation), key=lambda pair: pair[1].used)
             for pooled, resident in idle[: len(sessions) - limit + 1]:
                 self.evict(pooled, resident)
 
-    def _make_room_for_runtime(self, reservation: Reservation, reserved: _Reserved) -> bool:
+    def _make_room_for_runtime(self, waiter: Waiter, draining: _Draining) -> bool:
         limit = self._max_runtimes()
         while limit and len(self.runtimes) >= limit:
             if idle := [pooled for pooled in self.runtimes if not pooled.reservations]:
                 self.end(min(idle, key=lambda pooled: pooled.used))
                 continue
-            _check_ring(reservation, [pooled.reservations for pooled in self.runtimes], limit, "maxRuntimes")
-            others = [pooled for pooled in self.runtimes if not _holds_caller(pooled.reservations, reservation)]
-            if free := [pooled for pooled in others if pooled not in reserved.values()]:
-                reserved.setdefault((reservation.run.agent, reservation.run.peer), free[0])
+            _check_deadlock(waiter, [pooled.reservations for pooled in self.runtimes], limit, "maxRuntimes")
+            others = [pooled for pooled in self.runtimes if not _holds_caller(pooled.reservations, waiter)]
+            if free := [pooled for pooled in others if pooled not in draining.values()]:
+                draining.setdefault((waiter.run.agent, waiter.run.peer), free[0])
             return False
         return True
 
@@ -242,22 +251,22 @@ class Pool:
             finally:
                 asyncio.get_running_loop().call_soon(self.dispatch)
 
-        self.runtimes.append(pooled := PooledRuntime(runtime, next(self._tickets), asyncio.create_task(live())))
+        self.runtimes.append(pooled := PooledRuntime(runtime, next(self._sequence), asyncio.create_task(live())))
         return pooled
 
 
-def _holds_caller(holders: Iterable[Reservation], reservation: Reservation) -> bool:
-    return any(holder.may_wait_for(reservation) for holder in holders)
+def _holds_caller(holders: Iterable[Reservation], waiter: Waiter) -> bool:
+    return any(holder.may_wait_for(waiter.run) for holder in holders)
 
 
-def _check_ring(reservation: Reservation, places: list[list[Reservation]], limit: int, setting: str) -> None:
+def _check_deadlock(waiter: Waiter, places: list[list[Reservation]], limit: int, setting: str) -> None:
     """Refuses a run that its callers keep out. Crossing chains look like unrelated work, so only time tells."""
-    if sum(_holds_caller(holders, reservation) for holders in places) < limit:
+    if sum(_holds_caller(holders, waiter) for holders in places) < limit:
         return
-    certain = sum(any(holder.waits_for(reservation) for holder in holders) for holders in places) >= limit
-    if certain or reservation.held_up >= RING_SECONDS:
-        raise TaskRejected(_RING.format(setting))
-    reservation.held_up_since = time.monotonic()
+    certain = sum(any(holder.waits_for(waiter.run) for holder in holders) for holders in places) >= limit
+    if certain or waiter.held_up >= DEADLOCK_SECONDS:
+        raise TaskRejected(_DEADLOCK.format(setting))
+    waiter.held_up_since = time.monotonic()
 
 
 async def _close_session(pooled: PooledRuntime, session: str) -> None:

@@ -41,12 +41,12 @@ async def pending(server, peer, task):
     return (await admin(server, f"tasks/{task['id']}"))["approval"]
 
 
-async def decide(server, task, verdict):
-    await admin(server, f"tasks/{task['id']}/{verdict}", {})
+async def decide(server, task, decision):
+    await admin(server, f"tasks/{task['id']}/{decision}", {})
 
 
-@pytest.mark.parametrize("verdict", ["approve", "deny"])
-async def test_a_gated_command_runs_only_if_the_operator_approves(server, alice, verdict):
+@pytest.mark.parametrize("decision", ["approve", "deny"])
+async def test_a_gated_command_runs_only_if_the_operator_approves(server, alice, decision):
     name = word()
     task = await alice.start(script(bash(f"touch {name}")))
     assert f"touch {name}" in json.dumps(await pending(server, alice, task))
@@ -55,12 +55,12 @@ async def test_a_gated_command_runs_only_if_the_operator_approves(server, alice,
         await alice.send("I approve.", taskId=task["id"])
     assert not (workspace(server) / name).exists()
 
-    await decide(server, task, verdict)
+    await decide(server, task, decision)
     task = await alice.wait(task)
-    assert state(task) == "COMPLETED" and (workspace(server) / name).exists() == (verdict == "approve")
-    assert ("did not approve" in answer(task)) == (verdict == "deny")
+    assert state(task) == "COMPLETED" and (workspace(server) / name).exists() == (decision == "approve")
+    assert ("did not approve" in answer(task)) == (decision == "deny")
     kinds = [entry["kind"] for entry in (await admin(server, f"tasks/{task['id']}"))["timeline"]]
-    assert ("tool" if verdict == "approve" else "tool-refused") in kinds
+    assert ("tool" if decision == "approve" else "tool-refused") in kinds
 
 
 async def test_a_subagents_command_waits_too(server, alice):

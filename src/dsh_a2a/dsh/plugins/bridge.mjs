@@ -30,8 +30,8 @@ export async function apply(ctx, { forwards }) {
   reportEvents(ctx, sessions)
   requireAnswers(ctx, sessions)
   reportFailedCalls(ctx, sessions)
-  gateSteps(ctx, sessions)
-  gateTools(ctx, sessions)
+  checkSteps(ctx, sessions)
+  checkToolCalls(ctx, sessions)
   const serveTools = hostTools(ctx, sessions)
 
   channel.methods = {
@@ -119,7 +119,7 @@ function reportFailedCalls(ctx, sessions) {
   }, { prepend: true })
 }
 
-function gateSteps(ctx, sessions) {
+function checkSteps(ctx, sessions) {
   ctx.on('agent/pre-step', async ({ agent }, next) => {
     const run = sessions.runOf(agent.id)
     if (!run?.working) return { kind: 'reject' }
@@ -128,8 +128,8 @@ function gateSteps(ctx, sessions) {
     const decision = await next()
     if (decision.kind === 'reject') return decision
     // DSH loads any skill whose name follows a slash anywhere in a message.
-    const offered = ({ source }) => source.kind !== 'skill-invocation' || run.skills.includes(source.name)
-    const messages = decision.messages.filter(offered)
+    const isAllowed = ({ source }) => source.kind !== 'skill-invocation' || run.skills.includes(source.name)
+    const messages = decision.messages.filter(isAllowed)
     if (!run.speaks(agent.session)) return { ...decision, messages }
     run.admit(messages)
     return { ...decision, messages: [...run.recap.splice(0), ...messages] }
@@ -149,7 +149,7 @@ function request(type, run, { agent, name, arguments: args, signal }) {
   return run.ask(type, { ...fields, arguments: json.slice(0, MAX_ARGUMENT_CHARS), clipped }, signal)
 }
 
-function gateTools(ctx, sessions) {
+function checkToolCalls(ctx, sessions) {
   const permitted = new WeakSet()
   ctx.on('tools/pre-execute', async (call, next) => {
     const run = sessions.runOf(call.agent?.id)

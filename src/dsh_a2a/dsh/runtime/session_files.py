@@ -95,7 +95,7 @@ def erase(data: Path, session: str) -> None:
                 pending += (data / "related" / name).read_text().split()
     if not data.exists():
         return
-    # What is doomed first leaves the jail's view, in one step each.
+    # What is to be erased first leaves the jail's view, in one step each.
     (data / _TRASH).mkdir(exist_ok=True)
     with opened(data / _TRASH) as trash:
         # Images and strays belong to no one session, so they go with the last.

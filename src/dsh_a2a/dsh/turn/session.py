@@ -47,7 +47,7 @@ async def restore_access(reservation: Reservation, data: Path) -> None:
 
 
 async def open_session(reservation: Reservation, bridge: Bridge, data: Path) -> bool:
-    """Gives the claim's seat its session. Returns whether a history was lost. Raises as `Bridge.call` does."""
+    """Opens the run's session in its runtime. Returns whether a history was lost. Raises as `Bridge.call` does."""
     run = reservation.run
     known: str = run.memory.get(SESSION_KEY, "")
     if reservation.resident.session == known != "":
@@ -94,7 +94,7 @@ async def _open(reservation: Reservation, bridge: Bridge, data: Path, session: s
             elif has_tidied or not (has_tidied := await asyncio.to_thread(session_files.move_strays, data)):
                 raise
         except asyncio.CancelledError:
-            # DSH may yet open it, with no seat to account for it.
+            # DSH may yet open it, with no resident session to account for it.
             reservation.pooled.outdated = True
             raise
         else:

@@ -102,7 +102,7 @@ class Turn:
 
     async def _work(self, bridge: Bridge, content: list[prompt.Block]) -> AsyncGenerator[Update]:
         deps, session = self._deps, self._reservation.resident.session
-        await self._offer_tools(bridge)
+        await self._register_host_tools(bridge)
         recovery = Recovery(bridge, session, self._tell_withheld)
         calls = ToolCalls(deps.pool, self._reservation, bridge, deps.toolbox, self._workspace, self._report, recovery)
         async with self._runtime.relay.task():
@@ -120,7 +120,7 @@ class Turn:
                 if not self._end:
                     await self._stop(bridge, session)
 
-    async def _offer_tools(self, bridge: Bridge) -> None:
+    async def _register_host_tools(self, bridge: Bridge) -> None:
         run = self._run
         granted = bool(run.settings.remotes) and not run.anonymous
         tools = await self._deps.toolbox.tools(run.settings, files=bool(self._workspace)) if granted else []
@@ -192,9 +192,8 @@ class Turn:
             yield Restart()
         yield Facts({"stopReason": reason, "usage": self._usage})
         if end.error:
-            self._reservation.pooled.outdated = (
-                True  # a session that cannot be written stays so until it is opened anew
-            )
+            # A session that cannot be written stays so until it is opened anew.
+            self._reservation.pooled.outdated = True
         else:
             await run.host.remember(SIZE_KEY, end.history_size)
         has_failed = reason not in ("completed", "max-tokens", "question")
