@@ -21,6 +21,7 @@ from dsh_a2a.dsh.bridge.connection import Inbox
 from dsh_a2a.dsh.profile import install
 from dsh_a2a.dsh.runtime import launch
 from dsh_a2a.dsh.runtime.process import spawn
+from dsh_a2a.sandbox.interface import Endpoint
 from tests.support.model import KEY, ScriptedModel, say, script
 
 from . import servers
@@ -70,8 +71,9 @@ async def _bare(folder, model, session):
     agent = AgentSettings(isolation=IsolationSettings(sandbox="none"))
     plan = spec.build_spec(home, settings, "default", agent, "alice")
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as own:
-        prepared = launch.prepare(home, settings, await install.load(home), plan, Path(own), model.url, KEY)
-        async with spawn(plan, prepared, Path(own)) as process, asyncio.TaskGroup() as group:
+        host = launch.HostServers(Endpoint(model.url), KEY)
+        prepared = launch.prepare(home, settings, await install.load(home), plan, Path(own), host)
+        async with spawn(plan.sandbox, prepared) as process, asyncio.TaskGroup() as group:
             bridge = process.bridge
             duties = [group.create_task(bridge.read()), group.create_task(bridge.ping())]
             await bridge.ready.wait()

@@ -49,6 +49,11 @@ class Home:
         """Whatever can be made again."""
         return self.root / "cache"
 
+    @property
+    def dsh_cache(self) -> Path:
+        """Where DSH is unpacked. Every runtime runs code from here."""
+        return Path(os.environ.get("DSH_A2A_CACHE") or self.cache).absolute()
+
     def path(self, configured: str) -> Path:
         """A path from the config file. A relative one starts at that file's folder."""
         return self.config_file.parent / Path(configured).expanduser()

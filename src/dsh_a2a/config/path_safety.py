@@ -1,11 +1,13 @@
 """What a peer's agent can reach on disk: nothing of the operator's, and nothing of another peer's.
 
+The lists of private and trusted paths are here alone. The config is checked against them, and so is each runtime.
+
 Paths are compared after their symlinks are resolved. One workspace may never lie inside another, even for the same
 peer, because the owner of the outer one could swap the inner one for a link to anywhere.
 """
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import combinations
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,9 +16,12 @@ from msgspec.structs import replace
 
 from .broken_agents import broken
 from .conversion import Problems
+from .credentials import Credentials
 from .home import Home, user_dsh_home
 from .names import shown
 from .settings import ANONYMOUS, AgentSettings, Settings
+
+_CODE = {Path(__file__).resolve().parents[1]: "the code of dsh-a2a itself"}
 
 
 class WorkspaceOwner(NamedTuple):
@@ -45,8 +50,43 @@ def workspaces(settings: Settings, home: Home) -> Iterator[tuple[Path, Workspace
 
 
 def in_workspace(path: Path, settings: Settings, home: Home) -> bool:
-    around = _around(path)
-    return any(folder in around for folder, _ in workspaces(settings, home))
+    return is_within(path, (folder for folder, _ in workspaces(settings, home)))
+
+
+def is_within(path: Path, real_folders: Iterable[Path]) -> bool:
+    """Whether someone who can write in one of the folders could change what `path` leads to."""
+    return not _around(path).isdisjoint(real_folders)
+
+
+def private_paths(settings: Settings, home: Home) -> Iterator[tuple[Path, str]]:
+    """What no peer may read, each with its description. No workspace or skill folder may hold one."""
+    credentials = Credentials(home, working_folder=home.root)
+    yield from [(home.root, "the home"), (home.config_file, "the config"), (user_dsh_home(), "your DSH home")]
+    # The working folder's `.env` may lie in a workspace. It is then no source of credentials.
+    yield from ((layer.path, "credentials") for layer in credentials.layers if layer is not credentials.local)
+    yield from ((path, "the home's own data") for path in (home.store_file, home.runtimes, home.artifacts, home.cache))
+    yield home.dsh_cache, "the cache that DSH runs from"
+    if settings.tls:
+        yield home.path(settings.tls.key_file), "the TLS key"
+    yield home.root / "workspaces", "other peers' workspaces"
+    for name, agent in settings.agents.items():
+        if agent.isolation.workspace_mode == "per-peer":
+            yield home.workspaces(name, agent.isolation), "other peers' workspaces"
+
+
+def peer_writable_folders(settings: Settings, home: Home) -> list[Path]:
+    """The real folders beneath which some peer can write, or could once it is added."""
+    folders = [home.runtimes, home.root / "workspaces"]
+    for name, agent in settings.agents.items():
+        folders.append(home.workspaces(name, agent.isolation))
+        folders += map(home.path, agent.isolation.peer_workspaces.values())
+    return [real(folder) for folder in folders]
+
+
+def hidden_paths(settings: Settings, home: Home) -> list[Path]:
+    """The real paths that no jail may see into, beyond the folders that are its own."""
+    private = [*(path for path, _ in private_paths(settings, home)), Credentials(home).local.path]
+    return [*map(real, private), *peer_writable_folders(settings, home)]
 
 
 def contained(settings: Settings, home: Home, last: Mapping[str, AgentSettings]) -> Settings:
@@ -82,10 +122,10 @@ def _at_fault(settings: Settings, home: Home, last: Mapping[str, AgentSettings])
 
 def _problems(settings: Settings, home: Home) -> Problems:
     problems = Problems()
-    private = _holders(_private(settings, home))
+    private = _holders(private_paths(settings, home))
     trusted = _holders(_trusted(settings, home))
     root, dsh = real(home.root), real(user_dsh_home())
-    closed = {real(folder): "the home's own data" for folder in (home.runtimes, home.artifacts, home.cache)}
+    closed = {real(folder): "the home's own data" for folder in (home.runtimes, home.artifacts, home.cache)} | _CODE
     seen: dict[Path, WorkspaceOwner] = {}
     for folder, workspace in workspaces(settings, home):
         other = seen.setdefault(folder, workspace)
@@ -125,23 +165,9 @@ def _check_skill_folders(
                 problems.add(key, f"Peers can read this folder, so it would expose {what}. Give skills their own.")
 
 
-def _private(settings: Settings, home: Home) -> Iterator[tuple[Path, str]]:
-    """What no peer may read."""
-    dsh = user_dsh_home()
-    yield from [(home.root, "the home"), (home.config_file, "the config"), (dsh, "your DSH home")]
-    yield from ((file, "credentials") for file in (home.credentials_file, dsh / ".credentials.yaml", dsh / ".env"))
-    yield from ((path, "the home's own data") for path in (home.store_file, home.runtimes, home.artifacts, home.cache))
-    if settings.tls:
-        yield home.path(settings.tls.key_file), "the TLS key"
-    yield home.root / "workspaces", "other peers' workspaces"
-    for name, agent in settings.agents.items():
-        if agent.isolation.workspace_mode == "per-peer":
-            yield home.workspaces(name, agent.isolation), "other peers' workspaces"
-
-
 def _trusted(settings: Settings, home: Home) -> Iterator[tuple[Path, str]]:
     """What no peer may write, because it runs as the operator's own."""
-    yield Path(__file__).parent, "the code of dsh-a2a itself"
+    yield from _CODE.items()
     for name, agent in settings.agents.items():
         yield from ((home.path(path), f"a patch of agent {shown(name)} to changes") for path in agent.patches)
         yield from ((home.path(path), f"the skills of agent {shown(name)} to changes") for path in agent.skill_dirs)

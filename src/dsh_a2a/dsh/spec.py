@@ -1,4 +1,4 @@
-"""All that a runtime is started from. Two runs share a runtime only if their blueprints are equal."""
+"""All that a runtime is started from. Two runs share a runtime only if their specs are equal."""
 
 import os
 from enum import StrEnum
@@ -9,7 +9,8 @@ from msgspec.structs import replace
 
 from dsh_a2a.config.home import Home
 from dsh_a2a.config.settings import ANONYMOUS, AgentSettings, IsolationSettings, ProviderSettings, Settings
-from dsh_a2a.sandbox import bubblewrap
+from dsh_a2a.sandbox import selection
+from dsh_a2a.sandbox.interface import Sandbox
 
 from .profile import presets
 
@@ -29,7 +30,7 @@ class RuntimeSpec(Struct, frozen=True):
     agent: str
     peer: str
     mode: Mode
-    jailed: bool
+    sandbox: Sandbox
     isolation: IsolationSettings
     workspace: Path | None  # None without tools
     preset: str
@@ -40,14 +41,18 @@ class RuntimeSpec(Struct, frozen=True):
     model: str
 
     @property
+    def uses_proxy(self) -> bool:
+        return self.mode is Mode.JAIL and bool(self.isolation.allow_hosts)
+
+    @property
     def online(self) -> bool:
-        return self.mode is Mode.NO_SANDBOX or (self.mode is Mode.JAIL and bool(self.isolation.allow_hosts))
+        return self.mode is Mode.NO_SANDBOX or self.uses_proxy
 
 
 def mode_of(isolation: IsolationSettings) -> Mode:
     if isolation.sandbox == "none":
         return Mode.NO_SANDBOX
-    return Mode.JAIL if bubblewrap.probe().works else Mode.NO_TOOLS
+    return Mode.JAIL if selection.JAIL.probe().works else Mode.NO_TOOLS
 
 
 def build_spec(
@@ -59,7 +64,7 @@ def build_spec(
         agent=name,
         peer=peer,
         mode=mode,
-        jailed=mode is not Mode.NO_SANDBOX and bubblewrap.probe().works,
+        sandbox=selection.choose("auto" if mode is Mode.NO_TOOLS else agent.isolation.sandbox),
         isolation=agent.isolation,
         workspace=None if mode is Mode.NO_TOOLS else home.workspace(name, agent.isolation, peer),
         preset=agent.preset,
@@ -74,8 +79,12 @@ def build_spec(
 def draw_for_tools(home: Home, settings: Settings, agent: AgentSettings) -> RuntimeSpec:
     """For listing all the tools of the agent's preset and patches, even on a machine that would withhold them."""
     spec = build_spec(home, settings, NOBODY, agent, NOBODY)
-    mode = Mode.NO_SANDBOX if agent.isolation.sandbox == "none" else Mode.JAIL
-    return replace(spec, mode=mode, jailed=mode is Mode.JAIL and spec.jailed, provider=None, model=_ANY_MODEL)
+    isolation = agent.isolation
+    if mode_of(isolation) is Mode.NO_TOOLS:
+        isolation = replace(isolation, allow_hosts=[])  # only a jail is given a proxy
+    mode = Mode.NO_SANDBOX if isolation.sandbox == "none" else Mode.JAIL
+    sandbox = selection.choose(isolation.sandbox)
+    return replace(spec, mode=mode, sandbox=sandbox, isolation=isolation, provider=None, model=_ANY_MODEL)
 
 
 def stamp(path: str | os.PathLike[str]) -> Stamp:

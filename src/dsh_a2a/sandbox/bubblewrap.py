@@ -1,22 +1,19 @@
 """A bubblewrap jail: no network, no capabilities, and of the host's files only its programs and what is mounted."""
 
+import asyncio
+import json
 import os
 import shutil
+import signal
+import socket
 import subprocess
 import sys
 from collections.abc import Iterable
+from contextlib import closing, suppress
 from functools import cache
 from pathlib import Path
 
-from msgspec import Struct
-
-from dsh_a2a.config.settings import IsolationSettings
-
-WORKSPACE = "/workspace"  # a session remembers its folder, so this never varies
-HOME = "/tmp/home"
-PASSWD = f"agent:x:1000:1000::{HOME}:/bin/bash\n"
-GROUP = "agent:x:1000:\n"
-HOSTS = "127.0.0.1 localhost a2a\n::1 localhost\n"
+from .interface import HOME, TMP, Endpoint, Forward, Mount, Probe, SandboxProcess, SandboxSpec, start_child
 
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64")
 # What programs need of /etc. None of it holds a secret or names a user.
@@ -31,17 +28,18 @@ _ETC = (
     "pki/ca-trust/extracted",
     "ca-certificates/extracted",
 )
-# DSH looks here for optional modules as it runs. One that a file tool had written would run with no approval.
-_MODULE_FOLDERS = (f"{HOME}/.node_modules", f"{HOME}/.node_libraries")
+# These stand in for the host's own files in /etc.
+_OWN_ETC = {
+    "passwd": f"agent:x:1000:1000::{HOME}:/bin/bash\n",
+    "group": "agent:x:1000:\n",
+    "hosts": "127.0.0.1 localhost a2a\n::1 localhost\n",
+}
+_KILL_SECONDS = 10
+_COUNT_SECONDS = 0.1
 _SHM_BYTES = 64 << 20
 # The limit is set inside the jail's user namespace, where only the jail's own processes count against it. A higher
 # score makes the kernel end a jail, and not the server, when memory runs out.
 _ENTRY = 'ulimit -c 0; [ "$0" = 0 ] || ulimit -u "$0"; echo 500 >/proc/self/oom_score_adj; exec "$@"'
-
-
-class Probe(Struct, frozen=True):
-    works: bool
-    reason: str = ""  # why not, and what to do
 
 
 @cache
@@ -52,8 +50,8 @@ def probe() -> Probe:
     if not shutil.which("bwrap"):
         return Probe(False, "bubblewrap is not installed. Install the package `bubblewrap`, version 0.8 or later.")
     try:
-        argv = command(IsolationSettings(), [], [], ["true"])
-        done = subprocess.run(argv, env={"PATH": "/usr/bin:/bin"}, capture_output=True, input=b"", timeout=20)
+        spec = SandboxSpec(["true"], {"PATH": "/usr/bin:/bin"}, Path("/"))
+        done = subprocess.run(_command(spec), env=spec.env, capture_output=True, input=b"", timeout=20)
     except (OSError, subprocess.TimeoutExpired) as error:
         return Probe(False, f"bubblewrap does not start: {error}.")
     if done.returncode:
@@ -62,8 +60,77 @@ def probe() -> Probe:
     return Probe(True)
 
 
-def command(isolation: IsolationSettings, options: list[str], private: Iterable[Path], program: list[str]) -> list[str]:
-    """`options` are bubblewrap's. Any `private` path that lies among the system's programs is covered."""
+def path_inside(mount: Mount) -> str:
+    return mount.target
+
+
+def listen(folder: Mount, name: str, port: int) -> tuple[socket.socket, Endpoint]:
+    listener = socket.socket(socket.AF_UNIX)
+    # It is bound through a descriptor, as the folder's path may be too long for a socket's.
+    descriptor = os.open(folder.source, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        listener.bind(f"/proc/self/fd/{descriptor}/{name}")
+    finally:
+        os.close(descriptor)
+    return listener, Endpoint(f"http://127.0.0.1:{port}", Forward(port, f"{folder.target}/{name}"))
+
+
+async def spawn(spec: SandboxSpec, stdin: int, output: int) -> SandboxProcess:
+    own_etc = await asyncio.to_thread(_write_own_etc, spec.folder)
+    near, far = socket.socketpair()
+    reader, writer = await asyncio.open_connection(sock=near)
+    with closing(writer):
+        with far:
+            argv = _command(spec, *_binds(own_etc), "--info-fd", str(far.fileno()))
+            # --die-with-parent follows the thread that spawns, so this must stay on the event loop's.
+            child = await start_child(argv, spec, stdin, output, [far.fileno()])
+        unfinished = SandboxProcess(child)
+        try:
+            # With no report bubblewrap has failed, and its output says why.
+            report = await reader.read()
+            return _Jail(child, json.loads(report)["child-pid"], spec.isolation.max_processes) if report else unfinished
+        except BaseException:
+            await unfinished.kill()
+            raise
+
+
+class _Jail(SandboxProcess):
+    def __init__(self, child: asyncio.subprocess.Process, init: int, max_processes: int) -> None:
+        """`init` is the host's id for the jail's first process."""
+        super().__init__(child)
+        self._init, self._max_processes = init, max_processes
+
+    async def wait_for_excess_processes(self) -> None:
+        # The kernel applies the limit to every user but root.
+        if not self._max_processes or os.geteuid() != 0:
+            return await super().wait_for_excess_processes()
+        while self._count_processes() <= self._max_processes:
+            await asyncio.sleep(_COUNT_SECONDS)
+
+    async def kill(self) -> None:
+        """Returns when every process in the jail is gone."""
+        if self._child.returncode is None:
+            # bubblewrap outlives its first process, which in turn outlives all the others.
+            with suppress(ProcessLookupError):
+                os.kill(self._init, signal.SIGKILL)
+        await self._kill_after(_KILL_SECONDS)
+
+    def _count_processes(self) -> int:
+        """Until the jail is built, its first process still sees the host's /proc."""
+        try:
+            return sum(name.isdigit() for name in os.listdir(f"/proc/{self._init}/root/proc"))
+        except OSError:
+            return 0
+
+
+def _write_own_etc(folder: Path) -> list[Mount]:
+    for name, text in _OWN_ETC.items():
+        (folder / name).write_text(text)
+    return [Mount(folder / name, f"/etc/{name}") for name in _OWN_ETC]
+
+
+def _command(spec: SandboxSpec, *options: str) -> list[str]:
+    isolation = spec.isolation
     tmp_size = ["--size", str(isolation.max_tmp_bytes)] if isolation.max_tmp_bytes else []
     shm_size = ["--size", str(min(isolation.max_tmp_bytes or _SHM_BYTES, _SHM_BYTES))]
     return [
@@ -71,13 +138,14 @@ def command(isolation: IsolationSettings, options: list[str], private: Iterable[
         *("--uid", "1000", "--gid", "1000", "--cap-drop", "ALL", "--hostname", "a2a"),
         *("--die-with-parent", "--new-session"),
         *_system(),
-        *_covers(private),
+        *_covers(spec.hidden),
         *("--proc", "/proc", "--dev", "/dev", *shm_size, "--tmpfs", "/dev/shm", "--remount-ro", "/dev"),
-        *(*tmp_size, "--tmpfs", "/tmp", "--dir", HOME),
-        *(option for folder in _MODULE_FOLDERS for option in _empty(folder)),
+        *(*tmp_size, "--tmpfs", TMP, "--dir", HOME),
+        *(option for folder in spec.empty_folders for option in _empty(folder)),
+        *_binds(spec.mounts),
         *options,
         *("--remount-ro", "/", "--chdir", "/"),
-        *("--", "bash", "--norc", "-c", _ENTRY, str(isolation.max_processes), *program),
+        *("--", "bash", "--norc", "-c", _ENTRY, str(isolation.max_processes), *spec.program),
     ]
 
 
@@ -90,10 +158,18 @@ def _system() -> list[str]:
     return options
 
 
-def _covers(private: Iterable[Path]) -> list[str]:
+def _binds(mounts: Iterable[Mount]) -> list[str]:
+    options = []
+    for mount in mounts:
+        options += ["--bind" if mount.writable else "--ro-bind", str(mount.source), mount.target]
+    return options
+
+
+def _covers(hidden: Iterable[Path]) -> list[str]:
+    """Covers what lies among the system's programs. The rest is not in the jail to begin with."""
     options: list[str] = []
     covered: list[Path] = []
-    for path in sorted({path.resolve() for path in private}):
+    for path in sorted({path.resolve() for path in hidden}):
         if path.exists() and any(map(path.is_relative_to, _SYSTEM)) and not any(map(path.is_relative_to, covered)):
             covered.append(path)
             name = str(path)
@@ -103,11 +179,3 @@ def _covers(private: Iterable[Path]) -> list[str]:
 
 def _empty(folder: str) -> list[str]:
     return ["--tmpfs", folder, "--remount-ro", folder]
-
-
-def count_processes(init: int) -> int:
-    """How many processes the jail holds, given the host's id for its first."""
-    try:
-        return sum(name.isdigit() for name in os.listdir(f"/proc/{init}/root/proc"))
-    except OSError:
-        return 0

@@ -11,7 +11,6 @@ from pathlib import Path
 
 import pytest
 
-from dsh_a2a.config.settings import IsolationSettings
 from dsh_a2a.sandbox import bubblewrap
 from tests.dsh.support import alive, completed, descendants, needs_jail, shell, subagent, tool, word, workspace
 from tests.support.model import KEY, bash, call, calls, echo, hold, say, script
@@ -178,15 +177,6 @@ def as_nobody(folder):
             covered.add(closed)
     lines.append('exec setpriv --reuid=65534 --regid=65534 --clear-groups "$@"')
     return ["unshare", "--mount", "sh", "-ec", "\n".join(lines), "sh"]
-
-
-@needs_jail
-async def test_a_home_among_the_systems_programs_is_covered():
-    private = next(path for path in Path("/usr/share").iterdir() if path.is_dir() and any(path.iterdir()))
-    for covered, expect_empty in (([], False), ([private, private / "x"], True)):
-        argv = bubblewrap.command(IsolationSettings(), [], covered, ["ls", "-A", str(private)])
-        process = await asyncio.create_subprocess_exec(*argv, stdout=asyncio.subprocess.PIPE)
-        assert ((await process.communicate())[0] == b"", process.returncode) == (expect_empty, 0)
 
 
 def forbidding_path(folder):

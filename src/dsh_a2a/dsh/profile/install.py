@@ -5,7 +5,6 @@ It is made once for a DSH version, in a folder that appears whole or not at all,
 
 import asyncio
 import json
-import os
 import platform
 import shutil
 import sys
@@ -53,12 +52,8 @@ def executable() -> Path:
     return Path(bundled_runtime_path())
 
 
-def cache_folder(home: Home) -> Path:
-    return Path(os.environ.get("DSH_A2A_CACHE") or home.cache).absolute()
-
-
 async def load(home: Home) -> DshInstall:
-    folder = cache_folder(home) / f"dsh-{version('deepseek-harness-runtime-bin')}-{sys.platform}-{platform.machine()}"
+    folder = home.dsh_cache / f"dsh-{version('deepseek-harness-runtime-bin')}-{sys.platform}-{platform.machine()}"
     try:
         if not folder.exists():
             await _build(folder)
@@ -75,7 +70,7 @@ async def _build(folder: Path) -> None:
             if time.time() - abandoned.stat().st_mtime > 3 * _BUILD_SECONDS:
                 shutil.rmtree(abandoned)
     with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".building-", ignore_cleanup_errors=True) as name:
-        building, installed = Path(name), Path(name, "kit")
+        building, installed = Path(name), Path(name, "install")
         (installed / "natives").mkdir(parents=True)
         patch = [{"id": row, "disabled": True} for row in (*UPLOADS, "sdk-jsonrpc-server", "sdk-app-startup")]
         unpack = {"insert": [{"id": "a2a-natives", "name": str(PLUGINS / "natives.mjs")}]}

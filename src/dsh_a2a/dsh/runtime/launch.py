@@ -3,142 +3,143 @@
 Its DSH home is made anew for each process. Only sessions and images outlast it, and neither is ever run.
 """
 
+import itertools
 import json
 import os
 import shutil
+import socket
 from pathlib import Path
 
+import msgspec
 from msgspec import Struct
 
-from dsh_a2a.config.credentials import Credentials
+from dsh_a2a.config import path_safety
 from dsh_a2a.config.errors import ConfigError
-from dsh_a2a.config.home import Home, user_dsh_home
+from dsh_a2a.config.home import Home
 from dsh_a2a.config.settings import Settings
-from dsh_a2a.dsh.profile.install import DshInstall, cache_folder, executable
+from dsh_a2a.dsh.profile.install import DshInstall, executable
 from dsh_a2a.dsh.profile.rows import Row
 from dsh_a2a.dsh.spec import NOBODY, Mode, RuntimeSpec
-from dsh_a2a.sandbox import bubblewrap
+from dsh_a2a.sandbox.interface import HOME, TMP, Endpoint, Mount, SandboxSpec
 from dsh_a2a.sandbox.workspace import EVERYTHING, unlock
 
 from . import patch
 from .session_files import IMAGES, SESSIONS, data_folder, move_strays
 
-RELAY_SOCKET, PROXY_SOCKET = "relay.sock", "proxy.sock"
+# A stored session remembers its working folder and the paths of its images and skills, so these never change.
+_WORKSPACE = "/workspace"
+_DATA = "/var/dsh"
+_EXPOSED = "/opt/a2a/{number}/{name}"
+_FIRST_NUMBER, _FIRST_NUMBER_WITHOUT_WORKSPACE = 8, 7
 
-_RELAY_PORT, _PROXY_PORT = 18080, 18081
-JAIL_RELAY_URL = f"http://127.0.0.1:{_RELAY_PORT}"
 _RUN = "/run/a2a"
+# DSH looks here for optional modules as it runs. One that a file tool had written would run with no approval.
+_MODULE_FOLDERS = (f"{HOME}/.node_modules", f"{HOME}/.node_libraries")
 _PATH = "/usr/local/bin:/usr/bin:/bin"
 _PROXY_NAMES = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
 # What a shell outside a jail is given of the server's environment.
 _INHERITED = ("PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "TZ", "TMPDIR", "SSL_CERT_FILE", *_PROXY_NAMES)
 
 
-class Launch(Struct):
-    program: list[str]
-    env: dict[str, str]
-    mounts: list[str]  # bubblewrap's options
-    private: list[Path]
+class HostServers(Struct):
+    """What the host serves to one runtime."""
+
+    relay: Endpoint
+    relay_key: str
+    proxy: Endpoint | None = None
 
 
-def _workspaces(home: Home, settings: Settings) -> list[Path]:
-    """The folders beneath which peers can write."""
-    folders = [home.root / "workspaces"]
-    for name, agent in settings.agents.items():
-        folders.append(home.workspaces(name, agent.isolation))
-        folders += map(home.path, agent.isolation.peer_workspaces.values())
-    return folders
+def listen_for_relay(spec: RuntimeSpec, folder: Path) -> tuple[socket.socket, Endpoint]:
+    return spec.sandbox.listen(Mount(folder, _RUN), "relay.sock", 18080)
 
 
-def _private(home: Home, settings: Settings) -> list[Path]:
-    """What no jail may see into, beyond the folders that are its own."""
-    paths = [home.root, home.runtimes, home.artifacts, home.store_file, home.config_file, cache_folder(home)]
-    paths += [user_dsh_home(), *(layer.path for layer in Credentials(home).layers), *_workspaces(home, settings)]
-    return [*paths, home.path(settings.tls.key_file)] if settings.tls else paths
+def listen_for_proxy(spec: RuntimeSpec, folder: Path) -> tuple[socket.socket, Endpoint]:
+    return spec.sandbox.listen(Mount(folder, _RUN), "proxy.sock", 18081)
 
 
 def working_folder(spec: RuntimeSpec) -> str:
     """The folder that the agent is told it works in."""
     if spec.workspace is None:
         return "/"
-    return bubblewrap.WORKSPACE if spec.jailed else str(spec.workspace.resolve())
+    return spec.sandbox.path_inside(Mount(spec.workspace.resolve(), _WORKSPACE))
 
 
 class _View:
-    def __init__(self, jailed: bool, home: Home, settings: Settings) -> None:
-        self.mounts: list[str] = []
-        self.private = [path.resolve() for path in _private(home, settings)]
-        self._writable = [path.resolve() for path in (home.runtimes, *_workspaces(home, settings))]
-        self._jailed = jailed
+    """Collects what a runtime sees of the host's files."""
 
-    def trust(self, path: Path) -> None:
+    def __init__(self, spec: RuntimeSpec, home: Home, settings: Settings) -> None:
+        self.mounts: list[Mount] = []
+        self.hidden: list[Path] = []
+        self._peer_writable: list[Path] = []
+        # An agent that the operator has let out of the sandbox can read and write all of these anyway.
+        if spec.mode is not Mode.NO_SANDBOX:
+            self.hidden = path_safety.hidden_paths(settings, home)
+            self._peer_writable = path_safety.peer_writable_folders(settings, home)
+        self._sandbox = spec.sandbox
+        self._numbers = itertools.count(_FIRST_NUMBER if spec.workspace else _FIRST_NUMBER_WITHOUT_WORKSPACE)
+
+    def check_trusted(self, path: Path) -> None:
         """A peer who could replace a patch or a skill folder could have any of the host's files mounted."""
-        steps = [step.resolve() for step in (path, *path.parents)]
-        if self._jailed and any(step.is_relative_to(folder) for step in steps for folder in self._writable):
+        if path_safety.is_within(path, self._peer_writable):
             raise ConfigError(f"{path} is in a workspace, where a peer can change it. Move it out.")
 
     def mount(self, path: Path, target: str, *, writable: bool = False) -> str:
-        if not self._jailed:
-            return str(path)
-        self.mounts += ["--bind" if writable else "--ro-bind", str(path), target]
-        return target
+        """Returns where the runtime finds `path`."""
+        self.mounts.append(mount := Mount(path, target, writable))
+        return self._sandbox.path_inside(mount)
 
     def expose(self, path: Path) -> str:
-        self.trust(path)
+        """Mounts a plugin or a skill folder, after checking that it is safe to."""
+        self.check_trusted(path)
         real = path.resolve()
         if not real.exists():
             raise ConfigError(f"{path} does not exist. Create it, or take it out of the agent's patches or skillDirs.")
-        if self._jailed and (held := next((kept for kept in self.private if kept.is_relative_to(real)), None)):
+        if held := next((hidden for hidden in self.hidden if hidden.is_relative_to(real)), None):
             raise ConfigError(f"{path} holds {held}, which an agent must not read. Name a folder of its own.")
-        return self.mount(real, f"/opt/a2a/{len(self.mounts) // 3}/{real.name}")
+        return self.mount(real, _EXPOSED.format(number=next(self._numbers), name=real.name))
 
 
 def prepare(
-    home: Home, settings: Settings, installed: DshInstall, spec: RuntimeSpec, folder: Path, url: str, key: str
-) -> Launch:
-    """Fills the runtime's own `folder`. `url` and `key` are the relay's. Raises `ConfigError` or `OSError`."""
-    view = _View(spec.jailed, home, settings)
+    home: Home, settings: Settings, installed: DshInstall, spec: RuntimeSpec, folder: Path, host: HostServers
+) -> SandboxSpec:
+    """Fills the runtime's own `folder`. Raises `ConfigError` or `OSError`."""
+    view = _View(spec, home, settings)
     for path in spec.patches:
-        view.trust(path)
+        view.check_trusted(path)
     seen = view.mount(folder, _RUN)
     data = folder / "data" if spec.peer == NOBODY else data_folder(home, spec.agent, spec.peer)
-    _make_home(folder, installed, spec.jailed)
+    _make_dsh_home(spec, folder, installed)
     stores = _mount_data(data, view)
     if spec.workspace:
         if folder.resolve().is_relative_to(spec.workspace.resolve()):
             raise ConfigError(f"The workspace {spec.workspace} holds the temporary folder. Choose another.")
         spec.workspace.mkdir(mode=0o700, parents=True, exist_ok=True)
-        view.mount(spec.workspace, bubblewrap.WORKSPACE, writable=True)
+        view.mount(spec.workspace, _WORKSPACE, writable=True)
 
-    env = _environment(spec, seen) | {
+    env = _environment(spec, folder) | {
         "DSH_HOME": f"{seen}/home",
         "DSH_TELEMETRY_DISABLED": "1",
         "DSH_PERMISSION_MODE": "read-only" if spec.mode is Mode.NO_TOOLS else "danger-full-access",
-        "DEEPSEEK_BASE_URL": url,
-        "DEEPSEEK_API_KEY": key,
+        "DEEPSEEK_BASE_URL": host.relay.url,
+        "DEEPSEEK_API_KEY": host.relay_key,
         "PKG_NATIVE_CACHE_PATH": view.mount(installed.natives, "/opt/a2a/natives"),
     }
-    forwards = []
-    if spec.jailed:
-        forwards.append({"port": _RELAY_PORT, "path": f"{_RUN}/{RELAY_SOCKET}"})
-        if spec.online:
-            forwards.append({"port": _PROXY_PORT, "path": f"{_RUN}/{PROXY_SOCKET}"})
-            env |= dict.fromkeys(_PROXY_NAMES, f"http://127.0.0.1:{_PROXY_PORT}")
-        for name, text in (("passwd", bubblewrap.PASSWD), ("group", bubblewrap.GROUP), ("hosts", bubblewrap.HOSTS)):
-            (folder / name).write_text(text)
-            view.mount(folder / name, f"/etc/{name}")
-    (folder / "patch.json").write_text(json.dumps(patch.compose(installed, spec, view.expose, url, forwards) + stores))
-    program = f"{view.mount(executable().parent, '/opt/a2a/dsh')}/{executable().name}"
-    return Launch([program, "--profile", "sdk", "--patch", f"{seen}/patch.json"], env, view.mounts, view.private)
+    if host.proxy:
+        env |= dict.fromkeys(_PROXY_NAMES, host.proxy.url)
+    forwards = [msgspec.to_builtins(each.forward) for each in (host.relay, host.proxy) if each and each.forward]
+    rows = patch.compose(installed, spec, view.expose, host.relay.url, forwards)
+    (folder / "patch.json").write_text(json.dumps(rows + stores))
+    dsh = f"{view.mount(executable().parent, '/opt/a2a/dsh')}/{executable().name}"
+    program = [dsh, "--profile", "sdk", "--patch", f"{seen}/patch.json"]
+    return SandboxSpec(program, env, folder, spec.isolation, view.mounts, view.hidden, _MODULE_FOLDERS)
 
 
-def _make_home(folder: Path, installed: DshInstall, jailed: bool) -> None:
-    shutil.copytree(installed.profile, folder / "home/profiles/sdk")
-    # DSH writes this file as it boots, and does not read it later. In the jail's /tmp its size is bounded.
-    root = "home/profiles/sdk/cordis.yml"
-    if jailed:
-        (folder / root).unlink()
-        (folder / root).symlink_to("/tmp/.cordis.yml")
+def _make_dsh_home(spec: RuntimeSpec, folder: Path, installed: DshInstall) -> None:
+    profile = folder / "home/profiles/sdk"
+    shutil.copytree(installed.profile, profile)
+    # DSH writes this file as it boots, and does not read it later. In a jail's /tmp its size is bounded.
+    (profile / "cordis.yml").unlink()
+    (profile / "cordis.yml").symlink_to(f"{spec.sandbox.path_inside(Mount(folder, TMP))}/.cordis.yml")
 
 
 def _mount_data(data: Path, view: _View) -> list[Row]:
@@ -148,7 +149,7 @@ def _mount_data(data: Path, view: _View) -> list[Row]:
         (data / name).mkdir(mode=0o700, parents=True, exist_ok=True)
         # DSH opens no session at all if it finds one that it cannot read.
         unlock(data / name, *EVERYTHING)
-        return view.mount(data / name, f"/var/dsh/{name}", writable=True)
+        return view.mount(data / name, f"{_DATA}/{name}", writable=True)
 
     move_strays(data)
     return [
@@ -157,7 +158,7 @@ def _mount_data(data: Path, view: _View) -> list[Row]:
     ]
 
 
-def _environment(spec: RuntimeSpec, seen: str) -> dict[str, str]:
+def _environment(spec: RuntimeSpec, folder: Path) -> dict[str, str]:
     if spec.mode is Mode.NO_SANDBOX:
         return {name: os.environ[name] for name in (*_INHERITED, "no_proxy", "NO_PROXY") if name in os.environ}
-    return {"PATH": _PATH, "HOME": bubblewrap.HOME if spec.jailed else seen, "LANG": "C.UTF-8"}
+    return {"PATH": _PATH, "HOME": spec.sandbox.path_inside(Mount(folder, HOME)), "LANG": "C.UTF-8"}

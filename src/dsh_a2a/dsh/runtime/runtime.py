@@ -2,8 +2,6 @@
 
 import asyncio
 import logging
-import os
-import socket
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 
@@ -85,30 +83,24 @@ class Runtime:
     async def _start(self, stack: AsyncExitStack, installed: DshInstall) -> Process:
         spec, config = self.spec, self._relay_deps.config
         folder = stack.enter_context(temp_folder())
-        if spec.jailed:
-            listener, url = folder.listener(launch.RELAY_SOCKET), launch.JAIL_RELAY_URL
-        else:
-            listener = socket.create_server(("127.0.0.1", 0))
-            url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        listener, relay = launch.listen_for_relay(spec, folder)
         await stack.enter_async_context(self.relay.serve(listener))
-        if spec.jailed and spec.online:
-            listener = folder.listener(launch.PROXY_SOCKET)
+        proxy_endpoint = None
+        if spec.uses_proxy:
+            listener, proxy_endpoint = launch.listen_for_proxy(spec, folder)
             await stack.enter_async_context(proxy.serve(listener, spec.isolation.allow_hosts))
-        settings = config.current().settings
-        prepared = await asyncio.to_thread(
-            launch.prepare, config.home, settings, installed, spec, folder.path, url, self.relay.key
-        )
+        settings, host = config.current().settings, launch.HostServers(relay, self.relay.key, proxy_endpoint)
+        prepared = await asyncio.to_thread(launch.prepare, config.home, settings, installed, spec, folder, host)
         if spec.workspace:
             data = session_files.data_folder(config.home, spec.agent, spec.peer)
             await asyncio.to_thread(session_files.note_workspace, data, spec.isolation, spec.peer)
-        self._process = await stack.enter_async_context(spawn(spec, prepared, folder.path))
+        self._process = await stack.enter_async_context(spawn(spec.sandbox, prepared))
         return self._process
 
     async def _watch(self, process: Process) -> None:
         """Returns when told to stop, and raises `BridgeLost` when the process fails."""
         monitors = [process.bridge.read(), process.bridge.ping(), self._boot(process)]
-        if (limit := self.spec.isolation.max_processes) and self.spec.jailed and os.geteuid() == 0:
-            monitors.append(process.bound_processes(limit))
+        monitors.append(process.watch_process_count(self.spec.isolation.max_processes))
         tasks = [asyncio.create_task(monitor) for monitor in (*monitors, self._stopping.wait())]
         try:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)

@@ -2,7 +2,6 @@
 
 import fcntl
 import os
-import socket
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -14,25 +13,14 @@ _PREFIX = "dsh-a2a-runtime-"
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
-class TempFolder:
-    def __init__(self, path: Path, descriptor: int) -> None:
-        self.path, self._descriptor = path, descriptor
-
-    def listener(self, name: str) -> socket.socket:
-        """A unix socket in the folder, on Linux. It is bound by descriptor, as its path may be too long to bind."""
-        listener = socket.socket(socket.AF_UNIX)
-        listener.bind(f"/proc/self/fd/{self._descriptor}/{name}")
-        return listener
-
-
 @contextmanager
-def temp_folder() -> Iterator[TempFolder]:
+def temp_folder() -> Iterator[Path]:
     path = Path(tempfile.mkdtemp(prefix=_PREFIX))
     descriptor = os.open(path, _FOLDER)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX)
         (path / "locked").touch()
-        yield TempFolder(path, descriptor)
+        yield path
     finally:
         with suppress(OSError):
             delete(path)

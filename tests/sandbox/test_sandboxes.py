@@ -1,0 +1,65 @@
+"""What each sandbox must do, and what a jail does besides."""
+
+import asyncio
+import socket
+from pathlib import Path
+
+import pytest
+
+from dsh_a2a.sandbox import bubblewrap, none
+from dsh_a2a.sandbox.interface import Mount, SandboxSpec
+from tests.dsh.support import alive, needs_jail
+
+ENV = {"PATH": "/usr/bin:/bin"}
+
+
+@pytest.fixture(params=[pytest.param(bubblewrap, marks=needs_jail, id="bubblewrap"), pytest.param(none, id="none")])
+def sandbox(request):
+    return request.param
+
+
+async def start(sandbox, spec):
+    near, far = socket.socketpair()
+    with far:
+        process = await sandbox.spawn(spec, far.fileno(), far.fileno())
+    return process, *await asyncio.open_connection(sock=near)
+
+
+async def output_of(sandbox, folder, command, **fields):
+    process, reader, writer = await start(sandbox, SandboxSpec(["/bin/sh", "-c", command], ENV, folder, **fields))
+    try:
+        return (await reader.read()).decode()
+    finally:
+        writer.close()
+        await process.kill()
+
+
+async def test_a_mount_is_found_where_the_sandbox_says(sandbox, tmp_path):
+    (tmp_path / "files").mkdir()
+    (tmp_path / "files/in").write_text("text")
+    mount = Mount(tmp_path / "files", "/files", writable=True)
+    assert await output_of(sandbox, tmp_path, f"cd {sandbox.path_inside(mount)} && cp in out", mounts=[mount]) == ""
+    assert (tmp_path / "files/out").read_text() == "text"
+
+
+async def test_a_kill_ends_the_process_and_its_children(sandbox, tmp_path):
+    spec = SandboxSpec(["/bin/sh", "-c", "sleep 60 & echo started; wait"], ENV, tmp_path)
+    process, reader, writer = await start(sandbox, spec)
+    assert await reader.readline() == b"started\n"
+    await process.kill()
+    assert not alive([process.pid])
+    assert await asyncio.wait_for(reader.read(), 10) == b"", "no child holds the output open"
+    writer.close()
+
+
+@needs_jail
+async def test_a_mount_is_read_only_unless_it_says_otherwise(tmp_path):
+    assert "Read-only" in await output_of(bubblewrap, tmp_path, "touch /files/x", mounts=[Mount(tmp_path, "/files")])
+
+
+@needs_jail
+async def test_a_home_among_the_systems_programs_is_covered(tmp_path):
+    private = next(path for path in Path("/usr/share").iterdir() if path.is_dir() and any(path.iterdir()))
+    for hidden, expect_empty in (([], False), ([private, private / "x"], True)):
+        output = await output_of(bubblewrap, tmp_path, f"ls -A {private} && echo listed", hidden=hidden)
+        assert (output == "listed\n", output.endswith("listed\n")) == (expect_empty, True)
