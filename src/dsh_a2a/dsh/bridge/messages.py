@@ -88,7 +88,7 @@ class Unsettled(Request):
 
 
 class CallFailed(Request):
-    """A model call has failed. The answer is a `refusal.Action`."""
+    """A model call has failed. The answer is a `refused_content.Action`."""
 
     failure: Failure
     final: bool  # DSH has no remedy left

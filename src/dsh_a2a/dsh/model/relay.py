@@ -134,7 +134,7 @@ class Relay:
             asked = completion.read(await request.content.readexactly(size), spec)
         except NotRelayed as error:
             raise _RelayRefusal(400, str(error)) from None
-        async with self._turn():
+        async with self._concurrency_limit():
             await self._charges.wait()
             if reason := await relay_deps.budget.refusal(spec.agent, spec.peer):
                 raise _RelayRefusal(402, reason)
@@ -156,7 +156,7 @@ class Relay:
             raise _RelayRefusal(403, "The model provider was changed as this task began. Send the message again.")
         return self._last
 
-    def _turn(self) -> AbstractAsyncContextManager[None]:
+    def _concurrency_limit(self) -> AbstractAsyncContextManager[None]:
         agent = self._relay_deps.config.current().settings.agents.get(self._spec.agent)
         return self._budgeted if agent and agent.budget.tokens_per_peer_per_day else nullcontext()
 

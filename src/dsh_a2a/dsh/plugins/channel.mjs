@@ -1,4 +1,4 @@
-// Lines of JSON to and from the host, on the socket that is our standard input. `wire.py` lists the messages.
+// Lines of JSON to and from the host, on the socket that is our standard input. `messages.py` lists the messages.
 // The process ends with its host: when the socket closes, or when the host has been silent for too long.
 import net from 'node:net'
 import readline from 'node:readline'
