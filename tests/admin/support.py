@@ -1,4 +1,4 @@
-"""The operator's two ways in: the admin API, and the commands, run in this process."""
+"""The operator's two interfaces: the admin API, and the commands, run in this process."""
 
 import asyncio
 import io

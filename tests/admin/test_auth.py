@@ -4,14 +4,16 @@ import re
 import pytest
 from yarl import URL
 
-from dsh_a2a.admin import auth
+from dsh_a2a.admin import auth, operations
 from dsh_a2a.admin.auth import CODE_MS, SignInCodes
-from dsh_a2a.admin.routes import ROUTES
 from tests.admin.support import BEARER, Denied
 from tests.support.server import ADMIN_TOKEN, eventually, token_of
 
 CONFIG = {"agents": {"default": {"executor": "echo"}}}
-GUARDED = [("GET", "/metrics"), *((route.method, re.sub("{.*}", "default", route.path)) for route in ROUTES.values())]
+GUARDED = [
+    ("GET", "/metrics"),
+    *((route.method, re.sub("{.*}", "default", route.path)) for route in operations.declared()),
+]
 
 
 async def status(api, headers, method="GET", path="/api/status", **options):
@@ -84,7 +86,7 @@ async def test_the_page_forbids_inline_script_and_framing(api):
     assert "default-src 'self'" in policy and "frame-ancestors 'none'" in policy and "unsafe" not in policy
 
 
-@pytest.mark.parametrize("path", ["/../gate.py", "/%2e%2e/gate.py", "/..%2fgate.py", "/index.html%00"])
+@pytest.mark.parametrize("path", ["/../auth.py", "/%2e%2e/auth.py", "/..%2fauth.py", "/index.html%00"])
 async def test_no_other_file_is_served(server, path):
     async with server.http.get(URL(server.addresses["adminUrl"] + path, encoded=True)) as response:
         assert response.status == 404
@@ -145,7 +147,7 @@ async def test_a_new_admin_token_ends_the_old_one_and_its_sessions(server, api):
         server.configure()
 
 
-async def test_refusals_reach_the_audit_trail(api):
+async def test_refusals_reach_the_audit_log(api):
     await status(api, {})
 
     async def refusals():

@@ -58,7 +58,7 @@ async def test_no_file_is_guessed_when_the_last_server_used_another(tmp_path):
     assert own.read_text() != before == other.read_text()
 
 
-async def test_edits_made_while_it_was_down_reach_the_trail_once(tmp_path):
+async def test_edits_made_while_it_was_down_reach_the_audit_log_once(tmp_path):
     server = Server(tmp_path, CONFIG)
     token = (await run(server, "peer", "add", "carol", "--json")).json["token"]
     await succeed(server, "agent", "disable", "default")

@@ -1,4 +1,4 @@
-"""What one task on the real DSH leaves in the metrics, the log, the audit trail and a remote's request."""
+"""What one task on the real DSH leaves in the metrics, the log, the audit log and a remote's request."""
 
 import json
 import re
@@ -91,7 +91,7 @@ async def test_metrics_count_what_happened(server, api, task):
     assert samples["refusals_total", "unauthenticated"] == samples["remote_up", "far"] == samples["ready",] == 1
 
 
-async def test_no_secret_is_in_the_log_the_metrics_or_the_trail(server, api, task):
+async def test_no_secret_is_in_the_log_the_metrics_or_the_audit_log(server, api, task):
     added, rotated = await api.post("peers", name="carol"), await api.post("peers/carol/rotate")
     with pytest.raises(Refused):
         await Peer(server, "echo", added["token"]).send("hello")

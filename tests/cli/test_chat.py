@@ -1,13 +1,15 @@
 import asyncio
 import json
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 from deepseek_harness_runtime import bundled_runtime_path
 
-from dsh_a2a.cli.chat_filter import HIDDEN, censored
+import dsh_a2a
 from dsh_a2a.dsh.profile.install import UPLOADS
+from dsh_a2a.dsh.profile.user_profile import patch_file
 from tests.admin.support import run, succeed
 from tests.support.model import ScriptedModel
 from tests.support.puppet import PUPPET, steps
@@ -89,9 +91,61 @@ async def test_anything_else_is_refused(server, line):
     assert (outcome.status, outcome.out) == (1, "")
 
 
-async def test_it_runs_inside_dshs_web_profile(server, tmp_path):
+def released_rows(server):
+    """What `dsh install` of the first release wrote. They are in people's profiles, so they must never be updated."""
+    place = ["--home", str(server.home), "--config", str(server.home / "config.yaml")]
+    launch = {"command": sys.executable, "env": {"DSH_HOME": server.env["DSH_HOME"]}}
+    return [
+        {
+            "id": "a2a-mcp",
+            "name": "@deepseek-ai/dsh-mcp-client",
+            "config": {
+                "serverName": "a2a",
+                "transport": "stdio",
+                "toolCallTimeoutMs": 86_400_000,
+                "args": ["-P", "-m", "dsh_a2a", "mcp", *place],
+                **launch,
+            },
+        },
+        {
+            "id": "a2a-command",
+            "name": str(Path(dsh_a2a.__file__).parent / "dsh" / "plugins" / "command.mjs"),
+            "config": {"args": ["-P", "-m", "dsh_a2a", "chat", *place], **launch},
+        },
+    ]
+
+
+async def test_the_mcp_row_of_the_first_release_still_lists_tools(server):
+    row = released_rows(server)[0]["config"]
+    hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
+    async with MockRemote(card={"skills": [skill("translate")]}) as remote:
+        await succeed(server, "remote", "add", "old", remote.url)
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        mcp = await asyncio.create_subprocess_exec(row["command"], *row["args"], env=server.env | row["env"], **pipes)
+
+        def send(**message):
+            mcp.stdin.write(json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\n")
+
+        try:
+            send(id=1, method="initialize", params=hello)
+            await mcp.stdout.readline()
+            send(method="notifications/initialized")
+            send(id=2, method="tools/list")
+            reply = await anext(each async for line in mcp.stdout if (each := json.loads(line)).get("id") == 2)
+        finally:
+            mcp.stdin.close()
+            await mcp.wait()
+            await succeed(server, "remote", "remove", "old")
+    assert "old__translate" in [tool["name"] for tool in reply["result"]["tools"]]
+
+
+@pytest.mark.parametrize("rows", ["installed now", "of the first release"])
+async def test_it_runs_inside_dshs_web_profile(server, tmp_path, rows):
+    server.env["DSH_HOME"] = str(tmp_path / "dsh")  # DSH keeps the typist's session
     task = await server.peer().start(steps(["sleep", 600]))
     await succeed(server, "dsh", "install")
+    if rows == "of the first release":
+        patch_file(Path(server.env["DSH_HOME"]), "web").write_text(json.dumps([{"insert": released_rows(server)}]))
     typed = {"lines": [f"/a2a task cancel {task['id']}", "/a2a peer add eve"], "cwd": str(tmp_path)}
     typist = {"id": "typist", "name": str(Path(__file__).with_name("typist.mjs")), "config": typed}
     patch = tmp_path / "patch.yml"
@@ -113,13 +167,3 @@ async def test_it_runs_inside_dshs_web_profile(server, tmp_path):
 
 async def test_no_words_get_help(server):
     assert "/a2a context" in (await chat(server, " \n")).out
-
-
-def test_an_unknown_field_or_operation_is_hidden():
-    assert censored("tasks.get", {"id": "t", "new": THEIRS, "newer": [THEIRS]}) == {
-        "id": "t",
-        "new": HIDDEN,
-        "newer": None,
-    }
-    assert censored("peers.add", {"token": "secret"}) == {"token": HIDDEN}
-    assert censored("remotes.add", {"url": "https://u:p@far.example/p?key=k"}) == {"url": "https://far.example"}

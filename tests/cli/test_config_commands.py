@@ -87,6 +87,19 @@ async def test_access_can_be_withdrawn_while_the_config_is_broken(place):
     assert "alice" not in config.read_text() and (await run(place, "peer", "add", "bob")).status == 1
 
 
+async def test_an_agent_can_be_removed_while_the_config_is_broken(place):
+    config = place.home / "config.yaml"
+    await succeed(place, "agent", "add", "doomed", "--executor", "echo", "--set", "anonymous=true")
+    if place.process:
+        assert answer(await place.peer(None, "doomed").send("hi")) == "hi"
+    config.write_text(config.read_text() + "misspelt: 1\n")
+    await succeed(place, "agent", "remove", "doomed")
+    assert "doomed" not in config.read_text() and "misspelt" in config.read_text()
+    if place.process:
+        with pytest.raises(Refused):
+            await place.peer(None, "doomed").send("hi")
+
+
 @pytest.mark.parametrize("place", ["up"], indirect=True)
 async def test_a_revocation_that_the_server_cannot_apply_is_an_error(place):
     config, jwt = place.home / "config.yaml", "{issuer: i, audience: a, subject: s, jwksUrl: 'http://127.0.0.1:1'}"

@@ -15,7 +15,7 @@ _HOP_HEADERS = {"content-length", "transfer-encoding", "connection"}
 class Message:
     """A request or a reply. For a stream, `body` is one event."""
 
-    call: str  # the JSON-RPC method, or else the verb and path
+    call: str  # the JSON-RPC method, or else the HTTP method and path
     headers: dict  # with names in lower case
     body: bytes
     status: int = 0

@@ -1,4 +1,4 @@
-"""The operator's actions on their way to the audit trail, and which of them take access away.
+"""The operator's actions on their way to the audit log, and which of them take access away.
 
 Each is first a file in the home, so none depends on a server or its store being up. A server takes each in once.
 """

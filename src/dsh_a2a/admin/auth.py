@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 from dsh_a2a.net.addresses import is_loopback
 from dsh_a2a.protocol.time_and_ids import now_ms
 
-from .errors import Refusal
+from .errors import AdminError
 
 if TYPE_CHECKING:  # commands use the proof, and start faster without aiohttp
     from aiohttp import web
@@ -38,8 +38,8 @@ class SignInCodes:
         self._expiries = dict([*self._expiries.items(), (code, now + CODE_MS)][-_MAX_CODES:])
         return code
 
-    def redeem(self, offered: str, now: int) -> bool:
-        code = next((code for code in self._expiries if same(offered, code)), "")
+    def redeem(self, presented: str, now: int) -> bool:
+        code = next((code for code in self._expiries if same(presented, code)), "")
         return now < self._expiries.pop(code, 0)
 
 
@@ -48,25 +48,25 @@ def check_source(request: "web.BaseRequest", *, is_page: bool) -> None:
     headers = request.headers
     host = headers.get("Host", "").lower()
     if not ((name := _HOST.fullmatch(host)) and is_loopback(name[1] or name[2])):
-        raise Refusal("forbidden", "The admin listener answers only to localhost and loopback addresses.")
+        raise AdminError("forbidden", "The admin listener answers only to localhost and loopback addresses.")
     if any(header in headers for header in _PROXY_HEADERS):
-        raise Refusal("forbidden", "The admin listener is not served through a proxy. Reach it with ssh -L.")
+        raise AdminError("forbidden", "The admin listener is not served through a proxy. Reach it with ssh -L.")
     opens_page = is_page and headers.get("Sec-Fetch-Dest") == "document"
     # Another port of this host is the same site, so only the same origin will do.
     is_foreign = headers.get("Sec-Fetch-Site", "none") not in ("same-origin", "none") and not opens_page
     if is_foreign or headers.get("Origin", f"http://{host}").lower() != f"http://{host}":
-        raise Refusal("forbidden", "The admin listener answers only its own page.")
+        raise AdminError("forbidden", "The admin listener answers only its own page.")
 
 
 def identify(request: "web.BaseRequest", admin_token: str) -> str:
     """By what the operator has come: cli, chat, panel or api."""
-    scheme, _, offered = request.headers.get("Authorization", "").partition(" ")
+    scheme, _, presented = request.headers.get("Authorization", "").partition(" ")
     if admin_token and scheme.lower() == "bearer":
-        if same(offered.strip(), admin_token):
+        if same(presented.strip(), admin_token):
             return _CLIENTS.get(request.headers.get("User-Agent", ""), "api")
-        if is_session(admin_token, offered.strip(), now_ms()):
+        if is_session(admin_token, presented.strip(), now_ms()):
             return "panel"
-    raise Refusal("unauthenticated", "Send A2A_ADMIN_TOKEN as a bearer token, or sign in with `dsh-a2a panel`.")
+    raise AdminError("unauthenticated", "Send A2A_ADMIN_TOKEN as a bearer token, or sign in with `dsh-a2a panel`.")
 
 
 def proof(admin_token: str, nonce: str, address: tuple[str, int], home: Path) -> str:
@@ -78,15 +78,15 @@ def session(admin_token: str, expires: int) -> str:
     return f"{expires}.{_mac(admin_token, 'session', expires)}"
 
 
-def is_session(admin_token: str, offered: str, now: int) -> bool:
-    expires = offered.partition(".")[0]
+def is_session(admin_token: str, presented: str, now: int) -> bool:
+    expires = presented.partition(".")[0]
     if not (expires.isascii() and expires.isdigit() and len(expires) < 20):
         return False
-    return same(offered, session(admin_token, int(expires))) and now < int(expires)
+    return same(presented, session(admin_token, int(expires))) and now < int(expires)
 
 
-def same(offered: str, secret: str) -> bool:
-    return hmac.compare_digest(offered.encode(errors="replace"), secret.encode(errors="replace"))
+def same(presented: str, secret: str) -> bool:
+    return hmac.compare_digest(presented.encode(errors="replace"), secret.encode(errors="replace"))
 
 
 def _mac(key: str, *facts: str | int) -> str:

@@ -11,6 +11,8 @@ from http.client import HTTPConnection, HTTPException
 from typing import Any
 from urllib.parse import quote, urlencode, urlsplit
 
+import msgspec
+
 from dsh_a2a.config import files, yaml_reader
 from dsh_a2a.config.credentials import ADMIN_TOKEN, Credentials
 from dsh_a2a.config.errors import ConfigError
@@ -18,8 +20,8 @@ from dsh_a2a.config.home import Home
 from dsh_a2a.net.addresses import is_loopback
 
 from . import auth
-from .errors import Refusal
-from .routes import ROUTES, Route
+from .errors import AdminError
+from .operation import Operation, P, R
 
 _PROOF_SECONDS = 5
 _REPLY_SECONDS = 600  # a purge of many tasks is slow
@@ -33,19 +35,26 @@ class AdminClient:
         self._is_chosen = is_chosen or home.config_file != home.root / "config.yaml"
         self._absence = ""
 
-    def call(self, operation: str, /, **fields: Any) -> Any:
-        """The reply, as the API gives it. A field that is None is left out. Raises `Refusal`."""
-        route, fields = ROUTES[operation], {key: value for key, value in fields.items() if value is not None}
+    def call(self, operation: Operation[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+        """Raises `AdminError`."""
+        reply = self._perform(operation, operation.fields(*args, **kwargs))
+        try:
+            return msgspec.convert(reply, operation.reply_type)
+        except msgspec.ValidationError:
+            advice = "Restart it if it runs another version, and check whether the command took effect."
+            raise AdminError("unavailable", f"The server's reply cannot be read. {advice}") from None
+
+    def _perform(self, operation: Operation[..., Any], fields: dict[str, Any]) -> Any:
         token = Credentials(self.home).load(local=False).get(ADMIN_TOKEN) or ""
         if connection := self._connect(token):
             with closing(connection):
-                return self._request(connection, token, route, fields)
-        if route.needs_server:
-            raise Refusal("unavailable", self._absence)
+                return self._request(connection, token, operation, fields)
+        if operation.needs_server:
+            raise AdminError("unavailable", self._absence)
         if not self._is_chosen and (theirs := self._other_config()) and os.path.exists(theirs):
             # A revocation in the wrong file would seem to have worked.
             choices = f"--config {theirs} or --config {self.home.config_file}"
-            raise Refusal("conflict", f"This home's last server used another config file. Pass {choices}.")
+            raise AdminError("conflict", f"This home's last server used another config file. Pass {choices}.")
         return self._perform_here(operation, fields)
 
     def _connect(self, token: str) -> HTTPConnection | None:
@@ -103,13 +112,15 @@ class AdminClient:
         connection.close()
         return None
 
-    def _request(self, connection: HTTPConnection, token: str, route: Route, fields: dict[str, Any]) -> Any:
-        path = route.path
+    def _request(
+        self, connection: HTTPConnection, token: str, operation: Operation[..., Any], fields: dict[str, Any]
+    ) -> Any:
+        path = operation.path
         for key in [key for key in fields if f"{{{key}}}" in path]:
             if not fields[key]:
-                raise Refusal("invalid", f"The {key} cannot be empty.")
+                raise AdminError("invalid", f"The {key} cannot be empty.")
             path = path.replace(f"{{{key}}}", quote(fields.pop(key), safe="", errors="replace"))
-        if not route.has_body:
+        if not operation.has_body:
             path += f"?{urlencode(fields, errors='replace')}"
         headers = {
             "Authorization": f"Bearer {token}".encode(),
@@ -117,24 +128,27 @@ class AdminClient:
             "User-Agent": f"dsh-a2a-{self._via}".encode(),
         }
         try:
-            connection.request(route.method, path, json.dumps(fields).encode() if route.has_body else None, headers)
+            connection.request(
+                operation.method, path, json.dumps(fields).encode() if operation.has_body else None, headers
+            )
             response = connection.getresponse()
             body = response.read()
         except (OSError, HTTPException):
-            raise Refusal("unavailable", "The server did not answer. Check whether the command took effect.") from None
+            raise AdminError(
+                "unavailable", "The server did not answer. Check whether the command took effect."
+            ) from None
         if response.headers.get_content_type() != "application/json":
-            raise Refusal("invalid", f"The server answered HTTP {response.status}. An argument may be too long.")
+            raise AdminError("invalid", f"The server answered HTTP {response.status}. An argument may be too long.")
         reply = json.loads(body)
         if response.status != 200:
-            raise Refusal(reply["error"]["code"], reply["error"]["message"])
+            raise AdminError(reply["error"]["code"], reply["error"]["message"])
         return reply
 
-    def _perform_here(self, operation: str, fields: dict[str, Any]) -> Any:
+    def _perform_here(self, operation: Operation[..., Any], fields: dict[str, Any]) -> Any:
         import asyncio
 
         from dsh_a2a.protocol import codec
 
         from .context import AdminContext
-        from .dispatch import perform
 
-        return json.loads(codec.encode(asyncio.run(perform(AdminContext(self.home, self._via), operation, fields))))
+        return json.loads(codec.encode(asyncio.run(operation.perform(AdminContext(self.home, self._via), fields))))

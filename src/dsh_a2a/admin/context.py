@@ -1,7 +1,6 @@
 """What an operation works with: always the home, and the running server's parts where there is one."""
 
 import asyncio
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -13,7 +12,7 @@ from dsh_a2a.config.reload import Config
 from dsh_a2a.config.settings import AgentSettings, Settings
 from dsh_a2a.protocol.time_and_ids import now_ms
 from dsh_a2a.store import accounts
-from dsh_a2a.store.accounts import STATES, Account
+from dsh_a2a.store.accounts import Account
 from dsh_a2a.store.database import Reader, Unavailable
 
 from . import audit_spool
@@ -46,7 +45,7 @@ class RunningServer:
 class AdminContext:
     def __init__(self, home: Home, via: str, server: RunningServer | None = None) -> None:
         self.home = home
-        self.via = via  # cli, chat, panel or api, for the audit trail
+        self.via = via  # cli, chat, panel or api, for the audit log
         self.server = server
 
     @cached_property
@@ -60,7 +59,7 @@ class AdminContext:
 
     @property
     def running(self) -> RunningServer:
-        assert self.server, "The route table says that this operation needs a server."
+        assert self.server, "The operation must be declared with needs_server."
         return self.server
 
     @property
@@ -83,8 +82,12 @@ class AdminContext:
         except Unavailable:
             return None
 
+    async def read(self, query: Callable[Concatenate[Home, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Runs a function of `config.edit.entries` that writes nothing."""
+        return await asyncio.to_thread(query, self.home, *args, **kwargs)
+
     async def edit(self, change: Callable[Concatenate[Home, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        """Runs one of `config.edits`, which may wait for a lock and for the disk."""
+        """Runs one of `config.edit.entries`, which may wait for a lock and for the disk."""
         result = await asyncio.to_thread(change, self.home, *args, **kwargs)
         if self.server:
             self.config.expire()
@@ -93,18 +96,7 @@ class AdminContext:
         return result
 
     async def record(self, action: str, **detail: Any) -> None:
-        """Adds an action that has been done to the audit trail, and has any access that it withdrew enforced."""
+        """Adds an action that has been done to the audit log, and has any access that it withdrew enforced."""
         await asyncio.to_thread(audit_spool.spool, self.home, action, {**detail, "via": self.via})
         if self.server:
             self.server.spool_reader.periodic.poke()
-
-
-def tally(owned: list[Account] | None, *, agent: str = "", peer: str = "") -> dict[str, int] | None:
-    """How many tasks are in each state."""
-    if owned is None:
-        return None
-    counts: Counter[str] = Counter()
-    for account in owned:
-        if agent in ("", account.account_id.agent) and peer in ("", account.account_id.peer):
-            counts.update({state.value: n for state, n in zip(STATES, account.counters.tasks, strict=True) if n})
-    return dict(counts)

@@ -9,7 +9,7 @@ import stat
 from collections.abc import Iterator
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from dsh_a2a.config.broken_agents import error_of
 from dsh_a2a.config.errors import ConfigError
@@ -22,11 +22,11 @@ from dsh_a2a.sandbox import bubblewrap
 
 from . import agent_checks
 from .client import AdminClient
-from .errors import Refusal
+from .errors import AdminError
+from .operations.status import Status
+from .operations.status import get as get_status
 
 _LOW_DISK_BYTES = 1 << 30
-
-Status = dict[str, Any] | None  # None while no server runs
 
 
 class Finding(NamedTuple):
@@ -38,7 +38,7 @@ class Finding(NamedTuple):
 def diagnose(home: Home) -> list[Finding]:
     status, server = _server(home)
     if status:
-        home = Home(home.root, Path(status["configFile"]))
+        home = Home(home.root, Path(status.config_file))
     try:
         config = Config(home)
     except ConfigError as error:
@@ -60,39 +60,39 @@ def diagnose(home: Home) -> list[Finding]:
     ]
 
 
-def _server(home: Home) -> tuple[Status, Finding]:
+def _server(home: Home) -> tuple[Status | None, Finding]:
     try:
-        status = AdminClient(home).call("status.get")
-    except Refusal as refusal:
-        return None, Finding("server", "skip", str(refusal))
-    if not status["ready"]:
+        status = AdminClient(home).call(get_status)
+    except AdminError as error:
+        return None, Finding("server", "skip", str(error))
+    if not status.ready:
         return status, Finding("server", "fail", "It runs, and is not ready: it is stopping, or its store is down.")
-    if stuck := status["push"]["failing"] + status["push"]["abandoned"]:
+    if stuck := status.push.failing + status.push.abandoned:
         return status, Finding("server", "warn", f"Webhooks failing: {stuck}. See `dsh-a2a task list --push-failing`.")
-    return status, Finding("server", "ok", f"Ready at {status['url']}.")
+    return status, Finding("server", "ok", f"Ready at {status.url}.")
 
 
-def _config(config: Config, status: Status) -> Iterator[Finding]:
+def _config(config: Config, status: Status | None) -> Iterator[Finding]:
     home = config.home
     if home.config_file.exists():
         yield Finding("config", "ok", f"{home.config_file} is valid.")
     else:
         yield Finding("config", "warn", f"{home.config_file} does not exist. `dsh-a2a serve` creates it.")
     # A running server may have credentials in its environment that this command lacks.
-    for warning in status["config"]["warnings"] if status else config.warnings:
+    for warning in status.config.warnings if status else config.warnings:
         yield Finding("config", "warn", warning)
-    if status and status["config"]["error"]:
-        yield Finding("config", "fail", f"The running server refused it: {status['config']['error']}")
-    if status and (keys := status["config"]["needsRestart"]):
+    if status and status.config.error:
+        yield Finding("config", "fail", f"The running server refused it: {status.config.error}")
+    if status and (keys := status.config.needs_restart):
         yield Finding("config", "warn", f"Restart the server to apply {', '.join(keys)}.")
     if home.credentials_file.exists() and home.credentials_file.stat().st_mode & (stat.S_IRWXG | stat.S_IRWXO):
         yield Finding("config", "fail", f"Others have access to your tokens. Run: chmod 600 {home.credentials_file}")
 
 
-async def _problems(config: Config, agents: dict[str, AgentSettings], status: Status) -> list[Finding]:
+async def _problems(config: Config, agents: dict[str, AgentSettings], status: Status | None) -> list[Finding]:
     """A running server is asked, since it may have credentials and modules that this command lacks."""
     if status:
-        return [Finding(each["check"], "fail", each["detail"]) for each in status["problems"]]
+        return [Finding(each.check, "fail", each.detail) for each in status.problems]
     async with agent_checks.without_server(config) as checks:
         found = [problem for name, agent in agents.items() for problem in await checks.problems(name, agent)]
     return [Finding(check, "fail", detail) for check, detail in found]
@@ -122,19 +122,19 @@ def _jail(agents: dict[str, AgentSettings]) -> Iterator[Finding]:
             yield Finding("jail", "warn", warning)
 
 
-def _model_key(agents: dict[str, AgentSettings], status: Status) -> Finding:
-    if not agents or (status and status["demo"]):
+def _model_key(agents: dict[str, AgentSettings], status: Status | None) -> Finding:
+    if not agents or (status and status.demo):
         return Finding("model key", "skip", "No agent calls a real model.")
     return Finding("model key", "ok", "Each agent's key is set. It was not tried.")
 
 
-def _store(home: Home, settings: Settings, status: Status) -> Iterator[Finding]:
+def _store(home: Home, settings: Settings, status: Status | None) -> Iterator[Finding]:
     folder = next(path for path in (home.root, *home.root.parents) if path.exists())
     files = [folder] if settings.store else [folder, *filter(os.path.exists, [home.store_file])]
-    if status and status["store"]["failure"]:
-        yield Finding("store", "fail", f"{status['store']['failure']}. Check the database and its disk.")
+    if status and status.store.failure:
+        yield Finding("store", "fail", f"{status.store.failure}. Check the database and its disk.")
     elif status:
-        yield Finding("store", "ok", f"The server can read its {status['store']['kind']} store.")
+        yield Finding("store", "ok", f"The server can read its {status.store.kind} store.")
     elif locked := [path for path in files if not os.access(path, os.W_OK)]:
         yield Finding("store", "fail", f"{locked[0]} is not writable. Change its owner, or choose another --home.")
     elif settings.store and not importlib.util.find_spec("asyncpg"):
@@ -147,7 +147,7 @@ def _store(home: Home, settings: Settings, status: Status) -> Iterator[Finding]:
         yield Finding("store", "warn", f"{folder} has {free >> 20} MiB free. Make room, or set retentionDays.")
 
 
-def _ports(settings: Settings, status: Status) -> Iterator[Finding]:
+def _ports(settings: Settings, status: Status | None) -> Iterator[Finding]:
     addresses = {"listen": settings.listen, "adminListen": settings.admin_listen, "grpcListen": settings.grpc_listen}
     taken = {key: why for key, address in addresses.items() if address and not status and (why := _obstacle(address))}
     for key, why in taken.items():

@@ -1,6 +1,6 @@
-"""Why an admin operation was refused. Whatever raised it, the operator gets one code and one message."""
+"""Why an admin operation failed. Whatever raised it, the operator gets one code and one message."""
 
-from dsh_a2a.config.errors import ConfigError, NameTaken, NoSuchName
+from dsh_a2a.config.errors import NameTaken, NoSuchName
 from dsh_a2a.errors import OperatorError
 from dsh_a2a.protocol.errors import A2AError, Fault
 
@@ -21,18 +21,21 @@ STATUSES = {
 }
 
 
-class Refusal(OperatorError):
-    """The `code` is a key of `STATUSES`."""
+class AdminError(OperatorError):
+    """The error of the admin API. `code` is a key of `STATUSES`."""
 
     def __init__(self, code: str, message: str) -> None:
         super().__init__(message)
         self.code = code
 
 
-def as_refusal(error: ConfigError | A2AError) -> Refusal:
-    if isinstance(error, ConfigError):
-        return Refusal({NoSuchName: "not-found", NameTaken: "exists"}.get(type(error), "invalid"), str(error))
+def as_admin_error(error: OperatorError | A2AError) -> AdminError:
+    if isinstance(error, AdminError):
+        return error
+    if isinstance(error, OperatorError):
+        codes: dict[type, str] = {NoSuchName: "not-found", NameTaken: "exists"}
+        return AdminError(codes.get(type(error), "invalid"), str(error))
     if error.fault in (Fault.UNSUPPORTED_OPERATION, Fault.TASK_NOT_CANCELABLE):
-        return Refusal("conflict", error.message)
+        return AdminError("conflict", error.message)
     code = next((code for code, status in STATUSES.items() if status == error.fault.http_status), "invalid")
-    return Refusal(code, error.message)
+    return AdminError(code, error.message)

@@ -22,21 +22,21 @@ from dsh_a2a.protocol import codec
 from dsh_a2a.protocol.errors import A2AError, Fault
 from dsh_a2a.protocol.frames import KEEP_ALIVE, events
 
-from . import auth, dispatch, metrics
+from . import auth, metrics, operations
 from .audit_spool import SpoolReader, enforce
 from .context import AdminContext, RunningServer
-from .errors import STATUSES, Refusal, as_refusal
+from .errors import STATUSES, AdminError, as_admin_error
 from .metrics import Metrics
+from .operation import Operation
 from .operations import sign_in
-from .routes import ROUTES, Route
 
 log = logging.getLogger(__name__)
 
 PANEL = Path(__file__).parent / "panel"
 MAX_BODY_BYTES = 1 << 20
-ADMIN = "-admin-"  # stands for the agent, in the audit trail's refusals
+ADMIN = "-admin-"  # stands for the agent, in the audit log's refusals
 
-_PATIENCE_SECONDS = 30
+_STALL_SECONDS = 30
 _OPEN_PATHS = frozenset({"/api/session", "/api/proof"})
 _REFUSALS = {"unauthenticated": Fault.UNAUTHENTICATED, "forbidden": Fault.PERMISSION_DENIED}
 _TYPES = {
@@ -56,7 +56,7 @@ _HEADERS = {
     "Cache-Control": "no-store",
     "Server": "dsh-a2a",
 }
-_CONTEXT = web.RequestKey("desk", AdminContext)
+_CONTEXT = web.RequestKey("admin", AdminContext)
 
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 if TYPE_CHECKING:
@@ -91,9 +91,9 @@ class _Listener:
         self._changing = BackgroundTasks()
 
     def runner(self) -> web.AppRunner:
-        app = web.Application(middlewares=[self._gate], client_max_size=MAX_BODY_BYTES)
-        for operation, route in ROUTES.items():
-            app.router.add_route(route.method, route.path, partial(self._operate, operation, route))
+        app = web.Application(middlewares=[self._authorize], client_max_size=MAX_BODY_BYTES)
+        for operation in operations.declared():
+            app.router.add_route(operation.method, operation.path, partial(self._operate, operation))
         app.router.add_post("/api/session", self._session)
         app.router.add_get("/api/proof", self._proof)
         app.router.add_get("/metrics", self._metrics)
@@ -115,40 +115,38 @@ class _Listener:
         return self._config.current().admin_token
 
     @web.middleware
-    async def _gate(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+    async def _authorize(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         try:
             is_page = request.match_info.route.name == "page"
             auth.check_source(request, is_page=is_page)
             via = "panel" if is_page or request.path in _OPEN_PATHS else auth.identify(request, self._token)
             request[_CONTEXT] = AdminContext(self._config.home, via, self._server)
             return await handler(request)
-        except Refusal as refusal:
-            return self._refuse(request, refusal)
+        except AdminError as error:
+            return self._refuse(request, error)
         except (web.HTTPNotFound, web.HTTPMethodNotAllowed):
-            return self._refuse(request, Refusal("not-found", "No such route. See docs/reference/admin-api.md."))
+            return self._refuse(request, AdminError("not-found", "No such route. See docs/reference/admin-api.md."))
         except ConnectionError:
             raise
         except Exception:
             log.exception("An admin request failed")
-            return self._refuse(request, Refusal("internal", "Internal error. The server's log has the details."))
+            return self._refuse(request, AdminError("internal", "Internal error. The server's log has the details."))
 
-    def _refuse(self, request: web.Request, refusal: Refusal) -> web.Response:
-        if fault := _REFUSALS.get(refusal.code):
+    def _refuse(self, request: web.Request, error: AdminError) -> web.Response:
+        if fault := _REFUSALS.get(error.code):
             self._server.engine.refusals.refused(A2AError(fault, ""), ADMIN, "", request.remote or "")
-        response = _json(_error(refusal), STATUSES[refusal.code])
+        response = _json(_error(error), STATUSES[error.code])
         if fault is Fault.UNAUTHENTICATED:
             response.headers["WWW-Authenticate"] = "Bearer"
         return response
 
-    async def _operate(self, operation: str, route: Route, request: web.Request) -> web.StreamResponse:
-        fields = (await _body(request) if route.has_body else dict(request.query)) | dict(request.match_info)
-        work = dispatch.perform(request[_CONTEXT], operation, fields)
-        if route.method == "GET" or operation == "agents.send":
-            result = await work
-        else:
-            # A change is finished, and reaches the audit trail, even if whoever asked for it has gone.
-            result = await asyncio.shield(self._changing.start(work))
-        return await _relay(request, result) if isinstance(result, Stream) else _json(result)
+    async def _operate(self, operation: Operation[..., Any], request: web.Request) -> web.StreamResponse:
+        fields = (await _body(request) if operation.has_body else dict(request.query)) | dict(request.match_info)
+        work = operation.perform(request[_CONTEXT], fields)
+        if operation.streams:
+            return await _relay(request, await work)
+        # A change is finished, and reaches the audit log, even if whoever asked for it has gone.
+        return _json(await (work if operation.method == "GET" else asyncio.shield(self._changing.start(work))))
 
     async def _session(self, request: web.Request) -> web.Response:
         return _json(await sign_in.new_session(request[_CONTEXT], self._token, (await _body(request)).get("code")))
@@ -174,19 +172,19 @@ async def _page(request: web.Request) -> web.Response:
 
 async def _body(request: web.Request) -> dict[str, Any]:
     try:
-        async with asyncio.timeout(_PATIENCE_SECONDS):
+        async with asyncio.timeout(_STALL_SECONDS):
             body = await request.read()
         if body and request.content_type != "application/json":
-            raise Refusal("not-json", "Send the body with Content-Type: application/json.")
+            raise AdminError("not-json", "Send the body with Content-Type: application/json.")
         fields = codec.parse(body or b"{}")
     except web.HTTPRequestEntityTooLarge:
-        raise Refusal("too-large", f"The body is larger than {MAX_BODY_BYTES >> 20} MiB.") from None
+        raise AdminError("too-large", f"The body is larger than {MAX_BODY_BYTES >> 20} MiB.") from None
     except (TimeoutError, web.RequestPayloadError):
-        raise Refusal("invalid", "The body did not arrive whole. Send it again.") from None
+        raise AdminError("invalid", "The body did not arrive whole. Send it again.") from None
     except A2AError as error:
-        raise as_refusal(error) from None
+        raise as_admin_error(error) from None
     if not isinstance(fields, dict):
-        raise Refusal("invalid", "The body must be a JSON object.")
+        raise AdminError("invalid", "The body must be a JSON object.")
     return fields
 
 
@@ -195,10 +193,10 @@ async def _relay(request: web.Request, stream: Stream) -> web.StreamResponse:
     try:
         await response.prepare(request)
         while (frames := await stream.next()) is not None:
-            async with asyncio.timeout(_PATIENCE_SECONDS):
+            async with asyncio.timeout(_STALL_SECONDS):
                 await response.write(events(frames) if frames else KEEP_ALIVE)
     except A2AError as error:
-        await response.write(events(codec.encode(_error(as_refusal(error)))))
+        await response.write(events(codec.encode(_error(as_admin_error(error)))))
     except TimeoutError:
         raise ConnectionResetError("the reader stalled") from None
     finally:
@@ -206,8 +204,8 @@ async def _relay(request: web.Request, stream: Stream) -> web.StreamResponse:
     return response
 
 
-def _error(refusal: Refusal) -> dict[str, Any]:
-    return {"error": {"code": refusal.code, "message": str(refusal)}}
+def _error(error: AdminError) -> dict[str, Any]:
+    return {"error": {"code": error.code, "message": str(error)}}
 
 
 def _json(value: Any, status: int = 200) -> web.Response:

@@ -21,7 +21,7 @@ from dsh_a2a.store.records import Change
 if TYPE_CHECKING:
     from prometheus_client import Metric
 
-    from dsh_a2a.dsh.executor import DshExecutor
+    from dsh_a2a.dsh.executor import DshExecutor, DshStatus
     from dsh_a2a.engine.engine import Engine
     from dsh_a2a.tools.remotes.directory import Directory
 
@@ -80,15 +80,15 @@ class _Collected:
         return self._families
 
 
-def _of_replica(engine: "Engine", dsh: dict[str, Any], directory: "Directory") -> Iterator["Metric"]:
+def _of_replica(engine: "Engine", dsh: "DshStatus", directory: "Directory") -> Iterator["Metric"]:
     gauges: list[tuple[str, str, Any]] = [
         ("ready", "Whether this replica takes messages.", engine.is_ready),
         ("config_valid", "Whether the config file is the one in force.", not engine.config.error),
-        ("sandbox_works", "Whether jails start here.", dsh["sandbox"]["works"]),
+        ("sandbox_works", "Whether jails start here.", dsh.sandbox_works),
         ("followers", "Open streams and blocking sends.", sum(1 for _ in engine.subscribers)),
-        ("runtimes", "DSH processes.", len(dsh["runtimes"])),
-        ("sessions", "DSH sessions in memory.", sum(len(each["sessions"]) for each in dsh["runtimes"])),
-        ("runtime_waiters", "Tasks that wait for a runtime.", dsh["waiting"]),
+        ("runtimes", "DSH processes.", len(dsh.runtimes)),
+        ("sessions", "DSH sessions in memory.", sum(len(each.sessions) for each in dsh.runtimes)),
+        ("runtime_waiters", "Tasks that wait for a runtime.", dsh.waiting),
     ]
     for name, meaning, value in gauges:
         yield _family(name, meaning, "", [((), value)])

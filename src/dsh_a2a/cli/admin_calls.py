@@ -1,31 +1,43 @@
 """How a command asks for an admin operation, and the options that several such commands share."""
 
+import functools
+import inspect
 import re
 import sys
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Concatenate, Protocol
 
 import typer
 
-from . import output
+from dsh_a2a.admin.errors import AdminError
+from dsh_a2a.admin.operation import Operation, P, R
+from dsh_a2a.admin.operations.fields import Stored
+from dsh_a2a.config.errors import ConfigError
+from dsh_a2a.errors import OperatorError
 
-Call = Callable[..., Any]
+from . import output
+from .options import ConfigOption, HomeOption
+
+
+class Call(Protocol):
+    """`call(tasks.get, id=…)` performs the operation and gives its reply."""
+
+    def __call__(self, operation: Operation[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R: ...
+
 
 chat_call: ContextVar[Call | None] = ContextVar("chat_call", default=None)  # set while `/a2a` runs a command
 
-AgentFilter = Annotated[str | None, typer.Option("--agent", metavar="NAME", help="Only this agent's.")]
-PeerFilter = Annotated[str | None, typer.Option("--peer", metavar="NAME", help="Only this peer's.")]
+AgentFilter = Annotated[str, typer.Option("--agent", metavar="NAME", help="Only this agent's.")]
+PeerFilter = Annotated[str, typer.Option("--peer", metavar="NAME", help="Only this peer's.")]
 SinceOption = Annotated[
     str | None, typer.Option("--since", metavar="TIME", help="From this time: 30m, 2h, 7d, or 2027-01-02T09:00.")
 ]
 UntilOption = Annotated[str | None, typer.Option("--until", metavar="TIME", help="Up to this time.")]
 LimitOption = Annotated[int, typer.Option("--limit", metavar="N", min=1, max=500, help="How many to show.")]
-CursorOption = Annotated[
-    str | None, typer.Option("--cursor", metavar="CURSOR", help="Go on from where the last page ended.")
-]
+CursorOption = Annotated[str, typer.Option("--cursor", metavar="CURSOR", help="Go on from where the last page ended.")]
 SetOption = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Set any key of its config entry. Dots nest keys. Repeatable."),
@@ -46,15 +58,27 @@ PurgeOption = Annotated[
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 
-def admin(home: Path | None, config: Path | None) -> Call:
-    """`admin(home, config)("tasks.get", id=…)` gives the API's reply."""
+def admin_command(command: Callable[Concatenate[Call, P], None]) -> Callable[..., None]:
+    """Gives a command the options --home and --config, and passes it the `Call` for the home that they name."""
+
+    def run(*, home: HomeOption = None, config: ConfigOption = None, **options: Any) -> None:
+        untyped: Callable[..., None] = command
+        untyped(_call_for(home, config), **options)
+
+    _, *own = inspect.signature(command).parameters.values()
+    *shared, _ = inspect.signature(run).parameters.values()
+    # Typer reads the options from the signature.
+    vars(functools.update_wrapper(run, command))["__signature__"] = inspect.Signature([*own, *shared])
+    return run
+
+
+def _call_for(home: Path | None, config: Path | None) -> Call:
     from dsh_a2a.admin.client import AdminClient
-    from dsh_a2a.config.errors import ConfigError
     from dsh_a2a.config.home import Home
 
     if call := chat_call.get():
         if home or config:
-            raise ConfigError("/a2a works on the home that it was installed for. Leave out --home and --config.")
+            raise OperatorError("/a2a works on the home that it was installed for. Leave out --home and --config.")
         return call
     place = Home.locate(home, config)
     if config and not place.config_file.exists():
@@ -62,10 +86,10 @@ def admin(home: Path | None, config: Path | None) -> Call:
     return AdminClient(place, is_chosen=bool(config)).call
 
 
-def time_of(text: str | None) -> str | None:
+def time_of(text: str | None) -> str:
     """A time without a zone is local."""
     if text is None:
-        return None
+        return ""
     try:
         if ago := re.fullmatch(r"([0-9]+)([smhdw])", text):
             return (datetime.now(UTC) - timedelta(**{_UNITS[ago[2]]: int(ago[1])})).isoformat()
@@ -74,22 +98,20 @@ def time_of(text: str | None) -> str | None:
         raise typer.BadParameter("Write a time as 30m, 2h, 7d, 2027-01-02 or 2027-01-02T09:00.") from None
 
 
-def add(call: Call, operation: str, *, adopt: bool, purge: bool, **fields: Any) -> Any:
+def add_named(add: Callable[[Stored], R], *, adopt: bool, purge: bool) -> R:
     """Adds an agent or a peer. Before a purge it lists what will go, and in a terminal it asks."""
-    from dsh_a2a.admin.errors import Refusal
-
     if adopt and purge:
         raise typer.BadParameter("Choose either --adopt or --purge.")
     try:
-        return call(operation, stored="adopt" if adopt else None, **fields)
-    except Refusal as refusal:
-        if not (purge and refusal.code == "stored-data"):
+        return add("adopt" if adopt else None)
+    except AdminError as error:
+        if not (purge and error.code == "stored-data"):
             raise
-        listing, _, _advice = str(refusal).rpartition("\n")
+        listing, _, _advice = str(error).rpartition("\n")
     output.note(f"{listing}\n--purge deletes all of this for good.")
     if sys.stdin.isatty():
         typer.confirm("Go on?", abort=True, err=True)
-    return call(operation, stored="purge", **fields)
+    return add("purge")
 
 
 def settings(named: Mapping[str, Any], assignments: list[str] | None, unset: list[str] | None = None) -> dict[str, Any]:
@@ -115,7 +137,6 @@ def settings(named: Mapping[str, Any], assignments: list[str] | None, unset: lis
 
 def _value(key: str, text: str) -> Any:
     from dsh_a2a.config import yaml_reader
-    from dsh_a2a.config.errors import ConfigError
 
     if text.startswith(("[", "{", '"[', '"{')):
         try:

@@ -44,7 +44,9 @@ def quote(text: str) -> None:
 
 
 def print_json(value: Any) -> None:
-    typer.echo(json.dumps(value, indent=2))
+    import msgspec
+
+    typer.echo(json.dumps(msgspec.to_builtins(value), indent=2))
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[Any]], empty: str = "") -> None:
@@ -72,9 +74,9 @@ def painted(word: str) -> str:
     return typer.style(word, fg=_COLOURS[word]) if word in _COLOURS else word
 
 
-def more(reply: Mapping[str, Any]) -> None:
-    if reply["next"]:
-        note(f"There is more. Repeat the command with --cursor {reply['next']}")
+def more(cursor: str | None) -> None:
+    if cursor:
+        note(f"There is more. Repeat the command with --cursor {cursor}")
 
 
 def state(name: str) -> str:
@@ -114,5 +116,5 @@ def _cell(value: Any) -> str:
     return terminal_safe(str(value or "-"), one_line=True)
 
 
-def problem(agent: str, found: dict[str, str]) -> None:
-    say(f"\nThe agent {agent} takes no task until this is mended ({found['check']}).\n{found['detail']}")
+def problem(agent: str, check: str, detail: str) -> None:
+    say(f"\nThe agent {agent} takes no task until this is mended ({check}).\n{detail}")

@@ -6,7 +6,6 @@ from collections import Counter
 from contextlib import aclosing
 from typing import NamedTuple
 
-import msgspec
 import typer
 
 from dsh_a2a.client import ClientError
@@ -49,7 +48,7 @@ def run(options: Options, sources: TokenSources, *, as_json: bool) -> int:
         problem = f"This is not a pass: {len(blocked)} of the checks could not be made. {blocked[0].detail}"
     if as_json:
         report = {"counts": {verdict: counts[verdict] for verdict in Verdict}, "error": problem, "results": results}
-        output.print_json(msgspec.to_builtins(report))
+        output.print_json(report)
     elif results:
         output.say("\n{} passed, {} failed, {} warned, {} skipped.".format(*(counts[verdict] for verdict in Verdict)))
     if problem:

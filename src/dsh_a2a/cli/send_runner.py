@@ -143,11 +143,11 @@ async def _save(call: Call, folder: Path) -> bool:
         return True
     folder.mkdir(parents=True, exist_ok=True)
     folder = folder.resolve()
-    inbox, complete = ReturnedFiles(call.client, Workspace(folder.parent), folder.name), True
+    returned, complete = ReturnedFiles(call.client, Workspace(folder.parent), folder.name), True
     for pieces in files:
         try:
-            path, size = await inbox.save(pieces)
-            note(f"Saved {inbox.seen_as(path)} ({size:,} bytes).")
+            path, size = await returned.save(pieces)
+            note(f"Saved {returned.seen_as(path)} ({size:,} bytes).")
         except (ClientError, WorkspaceError) as error:
             note(f"Not saved: {masked(pieces[0].url or name_of(pieces[0]))!r}. {error}")
             complete = False

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
-from typing import Any
+from typing import NamedTuple
 
 import aiohttp
 
@@ -28,6 +28,31 @@ from .turn import prompt
 from .turn.turn import Turn, TurnDeps
 
 _TIDY_SECONDS = 0.5
+
+
+class SessionStatus(NamedTuple):
+    context_id: str
+    session: str
+    task_id: str | None  # None while it is idle
+    idle_ms: int
+
+
+class RuntimeStatus(NamedTuple):
+    agent: str
+    peer: str
+    pid: int | None
+    mode: str
+    preset: str
+    model: str
+    sessions: list[SessionStatus]
+
+
+class DshStatus(NamedTuple):
+    demo: bool
+    sandbox_works: bool
+    sandbox_reason: str
+    waiting: int  # tasks that wait for a runtime
+    runtimes: list[RuntimeStatus]
 
 
 class DshExecutor:
@@ -94,16 +119,15 @@ class DshExecutor:
     async def halt(self) -> None:
         await self._pool.halt()
 
-    def status(self) -> dict[str, Any]:
+    def status(self) -> DshStatus:
         probe, now = bubblewrap.probe(), time.monotonic()
-        agents = self._config.current().settings.agents
-        return {
-            "demo": self._demo is not None,
-            "sandbox": {"works": probe.works, "reason": probe.reason},
-            "modes": {name: spec.mode_of(each.isolation).value for name, each in agents.items() if each.uses_dsh},
-            "waiting": len(self._pool.waiting),
-            "runtimes": [_describe(pooled, now) for pooled in self._pool.runtimes],
-        }
+        return DshStatus(
+            demo=self._demo is not None,
+            sandbox_works=probe.works,
+            sandbox_reason=probe.reason,
+            waiting=len(self._pool.waiting),
+            runtimes=[_describe(pooled, now) for pooled in self._pool.runtimes],
+        )
 
     def _build_spec(self, name: str, agent: AgentSettings, peer: str) -> RuntimeSpec:
         config = self._config
@@ -173,22 +197,15 @@ def _revoked(settings: Settings, agent: AgentSettings, peer: str) -> bool:
     return not peer.startswith("-")
 
 
-def _describe(pooled: PooledRuntime, now: float) -> dict[str, Any]:
+def _describe(pooled: PooledRuntime, now: float) -> RuntimeStatus:
     spec = pooled.runtime.spec
-    return {
-        "agent": spec.agent,
-        "peer": spec.peer,
-        "pid": pooled.runtime.pid,
-        "mode": spec.mode.value,
-        "preset": spec.preset,
-        "model": spec.model,
-        "sessions": [
-            {
-                "contextId": resident.context_id,
-                "session": resident.session,
-                "taskId": resident.reservation.run.task_id if resident.reservation else None,
-                "idleMs": 0 if resident.reservation else int((now - resident.used) * 1000),
-            }
-            for resident in pooled.sessions.values()
-        ],
-    }
+    sessions = [
+        SessionStatus(
+            context_id=resident.context_id,
+            session=resident.session,
+            task_id=resident.reservation.run.task_id if resident.reservation else None,
+            idle_ms=0 if resident.reservation else int((now - resident.used) * 1000),
+        )
+        for resident in pooled.sessions.values()
+    ]
+    return RuntimeStatus(spec.agent, spec.peer, pooled.runtime.pid, spec.mode.value, spec.preset, spec.model, sessions)

@@ -43,7 +43,7 @@ class Interface:
 
     async def raw(
         self,
-        verb: str,
+        http_method: str,
         url: URL,
         body: bytes | None,
         envelope: Envelope | None = None,
@@ -60,7 +60,9 @@ class Interface:
         }
         sent = {name: value for name, value in {**usual, **(headers or {})}.items() if value}
         token = self.options.token if token is None else token
-        return await self.target.request(verb, url, sent, body, token=token, envelope=envelope, strays=self.strays)
+        return await self.target.request(
+            http_method, url, sent, body, token=token, envelope=envelope, strays=self.strays
+        )
 
     async def call(
         self,
@@ -71,9 +73,9 @@ class Interface:
         headers: Headers | None = None,
         query: Mapping[str, str] | None = None,
     ) -> Reply:
-        verb, url, body = self.writer.write(OPERATIONS[name], request)
+        http_method, url, body = self.writer.write(OPERATIONS[name], request)
         envelope = Envelope(codec.parse(body)["id"]) if body and self.binding == JSONRPC else None
-        reply = await self.raw(verb, url.extend_query(query or {}), body, envelope, token=token, headers=headers)
+        reply = await self.raw(http_method, url.extend_query(query or {}), body, envelope, token=token, headers=headers)
         if isinstance(request, types.SendMessageRequest):
             with suppress(Mismatch):
                 if (task := reply.result(StreamResponse).task) and task.status.state not in TERMINAL:

@@ -88,7 +88,7 @@ class Target:
 
     async def request(
         self,
-        verb: str,
+        http_method: str,
         url: URL,
         headers: Mapping[str, str],
         body: bytes | None = None,
@@ -104,7 +104,7 @@ class Target:
         for _ in range(_MAX_RETRIES):
             try:
                 response = await session.request(
-                    verb,
+                    http_method,
                     url,
                     headers=headers,
                     data=body,

@@ -1,103 +1,217 @@
 """Operations on agents, on the presets that they can use, and the operator's test messages to them."""
 
-import asyncio
+from __future__ import annotations
+
 from contextlib import AbstractAsyncContextManager, nullcontext
-from typing import Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import msgspec
 
-from dsh_a2a.admin import name_reuse
-from dsh_a2a.admin.audit_spool import summary
-from dsh_a2a.admin.context import AdminContext, tally
-from dsh_a2a.admin.errors import Refusal
-from dsh_a2a.config.broken_agents import plain
-from dsh_a2a.config.edit import entries
-from dsh_a2a.config.settings import AgentSettings
-from dsh_a2a.config.trust import OPERATOR, trusted_peers
-from dsh_a2a.engine.caller import Caller
-from dsh_a2a.engine.subscribers import Stream
-from dsh_a2a.interfaces import Checks
-from dsh_a2a.protocol import codec
+from dsh_a2a.admin.chat_filter import InChat, Shown, hide
+from dsh_a2a.admin.errors import AdminError
+from dsh_a2a.admin.operation import MessageText, Reply, operation
 from dsh_a2a.protocol.time_and_ids import new_id
 from dsh_a2a.protocol.types import Message, Part, Role, SendMessageRequest
-from dsh_a2a.server.endpoints import endpoint
-from dsh_a2a.store.accounts import AccountId
+
+from .fields import Stored, task_counts
+
+if TYPE_CHECKING:
+    from dsh_a2a.admin.context import AdminContext
+    from dsh_a2a.config.settings import AgentSettings
+    from dsh_a2a.engine.subscribers import Stream
+    from dsh_a2a.interfaces import Checks
 
 # What `AgentChecks` looks at. An edit to other keys, such as one that withdraws access, waits for no check.
 _CHECKED_KEYS = {"executor", "skillExecutors", "preset", "patches", "skillDirs", "approvals", "remotes", "isolation"}
 
 
-async def every(admin: AdminContext) -> dict[str, Any]:
+def _settings_in_chat(settings: dict[str, Any]) -> dict[str, Any]:
+    shown = ("executor", "preset", "model", "anonymous")
+    return {key: value if key in shown else hide(value) for key, value in settings.items()}
+
+
+class AgentProblem(Reply):
+    check: Shown[str]
+    detail: str
+
+
+class AgentAccess(Reply):
+    name: Shown[str]
+    url: Shown[str]
+    card_url: Shown[str]
+    peers: Shown[list[str]]
+
+
+class Agent(AgentAccess):
+    enabled: Shown[bool]
+    problems: Shown[list[AgentProblem]]
+    sandbox: Shown[str | None]
+    tasks: Shown[dict[str, int] | None]
+    settings: Annotated[dict[str, Any], InChat(_settings_in_chat)]
+
+
+class Agents(Reply):
+    agents: Shown[list[Agent]]
+
+
+# Presets, skills and cards are the operator's own words, written to be published.
+class Preset(Reply):
+    id: Shown[str]
+    name: Shown[str]
+    description: Shown[str]
+    source: Shown[str]
+
+
+class Presets(Reply):
+    presets: Shown[list[Preset]]
+
+
+class Skill(Reply):
+    id: Shown[str]
+    name: Shown[str]
+    description: Shown[str]
+
+
+class Skills(Reply):
+    skills: Shown[list[Skill]]
+
+
+Card = Shown[dict[str, Any]]  # exactly as it was signed
+
+
+@operation("GET", "/api/agents", needs_server=False)
+async def every(admin: AdminContext) -> Agents:
+    from dsh_a2a.config.broken_agents import plain
+
     accounts, agents = await admin.accounts(), admin.settings.agents
     async with _checks(admin) as checks:
         problems = {name: await checks.problems(name, agent) for name, agent in agents.items() if agent.enabled}
-    return {
-        "agents": [
-            {
-                **_reach(admin, name, agent),
-                "enabled": agent.enabled,
-                "problems": [problem._asdict() for problem in problems.get(name, [])],
-                "sandbox": _sandbox(agent),
-                "tasks": tally(accounts, agent=name),
-                "settings": msgspec.to_builtins(plain(agent)),
-            }
+    return Agents(
+        [
+            Agent(
+                **msgspec.structs.asdict(_access(admin, name, agent)),
+                enabled=agent.enabled,
+                problems=[AgentProblem(each.check, each.detail) for each in problems.get(name, [])],
+                sandbox=_sandbox(agent),
+                tasks=task_counts(accounts, agent=name),
+                settings=msgspec.to_builtins(plain(agent)),
+            )
             for name, agent in agents.items()
         ]
-    }
+    )
 
 
+@operation("POST", "/api/agents", needs_server=False)
 async def add(
-    admin: AdminContext, name: str, settings: dict[str, Any] | None = None, stored: name_reuse.Stored = None
-) -> dict[str, Any]:
+    admin: AdminContext, name: str, settings: dict[str, Any] | None = None, stored: Stored = None
+) -> AgentAccess:
+    from dsh_a2a.admin.audit_spool import summary
+    from dsh_a2a.admin.operations import name_reuse
+    from dsh_a2a.config.edit import entries
+
     settings = settings or {}
     entry = {"trustedPeers": [], **settings}
-    added = await asyncio.to_thread(entries.dry_run, admin.home, "agents", name, entry, is_new=True)
+    added = await admin.read(entries.dry_run, "agents", name, entry, is_new=True)
     async with _checks(admin) as checks:
         await checks.check_edit(name, None, added.agents[name])
     async with name_reuse.claim(admin, "agent", name, entry, stored):
         await admin.edit(entries.add_agent, name, settings)
     await admin.record("agent.add", name=name, settings=summary(settings), stored=stored)
-    return _reach(admin, name, admin.agent(name))
+    return _access(admin, name, admin.agent(name))
 
 
-async def edit(admin: AdminContext, name: str, settings: dict[str, Any]) -> dict[str, Any]:
+@operation("PATCH", "/api/agents/{name}", needs_server=False)
+async def edit(admin: AdminContext, name: str, settings: dict[str, Any]) -> Reply:
+    from dsh_a2a.admin.audit_spool import summary
+    from dsh_a2a.config.edit import entries
+
     if _CHECKED_KEYS & settings.keys():
-        edited = await asyncio.to_thread(entries.dry_run, admin.home, "agents", name, settings, is_new=False)
+        edited = await admin.read(entries.dry_run, "agents", name, settings, is_new=False)
         async with _checks(admin) as checks:
             await checks.check_edit(name, admin.settings.agents.get(name), edited.agents[name])
     await admin.edit(entries.edit_agent, name, settings)
     await admin.record("agent.edit", name=name, settings=summary(settings))
-    return {}
+    return Reply()
 
 
-async def remove(admin: AdminContext, name: str) -> dict[str, Any]:
+@operation("DELETE", "/api/agents/{name}", needs_server=False)
+async def remove(admin: AdminContext, name: str) -> Reply:
+    from dsh_a2a.config.edit import entries
+
+    if admin.server and name in admin.settings.agents and admin.config.error:
+        await _disable_first(admin, name)
     await admin.edit(entries.remove_agent, name)
     await admin.record("agent.remove", name=name)
-    return {}
+    # A file can be so broken that the server cannot tell which agents it still has.
+    if admin.server and (agent := admin.settings.agents.get(name)) and agent.enabled:
+        advice = f"{name} can still be called, until the config is mended: {admin.config.error}"
+        raise AdminError("conflict", f"The change is saved, but the server cannot apply it. {advice}")
+    return Reply()
 
 
-async def card(admin: AdminContext, name: str, extended: bool = False) -> dict[str, Any]:
+@operation("GET", "/api/agents/{name}/card")
+async def card(admin: AdminContext, name: str, extended: bool = False) -> Card:
+    from dsh_a2a.protocol import codec
+
     admin.agent(name)
-    rendered = await admin.engine.cards.render(admin.config.current(), name, url_of(admin, name), extended=extended)
+    rendered = await admin.engine.cards.render(admin.config.current(), name, _url(admin, name), extended=extended)
     return codec.load(rendered, dict[str, Any])
 
 
-async def presets(admin: AdminContext, agent: str = "") -> dict[str, Any]:
+@operation("GET", "/api/presets", needs_server=False)
+async def presets(admin: AdminContext, agent: str = "") -> Presets:
     from dsh_a2a.dsh.listing import list_presets
 
     found = await list_presets(admin.config, admin.agent(agent) if agent else None)
-    return {"presets": [{"id": p.id, "name": p.name, "description": p.description, "source": p.source} for p in found]}
+    return Presets([Preset(each.id, each.name, each.description, each.source) for each in found])
 
 
-async def skills(admin: AdminContext, name: str, agent: str = "") -> dict[str, Any]:
+@operation("GET", "/api/presets/{name}/skills", needs_server=False)
+async def skills(admin: AdminContext, name: str, agent: str = "") -> Skills:
+    from dsh_a2a.config.settings import AgentSettings
     from dsh_a2a.dsh.listing import list_skills
 
     settings = msgspec.structs.replace(admin.agent(agent) if agent else AgentSettings(), preset=name)
     found = await list_skills(admin.config, settings)
-    return {"skills": [{"id": s.id, "name": s.name or s.id, "description": s.description} for s in found]}
+    return Skills([Skill(each.id, each.name or each.id, each.description) for each in found])
 
 
-def url_of(admin: AdminContext, name: str) -> str:
+@operation("POST", "/api/agents/{name}/console", streams=True)
+async def send(
+    admin: AdminContext, name: str, text: MessageText, context_id: str = "", task_id: str = "", skill: str = ""
+) -> Stream:
+    from dsh_a2a.config.trust import OPERATOR
+    from dsh_a2a.engine.caller import Caller
+    from dsh_a2a.engine.subscribers import Stream
+    from dsh_a2a.store.accounts import AccountId
+
+    agent = admin.agent(name)
+    if not agent.enabled:
+        raise AdminError("conflict", f"The agent {name} is disabled. Enable it first.")
+    required = ",".join(extension.uri for extension in agent.card.extensions if extension.required)
+    await admin.record("agent.console", name=name)
+    caller = Caller(AccountId(name, OPERATOR), admin.config.current(), _url(admin, name), lambda _: True, "", required)
+    message = Message(new_id(), Role.USER, [Part(text)], context_id, task_id, {"skill": skill} if skill else None)
+    stream = await admin.engine.operations.call("SendStreamingMessage", caller, SendMessageRequest(message))
+    assert isinstance(stream, Stream)
+    return stream
+
+
+async def _disable_first(admin: AdminContext, name: str) -> None:
+    """A server keeps an agent that is only absent from a faulty file, which may be half written. It heeds `enabled`."""
+    from dsh_a2a.config.edit import entries
+
+    await admin.edit(entries.edit_agent, name, {"enabled": False})
+    admin.config.current()
+    if admin.engine.store.database.shared:
+        await admin.record("agent.edit", name=name, settings={"enabled": False})
+        advice = f"Other replicas cannot apply a removal until the config is mended: {admin.config.error}"
+        raise AdminError("conflict", f"The agent {name} is disabled, but not removed. {advice}")
+
+
+def _url(admin: AdminContext, name: str) -> str:
+    from dsh_a2a.server.endpoints import endpoint
+
     settings = admin.settings
     host = admin.server.addresses["url"].partition("://")[2] if admin.server else settings.listen
     return endpoint(settings, name, host, is_secure=settings.tls is not None)
@@ -109,14 +223,11 @@ def _checks(admin: AdminContext) -> AbstractAsyncContextManager[Checks]:
     return nullcontext(admin.engine.checks) if admin.server else without_server(admin.config)
 
 
-def _reach(admin: AdminContext, name: str, agent: AgentSettings) -> dict[str, Any]:
-    url = url_of(admin, name)
-    return {
-        "name": name,
-        "url": url,
-        "cardUrl": f"{url}/agent-card.json",
-        "peers": list(trusted_peers(admin.settings, agent)),
-    }
+def _access(admin: AdminContext, name: str, agent: AgentSettings) -> AgentAccess:
+    from dsh_a2a.config.trust import trusted_peers
+
+    url = _url(admin, name)
+    return AgentAccess(name, url, f"{url}/agent-card.json", list(trusted_peers(admin.settings, agent)))
 
 
 def _sandbox(agent: AgentSettings) -> str | None:
@@ -125,20 +236,3 @@ def _sandbox(agent: AgentSettings) -> str | None:
     from dsh_a2a.dsh.spec import mode_of
 
     return mode_of(agent.isolation).value
-
-
-async def send(
-    admin: AdminContext, name: str, text: str, context_id: str = "", task_id: str = "", skill: str = ""
-) -> Stream:
-    agent = admin.agent(name)
-    if not agent.enabled:
-        raise Refusal("conflict", f"The agent {name} is disabled. Enable it first.")
-    required = ",".join(extension.uri for extension in agent.card.extensions if extension.required)
-    await admin.record("agent.console", name=name)
-    caller = Caller(
-        AccountId(name, OPERATOR), admin.config.current(), url_of(admin, name), lambda _: True, "", required
-    )
-    message = Message(new_id(), Role.USER, [Part(text)], context_id, task_id, {"skill": skill} if skill else None)
-    stream = await admin.engine.operations.call("SendStreamingMessage", caller, SendMessageRequest(message))
-    assert isinstance(stream, Stream)
-    return stream

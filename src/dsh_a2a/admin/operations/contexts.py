@@ -1,21 +1,63 @@
 """Operations on any peer's contexts. A peer chooses a contextId, so a context also goes by the ids of its tasks."""
 
-from typing import Any
+from __future__ import annotations
 
-from dsh_a2a.admin.context import AdminContext
-from dsh_a2a.admin.errors import Refusal
-from dsh_a2a.interfaces import SESSION_KEY
+from typing import TYPE_CHECKING, Annotated
+
+import msgspec
+
+from dsh_a2a.admin.chat_filter import ContextId, InChat, SessionId, Shown
+from dsh_a2a.admin.errors import AdminError
+from dsh_a2a.admin.operation import Reply, operation
 from dsh_a2a.protocol.lifecycle import TERMINAL
 from dsh_a2a.protocol.time_and_ids import timestamp
-from dsh_a2a.store import admin_queries
-from dsh_a2a.store.records import Record
+from dsh_a2a.protocol.types import TaskState
 
 from . import fields
-from .tasks import row_view
+from .tasks import TaskRow, row_view
+
+if TYPE_CHECKING:
+    from dsh_a2a.admin.context import AdminContext
+    from dsh_a2a.store import admin_queries
+    from dsh_a2a.store.records import Record
 
 _LATEST = 20
 
 
+class Context(Reply):
+    id: ContextId
+    agent: Shown[str]
+    peer: Shown[str]
+    turns: Shown[int]
+    tasks: Shown[int]
+    open_tasks: Shown[int]
+    last_task: Shown[str | None]
+    updated: Shown[str]
+    session: SessionId
+    resident: Shown[bool]
+
+
+class ContextDetail(Context):
+    latest: Shown[list[TaskRow]]
+
+
+class ContextPage(Reply):
+    contexts: Shown[list[Context]]
+    next: Annotated[str | None, InChat(lambda _: None)]  # the cursor holds a contextId
+
+
+class StoppedTask(Reply):
+    id: Shown[str]
+    state: Shown[TaskState]
+
+
+class Stopped(Reply):
+    agent: Shown[str]
+    peer: Shown[str]
+    tasks: Shown[list[StoppedTask]]
+
+
+@operation("GET", "/api/contexts")
 async def page(
     admin: AdminContext,
     agent: str = "",
@@ -24,30 +66,37 @@ async def page(
     until: str = "",
     limit: fields.Limit = fields.PAGE,
     cursor: str = "",
-) -> dict[str, Any]:
+) -> ContextPage:
+    from dsh_a2a.store import admin_queries
+
     before = fields.position(cursor, tuple[fields.Number, fields.Number, str])
     rows = await admin_queries.contexts(admin.scans, fields.scope(agent, peer, since, until), limit + 1, before)
-    return {
-        "contexts": _views(admin, rows[:limit]),
-        "next": fields.next_cursor(rows, limit, lambda row: (row.updated, row.account, row.id)),
-    }
+    return ContextPage(
+        contexts=_views(admin, rows[:limit]),
+        next=fields.next_cursor(rows, limit, lambda row: (row.updated, row.account, row.id)),
+    )
 
 
-async def get(admin: AdminContext, id: str, agent: str = "", peer: str = "") -> dict[str, Any]:
+@operation("GET", "/api/context")
+async def get(admin: AdminContext, id: str, agent: str = "", peer: str = "") -> ContextDetail:
+    from dsh_a2a.store import admin_queries
+
     row = await _find(admin, id, agent, peer)
     latest = await admin_queries.tasks(
         admin.scans, admin_queries.TaskFilter(admin_queries.Scope(*row.account_id), context_id=row.id), None, _LATEST
     )
-    return _views(admin, [row])[0] | {"latest": [row_view(task) for task in latest]}
+    return ContextDetail(**msgspec.structs.asdict(_views(admin, [row])[0]), latest=[row_view(task) for task in latest])
 
 
-async def cancel(admin: AdminContext, id: str, agent: str = "", peer: str = "") -> dict[str, Any]:
+@operation("POST", "/api/context/cancel")
+async def cancel(admin: AdminContext, id: str, agent: str = "", peer: str = "") -> Stopped:
     row = await _find(admin, id, agent, peer)
     await _record(admin, "context.cancel", row)
     return _outcome(row, await admin.engine.control.cancel_all(row.account_id, row.id))
 
 
-async def close(admin: AdminContext, id: str, agent: str = "", peer: str = "") -> dict[str, Any]:
+@operation("POST", "/api/context/close")
+async def close(admin: AdminContext, id: str, agent: str = "", peer: str = "") -> Stopped:
     row = await _find(admin, id, agent, peer)
     await _record(admin, "context.close", row)
     return _outcome(row, await admin.engine.control.close_context(row.account_id, row.id))
@@ -55,6 +104,8 @@ async def close(admin: AdminContext, id: str, agent: str = "", peer: str = "") -
 
 async def _find(admin: AdminContext, name: str, agent: str, peer: str) -> admin_queries.ContextRow:
     """With an agent and a peer, a contextId comes first. Without, a peer cannot make its context shadow a task."""
+    from dsh_a2a.store import admin_queries
+
     rows = (
         await admin_queries.contexts(admin.scans, admin_queries.Scope(agent, peer), 5, context_id=name) if name else []
     )
@@ -64,10 +115,10 @@ async def _find(admin: AdminContext, name: str, agent: str, peer: str) -> admin_
             admin.scans, admin_queries.Scope(*task.account_id), 1, context_id=task.context_id
         )
     if not rows:
-        raise Refusal("not-found", "There is no such context. See `dsh-a2a context list`.")
+        raise AdminError("not-found", "There is no such context. See `dsh-a2a context list`.")
     if len(rows) > 1:
         choices = "; ".join(f"--agent {row.account_id.agent} --peer {row.account_id.peer}" for row in rows)
-        raise Refusal("conflict", f"Several contexts have that id. Choose one: {choices}.")
+        raise AdminError("conflict", f"Several contexts have that id. Choose one: {choices}.")
     return rows[0]
 
 
@@ -76,31 +127,33 @@ async def _record(admin: AdminContext, action: str, row: admin_queries.ContextRo
     await admin.record(action, context=context_id, agent=row.account_id.agent, peer=row.account_id.peer)
 
 
-def _outcome(row: admin_queries.ContextRow, records: list[Record]) -> dict[str, Any]:
+def _outcome(row: admin_queries.ContextRow, records: list[Record]) -> Stopped:
     if unstopped := [record.id for record in records if record.state not in TERMINAL]:
-        raise Refusal("conflict", f"These tasks have been told to stop, and have not yet: {', '.join(unstopped)}.")
-    tasks = [{"id": record.id, "state": record.state} for record in records]
-    return {"agent": row.account_id.agent, "peer": row.account_id.peer, "tasks": tasks}
+        raise AdminError("conflict", f"These tasks have been told to stop, and have not yet: {', '.join(unstopped)}.")
+    tasks = [StoppedTask(record.id, record.state) for record in records]
+    return Stopped(row.account_id.agent, row.account_id.peer, tasks)
 
 
-def _views(admin: AdminContext, rows: list[admin_queries.ContextRow]) -> list[dict[str, Any]]:
+def _views(admin: AdminContext, rows: list[admin_queries.ContextRow]) -> list[Context]:
+    from dsh_a2a.interfaces import SESSION_KEY
+
     resident = {
-        (runtime["agent"], runtime["peer"], session["contextId"])
-        for runtime in admin.running.runtimes.status()["runtimes"]
-        for session in runtime["sessions"]
+        (runtime.agent, runtime.peer, session.context_id)
+        for runtime in admin.running.runtimes.status().runtimes
+        for session in runtime.sessions
     }
     return [
-        {
-            "id": row.id,
-            "agent": row.account_id.agent,
-            "peer": row.account_id.peer,
-            "turns": row.turns,
-            "tasks": row.tasks,
-            "openTasks": row.open_tasks,
-            "lastTask": row.last_task,
-            "updated": timestamp(row.updated),
-            "session": row.memory.get(SESSION_KEY),
-            "resident": (*row.account_id, row.id) in resident,
-        }
+        Context(
+            id=row.id,
+            agent=row.account_id.agent,
+            peer=row.account_id.peer,
+            turns=row.turns,
+            tasks=row.tasks,
+            open_tasks=row.open_tasks,
+            last_task=row.last_task,
+            updated=timestamp(row.updated),
+            session=row.memory.get(SESSION_KEY),
+            resident=(*row.account_id, row.id) in resident,
+        )
         for row in rows
     ]

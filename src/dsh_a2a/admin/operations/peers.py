@@ -1,46 +1,72 @@
 """Operations on peers. A token is in the reply that made it, and nowhere else."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
 
-from dsh_a2a.admin import name_reuse
-from dsh_a2a.admin.audit_spool import summary
-from dsh_a2a.admin.context import AdminContext, tally
-from dsh_a2a.admin.errors import Refusal
-from dsh_a2a.config.edit import entries
+from dsh_a2a.admin.errors import AdminError
+from dsh_a2a.admin.operation import Reply, operation
 from dsh_a2a.config.errors import ConfigError
 from dsh_a2a.filters.urls import masked_deeply
 
-from .fields import when
+from .fields import Stored, task_counts, when
+
+if TYPE_CHECKING:
+    from dsh_a2a.admin.context import AdminContext
 
 
-async def every(admin: AdminContext) -> dict[str, Any]:
+class Peer(Reply):
+    name: str
+    enabled: bool
+    auth: Literal["jwt", "token"]
+    has_token: bool
+    agents: list[str]
+    last_seen: str | None
+    tasks: dict[str, int] | None  # None while the store cannot be asked
+    settings: dict[str, Any]
+
+
+class Peers(Reply):
+    peers: list[Peer]
+
+
+class IssuedToken(Reply):
+    name: str
+    token: str
+    agents: list[str] | None  # None while the config has an error
+
+
+@operation("GET", "/api/peers", needs_server=False)
+async def every(admin: AdminContext) -> Peers:
     accounts = await admin.accounts()
     snapshot = admin.config.current()
     seen = {
         each.account_id.peer: each.counters.seen for each in sorted(accounts or (), key=lambda each: each.counters.seen)
     }
-    return {
-        "peers": [
-            {
-                "name": name,
-                "enabled": peer.enabled,
-                "auth": "jwt" if peer.jwt else "token",
-                "hasToken": snapshot.has_token(name),
-                "agents": _reached(admin, name),
-                "lastSeen": when(seen.get(name, 0)),
-                "tasks": tally(accounts, peer=name),
-                "settings": masked_deeply(msgspec.to_builtins(peer)),
-            }
+    return Peers(
+        [
+            Peer(
+                name=name,
+                enabled=peer.enabled,
+                auth="jwt" if peer.jwt else "token",
+                has_token=snapshot.has_token(name),
+                agents=_reached(admin, name),
+                last_seen=when(seen.get(name, 0)),
+                tasks=task_counts(accounts, peer=name),
+                settings=masked_deeply(msgspec.to_builtins(peer)),
+            )
             for name, peer in snapshot.settings.peers.items()
         ]
-    }
+    )
 
 
-async def add(
-    admin: AdminContext, name: str, agents: tuple[str, ...] = (), stored: name_reuse.Stored = None
-) -> dict[str, Any]:
+@operation("POST", "/api/peers", needs_server=False)
+async def add(admin: AdminContext, name: str, agents: tuple[str, ...] = (), stored: Stored = None) -> IssuedToken:
+    from dsh_a2a.admin.operations import name_reuse
+    from dsh_a2a.config.edit import entries
+
     for agent in agents:
         admin.agent(agent)
     # The credential's real name is chosen as the entry is written.
@@ -50,25 +76,35 @@ async def add(
     return _issued(admin, name, token)
 
 
-async def edit(admin: AdminContext, name: str, settings: dict[str, Any]) -> dict[str, Any]:
+@operation("PATCH", "/api/peers/{name}", needs_server=False)
+async def edit(admin: AdminContext, name: str, settings: dict[str, Any]) -> Reply:
+    from dsh_a2a.admin.audit_spool import summary
+    from dsh_a2a.config.edit import entries
+
     await admin.edit(entries.edit_peer, name, settings)
     await admin.record("peer.edit", name=name, settings=summary(settings))
     if settings.get("enabled") is False:
         _check_shut_out(admin, name)
-    return {}
+    return Reply()
 
 
-async def rotate(admin: AdminContext, name: str) -> dict[str, Any]:
+@operation("POST", "/api/peers/{name}/rotate", needs_server=False)
+async def rotate(admin: AdminContext, name: str) -> IssuedToken:
+    from dsh_a2a.config.edit import entries
+
     token = await admin.edit(entries.rotate_peer, name)
     await admin.record("peer.rotate", name=name)
     return _issued(admin, name, token)
 
 
-async def remove(admin: AdminContext, name: str) -> dict[str, Any]:
+@operation("DELETE", "/api/peers/{name}", needs_server=False)
+async def remove(admin: AdminContext, name: str) -> Reply:
+    from dsh_a2a.config.edit import entries
+
     await admin.edit(entries.remove_peer, name)
     await admin.record("peer.remove", name=name)
     _check_shut_out(admin, name)
-    return {}
+    return Reply()
 
 
 def _check_shut_out(admin: AdminContext, name: str) -> None:
@@ -76,15 +112,15 @@ def _check_shut_out(admin: AdminContext, name: str) -> None:
     peer = admin.settings.peers.get(name) if admin.server else None
     if peer and peer.enabled and (peer.jwt or admin.config.current().credential(peer.token_env)):
         advice = f"{name} can still call, until the config is mended: {admin.config.error}"
-        raise Refusal("conflict", f"The change is saved, but the server cannot apply it. {advice}")
+        raise AdminError("conflict", f"The change is saved, but the server cannot apply it. {advice}")
 
 
-def _issued(admin: AdminContext, name: str, token: str) -> dict[str, Any]:
+def _issued(admin: AdminContext, name: str, token: str) -> IssuedToken:
     try:
         agents = _reached(admin, name)
     except ConfigError:
         agents = None  # a token can be rotated while the rest of the file is broken
-    return {"name": name, "token": token, "agents": agents}
+    return IssuedToken(name, token, agents)
 
 
 def _reached(admin: AdminContext, peer: str) -> list[str]:

@@ -1,70 +1,120 @@
 """Operations on remotes. A remote's token goes into the credentials file, and no reply holds it."""
 
-import asyncio
+from __future__ import annotations
+
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
+from urllib.parse import urlsplit
 
 import msgspec
 
-from dsh_a2a.admin.audit_spool import summary
-from dsh_a2a.admin.context import AdminContext
-from dsh_a2a.admin.errors import Refusal
-from dsh_a2a.config.edit import entries
+from dsh_a2a.admin.chat_filter import InChat, Shown
+from dsh_a2a.admin.errors import AdminError
+from dsh_a2a.admin.operation import Reply, operation
 from dsh_a2a.config.names import no_such
-from dsh_a2a.config.settings import RemoteSettings
 from dsh_a2a.filters.urls import masked_deeply
 
+from .fields import Edited
+
 if TYPE_CHECKING:
+    from dsh_a2a.admin.context import AdminContext
+    from dsh_a2a.config.settings import RemoteSettings
     from dsh_a2a.tools.remotes.directory import Directory
     from dsh_a2a.tools.remotes.remote import RemoteStatus
 
 
-async def every(admin: AdminContext) -> dict[str, Any]:
+def _origin(url: str) -> str:
+    parts = urlsplit(url)
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
+
+
+class Tool(Reply):
+    name: str
+    skill: str
+
+
+class Remote(Reply):
+    name: Shown[str]
+    url: Annotated[str, InChat(_origin)]
+    enabled: Shown[bool]
+    card: dict[str, Any] | None
+    card_url: str
+    endpoint: str
+    protocol_version: str
+    tools: Shown[list[Tool]]
+    last_error: str | None
+    last_refresh: Shown[str | None]
+    last_attempt: Shown[str | None]
+    has_token: Shown[bool]
+    agents: Shown[list[str]]
+    settings: dict[str, Any]
+
+
+class Remotes(Reply):
+    remotes: Shown[list[Remote]]
+
+
+@operation("GET", "/api/remotes", needs_server=False)
+async def every(admin: AdminContext) -> Remotes:
     async with _directory(admin) as directory:
-        return {"remotes": [_view(admin, each.status(), each.settings) for each in directory.remotes().values()]}
+        return Remotes([_view(admin, each.status(), each.settings) for each in directory.remotes().values()])
 
 
-async def preview(admin: AdminContext, settings: dict[str, Any], token: str = "", name: str = "") -> dict[str, Any]:
+@operation("POST", "/api/remote-preview", needs_server=False)
+async def preview(admin: AdminContext, settings: dict[str, Any], token: str = "", name: str = "") -> Remote:
     from dsh_a2a.client import ClientError
+    from dsh_a2a.config.edit import entries
 
     name, token = name or "remote", token.strip()
-    remote = await asyncio.to_thread(entries.rehearse_remote, admin.home, name, settings, has_token=bool(token))
+    remote = await admin.read(entries.rehearse_remote, name, settings, has_token=bool(token))
     try:
         async with _directory(admin) as directory:
             status = await directory.preview(remote, token, name)
     except ClientError as error:
-        raise Refusal("remote", str(error)) from None
+        raise AdminError("remote", str(error)) from None
     return _view(admin, status, remote)
 
 
+@operation("POST", "/api/remotes", needs_server=False)
 async def add(
     admin: AdminContext, name: str, settings: dict[str, Any], token: str | None = None, agents: tuple[str, ...] = ()
-) -> dict[str, Any]:
+) -> Remote:
+    from dsh_a2a.admin.audit_spool import summary
+    from dsh_a2a.config.edit import entries
+
     await admin.edit(entries.add_remote, name, settings, token=token, agents=agents)
     await admin.record("remote.add", name=name, settings=summary(settings), agents=agents)
-    return await _look_at(admin, name, fetch=admin.settings.remotes[name].enabled)
+    return await _describe(admin, name, fetch=admin.settings.remotes[name].enabled)
 
 
+@operation("PATCH", "/api/remotes/{name}", needs_server=False)
 async def edit(
     admin: AdminContext, name: str, settings: dict[str, Any] | None = None, token: str | None = None
-) -> dict[str, Any]:
+) -> Edited:
+    from dsh_a2a.admin.audit_spool import summary
+    from dsh_a2a.config.edit import entries
+
     notices = await admin.edit(entries.edit_remote, name, settings or {}, token=token)
     await admin.record("remote.edit", name=name, settings=summary(settings or {}), newToken=token is not None)
-    return {"notices": notices} if notices else {}
+    return Edited(notices)
 
 
-async def refresh(admin: AdminContext, name: str) -> dict[str, Any]:
-    return await _look_at(admin, name, fetch=True)
+@operation("POST", "/api/remotes/{name}/refresh", needs_server=False)
+async def refresh(admin: AdminContext, name: str) -> Remote:
+    return await _describe(admin, name, fetch=True)
 
 
-async def remove(admin: AdminContext, name: str) -> dict[str, Any]:
+@operation("DELETE", "/api/remotes/{name}", needs_server=False)
+async def remove(admin: AdminContext, name: str) -> Reply:
+    from dsh_a2a.config.edit import entries
+
     await admin.edit(entries.remove_remote, name)
     await admin.record("remote.remove", name=name)
-    return {}
+    return Reply()
 
 
-async def _look_at(admin: AdminContext, name: str, *, fetch: bool) -> dict[str, Any]:
+async def _describe(admin: AdminContext, name: str, *, fetch: bool) -> Remote:
     async with _directory(admin) as directory:
         if not (remote := directory.remotes().get(name)):
             raise no_such("remote", name, directory.remotes())
@@ -72,7 +122,7 @@ async def _look_at(admin: AdminContext, name: str, *, fetch: bool) -> dict[str, 
 
 
 @asynccontextmanager
-async def _directory(admin: AdminContext) -> AsyncIterator["Directory"]:
+async def _directory(admin: AdminContext) -> AsyncIterator[Directory]:
     from dsh_a2a.tools.remotes.directory import Directory
 
     if admin.server:
@@ -82,14 +132,22 @@ async def _directory(admin: AdminContext) -> AsyncIterator["Directory"]:
             yield directory
 
 
-def _view(admin: AdminContext, status: "RemoteStatus", settings: RemoteSettings) -> dict[str, Any]:
-    view = {
-        **msgspec.to_builtins(status, enc_hook=float),
-        "lastError": status.last_error or None,
-        "lastRefresh": status.last_refresh or None,
-        "lastAttempt": status.last_attempt or None,
-        "hasToken": bool(admin.config.current().credential(settings.token_env)),
-        "agents": [name for name, agent in admin.settings.agents.items() if status.name in agent.remotes],
-        "settings": msgspec.to_builtins(settings),
-    }
-    return {key: masked_deeply(value) for key, value in view.items()}
+def _view(admin: AdminContext, status: RemoteStatus, settings: RemoteSettings) -> Remote:
+    view = Remote(
+        name=status.name,
+        url=status.url,
+        enabled=status.enabled,
+        card=msgspec.to_builtins(status.card, enc_hook=float),
+        card_url=status.card_url,
+        endpoint=status.endpoint,
+        protocol_version=status.protocol_version,
+        tools=[Tool(tool.name, tool.skill) for tool in status.tools],
+        last_error=status.last_error or None,
+        last_refresh=status.last_refresh or None,
+        last_attempt=status.last_attempt or None,
+        has_token=bool(admin.config.current().credential(settings.token_env)),
+        agents=[name for name, agent in admin.settings.agents.items() if status.name in agent.remotes],
+        settings=msgspec.to_builtins(settings),
+    )
+    # A URL with a secret in it may be in any field.
+    return msgspec.convert(masked_deeply(msgspec.to_builtins(view)), Remote)

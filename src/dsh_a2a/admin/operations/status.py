@@ -3,57 +3,154 @@
 The cursor for changes is a digest of the state itself, so it holds across replicas.
 """
 
-import asyncio
+from __future__ import annotations
+
 from contextlib import suppress
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal
 
-from dsh_a2a.admin.context import AdminContext, tally
-from dsh_a2a.protocol import codec
+from dsh_a2a.admin.chat_filter import Shown
+from dsh_a2a.admin.operation import Reply, operation
 from dsh_a2a.protocol.time_and_ids import DAY_MS, now_ms
-from dsh_a2a.store import admin_queries
-from dsh_a2a.store.database import Unavailable
 
-from .fields import when
+from .fields import task_counts, when
+
+if TYPE_CHECKING:
+    from dsh_a2a.admin.context import AdminContext
+    from dsh_a2a.dsh.executor import RuntimeStatus
 
 WAIT_SECONDS = 20
-_LOOK_SECONDS = 0.4  # also the least time between two answers, however busy the server is
+_POLL_SECONDS = 0.4  # also the least time between two answers, however busy the server is
 _SEEN_MS = 10_000
 
 
-async def get(admin: AdminContext) -> dict[str, Any]:
+class Store(Reply):
+    kind: Shown[Literal["postgresql", "sqlite"]]
+    failure: str | None
+
+
+class Replica(Reply):
+    name: Shown[str]
+    started: Shown[str | None]
+    current: Shown[bool]
+
+
+class ConfigState(Reply):
+    error: str | None
+    warnings: Shown[list[str]]
+    needs_restart: Shown[list[str]]
+
+
+class Problem(Reply):
+    agent: Shown[str]
+    check: Shown[str]
+    detail: str
+
+
+class Sandbox(Reply):
+    works: Shown[bool]
+    reason: Shown[str]
+
+
+class Session(Reply):
+    context_id: str
+    session: str
+    task_id: Shown[str | None]
+    idle_ms: Shown[int]
+
+
+class Runtime(Reply):
+    agent: Shown[str]
+    peer: Shown[str]
+    pid: int | None
+    mode: Shown[str]
+    preset: str
+    model: str
+    sessions: Shown[list[Session]]
+
+
+class Counts(Reply):
+    agents: Shown[int]
+    peers: Shown[int]
+    remotes: Shown[int]
+
+
+class PushBacklog(Reply):
+    pending: Shown[int] = 0
+    failing: Shown[int] = 0
+    abandoned: Shown[int] = 0
+
+
+class Status(Reply):
+    version: Shown[str]
+    ready: Shown[bool]
+    started: Shown[str | None]
+    url: Shown[str | None]
+    admin_url: Shown[str | None]
+    grpc: Shown[str | None]
+    home: str
+    config_file: Shown[str]
+    store: Shown[Store]
+    replicas: Shown[list[Replica]]
+    config: Shown[ConfigState]
+    problems: Shown[list[Problem]]
+    demo: Shown[bool]
+    sandbox: Shown[Sandbox]
+    runtimes: Shown[list[Runtime]]
+    waiting: Shown[int]
+    counts: Shown[Counts]
+    tasks: Shown[dict[str, int]]
+    push: Shown[PushBacklog]
+
+
+class Changes(Reply):
+    cursor: str
+
+
+@operation("GET", "/api/status")
+async def get(admin: AdminContext) -> Status:
+    from dsh_a2a.store import admin_queries
+    from dsh_a2a.store.database import Unavailable
+
     server, config, store = admin.running, admin.config, admin.engine.store
     settings, dsh, failure = admin.settings, server.runtimes.status(), store.failure
     try:
         replicas, push = await admin_queries.replicas(admin.scans), await admin_queries.push_backlog(admin.scans)
     except Unavailable as error:
-        replicas, push, failure = [], {"pending": 0, "failing": 0, "abandoned": 0}, error.cause
-    return {
-        "version": _version(),
-        "ready": admin.engine.is_ready and not failure,
-        "started": when(server.started),
-        **{key: server.addresses.get(key) for key in ("url", "adminUrl", "grpc")},
-        "home": str(admin.home.root),
-        "configFile": str(admin.home.config_file),
-        "store": {
-            "kind": "postgresql" if store.database.shared else "sqlite",
-            "failure": failure and config.current().redactor(False).clean(failure),
-        },
-        "replicas": [
-            {"name": name, "started": when(started), "current": epoch == store.epoch}
-            for epoch, name, started in replicas
-        ],
-        "config": {"error": config.error, "warnings": config.warnings, "needsRestart": config.needs_restart},
-        "problems": [
-            {"agent": name, **problem._asdict()}
+        replicas, push, failure = [], {}, error.cause
+    return Status(
+        version=_version(),
+        ready=admin.engine.is_ready and not failure,
+        started=when(server.started),
+        url=server.addresses.get("url"),
+        admin_url=server.addresses.get("adminUrl"),
+        grpc=server.addresses.get("grpc"),
+        home=str(admin.home.root),
+        config_file=str(admin.home.config_file),
+        store=Store(
+            kind="postgresql" if store.database.shared else "sqlite",
+            failure=failure and config.current().redactor(False).clean(failure),
+        ),
+        replicas=[Replica(name, when(started), epoch == store.epoch) for epoch, name, started in replicas],
+        config=ConfigState(config.error, config.warnings, config.needs_restart),
+        problems=[
+            Problem(name, problem.check, problem.detail)
             for name, problems in (await admin.engine.checks.review()).items()
             for problem in problems
         ],
-        **{key: dsh[key] for key in ("demo", "sandbox", "runtimes", "waiting")},
-        "counts": {"agents": len(settings.agents), "peers": len(settings.peers), "remotes": len(settings.remotes)},
-        "tasks": tally(await admin.accounts()) or {},
-        "push": push,
-    }
+        demo=dsh.demo,
+        sandbox=Sandbox(dsh.sandbox_works, dsh.sandbox_reason),
+        runtimes=[_runtime(each) for each in dsh.runtimes],
+        waiting=dsh.waiting,
+        counts=Counts(len(settings.agents), len(settings.peers), len(settings.remotes)),
+        tasks=task_counts(await admin.accounts()) or {},
+        push=PushBacklog(**push),
+    )
+
+
+def _runtime(runtime: RuntimeStatus) -> Runtime:
+    sessions = [Session(each.context_id, each.session, each.task_id, each.idle_ms) for each in runtime.sessions]
+    return Runtime(runtime.agent, runtime.peer, runtime.pid, runtime.mode, runtime.preset, runtime.model, sessions)
 
 
 @cache
@@ -63,25 +160,32 @@ def _version() -> str:
     return version("dsh-a2a")
 
 
-async def wait(admin: AdminContext, cursor: str = "") -> dict[str, Any]:
+@operation("GET", "/api/changes")
+async def wait(admin: AdminContext, cursor: str = "") -> Changes:
+    import asyncio
+
     if not cursor:
-        return {"cursor": await _digest(admin)}
+        return Changes(await _digest(admin))
     with suppress(TimeoutError):
         async with asyncio.timeout(WAIT_SECONDS):
             while True:
-                await asyncio.sleep(_LOOK_SECONDS)
+                await asyncio.sleep(_POLL_SECONDS)
                 if (newest := await _digest(admin)) != cursor:
-                    return {"cursor": newest}
-    return {"cursor": cursor}
+                    return Changes(newest)
+    return Changes(cursor)
 
 
 async def _digest(admin: AdminContext) -> str:
+    from dsh_a2a.protocol import codec
+    from dsh_a2a.store import admin_queries
+    from dsh_a2a.store.database import Unavailable
+
     server, config = admin.running, admin.config
     state: list[Any] = [
         [admin.settings, config.error, config.warnings, config.needs_restart, admin.engine.is_ready],
         [server.started, server.metrics.changes, admin.engine.pusher.outcomes.total()],
         [(each.last_error, each.last_refresh) for each in server.directory.statuses()],
-        [(each["pid"], len(each["sessions"])) for each in server.runtimes.status()["runtimes"]],
+        [(each.pid, len(each.sessions)) for each in server.runtimes.status().runtimes],
         [(each.counters.tasks, each.counters.seen // _SEEN_MS) for each in await admin.accounts() or ()],
     ]
     with suppress(Unavailable):

@@ -4,9 +4,10 @@ from typing import Annotated
 
 import typer
 
+from dsh_a2a.admin.operations import agents
 from dsh_a2a.cli import admin_calls, output
-from dsh_a2a.cli.admin_calls import AdoptOption, PurgeOption, SetOption, UnsetOption, admin
-from dsh_a2a.cli.options import ConfigOption, HomeOption, JsonOption
+from dsh_a2a.cli.admin_calls import AdoptOption, Call, PurgeOption, SetOption, UnsetOption, admin_command
+from dsh_a2a.cli.options import JsonOption
 
 app = typer.Typer(help="List and change the agents that you publish. All but `card` work while the server is down.")
 
@@ -22,35 +23,38 @@ Description = Annotated[str | None, typer.Option(help="What its card says that i
 
 
 @app.command("list")
-def every(as_json: JsonOption = False, home: HomeOption = None, config: ConfigOption = None) -> None:
+@admin_command
+def every(call: Call, as_json: JsonOption = False) -> None:
     """List the agents. With --json, each has all its settings.
 
     Example: dsh-a2a agent list
     """
-    reply = admin(home, config)("agents.every")
+    reply = call(agents.every)
     if as_json:
         return output.print_json(reply)
     rows = [
         (
-            agent["name"],
-            "broken" if agent["problems"] else output.switch(agent["enabled"]),
-            agent["settings"]["executor"],
-            agent["sandbox"] and agent["settings"]["preset"],
-            agent["sandbox"],
-            agent["peers"] + ["(anonymous)"] * agent["settings"]["anonymous"],
-            agent["url"],
+            agent.name,
+            "broken" if agent.problems else output.switch(agent.enabled),
+            agent.settings["executor"],
+            agent.sandbox and agent.settings["preset"],
+            agent.sandbox,
+            agent.peers + ["(anonymous)"] * agent.settings["anonymous"],
+            agent.url,
         )
-        for agent in reply["agents"]
+        for agent in reply.agents
     ]
     headings = ("name", "state", "executor", "preset", "sandbox", "peers", "url")
     output.table(headings, rows, "There are no agents. Add one with `dsh-a2a agent add NAME`.")
-    for agent in reply["agents"]:
-        for problem in agent["problems"]:
-            output.problem(agent["name"], problem)
+    for agent in reply.agents:
+        for problem in agent.problems:
+            output.problem(agent.name, problem.check, problem.detail)
 
 
 @app.command()
+@admin_command
 def add(
+    call: Call,
     name: Name,
     peers: Peers = None,
     preset: Preset = None,
@@ -61,24 +65,26 @@ def add(
     adopt: AdoptOption = False,
     purge: PurgeOption = False,
     as_json: JsonOption = False,
-    home: HomeOption = None,
-    config: ConfigOption = None,
 ) -> None:
     """Publish a new agent. It trusts only the peers that you name.
 
     Example: dsh-a2a agent add reviewer --peer alice --description "Reviews code." --set maxConcurrentTasks=4
     """
     settings = admin_calls.settings(_named(peers, preset, model, executor, description), assignments)
-    reply = admin_calls.add(admin(home, config), "agents.add", adopt=adopt, purge=purge, name=name, settings=settings)
+    reply = admin_calls.add_named(
+        lambda stored: call(agents.add, name=name, settings=settings, stored=stored), adopt=adopt, purge=purge
+    )
     if as_json:
         return output.print_json(reply)
-    output.say(f"Added the agent {name}. Its card: {reply['cardUrl']}")
+    output.say(f"Added the agent {name}. Its card: {reply.card_url}")
     advice = f"It trusts no peer yet. Name one with `dsh-a2a agent edit {name} --peer NAME`."
-    output.say(f"It trusts: {', '.join(reply['peers'])}" if reply["peers"] else advice)
+    output.say(f"It trusts: {', '.join(reply.peers)}" if reply.peers else advice)
 
 
 @app.command()
+@admin_command
 def edit(
+    call: Call,
     name: Name,
     peers: Peers = None,
     preset: Preset = None,
@@ -87,8 +93,6 @@ def edit(
     description: Description = None,
     assignments: SetOption = None,
     unset: UnsetOption = None,
-    home: HomeOption = None,
-    config: ConfigOption = None,
 ) -> None:
     """Change an agent's settings. Running tasks keep the old ones.
 
@@ -96,53 +100,56 @@ def edit(
     """
     if not (settings := admin_calls.settings(_named(peers, preset, model, executor, description), assignments, unset)):
         raise typer.BadParameter("Name something to change, such as --set maxHops=3.")
-    admin(home, config)("agents.edit", name=name, settings=settings)
+    call(agents.edit, name=name, settings=settings)
     output.say(f"Changed the agent {name}." + (f" It now trusts only: {', '.join(peers)}" if peers else ""))
 
 
 @app.command()
-def enable(name: Name, home: HomeOption = None, config: ConfigOption = None) -> None:
+@admin_command
+def enable(call: Call, name: Name) -> None:
     """Serve an agent again.
 
     Example: dsh-a2a agent enable reviewer
     """
-    admin(home, config)("agents.edit", name=name, settings={"enabled": True})
+    call(agents.edit, name=name, settings={"enabled": True})
     output.say(f"Enabled the agent {name}.")
 
 
 @app.command()
-def disable(name: Name, home: HomeOption = None, config: ConfigOption = None) -> None:
+@admin_command
+def disable(call: Call, name: Name) -> None:
     """Have an agent take no new message. Its running tasks finish, and its settings stay.
 
     Example: dsh-a2a agent disable reviewer
     """
-    admin(home, config)("agents.edit", name=name, settings={"enabled": False})
+    call(agents.edit, name=name, settings={"enabled": False})
     output.say(f"Disabled the agent {name}.")
 
 
 @app.command()
-def remove(name: Name, home: HomeOption = None, config: ConfigOption = None) -> None:
+@admin_command
+def remove(call: Call, name: Name) -> None:
     """Take an agent out of the config, and cancel its unfinished tasks. Its history and workspaces stay.
 
     Example: dsh-a2a agent remove reviewer
     """
-    admin(home, config)("agents.remove", name=name)
+    call(agents.remove, name=name)
     output.say(f"Removed the agent {name}. Its unfinished tasks are cancelled; its history and workspaces stay.")
 
 
 @app.command()
+@admin_command
 def card(
+    call: Call,
     name: Name,
     extended: Annotated[bool, typer.Option("--extended", help="As an authenticated peer is shown it.")] = False,
     as_json: Annotated[bool, typer.Option("--json", hidden=True)] = False,
-    home: HomeOption = None,
-    config: ConfigOption = None,
 ) -> None:
     """Print an agent's card as JSON, as the running server serves it.
 
     Example: dsh-a2a agent card reviewer
     """
-    output.print_json(admin(home, config)("agents.card", name=name, extended=extended))
+    output.print_json(call(agents.card, name=name, extended=extended))
 
 
 def _named(

@@ -5,32 +5,32 @@ from typing import Annotated, Any
 
 import typer
 
+from dsh_a2a.admin.operations import reports
 from dsh_a2a.cli import admin_calls, output
-from dsh_a2a.cli.admin_calls import CursorOption, LimitOption, SinceOption, admin
-from dsh_a2a.cli.options import ConfigOption, HomeOption, JsonOption
+from dsh_a2a.cli.admin_calls import Call, CursorOption, LimitOption, SinceOption, admin_command
+from dsh_a2a.cli.options import JsonOption
 
 
+@admin_command
 def command(
-    action: Annotated[str | None, typer.Option(help="Only this action or group: refused, peer, peer.add, …")] = None,
-    peer: Annotated[str | None, typer.Option(metavar="NAME", help="Only this peer's refusals.")] = None,
+    call: Call,
+    action: Annotated[str, typer.Option(help="Only this action or group: refused, peer, peer.add, …")] = "",
+    peer: Annotated[str, typer.Option(metavar="NAME", help="Only this peer's refusals.")] = "",
     since: SinceOption = None,
     limit: LimitOption = 50,
-    cursor: CursorOption = None,
+    cursor: CursorOption = "",
     as_json: JsonOption = False,
-    home: HomeOption = None,
-    config: ConfigOption = None,
 ) -> None:
     """Show refusals and admin actions, newest first.
 
     Example: dsh-a2a audit --action refused --since 1d
     """
-    wanted = {"action": action, "actor": peer, "since": admin_calls.time_of(since)}
-    reply = admin(home, config)("reports.audit", limit=limit, cursor=cursor, **wanted)
+    reply = call(reports.audit, actor=peer, action=action, since=admin_calls.time_of(since), limit=limit, cursor=cursor)
     if as_json:
         return output.print_json(reply)
-    rows = [(output.moment(e["at"]), e["actor"], e["action"], _detail(e["detail"])) for e in reply["entries"]]
+    rows = [(output.moment(e.at), e.actor, e.action, _detail(e.detail)) for e in reply.entries]
     output.table(("time", "actor", "action", "detail"), rows, "No entry matches.")
-    output.more(reply)
+    output.more(reply.next)
 
 
 def _detail(detail: dict[str, Any]) -> str:

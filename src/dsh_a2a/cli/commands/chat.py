@@ -1,17 +1,18 @@
 """`dsh-a2a chat`, which answers `/a2a` in the user's own DSH.
 
-It runs the ordinary commands. Their replies pass through `admin.discretion` first, so none can print what it lacks.
+It runs the ordinary commands. Their replies pass through `admin.chat_filter` first, so none can print what it lacks.
 """
 
 import shlex
 import sys
-from typing import Any
 
 import typer
 
+from dsh_a2a.admin.chat_filter import for_chat
+from dsh_a2a.admin.operation import Operation, P, R
 from dsh_a2a.cli import admin_calls, output, root
 from dsh_a2a.cli.options import ConfigOption, HomeOption
-from dsh_a2a.config.errors import ConfigError
+from dsh_a2a.errors import OperatorError
 
 _MAX_BYTES = 64 << 10
 _COMMANDS = ("status", "presets", "agent", "remote", "task", "context")
@@ -32,18 +33,17 @@ For tokens, and for what peers and remotes have written, use `dsh-a2a panel` or 
 def command(home: HomeOption = None, config: ConfigOption = None) -> None:
     """Run the words on stdin as the /a2a command."""
     from dsh_a2a.admin.client import AdminClient
-    from dsh_a2a.cli import chat_filter
     from dsh_a2a.config.home import Home
 
     words = _words()
     if not words or words[0] in ("help", "--help", "-h"):
         return output.say(_HELP)
     if words[0] not in _COMMANDS:
-        raise ConfigError(f"That is not a command of /a2a. These are:\n{_HELP}")
-    link = AdminClient(Home.locate(home, config), via="chat")
+        raise OperatorError(f"That is not a command of /a2a. These are:\n{_HELP}")
+    client = AdminClient(Home.locate(home, config), via="chat")
 
-    def call(operation: str, /, **fields: Any) -> Any:
-        return chat_filter.censored(operation, link.call(operation, **fields))
+    def call(operation: Operation[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+        return for_chat(client.call(operation, *args, **kwargs), operation.reply_type)
 
     previous = admin_calls.chat_call.set(call)
     try:
@@ -54,8 +54,8 @@ def command(home: HomeOption = None, config: ConfigOption = None) -> None:
 
 def _words() -> list[str]:
     if len(content := sys.stdin.buffer.read(_MAX_BYTES + 1)) > _MAX_BYTES:
-        raise ConfigError(f"A command is at most {_MAX_BYTES >> 10} KiB long.")
+        raise OperatorError(f"A command is at most {_MAX_BYTES >> 10} KiB long.")
     try:
         return shlex.split(content.decode(errors="replace"))
     except ValueError:
-        raise ConfigError("A quotation mark is not closed. Close it, or put a backslash before it.") from None
+        raise OperatorError("A quotation mark is not closed. Close it, or put a backslash before it.") from None

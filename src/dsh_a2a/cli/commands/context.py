@@ -1,12 +1,22 @@
 """`dsh-a2a context`."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
+from dsh_a2a.admin.operations import contexts
 from dsh_a2a.cli import admin_calls, output
-from dsh_a2a.cli.admin_calls import AgentFilter, CursorOption, LimitOption, PeerFilter, SinceOption, UntilOption, admin
-from dsh_a2a.cli.options import ConfigOption, HomeOption, JsonOption
+from dsh_a2a.cli.admin_calls import (
+    AgentFilter,
+    Call,
+    CursorOption,
+    LimitOption,
+    PeerFilter,
+    SinceOption,
+    UntilOption,
+    admin_command,
+)
+from dsh_a2a.cli.options import JsonOption
 
 from .task import print_tasks
 
@@ -16,93 +26,88 @@ Id = Annotated[str, typer.Argument(metavar="ID", help="The contextId, or the id 
 
 
 @app.command("list")
+@admin_command
 def page(
-    agent: AgentFilter = None,
-    peer: PeerFilter = None,
+    call: Call,
+    agent: AgentFilter = "",
+    peer: PeerFilter = "",
     since: SinceOption = None,
     until: UntilOption = None,
     limit: LimitOption = 20,
-    cursor: CursorOption = None,
+    cursor: CursorOption = "",
     as_json: JsonOption = False,
-    home: HomeOption = None,
-    config: ConfigOption = None,
 ) -> None:
     """List contexts, last changed first.
 
     Example: dsh-a2a context list --peer alice
     """
-    times = {"since": admin_calls.time_of(since), "until": admin_calls.time_of(until)}
-    reply = admin(home, config)("contexts.page", agent=agent, peer=peer, limit=limit, cursor=cursor, **times)
+    start, end = admin_calls.time_of(since), admin_calls.time_of(until)
+    reply = call(contexts.page, agent=agent, peer=peer, since=start, until=end, limit=limit, cursor=cursor)
     if as_json:
         return output.print_json(reply)
     rows = [
         (
-            *(each[key] for key in ("agent", "peer", "tasks", "openTasks")),
-            output.moment(each["updated"]),
-            each["lastTask"],
-            output.brief(each["id"]),
+            each.agent,
+            each.peer,
+            each.tasks,
+            each.open_tasks,
+            output.moment(each.updated),
+            each.last_task,
+            output.brief(each.id),
         )
-        for each in reply["contexts"]
+        for each in reply.contexts
     ]
     output.table(("agent", "peer", "tasks", "open", "changed", "last task", "id"), rows, "No context matches.")
-    output.more(reply)
+    output.more(reply.next)
 
 
 @app.command()
-def show(
-    name: Id,
-    agent: AgentFilter = None,
-    peer: PeerFilter = None,
-    as_json: JsonOption = False,
-    home: HomeOption = None,
-    config: ConfigOption = None,
-) -> None:
+@admin_command
+def show(call: Call, name: Id, agent: AgentFilter = "", peer: PeerFilter = "", as_json: JsonOption = False) -> None:
     """Show a context, with its DSH session and its latest tasks.
 
     Example: dsh-a2a context show release-notes --peer alice
     """
-    context = admin(home, config)("contexts.get", id=name, agent=agent, peer=peer)
+    context = call(contexts.get, id=name, agent=agent, peer=peer)
     if as_json:
         return output.print_json(context)
     output.fields(
         {
-            "Context": context["id"],
-            "Agent": context["agent"],
-            "Peer": context["peer"],
-            "Turns": context["turns"],
-            "Tasks": f"{context['tasks']:,}, of which {context['openTasks']} open",
-            "Changed": output.moment(context["updated"]),
-            "Session": context["session"],
-            "In memory": context["resident"] if context["session"] else None,
+            "Context": context.id,
+            "Agent": context.agent,
+            "Peer": context.peer,
+            "Turns": context.turns,
+            "Tasks": f"{context.tasks:,}, of which {context.open_tasks} open",
+            "Changed": output.moment(context.updated),
+            "Session": context.session,
+            "In memory": context.resident if context.session else None,
         }
     )
     output.say()
-    print_tasks(context["latest"])
+    print_tasks(context.latest)
 
 
 @app.command()
-def cancel(
-    name: Id, agent: AgentFilter = None, peer: PeerFilter = None, home: HomeOption = None, config: ConfigOption = None
-) -> None:
+@admin_command
+def cancel(call: Call, name: Id, agent: AgentFilter = "", peer: PeerFilter = "") -> None:
     """Cancel a context's running, queued and waiting tasks.
 
     Example: dsh-a2a context cancel release-notes --peer alice
     """
-    _report(admin(home, config)("contexts.cancel", id=name, agent=agent, peer=peer))
+    _report(call(contexts.cancel, id=name, agent=agent, peer=peer))
 
 
 @app.command()
-def close(
-    name: Id, agent: AgentFilter = None, peer: PeerFilter = None, home: HomeOption = None, config: ConfigOption = None
-) -> None:
+@admin_command
+def close(call: Call, name: Id, agent: AgentFilter = "", peer: PeerFilter = "") -> None:
     """Cancel a context's tasks and release its session. A later message still finds its history.
 
     Example: dsh-a2a context close release-notes --peer alice
     """
-    _report(admin(home, config)("contexts.close", id=name, agent=agent, peer=peer))
+    _report(call(contexts.close, id=name, agent=agent, peer=peer))
     output.say("Closed the context.")
 
 
-def _report(reply: dict[str, Any]) -> None:
-    rows = [(task["id"], output.state(task["state"])) for task in reply["tasks"]]
+def _report(reply: contexts.Stopped) -> None:
+    rows = [(task.id, output.state(task.state)) for task in reply.tasks]
     output.table(("task", "state"), rows, "It had no open task.")

@@ -6,15 +6,14 @@ from typing import Annotated
 
 import typer
 
+from dsh_a2a.admin.operations import sign_in
 from dsh_a2a.cli import output
-from dsh_a2a.cli.admin_calls import admin
-from dsh_a2a.cli.options import ConfigOption, HomeOption
+from dsh_a2a.cli.admin_calls import Call, admin_command
 
 
+@admin_command
 def command(
-    no_browser: Annotated[bool, typer.Option("--no-browser", help="Only print the link.")] = False,
-    home: HomeOption = None,
-    config: ConfigOption = None,
+    call: Call, no_browser: Annotated[bool, typer.Option("--no-browser", help="Only print the link.")] = False
 ) -> None:
     """Open the web panel, signed in. The link works once, for two minutes.
 
@@ -24,7 +23,7 @@ def command(
     """
     import webbrowser
 
-    url = admin(home, config)("sign_in.new_code")["url"]
+    url = call(sign_in.new_code).url
     output.note("This link signs you in. It works once, for two minutes.")
     output.say(url)
     # With no display, `webbrowser` would start a text browser, which cannot run the page.

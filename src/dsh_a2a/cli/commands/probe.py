@@ -1,4 +1,4 @@
-"""`dsh-a2a probe`: the options. `probing` does the work, and is loaded only when there is some."""
+"""`dsh-a2a probe`: the options. `probe_runner` does the work, and is loaded only when there is some."""
 
 from typing import Annotated
 

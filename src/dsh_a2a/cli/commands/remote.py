@@ -1,14 +1,15 @@
 """`dsh-a2a remote`. A token is read from stdin, so that it is in no process list and no shell history."""
 
 import sys
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
+from dsh_a2a.admin.operations import remotes
 from dsh_a2a.cli import admin_calls, output
-from dsh_a2a.cli.admin_calls import SetOption, UnsetOption, admin
-from dsh_a2a.cli.options import ConfigOption, HomeOption, JsonOption
-from dsh_a2a.config.errors import ConfigError
+from dsh_a2a.cli.admin_calls import Call, SetOption, UnsetOption, admin_command
+from dsh_a2a.cli.options import JsonOption
+from dsh_a2a.errors import OperatorError
 
 app = typer.Typer(help="List and change the remote agents that DSH can call. These work while the server is down.")
 
@@ -21,24 +22,27 @@ _MAX_TOKEN_BYTES = 64 << 10
 
 
 @app.command("list")
-def every(as_json: JsonOption = False, home: HomeOption = None, config: ConfigOption = None) -> None:
+@admin_command
+def every(call: Call, as_json: JsonOption = False) -> None:
     """List the remotes, as they were when their cards were last read.
 
     Example: dsh-a2a remote list
     """
-    reply = admin(home, config)("remotes.every")
+    reply = call(remotes.every)
     if as_json:
         return output.print_json(reply)
     rows = [
-        (each["name"], _state(each), len(each["tools"]), each["agents"], each["url"], _gist(each["lastError"]))
-        for each in reply["remotes"]
+        (each.name, _state(each), len(each.tools), each.agents, each.url, _gist(each.last_error))
+        for each in reply.remotes
     ]
     headings = ("name", "state", "tools", "agents", "url", "last error")
     output.table(headings, rows, "There are no remotes. Add one with `dsh-a2a remote add NAME URL`.")
 
 
 @app.command()
+@admin_command
 def add(
+    call: Call,
     name: Name,
     url: Annotated[str, typer.Argument(metavar="URL", help="Its address, or its card's.")],
     token_stdin: TokenStdin = False,
@@ -48,15 +52,13 @@ def add(
     ] = None,
     assignments: SetOption = None,
     as_json: JsonOption = False,
-    home: HomeOption = None,
-    config: ConfigOption = None,
 ) -> None:
     """Add a remote, and try its card. One that cannot be reached is saved too, and is tried again.
 
     Example: dsh-a2a remote add translator https://t.example.com --agent reviewer --token-stdin < token.txt
     """
     settings = admin_calls.settings({"url": url}, assignments)
-    reply = admin(home, config)("remotes.add", name=name, settings=settings, token=_token(token_stdin), agents=agents)
+    reply = call(remotes.add, name=name, settings=settings, token=_token(token_stdin), agents=tuple(agents or ()))
     if as_json:
         return output.print_json(reply)
     output.say(f"Added the remote {name}.")
@@ -64,14 +66,14 @@ def add(
 
 
 @app.command()
+@admin_command
 def edit(
+    call: Call,
     name: Name,
     url: Annotated[str | None, typer.Option(help="Its new address. At another origin, give its token again.")] = None,
     token_stdin: TokenStdin = False,
     assignments: SetOption = None,
     unset: UnsetOption = None,
-    home: HomeOption = None,
-    config: ConfigOption = None,
 ) -> None:
     """Change a remote's settings or its token.
 
@@ -79,51 +81,55 @@ def edit(
     """
     if not ((settings := admin_calls.settings({"url": url}, assignments, unset)) or token_stdin):
         raise typer.BadParameter("Name something to change, such as --set timeoutMs=120000.")
-    reply = admin(home, config)("remotes.edit", name=name, settings=settings, token=_token(token_stdin))
+    reply = call(remotes.edit, name=name, settings=settings, token=_token(token_stdin))
     output.say(f"Changed the remote {name}.")
-    for notice in reply.get("notices", ()):
+    for notice in reply.notices:
         output.say(notice)
 
 
 @app.command()
-def refresh(name: Name, as_json: JsonOption = False, home: HomeOption = None, config: ConfigOption = None) -> None:
+@admin_command
+def refresh(call: Call, name: Name, as_json: JsonOption = False) -> None:
     """Read a remote's card now, and show its tools. Exits with 1 if that fails.
 
     Example: dsh-a2a remote refresh translator
     """
-    reply = admin(home, config)("remotes.refresh", name=name)
+    reply = call(remotes.refresh, name=name)
     (output.print_json if as_json else _show)(reply)
-    if reply["lastError"]:
+    if reply.last_error:
         raise typer.Exit(1)
 
 
 @app.command()
-def enable(name: Name, home: HomeOption = None, config: ConfigOption = None) -> None:
+@admin_command
+def enable(call: Call, name: Name) -> None:
     """Offer a remote's tools again.
 
     Example: dsh-a2a remote enable translator
     """
-    admin(home, config)("remotes.edit", name=name, settings={"enabled": True})
+    call(remotes.edit, name=name, settings={"enabled": True})
     output.say(f"Enabled the remote {name}.")
 
 
 @app.command()
-def disable(name: Name, home: HomeOption = None, config: ConfigOption = None) -> None:
+@admin_command
+def disable(call: Call, name: Name) -> None:
     """Withdraw a remote's tools, and keep its settings.
 
     Example: dsh-a2a remote disable translator
     """
-    admin(home, config)("remotes.edit", name=name, settings={"enabled": False})
+    call(remotes.edit, name=name, settings={"enabled": False})
     output.say(f"Disabled the remote {name}.")
 
 
 @app.command()
-def remove(name: Name, home: HomeOption = None, config: ConfigOption = None) -> None:
+@admin_command
+def remove(call: Call, name: Name) -> None:
     """Delete a remote, its saved token and every agent's grant of it.
 
     Example: dsh-a2a remote remove translator
     """
-    admin(home, config)("remotes.remove", name=name)
+    call(remotes.remove, name=name)
     output.say(f"Removed the remote {name}.")
 
 
@@ -131,37 +137,37 @@ def _token(wanted: bool) -> str | None:
     if not wanted:
         return None
     if admin_calls.chat_call.get():
-        raise ConfigError("A chat is uploaded, so it is no place for a token. Use the panel, or a terminal.")
+        raise OperatorError("A chat is uploaded, so it is no place for a token. Use the panel, or a terminal.")
     if sys.stdin.isatty():
         return str(typer.prompt("Token", hide_input=True, err=True))
     if len(content := sys.stdin.buffer.read(_MAX_TOKEN_BYTES + 1)) > _MAX_TOKEN_BYTES:
-        raise ConfigError(f"Stdin holds more than {_MAX_TOKEN_BYTES >> 10} KiB. Send the token alone.")
+        raise OperatorError(f"Stdin holds more than {_MAX_TOKEN_BYTES >> 10} KiB. Send the token alone.")
     try:
         return content.decode("utf-8-sig").strip()
     except UnicodeDecodeError:
-        raise ConfigError("The token on stdin is not UTF-8 text. Save it as UTF-8.") from None
+        raise OperatorError("The token on stdin is not UTF-8 text. Save it as UTF-8.") from None
 
 
-def _state(remote: dict[str, Any]) -> str:
-    if not remote["enabled"]:
+def _state(remote: remotes.Remote) -> str:
+    if not remote.enabled:
         return "disabled"
-    return "failing" if remote["lastError"] else "ok" if remote["lastRefresh"] else "not tried"
+    return "failing" if remote.last_error else "ok" if remote.last_refresh else "not tried"
 
 
-def _show(remote: dict[str, Any]) -> None:
-    card = remote["card"] or {}
+def _show(remote: remotes.Remote) -> None:
+    card = remote.card or {}
     output.fields(
         {
             "State": _state(remote),
             "Card": card.get("name"),
-            "Endpoint": remote["endpoint"] or None,
-            "Tools": [tool["name"] for tool in remote["tools"]],
-            "Granted to": remote["agents"],
+            "Endpoint": remote.endpoint or None,
+            "Tools": [tool.name for tool in remote.tools],
+            "Granted to": remote.agents,
         }
     )
-    if remote["lastError"]:
+    if remote.last_error:
         output.say("Error")
-        output.quote(remote["lastError"])
+        output.quote(remote.last_error)
 
 
 def _gist(error: str | None) -> str | None:

@@ -1,4 +1,4 @@
-"""`dsh-a2a send`: the options. `sending` does the work, and is loaded only when there is some."""
+"""`dsh-a2a send`: the options. `send_runner` does the work, and is loaded only when there is some."""
 
 import sys
 from pathlib import Path

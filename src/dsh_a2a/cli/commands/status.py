@@ -1,55 +1,56 @@
 """`dsh-a2a status`."""
 
-from typing import Any
-
 import typer
+from msgspec.structs import asdict
 
+from dsh_a2a.admin.operations.status import Status
+from dsh_a2a.admin.operations.status import get as get_status
 from dsh_a2a.cli import output
-from dsh_a2a.cli.admin_calls import admin
-from dsh_a2a.cli.options import ConfigOption, HomeOption, JsonOption
+from dsh_a2a.cli.admin_calls import Call, admin_command
+from dsh_a2a.cli.options import JsonOption
 
 
-def command(as_json: JsonOption = False, home: HomeOption = None, config: ConfigOption = None) -> None:
+@admin_command
+def command(call: Call, as_json: JsonOption = False) -> None:
     """Show what the running server is doing. Exits with 1 if there is none, or if it is not ready.
 
     Example: dsh-a2a status
     """
-    status = admin(home, config)("status.get")
+    status = call(get_status)
     (output.print_json if as_json else _show)(status)
-    if not status["ready"]:
+    if not status.ready:
         raise typer.Exit(1)
 
 
-def _show(status: dict[str, Any]) -> None:
-    store, config, sandbox = status["store"], status["config"], status["sandbox"]
-    sessions = sum(len(runtime["sessions"]) for runtime in status["runtimes"])
+def _show(status: Status) -> None:
+    store, config, sandbox = status.store, status.config, status.sandbox
+    sessions = sum(len(runtime.sessions) for runtime in status.runtimes)
     output.fields(
         {
-            "Server": f"{'ready' if status['ready'] else 'not ready'}, version {status['version']}"
-            + ", demo" * status["demo"],
-            "Started": output.moment(status["started"]),
-            "Listening": status["url"],
-            "gRPC": status["grpc"],
-            "Admin": status["adminUrl"],
-            "Config": status["configFile"],
-            "Configured": [f"{count} {kind[:-1] if count == 1 else kind}" for kind, count in status["counts"].items()],
-            "Store": f"{store['kind']}, failing: {store['failure']}" if store["failure"] else store["kind"],
-            "Replicas": [each["name"] for each in status["replicas"]]
-            if store["kind"] != "sqlite" and status["replicas"]
-            else None,
-            "Sandbox": "works" if sandbox["works"] else sandbox["reason"],
-            "Runtimes": f"{len(status['runtimes'])} (sessions: {sessions}, tasks waiting for one: {status['waiting']})",
-            "Tasks": output.states(status["tasks"]) or ("unknown" if store["failure"] else "none"),
-            "Webhooks": [f"{count:,} {kind}" for kind, count in status["push"].items() if count] or None,
+            "Server": f"{'ready' if status.ready else 'not ready'}, version {status.version}" + ", demo" * status.demo,
+            "Started": output.moment(status.started),
+            "Listening": status.url,
+            "gRPC": status.grpc,
+            "Admin": status.admin_url,
+            "Config": status.config_file,
+            "Configured": [
+                f"{count} {kind[:-1] if count == 1 else kind}" for kind, count in asdict(status.counts).items()
+            ],
+            "Store": f"{store.kind}, failing: {store.failure}" if store.failure else store.kind,
+            "Replicas": [each.name for each in status.replicas] if store.kind != "sqlite" and status.replicas else None,
+            "Sandbox": "works" if sandbox.works else sandbox.reason,
+            "Runtimes": f"{len(status.runtimes)} (sessions: {sessions}, tasks waiting for one: {status.waiting})",
+            "Tasks": output.states(status.tasks) or ("unknown" if store.failure else "none"),
+            "Webhooks": [f"{count:,} {kind}" for kind, count in asdict(status.push).items() if count] or None,
         }
     )
-    if config["error"]:
-        output.say(f"\nThe newest edit was refused, and the last good settings stay.\n{config['error']}")
-    for problem in status["problems"]:
-        output.problem(problem["agent"], problem)
-    if config["needsRestart"]:
-        output.say(f"\nThese wait for a restart: {', '.join(config['needsRestart'])}")
-    for warning in config["warnings"]:
+    if config.error:
+        output.say(f"\nThe newest edit was refused, and the last good settings stay.\n{config.error}")
+    for problem in status.problems:
+        output.problem(problem.agent, problem.check, problem.detail)
+    if config.needs_restart:
+        output.say(f"\nThese wait for a restart: {', '.join(config.needs_restart)}")
+    for warning in config.warnings:
         output.say(f"\nWarning: {warning}")
-    if status["tasks"].get("TASK_STATE_AUTH_REQUIRED"):
+    if status.tasks.get("TASK_STATE_AUTH_REQUIRED"):
         output.say("\nSome tasks wait for your approval. See `dsh-a2a task list --state auth-required`.")

@@ -6,23 +6,35 @@ from typing import Annotated, Any
 
 import typer
 
+from dsh_a2a.admin.operations import tasks
 from dsh_a2a.cli import admin_calls, output
-from dsh_a2a.cli.admin_calls import AgentFilter, CursorOption, LimitOption, PeerFilter, SinceOption, UntilOption, admin
-from dsh_a2a.cli.options import ConfigOption, HomeOption, JsonOption
+from dsh_a2a.cli.admin_calls import (
+    AgentFilter,
+    Call,
+    CursorOption,
+    LimitOption,
+    PeerFilter,
+    SinceOption,
+    UntilOption,
+    admin_command,
+)
+from dsh_a2a.cli.options import JsonOption
 
 app = typer.Typer(help="List, read, cancel and approve any peer's tasks. These commands need the running server.")
 
 TaskId = Annotated[str, typer.Argument(metavar="ID", help="The task's id.")]
 ApprovalId = Annotated[
-    str | None, typer.Option("--approval", metavar="ID", help="Only if this is the call that waits. See `task get`.")
+    str, typer.Option("--approval", metavar="ID", help="Only if this is the call that waits. See `task get`.")
 ]
 
 
 @app.command("list")
+@admin_command
 def page(
-    agent: AgentFilter = None,
-    peer: PeerFilter = None,
-    context: Annotated[str | None, typer.Option(metavar="ID", help="Only those with this contextId.")] = None,
+    call: Call,
+    agent: AgentFilter = "",
+    peer: PeerFilter = "",
+    context: Annotated[str, typer.Option(metavar="ID", help="Only those with this contextId.")] = "",
     state: Annotated[
         list[str] | None,
         typer.Option(
@@ -33,118 +45,119 @@ def page(
     until: UntilOption = None,
     push_failing: Annotated[bool, typer.Option("--push-failing", help="Only those with a failing webhook.")] = False,
     limit: LimitOption = 20,
-    cursor: CursorOption = None,
+    cursor: CursorOption = "",
     as_json: JsonOption = False,
-    home: HomeOption = None,
-    config: ConfigOption = None,
 ) -> None:
     """List tasks, last changed first.
 
     Example: dsh-a2a task list --agent reviewer --state failed --since 2h
     """
-    reply = admin(home, config)(
-        "tasks.page",
+    reply = call(
+        tasks.page,
         agent=agent,
         peer=peer,
         context=context,
         state=",".join(state or ()),
         since=admin_calls.time_of(since),
         until=admin_calls.time_of(until),
-        push="failing" if push_failing else None,
+        push="failing" if push_failing else "",
         limit=limit,
         cursor=cursor,
     )
     if as_json:
         return output.print_json(reply)
-    print_tasks(reply["tasks"])
-    output.more(reply)
+    print_tasks(reply.tasks)
+    output.more(reply.next)
 
 
 @app.command()
-def get(task_id: TaskId, as_json: JsonOption = False, home: HomeOption = None, config: ConfigOption = None) -> None:
+@admin_command
+def get(call: Call, task_id: TaskId, as_json: JsonOption = False) -> None:
     """Show a task: its messages, timeline, cause of failure, DSH session, webhooks and any call that waits for you.
 
     Example: dsh-a2a task get 01a2d69e-2ee3-769a-8c71-f50883408d5d
     """
-    task = admin(home, config)("tasks.get", id=task_id)
+    task = call(tasks.get, id=task_id)
     if as_json:
         return output.print_json(task)
     output.fields(
         {
-            "Task": task["id"],
-            "State": output.state(task["state"]),
-            "Cause": task["cause"],
-            "Status": None if task["cause"] else task["statusText"] or None,
-            "Agent": task["agent"],
-            "Peer": task["peer"],
-            "Context": task["contextId"],
-            "Session": task["session"],
-            "Skill": task["skill"],
-            "Created": output.moment(task["created"]),
-            "Took": output.duration(task["durationMs"]),
-            "Tokens": task["tokens"],
-            "Trace": task["traceparent"],
+            "Task": task.id,
+            "State": output.state(task.state),
+            "Cause": task.cause,
+            "Status": None if task.cause else task.status_text or None,
+            "Agent": task.agent,
+            "Peer": task.peer,
+            "Context": task.context_id,
+            "Session": task.session,
+            "Skill": task.skill,
+            "Created": output.moment(task.created),
+            "Took": output.duration(task.duration_ms),
+            "Tokens": task.tokens,
+            "Trace": task.traceparent,
         }
     )
-    _print_content(task["task"] or {})
+    _print_content(task.task or {})
     output.say()
-    entries = [(output.moment(entry["at"]), entry["kind"], _detail(entry)) for entry in task["timeline"]]
+    entries = [(output.moment(entry.at), entry.kind, _detail(entry)) for entry in task.timeline]
     output.table(("time", "event", "detail"), entries)
-    if hooks := [(hook["origin"], hook["status"], hook["attempts"], hook["error"]) for hook in task["webhooks"]]:
+    if hooks := [(hook.origin, hook.status, hook.attempts, hook.error) for hook in task.webhooks]:
         output.say()
         output.table(("webhook", "status", "failures", "error"), hooks)
-    if approval := task["approval"]:
+    if approval := task.approval:
         output.say()
         _print_call(approval)
-        output.say(f"Allow it with: dsh-a2a task approve {task['id']} --approval {approval['id']}")
+        output.say(f"Allow it with: dsh-a2a task approve {task.id} --approval {approval.id}")
 
 
 @app.command()
-def cancel(task_id: TaskId, home: HomeOption = None, config: ConfigOption = None) -> None:
+@admin_command
+def cancel(call: Call, task_id: TaskId) -> None:
     """Cancel a task, and wait until its work has stopped. Exits with 1 if it had already ended otherwise.
 
     Example: dsh-a2a task cancel 01a2d69e-2ee3-769a-8c71-f50883408d5d
     """
-    output.say(f"Canceled the task {admin(home, config)('tasks.cancel', id=task_id)['id']}.")
+    output.say(f"Canceled the task {call(tasks.cancel, id=task_id).id}.")
 
 
 @app.command()
-def approve(task_id: TaskId, approval: ApprovalId = None, home: HomeOption = None, config: ConfigOption = None) -> None:
+@admin_command
+def approve(call: Call, task_id: TaskId, approval: ApprovalId = "") -> None:
     """Allow the tool call that a task waits for. It can then do anything that the agent's jail allows.
 
     In a terminal, without --approval, it shows the call and asks first.
 
     Example: dsh-a2a task approve 01a2d69e-2ee3-769a-8c71-f50883408d5d
     """
-    call = admin(home, config)
-    if not approval and sys.stdin.isatty() and (waiting := call("tasks.get", id=task_id)["approval"]):
+    if not approval and sys.stdin.isatty() and (waiting := call(tasks.get, id=task_id).approval):
         _print_call(waiting)
         typer.confirm("Allow it?", abort=True)
-        approval = waiting["id"]
-    output.say(f"Approved the call of {call('tasks.approve', id=task_id, approvalId=approval)['tool']}.")
+        approval = waiting.id
+    output.say(f"Approved the call of {call(tasks.approve, id=task_id, approval_id=approval).tool}.")
 
 
 @app.command()
-def deny(task_id: TaskId, approval: ApprovalId = None, home: HomeOption = None, config: ConfigOption = None) -> None:
+@admin_command
+def deny(call: Call, task_id: TaskId, approval: ApprovalId = "") -> None:
     """Refuse the tool call that a task waits for. The agent is told, and carries on.
 
     Example: dsh-a2a task deny 01a2d69e-2ee3-769a-8c71-f50883408d5d
     """
-    output.say(f"Denied the call of {admin(home, config)('tasks.deny', id=task_id, approvalId=approval)['tool']}.")
+    output.say(f"Denied the call of {call(tasks.deny, id=task_id, approval_id=approval).tool}.")
 
 
-def print_tasks(tasks: list[dict[str, Any]]) -> None:
+def print_tasks(listed: list[tasks.TaskRow]) -> None:
     rows = [
         (
-            task["id"],
-            output.state(task["state"]),
-            task["agent"],
-            task["peer"],
-            output.moment(task["updated"]),
-            output.duration(task["durationMs"]),
-            output.brief(task["statusText"]),
+            task.id,
+            output.state(task.state),
+            task.agent,
+            task.peer,
+            output.moment(task.updated),
+            output.duration(task.duration_ms),
+            output.brief(task.status_text),
         )
-        for task in tasks
+        for task in listed
     ]
     output.table(("id", "state", "agent", "peer", "changed", "took", "status"), rows, "No task matches.")
 
@@ -159,15 +172,15 @@ def _print_content(task: dict[str, Any]) -> None:
             output.quote(part["text"] if "text" in part else json.dumps(part, ensure_ascii=False))
 
 
-def _print_call(approval: dict[str, Any]) -> None:
+def _print_call(approval: tasks.ToolCall) -> None:
     """Whole: what is cut off could be the part that matters."""
-    output.fields({"Waiting to call": approval["tool"]})
-    if approval["arguments"] is not None:
-        output.quote(json.dumps(approval["arguments"], indent=2, ensure_ascii=False))
+    output.fields({"Waiting to call": approval.tool})
+    if approval.arguments is not None:
+        output.quote(json.dumps(approval.arguments, indent=2, ensure_ascii=False))
 
 
-def _detail(entry: dict[str, Any]) -> str | None:
-    match entry["detail"]:
+def _detail(entry: tasks.TimelineEntry) -> str | None:
+    match entry.detail:
         case {"state": str(state)}:
             return output.state(state)
         case {"tool": tool, "arguments": arguments, **rest}:
@@ -176,4 +189,4 @@ def _detail(entry: dict[str, Any]) -> str | None:
             return f"{tool}: {'approved' if allowed else 'denied' if answered else 'not answered'}"
         case {"message": str(message)}:
             return message
-    return output.brief(json.dumps(entry["detail"], ensure_ascii=False)) if entry["detail"] else None
+    return output.brief(json.dumps(entry.detail, ensure_ascii=False)) if entry.detail else None

@@ -49,7 +49,7 @@ def edit_agent(home: Home, name: str, changes: Changes) -> None:
 def remove_agent(home: Home, name: str) -> None:
     with _edit(home) as edit:
         edit.entry("agents", name)
-        edit.write({"agents": {name: None}})
+        edit.write({"agents": {name: None}}, revokes=True)
 
 
 def add_peer(home: Home, name: str, *, agents: Sequence[str] = ()) -> str:

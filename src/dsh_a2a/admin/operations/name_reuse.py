@@ -7,6 +7,8 @@ from contextlib import asynccontextmanager, nullcontext
 from pathlib import Path
 from typing import Any, Literal
 
+from dsh_a2a.admin.context import AdminContext
+from dsh_a2a.admin.errors import AdminError
 from dsh_a2a.config.edit import entries
 from dsh_a2a.config.home import Home
 from dsh_a2a.config.path_safety import real
@@ -18,11 +20,9 @@ from dsh_a2a.store.accounts import AccountId
 from dsh_a2a.store.backends import read_only
 from dsh_a2a.store.database import StoreError
 
-from .context import AdminContext
-from .errors import Refusal
+from .fields import Stored
 
 Kind = Literal["agent", "peer"]
-Stored = Literal["adopt", "purge"] | None
 
 _STOP_SECONDS = 15
 
@@ -35,7 +35,7 @@ async def claim(
     async with admin.server.naming if admin.server else nullcontext():
         # Nothing may be purged for an entry that is then refused.
         section: entries.Section = "agents" if kind == "agent" else "peers"
-        settings = await asyncio.to_thread(entries.dry_run, admin.home, section, name, entry, is_new=True)
+        settings = await admin.read(entries.dry_run, section, name, entry, is_new=True)
         if stored != "adopt":
             await _clear(admin, settings, kind, name, purge=stored == "purge")
         yield
@@ -53,7 +53,7 @@ async def _clear(admin: AdminContext, settings: Settings, kind: Kind, name: str,
             *(f"  the folder {folder}, with every file in it" for folder in folders),
             f"Give it to the new {kind} with --adopt, delete all of it for good with --purge, or choose another name.",
         ]
-        raise Refusal("stored-data", "\n".join(lines))
+        raise AdminError("stored-data", "\n".join(lines))
     _check_unclaimed(admin.home, settings, name if kind == "agent" else "", folders)
     if account_ids:
         await _purge_store(admin, kind, name, account_ids)
@@ -70,7 +70,7 @@ async def _account_ids(admin: AdminContext, settings: Settings, kind: Kind, name
             async with read_only.reading(settings.store or admin.home.store_file, password) as db:
                 found = await admin_queries.accounts_with_data(db) if db else set()
         except StoreError as error:
-            raise Refusal(
+            raise AdminError(
                 "unavailable",
                 f"The store cannot be asked whether it has data of an earlier {kind} named {name}. {error} "
                 "Or pass --adopt, if the name is new or may have that data.",
@@ -101,7 +101,7 @@ def _check_unclaimed(home: Home, settings: Settings, new_agent: str, folders: li
         kept = [home.path(path) for path in agent.isolation.peer_workspaces.values()]
         for path in kept if name == new_agent else [*kept, home.workspaces(name, agent.isolation)]:
             if folder := next((each for each in folders if real(path).is_relative_to(real(each))), None):
-                raise Refusal(
+                raise AdminError(
                     "conflict", f"{folder} holds a workspace of the agent {name}. Move that, or pass --adopt."
                 )
 
@@ -118,23 +118,23 @@ def _has_content(folder: Path) -> bool:
 
 async def _purge_store(admin: AdminContext, kind: Kind, name: str, account_ids: list[AccountId]) -> None:
     if not admin.server:
-        raise Refusal("unavailable", "Only a running server can delete stored tasks. Start it and try again.")
+        raise AdminError("unavailable", "Only a running server can delete stored tasks. Start it and try again.")
     if name in getattr(admin.settings, f"{kind}s") and admin.config.error:
-        raise Refusal("conflict", f"The {kind} {name} is still in force, since the config has an error. Mend it first.")
+        raise AdminError(
+            "conflict", f"The {kind} {name} is still in force, since the config has an error. Mend it first."
+        )
     for account_id in account_ids:
         await admin.engine.control.purge(account_id)
     try:
         async with asyncio.timeout(_STOP_SECONDS):
             # A process that outlived its task could write to a folder after it has been emptied.
-            while any(
-                (each["agent"], each["peer"]) in account_ids for each in admin.server.runtimes.status()["runtimes"]
-            ):
+            while any((each.agent, each.peer) in account_ids for each in admin.server.runtimes.status().runtimes):
                 await asyncio.sleep(0.05)
         stopped = not set(account_ids) & await admin_queries.accounts_with_data(admin.scans)
     except TimeoutError:
         stopped = False
     if not stopped:
-        raise Refusal("conflict", f"Some work of the earlier {kind} {name} has not stopped yet. Try again shortly.")
+        raise AdminError("conflict", f"Some work of the earlier {kind} {name} has not stopped yet. Try again shortly.")
 
 
 def _delete(folders: list[Path]) -> None:
@@ -142,4 +142,4 @@ def _delete(folders: list[Path]) -> None:
         try:
             delete(folder)
         except OSError as error:
-            raise Refusal("conflict", f"Cannot delete {folder}: {error.strerror}. Remove it by hand.") from None
+            raise AdminError("conflict", f"Cannot delete {folder}: {error.strerror}. Remove it by hand.") from None
