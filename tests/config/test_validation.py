@@ -12,7 +12,7 @@ from dsh_a2a.config.reload import Config
 from dsh_a2a.config.settings import Settings
 
 PEERS = "peers: {alice: {tokenEnv: A}, bob: {tokenEnv: B}}\n"
-REFERENCE = (Path(__file__).parents[2] / "docs/configuration.md").read_text()
+REFERENCE = (Path(__file__).parents[2] / "docs/reference/settings.md").read_text()
 
 
 def load(home, text):

@@ -14,9 +14,10 @@ import msgspec
 
 from dsh_a2a.config import files
 from dsh_a2a.config.conversion import boolean
+from dsh_a2a.config.declaration import audited_names
 from dsh_a2a.config.errors import ConfigError
 from dsh_a2a.config.home import Home
-from dsh_a2a.config.settings import ANONYMOUS
+from dsh_a2a.config.settings import ANONYMOUS, Settings
 from dsh_a2a.config.yaml_reader import as_list
 from dsh_a2a.engine.caller import OPERATOR
 from dsh_a2a.engine.periodic import Periodic
@@ -30,21 +31,6 @@ from dsh_a2a.store.task_control import Cause
 from dsh_a2a.store.writer import Batch, Store
 
 log = logging.getLogger(__name__)
-
-# Other text may be a URL with a secret in it.
-_SHOWN = frozenset(
-    (
-        "trustedPeers",
-        "anonymous",
-        "remotes",
-        "approvals",
-        "allowHosts",
-        "sandbox",
-        "workspaceMode",
-        "preset",
-        "executor",
-    )
-)
 
 
 def spool(home: Home, action: str, detail: dict[str, Any]) -> None:
@@ -66,7 +52,9 @@ def _flat(changes: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
         if isinstance(value, dict):
             yield from _flat(value, f"{prefix}{key}.")
         else:
-            yield prefix + key, value if key in _SHOWN or isinstance(value, int | float | None) else "(changed)"
+            # Other text may be a URL with a secret in it.
+            is_shown = isinstance(value, int | float | None) or key in audited_names(Settings)
+            yield prefix + key, value if is_shown else "(changed)"
 
 
 class SpoolReader:

@@ -11,8 +11,9 @@ from typing import Any, TypeVar
 from msgspec.structs import asdict, fields, replace
 
 from .conversion import Problems, convert
+from .declaration import Section
 from .names import suggestion
-from .settings import AgentSettings, Section, Settings
+from .settings import AgentSettings, Settings
 from .yaml_reader import as_mapping
 
 S = TypeVar("S", bound=Section)

@@ -1,7 +1,7 @@
 """What each credential is for, and where one is for two things.
 
-A credential has one purpose: it signs one party in, or it is sent to one origin. Providers and remotes at one origin
-may share a key, since it reaches nobody new.
+A credential has one purpose: it signs one peer or the operator in, or it is sent to one origin. Providers and
+remotes at one origin may share a key, since it reaches nobody new.
 """
 
 import json
@@ -14,6 +14,7 @@ from dsh_a2a.net.addresses import Origin, is_loopback, origin_of
 
 from . import files
 from .credentials import ADMIN_TOKEN, MODEL_KEY, MODEL_URL, STORE_PASSWORD, Values
+from .declaration import Section, keys_holding, keys_of
 from .errors import ConfigError
 from .home import Home
 from .names import shown
@@ -71,20 +72,26 @@ def uses(data: Any, values: Values) -> list[Use]:
         Use((), MODEL_URL, (("", MODEL_URL, 0),), "DeepSeek's endpoint"),
         Use((), STORE_PASSWORD, (_STORE,), "the store's password"),
     ]
+    return [*found, *_declared_uses(Settings, as_mapping(data), (), {})]
 
-    def add(path: tuple[str, ...], entry: dict[str, Any], *urls: Any) -> None:
-        name = entry.get(path[-1])
-        found.append(Use(path, name if isinstance(name, str) else "", tuple(origin_of(str(url)) for url in urls)))
 
-    for name, peer in _entries(data, "peers"):
-        add(("peers", name, "tokenEnv"), peer)
-    for name, provider in _entries(data, "providers"):
-        add(("providers", name, "tokenEnv"), provider, provider.get("baseUrl"))
-    for name, remote in _entries(data, "remotes"):
-        add(("remotes", name, "tokenEnv"), remote, remote.get("url"))
-        if oauth := as_mapping(remote.get("oauth")):
-            add(("remotes", name, "oauth", "clientSecretEnv"), oauth, oauth.get("tokenUrl"), remote.get("url"))
-    return found
+def _declared_uses(
+    section: type[Section], entry: dict[str, Any], path: tuple[str, ...], parent: dict[str, Any]
+) -> Iterator[Use]:
+    for key in keys_holding(section, "credential"):
+        value, here = entry.get(key.name), (*path, key.name)
+        if not key.section:
+            beside = {each.name for each in keys_of(section)}
+            urls = [(entry if url in beside else parent).get(url) for url in key.declaration.get("sent_to", ())]
+            origins = tuple(origin_of(str(url)) for url in urls)
+            for name in value if key.type is not str and isinstance(value, list) else [value]:
+                yield Use(here, name if isinstance(name, str) else "", origins)
+        elif key.is_named_entries:
+            for name, inner in as_mapping(value).items():
+                yield from _declared_uses(key.section, as_mapping(inner), (*here, name), entry)
+        else:
+            for inner in filter(None, map(as_mapping, value if isinstance(value, list) else [value])):
+                yield from _declared_uses(key.section, inner, here, entry)
 
 
 def clashes(data: Any, values: Values) -> list[Clash]:
@@ -111,11 +118,6 @@ def clashes(data: Any, values: Values) -> list[Clash]:
         for use in group if rest else ():
             found.setdefault(use, Clash(use, rest[0] if use.purpose == first.purpose else first))
     return list(found.values())
-
-
-def _entries(data: Any, section: str) -> Iterator[tuple[str, dict[str, Any]]]:
-    for name, entry in as_mapping(as_mapping(data).get(section)).items():
-        yield name, as_mapping(entry)
 
 
 def _own_origins(data: dict[str, Any], home: Home) -> set[Origin]:

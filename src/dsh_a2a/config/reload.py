@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from . import files, yaml_reader
 from .broken_agents import error_of, new_mistakes
 from .credentials import Credentials, Values
+from .declaration import keys_of
 from .errors import ConfigError
 from .home import Home
 from .path_safety import in_workspace
@@ -25,13 +26,6 @@ from .yaml_reader import as_mapping
 
 log = logging.getLogger(__name__)
 
-RESTART_KEYS = {
-    "listen": "listen",
-    "admin_listen": "adminListen",
-    "grpc_listen": "grpcListen",
-    "store": "store",
-    "tls": "tls",
-}
 # File times are coarse, so a second write soon after the first can leave the same stamp. The bound depends on whether
 # the file system keeps fractions of a second.
 _FINE_TICK_NS = 20_000_000
@@ -199,12 +193,13 @@ class Config:
 
     def _pinned(self, settings: Settings) -> Settings:
         """A snapshot tells what is in force, so it keeps the values that the server started with."""
-        changed = [name for name in RESTART_KEYS if getattr(settings, name) != getattr(self._good, name)]
-        keys = [RESTART_KEYS[name] for name in changed]
+        pinned = [key for key in keys_of(Settings) if key.declaration.get("needs_restart")]
+        changed = [key for key in pinned if getattr(settings, key.attribute) != getattr(self._good, key.attribute)]
+        keys = [key.name for key in changed]
         previous, self.needs_restart = self.needs_restart, keys
         if keys and keys != previous:
             log.warning("Some settings change only at a restart.", extra={"keys": ", ".join(keys)})
-        return replace(settings, **{name: getattr(self._good, name) for name in changed})
+        return replace(settings, **{key.attribute: getattr(self._good, key.attribute) for key in changed})
 
 
 def _keys(data: object) -> set[tuple[str, ...]]:

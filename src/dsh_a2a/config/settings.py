@@ -1,10 +1,19 @@
-"""Every key of the config file, with its default. For a limit, 0 means off."""
+"""Every key of the config file, with its default and its help. For a limit, 0 means off.
+
+The panel and the reference page show the keys in this order. After a change here, write the page again:
+`python -m dsh_a2a.config.description docs/reference/settings.md`.
+"""
 
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta, Struct, field
+from msgspec import Meta
+
+from .declaration import Group, Section, setting, texts_of
 
 Limit = Annotated[int, Meta(ge=0, le=2**53)]
+Positive = Annotated[int, Meta(gt=0)]
+
+NO_LIMIT = ("0 means no limit.", "0 表示不限。")
 
 DEFAULT_AGENT = "default"
 DEEPSEEK_PROVIDER = "deepseek-official"
@@ -12,102 +21,475 @@ DSH_EXECUTORS = frozenset({"session", "subagent"})
 ANONYMOUS = "-anonymous-"  # the peer of callers without a credential; no configured name can start with a hyphen
 
 
-class Section(Struct, rename="camel", forbid_unknown_fields=True, frozen=True):
-    pass
-
-
 class SkillSettings(Section, frozen=True):
-    id: str
-    name: str = ""
-    description: str = ""
-    tags: list[str] = []
-    examples: list[str] = []
-    input_modes: list[str] = []
-    output_modes: list[str] = []
+    id: str = setting(
+        ("Skill id", "技能 ID"), details="This names the skill, and no other skill of the agent may have it."
+    )
+    name: str = setting(("Skill name", "技能名称"), default="", details="This is the skill's name for people to read.")
+    description: str = setting(
+        ("What it does", "用途"), default="", details="This tells callers what the skill does.", kind="paragraph"
+    )
+    tags: list[str] = setting(("Tags", "标签"), default=[], details="These are keywords for the skill.")
+    examples: list[str] = setting(
+        ("Examples", "示例"), default=[], details="These are requests that the skill can handle."
+    )
+    input_modes: list[str] = setting(
+        ("Media types taken", "接受的媒体类型"),
+        default=[],
+        details="These are the media types that the skill takes.",
+        example="text/plain",
+    )
+    output_modes: list[str] = setting(
+        ("Media types returned", "返回的媒体类型"),
+        default=[],
+        details="These are the media types that the skill returns.",
+        example="text/plain",
+    )
 
 
 class OrganizationSettings(Section, frozen=True):
-    organization: str
-    url: str
+    organization: str = setting(("Organization", "组织"), details="This is the organization's name.", kind="free")
+    url: str = setting(("Website", "网站"), details="This is the organization's website.", kind="url")
 
 
 class ExtensionSettings(Section, frozen=True):
-    uri: str
-    description: str = ""
-    required: bool = False
-    params: dict[str, Any] = {}
+    uri: str = setting(("URI", "URI"), details="This identifies the extension.")
+    required: bool = setting(
+        ("Callers must ask for it", "调用方必须请求此扩展"),
+        default=False,
+        details="With `true`, callers must ask for the extension.",
+    )
+    description: str = setting(
+        ("What it does", "用途"),
+        default="",
+        details="This tells callers how the agent uses the extension.",
+        kind="paragraph",
+    )
+    params: dict[str, Any] = setting(
+        ("Parameters", "参数"), default={}, help=("The parameters are a JSON object.", "一个 JSON 对象。")
+    )
 
 
 class CardSettings(Section, frozen=True):
-    name: str = ""  # empty: the agent's name
-    description: str = ""
-    version: str = "1.0.0"
-    public: bool = True
-    skills: list[SkillSettings] = []
-    extended_skills: list[SkillSettings] = []
-    provider: OrganizationSettings | None = None
-    extensions: list[ExtensionSettings] = []
-    input_modes: list[str] = []  # empty: whatever the executor takes
-    output_modes: list[str] = []
-    documentation_url: str = ""
-    icon_url: str = ""
+    name: str = setting(
+        ("Display name", "显示名称"),
+        default="",
+        help=(
+            "The card shows this name. If it is empty, it shows the agent's.",
+            "显示在卡片上。留空则使用智能体名称。",
+        ),
+    )
+    description: str = setting(
+        ("Description", "描述"),
+        default="",
+        help=("Callers read this to decide what to ask for.", "调用方据此判断可以请它做什么。"),
+        kind="paragraph",
+    )
+    version: str = setting(
+        ("Version", "版本"),
+        default="1.0.0",
+        details="The card shows this version as it is written, so `1.10` needs no quotes.",
+        group=Group.CARD,
+    )
+    public: bool = setting(
+        ("Anyone may read the card", "任何人都可读取卡片"),
+        default=True,
+        help=("If this is off, reading the card takes a peer's token.", "否则需要调用方的令牌。"),
+        group=Group.CARD,
+    )
+    documentation_url: str = setting(
+        ("Documentation URL", "文档 URL"),
+        default="",
+        details="The card links to this page about the agent.",
+        kind="url",
+        group=Group.CARD,
+    )
+    icon_url: str = setting(
+        ("Icon URL", "图标 URL"),
+        default="",
+        details="This is the URL of the agent's icon, or a `data:image/` URL.",
+        group=Group.CARD,
+    )
+    input_modes: list[str] = setting(
+        ("Media types taken", "接受的媒体类型"),
+        default=[],
+        help=("If the list is empty, the executor decides.", "留空则由执行器决定。"),
+        details="Otherwise a part of any other media type is refused.",
+        example="text/plain",
+        group=Group.CARD,
+    )
+    output_modes: list[str] = setting(
+        ("Media types returned", "返回的媒体类型"),
+        default=[],
+        details="These are the media types that the agent returns. If the list is empty, the executor decides.",
+        example="text/plain",
+        group=Group.CARD,
+    )
+    provider: OrganizationSettings | None = setting(
+        ("Name an organization on the card", "在卡片上注明所属组织"),
+        default=None,
+        details="This names the organization that runs the agent.",
+        group=Group.CARD,
+    )
+    skills: list[SkillSettings] = setting(
+        ("Declared skills", "声明的技能"),
+        default=[],
+        help=("If you declare none, the skills come from the preset.", "未声明时，技能从预设派生。"),
+        details="An agent with no skills at all shows one named `chat`.",
+        group=Group.CARD,
+    )
+    extended_skills: list[SkillSettings] = setting(
+        ("Skills shown only to peers", "仅向调用方展示的技能"),
+        default=[],
+        details="Only the extended card, which takes a token, shows these skills.",
+        group=Group.CARD,
+    )
+    extensions: list[ExtensionSettings] = setting(
+        ("Extensions", "扩展"), default=[], details="The card lists these A2A extensions.", group=Group.CARD
+    )
 
 
 class BudgetSettings(Section, frozen=True):
-    tokens_per_peer_per_day: Limit = 0
+    tokens_per_peer_per_day: Limit = setting(
+        ("Model tokens per peer per day", "每个调用方每天的 token 预算"),
+        default=0,
+        help=("The count starts again at midnight UTC. 0 means no limit.", "UTC 零点重置。0 表示不限。"),
+        details="It counts the model tokens that one peer uses with this agent.",
+    )
 
 
 class IsolationSettings(Section, frozen=True):
-    sandbox: Literal["auto", "bubblewrap", "none"] = "auto"
-    workspace_mode: Literal["per-peer", "shared"] = "per-peer"
-    workspace_root: str = ""  # empty: <home>/workspaces
-    peer_workspaces: dict[str, str] = {}
-    allow_hosts: list[str] = []
-    max_processes: Limit = 512
-    max_tmp_bytes: Limit = 1 << 30
+    allow_hosts: list[str] = setting(
+        ("Hosts the jail may reach", "沙箱可访问的主机"),
+        default=[],
+        help=("If the list is empty, the jail has no network.", "留空则没有网络。"),
+        details="Each entry is a host that it may reach: a name, `*.suffix`, an address or a network, with an "
+        "optional `:port`.",
+        kind="host-rule",
+        example="github.com\n*.example.com",
+        audited=True,
+    )
+    sandbox: Literal["auto", "bubblewrap", "none"] = setting(
+        ("Sandbox", "沙箱"),
+        default="auto",
+        help=(
+            "Without a sandbox, a peer can do anything that this OS account can.",
+            "不使用沙箱时，调用方可以做这个系统账号能做的任何事。",
+        ),
+        details="`auto` uses bubblewrap where it works, and elsewhere gives no shell or file tools. With "
+        "`bubblewrap` the agent takes no task unless it works.",
+        choices={
+            "auto": ("bubblewrap if it works, else no shell or files", "优先 bubblewrap，否则禁用 shell 和文件"),
+            "bubblewrap": ("bubblewrap only", "仅 bubblewrap"),
+            "none": ("None", "不使用"),
+        },
+        audited=True,
+    )
+    workspace_mode: Literal["per-peer", "shared"] = setting(
+        ("Workspaces", "工作区"),
+        default="per-peer",
+        help=("In a shared workspace, peers can read each other's files.", "共享工作区中，调用方可以读取彼此的文件。"),
+        choices={"per-peer": ("One for each peer", "每个调用方一个"), "shared": ("One, shared", "共享一个")},
+        audited=True,
+    )
+    max_processes: Limit = setting(
+        ("Processes in a jail", "每个沙箱的进程数"),
+        default=512,
+        help=NO_LIMIT,
+        details="It counts the processes in one jail.",
+    )
+    max_tmp_bytes: Limit = setting(
+        ("Temporary space in a jail", "每个沙箱的临时空间"),
+        default=1 << 30,
+        help=NO_LIMIT,
+        details="This is the size of a jail's `/tmp`.",
+        unit="bytes",
+    )
+    workspace_root: str = setting(
+        ("Workspace folder", "工作区根目录"),
+        default="",
+        help=("If this is empty, the workspaces folder in the home is used.", "留空则使用主目录下的 workspaces。"),
+        details="A workspace is `<root>/<agent>/<peer>`, or `<root>/<agent>` when it is shared.",
+        kind="created-folder",
+        wide=True,
+    )
+    peer_workspaces: dict[str, str] = setting(
+        ("Workspaces of particular peers", "指定调用方的工作区"),
+        default={},
+        details="This maps a peer's name to another folder for its workspace.",
+        kind="created-folder",
+        refers_to="peers",
+        columns=(("Peer", "调用方"), ("Folder", "目录")),
+    )
 
 
 class PushSettings(Section, frozen=True):
-    enabled: bool = True
-    allow_hosts: list[str] = []
-    timeout_ms: Annotated[int, Meta(gt=0)] = 15_000
-    retry_delay_ms: Annotated[int, Meta(gt=0)] = 1000  # doubles after each failure
-    max_attempts: Limit = 20
+    enabled: bool = setting(
+        ("Send push notifications", "发送推送通知"),
+        default=True,
+        details="With `false`, peers cannot register webhooks.",
+        wide=True,
+    )
+    allow_hosts: list[str] = setting(
+        ("Private hosts that may receive them", "可接收推送的内网主机"),
+        default=[],
+        help=("Public hosts may always receive webhooks.", "公网主机始终可以接收。"),
+        details="These entries, written as in `isolation.allowHosts`, name the private ones that may too.",
+        kind="host-rule",
+        example="hooks.internal:8443",
+        audited=True,
+    )
+    max_attempts: Limit = setting(
+        ("Attempts before giving up", "放弃前的尝试次数"),
+        default=20,
+        help=NO_LIMIT,
+        details="A webhook is abandoned after this many failures in a row.",
+    )
+    timeout_ms: Positive = setting(
+        ("Time for one attempt", "单次尝试的超时"),
+        default=15_000,
+        details="One delivery may take this long. It must be above 0.",
+        unit="ms",
+    )
+    retry_delay_ms: Positive = setting(
+        ("First delay before a retry", "首次重试的间隔"),
+        default=1000,
+        help=("The delay doubles after each failure.", "每失败一次翻倍。"),
+        details="It must be above 0.",
+        unit="ms",
+    )
 
 
 class AgentSettings(Section, frozen=True):
-    enabled: bool = True
-    executor: str = "session"
-    skill_executors: dict[str, str] = {}
-    subagent_provider: str = "spawn"
-    preset: str = "standard"
-    patches: list[str] = []
-    skill_dirs: list[str] = []
-    provider: str = DEEPSEEK_PROVIDER
-    model: str = "deepseek-flash"
-    card: CardSettings = field(default_factory=CardSettings)
-    trusted_peers: list[str] | None = None  # None: every peer
-    anonymous: bool = False
-    deduplicate: bool = True
-    rate_limit_per_minute: Limit = 600
-    max_concurrent_tasks: Limit = 32
-    max_open_requests: Limit = 256  # per peer and replica: streams and blocking sends
-    max_context_turns: Limit = 100
-    max_hops: Limit = 5
-    max_output_bytes: Limit = 64 << 20  # per task, not counting files served by URL
-    send_mode: Literal["block", "immediate"] = "block"
-    block_timeout_ms: Limit = 0
-    task_timeout_ms: Limit = 3_600_000
-    input_timeout_ms: Limit = 86_400_000
-    approval_timeout_ms: Limit = 900_000
-    context_idle_ttl_ms: Limit = 1_800_000
-    max_resident_contexts: Limit = 64
-    budget: BudgetSettings = field(default_factory=BudgetSettings)
-    approvals: list[str] = []
-    redact_key_shapes: bool = False
-    isolation: IsolationSettings = field(default_factory=IsolationSettings)
-    remotes: list[str] = []
-    push: PushSettings = field(default_factory=PushSettings)
+    card: CardSettings = setting(("Card", "卡片"), default_factory=CardSettings)
+    executor: str = setting(
+        ("Executor", "执行器"),
+        default="session",
+        help=(
+            "The executors session and subagent run DSH, and echo repeats the message.",
+            "session 和 subagent 运行 DSH；echo 原样返回消息。",
+        ),
+        details="Write `package.module:function` to run a function of your own.",
+        suggestions=("session", "subagent", "echo"),
+        example="package.module:function",
+        audited=True,
+    )
+    preset: str = setting(
+        ("Preset", "预设"),
+        default="standard",
+        help=("A preset is DSH's set of instructions, tools and skills.", "DSH 的一套指令、工具和技能。"),
+        audited=True,
+    )
+    model: str = setting(
+        ("Model", "模型"),
+        default="deepseek-flash",
+        details="This is the model that the provider is asked for.",
+        suggestions=("deepseek-flash", "deepseek-v4-pro"),
+    )
+    trusted_peers: list[str] | None = setting(
+        ("Peers that may call it", "允许调用它的调用方"),
+        default=None,
+        details="These peers may call the agent. If the key is absent every peer may, and with `[]` nobody may.",
+        refers_to="peers",
+        audited=True,
+    )
+    remotes: list[str] = setting(
+        ("Remotes that it may call", "允许它调用的远端"),
+        default=[],
+        details="The agent may call these remotes.",
+        refers_to="remotes",
+        audited=True,
+    )
+
+    approvals: list[str] = setting(
+        ("Tools that wait for approval", "需要审批的工具"),
+        default=[],
+        help=("Naming bash covers every tool that runs code.", "填写 bash 即涵盖所有会运行代码的工具。"),
+        details="A call to one of these tools waits for the operator. Each entry must [match a tool of the "
+        "agent](../topics/security.md#approvals).",
+        example="bash",
+        group=Group.SAFETY,
+        audited=True,
+    )
+    isolation: IsolationSettings = setting(("Isolation", "隔离"), default_factory=IsolationSettings, group=Group.SAFETY)
+    anonymous: bool = setting(
+        ("Accept callers without a token", "接受没有令牌的调用"),
+        default=False,
+        help=(
+            "Callers without a token get no shell, files, remotes or push.",
+            "匿名调用不能使用 shell、文件、远端和推送。",
+        ),
+        details="`true` accepts them, and is refused together with `remotes`, `sandbox: none`, a shared workspace "
+        "or a private card.",
+        group=Group.SAFETY,
+        audited=True,
+    )
+    redact_key_shapes: bool = setting(
+        ("Hide text that looks like a key", "隐藏形似密钥的文本"),
+        default=False,
+        help=("Configured secrets are always hidden.", "已配置的密钥始终会被隐藏。"),
+        details="With `true`, so are words that have the prefix and length of a common API key.",
+        group=Group.SAFETY,
+    )
+
+    budget: BudgetSettings = setting(("Budget", "预算"), default_factory=BudgetSettings, group=Group.LIMITS)
+    rate_limit_per_minute: Limit = setting(
+        ("Messages per peer per minute", "每个调用方每分钟的消息数"),
+        default=600,
+        help=NO_LIMIT,
+        details="Each peer may send this many messages a minute, and make ten times as many reads. Cancelling is "
+        "exempt.",
+        group=Group.LIMITS,
+    )
+    max_concurrent_tasks: Limit = setting(
+        ("Tasks per peer at once", "每个调用方的并发任务数"),
+        default=32,
+        help=("Queued tasks count. 0 means no limit.", "含排队中的任务。0 表示不限。"),
+        details="Each peer may have this many tasks at once.",
+        group=Group.LIMITS,
+    )
+    max_open_requests: Limit = setting(
+        ("Open requests per peer", "每个调用方的未结束请求数"),
+        default=256,
+        help=("Streams and blocking sends count. 0 means no limit.", "含流式和阻塞请求。0 表示不限。"),
+        details="Each peer may have this many open on each replica.",
+        group=Group.LIMITS,
+    )
+    max_context_turns: Limit = setting(
+        ("Messages in a context", "每个上下文的消息数"),
+        default=100,
+        help=NO_LIMIT,
+        details="One context takes this many messages.",
+        group=Group.LIMITS,
+    )
+    max_resident_contexts: Limit = setting(
+        ("Contexts kept in memory", "常驻内存的上下文数"),
+        default=64,
+        help=("Contexts beyond this number resume from disk. 0 means no limit.", "其余的从磁盘恢复。0 表示不限。"),
+        details="It counts the sessions in memory.",
+        group=Group.LIMITS,
+    )
+    max_hops: Limit = setting(
+        ("Hops between agents", "智能体之间的转发次数"),
+        default=5,
+        help=(
+            "This stops agents that call each other in a loop. 0 means no limit.",
+            "防止智能体循环互调。0 表示不限。",
+        ),
+        details="It counts the agents that have passed the work on.",
+        group=Group.LIMITS,
+    )
+    max_output_bytes: Limit = setting(
+        ("Output of a task", "每个任务的输出大小"),
+        default=64 << 20,
+        help=("Files served by URL do not count. 0 means no limit.", "不含通过 URL 提供的文件。0 表示不限。"),
+        details="One task may put out this much.",
+        unit="bytes",
+        group=Group.LIMITS,
+    )
+
+    task_timeout_ms: Limit = setting(
+        ("Running time of a task", "任务运行时长"),
+        default=3_600_000,
+        help=NO_LIMIT,
+        details="A task may run for this long.",
+        unit="ms",
+        group=Group.TIMEOUTS,
+    )
+    input_timeout_ms: Limit = setting(
+        ("Wait for a peer's answer", "等待调用方回答"),
+        default=86_400_000,
+        help=("After this wait the task fails. 0 means no limit.", "超时后任务失败。0 表示不限。"),
+        details="It is the wait for a peer to answer the agent's question.",
+        unit="ms",
+        group=Group.TIMEOUTS,
+    )
+    approval_timeout_ms: Limit = setting(
+        ("Wait for your approval", "等待审批"),
+        default=900_000,
+        help=("After this wait the tool call is denied. 0 means no limit.", "超时视为拒绝。0 表示不限。"),
+        details="It is the wait for the operator's approval.",
+        unit="ms",
+        group=Group.TIMEOUTS,
+    )
+    context_idle_ttl_ms: Limit = setting(
+        ("Release an idle session after", "空闲会话的释放时间"),
+        default=1_800_000,
+        help=("The session's history is kept. 0 means never.", "历史记录会保留。0 表示不释放。"),
+        details="A session leaves memory once it has been idle for this long.",
+        unit="ms",
+        group=Group.TIMEOUTS,
+    )
+    block_timeout_ms: Limit = setting(
+        ("Hold a blocking send for", "阻塞请求的最长等待"),
+        default=0,
+        help=(
+            "After this wait the caller gets the unfinished task. 0 means no limit.",
+            "超时后返回尚未完成的任务。0 表示不限。",
+        ),
+        details="It applies to a blocking send.",
+        unit="ms",
+        group=Group.TIMEOUTS,
+    )
+    send_mode: Literal["block", "immediate"] = setting(
+        ("A send with no configuration", "未带 configuration 的请求"),
+        default="block",
+        details="This decides whether a send that has no `configuration` waits for its task or returns at once.",
+        choices={"block": ("Waits for the task", "等待任务结束"), "immediate": ("Returns at once", "立即返回")},
+        group=Group.TIMEOUTS,
+    )
+
+    provider: str = setting(
+        ("Model provider", "模型提供方"),
+        default=DEEPSEEK_PROVIDER,
+        details="This is the built-in provider, or a name under `providers`.",
+        refers_to="providers",
+        suggestions=(DEEPSEEK_PROVIDER,),
+        group=Group.EXECUTION,
+    )
+    subagent_provider: str = setting(
+        ("Subagent provider", "子智能体提供方"),
+        default="spawn",
+        help=(
+            "With spawn a subagent starts afresh, and with fork it inherits the history.",
+            "spawn 从头开始；fork 继承历史。",
+        ),
+        details="Both are given the context's messages and answers, and `fork` also gets its tool steps.",
+        suggestions=("spawn", "fork"),
+        group=Group.EXECUTION,
+    )
+    skill_dirs: list[str] = setting(
+        ("Skill folders", "技能目录"),
+        default=[],
+        details="These folders hold skills. The agent can read them for every peer.",
+        kind="folder",
+        group=Group.EXECUTION,
+    )
+    patches: list[str] = setting(
+        ("DSH patch files", "DSH 补丁文件"),
+        default=[],
+        details="These DSH patch files are applied to the agent's runtime.",
+        kind="file",
+        group=Group.EXECUTION,
+    )
+    skill_executors: dict[str, str] = setting(
+        ("Executors of particular skills", "指定技能的执行器"),
+        default={},
+        details="This maps a skill's id to an executor, for each skill that needs another.",
+        columns=(("Skill id", "技能 ID"), ("Executor", "执行器")),
+        group=Group.EXECUTION,
+    )
+    enabled: bool = setting(
+        ("Enabled", "启用"), default=True, details="With `false`, the agent is not served.", group=Group.EXECUTION
+    )
+    deduplicate: bool = setting(
+        ("Run a retried message once", "重试的消息只执行一次"),
+        default=True,
+        details="With `true`, a repeated message gives the task that it gave before.",
+        group=Group.EXECUTION,
+    )
+
+    push: PushSettings = setting(("Push notifications", "推送通知"), default_factory=PushSettings, group=Group.PUSH)
 
     @property
     def uses_dsh(self) -> bool:
@@ -123,75 +505,332 @@ class AgentSettings(Section, frozen=True):
 
 
 class ProviderSettings(Section, frozen=True):
-    base_url: str
-    api: Literal["openai-completions"] = "openai-completions"
-    token_env: str = ""
-    context_window: Annotated[int, Meta(gt=0)] = 32_768
-    max_tokens: Annotated[int, Meta(gt=0)] = 4096
-    images: bool = False
+    base_url: str = setting(
+        ("Base URL", "基础 URL"),
+        help=("This is an OpenAI-compatible endpoint.", "兼容 OpenAI 的端点。"),
+        details="It usually ends in `/v1`.",
+        kind="base-url",
+        example="http://127.0.0.1:8080/v1",
+        wide=True,
+    )
+    api: Literal["openai-completions"] = setting(
+        ("API", "API"), default="openai-completions", details="This is the API that the endpoint speaks."
+    )
+    token_env: str = setting(
+        ("Name of the key's credential", "密钥的凭据名"),
+        default="",
+        help=(
+            "This names the credential that holds the key. It is never the key itself.",
+            "适用于已存在于环境中的密钥。这里填名称，不要填密钥本身。",
+        ),
+        kind="credential",
+        sent_to=("baseUrl",),
+        example="MY_SERVICE_KEY",
+        wide=True,
+    )
+    context_window: Positive = setting(
+        ("Context window, in tokens", "上下文窗口（token）"),
+        default=32_768,
+        details="The model's context holds this many tokens.",
+    )
+    max_tokens: Positive = setting(
+        ("Longest reply, in tokens", "回复上限（token）"), default=4096, details="One reply may have this many tokens."
+    )
+    images: bool = setting(("Takes images", "支持图片"), default=False, details="With `true`, the model takes images.")
 
 
-class JwtSettings(Section, frozen=True):
-    issuer: str
-    audience: str
-    jwks_url: str
-    subject: str  # the value of `claim` that means this peer
-    claim: str = "sub"
+class JwtSettings(Section, frozen=True, kw_only=True):
+    issuer: str = setting(("Issuer", "签发方"), details="A JWT must come from this issuer.")
+    audience: str = setting(("Audience", "受众"), details="A JWT must be meant for this audience.")
+    jwks_url: str = setting(
+        ("JWKS URL", "JWKS URL"),
+        details="The issuer's keys are fetched from this URL, which must be https or loopback.",
+        kind="url",
+        wide=True,
+    )
+    claim: str = setting(
+        ("Claim that names the caller", "标识调用方的声明"),
+        default="sub",
+        details="This claim of a JWT says who the caller is.",
+    )
+    subject: str = setting(
+        ("Its value for this peer", "该调用方对应的取值"), details="This value of the claim means this peer."
+    )
 
 
 class PeerSettings(Section, frozen=True):
-    token_env: str = ""
-    jwt: JwtSettings | None = None
-    enabled: bool = True
+    token_env: str = setting(
+        ("Name of the token's credential", "令牌的凭据名"),
+        default="",
+        help=("If this is empty, the peer has no token and needs a JWT.", "留空表示没有令牌，此时必须使用 JWT。"),
+        details="It names the credential that holds the peer's bearer token.",
+        kind="credential",
+        wide=True,
+    )
+    jwt: JwtSettings | None = setting(
+        ("It may sign in with a JWT", "允许使用 JWT 登录"),
+        default=None,
+        details="With this section, the peer may sign in with a JWT.",
+    )
+    enabled: bool = setting(("Enabled", "启用"), default=True, details="With `false`, the peer cannot sign in.")
 
 
 class OAuthSettings(Section, frozen=True):
-    token_url: str
-    client_id: str
-    client_secret_env: str
-    scopes: list[str] = []
+    token_url: str = setting(
+        ("Token URL", "令牌端点 URL"), details="Access tokens are fetched from this URL.", kind="url"
+    )
+    client_id: str = setting(("Client id", "客户端 ID"), details="This is the client's id.")
+    client_secret_env: str = setting(
+        ("Name of the secret's credential", "客户端密钥的凭据名"),
+        details="This names the credential that holds the client's secret.",
+        kind="credential",
+        sent_to=("tokenUrl", "url"),
+    )
+    scopes: list[str] = setting(("Scopes", "权限范围"), default=[], details="These scopes are asked for.")
 
 
 class RemoteSettings(Section, frozen=True):
-    url: str
-    token_env: str = ""
-    api_key_header: str = ""  # send the token in this header, not as a bearer
-    oauth: OAuthSettings | None = None
-    enabled: bool = True
-    timeout_ms: Limit = 50_000
-    disabled_skills: list[str] = []
-    allow_origins: list[str] = []
-    max_rounds: Limit = 10
-    refresh_ms: Limit = 300_000
-    max_reply_bytes: Limit = 64 << 20
-    pinned_keys: list[dict[str, Any]] = []  # public JWKs; with any, the card must be signed by one
+    url: str = setting(
+        ("URL", "URL"),
+        help=("This is the agent's address, or its card's.", "远端智能体或其卡片的地址。"),
+        details="[The card is found](client.md#connecting) from an origin, a prefix or an endpoint.",
+        kind="url",
+        example="https://agents.example.com/a2a/translator",
+        wide=True,
+    )
+    enabled: bool = setting(("Enabled", "启用"), default=True, details="With `false`, no agent can call the remote.")
+    timeout_ms: Limit = setting(
+        ("Wait for a reply", "等待回复"),
+        default=50_000,
+        help=NO_LIMIT,
+        details="A tool call waits this long for a reply before it returns a [handle](../how-to/remotes.md).",
+        unit="ms",
+        advanced=True,
+    )
+    refresh_ms: Limit = setting(
+        ("Read the card again every", "重新读取卡片的间隔"),
+        default=300_000,
+        help=("With 0, the card is read again only on request.", "0 表示仅手动刷新。"),
+        details="Otherwise it is fetched this often.",
+        unit="ms",
+        advanced=True,
+    )
+    max_rounds: Limit = setting(
+        ("Rounds in a conversation", "每次对话的轮数"),
+        default=10,
+        help=NO_LIMIT,
+        details="This many questions of one remote task may be answered.",
+        advanced=True,
+    )
+    max_reply_bytes: Limit = setting(
+        ("Size of a reply", "回复大小"),
+        default=64 << 20,
+        help=NO_LIMIT,
+        details="One answer may be this large, and so may the files that it names by URL.",
+        unit="bytes",
+        advanced=True,
+    )
+    disabled_skills: list[str] = setting(
+        ("Skills to leave out", "不导入的技能"),
+        default=[],
+        help=("The skills with these ids get no tool.", "这些 ID 对应的技能不会成为工具。"),
+        advanced=True,
+    )
+    allow_origins: list[str] = setting(
+        ("Other origins that the card may name", "卡片可指向的其他源"),
+        default=[],
+        help=("These origins are sent the token too.", "令牌也会发给它们。"),
+        details="The card may name them, and they may be private addresses.",
+        kind="origin",
+        example="https://api.example.com",
+        advanced=True,
+    )
+    token_env: str = setting(
+        ("Name of the token's credential", "令牌的凭据名"),
+        default="",
+        help=("This names a credential that already holds the token.", "适用于已存在于环境中的令牌。"),
+        kind="credential",
+        sent_to=("url",),
+        advanced=True,
+    )
+    api_key_header: str = setting(
+        ("Header for the token", "携带令牌的请求头"),
+        default="",
+        help=("If this is empty, the token is sent as a bearer token.", "留空则作为 Bearer 令牌发送。"),
+        details="Otherwise it is sent in this header.",
+        kind="header",
+        example="X-API-Key",
+        advanced=True,
+    )
+    oauth: OAuthSettings | None = setting(
+        ("Sign in with OAuth client credentials", "使用 OAuth 客户端凭据登录"),
+        default=None,
+        details="With this section, the server signs in with OAuth client credentials.",
+        advanced=True,
+    )
+    pinned_keys: list[dict[str, Any]] = setting(
+        ("Pinned keys", "固定的公钥"),
+        default=[],
+        help=(
+            "This is a JSON list of public JWKs. If it has any, the card must be signed by one.",
+            "公钥 JWK 的 JSON 列表。填写后，卡片必须由其中之一签名。",
+        ),
+        advanced=True,
+    )
 
 
 class TlsSettings(Section, frozen=True):
-    cert_file: str
-    key_file: str
+    cert_file: str = setting(
+        ("Certificate file", "证书文件"), details="This PEM file holds the certificate.", kind="file"
+    )
+    key_file: str = setting(("Key file", "私钥文件"), details="This PEM file holds the private key.", kind="file")
 
 
 class Settings(Section, frozen=True):
-    listen: str = "127.0.0.1:9900"
-    admin_listen: str = "127.0.0.1:9901"
-    grpc_listen: str = ""
-    grpc_public_address: str = ""  # host:port on the card; empty: the card's host with grpcListen's port
-    public_url: str = ""
-    base_path: str = "/a2a"
-    tls: TlsSettings | None = None
-    sign_cards: bool = True
-    store: str = ""
-    max_runtimes: Limit = 8
-    heartbeat_ms: Limit = 2500
-    shutdown_grace_ms: Limit = 30_000
-    stall_timeout_ms: Limit = 30_000  # an upload or a reader that makes no progress for this long is dropped
-    retention_days: Annotated[float, Meta(ge=0, le=1e6)] = 0
-    log_level: Literal["debug", "info", "warning", "error"] = "info"
-    providers: dict[str, ProviderSettings] = {}
-    peers: dict[str, PeerSettings] = {}
-    agents: dict[str, AgentSettings] = {}
-    remotes: dict[str, RemoteSettings] = {}
+    public_url: str = setting(
+        ("Public URL", "对外 URL"),
+        default="",
+        help=(
+            "Cards tell callers to use this URL. If it is empty, they name the address that was asked.",
+            "卡片中告知调用方的地址。留空则使用请求中的地址。",
+        ),
+        details="It may be written with or without `basePath`.",
+        kind="base-url",
+        example="https://agents.example.com",
+    )
+    listen: str = setting(
+        ("Listen on", "监听地址"),
+        default="127.0.0.1:9900",
+        help=("Peers connect to this host:port.", "调用方连接到此 host:port。"),
+        details="Port 0 picks a free one, and `--listen` overrides the key.",
+        kind="address",
+        needs_restart=True,
+    )
+    max_runtimes: Limit = setting(
+        ("DSH processes at once", "DSH 进程数上限"),
+        default=8,
+        help=(
+            "One DSH process serves one peer of one agent. 0 means no limit.",
+            "每个进程服务一个智能体的一个调用方。0 表示不限。",
+        ),
+        details="This many may run at once.",
+    )
+    retention_days: Annotated[float, Meta(ge=0, le=1e6)] = setting(
+        ("Days to keep ended tasks", "已结束任务的保留天数"),
+        default=0,
+        help=(
+            "Older tasks are deleted, with their files. 0 keeps them all.",
+            "更早的任务及其文件会被删除。0 表示全部保留。",
+        ),
+        details="So are older contexts and sessions. Workspaces and the audit trail stay.",
+    )
+
+    base_path: str = setting(
+        ("Base path", "基础路径"), default="/a2a", details="The agents are served under this path.", advanced=True
+    )
+    admin_listen: str = setting(
+        ("Admin address", "管理端地址"),
+        default="127.0.0.1:9901",
+        help=("The panel is served at this loopback host:port.", "本面板使用的回环地址 host:port。"),
+        details="So are the admin API and the metrics.",
+        kind="address",
+        advanced=True,
+        needs_restart=True,
+    )
+    grpc_listen: str = setting(
+        ("gRPC address", "gRPC 监听地址"),
+        default="",
+        help=("If this is empty, gRPC is not served.", "留空则不启用 gRPC。"),
+        details="Otherwise it is served at this host:port.",
+        kind="address",
+        advanced=True,
+        needs_restart=True,
+    )
+    grpc_public_address: str = setting(
+        ("gRPC address on cards", "卡片上的 gRPC 地址"),
+        default="",
+        details="Cards name this host:port for gRPC. If it is empty, they name their own host with the port of "
+        "`grpcListen`.",
+        kind="address",
+        advanced=True,
+    )
+    store: str = setting(
+        ("Store", "存储"),
+        default="",
+        help=(
+            "This is a PostgreSQL URL. If it is empty, SQLite in the home is used. Only dsh-a2a store copy moves data.",
+            "PostgreSQL URL。留空则使用主目录下的 SQLite。迁移数据需运行 dsh-a2a store copy。",
+        ),
+        example="postgresql://a2a@db/a2a",
+        wide=True,
+        advanced=True,
+        needs_restart=True,
+    )
+    heartbeat_ms: Limit = setting(
+        ("Heartbeat of streams", "流的心跳间隔"),
+        default=2500,
+        help=("With 0, no heartbeat is sent.", "0 表示不发送。"),
+        details="Otherwise a quiet stream gets a keep-alive comment this often.",
+        unit="ms",
+        advanced=True,
+    )
+    shutdown_grace_ms: Limit = setting(
+        ("Time for tasks to end at shutdown", "停机时等待任务结束的时间"),
+        default=30_000,
+        details="Running tasks get this long to end after SIGTERM.",
+        unit="ms",
+        advanced=True,
+    )
+    stall_timeout_ms: Limit = setting(
+        ("Drop a stalled connection after", "断开停滞连接的时间"),
+        default=30_000,
+        help=("With 0, no connection is dropped.", "0 表示不断开。"),
+        details="Otherwise a reader that takes nothing for this long is dropped. The time also [bounds "
+        "uploads](protocol.md#limits-on-a-request).",
+        unit="ms",
+        advanced=True,
+    )
+    log_level: Literal["debug", "info", "warning", "error"] = setting(
+        ("Log level", "日志级别"),
+        default="info",
+        details="The log leaves out whatever is below this level.",
+        advanced=True,
+    )
+    tls: TlsSettings | None = setting(
+        ("Serve HTTPS", "启用 HTTPS"),
+        default=None,
+        details="With this section, HTTP and gRPC are served over TLS. When the files are renewed, their new "
+        "contents are taken up at once.",
+        advanced=True,
+        needs_restart=True,
+    )
+    sign_cards: bool = setting(
+        ("Sign cards", "为卡片签名"),
+        default=True,
+        details="With `true`, cards are [signed](protocol.md#signatures).",
+        advanced=True,
+    )
+
+    peers: dict[str, PeerSettings] = setting(
+        ("Peers", "调用方"),
+        default={},
+        details="A peer is a team or a system that calls your agents. Each needs a token or a JWT of its own.",
+    )
+    agents: dict[str, AgentSettings] = setting(
+        ("Agents", "智能体"),
+        default={},
+        details="An agent is what peers call. The one named `default`, or the only one, is also served at `basePath`.",
+    )
+    providers: dict[str, ProviderSettings] = setting(
+        ("Providers", "模型提供方"),
+        default={},
+        details="A provider is a model endpoint besides the built-in `deepseek-official`.",
+    )
+    remotes: dict[str, RemoteSettings] = setting(
+        ("Remotes", "远端"),
+        default={},
+        details="A remote is another A2A agent that [your agents may call](../how-to/remotes.md).",
+    )
 
     def default_agent(self) -> str | None:
         """The agent served at the bare base path and at the origin's well-known card."""
@@ -201,8 +840,4 @@ class Settings(Section, frozen=True):
 
     def credential_names(self) -> list[str]:
         """The name of each credential that a key refers to, once for each reference."""
-        names = [peer.token_env for peer in self.peers.values()]
-        names += [provider.token_env for provider in self.providers.values()]
-        for remote in self.remotes.values():
-            names += [remote.token_env, remote.oauth.client_secret_env if remote.oauth else ""]
-        return [name for name in names if name]
+        return list(texts_of(self, "credential"))

@@ -5,12 +5,14 @@ import os
 from collections.abc import Iterator
 
 import msgspec
+from msgspec.structs import replace
 
 from dsh_a2a.filters.secrets import Redactor
 from dsh_a2a.filters.urls import secrets_in
 
 from .credential_uses import Clash, clashes
 from .credentials import ADMIN_TOKEN, MODEL_KEY, MODEL_URL, STORE_PASSWORD, WITHDRAWN, Values
+from .declaration import texts_of
 from .settings import Settings
 
 
@@ -96,11 +98,8 @@ class Snapshot:
         for name in (MODEL_KEY, ADMIN_TOKEN, STORE_PASSWORD, *settings.credential_names()):
             yield from (self.credential(name), self._credentials.for_sign_in(name))
         yield self.model_key
-        urls = [settings.store, self.model_url]
-        urls += [peer.jwt.jwks_url for peer in settings.peers.values() if peer.jwt]
-        for remote in settings.remotes.values():
-            urls += [remote.url, remote.oauth.token_url if remote.oauth else ""]
-        for url in urls:
+        # A URL on an agent's card is published, so nothing in it is a secret.
+        for url in (settings.store, self.model_url, *texts_of(replace(settings, agents={}), "url")):
             yield from secrets_in(url)
 
 

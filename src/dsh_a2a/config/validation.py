@@ -1,4 +1,7 @@
-"""What a config must satisfy beyond its types. A problem names its key and the fix, and shows no secret."""
+"""What a config must satisfy beyond its types. A problem names its key and the fix, and shows no secret.
+
+The ordinary checks follow from the declaration of each key. Only the rules of one key alone, or between keys, name it.
+"""
 
 import os
 import re
@@ -16,6 +19,7 @@ from . import path_safety
 from .broken_agents import agent_entries, broken, new_mistakes, plain, sound_part
 from .conversion import Problems, convert
 from .credentials import ADMIN_TOKEN, MODEL_KEY
+from .declaration import Key, Kind, Section, items_of, keys_holding, keys_of
 from .errors import ConfigError
 from .home import Home
 from .names import NAME, NAME_RULE, is_credential_name, shown, suggestion
@@ -29,7 +33,7 @@ from .settings import (
     RemoteSettings,
     Settings,
 )
-from .yaml_reader import as_list, as_mapping
+from .yaml_reader import as_mapping
 
 # The default agent's routes lie beside the agents' names, and so do the health checks when basePath is /.
 _ROUTES = {"tasks", "message", "extendedagentcard", "healthz", "readyz"}
@@ -49,7 +53,7 @@ def validate(data: Any, home: Home, last: Mapping[str, AgentSettings] | None = N
     settings = convert({**data, "agents": dict.fromkeys(entries)} if entries else data, Settings, problems)
     problems.raise_any()
     assert settings is not None
-    _Checks(settings, home, problems).run()
+    Checks(settings, home, problems).run()
     problems.raise_any()
     agents = {
         name: _agent(name, entry, outdented.get(name), settings, home, last.get(name))
@@ -76,13 +80,18 @@ def validate_edit(before: Any, after: Any, home: Home) -> Settings:
 
 def named_paths(entry: Any, home: Home) -> Iterator[Path]:
     """The files and folders that an agent's entry names, however wrong the rest of it is."""
-    entry = as_mapping(entry)
-    isolation = as_mapping(entry.get("isolation"))
-    workspaces = [isolation.get("workspaceRoot"), *as_mapping(isolation.get("peerWorkspaces")).values()]
-    for configured in (*as_list(entry.get("patches")), *as_list(entry.get("skillDirs")), *workspaces):
-        if isinstance(configured, str) and "\0" not in configured:
-            with suppress(RuntimeError):
-                yield home.path(configured)
+    for kind in ("file", "folder", "created-folder"):
+        for configured in _written(AgentSettings, entry, kind):
+            if isinstance(configured, str) and "\0" not in configured:
+                with suppress(RuntimeError):
+                    yield home.path(configured)
+
+
+def _written(section: type[Section], entry: Any, kind: Kind) -> Iterator[Any]:
+    for key in keys_holding(section, kind):
+        value = as_mapping(entry).get(key.name)
+        for item in [value] if key.type is key.section else items_of(value):
+            yield from _written(key.section, item, kind) if key.section else [item]
 
 
 def _agent(
@@ -90,7 +99,7 @@ def _agent(
 ) -> AgentSettings:
     key, problems = f"agents.{shown(name)}", Problems()
     agent = convert(entry, AgentSettings, problems, key) or sound_part(entry, AgentSettings(), key, problems)
-    _Checks(settings, home, problems).agent(key, agent)
+    Checks(settings, home, problems).agent(key, agent)
     if outdented:
         problems.add(f"{key}.{shown(outdented)}", "It is in line with the agents' names. Indent it under its agent.")
     if not problems:
@@ -99,33 +108,86 @@ def _agent(
     return broken(with_least_access(sound, entry, last, settings.peers), problems)
 
 
-class _Checks:
+class Checks:
     def __init__(self, settings: Settings, home: Home, problems: Problems) -> None:
         self.settings, self.home, self.refuse = settings, home, problems.add
 
     def run(self) -> None:
+        self.declared("", self.settings)
         self.listeners()
         self.server()
         self.peers()
-        for name, key in self.named("providers", self.settings.providers):
-            provider = self.settings.providers[name]
-            if name == DEEPSEEK_PROVIDER:
-                self.refuse(key, "This provider is built in. Choose another name, or set DEEPSEEK_BASE_URL.")
-            self.url(f"{key}.baseUrl", provider.base_url, bare=True)
-            self.credential(f"{key}.tokenEnv", provider.token_env)
-        for name, key in self.named("remotes", self.settings.remotes):
-            self.remote(key, self.settings.remotes[name])
-        for name, key in self.named("agents", self.settings.agents):
+        if DEEPSEEK_PROVIDER in self.settings.providers:
+            advice = "This provider is built in. Choose another name, or set DEEPSEEK_BASE_URL."
+            self.refuse(f"providers.{DEEPSEEK_PROVIDER}", advice)
+        for name, remote in self.settings.remotes.items():
+            self.pinned_keys(f"remotes.{shown(name)}", remote)
+        for name in self.settings.agents:
             if name.lower() in _ROUTES:
-                self.refuse(key, "This name is one of the server's own routes. Choose another.")
+                self.refuse(f"agents.{name}", "This name is one of the server's own routes. Choose another.")
+
+    def declared(self, prefix: str, section: Section) -> None:
+        """The checks that follow from the declarations of a section's keys. A default needs none."""
+        for key in keys_of(type(section)):
+            if (value := getattr(section, key.attribute)) == key.default:
+                continue
+            path = prefix + key.name
+            if target := key.declaration.get("refers_to"):
+                known = [*key.declaration.get("suggestions", ()), *self.names_in(target)]
+                for name in [value] if isinstance(value, str) else value:
+                    self.reference(path, name, target, known)
+            if key.is_named_entries:
+                self.names(path, value)
+            if isinstance(value, dict):
+                for name, item in value.items():
+                    self.item(f"{path}.{shown(name)}", item, key)
+            elif isinstance(value, list):
+                for at, item in enumerate(value):
+                    self.item(f"{path}[{at}]", item, key)
+            else:
+                self.item(path, value, key)
+
+    def item(self, path: str, value: Any, key: Key) -> None:
+        if isinstance(value, Section):
+            return self.declared(f"{path}.", value)
+        if not isinstance(value, str):
+            return
+        with self.at(path):
+            match kind := key.declaration.get("kind", "line"):
+                case "line" | "credential" if key.type is str and key.default != "" and not value.strip():
+                    raise ValueError("It is empty. Give it a value.")
+                case "credential":
+                    self.credential(path, value)
+                case "url" | "base-url":
+                    self.url(path, value, bare=kind == "base-url")
+                case "origin" if split_url(value)[2:] not in (("", "", ""), ("/", "", "")):
+                    raise ValueError("An origin has no path. Write it like https://agents.example.com:8443.")
+                case "address":
+                    split_address(value)
+                case "host-rule":
+                    self.host_rule(path, value)
+                case "header" if not _HEADER.fullmatch(value):
+                    raise ValueError("Write the name of an HTTP header, such as X-API-Key.")
+                case "file" | "folder":
+                    self.path(path, value, kind)
+                case "created-folder":
+                    self.path(path, value, "folder", must_exist=False)
+
+    def names_in(self, section: str) -> Collection[str]:
+        attribute = next(key.attribute for key in keys_of(type(self.settings)) if key.name == section)
+        return list(getattr(self.settings, attribute))
 
     def listeners(self) -> None:
         settings = self.settings
         bound: dict[str, tuple[str, int]] = {}
-        addresses = {"listen": settings.listen, "adminListen": settings.admin_listen}
-        for key, address in (
-            addresses | ({"grpcListen": settings.grpc_listen} if settings.grpc_listen else {})
-        ).items():
+        addresses = {
+            "listen": settings.listen,
+            "adminListen": settings.admin_listen,
+            "grpcListen": settings.grpc_listen,
+        }
+        for key, address in addresses.items():
+            if not address:
+                continue
             with self.at(key):
                 host, port = split_address(address)
                 if key == "adminListen" and not is_loopback(host):
@@ -134,28 +196,20 @@ class _Checks:
                     if port and port == other_port and (host == other_host or {host, other_host} & {"0.0.0.0", "::"}):
                         raise ValueError(f"{other} has the same port. Choose another.")
                 bound[key] = host, port
-        if settings.grpc_public_address:
-            with self.at("grpcPublicAddress"):
-                split_address(settings.grpc_public_address)
 
     def server(self) -> None:
         settings = self.settings
-        if settings.public_url:
-            self.url("publicUrl", settings.public_url, bare=True)
         if not settings.base_path or not _BASE_PATH.fullmatch(settings.base_path):
             self.refuse("basePath", "It must start with / and hold only letters, digits, -, _ and /, such as /a2a.")
         elif settings.base_path.strip("/") in ("healthz", "readyz"):
             self.refuse("basePath", "This path is one of the server's own routes. Choose another.")
         if settings.store and not re.fullmatch(r"postgres(ql)?://\S*", settings.store):
             self.refuse("store", "Write a postgresql:// URL, or leave it out for SQLite in the home.")
-        if settings.tls:
-            self.path("tls.certFile", settings.tls.cert_file, "file")
-            self.path("tls.keyFile", settings.tls.key_file, "file")
 
     def peers(self) -> None:
         owners: dict[object, str] = {}
-        for name, key in self.named("peers", self.settings.peers):
-            peer = self.settings.peers[name]
+        for name, peer in self.settings.peers.items():
+            key = f"peers.{shown(name)}"
             self.peer(key, peer)
             claim = peer.jwt and (peer.jwt.issuer, peer.jwt.audience, peer.jwt.claim, peer.jwt.subject)
             for field, identity in (("tokenEnv", peer.token_env), ("jwt", claim)):
@@ -167,51 +221,21 @@ class _Checks:
             self.refuse(key, "This peer has no way to sign in. Give it a tokenEnv or a jwt.")
         if peer.token_env == MODEL_KEY:
             self.refuse(f"{key}.tokenEnv", "That is the model's key. Give the peer a credential of its own.")
-        self.credential(f"{key}.tokenEnv", peer.token_env)
         if jwt := peer.jwt:
-            self.filled(f"{key}.jwt", issuer=jwt.issuer, audience=jwt.audience, subject=jwt.subject, claim=jwt.claim)
             with self.at(f"{key}.jwt.jwksUrl"):
                 url = split_url(jwt.jwks_url)
                 if url.scheme != "https" and not is_loopback(url.hostname or ""):
                     raise ValueError("Use https: whoever can change these keys on the way can sign in as this peer.")
 
-    def remote(self, key: str, remote: RemoteSettings) -> None:
-        self.url(f"{key}.url", remote.url)
-        self.credential(f"{key}.tokenEnv", remote.token_env)
-        if remote.api_key_header and not _HEADER.fullmatch(remote.api_key_header):
-            self.refuse(f"{key}.apiKeyHeader", "Write the name of an HTTP header, such as X-API-Key.")
-        if remote.oauth:
-            self.url(f"{key}.oauth.tokenUrl", remote.oauth.token_url)
-            self.filled(f"{key}.oauth", clientId=remote.oauth.client_id, clientSecretEnv=remote.oauth.client_secret_env)
-            self.credential(f"{key}.oauth.clientSecretEnv", remote.oauth.client_secret_env)
-        for at, origin in enumerate(remote.allow_origins):
-            with self.at(f"{key}.allowOrigins[{at}]"):
-                if split_url(origin)[2:] not in (("", "", ""), ("/", "", "")):
-                    raise ValueError("An origin has no path. Write it like https://agents.example.com:8443.")
+    def pinned_keys(self, key: str, remote: RemoteSettings) -> None:
         for at, jwk in enumerate(remote.pinned_keys):
             if "kty" not in jwk or {"d", "k"} & jwk.keys():
                 self.refuse(f"{key}.pinnedKeys[{at}]", "Write a public JWK: it has `kty`, and no `d` or `k`.")
 
     def agent(self, key: str, agent: AgentSettings) -> None:
+        self.declared(f"{key}.", agent)
         self.executors(key, agent)
         self.card(f"{key}.card", agent.card)
-        self.filled(key, preset=agent.preset, model=agent.model, subagentProvider=agent.subagent_provider)
-        self.reference(f"{key}.provider", agent.provider, "providers", [DEEPSEEK_PROVIDER, *self.settings.providers])
-        for peer in agent.trusted_peers or []:
-            self.reference(f"{key}.trustedPeers", peer, "peers", self.settings.peers)
-        for remote in agent.remotes:
-            self.reference(f"{key}.remotes", remote, "remotes", self.settings.remotes)
-        for at, patch in enumerate(agent.patches):
-            self.path(f"{key}.patches[{at}]", patch, "file")
-        for at, folder in enumerate(agent.skill_dirs):
-            self.path(f"{key}.skillDirs[{at}]", folder, "folder")
-        if agent.isolation.workspace_root:
-            self.path(f"{key}.isolation.workspaceRoot", agent.isolation.workspace_root, "folder", must_exist=False)
-        for peer, folder in agent.isolation.peer_workspaces.items():
-            self.reference(f"{key}.isolation.peerWorkspaces", peer, "peers", self.settings.peers)
-            self.path(f"{key}.isolation.peerWorkspaces.{shown(peer)}", folder, "folder", must_exist=False)
-        self.hosts(f"{key}.isolation.allowHosts", agent.isolation.allow_hosts)
-        self.hosts(f"{key}.push.allowHosts", agent.push.allow_hosts)
         if agent.anonymous:
             self.anonymous(key, agent)
 
@@ -238,25 +262,17 @@ class _Checks:
                 self.refuse(field, f"Write {', '.join(_EXECUTORS)} or package.module:function.{near}")
 
     def card(self, key: str, card: CardSettings) -> None:
-        self.filled(key, version=card.version)
         ids: set[str] = set()
         for field, skills in (("skills", card.skills), ("extendedSkills", card.extended_skills)):
             for at, skill in enumerate(skills):
-                self.filled(f"{key}.{field}[{at}]", id=skill.id)
                 if skill.id in ids:
                     self.refuse(f"{key}.{field}[{at}].id", "Another skill has this id. Give each its own.")
                 ids.add(skill.id)
-        for at, extension in enumerate(card.extensions):
-            self.filled(f"{key}.extensions[{at}]", uri=extension.uri)
-        if card.provider:
-            self.url(f"{key}.provider.url", card.provider.url)
-        if card.documentation_url:
-            self.url(f"{key}.documentationUrl", card.documentation_url)
         if card.icon_url and not card.icon_url.startswith("data:image/"):
             self.url(f"{key}.iconUrl", card.icon_url)
 
-    def named(self, section: str, names: Collection[str]) -> Iterator[tuple[str, str]]:
-        """Each name with its key. Names become folders, and some file systems ignore case."""
+    def names(self, section: str, names: Collection[str]) -> None:
+        """Names become folders, and some file systems ignore case."""
         folded: dict[str, str] = {}
         for name in names:
             key = f"{section}.{shown(name)}"
@@ -264,7 +280,6 @@ class _Checks:
                 self.refuse(key, f"{NAME_RULE} Choose another.")
             elif (twin := folded.setdefault(name.lower(), name)) != name:
                 self.refuse(key, f"It differs from {shown(twin)} only in case. Choose another name.")
-            yield name, key
 
     def reference(self, key: str, name: str, section: str, known: Collection[str]) -> None:
         if name not in known:
@@ -280,27 +295,20 @@ class _Checks:
                 f"If this is the token itself, move it to {self.home.credentials_file}.",
             )
 
-    def filled(self, key: str, **values: str) -> None:
-        for field, value in values.items():
-            if not value.strip():
-                self.refuse(f"{key}.{field}", "It is empty. Give it a value.")
-
     def url(self, key: str, url: str, *, bare: bool = False) -> None:
         with self.at(key):
             split_url(url)
             if bare and ("?" in url or "#" in url):
                 raise ValueError("Paths are added to this URL, so remove its ? or # part.")
 
-    def hosts(self, key: str, entries: list[str]) -> None:
-        for at, entry in enumerate(entries):
-            from dsh_a2a.net.egress import parse_rule  # it brings in aiohttp, which most commands do without
+    def host_rule(self, key: str, entry: str) -> None:
+        from dsh_a2a.net.egress import parse_rule  # it brings in aiohttp, which most commands do without
 
-            try:
-                if (parse_rule(entry).port or 0) > 65535:
-                    raise ValueError
-            except ValueError:
-                advice = "Write a host name, *.suffix, address or network, with an optional :port and no http://."
-                self.refuse(f"{key}[{at}]", advice)
+        try:
+            if (parse_rule(entry).port or 0) > 65535:
+                raise ValueError
+        except ValueError:
+            self.refuse(key, "Write a host name, *.suffix, address or network, with an optional :port and no http://.")
 
     def path(self, key: str, configured: str, kind: str, *, must_exist: bool = True) -> None:
         if not configured.strip():

@@ -127,6 +127,9 @@ async def test_the_forms_reach_every_setting(panel):
     await panel.open("settings")
     assert await unreached(panel, Settings, panel.main, ["tls"]) == {"agents", "peers", "remotes", "providers"}
     await panel.button("Discard").click()
+    await panel.button("Add provider").click()
+    await expect(panel.field("Name", panel.dialog)).to_have_value("")
+    await expect(panel.field("Context window, in tokens", panel.dialog)).to_have_value("32768")
 
 
 async def test_an_edit_sends_only_its_changes_and_a_mistake_is_shown_at_its_field(panel, api):

@@ -11,7 +11,7 @@ from dsh_a2a.config.home import Home
 _PEER = "first"
 _PEER_CREDENTIAL = "A2A_PEER_FIRST"
 _CONFIG = f"""\
-# Settings of dsh-a2a. A running server applies edits at once. docs/configuration.md lists every key.
+# Settings of dsh-a2a. A running server applies edits at once. docs/reference/settings.md lists every key.
 
 # Where peers connect. Before you open it to other machines, add `tls` or put a proxy in front.
 listen: 127.0.0.1:9900

@@ -1,12 +1,10 @@
 // Every word that the panel itself says, in the operator's language.
 
 import en from '../locales/en.js'
-import enFields from '../locales/en-fields.js'
 import zh from '../locales/zh.js'
-import zhFields from '../locales/zh-fields.js'
 import { preferences } from './preferences.js'
 
-export const CATALOGS = { en: { ...en, ...enFields }, zh: { ...zh, ...zhFields } }
+export const CATALOGS = { en, zh }
 
 export function has(key) {
   return Object.hasOwn(CATALOGS[preferences.language], key)

@@ -1,4 +1,5 @@
-// Lays controls out as labelled fields. A field's words are the texts `<scope>.<key>` and `<scope>.<key>.hint`.
+// Lays controls out as labelled fields. A setting's control brings its `label` and `hint`. Any other has the texts
+// `<scope>.<key>` and `<scope>.<key>.hint`.
 
 import { h } from '../core/dom.js'
 import { has, t } from '../core/text.js'
@@ -14,9 +15,10 @@ export function fields(draft, scope, controls, prefix = '') {
   )
 }
 
-function field(draft, name, path, { draw, wide, group, selfLabelled }) {
+function field(draft, name, path, control) {
+  const { draw, wide, group, selfLabelled, label = t(name) } = control
+  const { hint = has(`${name}.hint`) && t(`${name}.hint`) } = control
   const id = `${draft.id}-${path}`
-  const label = t(name)
   const problem = draft.problems.get(path)
   draft.paths.add(path)
   const content = draw({
@@ -36,7 +38,7 @@ function field(draft, name, path, { draw, wide, group, selfLabelled }) {
     group ? h('legend', label) : !selfLabelled && h('label', { for: id }, label),
     content,
     problem && h('p.problem', { id: `${id}-problem` }, problem),
-    has(`${name}.hint`) && h('p.muted', { id: `${id}-hint` }, t(`${name}.hint`)),
+    hint && h('p.muted', { id: `${id}-hint` }, hint),
   )
 }
 
@@ -45,7 +47,7 @@ export function fold(title, ...content) {
 }
 
 /** A section that is null until it is switched on, and then starts as `blank`. */
-export function optional(scope, blank, controls) {
+export function optional(blank, controls) {
   const draw = ({ draft, path, label, value, set, props }) => {
     const change = (on) => {
       draft.forget(path)
@@ -53,14 +55,14 @@ export function optional(scope, blank, controls) {
     }
     return [
       checkbox(label, value != null, change, props),
-      value && h('div.record', fields(draft, scope, controls, `${path}.`)),
+      value && h('div.record', fields(draft, '', controls, `${path}.`)),
     ]
   }
   return { draw, wide: true, selfLabelled: true }
 }
 
 /** A list of sections, each of which starts as `blank`. */
-export function records(scope, blank, controls) {
+export function records(blank, controls) {
   const draw = ({ draft, path, value, set }) => {
     const remove = (at) => {
       draft.forget(path)
@@ -70,7 +72,7 @@ export function records(scope, blank, controls) {
       value.map((_, at) =>
         h(
           'div.record',
-          fields(draft, scope, controls, `${path}.${at}.`),
+          fields(draft, '', controls, `${path}.${at}.`),
           button(t('common.remove'), () => remove(at), { kind: 'quiet danger', symbol: 'trash' }),
         ),
       ),

@@ -57,6 +57,13 @@ function amount(typed) {
 
 export const number = () => parsed('input', { parse: amount, inputmode: 'decimal' })
 
+/** A number that may be left empty, which is null. */
+export function optionalNumber() {
+  const parse = (typed) => (typed.trim() ? amount(typed) : null)
+  const show = (value) => String(value ?? '')
+  return parsed('input', { parse, show, inputmode: 'decimal', placeholder: t('form.unset') })
+}
+
 function measure(units) {
   const draw = (slot) => {
     const [fitting] = units.findLast(([, size]) => slot.value && slot.value % size === 0) ?? units[1]

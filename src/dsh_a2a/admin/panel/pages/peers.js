@@ -7,8 +7,9 @@ import { change, read } from '../core/live.js'
 import { link } from '../core/router.js'
 import { t } from '../core/text.js'
 import { Draft } from '../forms/draft.js'
-import { fields, optional } from '../forms/fields.js'
-import { picks, text, toggle } from '../forms/inputs.js'
+import { fields } from '../forms/fields.js'
+import { picks, text } from '../forms/inputs.js'
+import { advancedFields, commonControls } from '../forms/settings.js'
 import { ago, badge, chip, chips, empty, frame, heading, muted, notice, table } from '../ui/blocks.js'
 import { button, copyable } from '../ui/buttons.js'
 import { confirm, openDialog } from '../ui/dialogs.js'
@@ -105,11 +106,6 @@ function addDialog() {
 
 function editDialog({ name, settings }) {
   const draft = new Draft({ ...settings, agents: grantedBy(allAgents(), 'trustedPeers', name) })
-  const jwt = optional(
-    'jwt',
-    { issuer: '', audience: '', jwksUrl: '', claim: 'sub', subject: '' },
-    { issuer: text(), audience: text(), jwksUrl: text({ wide: true }), claim: text(), subject: text() },
-  )
   const submit = async () => {
     const { agents: granted, ...changed } = draft.patch()
     if (Object.keys(changed).length) await change('PATCH', path('peers', name), { settings: changed })
@@ -119,10 +115,7 @@ function editDialog({ name, settings }) {
   openDialog({
     title: t('common.editTitle', { name }),
     action: t('common.save'),
-    body: () => [
-      accessFields(draft),
-      fields(draft, 'peer', { tokenEnv: text({ wide: true }), jwt, enabled: toggle() }),
-    ],
+    body: () => [accessFields(draft), fields(draft, '', commonControls('peers')), advancedFields(draft, 'peers')],
     submit,
     explain: (error) => draft.explain(error),
   })

@@ -7,13 +7,12 @@ import { t } from '../core/text.js'
 import { BUILT_IN_PROVIDER } from '../forms/agent.js'
 import { Draft } from '../forms/draft.js'
 import { fields } from '../forms/fields.js'
-import { number, secret, text, toggle } from '../forms/inputs.js'
+import { secret, text } from '../forms/inputs.js'
+import { advancedFields, blankEntry, commonControls } from '../forms/settings.js'
 import { badge, frame, muted, table } from '../ui/blocks.js'
 import { button } from '../ui/buttons.js'
 import { confirm, openDialog } from '../ui/dialogs.js'
 import { toast, toastNotices } from '../ui/toasts.js'
-
-const BLANK = { name: '', baseUrl: '', tokenEnv: '', contextWindow: 32768, maxTokens: 4096, images: false }
 
 /** The name of the credential that holds a provider's key. */
 export function keyNameOf(provider, providers) {
@@ -72,15 +71,11 @@ export function credentialDialog(name) {
 }
 
 function providerDialog(providers, existing) {
-  const draft = new Draft({ ...(providers[existing] ?? BLANK), key: '' })
-  const controls = {
-    name: !existing && text({ wide: true }),
-    baseUrl: text({ wide: true, placeholder: 'http://127.0.0.1:8080/v1' }),
-    key: secret({ wide: true }),
-    tokenEnv: text({ wide: true, placeholder: 'MY_SERVICE_KEY' }),
-    contextWindow: number(),
-    maxTokens: number(),
-    images: toggle(),
+  const draft = new Draft({ ...(providers[existing] ?? { ...blankEntry('providers'), name: '' }), key: '' })
+  const body = () => {
+    const { baseUrl, ...rest } = commonControls('providers')
+    const controls = { name: !existing && text({ wide: true }), baseUrl, key: secret({ wide: true }), ...rest }
+    return [fields(draft, 'provider', controls), advancedFields(draft, 'providers')]
   }
   const submit = async () => {
     const { name = existing, key, ...changed } = draft.patch()
@@ -93,7 +88,7 @@ function providerDialog(providers, existing) {
   openDialog({
     title: existing ? t('common.editTitle', { name: existing }) : t('providers.add'),
     action: t('common.save'),
-    body: () => fields(draft, 'provider', controls),
+    body,
     submit,
     explain: (error) => draft.explain(error),
   })

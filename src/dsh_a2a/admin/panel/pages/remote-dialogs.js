@@ -5,8 +5,9 @@ import { h } from '../core/dom.js'
 import { change, read } from '../core/live.js'
 import { t } from '../core/text.js'
 import { Draft } from '../forms/draft.js'
-import { fields, fold, optional } from '../forms/fields.js'
-import { duration, json, lines, number, picks, secret, size, text } from '../forms/inputs.js'
+import { fields } from '../forms/fields.js'
+import { picks, secret, text } from '../forms/inputs.js'
+import { advancedFields, commonControls } from '../forms/settings.js'
 import { cardSummary } from '../ui/agent-card.js'
 import { tile } from '../ui/blocks.js'
 import { openDialog } from '../ui/dialogs.js'
@@ -19,34 +20,13 @@ const agentPicks = () =>
     allAgents().map(({ name }) => name),
     { none: t('agents.empty') },
   )
-const urlInput = () => text({ wide: true, inputmode: 'url', placeholder: 'https://agents.example.com/a2a/translator' })
+
+// A remote is enabled and disabled by a button on its card.
+const commonFields = (draft) => fields(draft, '', commonControls('remotes', { enabled: false }))
 
 // With OAuth, the server keeps what is typed here as the client secret.
 const secretFields = (draft, key) =>
   fields(draft, draft.get('oauth') ? 'oauth' : 'remote', { [key]: secret({ wide: true }) })
-
-function advancedFields(draft) {
-  const oauth = optional(
-    'oauth',
-    { tokenUrl: '', clientId: '', clientSecretEnv: '', scopes: [] },
-    { tokenUrl: text(), clientId: text(), clientSecretEnv: text(), scopes: lines() },
-  )
-  return fold(
-    t('form.advanced'),
-    fields(draft, 'remote', {
-      timeoutMs: duration(),
-      refreshMs: duration(),
-      maxRounds: number(),
-      maxReplyBytes: size(),
-      disabledSkills: lines(),
-      allowOrigins: lines('https://api.example.com'),
-      tokenEnv: text(),
-      apiKeyHeader: text({ placeholder: 'X-API-Key' }),
-      oauth,
-      pinnedKeys: json(),
-    }),
-  )
-}
 
 const nameFor = ({ name = '' }) =>
   name
@@ -77,13 +57,13 @@ export function connectDialog(defaults) {
     wide: true,
     action: () => t(previewed() ? 'remotes.connect' : 'remotes.preview'),
     body: () => [
-      fields(draft, 'remote', { url: urlInput() }),
+      commonFields(draft),
       secretFields(draft, 'token'),
       previewed() && [
         previewView(previewed()),
         fields(draft, 'remote', { name: text({ wide: true }), agents: agentPicks() }),
       ],
-      advancedFields(draft),
+      advancedFields(draft, 'remotes'),
     ],
     submit,
     explain: (error) => draft.explain(error),
@@ -114,10 +94,10 @@ export function editDialog({ name, settings }) {
     wide: true,
     action: t('common.save'),
     body: () => [
-      fields(draft, 'remote', { url: urlInput() }),
+      commonFields(draft),
       secretFields(draft, 'newToken'),
       fields(draft, 'remote', { agents: agentPicks() }),
-      advancedFields(draft),
+      advancedFields(draft, 'remotes'),
     ],
     submit,
     explain: (error) => draft.explain(error),

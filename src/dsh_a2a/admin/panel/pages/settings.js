@@ -4,8 +4,8 @@ import { h } from '../core/dom.js'
 import { change, read } from '../core/live.js'
 import { t, term } from '../core/text.js'
 import { Editor } from '../forms/editor.js'
-import { fields, fold, optional } from '../forms/fields.js'
-import { choice, duration, number, text, toggle } from '../forms/inputs.js'
+import { fields } from '../forms/fields.js'
+import { advancedFields, commonControls } from '../forms/settings.js'
 import { card, facts, frame, heading, table } from '../ui/blocks.js'
 import { button } from '../ui/buttons.js'
 import { confirm } from '../ui/dialogs.js'
@@ -35,32 +35,7 @@ export function settingsPage() {
 }
 
 function serverForm(draft) {
-  const section = (controls) => fields(draft, 'server', controls)
-  return [
-    h('h2', t('nav.server')),
-    section({
-      publicUrl: text({ placeholder: 'https://agents.example.com' }),
-      listen: text(),
-      maxRuntimes: number(),
-      retentionDays: number(),
-    }),
-    fold(
-      t('form.advanced'),
-      section({
-        basePath: text(),
-        adminListen: text(),
-        grpcListen: text(),
-        grpcPublicAddress: text(),
-        store: text({ wide: true, placeholder: 'postgresql://a2a@db/a2a' }),
-        heartbeatMs: duration(),
-        shutdownGraceMs: duration(),
-        stallTimeoutMs: duration(),
-        logLevel: choice(['debug', 'info', 'warning', 'error'].map((level) => [level, level])),
-        tls: optional('tls', { certFile: '', keyFile: '' }, { certFile: text(), keyFile: text() }),
-        signCards: toggle(),
-      }),
-    ),
-  ]
+  return [h('h2', t('nav.server')), fields(draft, '', commonControls('server')), advancedFields(draft, 'server')]
 }
 
 function runtimeTable(runtimes) {

@@ -5,11 +5,12 @@ import { connection, read } from '../core/live.js'
 import { LANGUAGES, THEMES, prefer, preferences } from '../core/preferences.js'
 import { link, route } from '../core/router.js'
 import { t } from '../core/text.js'
+import { description } from '../forms/settings.js'
 import { notice } from '../ui/blocks.js'
 import { button, segments } from '../ui/buttons.js'
 import { dialogView } from '../ui/dialogs.js'
 import { icon } from '../ui/icons.js'
-import { missingPage } from '../ui/loading.js'
+import { loaded, missingPage } from '../ui/loading.js'
 import { countOf } from '../ui/states.js'
 import { toastsView } from '../ui/toasts.js'
 import { agentPage } from './agent.js'
@@ -28,14 +29,14 @@ import { usagePage } from './usage.js'
 const SECTIONS = new Map(
   Object.entries({
     overview: { list: overviewPage },
-    agents: { list: agentsPage, item: agentPage, group: 'connections' },
-    peers: { list: peersPage },
-    remotes: { list: remotesPage },
+    agents: { list: agentsPage, item: agentPage, group: 'connections', hasForms: true },
+    peers: { list: peersPage, hasForms: true },
+    remotes: { list: remotesPage, hasForms: true },
     tasks: { list: tasksPage, item: taskPage, group: 'activity' },
     contexts: { list: contextsPage },
     usage: { list: usagePage },
     audit: { list: auditPage, group: 'server' },
-    settings: { list: settingsPage },
+    settings: { list: settingsPage, hasForms: true },
   }),
 )
 
@@ -48,6 +49,8 @@ export function closeMenu() {
 export function shellView() {
   const here = route()
   const page = SECTIONS.get(here.section)?.[here.names[0] ? 'item' : 'list'] ?? missingPage
+  const described = description()
+  const isReady = described.data || !SECTIONS.get(here.section)?.hasForms
   return h(
     'div.shell',
     h('button.button.skip', { onclick: () => document.querySelector('main').focus() }, t('nav.skip')),
@@ -56,7 +59,7 @@ export function shellView() {
       'main',
       { tabindex: -1 },
       connection.lost && notice('bad', t('connection.lostTitle'), t('connection.lostText')),
-      h('div.stack', { key: `${here.section}/${here.names[0]}` }, page(here)),
+      h('div.stack', { key: `${here.section}/${here.names[0]}` }, isReady ? page(here) : loaded([described])),
     ),
     dialogView(toastsView()) ?? toastsView(),
   )
