@@ -13,7 +13,7 @@ from dsh_a2a.config.reload import Config
 from dsh_a2a.config.settings import AgentSettings, Settings, SkillSettings
 from dsh_a2a.executor import Executor, Run, TaskFailed
 from dsh_a2a.interfaces import SESSION_KEY, Budget, ContextRef, Toolbox
-from dsh_a2a.sandbox import bubblewrap
+from dsh_a2a.sandbox import selection
 
 from . import spec
 from .demo import DemoModel
@@ -120,7 +120,7 @@ class DshExecutor:
         await self._pool.halt()
 
     def status(self) -> DshStatus:
-        probe, now = bubblewrap.probe(), time.monotonic()
+        probe, now = selection.JAIL.probe(), time.monotonic()
         return DshStatus(
             demo=self._demo is not None,
             sandbox_works=probe.works,
@@ -147,12 +147,12 @@ class DshExecutor:
 
     async def _loadable_skills(self, run: Run) -> list[str]:
         """Those on the caller's card."""
-        offered: list[SkillSettings] = []
+        on_card: list[SkillSettings] = []
         if prompt.mentions_a_skill(run):
             card = run.settings.card
-            offered += card.skills or await self.skills(run.agent, run.settings)
-            offered += [] if run.anonymous else card.extended_skills
-        return [run.skill, *(skill.id for skill in offered)]
+            on_card += card.skills or await self.skills(run.agent, run.settings)
+            on_card += [] if run.anonymous else card.extended_skills
+        return [run.skill, *(skill.id for skill in on_card)]
 
     async def _warm(self) -> None:
         agents = self._config.current().settings.agents
