@@ -1,4 +1,4 @@
-"""The lease and the ledger on a real store, while it is away or behind."""
+"""The lease and the token budget on a real store, while it is away or behind."""
 
 import asyncio
 from contextlib import asynccontextmanager

@@ -55,12 +55,12 @@ async def test_sent_on_one_streamed_from_another_and_answered_on_a_third(alices,
     assert answer(done).endswith("399 400 ")
 
 
-@pytest.mark.parametrize(("verb", "allowed"), [("approve", True), ("deny", False)])
-async def test_an_approval_is_decided_on_a_third(servers, alices, verb, allowed):
+@pytest.mark.parametrize(("action", "allowed"), [("approve", True), ("deny", False)])
+async def test_an_approval_is_decided_on_a_third(servers, alices, action, allowed):
     task = await alices[0].start(steps(["approve", "bash", {"command": "ls"}]))
     frames = await alices[1].subscribe(task)
     await frames.until("AUTH_REQUIRED")
-    assert (await admin(servers[2], f"tasks/{task['id']}/{verb}", {}))["tool"] == "bash"
+    assert (await admin(servers[2], f"tasks/{task['id']}/{action}", {}))["tool"] == "bash"
     assert folded(await frames.rest()) == f"approved={allowed} "
 
 

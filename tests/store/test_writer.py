@@ -1,4 +1,4 @@
-"""Commits and the verbs in them, on both databases; and what only several replicas can get wrong."""
+"""Commits and the transactions in them, on both databases; and what only several replicas can get wrong."""
 
 import asyncio
 import random
@@ -11,6 +11,7 @@ from dsh_a2a.protocol.errors import A2AError, Fault
 from dsh_a2a.protocol.lifecycle import CANCELED, COMPLETED, FAILED, INPUT_REQUIRED, SUBMITTED, WORKING
 from dsh_a2a.store import accounts, reads, replicas, retention, runs, task_control
 from dsh_a2a.store.accounts import AccountId
+from dsh_a2a.store.backends.postgres.connection import ManagedConnection
 from dsh_a2a.store.database import Conflict, Unavailable
 from dsh_a2a.store.writer import Fenced
 from tests.store.support import ALICE, admit, ending, joined
@@ -24,7 +25,7 @@ def reap(store):
     return store.write_global(replicas.reap, store.database.clock)
 
 
-async def test_a_verb_sees_what_those_before_it_in_the_same_commit_changed(store):
+async def test_a_transaction_sees_what_those_before_it_in_the_same_commit_changed(store):
     first, again, behind = await asyncio.gather(
         *(admit(store, message_id=name, context_id="one") for name in ("a", "a", "b"))
     )
@@ -33,7 +34,7 @@ async def test_a_verb_sees_what_those_before_it_in_the_same_commit_changed(store
     assert await count(store, "tasks") == 2
 
 
-async def test_a_verb_that_fails_or_refuses_spoils_no_other_in_its_commit(store):
+async def test_a_transaction_that_fails_or_refuses_spoils_no_other_in_its_commit(store):
     record = (await admit(store)).record
     await store.write(ALICE, runs.write, ending(record, COMPLETED), False)
     stale = ending(record, FAILED)
@@ -119,7 +120,7 @@ async def test_a_replica_is_not_reaped_in_the_middle_of_a_commit(url):
 
 
 async def stir(store, seed):
-    """Does what an engine might, to a few contexts of a few parties."""
+    """Does what an engine might, to a few contexts of a few accounts."""
     choices = random.Random(seed)
     for _ in range(25):
         account_id = AccountId("default", choices.choice("abc"))
@@ -135,7 +136,7 @@ async def stir(store, seed):
             await store.write(account_id, retention.delete_contexts, True)
 
 
-async def check_figures(store):
+async def check_counters(store):
     stored = await store.reader.all("SELECT account, state, context FROM tasks")
     assert stored
     for account in await accounts.every(store.reader):
@@ -146,15 +147,37 @@ async def check_figures(store):
     assert await count(store, "histories") == await count(store, "receipts") == len(stored)
 
 
-async def test_figures_match_the_rows_after_any_mix_of_verbs(store):
+async def test_counters_match_the_rows_after_any_mix_of_transactions(store):
     await asyncio.gather(*(stir(store, seed) for seed in range(8)))
-    await check_figures(store)
+    await check_counters(store)
 
 
 async def test_replicas_that_race_neither_deadlock_nor_miscount(url):
     async with joined(url) as a, joined(url) as b, joined(url) as c:
         await asyncio.gather(*(stir(store, seed) for seed, store in enumerate([a, b, c] * 4)))
-        await check_figures(a)
+        await check_counters(a)
+
+
+async def test_transactions_in_one_commit_share_round_trips(url, monkeypatch):
+    async with joined(url) as store:
+        await admit(store)
+        trips, writing = [], store.database.transaction().connection
+
+        def wait(call, seconds=0):
+            trips.append(call)
+            return ManagedConnection.wait(writing, call, seconds)
+
+        monkeypatch.setattr(writing, "wait", wait)
+        admitted = await asyncio.gather(*(admit(store) for _ in range(32)))
+        # Each message looks for its receipt, after the one before it has been written.
+        assert len(trips) <= 2 * 32 + 9
+        trips.clear()
+        writes = [ending(each.record, COMPLETED) for each in admitted]
+        for write, each in zip(writes, admitted, strict=True):
+            write.memory = each.record.context_id, b"{}"
+        await asyncio.gather(*(store.write(ALICE, runs.write, write, False) for write in writes))
+        # Only a context's memory is written at once.
+        assert len(trips) <= 32 + 8
 
 
 async def test_a_task_whose_start_was_not_acknowledged_is_handed_out_once(url):

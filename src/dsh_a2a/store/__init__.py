@@ -1,5 +1,5 @@
-"""Durable state: atomic verbs written once, for SQLite and PostgreSQL.
+"""Durable state, in SQLite or PostgreSQL. All SQL is here, written once for both, and no setting is read.
 
-A verb that changes something is `async def verb(batch, account, ...)`, run by `Store.write`. A verb that only reads
-takes a `Connection`.
+A transaction is a function `async def name(batch, account, ...)`, which `Store.write` runs atomically with the account
+locked. Where a setting decides, the engine passes it a value or a function. A query takes a `Reader`.
 """

@@ -1,10 +1,11 @@
-"""An account holds what one peer has with one agent. Its figures change in the same commit as its tasks."""
+"""An account holds what one peer has with one agent. Its counters change in the same commit as its tasks."""
 
 from typing import NamedTuple
 
 from msgspec import Struct, field
 
 from dsh_a2a.protocol import codec
+from dsh_a2a.protocol.lifecycle import INPUT_REQUIRED, RUNNING, SUBMITTED, TERMINAL
 from dsh_a2a.protocol.types import TaskState
 
 from .database import Connection, Reader
@@ -13,6 +14,16 @@ WINDOW_MS = 60_000
 
 STATES = list(TaskState)
 NUMBERS = {state: number for number, state in enumerate(STATES)}
+
+
+def numbers(*states: TaskState) -> str:
+    """For `state IN (…)`. States go into the SQL as literals, since a partial index does not apply to parameters."""
+    return ", ".join(map(str, sorted(NUMBERS[state] for state in states)))
+
+
+RUNNING_NUMBERS = numbers(*RUNNING)  # as in the index `tasks_running`
+OPEN_NUMBERS = numbers(SUBMITTED, INPUT_REQUIRED, *RUNNING)
+ENDED_NUMBERS = numbers(*TERMINAL)
 
 
 class AccountId(NamedTuple):
@@ -59,7 +70,7 @@ class Counters(Struct):
     tasks: list[int] = field(default_factory=lambda: [0] * len(STATES))  # by state number
     webhooks: int = 0
     seen: int = 0
-    withdrawn: int = 0  # what `seen` was when the party's work was last cancelled with its access
+    withdrawn: int = 0  # what `seen` was when the account's work was last cancelled with its access
     messages: Window = field(default_factory=Window)
     reads: Window = field(default_factory=Window)
 

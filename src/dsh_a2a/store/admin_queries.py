@@ -9,10 +9,9 @@ from typing import Any
 from msgspec import Struct
 
 from dsh_a2a.protocol import codec
-from dsh_a2a.protocol.lifecycle import TERMINAL
 from dsh_a2a.protocol.types import Task, TaskPushNotificationConfig, TaskState
 
-from .accounts import NUMBERS, STATES, AccountId
+from .accounts import ENDED_NUMBERS, OPEN_NUMBERS, STATES, AccountId, numbers
 from .audit import Entry
 from .database import Reader, Row
 from .records import Approval, ApprovalDecision
@@ -22,8 +21,6 @@ LATEST = 2**62
 
 _MAX_HEAD_BYTES = 64 << 10
 _DURATIONS_PER_BUCKET = 400
-_ENDED = ",".join(sorted(str(NUMBERS[state]) for state in TERMINAL))
-_OPEN = ",".join(str(NUMBERS[state]) for state in STATES[1:] if state not in TERMINAL)
 
 
 class Scope(Struct):
@@ -107,7 +104,7 @@ class TaskFilter(Struct):
         if self.states or not self.context_id:
             # With a context, the `+ 0` leaves the choice of index to that.
             column = "state + 0" if self.context_id else "state"
-            where.add(f"{column} IN ({','.join(str(NUMBERS[state]) for state in self.states or STATES)})")
+            where.add(f"{column} IN ({numbers(*self.states or STATES)})")
         if self.push_failing:
             where.add("n IN (SELECT task FROM webhooks WHERE attempts > 0 OR abandoned = 1)")
         return where
@@ -187,10 +184,11 @@ async def contexts(
     where.match(id=context_id)
     if before:
         where.add("(updated, account, id) < (?, ?, ?)", *before)
+    is_open = f"state + 0 IN ({OPEN_NUMBERS})"
     rows = await db.all(
         f"""
         SELECT c.account, c.id, a.agent, a.peer, c.turns, c.tasks, c.updated, c.memory,
-            (SELECT count(*) FROM tasks WHERE account = c.account AND context = c.id AND state + 0 IN ({_OPEN})),
+            (SELECT count(*) FROM tasks WHERE account = c.account AND context = c.id AND {is_open}),
             (SELECT id FROM tasks WHERE account = c.account AND context = c.id ORDER BY updated DESC, n DESC LIMIT 1)
         FROM (SELECT * FROM contexts WHERE {where} ORDER BY updated DESC, account DESC, id DESC LIMIT {limit}) AS c
         JOIN accounts a ON a.n = c.account ORDER BY c.updated DESC, c.account DESC, c.id DESC
@@ -215,7 +213,7 @@ async def buckets(db: Reader, scope: Scope, width: int) -> list[Bucket]:
     """Counts are exact. Durations need the table's rows, so a busy bucket gives an even sample of them."""
     found = [Bucket() for _ in range((scope.until - scope.since) // width + 1)]
     where, place = _within(scope), f"(updated - {scope.since}) / {width}"
-    ended = f"FROM tasks WHERE {where} AND state IN ({_ENDED})"
+    ended = f"FROM tasks WHERE {where} AND state IN ({ENDED_NUMBERS})"
     for at, state, count in await db.all(f"SELECT {place}, state, count(*) {ended} GROUP BY 1, 2", *where.values):
         found[at].counts[STATES[state]] = count
     for bucket in found:
@@ -281,7 +279,7 @@ async def accounts_with_data(db: Reader) -> set[AccountId]:
 
 
 async def pulse(db: Reader, day: int) -> list[int | None]:
-    """Cheap figures that move with the timelines, the audit trail, usage, the replicas and the push outbox."""
+    """Cheap numbers that move with the timelines, the audit log, usage, the replicas and the push outbox."""
     [row] = await db.all(
         """
         SELECT (SELECT max(n) FROM notes), (SELECT max(n) FROM audit),

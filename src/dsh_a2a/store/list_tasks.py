@@ -8,7 +8,7 @@ from dsh_a2a.protocol.lifecycle import TRANSITIONS
 from dsh_a2a.protocol.types import TaskState
 
 from . import reads
-from .accounts import NUMBERS, Account
+from .accounts import NUMBERS, RUNNING_NUMBERS, Account
 from .database import Reader
 from .records import splice
 
@@ -48,8 +48,9 @@ def _statement(conditions: tuple[str, ...], with_history: bool, with_artifacts: 
     arms = [f"SELECT n, updated FROM tasks WHERE {condition} {_ORDER}" for condition in conditions]
     merged = " UNION ALL ".join(f"SELECT * FROM ({arm}) AS arm" for arm in arms)
     # NULL stands for what must be read apart, and an empty value for no artifacts.
-    artifacts = f"CASE WHEN t.state IN (2, 8) THEN NULL WHEN a.task IS NULL THEN ? ELSE {_small('a.body')} END"
-    history = f"CASE WHEN t.state IN (2, 8) THEN NULL ELSE {_small('h.messages')} END"
+    is_running = f"t.state IN ({RUNNING_NUMBERS})"
+    artifacts = f"CASE WHEN {is_running} THEN NULL WHEN a.task IS NULL THEN ? ELSE {_small('a.body')} END"
+    history = f"CASE WHEN {is_running} THEN NULL ELSE {_small('h.messages')} END"
     return f"""
         SELECT p.updated, p.n, t.head, {history if with_history else "NULL"},
                {artifacts if with_artifacts else "NULL"}

@@ -65,7 +65,7 @@ def splice(head: bytes, messages: bytes, artifacts: bytes | None, history_length
 
 
 class Change(Struct):
-    """One committed event of a task, as this replica's followers and watchers learn of it."""
+    """One committed event of a task, as this replica's subscribers and watchers learn of it."""
 
     account_id: AccountId
     task_id: str

@@ -5,9 +5,8 @@ from typing import Any
 from msgspec import Struct
 
 from dsh_a2a.protocol.codec import FINGERPRINT_BYTES
-from dsh_a2a.protocol.lifecycle import TERMINAL
 
-from .accounts import NUMBERS, STATES, Account, AccountId
+from .accounts import ENDED_NUMBERS, STATES, Account, AccountId
 from .database import Reader, marks
 from .runs import load_memory
 from .task_control import close_context
@@ -15,7 +14,7 @@ from .writer import Batch
 
 AT_ONCE = 200
 
-_ENDED = f"state IN ({','.join(sorted(str(NUMBERS[state]) for state in TERMINAL))})"
+_ENDED = f"state IN ({ENDED_NUMBERS})"
 _ADD_DELETION = "INSERT INTO deletions (account, owner, id, memory)"
 
 

@@ -9,11 +9,11 @@ from msgspec import Struct
 
 from dsh_a2a.protocol import codec
 from dsh_a2a.protocol.errors import A2AError, Fault, task_not_found
-from dsh_a2a.protocol.lifecycle import CANCELED, FAILED, INPUT_REQUIRED, RUNNING, TERMINAL
+from dsh_a2a.protocol.lifecycle import CANCELED, FAILED, INPUT_REQUIRED, RUNNING, SUBMITTED, TERMINAL
 from dsh_a2a.protocol.types import TaskState
 
 from . import events, reads
-from .accounts import NUMBERS, Account, AccountId
+from .accounts import NUMBERS, OPEN_NUMBERS, Account, AccountId, numbers
 from .database import Reader, Row, all_among
 from .records import Approval, ApprovalDecision, Record
 from .runs import load_memory
@@ -62,7 +62,8 @@ async def cancel(batch: Batch, account: Account, task_id: str) -> ControlResult:
 async def cancel_waiting(batch: Batch, account: Account, cause: Cause, created_by: int) -> list[ControlResult]:
     """Cancels some of the tasks that are queued or wait for an answer."""
     rows = await batch.db.all(
-        "SELECT n FROM tasks WHERE account = ? AND state IN (1, 6) AND created <= ? ORDER BY state LIMIT 100",
+        f"SELECT n FROM tasks WHERE account = ? AND state IN ({numbers(SUBMITTED, INPUT_REQUIRED)})"
+        " AND created <= ? ORDER BY state LIMIT 100",
         *(account.n, created_by),
     )
     canceled = await _end(batch, account, rows, CANCELED, _REASONS[cause])
@@ -73,7 +74,7 @@ async def cancel_waiting(batch: Batch, account: Account, cause: Cause, created_b
 async def cancel_running(batch: Batch, account: Account, cause: Cause, created_by: int) -> int:
     """Asks the running tasks to stop, and returns how many tasks are unfinished."""
     rows = await batch.db.all(
-        "SELECT n, id, canceling FROM tasks WHERE account = ? AND state IN (1, 2, 6, 8) AND created <= ?",
+        f"SELECT n, id, canceling FROM tasks WHERE account = ? AND state IN ({OPEN_NUMBERS}) AND created <= ?",
         *(account.n, created_by),
     )
     for n, task_id, canceling in rows:
@@ -84,7 +85,7 @@ async def cancel_running(batch: Batch, account: Account, cause: Cause, created_b
 
 
 async def end_withdrawal(batch: Batch, account: Account, created_by: int) -> None:
-    """Gives up what the webhooks of the party's tasks are owed, and notes that none of its work is left."""
+    """Gives up what the webhooks of the account's tasks are owed, and notes that none of its work is left."""
     await batch.db.run(
         "UPDATE webhooks SET abandoned = 1, error = ? WHERE account = ? AND head > delivered AND abandoned = 0"
         " AND (SELECT created FROM tasks WHERE n = task) <= ?",
@@ -101,7 +102,7 @@ async def cancel_reasons(db: Reader, task_ids: list[str]) -> dict[str, str]:
 
 
 async def decide(batch: Batch, account: Account, task_id: str, allow: bool, approval_id: str) -> Approval:
-    """With an `approval_id`, the verdict applies only to the call that the operator saw."""
+    """With an `approval_id`, the decision applies only to the call that the operator saw."""
     row = await batch.db.one("SELECT n, approval, verdict FROM tasks WHERE id = ? AND account = ?", task_id, account.n)
     if not row:
         raise task_not_found()
@@ -131,13 +132,13 @@ def closed_context(subject: str) -> tuple[AccountId, str]:
 async def open_tasks(db: Reader, account: int, context_id: str = "") -> list[str]:
     """The ids of unfinished tasks, queued ones first, so that cancelling in this order starts none of them."""
     rows = await db.all(
-        "SELECT id, context FROM tasks WHERE account = ? AND state IN (1, 2, 6, 8) ORDER BY state", account
+        f"SELECT id, context FROM tasks WHERE account = ? AND state IN ({OPEN_NUMBERS}) ORDER BY state", account
     )
     return [task_id for task_id, context in rows if context_id in ("", context)]
 
 
 async def longest_waits(db: Reader) -> list[tuple[AccountId, int]]:
-    """For each party with an unanswered question, when the oldest was asked."""
+    """For each account with an unanswered question, when the oldest was asked."""
     oldest = f"SELECT min(updated) FROM tasks WHERE account = a.n AND state = {NUMBERS[INPUT_REQUIRED]}"
     rows = await db.all(f"SELECT agent, peer, ({oldest}) FROM accounts a")
     return [(AccountId(agent, peer), asked) for agent, peer, asked in rows if asked is not None]

@@ -1,7 +1,7 @@
-"""Group commit. Whatever is asked while one transaction reaches the disk goes into the next.
+"""Group commit: the transactions that are submitted while one commit reaches the disk share the next, as a batch.
 
-Nobody learns a verb's result, or of the events it made, before they are durable. A verb refuses by raising
-`A2AError` before it changes anything; any other exception fails that verb alone.
+Nobody learns a transaction's result, or of the events it made, before they are durable. A transaction refuses by
+raising `A2AError` before it changes anything; any other exception fails that transaction alone.
 """
 
 import asyncio
@@ -29,7 +29,7 @@ MAX_UNRUN = 4096
 
 # A signal is one of these letters and, for the first three, what it is about.
 TASK_CHANGED = "t"
-CONTROL_CHANGED = "s"  # its cancel flag or its verdict changed
+CONTROL_CHANGED = "s"  # its cancel flag or its approval decision changed
 CONTEXT_CLOSED = "c"
 QUEUE_CHANGED = "q"
 PUSH_OWED = "p"
@@ -49,11 +49,11 @@ class Batch:
         self.now = now_ms()
         self.changes: list[Change] = []
         self.signals: set[str] = set()
-        self.started: list[str] = []  # tasks stored as running, whose tickets this commit hands out
+        self.started: list[str] = []  # tasks stored as running, which this commit hands out as claimed
         self.unrun = unrun  # those of commits that were not acknowledged: if one was stored, nothing has run it
 
 
-# Called with a verb's result, or with the exception in its place, before any follower hears of the commit.
+# Called with a transaction's result, or the exception in its place, before any subscriber hears of the commit.
 Done = Callable[[Any], None]
 _Job = tuple[AccountId | None, Callable[..., Awaitable[Any]], tuple[Any, ...], Done]
 
@@ -79,7 +79,7 @@ class Store:
         database.listen(lambda signal: self.on_signal(signal))
 
     async def account_number(self, account_id: AccountId) -> int:
-        """0 for a party that has stored nothing. Accounts are never deleted, so a number stays right."""
+        """0 for an account that has stored nothing. Accounts are never deleted, so a number stays right."""
         if (number := self._accounts.get(account_id)) is None:
             if not (account := await accounts.find(self.reader, account_id)):
                 return 0
@@ -89,7 +89,7 @@ class Store:
     def submit(
         self,
         account_id: AccountId | None,
-        verb: Callable[..., Awaitable[Any]],
+        transaction: Callable[..., Awaitable[Any]],
         args: tuple[Any, ...],
         done: Done,
         can_wait: bool = False,
@@ -98,7 +98,7 @@ class Store:
         if self._writing.done():
             self._loop.call_soon(done, Unavailable("the store is closed"))
             return
-        self._jobs.append((account_id, verb, args, done))
+        self._jobs.append((account_id, transaction, args, done))
         if not can_wait:
             self.hurry()
         elif not (self._is_urgent or self._linger):
@@ -114,19 +114,19 @@ class Store:
     def write(
         self,
         account_id: AccountId,
-        verb: Callable[Concatenate[Batch, Account, P], Awaitable[T]],
+        transaction: Callable[Concatenate[Batch, Account, P], Awaitable[T]],
         /,
         *args: P.args,
         **_: P.kwargs,
     ) -> asyncio.Future[T]:
-        """Runs a verb with the party's account locked. It runs even if the caller stops waiting."""
-        return self._promise(account_id, verb, args)
+        """Runs a transaction with the account locked. It runs even if the caller stops waiting."""
+        return self._submit_for_result(account_id, transaction, args)
 
     def write_global(
-        self, verb: Callable[Concatenate[Batch, P], Awaitable[T]], /, *args: P.args, **_: P.kwargs
+        self, transaction: Callable[Concatenate[Batch, P], Awaitable[T]], /, *args: P.args, **_: P.kwargs
     ) -> asyncio.Future[T]:
-        """Runs a verb that belongs to no account."""
-        return self._promise(None, verb, args)
+        """Runs a transaction that belongs to no account."""
+        return self._submit_for_result(None, transaction, args)
 
     async def flush(self) -> None:
         """Waits for everything that has been submitted."""
@@ -152,11 +152,11 @@ class Store:
         await self._writing
         await self.database.close()
 
-    def _promise(
-        self, account_id: AccountId | None, verb: Callable[..., Awaitable[T]], args: tuple[Any, ...]
+    def _submit_for_result(
+        self, account_id: AccountId | None, transaction: Callable[..., Awaitable[T]], args: tuple[Any, ...]
     ) -> asyncio.Future[T]:
         future: asyncio.Future[T] = self._loop.create_future()
-        self.submit(account_id, verb, args, lambda result: resolve(future, result))
+        self.submit(account_id, transaction, args, lambda result: resolve(future, result))
         return future
 
     def _end_linger(self) -> None:
@@ -195,10 +195,10 @@ class Store:
             jobs += self._jobs
             self._jobs.clear()
             self._end_linger()
-            self._tell([(job[3], error) for job in jobs])
+            self._call_each([(job[3], error) for job in jobs])
         except Exception as error:
             if len(jobs) == 1:
-                self._tell([(jobs[0][3], error)])
+                self._call_each([(jobs[0][3], error)])
                 return
             for job in jobs:
                 await self._commit([job])
@@ -208,9 +208,9 @@ class Store:
             # A full disk still takes a commit that writes nothing. On a shared store, every commit writes.
             if batch.changes or (batch.shared and batch.epoch):
                 self.failure = None
-            self._tell([(job[3], result) for job, result in zip(jobs, results, strict=True)])
-            self._tell([(self.on_change, change) for change in batch.changes])
-            self._tell([(self.on_signal, signal) for signal in batch.signals])
+            self._call_each([(job[3], result) for job, result in zip(jobs, results, strict=True)])
+            self._call_each([(self.on_change, change) for change in batch.changes])
+            self._call_each([(self.on_signal, signal) for signal in batch.signals])
 
     async def _run(self, batch: Batch, jobs: list[_Job]) -> list[Any]:
         db = batch.db
@@ -222,9 +222,11 @@ class Store:
         account_ids = sorted({job[0] for job in jobs if job[0]})
         locked = {account_id: await accounts.lock(db, account_id, shared=batch.shared) for account_id in account_ids}
         results = []
-        for account_id, verb, args, _ in jobs:
+        for account_id, transaction, args, _ in jobs:
             try:
-                results.append(await (verb(batch, locked[account_id], *args) if account_id else verb(batch, *args)))
+                results.append(
+                    await (transaction(batch, locked[account_id], *args) if account_id else transaction(batch, *args))
+                )
             except Unavailable:
                 raise
             except A2AError as refusal:
@@ -236,10 +238,10 @@ class Store:
         return results
 
     @staticmethod
-    def _tell(calls: list[tuple[Any, Any]]) -> None:
-        for listener, news in calls:
+    def _call_each(calls: list[tuple[Any, Any]]) -> None:
+        for listener, argument in calls:
             try:
-                listener(news)
+                listener(argument)
             except Exception:
                 log.exception("A listener to the store failed")
 

@@ -15,11 +15,11 @@ HELLO = steps(["say", "hello"])
 both = pytest.mark.parametrize("binding", ["jsonrpc", "rest"])
 
 
-async def http(server, path, body=None, *, verb="POST", peer="alice", headers=None):
+async def http(server, path, body=None, *, http_method="POST", peer="alice", headers=None):
     """The response, and its JSON."""
     headers = {"Authorization": f"Bearer {token_of(peer)}", "Content-Type": "application/json"} | (headers or {})
     data = json.dumps(body).encode() if isinstance(body, dict | list) else body
-    async with server.http.request(verb, server.url + path, data=data, headers=headers) as response:
+    async with server.http.request(http_method, server.url + path, data=data, headers=headers) as response:
         return response, json.loads(await response.read())
 
 
@@ -139,7 +139,7 @@ async def test_rest_takes_the_forms_that_clients_send(server, gate):
     base = f"/a2a/default/tasks/{task['id']}"
     async with server.http.get(f"{server.url}{base}:subscribe", headers=server.peer().headers) as response:
         assert json.loads((await response.content.readline())[5:])["task"]["id"] == task["id"]
-    response, body = await http(server, f"/a2a/default/default/tasks/{task['id']}", verb="GET")
+    response, body = await http(server, f"/a2a/default/default/tasks/{task['id']}", http_method="GET")
     assert (body["id"], response.content_type) == (task["id"], "application/json")
     response, body = await http(server, f"{base}:cancel", headers={"Content-Type": "application/a2a+json"})
     assert (state(body), response.content_type) == ("CANCELED", "application/a2a+json")
@@ -147,7 +147,7 @@ async def test_rest_takes_the_forms_that_clients_send(server, gate):
 
 async def test_a_request_for_something_else_is_refused(server):
     sent = {"message": message(HELLO)}
-    for verb, path, body, status, name in (
+    for http_method, path, body, status, name in (
         ("POST", "/a2a/default/echo/message:send", sent, 400, "INVALID_PARAMS"),
         ("POST", "/a2a/default/default/message:send", sent | {"tenant": "echo"}, 400, "INVALID_PARAMS"),
         ("POST", "/a2a/default", call("SendMessage", sent | {"tenant": "echo"}), 200, "INVALID_PARAMS"),
@@ -159,7 +159,7 @@ async def test_a_request_for_something_else_is_refused(server):
         ("GET", "/api/status", None, 404, "AGENT_NOT_FOUND"),
         ("GET", "/metrics", None, 404, "AGENT_NOT_FOUND"),
     ):
-        response, reply = await http(server, path, body, verb=verb, peer="idle")
+        response, reply = await http(server, path, body, http_method=http_method, peer="idle")
         assert (response.status, why(reply)) == (status, name), path
 
 

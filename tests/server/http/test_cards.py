@@ -23,9 +23,9 @@ CARD = "/.well-known/agent-card.json"
 JWKS = "/.well-known/jwks.json"
 
 
-async def get(server, path, verb="GET", **headers):
+async def get(server, path, http_method="GET", **headers):
     headers = {name.replace("_", "-"): value for name, value in headers.items()}
-    async with server.http.request(verb, server.url + path, headers=headers) as response:
+    async with server.http.request(http_method, server.url + path, headers=headers) as response:
         return response, json.loads(await response.read() or "null")
 
 

@@ -16,7 +16,7 @@ _SERIALS = """
     SELECT table_name, column_name FROM information_schema.columns
     WHERE table_schema = current_schema() AND column_default LIKE 'nextval(%'
 """
-# A slow disk or network must not get the copy taken for a frozen replica, by the server or by `chores`.
+# A slow disk or network must not get the copy taken for a frozen replica, by the server or by `maintenance`.
 _UNHURRIED = f"""
     SET LOCAL idle_in_transaction_session_timeout = '{SCRIPT_SECONDS}s';
     SET LOCAL application_name = 'dsh-a2a store copy'
