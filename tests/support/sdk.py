@@ -7,8 +7,6 @@
 
 import asyncio
 import contextlib
-import fcntl
-import importlib.util
 import os
 import subprocess
 import sys
@@ -17,27 +15,16 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-OLD_SDK = ("a2a-sdk==0.3.26", "httpx-sse==0.4.3")
-
-
-def old_sdk_folder():
-    """The two versions are one package, so 0.3 is installed beside the environment, once. It borrows the rest."""
-    folder = Path(sys.prefix) / "a2a-sdk-0.3.26"
-    with open(f"{folder}.lock", "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not folder.exists():
-            if not importlib.util.find_spec("pip"):
-                pytest.skip("needs pip, to install a2a-sdk 0.3")
-            partial = f"{folder}.partial"
-            install = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--upgrade", "--target", partial]
-            subprocess.run([*install, *OLD_SDK], check=True)
-            os.rename(partial, folder)
-    return folder
+# The two versions are one package, so 0.3 lies beside the environment, from which it borrows the rest.
+OLD_SDK = Path(sys.prefix) / "a2a-sdk-0.3.26"
+INSTALL_OLD_SDK = f"{sys.prefix}/bin/pip install --no-deps --target {OLD_SDK} -r tests/support/old-sdk.txt"
 
 
 async def start_python(version, module, *arguments):
     """Runs a module of tests.support with that version of the SDK."""
-    path = [await asyncio.to_thread(old_sdk_folder), ROOT] if version == "0.3" else [ROOT]
+    if version == "0.3" and not (OLD_SDK / "a2a").exists():
+        pytest.skip(f"needs a2a-sdk 0.3. Install it with: {INSTALL_OLD_SDK}")
+    path = [OLD_SDK, ROOT] if version == "0.3" else [ROOT]
     env = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, path))}
     return await asyncio.create_subprocess_exec(
         sys.executable, "-m", f"tests.support.{module}", *arguments, env=env, stdout=subprocess.PIPE
