@@ -63,7 +63,7 @@ def start(kind, executor=SCRIPTED, *, grpc=False, postgres=""):
 async def ours(agent, settings=None, **options):
     with scratch() as folder:
         config = {"agents": {"default": LIMITS | agent}} | (settings or {})
-        async with Server(folder, config, **options) as server:
+        async with Server(folder, config, forked=False, **options) as server:
             yield Target(OURS, server.peer().url, server.process.pid, folder, server)
 
 

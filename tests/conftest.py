@@ -1,4 +1,5 @@
 import os
+import sys
 
 import pytest
 from hypothesis import settings
@@ -7,6 +8,25 @@ from tests.support.model import ScriptedModel
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+# Container images often turn the bytecode cache off, and then every process that a test starts compiles the product.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
+
+# Workers take whole files in this order, and then the rest, so that none is left with a long file at the end.
+SLOWEST_FIRST = ("dsh/turn/test_recovery", "cluster/", "faults/", "dsh/", "admin/panel/", "tools/", "engine/")
+
+
+def pytest_configure(config):
+    config.option.loadscopereorder = False  # xdist would begin with the files that have the most tests
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    def rank(item):
+        return [not item.nodeid.startswith(f"tests/{start}") for start in SLOWEST_FIRST]
+
+    items.sort(key=rank)
 
 
 @pytest.fixture(scope="module")

@@ -26,6 +26,7 @@ import re
 import uuid
 from collections import Counter, defaultdict
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from aiohttp import web
@@ -99,7 +100,7 @@ class Call:
     headers: dict
     body: dict
 
-    @property
+    @cached_property
     def text(self):
         """The whole request as JSON, with no escapes for non-ASCII text."""
         return json.dumps(self.body, ensure_ascii=False)

@@ -18,9 +18,11 @@ import signal
 import sys
 import uuid
 from pathlib import Path
+from tempfile import TemporaryFile
 
 import aiohttp
 
+from tests.support.forkserver import PYTHONPATH, can_fork, fork
 from tests.support.model import CACHE
 
 ROOT = Path(__file__).parents[2]
@@ -185,11 +187,29 @@ class Peer:
         return await self.get(task)
 
 
+@contextlib.asynccontextmanager
+async def _pipe():
+    """A stream to read, and the file that writes to it."""
+    reader, (read_end, write_end) = asyncio.StreamReader(), os.pipe()
+    with open(read_end, "rb") as source, open(write_end, "wb") as sink:
+        protocol = asyncio.StreamReaderProtocol(reader)
+        transport, _ = await asyncio.get_running_loop().connect_read_pipe(lambda: protocol, source)
+        with contextlib.closing(transport):
+            yield reader, sink
+
+
 class Server:
-    def __init__(self, folder, config=None, *, env=None, arguments=(), credentials=None, wrapper=()):
-        """With no `config`, the server makes its own first start. `wrapper` is a command to run it under."""
+    def __init__(
+        self, folder, config=None, *, env=None, arguments=(), credentials=None, wrapper=(), timings=None, forked=True
+    ):
+        """With no `config`, the server makes its own first start. `wrapper` is a command to run it under.
+
+        `timings` shortens fixed waits: see `timings.py`. Unless `forked`, each process is a new interpreter.
+        """
         self.folder, self.home = Path(folder), Path(folder) / "home"
         self.arguments, self.wrapper = list(arguments), list(wrapper)
+        self.timings, self.forked = timings, forked
+        self._open = contextlib.AsyncExitStack()  # what lasts as long as the server's process
         self.config = {}
         self.credentials = {"A2A_ADMIN_TOKEN": ADMIN_TOKEN} | (credentials or {})
         self.env = {
@@ -198,7 +218,7 @@ class Server:
         self.env |= {
             "DSH_HOME": str(self.folder / "user-dsh"),
             "DSH_A2A_CACHE": str(CACHE),
-            "PYTHONPATH": os.pathsep.join([str(ROOT), os.environ.get("PYTHONPATH", "")]),
+            "PYTHONPATH": PYTHONPATH,
         } | (env or {})
         self.log_file = self.folder / f"server-{uuid.uuid4().hex[:6]}.log"
         self.process = self.http = self.url = None
@@ -237,34 +257,40 @@ class Server:
 
     async def cli(self, *arguments, stdin=b""):
         """Runs a command on this home, and returns its exit status, output and errors."""
-        pipe = asyncio.subprocess.PIPE
-        process = await asyncio.create_subprocess_exec(
-            *self.command(*arguments), env=self.env, cwd=self.folder, stdin=pipe, stdout=pipe, stderr=pipe
-        )
-        output, errors = await process.communicate(stdin)
-        return process.returncode, output.decode(), errors.decode()
+        with TemporaryFile() as given:
+            given.write(stdin)
+            given.seek(0)
+            async with _pipe() as (output, output_end), _pipe() as (errors, errors_end):
+                with output_end, errors_end:
+                    process = await self._spawn(arguments, given, output_end, errors_end)
+                printed = await asyncio.gather(output.read(), errors.read())
+        return await process.wait(), *(text.decode() for text in printed)
+
+    async def _spawn(self, arguments, stdin, stdout, stderr, wrapper=()):
+        options = {"env": self.env, "cwd": self.folder}
+        options |= {"stdin": stdin.fileno(), "stdout": stdout.fileno(), "stderr": stderr.fileno()}
+        if self.forked and not wrapper and can_fork(self.env):
+            return await fork([*arguments, "--home", self.home], timings=self.timings, **options)
+        assert not self.timings, "only a forked process can be given timings"
+        return await asyncio.create_subprocess_exec(*wrapper, *self.command(*arguments), **options)
 
     async def start(self):
         """Raises RuntimeError, with the log, if it does not come up."""
         listen = self.url.partition("://")[2] if self.url else "127.0.0.1:0"
-        argv = [*self.wrapper, *self.command("serve", "--listen", listen, *self.arguments)]
-        with self.log_file.open("ab") as log:
-            self.process = await asyncio.create_subprocess_exec(
-                *argv,
-                env=self.env,
-                cwd=self.folder,
-                stdin=asyncio.subprocess.DEVNULL,
-                stdout=asyncio.subprocess.PIPE,
-                stderr=log,
-            )
+        arguments = ["serve", "--listen", listen, *self.arguments]
+        output, output_end = await self._open.enter_async_context(_pipe())
+        with open(os.devnull) as nothing, output_end, self.log_file.open("ab") as log:
+            self.process = await self._spawn(arguments, nothing, output_end, log, self.wrapper)
         self.output = ""
-        while line := (await self.process.stdout.readline()).decode():
+        while line := (await output.readline()).decode():
             self.output += line
             if line.startswith("Listening on "):
                 self.url = line.split()[-1]
                 self.addresses = json.loads((self.home / "addresses.json").read_text())
                 self.http = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0))
+                self._open.push_async_callback(self.http.close)
                 return self
+        await self._open.aclose()
         raise RuntimeError(f"The server exited with status {await self.process.wait()}:\n{self.log}")
 
     async def stop(self, *, kill=False):
@@ -272,8 +298,7 @@ class Server:
         with contextlib.suppress(ProcessLookupError):
             self.process.send_signal(signal.SIGKILL if kill else signal.SIGTERM)
         status = await self.process.wait()
-        if self.http:
-            await self.http.close()
+        await self._open.aclose()
         return status
 
     async def restart(self, *, kill=False):
