@@ -17,10 +17,6 @@ sys.dont_write_bytecode = False
 SLOWEST_FIRST = ("dsh/turn/test_recovery", "cluster/", "faults/", "dsh/", "admin/panel/", "tools/", "engine/")
 
 
-def pytest_configure(config):
-    config.option.loadscopereorder = False  # xdist would begin with the files that have the most tests
-
-
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(items):
     def rank(item):

@@ -23,7 +23,8 @@ async def servers(model, tmp_path_factory):
         "puppet": {"executor": PUPPET, "push": {"allowHosts": ["127.0.0.1"]}},
     }
     config = {"agents": agents, "store": fresh_database()}
-    async with replicas(tmp_path_factory.mktemp("cluster"), config, 3, env=model.env) as running:
+    # Forked replicas would share a hash seed, as real ones do not.
+    async with replicas(tmp_path_factory.mktemp("cluster"), config, 3, env=model.env, forked=False) as running:
         yield running
 
 

@@ -31,7 +31,7 @@ async def test_with_no_key_the_server_starts_and_a_provider_can_be_added(tmp_pat
 
 
 async def test_a_newcomer_talks_runs_a_command_cancels_and_carries_on_after_a_kill(tmp_path):
-    server = Server(tmp_path, env={"DSH_A2A_CACHE": str(CACHE)})
+    server = Server(tmp_path, env={"DSH_A2A_CACHE": str(CACHE)}, forked=False)
     async with server:
         token = re.search(r"only this once: (\S+)", server.output)[1]
         assert "serve --demo" in server.output

@@ -143,7 +143,7 @@ def is_running(pid):
 
 async def test_memory_descriptors_processes_and_disk_level_off(tmp_path):
     config = CONFIG | {"agents": {"default": CONFIG["agents"]["default"]}, "retentionDays": 0.5 / 86_400}
-    async with Server(tmp_path, config) as server:
+    async with Server(tmp_path, config, forked=False) as server:
         crowd, readings, pid = Crowd(server, 3), [], server.process.pid
 
         async def work():

@@ -25,7 +25,8 @@ SECRETS = (CANARY, KEY, ADMIN_TOKEN, token_of("bob"))
 @pytest.fixture(scope="module")
 async def server(folder, model):
     agents = AGENTS | {"public": {"anonymous": True}}
-    async with Server(folder, {"agents": agents}, env=model.env | {"HOST_SECRET": CANARY}) as server:
+    # Only a new interpreter has its own environment in /proc, where these tests look for it.
+    async with Server(folder, {"agents": agents}, env=model.env | {"HOST_SECRET": CANARY}, forked=False) as server:
         yield server
 
 
