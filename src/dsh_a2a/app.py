@@ -16,8 +16,10 @@ from dsh_a2a.config.reload import Config
 from dsh_a2a.dsh.executor import DshExecutor
 from dsh_a2a.engine.budget import TokenBudget
 from dsh_a2a.engine.engine import Engine
+from dsh_a2a.engine.executors import FunctionExecutors
 from dsh_a2a.engine.periodic import Periodic
 from dsh_a2a.engine.push.webhook_client import Webhooks
+from dsh_a2a.interfaces import ExecutorKind
 from dsh_a2a.logs import Log
 from dsh_a2a.protocol.lifecycle import RUNNING, SUBMITTED
 from dsh_a2a.protocol.time_and_ids import now_ms
@@ -61,22 +63,23 @@ async def replica(config: Config, log: Log, *, demo: bool = False) -> AsyncItera
             raise StoreError(f"The store cannot be used: {error.cause}.") from None
 
         budget, toolbox, webhooks = TokenBudget(config, store), RemoteToolbox(config), Webhooks()
-        runtimes = DshExecutor(config, budget, toolbox, demo=demo)
-        checks = AgentChecks(config, toolbox.directory, demo=demo)
-        engine = Engine(config, store, runtimes, checks, budget, webhooks.post, webhooks.check_url)
+        dsh = DshExecutor(config, budget, toolbox, demo=demo)
+        kinds: list[ExecutorKind] = [FunctionExecutors(config.home), dsh]
+        checks = AgentChecks(config, toolbox.directory, kinds)
+        engine = Engine(config, store, kinds, checks, budget, webhooks.post, webhooks.check_url)
         engine.watchers.append(partial(_log_change, config, log))
         parts.push_async_callback(webhooks.close)
         await toolbox.start()
         parts.push_async_callback(toolbox.close)
-        await runtimes.start()
-        parts.push_async_callback(runtimes.close)
+        await dsh.start()
+        parts.push_async_callback(dsh.close)
         parts.push_async_callback(checks.aclose)
         parts.push_async_callback(engine.close)
         await _follow_log_level(config, log, parts)
 
         # The ports are taken first, so that a start that must fail runs no queued task.
         addresses, admit_callers = await parts.enter_async_context(listening(engine))
-        addresses = await parts.enter_async_context(administered(engine, runtimes, toolbox.directory, addresses))
+        addresses = await parts.enter_async_context(administered(engine, dsh, toolbox.directory, addresses))
         await engine.start()
         # Callers can still read, cancel and follow their tasks while the engine drains.
         parts.push_async_callback(engine.drain)

@@ -1,7 +1,8 @@
-"""Where the engine, the DSH side and the remotes meet. None of them imports another; `app` joins them."""
+"""Where the engine, the kinds of executor and the remotes meet. None of them imports another; `app` joins them."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol
 
 from msgspec import Struct
@@ -20,37 +21,67 @@ class ContextRef(Struct, frozen=True):
     memory: dict[str, Any]
 
 
-class Runtimes(Protocol):
-    """The `session` and `subagent` executors, whose capacity is limited and whose state is on disk."""
-
-    def acquire(self, run: Run, executor: str) -> AbstractAsyncContextManager[Executor]:
-        """Waits its turn for capacity. The task stays SUBMITTED meanwhile, so `run.host` is not usable yet.
-
-        Entering may raise `TaskFailed` or `TaskRejected`. The executor is called at most once, with the same run.
-        """
-
-    async def skills(self, agent: str, settings: AgentSettings) -> Sequence[SkillSettings]:
-        """The preset's model-invocable skills, from the operator's folders only. Cached."""
-
-    async def abandon(self, context: ContextRef, task_id: str) -> None:
-        """A task ended while it had no run (cancelled, expired or lost in a crash): stop what it had started."""
-
-    async def release(self, context: ContextRef) -> None:
-        """Frees an idle context's session from memory. Its history stays."""
-
-    async def erase(self, context: ContextRef) -> None:
-        """Deletes an idle context's sessions."""
-
-    async def halt(self) -> None:
-        """Kills every runtime now. Later runs start new ones."""
-
-
 Check = Literal["config", "executor", "dsh", "approvals", "jail", "model key"]
 
 
 class Problem(NamedTuple):
     check: Check
     detail: str  # for the operator: what is wrong, and the fix
+
+
+@dataclass
+class Validation:
+    """What one kind of executor has found out about an agent. It is kept for as long as it `is_fresh`."""
+
+    problems: list[Problem] = field(default_factory=list)
+    tools: list[str] = field(default_factory=list)  # the agent's own, listed only if it has `approvals`
+    unmatched: list[str] = field(default_factory=list)  # the entries of `approvals` that cover none of `tools`
+
+    def is_fresh(self) -> bool:
+        """Whether nothing that it was found from has changed. Every message asks."""
+        return True
+
+    def credential_problems(self) -> list[Problem]:
+        """These are found anew for every message, and refuse no edit, since a key can be set afterwards."""
+        return []
+
+
+class Validator(Protocol):
+    async def validate(self, name: str, agent: AgentSettings) -> Validation | None:
+        """None if the agent has no executor of this kind."""
+
+
+class ExecutorKind(Validator, Protocol):
+    """One way to run tasks: plain functions, or DSH. A kind is asked about every agent and every context."""
+
+    has_limited_capacity: bool  # if not, `acquire` never waits, and a task can start in the commit that admits it
+
+    def runs(self, executor: str) -> bool:
+        """Whether this value of the setting `executor` is one of the kind's."""
+
+    def acquire(
+        self, run: Run, executor: str, on_wait: Callable[[], Awaitable[None]]
+    ) -> AbstractAsyncContextManager[Executor]:
+        """Holds capacity for the run. If there is none, it awaits `on_wait` and then waits its turn.
+
+        Entering may raise `TaskFailed` or `TaskRejected`. The task is still SUBMITTED then, and what is given to
+        `run.host.remember` is committed with its start. The executor is called at most once, with the same run.
+        """
+
+    async def skills(self, agent: str, settings: AgentSettings) -> Sequence[SkillSettings]:
+        """The skills for the card of an agent that declares none."""
+
+    async def abandon(self, context: ContextRef, task_id: str) -> None:
+        """A task ended while it had no run (cancelled, expired or lost in a crash): stop what it had started."""
+
+    async def release(self, context: ContextRef) -> None:
+        """Frees what an idle context holds in memory. Its history stays."""
+
+    async def erase(self, context: ContextRef) -> None:
+        """Deletes what an idle context has outside the store."""
+
+    async def halt(self) -> None:
+        """Kills every process of the kind's now. Later runs start new ones."""
 
 
 class Checks(Protocol):
@@ -73,7 +104,7 @@ class Checks(Protocol):
 
 
 class Budget(Protocol):
-    """Token accounts, kept from the provider's replies."""
+    """Daily token budgets, charged from the provider's replies."""
 
     async def refusal(self, agent: str, peer: str) -> str | None:
         """Why the peer may make no model call now, with when that resets; None while it is within budget."""

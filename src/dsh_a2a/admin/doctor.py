@@ -17,6 +17,7 @@ from dsh_a2a.config.home import Home
 from dsh_a2a.config.reload import Config
 from dsh_a2a.config.settings import AgentSettings, Settings
 from dsh_a2a.dsh import listing
+from dsh_a2a.dsh.validation import lack_of_tools
 from dsh_a2a.net.addresses import is_loopback, split_address
 from dsh_a2a.sandbox import bubblewrap
 
@@ -118,7 +119,7 @@ def _jail(agents: dict[str, AgentSettings]) -> Iterator[Finding]:
         if agent.isolation.sandbox == "none":
             advice = "its peers can do all that this account can. Remove isolation.sandbox unless you trust them so."
             yield Finding("jail", "warn", f"Agent {name} has no jail: {advice}")
-        elif warning := agent_checks.lack_of_tools(name, agent):
+        elif warning := lack_of_tools(name, agent):
             yield Finding("jail", "warn", warning)
 
 

@@ -197,7 +197,8 @@ class Call:
                 self._count(None, len(codec.encode(change.metadata)), append=True)
                 self.metadata = self.metadata or {}
                 self.metadata.update(change.metadata)
-            if change.status.message:
+            # What a queued task says is why it waits, which is no part of an answer.
+            if change.status.message and change.status.state is not TaskState.SUBMITTED:
                 self._hear(change.status.message)
         elif task := frame.task:
             self._adopt(task.id, task.context_id)

@@ -2,7 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Sequence
+import uuid
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import NamedTuple
 
@@ -10,9 +11,9 @@ import aiohttp
 
 from dsh_a2a.config.broken_agents import error_of
 from dsh_a2a.config.reload import Config
-from dsh_a2a.config.settings import AgentSettings, Settings, SkillSettings
+from dsh_a2a.config.settings import DSH_EXECUTORS, AgentSettings, Settings, SkillSettings
 from dsh_a2a.executor import Executor, Run, TaskFailed
-from dsh_a2a.interfaces import SESSION_KEY, Budget, ContextRef, Toolbox
+from dsh_a2a.interfaces import SESSION_KEY, Budget, ContextRef, Toolbox, Validation
 from dsh_a2a.sandbox import selection
 
 from . import spec
@@ -26,6 +27,7 @@ from .runtime.runtime import Runtime
 from .spec import RuntimeSpec
 from .turn import prompt
 from .turn.turn import Turn, TurnDeps
+from .validation import DshValidator
 
 _TIDY_SECONDS = 0.5
 
@@ -56,11 +58,16 @@ class DshStatus(NamedTuple):
 
 
 class DshExecutor:
+    """The `ExecutorKind` of `session` and `subagent`."""
+
+    has_limited_capacity = True
+
     def __init__(self, config: Config, budget: Budget, toolbox: Toolbox, *, demo: bool = False) -> None:
         self._config, self._budget, self._toolbox = config, budget, toolbox
         self._demo = DemoModel() if demo else None
         self._pool = Pool(self._create, lambda: config.current().settings.max_runtimes)
         self._skills = Skills(self._create, self._installed)
+        self._validator = DshValidator(config, demo=demo)
         self._loading: asyncio.Task[install.DshInstall] | None = None
 
     async def start(self) -> None:
@@ -80,17 +87,26 @@ class DshExecutor:
         if self._demo:
             await self._demo.close()
 
+    def runs(self, executor: str) -> bool:
+        return executor in DSH_EXECUTORS
+
+    async def validate(self, name: str, agent: AgentSettings) -> Validation | None:
+        return await self._validator.validate(name, agent)
+
     @asynccontextmanager
-    async def acquire(self, run: Run, executor: str) -> AsyncIterator[Executor]:
+    async def acquire(self, run: Run, executor: str, on_wait: Callable[[], Awaitable[None]]) -> AsyncIterator[Executor]:
         spec = self._build_spec(run.agent, run.settings, run.peer)
         if refusal := await self._budget.refusal(run.agent, run.peer):
             raise TaskFailed(refusal)
         skills = await self._loadable_skills(run)
         async with self._pool.reservation(run, spec) as reservation:
+            if SESSION_KEY not in run.memory:
+                # Chosen now, the id is stored with the task's start and needs no commit of its own.
+                await run.host.remember(SESSION_KEY, str(uuid.uuid4()))
             yield lambda _: Turn(self._deps, reservation, executor, skills).updates()
 
     async def skills(self, agent: str, settings: AgentSettings) -> Sequence[SkillSettings]:
-        if error_of(settings):
+        if not settings.uses_dsh or error_of(settings):
             return ()
         return await self._skills.of(self._build_spec(agent, settings, spec.NOBODY))
 

@@ -15,7 +15,6 @@ from msgspec import Struct
 from dsh_a2a.config.settings import AgentSettings, Settings, SkillSettings
 from dsh_a2a.config.snapshot import Snapshot
 from dsh_a2a.config.trust import trusted_peers
-from dsh_a2a.interfaces import Runtimes
 from dsh_a2a.net.addresses import is_loopback, split_address
 from dsh_a2a.protocol import codec, signing
 from dsh_a2a.protocol.operations import VERSION
@@ -32,6 +31,8 @@ from dsh_a2a.protocol.types import (
 from dsh_a2a.store import kv
 from dsh_a2a.store.database import Unavailable
 from dsh_a2a.store.writer import Store
+
+from .executors import Executors
 
 log = logging.getLogger(__name__)
 
@@ -51,21 +52,21 @@ class RenderedCard(NamedTuple):
 
 
 class Cards:
-    def __init__(self, runtimes: Runtimes, store: Store) -> None:
+    def __init__(self, executors: Executors, store: Store) -> None:
         self.keys = Keys(store)
         self.grpc_port = 0  # set once gRPC is served
-        self._runtimes = runtimes
+        self._executors = executors
         self._signed: dict[str, bytes] = {}  # by tag
         self._has_warned = False
 
     async def skills(self, agent: str, settings: AgentSettings, *, extended: bool) -> Sequence[SkillSettings]:
-        """Declared skills, else the preset's, else `chat`."""
+        """Declared skills, else the executor's, else `chat`."""
         skills: Sequence[SkillSettings] = settings.card.skills
-        if not skills and settings.uses_dsh:
+        if not skills:
             try:
-                skills = await self._runtimes.skills(agent, settings)
+                skills = await self._executors.skills(agent, settings)
             except Exception:
-                log.exception("The preset's skills could not be listed", extra={"agent": agent})
+                log.exception("An agent's skills could not be listed", extra={"agent": agent})
         return [*(skills or [CHAT]), *(settings.card.extended_skills if extended else ())]
 
     async def render(self, snapshot: Snapshot, agent: str, endpoint: str, *, extended: bool = False) -> bytes:

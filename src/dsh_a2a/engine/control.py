@@ -66,7 +66,7 @@ class Control:
         )
         if memory is None:
             raise A2AError(Fault.TASK_NOT_FOUND, "Context not found.")
-        await self._deps.runtimes.release(ContextRef(*account_id, context_id, memory))
+        await self._deps.executors.release(ContextRef(*account_id, context_id, memory))
         if self._store.database.shared:
             await self._store.write(account_id, task_control.close_context, context_id)
         return canceled

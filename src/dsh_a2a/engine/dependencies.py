@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 
 from dsh_a2a.config.reload import Config
-from dsh_a2a.interfaces import Checks, Runtimes
+from dsh_a2a.interfaces import Checks
 from dsh_a2a.store.writer import Store
 
+from .executors import Executors
 from .files import Files
 from .subscribers import Subscribers
 
@@ -16,5 +17,5 @@ class EngineDeps:
     store: Store
     subscribers: Subscribers
     files: Files
-    runtimes: Runtimes
+    executors: Executors
     checks: Checks

@@ -3,11 +3,11 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from dsh_a2a.config.reload import Config
-from dsh_a2a.interfaces import Checks, Runtimes
+from dsh_a2a.interfaces import Checks, ExecutorKind
 from dsh_a2a.protocol.errors import A2AError, Fault
 from dsh_a2a.store.database import Unavailable
 from dsh_a2a.store.records import Change
@@ -19,6 +19,7 @@ from .budget import TokenBudget
 from .cards import Cards
 from .control import Control
 from .dependencies import EngineDeps
+from .executors import Executors
 from .files import Files
 from .lease import Lease
 from .operations import Operations
@@ -42,7 +43,7 @@ class Engine:
         self,
         config: Config,
         store: Store,
-        runtimes: Runtimes,
+        kinds: Sequence[ExecutorKind],
         checks: Checks,
         budget: TokenBudget,
         post: delivery.Post,
@@ -53,20 +54,21 @@ class Engine:
         self.checks = checks
         self.subscribers = Subscribers(store.reader)
         self.watchers: list[Callable[[Change], None]] = []  # told of each change of state that this replica commits
-        self._deps = deps = EngineDeps(config, store, self.subscribers, Files(config.home.artifacts), runtimes, checks)
+        executors, files = Executors(kinds), Files(config.home.artifacts)
+        self._deps = deps = EngineDeps(config, store, self.subscribers, files, executors, checks)
         self.scheduler = Scheduler(deps)
         retention_jobs = Retention(deps, self.scheduler)
         self.withdrawals = Withdrawals(deps, self.scheduler)
         self.access = access.Access(config, store)
-        self.cards = Cards(runtimes, store)
+        self.cards = Cards(executors, store)
         self.control = Control(deps, self.scheduler, retention_jobs)
         sending = Sending(deps, self.scheduler, self.cards, check_url)
         self.operations = Operations(deps, self.access, sending, self.control, self.cards)
         self.refusals = RefusalLog(store)
         self.pusher = delivery.Pusher(deps, post)
         self._lease = Lease(deps, self.scheduler)
-        self._checked = config.current()
-        self._last_beat = 0.0
+        self._checked_snapshot = config.current()
+        self._last_heartbeat = 0.0
         self._periodics = [
             self.scheduler.sweeping,
             self.scheduler.rechecking,
@@ -85,7 +87,7 @@ class Engine:
         ]
         if store.database.shared:
             self._periodics += (self._lease.renewing, Periodic(self.subscribers.poll, 2))
-        store.on_change, store.on_signal = self._changed, self._signalled
+        store.on_change, store.on_signal = self._on_change, self._on_signal
 
     @property
     def is_ready(self) -> bool:
@@ -109,9 +111,9 @@ class Engine:
         if not await self.scheduler.idle(grace):
             self.scheduler.stop_all()
             if not await self.scheduler.idle(STOP_SECONDS):
-                log.error("Some runs did not stop", extra={"tasks": list(self.scheduler.runners)})
-        # Sessions are let go before the contexts that other replicas will take over.
-        await self._deps.runtimes.halt()
+                log.error("Some runs did not stop", extra={"tasks": list(self.scheduler.drivers)})
+        # What the executors hold is let go first, since other replicas will take the contexts over.
+        await self._deps.executors.halt()
         await self._lease.renewing.close()
         await self.pusher.dispatching.close()
         await self.pusher.close()
@@ -134,13 +136,13 @@ class Engine:
         for subscriber in self.subscribers:
             subscriber.dismiss()
 
-    def _changed(self, change: Change) -> None:
+    def _on_change(self, change: Change) -> None:
         self.subscribers.publish(change)
         if change.state:
             for watcher in self.watchers:
                 watcher(change)
 
-    def _signalled(self, signal: str) -> None:
+    def _on_signal(self, signal: str) -> None:
         kind, subject = signal[:1], signal[1:]
         if kind == TASK_CHANGED:
             self.subscribers.poke(subject)
@@ -163,14 +165,14 @@ class Engine:
     async def _check_subscribers(self) -> None:
         """Ends the streams of revoked callers, and has the quiet ones send a keep-alive."""
         snapshot, now = self.config.current(), self.subscribers.loop.time()
-        if snapshot is not self._checked:
-            self._checked = snapshot
+        if snapshot is not self._checked_snapshot:
+            self._checked_snapshot = snapshot
             for subscriber in self.subscribers:
                 if subscriber.caller and (error := access.refusal(subscriber.caller, snapshot)):
                     subscriber.end(error)
         period = snapshot.settings.heartbeat_ms / 1000
-        if period and now + TICK_SECONDS >= self._last_beat + period / 2:
-            self._last_beat = now
+        if period and now + TICK_SECONDS >= self._last_heartbeat + period / 2:
+            self._last_heartbeat = now
             for subscriber in self.subscribers:
                 if isinstance(subscriber, Stream):
                     subscriber.beat()

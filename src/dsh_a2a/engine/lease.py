@@ -1,7 +1,7 @@
 """This replica's right to run tasks.
 
 The database's clock says when a lease has ended. A replica that cannot renew stops its work some seconds before
-that; a frozen one cannot, so its writes are refused by epoch and its runtimes exit when their pings stop.
+that; a frozen one cannot, so its writes are refused by epoch and its executors' processes exit when their pings stop.
 """
 
 import asyncio
@@ -18,7 +18,7 @@ from .scheduler import Scheduler
 
 log = logging.getLogger(__name__)
 
-LEASE_MS = 11_000  # longer than a runtime lives without a ping
+LEASE_MS = 11_000  # longer than an executor's process lives without a ping
 RENEW_SECONDS = 1
 PATIENCE_SECONDS = 8
 
@@ -86,9 +86,9 @@ class Lease:
         self.is_held = False
         self._store.epoch = 0
         self._disown_runs()
-        await self._deps.runtimes.halt()
+        await self._deps.executors.halt()
         self.renewing.poke()
 
     def _disown_runs(self) -> None:
-        for runner in self._scheduler.runners.values():
-            runner.disown()
+        for driver in self._scheduler.drivers.values():
+            driver.disown()

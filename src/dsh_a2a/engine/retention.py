@@ -83,7 +83,7 @@ class Retention:
     async def _delete(self, deletion: retention.Deletion, with_files: set[str]) -> bool:
         try:
             if deletion.memory is not None:
-                await self._deps.runtimes.erase(ContextRef(*deletion.account_id, deletion.id, deletion.memory))
+                await self._deps.executors.erase(ContextRef(*deletion.account_id, deletion.id, deletion.memory))
             elif deletion.id in with_files:
                 await self._deps.files.remove(deletion.id)
         except OSError as error:

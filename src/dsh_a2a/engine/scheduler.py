@@ -9,9 +9,9 @@ import logging
 
 from dsh_a2a.background import BackgroundTasks
 from dsh_a2a.interfaces import ContextRef
-from dsh_a2a.protocol.lifecycle import RUNNING
+from dsh_a2a.protocol.lifecycle import WORKING
 from dsh_a2a.store import runs, task_control
-from dsh_a2a.store.accounts import NUMBERS, Account, AccountId
+from dsh_a2a.store.accounts import Account, AccountId
 from dsh_a2a.store.database import Unavailable
 from dsh_a2a.store.records import ClaimedTask
 from dsh_a2a.store.task_control import ControlResult
@@ -20,7 +20,7 @@ from dsh_a2a.store.writer import Batch
 from .caller import is_in_doubt, is_trusted
 from .dependencies import EngineDeps
 from .periodic import Periodic
-from .run.runner import Runner
+from .run.driver import RunDriver
 
 log = logging.getLogger(__name__)
 
@@ -39,18 +39,20 @@ class Scheduler:
         self.paused = False  # no further task is started
         self.sweeping = Periodic(self.sweep, 1, rest=0.01)
         self.rechecking = Periodic(self._recheck, 1)
-        self.runners: dict[str, Runner] = {}
+        self.drivers: dict[str, RunDriver] = {}  # by task
         self.admitted: set[AccountId] = set()  # whose messages this replica has taken, since `Withdrawals` last looked
         self._deps = deps
         self._store = deps.store
         self._workers: dict[tuple[AccountId, str], _ContextWorker] = {}
-        self._controlled: set[str] = set()
-        self._next_look = 0.0
+        self._to_recheck: set[str] = set()
+        self._next_full_recheck = 0.0
         self._releasing = BackgroundTasks("Letting go of a task's or a context's resources failed")
 
     def wake(self, account_id: AccountId, context_id: str, claimed_task: ClaimedTask | None = None) -> None:
-        """A message has been admitted. A ticket is for a task that was stored as running."""
+        """A message has been admitted, and the commit that did so may have claimed its task or even started it."""
         self.admitted.add(account_id)
+        if claimed_task and claimed_task.record.state is not WORKING and (account_id, context_id) in self._workers:
+            claimed_task = None  # the worker may have claimed the same task in the same commit
         self._wake(account_id, context_id, claimed_task)
 
     def _wake(self, account_id: AccountId, context_id: str, claimed_task: ClaimedTask | None = None) -> None:
@@ -68,28 +70,28 @@ class Scheduler:
                 self._wake(account_id, context_id)
 
     def recheck(self, task_id: str) -> None:
-        """The task's cancel flag or verdict has changed."""
-        self._controlled.add(task_id)
+        """The task's cancel flag or approval decision has changed."""
+        self._to_recheck.add(task_id)
         self.rechecking.poke()
 
     def abandon(self, account_id: AccountId, controlled: ControlResult) -> None:
         if controlled.memory:
             context = ContextRef(*account_id, controlled.record.context_id, controlled.memory)
-            self._releasing.start(self._deps.runtimes.abandon(context, controlled.record.id))
+            self._releasing.start(self._deps.executors.abandon(context, controlled.record.id))
 
     def release(self, account_id: AccountId, context_id: str) -> None:
-        self._releasing.start(self._deps.runtimes.release(ContextRef(*account_id, context_id, {})))
+        self._releasing.start(self._deps.executors.release(ContextRef(*account_id, context_id, {})))
 
     def pause(self) -> None:
         """Tasks that are waiting for capacity go back to the queue."""
         self.paused = True
-        for runner in self.runners.values():
-            if not runner.has_started:
-                runner.stop("shutdown")
+        for driver in self.drivers.values():
+            if not driver.has_started:
+                driver.stop("shutdown")
 
     def stop_all(self) -> None:
-        for runner in self.runners.values():
-            runner.stop("shutdown")
+        for driver in self.drivers.values():
+            driver.stop("shutdown")
 
     async def idle(self, seconds: float) -> bool:
         """Waits for every run to end, and says whether they did."""
@@ -103,15 +105,19 @@ class Scheduler:
     async def _work(self, account_id: AccountId, context_id: str, worker: _ContextWorker) -> None:
         try:
             while worker.claimed_task or (worker.may_have_more and not self.paused):
-                claimed_task = worker.claimed_task or await self._next(account_id, context_id, worker)
-                if not claimed_task:
+                if worker.claimed_task:
+                    claimed_task, worker.claimed_task = worker.claimed_task, None
+                elif next_task := await self._claim_next(account_id, context_id, worker):
+                    claimed_task = next_task
+                else:
                     continue
-                worker.claimed_task = None
-                runner = self.runners[claimed_task.record.id] = Runner(self._deps, account_id, claimed_task)
+                if claimed_task.record.state is not WORKING and (self.paused or self._is_held(account_id)):
+                    continue  # it stays in the queue
+                driver = self.drivers[claimed_task.record.id] = RunDriver(self._deps, account_id, claimed_task)
                 try:
-                    await runner.perform()
+                    await driver.perform()
                 finally:
-                    del self.runners[claimed_task.record.id]
+                    del self.drivers[claimed_task.record.id]
         except Unavailable:
             pass  # the sweep wakes it again
         except Exception:
@@ -119,12 +125,10 @@ class Scheduler:
         finally:
             del self._workers[account_id, context_id]
 
-    async def _next(self, account_id: AccountId, context_id: str, worker: _ContextWorker) -> ClaimedTask | None:
+    async def _claim_next(self, account_id: AccountId, context_id: str, worker: _ContextWorker) -> ClaimedTask | None:
         async def claim(batch: Batch, account: Account) -> runs.ClaimResult | None:
-            if is_held and not any(account.counters.tasks[NUMBERS[state]] for state in RUNNING):
-                return None  # with no lost task to settle, the context is left to a replica that may run it
-            # The sweep can see a task that was stored as running a moment before its ticket arrives.
-            return None if worker.claimed_task else await runs.claim(batch, account, context_id)
+            # The sweep can see a task that was stored as running a moment before `wake` is told of it.
+            return None if worker.claimed_task else await runs.claim(batch, account, context_id, is_held)
 
         worker.may_have_more = False
         is_held = self._is_held(account_id)
@@ -134,7 +138,7 @@ class Scheduler:
             return None
         if claimed.lost and claimed.memory:
             self._releasing.start(
-                self._deps.runtimes.abandon(ContextRef(*account_id, context_id, claimed.memory), claimed.lost)
+                self._deps.executors.abandon(ContextRef(*account_id, context_id, claimed.memory), claimed.lost)
             )
         if self.paused or self._is_held(account_id):
             return None
@@ -149,22 +153,22 @@ class Scheduler:
         return not snapshot.settings.agents[account_id.agent].enabled and is_in_doubt(config, account_id)
 
     async def _recheck(self) -> None:
-        asked, self._controlled = self._controlled, set()
+        asked, self._to_recheck = self._to_recheck, set()
         # Where signals can be lost, every run is looked at once a second.
         now = self._deps.subscribers.loop.time()
-        if everything := self._store.database.shared and now >= self._next_look:
-            self._next_look = now + 1
-        task_ids = [task_id for task_id in (self.runners if everything else asked) if task_id in self.runners]
+        if everything := self._store.database.shared and now >= self._next_full_recheck:
+            self._next_full_recheck = now + 1
+        task_ids = [task_id for task_id in (self.drivers if everything else asked) if task_id in self.drivers]
         try:
             found = await runs.control_flags(self._store.reader, task_ids)
             canceled = [each.task_id for each in found if each.cancel]
             reasons = await task_control.cancel_reasons(self._store.reader, canceled)
         except Unavailable:
-            self._controlled |= asked
+            self._to_recheck |= asked
             raise
         for each in found:
-            if runner := self.runners.get(each.task_id):
+            if driver := self.drivers.get(each.task_id):
                 if each.cancel:
-                    runner.cancel(reasons.get(each.task_id, ""))
+                    driver.cancel(reasons.get(each.task_id, ""))
                 elif each.decision:
-                    runner.decide(each.decision)
+                    driver.decide(each.decision)

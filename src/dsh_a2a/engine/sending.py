@@ -3,7 +3,6 @@
 import asyncio
 from typing import TypeVar
 
-from dsh_a2a.config.settings import DSH_EXECUTORS
 from dsh_a2a.protocol import codec
 from dsh_a2a.protocol.errors import A2AError, Fault, invalid
 from dsh_a2a.protocol.lifecycle import INTERRUPTED, SUBMITTED, TERMINAL
@@ -103,12 +102,13 @@ class Sending:
         request_checks.history_length(configuration.history_length)
         parameters = request_checks.parameters(caller, request)
         fingerprint = codec.fingerprint(message) if settings.deduplicate and not caller.anonymous else b""
-        can_start = settings.executor_for(parameters.skill) not in DSH_EXECUTORS
-        incoming = IncomingMessage(message, fingerprint, parameters, None, can_start, None)
+        incoming = IncomingMessage(message, fingerprint, parameters, None, False, None)
         # These depend on settings, which may have changed since a message that is now being retried was accepted.
         try:
             if reason := await self._deps.checks.refusal(caller.account_id.agent, settings):
                 raise A2AError(Fault.AGENT_MISCONFIGURED, reason)
+            kind = self._deps.executors.kind_of(settings.executor_for(parameters.skill))
+            incoming.can_start = not kind.has_limited_capacity
             if self._scheduler.paused or not self._deps.store.epoch:
                 raise A2AError(Fault.UNAVAILABLE, "The server is restarting. Send the message again.", retry_after=1)
             if parameters.skill:

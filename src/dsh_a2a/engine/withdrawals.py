@@ -106,5 +106,5 @@ class Withdrawals:
         scope, before = admin_queries.Scope(*account_id, until=unused_since), None
         while rows := await admin_queries.contexts(scans, scope, _CONTEXTS_AT_ONCE, before):
             for row in rows:
-                await self._deps.runtimes.release(ContextRef(*account_id, row.id, row.memory))
+                await self._deps.executors.release(ContextRef(*account_id, row.id, row.memory))
             before = rows[-1].updated, rows[-1].account, rows[-1].id

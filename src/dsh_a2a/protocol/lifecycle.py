@@ -17,7 +17,8 @@ INPUT_REQUIRED = TaskState.INPUT_REQUIRED
 AUTH_REQUIRED = TaskState.AUTH_REQUIRED
 
 TRANSITIONS: dict[TaskState, frozenset[TaskState]] = {
-    SUBMITTED: frozenset({WORKING, CANCELED, FAILED, REJECTED}),
+    # A queued task gets a new status when it has a new reason to wait.
+    SUBMITTED: frozenset({SUBMITTED, WORKING, CANCELED, FAILED, REJECTED}),
     WORKING: frozenset({WORKING, AUTH_REQUIRED, INPUT_REQUIRED, COMPLETED, CANCELED, FAILED, REJECTED}),
     # An approval is awaited inside a run, so the run goes on afterwards.
     AUTH_REQUIRED: frozenset({WORKING, AUTH_REQUIRED, CANCELED, FAILED}),

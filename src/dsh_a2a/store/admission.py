@@ -15,7 +15,7 @@ from dsh_a2a.protocol.lifecycle import REJECTED, SUBMITTED, WORKING
 from dsh_a2a.protocol.time_and_ids import new_id
 from dsh_a2a.protocol.types import Message, Part, Task, TaskPushNotificationConfig
 
-from . import events, reads, usage, webhooks
+from . import events, reads, runs, usage, webhooks
 from .accounts import NUMBERS, Account, Counters
 from .database import Row
 from .records import Change, ClaimedTask, Record, RunParameters
@@ -58,7 +58,7 @@ class Policy(Protocol):
 class Admitted(Struct):
     record: Record
     is_retry: bool = False
-    claimed_task: ClaimedTask | None = None  # it was stored as running, and must be run now
+    claimed_task: ClaimedTask | None = None  # nothing is ahead of it; if it was stored as running, it must be run now
 
 
 async def admit(batch: Batch, account: Account, incoming: IncomingMessage, policy: Policy) -> Admitted:
@@ -97,6 +97,9 @@ async def admit(batch: Batch, account: Account, incoming: IncomingMessage, polic
         db.change("INSERT INTO receipts VALUES (?, ?, ?)", account.n, incoming.fingerprint, admitted.record.n)
     if webhook:
         await webhooks.attach(batch, account, admitted.record, webhook)
+    # Claiming it here saves the scheduler a transaction.
+    if context and admitted.record.state is SUBMITTED:
+        admitted.claimed_task = await runs.claim_admitted(batch, account, admitted.record)
     return admitted
 
 
@@ -142,9 +145,9 @@ async def _create(
     record = Record(n, task_id, account.n, context_id, state, now, 0, parameters, head, line, None)
     if rejection:
         batch.changes.append(Change(account.account_id, task_id, context_id, now, 0, state, None, record))
-    if state is not WORKING:
+    if rejection or not (is_first and batch.epoch):
         return Admitted(record)
-    if batch.shared:
+    if state is WORKING and batch.shared:
         batch.started.append(task_id)
     return Admitted(record, claimed_task=ClaimedTask(record, incoming.parameters, message, [], {}, batch.epoch))
 

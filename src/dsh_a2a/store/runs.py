@@ -1,12 +1,12 @@
-"""The verbs of a context's owner: claim its next task, start it, and write what the run yields."""
+"""The transactions of a context's owner: claim its next task, start it, and write what the run yields."""
 
 from typing import Any
 
 from msgspec import Struct
 
 from dsh_a2a.protocol import codec, lifecycle
-from dsh_a2a.protocol.lifecycle import FAILED, SUBMITTED, WORKING
-from dsh_a2a.protocol.types import TaskState
+from dsh_a2a.protocol.lifecycle import FAILED, RUNNING, SUBMITTED, WORKING
+from dsh_a2a.protocol.types import TaskState, text_of
 
 from . import events, reads
 from .accounts import NUMBERS, Account, AccountId
@@ -18,6 +18,7 @@ LOST = (
     "The server stopped while this task was running (a crash or a restart). "
     "It was not run again: send a new message to carry on."
 )
+BEHIND = "Waiting for an earlier task of this context to end."
 
 # The states are spelled out, so that the partial index applies.
 _RUNNING_IN_CONTEXT = "SELECT n FROM tasks WHERE account = ? AND context = ? AND state IN (2, 8)"
@@ -38,20 +39,18 @@ def load_memory(stored: bytes | None) -> dict[str, Any]:
     return codec.load(stored, dict[str, Any]) if stored else {}
 
 
-async def claim(batch: Batch, account: Account, context_id: str) -> ClaimResult | None:
+async def claim(batch: Batch, account: Account, context_id: str, is_held: bool = False) -> ClaimResult | None:
     """None if a live replica owns the context, or this one has no lease.
 
-    Called only between runs, so a task found running has lost its run.
+    Called only between runs, so a task found running has lost its run. An account that `is_held` may start nothing
+    here, so with no such task to settle its context is left to a replica that may run it.
     """
     db, where = batch.db, (account.n, context_id)
-    context = await db.one("SELECT owner, memory FROM contexts WHERE account = ? AND id = ?", *where)
-    if not (context and batch.epoch):
+    if is_held and not any(account.counters.tasks[NUMBERS[state]] for state in RUNNING):
         return None
-    if context[0] != batch.epoch:
-        if await db.one("SELECT 1 FROM replicas WHERE epoch = ?", context[0]):
-            return None
-        await db.run("UPDATE contexts SET owner = ? WHERE account = ? AND id = ?", batch.epoch, *where)
-    result = ClaimResult(None, False, "", load_memory(context[1]))
+    if (memory := await _own_context(batch, account, context_id)) is None:
+        return None
+    result = ClaimResult(None, False, "", memory)
     if (row := await db.one(_RUNNING_IN_CONTEXT, *where)) and (lost := await reads.task(db, account.n, row[0])):
         if lost.id in batch.unrun:
             batch.started.append(lost.id)
@@ -64,24 +63,58 @@ async def claim(batch: Batch, account: Account, context_id: str) -> ClaimResult 
     return result
 
 
+async def claim_admitted(batch: Batch, account: Account, record: Record) -> ClaimedTask | None:
+    """Claims a task that this transaction has queued, unless another is ahead of it, which its status then says."""
+    db, where = batch.db, (account.n, record.context_id)
+    if await db.one(_RUNNING_IN_CONTEXT, *where) or len(await db.all(_NEXT_IN_CONTEXT, *where)) > 1:
+        await events.move(batch, account, record, SUBMITTED, BEHIND)
+        return None
+    memory = await _own_context(batch, account, record.context_id)
+    return None if memory is None else _claimed_task(batch, record, memory)
+
+
+async def _own_context(batch: Batch, account: Account, context_id: str) -> dict[str, Any] | None:
+    """Makes this replica the context's owner and returns the context's memory, or None if it cannot."""
+    db, where = batch.db, (account.n, context_id)
+    context = await db.one("SELECT owner, memory FROM contexts WHERE account = ? AND id = ?", *where)
+    if not (context and batch.epoch):
+        return None
+    if context[0] != batch.epoch:
+        if await db.one("SELECT 1 FROM replicas WHERE epoch = ?", context[0]):
+            return None
+        await db.run("UPDATE contexts SET owner = ? WHERE account = ? AND id = ?", batch.epoch, *where)
+    return load_memory(context[1])
+
+
 def _claimed_task(batch: Batch, record: Record, memory: dict[str, Any]) -> ClaimedTask:
     *history, message = record.load_history()
     return ClaimedTask(record, record.load_parameters(), message, history, memory, batch.epoch)
 
 
-async def leave_queue(
-    batch: Batch, account: Account, claimed_task: ClaimedTask, state: TaskState, reason: str
+async def move_queued(
+    batch: Batch, account: Account, claimed_task: ClaimedTask, state: TaskState, reason: str, memory: bytes | None
 ) -> Record | None:
-    """Starts or ends a claimed task. None if it was cancelled meanwhile."""
+    """Starts or ends a claimed task, or says why it still waits. None if it was cancelled meanwhile."""
     if claimed_task.epoch != batch.epoch:
         return None
     record = await reads.task(batch.db, account.n, claimed_task.record.n)
     if not record or record.id != claimed_task.record.id:
         return None
-    if record.state is SUBMITTED:
+    if record.state is SUBMITTED and not (state is SUBMITTED and _reason(record) == reason):
         await events.move(batch, account, record, state, reason)
+        if memory:
+            await _save_memory(batch, account, record.context_id, memory)
     # Found WORKING, it was started by an earlier try whose commit was not acknowledged.
     return record if record.state in (state, WORKING) else None
+
+
+def _reason(record: Record) -> str:
+    message = record.load_head().status.message
+    return text_of(message.parts) if message else ""
+
+
+async def _save_memory(batch: Batch, account: Account, context_id: str, memory: bytes) -> None:
+    await batch.db.run("UPDATE contexts SET memory = ? WHERE account = ? AND id = ?", memory, account.n, context_id)
 
 
 class Write(Struct):
@@ -120,8 +153,7 @@ async def write(batch: Batch, account: Account, write: Write, is_retry: bool) ->
     if write.messages:
         events.save_history(batch, n, write.messages)
     if write.memory:
-        context_id, memory = write.memory
-        await db.run("UPDATE contexts SET memory = ? WHERE account = ? AND id = ?", memory, account.n, context_id)
+        await _save_memory(batch, account, *write.memory)
     if write.notes:
         events.save_notes(batch, n, write.notes)
 

@@ -14,10 +14,10 @@ from dsh_a2a.admin.agent_checks import AgentChecks
 from dsh_a2a.config.home import Home
 from dsh_a2a.config.reload import Config
 from dsh_a2a.config.trust import OPERATOR
-from dsh_a2a.dsh.executor import DshExecutor
 from dsh_a2a.engine.budget import TokenBudget
 from dsh_a2a.engine.caller import Caller
 from dsh_a2a.engine.engine import Engine
+from dsh_a2a.engine.executors import FunctionExecutors
 from dsh_a2a.engine.push.webhook_client import Webhooks
 from dsh_a2a.protocol import codec
 from dsh_a2a.protocol.errors import A2AError
@@ -43,15 +43,15 @@ class Replica:
         store, webhooks = Store(Sqlite(self.config.home.store_file)), Webhooks()
         await migrate(store.database)
         budget = TokenBudget(self.config, store)
-        runtimes = DshExecutor(self.config, budget, None)
-        checks = AgentChecks(self.config, None)
-        self.engine = Engine(self.config, store, runtimes, checks, budget, webhooks.post, webhooks.check_url)
+        kinds = [FunctionExecutors(self.config.home)]
+        checks = AgentChecks(self.config, None, kinds)
+        self.engine = Engine(self.config, store, kinds, checks, budget, webhooks.post, webhooks.check_url)
         await self.engine.start()
 
     async def crash(self):
         self.engine.scheduler.paused, self.engine.store.epoch = True, 0
-        for runner in self.engine.scheduler.runners.values():
-            runner.disown()
+        for driver in self.engine.scheduler.drivers.values():
+            driver.disown()
         for call in self.calls:
             call.cancel()
         await self.engine.close()

@@ -28,11 +28,11 @@ def command(
     """
     import uvloop
 
-    from dsh_a2a.admin.agent_checks import lack_of_tools
     from dsh_a2a.config.edit.first_start import prepare
     from dsh_a2a.config.errors import ConfigError
     from dsh_a2a.config.home import Home
     from dsh_a2a.config.reload import Config
+    from dsh_a2a.dsh.validation import lack_of_tools
     from dsh_a2a.net.addresses import split_address
 
     try:
@@ -87,7 +87,7 @@ async def _serve(config: "Config", first: "FirstStart | None", demo: bool) -> No
             print("Stopping once the running tasks have finished. Press Ctrl-C again to stop them.", flush=True)
     finally:
         log.flush()
-    if running.engine.scheduler.runners:
+    if running.engine.scheduler.drivers:
         # An executor that swallows every cancellation would keep the loop from ever closing.
         os._exit(1)
 

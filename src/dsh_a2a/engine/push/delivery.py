@@ -9,7 +9,6 @@ import re
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import TypeVar
 
 from dsh_a2a.config.settings import PushSettings
 from dsh_a2a.config.trust import is_trusted
@@ -26,11 +25,10 @@ from dsh_a2a.protocol.types import StreamResponse, TaskArtifactUpdateEvent, Task
 from dsh_a2a.store import reads, webhooks
 from dsh_a2a.store.accounts import AccountId
 from dsh_a2a.store.database import Unavailable
+from dsh_a2a.store.retry import until_available
 from dsh_a2a.store.webhooks import NO_EVENT, Delivery
 
 log = logging.getLogger(__name__)
-
-T = TypeVar("T")
 
 POSTS_PER_ACCOUNT = 32
 MERGE_MS = 1000  # chunks gather this long after a post, unless a status follows them
@@ -88,15 +86,6 @@ def _merge(group: list[StreamResponse]) -> StreamResponse:
     return StreamResponse(artifact_update=whole)
 
 
-async def _recorded(write: Callable[[], Awaitable[T]]) -> T:
-    """Outlasts an outage of the store. To give up would be to make the same post again, for as long as it lasts."""
-    while True:
-        try:
-            return await write()
-        except Unavailable:
-            await asyncio.sleep(0.25)
-
-
 class Pusher:
     def __init__(self, deps: EngineDeps, post: Post) -> None:
         self.dispatching = Periodic(self._dispatch, 1, rest=0.01)
@@ -146,6 +135,7 @@ class Pusher:
 
     async def _deliver(self, account_id: AccountId, delivery: Delivery) -> None:
         bodies, has_more = await self._bodies(delivery)
+        # Its saves outlast an outage. To give up would be to make the same post again for as long as that lasts.
         save = partial(self._store.write, account_id, webhooks.save, delivery)
         for body in bodies[delivery.posted :]:
             snapshot = self._deps.config.current()
@@ -162,11 +152,11 @@ class Pusher:
                 delivery.numbered += 1
                 if delivery.posted == len(bodies):
                     break
-            if not await _recorded(save) or delivery.attempts or delivery.abandoned:
+            if not await until_available(save) or delivery.attempts or delivery.abandoned:
                 return
         delivery.delivered, delivery.upto, delivery.posted = delivery.upto, 0, 0
         merge_until = 0 if has_more else now_ms() + MERGE_MS
-        await _recorded(partial(self._store.write, account_id, webhooks.finish, delivery, merge_until))
+        await until_available(partial(self._store.write, account_id, webhooks.finish, delivery, merge_until))
 
     async def _bodies(self, delivery: Delivery) -> tuple[list[bytes], bool]:
         """A delivery that is partly done keeps its range of events, so that it gives the same bodies again."""

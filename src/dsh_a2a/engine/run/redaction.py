@@ -39,7 +39,7 @@ class Redaction:
                 part.text, clean = clean, ""
         return parts
 
-    def feed(self, artifact_id: str, text: str) -> str:
+    def chunk(self, artifact_id: str, text: str) -> str:
         """May hold back the end of the text, until it is known not to begin a secret."""
         redactor = self._current()
         if (stream := self._streams.get(artifact_id)) is None:
@@ -64,11 +64,11 @@ class Redaction:
         if len(parts) > 1 or not parts[0].is_plain_text:
             if parts[0].is_plain_text:
                 parts[0] = replace(
-                    parts[0], text=self.feed(artifact_id, parts[0].text or "") + self.release(artifact_id)
+                    parts[0], text=self.chunk(artifact_id, parts[0].text or "") + self.release(artifact_id)
                 )
             parts = self.parts(parts)
         if (last := parts[-1]).is_plain_text:
-            text = self.feed(artifact_id, last.text or "")
+            text = self.chunk(artifact_id, last.text or "")
             parts[-1] = replace(last, text=text + self.release(artifact_id) if output.last_chunk else text)
             self._types[artifact_id] = last.media_type
         name, description, metadata = self.value([artifact.name, artifact.description, artifact.metadata])

@@ -1,30 +1,38 @@
-"""Commits a run's draft: one write at a time, each holding all that has happened since the one before.
+"""`RunWriter` holds a task as its run has made it, which may be ahead of the store, and makes every write of the run.
 
-A write that the store cannot take now is kept and offered again, unchanged, so it is applied exactly once.
+One write is under way at a time, and it holds all that has happened since the one before. A write that the store
+cannot take now is kept and sent again unchanged, so it is applied exactly once.
 """
 
 import asyncio
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
 
+from dsh_a2a.config.settings import AgentSettings
 from dsh_a2a.engine.dependencies import EngineDeps
-from dsh_a2a.executor import Output, Stop
-from dsh_a2a.protocol import codec
-from dsh_a2a.protocol.lifecycle import RUNNING, TERMINAL
-from dsh_a2a.protocol.time_and_ids import now_ms
+from dsh_a2a.executor import RESULT, Output
+from dsh_a2a.protocol import codec, lifecycle
+from dsh_a2a.protocol.frames import artifact_frames, status_frame
+from dsh_a2a.protocol.lifecycle import COMPLETED, INPUT_REQUIRED, INTERRUPTED, RUNNING, SUBMITTED, TERMINAL, WORKING
+from dsh_a2a.protocol.time_and_ids import new_id, now_ms
+from dsh_a2a.protocol.types import Artifact, Part, Task, TaskState
 from dsh_a2a.store import runs
 from dsh_a2a.store.accounts import Account, AccountId
 from dsh_a2a.store.database import Unavailable
 from dsh_a2a.store.events import NoteRow
-from dsh_a2a.store.records import Change, ClaimedTask
+from dsh_a2a.store.records import Approval, Change, ClaimedTask, Record
+from dsh_a2a.store.retry import until_available
 from dsh_a2a.store.writer import Batch, resolve
 
-from .buffer import RunBuffer
+from .redaction import Redaction
 
-RETRY_SECONDS = 0.25
 CHECKPOINT_BYTES = 64 << 10
+# An executor that outruns the commits has the rest of its chunks merged, so that each does not cost a frame.
+SEPARATE_CHUNKS = 32
+_UPDATE_BYTES = 64  # what an update adds to the backlog beside its content
 
 
 class Disowned(Exception):
@@ -37,133 +45,315 @@ class RunWriter:
         deps: EngineDeps,
         account_id: AccountId,
         claimed_task: ClaimedTask,
-        buffer: RunBuffer,
-        stop: Callable[[Stop], None],
+        settings: AgentSettings,
+        on_disowned: Callable[[], None],
     ) -> None:
-        self.approval: bytes | None = None
-        self.memory: bytes | None = None
-        self.keep_message = False  # the last status message joins the history
-        self.weight = 0  # of what is not yet in a write
-        self.failure: Exception | None = None
+        self.backlog = 0  # roughly, the bytes that are not yet in a write
+        self._deps = deps
         self._store = deps.store
-        self._subscribers = deps.subscribers
-        self._stop = stop
         self._account_id = account_id
         self._claimed_task = claimed_task
-        self._buffer = buffer
-        self._record = replace(claimed_task.record)  # as of the last write
+        self._on_disowned: Callable[[], None] | None = on_disowned
+        self._artifacts = lifecycle.Artifacts(claimed_task.record.load_artifacts())
+        self._load(claimed_task.record, settings)
+
+        # What has happened since the last write was made.
+        self._texts: list[str] = []  # the next chunks of the result, not yet redacted
+        self._updates: list[Output | Task] = []  # a `Task` stands for its status
         self._notes: list[NoteRow] = []
-        self._unfolded = 0  # bytes of events that the stored artifacts and history do not include
-        self._write: runs.Write | None = None
-        self._is_retry = False
-        self._submitted = False
+        self._memory: bytes | None = None
+        self._approval: bytes | None = None
+        self._status_time = 0  # 0 while the status is unchanged
+
+        self._parameters = claimed_task.parameters
+        self._has_text = False  # the next chunk continues the result, and does not replace it
+        self._was_restarted = False
+        self._steps: list[bytes] = []  # messages that the stored history does not include
+        self._bytes_since_checkpoint = 0  # of events that the stored artifacts and history do not include
+        self._waiting_reason = ""
+
+        self._write: runs.Write | None = None  # made, and not yet known to be committed
+        self._is_submitted = False
         self._can_wait = False  # further chunks can; a status cannot, nor a run's first text
-        self._waiting: list[asyncio.Future[None]] = []  # for the next write
-        self._included: list[asyncio.Future[None]] = []  # for `_write`
+        self._waiting_for_next: list[asyncio.Future[None]] = []
+        self._waiting_for_write: list[asyncio.Future[None]] = []
+        self._retrying: asyncio.Task[None] | None = None
+        self._failure: Exception | None = None
 
-    def note(self, kind: str, detail: Any) -> None:
-        self._notes.append((now_ms(), kind, codec.encode(detail)))
+    def _load(self, record: Record, settings: AgentSettings) -> None:
+        self._record = replace(record)  # as of the last write
+        self._first_seq = record.seq
+        self._task = record.load_head()
+        self._redaction = Redaction(self._deps.config, settings.redact_key_shapes)
 
-    def touch(self, weight: int) -> None:
-        """Has the draft committed soon."""
-        self.weight += weight
-        if not self._submitted:
+    # While the task is queued. Others may cancel it then, so each of these writes reads it first.
+
+    async def say_waiting(self, reason: str) -> None:
+        """Gives the task a status message, unless it has left the queue."""
+        if self._record.state is SUBMITTED and reason != self._waiting_reason:
+            await self._move_queued(SUBMITTED, reason)
+            self._waiting_reason = reason
+
+    async def start(self, settings: AgentSettings) -> bool:
+        """Commits WORKING, with what has been remembered so far. False if the task is no longer this run's."""
+        memory, self._memory = self._memory, None
+        if record := await self._move_queued(WORKING, "", memory):
+            self._load(record, settings)
+        return record is not None
+
+    async def end_queued(self, state: TaskState, reason: str) -> None:
+        await self._move_queued(state, reason)
+
+    async def _move_queued(self, state: TaskState, reason: str, memory: bytes | None = None) -> Record | None:
+        if self._failure:
+            return None
+        move = partial(self._store.write, self._account_id, runs.move_queued, self._claimed_task, state, reason, memory)
+        try:
+            record = await until_available(move, give_up=lambda: self._failure is not None)
+        except Unavailable:
+            return None
+        return None if self._failure else record
+
+    # While the task runs. `size` is in bytes.
+
+    def add_text(self, text: str, size: int) -> None:
+        self._texts.append(text)
+        self.backlog += size + _UPDATE_BYTES
+        if not self._is_submitted:
             self._submit()
 
-    def hurry(self) -> None:
-        """Has the draft committed at once."""
-        self._can_wait = False
-        self.touch(1)
-        self._store.hurry()
+    def restart(self) -> None:
+        """The next text replaces the result."""
+        self._flush_texts()
+        self._redaction.release(RESULT)
+        self._was_restarted |= self._has_text
+        self._has_text = False
+        self._commit_soon(0)
+
+    def end_step(self) -> None:
+        """Moves the result's text into the history."""
+        self._flush_texts()
+        if held := self._redaction.release(RESULT):
+            self._add_chunk(held)
+        if self._has_text:
+            self._add(Output(Artifact(RESULT, [Part("")], RESULT, metadata={lifecycle.MOVED_TO: new_id()})))
+            self._has_text = self._was_restarted = False
+        self._commit_soon(0)
+
+    def add_output(self, output: Output, size: int) -> None:
+        self._flush_texts()
+        append = output.append and output.artifact.artifact_id in self._artifacts
+        self._add(self._redaction.output(Output(output.artifact, append, output.last_chunk)))
+        self._commit_soon(size)
+
+    def add_facts(self, values: dict[str, Any], size: int) -> None:
+        """They are stored with the next status."""
+        metadata = self._task.metadata or {}
+        self._task.metadata = metadata | {"dsh": metadata.get("dsh", {}) | self._redaction.value(values)}
+        self._commit_soon(size)
+
+    def add_progress(self, text: str, size: int) -> None:
+        if self._task.status.state is WORKING:
+            self.set_status(WORKING, [Part(text)], size)
+        else:  # it must not hide that an approval is awaited
+            self._commit_soon(size)
+
+    def add_note(self, kind: str, detail: dict[str, Any]) -> None:
+        encoded = codec.encode(self._redaction.value(detail))
+        self._notes.append((now_ms(), kind, encoded))
+        self._commit_soon(len(encoded))
+
+    def set_memory(self, memory: dict[str, Any]) -> None:
+        """It is stored with the next write."""
+        self._memory = codec.encode(memory)
+
+    def set_status(
+        self, state: TaskState, parts: list[Part] | None, size: int = 0, approval: Approval | None = None
+    ) -> None:
+        task = self._task
+        lifecycle.check(task.status.state, state)
+        if state in RUNNING:
+            self._flush_texts()
+        else:
+            self._end_texts(is_whole=state is COMPLETED)
+        self._status_time = now_ms()
+        if state in INTERRUPTED:
+            self._notes.append((self._status_time, "state", codec.encode({"state": state})))
+        parts = parts and self._redaction.parts(parts)
+        task.status = lifecycle.status(state, self._status_time, task.id, task.context_id, parts)
+        self._updates.append(Task(task.id, task.status, task.context_id, metadata=task.metadata))
+        self._approval = codec.encode(approval) if approval else None
+        self._commit_now(size)
+
+    def end(self, state: TaskState, parts: list[Part] | None, ran_ms: int, is_reply: bool) -> asyncio.Future[None]:
+        """Sets the run's last status, and returns `committed`."""
+        self._parameters = replace(self._parameters, ran_ms=ran_ms, replied=is_reply)
+        if self._task.status.state is not WORKING:
+            self.set_status(WORKING, None)
+        self.set_status(state, parts)
+        return self.committed()
 
     def committed(self) -> asyncio.Future[None]:
         """Resolves once everything so far is durable, or raises `Disowned`."""
-        future: asyncio.Future[None] = self._subscribers.loop.create_future()
-        self._waiting.append(future)
-        if self.failure:
-            self.disown(self.failure)
+        future: asyncio.Future[None] = self._deps.subscribers.loop.create_future()
+        self._waiting_for_next.append(future)
+        if self._failure:
+            self.disown(self._failure)
         else:
-            self.hurry()
+            self._commit_now(0)
         return future
 
     def disown(self, cause: Exception) -> None:
-        self.failure = cause
-        self._submitted = True  # for good
-        self._stop("shutdown")  # work that cannot be recorded must not go on
-        for future in self._included + self._waiting:
+        """Nothing more is written."""
+        self._failure = cause
+        self._is_submitted = True  # for good
+        if self._on_disowned:
+            self._on_disowned()
+        for future in self._waiting_for_write + self._waiting_for_next:
             resolve(future, Disowned(str(cause)))
-        self._included, self._waiting = [], []
+        self._waiting_for_write, self._waiting_for_next = [], []
+
+    def close(self) -> None:
+        """Drops the reference to the driver, or the run's message would wait in memory for the cycle collector."""
+        self._on_disowned = None
+
+    # Turning text into artifact updates.
+
+    def _add(self, output: Output) -> None:
+        if output.artifact.metadata and (
+            step := self._artifacts.moved_by(output.artifact, self._task.id, self._task.context_id)
+        ):
+            self._steps.append(codec.encode(step))
+        self._artifacts.apply(output.artifact, append=output.append)
+        self._updates.append(output)
+
+    def _add_chunk(self, text: str, last_chunk: bool = False) -> None:
+        artifact = Artifact(RESULT, [Part(text)]) if self._has_text else Artifact(RESULT, [Part(text)], RESULT)
+        self._add(Output(artifact, self._has_text, last_chunk))
+        self._has_text = True
+
+    def _redacted_texts(self) -> list[str]:
+        texts, self._texts = self._texts, []
+        if len(texts) > SEPARATE_CHUNKS:
+            texts[SEPARATE_CHUNKS:] = ["".join(texts[SEPARATE_CHUNKS:])]
+        redact = self._redaction.chunk
+        return [safe for text in texts if (safe := redact(RESULT, codec.well_formed(text)))]
+
+    def _flush_texts(self) -> None:
+        if self._texts:
+            for text in self._redacted_texts():
+                self._add_chunk(text)
+
+    def _end_texts(self, *, is_whole: bool) -> None:
+        *texts, last = self._redacted_texts() or [""]
+        for text in texts:
+            self._add_chunk(text)
+        last += self._redaction.release(RESULT)
+        if last or (self._has_text and is_whole) or (self._was_restarted and not self._has_text):
+            self._add_chunk(last, last_chunk=is_whole)
+        for output in self._redaction.release_all():
+            self._add(output)
+
+    # Committing.
+
+    def _commit_soon(self, size: int) -> None:
+        self.backlog += size + _UPDATE_BYTES
+        if not self._is_submitted:
+            self._submit()
+
+    def _commit_now(self, size: int) -> None:
+        self._can_wait = False
+        self._commit_soon(size)
+        self._store.hurry()
 
     def _submit(self) -> None:
-        self._submitted = True
-        self._store.submit(self._account_id, self._verb, (), self._done, self._can_wait)
+        self._is_submitted = True
+        self._store.submit(self._account_id, self._store_write, (), self._after_write, self._can_wait)
 
-    async def _verb(self, batch: Batch, account: Account) -> Exception | None:
-        if self.failure or batch.epoch != self._claimed_task.epoch:
-            return self.failure or Disowned("the replica's lease ended")
+    async def _store_write(self, batch: Batch, account: Account) -> Exception | None:
+        """The write is made only when its transaction has begun, so that it holds as much as it can."""
+        if self._failure or batch.epoch != self._claimed_task.epoch:
+            return self._failure or Disowned("the replica's lease ended")
+        is_retry = self._write is not None
         if self._write is None:
-            is_watched = batch.shared or account.counters.webhooks > 0 or self._subscribers.is_streamed(self._record.id)
-            self._write = self._prepare(is_watched)
-        await runs.write(batch, account, self._write, self._is_retry)
+            is_streamed = self._deps.subscribers.is_streamed
+            self._write = self._next_write(batch.shared or account.counters.webhooks > 0 or is_streamed(self._task.id))
+        await runs.write(batch, account, self._write, is_retry)
         return None
 
-    def _done(self, error: Exception | None) -> None:
-        if isinstance(error, Unavailable) and not self.failure:
-            self._is_retry = self._write is not None
-            self._subscribers.loop.call_later(RETRY_SECONDS, self._submit)
-        elif error or self.failure:
-            self.disown(self.failure or error or Disowned())
+    def _after_write(self, error: Exception | None) -> None:
+        if isinstance(error, Unavailable) and not self._failure:
+            self._retrying = asyncio.create_task(self._retry())
+        elif failure := self._failure or error:
+            self.disown(failure)
         else:
-            for future in self._included:
+            for future in self._waiting_for_write:
                 resolve(future, None)
-            self._write, self._is_retry, self._submitted, self._included = None, False, False, []
-            if self.weight:
+            self._write, self._is_submitted, self._waiting_for_write = None, False, []
+            if self.backlog:
                 self._submit()
 
-    def _prepare(self, is_watched: bool) -> runs.Write:
+    async def _retry(self) -> None:
+        """Ends when the write is committed, which the run waits for, or when the run is disowned."""
+        write = partial(self._store.write, self._account_id, self._store_write)
+        try:
+            await until_available(write, give_up=lambda: self._failure is not None)
+        except Exception as error:
+            self._after_write(error)
+        else:
+            self._after_write(None)
+
+    def _next_write(self, is_watched: bool) -> runs.Write:
         record = self._record
         write = runs.Write(record.n, None, record.state, notes=self._notes)
-        self.weight, self._notes, self._included, self._waiting = 0, [], self._waiting, []
-        if self.memory:
-            write.memory, self.memory = (record.context_id, self.memory), None
-        if updates := self._buffer.take():
-            self._describe(write, updates, is_watched)
-        self._can_wait = self._buffer.has_text
+        self.backlog, self._notes = 0, []
+        self._waiting_for_write, self._waiting_for_next = self._waiting_for_next, []
+        if self._memory:
+            write.memory, self._memory = (record.context_id, self._memory), None
+        self._flush_texts()
+        if updates := self._updates:
+            self._updates = []
+            self._add_event(write, updates, is_watched)
+        self._can_wait = self._has_text
         return write
 
-    def _describe(self, write: runs.Write, updates: list[Any], is_watched: bool) -> None:
-        record, buffer = self._record, self._buffer
-        state = None
-        if buffer.updated:
-            state = record.state = buffer.task.status.state
-            write.updated, buffer.updated = buffer.updated, 0
-            write.head = record.head = codec.encode(buffer.task)
-            write.parameters = record.parameters = codec.encode(self._claimed_task.parameters)
-            write.approval = self.approval
+    def _add_event(self, write: runs.Write, updates: list[Output | Task], is_watched: bool) -> None:
+        record, state = self._record, None
+        if self._status_time:
+            state = record.state = self._task.status.state
+            write.updated, self._status_time = self._status_time, 0
+            write.head = record.head = codec.encode(self._task)
+            write.parameters = record.parameters = codec.encode(self._parameters)
+            write.approval = self._approval
         # A run that fits in one write needs no event log: the finished task says all that its events would.
-        is_whole = state in TERMINAL and record.seq == self._claimed_task.record.seq
-        frames = None if is_whole and not is_watched else buffer.frames(updates)
+        is_whole = state in TERMINAL and record.seq == self._first_seq
+        frames = None if is_whole and not is_watched else self._frames(updates)
         record.seq += 1
         if Output in map(type, updates):
-            self._unfolded += len(frames or b" ")
-        # Folding only when the log has outgrown what it is folded into keeps the total cost linear.
+            self._bytes_since_checkpoint += len(frames or b" ")
+        # A checkpoint is made only when the log has outgrown what it rewrites, which keeps the total cost linear.
         has_ended = record.state not in RUNNING
-        rewritten = len(record.artifacts or b"") + (len(record.messages) if buffer.steps else 0)
-        added: list[bytes] = []
-        if self._unfolded > (0 if has_ended else max(CHECKPOINT_BYTES, rewritten)):
-            write.artifacts = record.artifacts = codec.encode(buffer.artifacts.folded())
-            self._unfolded, added, buffer.steps = 0, buffer.steps, []
-        if state and self.keep_message:
-            added.append(codec.encode(buffer.task.status.message))
-        if added:
-            write.messages = record.messages = b"\n".join([record.messages, *added])
+        rewritten = len(record.artifacts or b"") + (len(record.messages) if self._steps else 0)
+        messages: list[bytes] = []
+        if self._bytes_since_checkpoint > (0 if has_ended else max(CHECKPOINT_BYTES, rewritten)):
+            write.artifacts = record.artifacts = codec.encode(self._artifacts.folded())
+            self._bytes_since_checkpoint, messages, self._steps = 0, self._steps, []
+        if state is INPUT_REQUIRED or (state is COMPLETED and self._parameters.replied):
+            messages.append(codec.encode(self._task.status.message))
+        if messages:
+            write.messages = record.messages = b"\n".join([record.messages, *messages])
+        whole = record if has_ended else None
         write.change = Change(
-            self._account_id,
-            record.id,
-            record.context_id,
-            record.created,
-            record.seq,
-            state,
-            frames,
-            record if has_ended else None,
+            self._account_id, record.id, record.context_id, record.created, record.seq, state, frames, whole
         )
+
+    def _frames(self, updates: list[Output | Task]) -> bytes:
+        task_id, context_id = self._task.id, self._task.context_id
+        frames: list[bytes] = []
+        for update in updates:
+            if isinstance(update, Task):
+                frames.append(status_frame(update))
+            else:
+                append, last_chunk = update.append, update.last_chunk
+                frames += artifact_frames(task_id, context_id, update.artifact, append=append, last_chunk=last_chunk)
+        return b"\n".join(frames)

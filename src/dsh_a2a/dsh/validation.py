@@ -1,0 +1,122 @@
+"""DSH's own checks of an agent: its jail, preset, patches, skill folders, tools and model key."""
+
+import asyncio
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from dsh_a2a.config.errors import ConfigError
+from dsh_a2a.config.reload import Config
+from dsh_a2a.config.settings import DEEPSEEK_PROVIDER, AgentSettings
+from dsh_a2a.interfaces import Problem, Validation
+from dsh_a2a.sandbox import bubblewrap, selection
+
+from . import listing
+from .model import provider
+from .profile import presets
+from .spec import RuntimeSpec, Stamp, draw_for_tools, stamp
+from .turn import tool_calls
+
+_DEFAULT_PRESET = AgentSettings().preset
+
+
+@dataclass(kw_only=True)
+class _DshValidation(Validation):
+    config: Config
+    name: str
+    agent: AgentSettings
+    needs_key: bool
+    stamps: dict[str, Stamp] = field(default_factory=dict)  # each taken before its file was read
+    listed: RuntimeSpec | None = None  # what DSH was asked about
+
+    def is_fresh(self) -> bool:
+        return all(stamp(path) == was for path, was in self.stamps.items())
+
+    def is_reusable(self) -> bool:
+        """A tool that is missing may be one of an MCP server that was down."""
+        return not any(entry.startswith("mcp__") for entry in self.unmatched) and self.is_fresh()
+
+    def credential_problems(self) -> list[Problem]:
+        snapshot, agent = self.config.latest, self.agent
+        if not (
+            self.needs_key and (key := provider.missing_key(snapshot, snapshot.settings.providers.get(agent.provider)))
+        ):
+            return []
+        where = f"Set it in the panel, or put it in {self.config.home.credentials_file}"
+        withheld = agent.provider == DEEPSEEK_PROVIDER and snapshot.why_key_is_withheld
+        cause = withheld or f"{key} is not set. {where}. `dsh-a2a serve --demo` needs no key."
+        return [Problem("model key", f"Agent {self.name} has no model key: {cause}")]
+
+    def watch(self, paths: Iterable[os.PathLike[str]]) -> None:
+        self.stamps |= {os.fspath(path): stamp(path) for path in paths}
+
+
+class DshValidator:
+    def __init__(self, config: Config, *, demo: bool = False) -> None:
+        self._config, self._demo = config, demo
+        self._latest: dict[str, _DshValidation] = {}  # by agent
+        self._one_process = asyncio.Lock()
+
+    async def validate(self, name: str, agent: AgentSettings) -> Validation | None:
+        if not agent.uses_dsh:
+            return None
+        found = _DshValidation(config=self._config, name=name, agent=agent, needs_key=not self._demo)
+        self._check_jail(found)
+        try:
+            await self._check_preset(found)
+        except ConfigError as error:
+            found.problems.append(Problem("dsh", f"agents.{name}.{error}"))
+        self._latest[name] = found
+        return found
+
+    def _check_jail(self, found: _DshValidation) -> None:
+        if found.agent.isolation.sandbox != "bubblewrap" or bubblewrap.probe().works:
+            return
+        if found.name in self._latest:
+            bubblewrap.probe.cache_clear()  # bubblewrap may have been installed since
+        if not (probe := bubblewrap.probe()).works:
+            advice = "With `auto` the agent runs without tools."
+            found.problems.append(Problem("jail", f"agents.{found.name}.isolation.sandbox: {probe.reason} {advice}"))
+
+    async def _check_preset(self, found: _DshValidation) -> None:
+        """Raises `ConfigError`, which starts with the key at fault."""
+        config, agent = self._config, found.agent
+        folders = [config.home.path(folder) for folder in agent.skill_dirs]
+        found.watch([*presets.saved_files(), *map(config.home.path, agent.patches), *folders])
+        for at, folder in enumerate(folders):
+            if not os.path.isdir(folder):
+                raise ConfigError(f"skillDirs[{at}]: There is no folder at {folder}. Create it, or correct the path.")
+        # DSH as it ships needs no check, which on a new home would wait seconds for it to be unpacked.
+        if agent.preset == _DEFAULT_PRESET and not (agent.approvals or agent.patches or any(found.stamps.values())):
+            return
+        try:
+            found.watch(await listing.plugin_files(config, agent))
+            if agent.approvals:
+                await self._list_tools(found)
+        except ConfigError as error:
+            raise ConfigError(f"preset: {error}") from None
+        found.unmatched = [entry for entry in agent.approvals if not tool_calls.gates_any(entry, found.tools)]
+
+    async def _list_tools(self, found: _DshValidation) -> None:
+        """DSH is asked once for all agents that are set up alike."""
+        spec = draw_for_tools(self._config.home, self._config.current().settings, found.agent)
+        async with self._one_process:
+            for other in self._latest.values():
+                if other.listed == spec and other.stamps == found.stamps and other.is_reusable():
+                    found.tools = other.tools
+                    break
+            else:
+                found.tools = await listing.list_tools(self._config, spec)
+        found.listed = spec
+
+
+def lack_of_tools(name: str, agent: AgentSettings) -> str:
+    """A warning for an agent that takes tasks, but can only talk because this machine has no jail."""
+    if (
+        agent.enabled
+        and agent.uses_dsh
+        and agent.isolation.sandbox == "auto"
+        and not (probe := selection.JAIL.probe()).works
+    ):
+        return f"Agent {name} has no shell and no file tools, because it has no jail: {probe.reason}"
+    return ""

@@ -1,0 +1,427 @@
+"""`RunDriver` takes a task through one run: it waits for a sound agent and for capacity, drives the executor, checks
+what that yields, and hands it to the `RunWriter`. It is also the run's `Host`.
+
+The end is committed only after the executor has finished cleaning up, so CANCELED means that the work has stopped.
+"""
+
+import asyncio
+import logging
+from collections.abc import AsyncGenerator, AsyncIterator, Coroutine
+from contextlib import AsyncExitStack
+from functools import partial
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import UNSET
+
+from dsh_a2a import executor as api
+from dsh_a2a.config.errors import ConfigError
+from dsh_a2a.config.settings import AgentSettings
+from dsh_a2a.engine.caller import is_in_doubt, is_trusted
+from dsh_a2a.engine.dependencies import EngineDeps
+from dsh_a2a.executor import Executor, Run, Stop, TaskFailed, TaskRejected, Update
+from dsh_a2a.protocol import codec
+from dsh_a2a.protocol.errors import A2AError
+from dsh_a2a.protocol.lifecycle import AUTH_REQUIRED, CANCELED, COMPLETED, FAILED, INPUT_REQUIRED, REJECTED, WORKING
+from dsh_a2a.protocol.time_and_ids import new_id
+from dsh_a2a.protocol.types import Part, Role, TaskState, TaskStatus, text_of
+from dsh_a2a.store import reads
+from dsh_a2a.store.accounts import AccountId
+from dsh_a2a.store.records import Approval, ApprovalDecision, ClaimedTask
+from dsh_a2a.store.retry import until_available
+
+from .writer import Disowned, RunWriter
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+Ending = tuple[TaskState, list[Part] | None]
+
+CLEANUP_SECONDS = 20  # an executor that takes longer to stop is cancelled again
+RECHECK_SECONDS = 0.25
+MAX_REASON_LENGTH = 4000
+MAX_BACKLOG_BYTES = 256 << 10  # an executor this far ahead of the store waits for it
+_MESSAGE_BYTES = 200  # what a message takes beside its text
+_PIECE_LENGTH = 1 << 20  # a longer text is committed in pieces
+
+_WAITING_FOR_CAPACITY = "Waiting for capacity: the server is busy with other tasks."
+_WAITING_FOR_AGENT = "Waiting for the operator to correct this agent's settings."
+_WITHDRAWN = "The agent was withdrawn, or stopped trusting you, before this task could run."
+_NO_SETTINGS = AgentSettings()
+
+
+class _Stopped(Exception):
+    pass
+
+
+class RunDriver:
+    def __init__(self, deps: EngineDeps, account_id: AccountId, claimed_task: ClaimedTask) -> None:
+        self._deps = deps
+        self._account_id = account_id
+        self._claimed_task = claimed_task
+        snapshot = deps.config.latest  # the access check or the scheduler has just refreshed it
+        settings = snapshot.settings.agents.get(account_id.agent, _NO_SETTINGS)
+        self._may_run = is_trusted(snapshot, account_id) and settings.enabled
+        self._run = _new_run(account_id, claimed_task, settings, self)
+        self._writer = RunWriter(deps, account_id, claimed_task, settings, self._stop_disowned)
+        self._is_running = claimed_task.record.state is WORKING  # the store says so, and the run has not ended
+        self.has_started = self._is_running  # or its start is being committed
+        self._is_disowned = self._is_reply = False
+        self._cancel_reason = ""
+        self._interruptible: asyncio.Task[Any] | None = None
+        self._next_interrupt: asyncio.TimerHandle | None = None
+        self._output_room = 0
+        self._ran_ms = claimed_task.parameters.ran_ms  # a wait for an approval does not count
+        self._clock_started: float | None = None
+        self._deadline: asyncio.TimerHandle | None = None
+        self._one_approval: asyncio.Lock | None = None
+        self._approval: tuple[str, asyncio.Future[bool]] | None = None
+
+    # What the scheduler asks.
+
+    async def perform(self) -> None:
+        try:
+            if self._claimed_task.epoch == self._deps.store.epoch:
+                await self._end(await self._work())
+        finally:
+            self._writer.close()
+            self._run.host = _ENDED  # no cycle is left to keep the message in memory
+
+    def stop(self, reason: Stop) -> None:
+        if not self._run.stopped:
+            self._run.stopped = reason
+            self._interrupt()
+
+    def cancel(self, reason: str) -> None:
+        """`reason`, if any, is for the task's status."""
+        self._cancel_reason = reason
+        self.stop("canceled")
+
+    def disown(self) -> None:
+        """Stops the run and writes nothing more."""
+        self._is_disowned = True
+        self._writer.disown(Disowned("the replica gave up its tasks"))
+
+    def decide(self, decision: ApprovalDecision) -> None:
+        if self._approval and self._approval[0] == decision.approval_id and not self._approval[1].done():
+            self._approval[1].set_result(decision.allow)
+
+    # What the executor asks: the methods of `Host`.
+
+    async def remember(self, key: str, value: Any) -> None:
+        if self.has_started and not self._is_running:
+            raise RuntimeError("the run has ended")
+        memory = {name: kept for name, kept in (self._run.memory | {key: value}).items() if kept is not None}
+        self._writer.set_memory(memory)
+        self._run.memory.clear()
+        self._run.memory.update(memory)
+        if self._is_running:
+            await self._writer.committed()
+
+    async def status_of(self, task_id: str) -> TaskStatus | None:
+        db, record = self._deps.store.reader, self._claimed_task.record
+        return await until_available(partial(reads.status, db, record.account, record.context_id, task_id))
+
+    async def approve(self, tool: str, arguments: Any) -> bool:
+        self._one_approval = self._one_approval or asyncio.Lock()
+        async with self._one_approval:
+            if not self._is_running or self._run.stopped:
+                return False
+            approval, size = self._checked(Approval(new_id(), tool, arguments), Approval)
+            answer: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
+            self._approval = approval.id, answer
+            waiting = [Part(f"Waiting for the operator to approve a call of the tool {tool}.")]
+            self._writer.set_status(AUTH_REQUIRED, waiting, size, approval)
+            self._pause_clock()
+            try:
+                await asyncio.wait([answer], timeout=self._run.settings.approval_timeout_ms / 1000 or None)
+            finally:
+                self._approval = None
+                allowed = answer.done() and answer.result()
+                if self._is_running:
+                    self._start_clock()
+                    self._writer.add_note("approval", {"tool": tool, "allowed": allowed, "answered": answer.done()})
+                    outcome = f"The call of {tool} was {'' if allowed else 'not '}approved."
+                    self._writer.set_status(WORKING, [Part(outcome)])
+            return allowed and not self._run.stopped
+
+    # From the queue to the executor.
+
+    async def _work(self) -> Ending | None:
+        """None if the run was stopped, or its task was no longer there to start."""
+        run = self._run
+        try:
+            while True:
+                settings = await self._checked_settings()
+                run.settings, name = self._deps.checks.guarded(settings), settings.executor_for(run.skill)
+                kind = self._deps.executors.kind_of(name)
+                acquiring = kind.acquire(run, name, self._say_waiting_for_capacity)
+                if not kind.has_limited_capacity:
+                    async with acquiring as executor:
+                        return await self._drive(executor)
+                async with AsyncExitStack() as capacity:
+                    executor = await self._until_stopped(capacity.enter_async_context(acquiring))
+                    # The wait can be long, and an edit meanwhile may have added a guard.
+                    if self.has_started or await self._until_stopped(self._usable_settings()) == settings:
+                        return await self._drive(executor)
+        except _Stopped:
+            return None
+        except (Exception, SystemExit) as error:
+            return self._failed_ending(error)
+
+    async def _say_waiting_for_capacity(self) -> None:
+        await self._writer.say_waiting(_WAITING_FOR_CAPACITY)
+
+    async def _checked_settings(self) -> AgentSettings:
+        """A queued task waits for its agent to be mended. One that was stored as running cannot."""
+        if self.has_started:
+            if not self._may_run:
+                raise TaskRejected(_WITHDRAWN)
+            if refusal := await self._deps.checks.refusal(self._run.agent, self._run.settings):
+                raise TaskFailed(refusal)
+            return self._run.settings
+        while not (settings := await self._until_stopped(self._usable_settings())):
+            await self._until_stopped(self._writer.say_waiting(_WAITING_FOR_AGENT))
+            await self._until_stopped(asyncio.sleep(RECHECK_SECONDS))
+        return settings
+
+    async def _usable_settings(self) -> AgentSettings | None:
+        """The agent's settings as they are now, or None while the task must stay in the queue."""
+        config, name = self._deps.config, self._account_id.agent
+        while is_trusted(snapshot := config.current(), self._account_id):
+            agent = snapshot.settings.agents[name]
+            if not agent.enabled and not is_in_doubt(config, self._account_id):
+                raise TaskRejected(_WITHDRAWN)
+            if not agent.enabled or await self._deps.checks.refusal(name, agent):
+                break
+            if config.current() is snapshot:
+                return agent
+        return None
+
+    async def _drive(self, executor: Executor) -> Ending | None:
+        if not self.has_started:
+            self.has_started = True
+            if not await self._writer.start(self._run.settings):
+                return None
+            self._is_running = True
+        self._output_room = (self._run.settings.max_output_bytes or 2**62) - _earlier_output(self._claimed_task)
+        updates = executor(self._run)
+        if not hasattr(updates, "__anext__"):
+            raise TaskFailed("The executor is not an async generator: write it with `async def` and `yield`.")
+        try:
+            return await self._until_stopped(self._consume(updates))
+        finally:
+            if isinstance(updates, AsyncGenerator) and getattr(updates, "ag_frame", True):
+                async with asyncio.timeout(CLEANUP_SECONDS):
+                    await updates.aclose()
+
+    # The executor's updates.
+
+    async def _consume(self, updates: AsyncIterator[Update]) -> Ending:
+        run, writer = self._run, self._writer
+        self._start_clock()
+        async for update in updates:
+            if run.stopped:
+                break  # the executor swallowed its cancellation
+            # Waiting before an update, not after it, lets one large answer and its end share a commit.
+            if writer.backlog > MAX_BACKLOG_BYTES:
+                await writer.committed()
+            if not isinstance(update, str):
+                if ending := await self._apply(update):
+                    return ending
+            elif (length := len(update)) > _PIECE_LENGTH:
+                for at in range(0, length, _PIECE_LENGTH):
+                    piece = update[at : at + _PIECE_LENGTH]
+                    writer.add_text(piece, self._spend(len(piece.encode(errors="replace"))))
+                    await writer.committed()
+            else:
+                size = length if update.isascii() else len(update.encode(errors="replace"))
+                writer.add_text(update, self._spend(size))
+        return COMPLETED, None
+
+    async def _apply(self, update: Update) -> Ending | None:
+        writer = self._writer
+        match update:
+            case api.Restart():
+                writer.restart()
+            case api.EndStep():
+                self._spend(_MESSAGE_BYTES)
+                writer.end_step()
+            case api.Output():
+                output, size = self._checked(update, api.Output)
+                if not (output.artifact.artifact_id and output.artifact.parts):
+                    raise TaskFailed("The executor yielded an artifact without an id or without parts.")
+                writer.add_output(output, size)
+            case api.File():
+                base_url = self._claimed_task.parameters.base_url
+                artifact = await self._deps.files.snapshot(update, self._run.task_id, base_url)
+                writer.add_output(*self._checked(api.Output(artifact, last_chunk=True), api.Output))
+            case api.Progress():
+                progress, size = self._checked(update, api.Progress)
+                writer.add_progress(progress.text, size)
+            case api.Facts():
+                facts, size = self._checked(update, api.Facts)
+                writer.add_facts(facts.values, size)
+            case api.Note():
+                note, _ = self._checked(update, api.Note)
+                writer.add_note(note.kind.replace("\0", ""), note.detail)
+            case api.Question():
+                question, _ = self._checked(update, api.Question)
+                options = [] if question.data is UNSET else [Part(data=question.data)]
+                return INPUT_REQUIRED, [Part(question.text), *options]
+            case api.Done():
+                done, _ = self._checked(update, api.Done)
+                return COMPLETED, [Part(done.text)]
+            case api.Reply(parts=[_, *_]):
+                reply, _ = self._checked(update, api.Reply)
+                self._is_reply = True
+                return COMPLETED, reply.parts
+            case _:
+                raise TaskFailed(f"The executor yielded a {type(update).__name__}, which is not a valid update.")
+        return None
+
+    def _checked(self, value: T, shape: type[T]) -> tuple[T, int]:
+        """A copy, which the executor cannot change later and which every client can read, and its size."""
+        try:
+            encoded = codec.encode(value)
+            copy = codec.load(encoded, shape)
+            codec.parse(encoded)  # refuses deep nesting
+        except (TypeError, ValueError, RecursionError, msgspec.MsgspecError, A2AError) as error:
+            raise TaskFailed(f"The executor yielded an invalid {shape.__name__}: {error}") from None
+        return copy, self._spend(len(encoded))
+
+    def _spend(self, size: int) -> int:
+        self._output_room -= size
+        if self._output_room < 0:
+            limit = self._run.settings.max_output_bytes
+            raise TaskFailed(f"The task's output passed its limit of {limit} bytes (maxOutputBytes).")
+        return size
+
+    # Stopping and ending.
+
+    def _start_clock(self) -> None:
+        loop = self._deps.subscribers.loop
+        self._clock_started = loop.time()
+        if limit_ms := self._run.settings.task_timeout_ms:
+            self._deadline = loop.call_later((limit_ms - self._ran_ms) / 1000, self.stop, "deadline")
+
+    def _pause_clock(self) -> None:
+        if self._clock_started is not None:
+            self._ran_ms += round((self._deps.subscribers.loop.time() - self._clock_started) * 1000)
+            self._clock_started = None
+        if self._deadline:
+            self._deadline.cancel()
+            self._deadline = None
+
+    def _stop_disowned(self) -> None:
+        self.stop("shutdown")  # work that cannot be recorded must not go on
+
+    def _interrupt(self) -> None:
+        if self._interruptible:
+            self._interruptible.cancel()
+            self._next_interrupt = self._deps.subscribers.loop.call_later(CLEANUP_SECONDS, self._interrupt)
+
+    async def _until_stopped(self, work: Coroutine[Any, Any, T]) -> T:
+        """`stop` cancels only what is awaited through this, so it never cuts a clean-up or a final commit short."""
+        task = asyncio.current_task()
+        assert task
+        if self._run.stopped:
+            work.close()
+            raise _Stopped
+        self._interruptible = task
+        try:
+            return await work
+        except asyncio.CancelledError as error:
+            if self._run.stopped:
+                raise _Stopped from None
+            if task.cancelling():
+                raise
+            raise RuntimeError("the executor awaited something that was cancelled") from error
+        finally:
+            self._interruptible = None
+            if self._next_interrupt:
+                self._next_interrupt.cancel()
+                while task.uncancel():
+                    pass
+
+    async def _end(self, ending: Ending | None) -> None:
+        was_running, self._is_running = self._is_running, False
+        self._pause_clock()
+        if self._approval:
+            self.decide(ApprovalDecision(self._approval[0], allow=False))
+        if self._is_disowned:
+            return
+        if not was_running:
+            if ending and ending[1]:
+                await self._writer.end_queued(ending[0], text_of(ending[1]))
+            return
+        state, parts = self._stopped_ending() if self._run.stopped or not ending else ending
+        try:
+            await self._writer.end(state, parts, self._ran_ms, self._is_reply)
+        except Disowned as error:
+            log.error("A task's end could not be stored", extra={"task": self._run.task_id, "cause": str(error)})
+
+    def _failed_ending(self, error: BaseException) -> Ending:
+        run = self._run
+        if isinstance(error, TaskFailed | TaskRejected):
+            reason = self._deps.config.current().redactor(run.settings.redact_key_shapes).clean(str(error))
+            return FAILED if isinstance(error, TaskFailed) else REJECTED, [Part(reason[:MAX_REASON_LENGTH])]
+        fields = {"task": run.task_id, "context": run.context_id, "agent": run.agent, "peer": run.peer}
+        log.error("An executor failed", exc_info=error, extra=fields)
+        cause = "could not be loaded" if isinstance(error, ConfigError) else f"failed with {type(error).__name__}"
+        return FAILED, [Part(f"The agent's executor {cause}. The server's log has the details.")]
+
+    def _stopped_ending(self) -> Ending:
+        if self._run.stopped == "canceled":
+            return CANCELED, [Part(self._cancel_reason)] if self._cancel_reason else None
+        if self._run.stopped == "deadline":
+            limit = self._run.settings.task_timeout_ms
+            reason = f"The task was stopped at its deadline of {limit} ms of running time (taskTimeoutMs)."
+            return FAILED, [Part(reason)]
+        return FAILED, [Part("The server shut down before the task finished. Send a new message to carry on.")]
+
+
+class _EndedHost:
+    async def remember(self, key: str, value: Any) -> None:
+        raise RuntimeError("the task is not running")
+
+    async def approve(self, tool: str, arguments: Any) -> bool:
+        return False
+
+    async def status_of(self, task_id: str) -> None:
+        raise RuntimeError("the task is not running")
+
+
+_ENDED = _EndedHost()
+
+
+def _new_run(account_id: AccountId, claimed_task: ClaimedTask, settings: AgentSettings, host: api.Host) -> Run:
+    record, parameters = claimed_task.record, claimed_task.parameters
+    # The task's id names its span, and its trace too where the caller began none.
+    digits = record.id.replace("-", "")
+    parent = parameters.traceparent or f"00-{digits}-{digits[16:]}-00"
+    return Run(
+        agent=account_id.agent,
+        peer=account_id.peer,
+        task_id=record.id,
+        context_id=record.context_id,
+        message=claimed_task.message,
+        settings=settings,
+        host=host,
+        history=claimed_task.history,
+        memory=claimed_task.memory,
+        skill=parameters.skill,
+        hops=parameters.hops,
+        traceparent=f"{parent[:36]}{digits[16:]}{parent[52:]}",
+        tracestate=parameters.tracestate,
+        extensions=parameters.extensions,
+    )
+
+
+def _earlier_output(claimed_task: ClaimedTask) -> int:
+    """The bytes that the task's earlier runs have spent of `maxOutputBytes`."""
+    size = len(claimed_task.record.artifacts or b"")
+    if claimed_task.history:
+        size += sum(len(codec.encode(message)) for message in claimed_task.history if message.role is Role.AGENT)
+    return size
