@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from tests.admin.support import Denied, run, succeed
+from tests.support import postgres
 from tests.support.remote import MockRemote, skill
 from tests.support.server import Peer, Refused, Server, answer
 
@@ -98,6 +99,15 @@ async def test_an_agent_can_be_removed_while_the_config_is_broken(place):
     if place.process:
         with pytest.raises(Refused):
             await place.peer(None, "doomed").send("hi")
+
+
+async def test_with_replicas_a_broken_config_lets_an_agent_be_only_disabled(tmp_path):
+    async with Server(tmp_path, CONFIG | {"store": postgres.fresh_database()}) as server:
+        config = server.home / "config.yaml"
+        config.write_text(config.read_text().replace("{", '{"misspelt": 1,', 1))
+        outcome = await run(server, "agent", "remove", "default")
+        assert outcome.status == 1 and "disabled, but not removed" in outcome.err
+        assert not (await listed(server, "agent"))["default"]["enabled"] and "default" in config.read_text()
 
 
 @pytest.mark.parametrize("place", ["up"], indirect=True)

@@ -160,7 +160,7 @@ async def test_a_waiting_page_hears_of_a_change(server, api):
     assert (await waiting)["cursor"] != before
 
 
-async def test_any_replica_shows_and_steers_anothers_tasks(tmp_path):
+async def test_any_replica_shows_and_controls_anothers_tasks(tmp_path):
     config = {"store": postgres.fresh_database(), "agents": AGENTS}
     async with Server(tmp_path / "one", config) as one, Server(tmp_path / "two", config) as two:
         api = Api(two)
