@@ -1,0 +1,19 @@
+import base64
+
+import httpx
+from agent_framework import Content, Message
+from agent_framework.a2a import A2AAgent
+
+
+async def chat(url, token, prompts, stream=False, attachment=None):
+    http = httpx.AsyncClient(headers={"Authorization": f"Bearer {token}"}, timeout=600)
+    agent = A2AAgent(url=url, http_client=http)
+    session = agent.create_session()
+    for prompt in prompts:
+        message = Message("user", [prompt, Content.from_data(attachment, "text/plain")] if attachment else [prompt])
+        if stream:
+            response = await agent.run(message, session=session, stream=True).get_final_response()
+        else:
+            response = await agent.run(message, session=session)
+        files = [each.uri for reply in response.messages for each in reply.contents if each.type == "data"]
+        yield response.text, [base64.b64decode(uri.partition(",")[2]) for uri in files]
