@@ -1,6 +1,6 @@
 """A conversation with a real model, through the official client. It is left out unless pytest is given this file.
 
-It needs an OpenAI-compatible server at REAL_MODEL_URL: see docs/topics/dsh-agents.md.
+It needs an OpenAI-compatible server at REAL_MODEL_URL: see CONTRIBUTING.md.
 """
 
 import os
