@@ -81,6 +81,12 @@ async def with_a_remark(turn):
     await turn.status("COMPLETED", "Checked 42 rows.")
 
 
+async def after_a_wait(turn):
+    await turn.begin()
+    await turn.status("SUBMITTED", "Waiting for capacity.")
+    await turn.status("COMPLETED")
+
+
 @pytest.mark.parametrize("streaming", [True, False])
 @pytest.mark.parametrize(
     ("behave", "expected"),
@@ -88,6 +94,7 @@ async def with_a_remark(turn):
         *((each, "42") for each in (in_both, in_the_status, as_a_message, as_deltas_then_whole)),
         (in_the_history, "42"),
         (as_growing_statuses, "42"),
+        (after_a_wait, ""),
         (as_equal_deltas, "6666"),
         (in_two_artifacts_and_quoted, f"Result: {LONG}"),
         (in_paragraphs, "One.\nTwo more."),

@@ -105,14 +105,12 @@ class Scheduler:
     async def _work(self, account_id: AccountId, context_id: str, worker: _ContextWorker) -> None:
         try:
             while worker.claimed_task or (worker.may_have_more and not self.paused):
-                if worker.claimed_task:
-                    claimed_task, worker.claimed_task = worker.claimed_task, None
-                elif next_task := await self._claim_next(account_id, context_id, worker):
-                    claimed_task = next_task
-                else:
+                if claimed_task := worker.claimed_task:
+                    worker.claimed_task = None
+                    if claimed_task.record.state is not WORKING and (self.paused or self._is_held(account_id)):
+                        continue  # it stays in the queue
+                elif not (claimed_task := await self._claim_next(account_id, context_id, worker)):
                     continue
-                if claimed_task.record.state is not WORKING and (self.paused or self._is_held(account_id)):
-                    continue  # it stays in the queue
                 driver = self.drivers[claimed_task.record.id] = RunDriver(self._deps, account_id, claimed_task)
                 try:
                     await driver.perform()
