@@ -44,13 +44,11 @@ def expect_seen(requests, *texts):
 
 
 async def run_case(case, limit, environment):
-    """A case with a known limit still runs. It is "cannot" only if it fails and the limit is still in the source."""
+    """A case with a known limit still runs. It is "cannot" only if it fails in the way that the limit explains."""
     try:
         async with asyncio.timeout(SECONDS):
             await case
     except (Mismatch, TimeoutError) as error:
         problem = str(error) or f"no result in {SECONDS} s"
-        if limit and limit.is_in(environment):
-            return Cell("cannot", problem)
-        return Cell("fail", f"{problem} (and {limit.source} no longer has the limit)" if limit else problem)
+        return Cell("cannot" if limit and limit.explains(problem, environment) else "fail", problem)
     return Cell("pass")

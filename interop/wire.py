@@ -1,4 +1,7 @@
-"""Small servers on loopback, and the proxy among them that records what crosses the wire. It changes nothing."""
+"""Small servers on loopback, and the proxy among them that records what crosses the wire.
+
+The proxy changes one thing: where a card names the server's own address, it names the proxy's instead.
+"""
 
 import contextlib
 import re
@@ -42,7 +45,11 @@ async def recorded(target, log):
         headers = head(f">>> {request.method} {request.raw_path}", request)
         write(body)
         async with http.request(request.method, url, data=body, headers=headers, allow_redirects=False) as reply:
-            response = web.StreamResponse(status=reply.status, headers=head(f"<<< {reply.status}", reply))
+            headers = head(f"<<< {reply.status}", reply)
+            if "/.well-known/" in request.path:
+                write(card := (await reply.read()).replace(target.encode(), own_url.encode()))
+                return web.Response(status=reply.status, headers=headers, body=card)
+            response = web.StreamResponse(status=reply.status, headers=headers)
             received = bytearray()
             try:
                 with contextlib.suppress(ConnectionError):
@@ -55,5 +62,5 @@ async def recorded(target, log):
         return response
 
     unchanged = {"auto_decompress": False, "skip_auto_headers": ["Accept", "Accept-Encoding", "Content-Type"]}
-    async with aiohttp.ClientSession(**unchanged) as http, serving(forward) as url:
-        yield url
+    async with aiohttp.ClientSession(**unchanged) as http, serving(forward) as own_url:
+        yield own_url
