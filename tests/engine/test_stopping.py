@@ -9,6 +9,7 @@ import pytest
 
 from tests.support.puppet import PUPPET, marks, steps
 from tests.support.server import Refused, Server, answer, eventually, folded, reason, state
+from tests.support.timings import QUICK_SETTLING
 
 AGENTS = {"agents": {"default": {"executor": PUPPET, "maxContextTurns": 3, "rateLimitPerMinute": 0}}}
 
@@ -70,7 +71,7 @@ async def test_sigterm_lets_running_tasks_finish_and_keeps_the_queue(tmp_path, o
 async def test_retention_removes_finished_and_abandoned_tasks(tmp_path, on_store):
     large = tmp_path / "large"
     large.write_bytes(bytes(300_000))
-    async with Server(tmp_path, on_store(AGENTS | {"shutdownGraceMs": 1})) as server:
+    async with Server(tmp_path, on_store(AGENTS | {"shutdownGraceMs": 1}), timings=QUICK_SETTLING) as server:
         alice = server.peer()
         running = await alice.start(steps(["sleep", 600]))
         first = await alice.send(steps(["file", "a", large], ["note", "tool", {}]), messageId="m")

@@ -11,6 +11,7 @@ from tests.support.bindings import BINDINGS, connect, refused
 from tests.support.puppet import PUPPET, marks, steps
 from tests.support.receiver import Receiver
 from tests.support.server import answer, eventually, folded, last_state, peers, state
+from tests.support.timings import QUICK_SETTLE_SECONDS, QUICK_SETTLING
 
 AGENT = {"executor": PUPPET, "anonymous": True, "push": {"allowHosts": ["127.0.0.1"]}}
 CONFIG = {
@@ -42,6 +43,15 @@ def restored(server):
     yield
     server.credentials = credentials
     server.configure(config)
+
+
+@pytest.fixture
+async def settles_quickly(server):
+    """From the test's own restart on."""
+    server.timings = QUICK_SETTLING
+    yield
+    server.timings = None
+    await server.restart()
 
 
 async def busy(peer, trace):
@@ -141,7 +151,7 @@ async def test_a_half_written_or_refused_config_costs_no_task_and_no_push(server
             await receiver.until(lambda hook=hook: "TASK_STATE_COMPLETED" in json.dumps(receiver.accepted(hook)))
 
 
-async def test_an_edit_made_while_the_server_was_down_cancels_too(server, trace):
+async def test_an_edit_made_while_the_server_was_down_cancels_too(server, settles_quickly, trace):
     work = {loser: await busy(server.peer(*loser), trace) for loser in LOSERS}
     await server.stop(kill="store" not in server.config)  # a killed replica's lease would have to run out
     server.configure(withdrawn(server.config))
@@ -153,13 +163,13 @@ async def test_an_edit_made_while_the_server_was_down_cancels_too(server, trace)
     assert not marks(trace)
 
 
-async def test_an_agent_that_a_mistake_hides_at_start_keeps_its_tasks(server):
+async def test_an_agent_that_a_mistake_hides_at_start_keeps_its_tasks(server, settles_quickly):
     good, asked = server.config, await server.peer("alice", "deleted").send(steps(["ask", "Which?"]))
     await server.stop()
     # As when an agent is indented too far, and so becomes a key of the one above.
     server.configure(good | {"agents": {"default": AGENT, "narrowed": AGENT | {"deleted": AGENT}}})
     await server.start()
-    await asyncio.sleep(SETTLE_SECONDS + 1.2)  # nothing is to happen, so there is no signal
+    await asyncio.sleep(QUICK_SETTLE_SECONDS + 1.2)  # nothing is to happen, so there is no signal
     assert await states(server, [asked]) == ["INPUT_REQUIRED"]
     server.configure(good)
     assert state(await server.peer("alice", "deleted").cancel(asked)) == "CANCELED"

@@ -114,6 +114,11 @@ def fresh_database():
     return shared_cluster().fresh_database()
 
 
+def end_leases(url):
+    """Spares a test the wait for a killed replica's lease to run out. The database's clock decides that."""
+    shared_cluster().sql("UPDATE replicas SET expires = 0", url)
+
+
 @contextmanager
 def outage(url):
     """Meanwhile, a database from `fresh_database` has no connections and takes none."""

@@ -11,6 +11,7 @@ from dsh_a2a.dsh.runtime import session_files
 from tests.dsh.support import admin, completed, needs_jail, remembers, shell, subagent, word, workspace
 from tests.support.model import say, script
 from tests.support.server import Server, eventually, reason, state
+from tests.support.timings import SHORT_SESSION_LOCK
 
 DAMAGE = {
     "swapped": lambda log: shutil.copy(min(set(log.parents[1].glob(f"*/{log.name}")) - {log}), log),
@@ -29,7 +30,7 @@ DAMAGE = {
 
 @pytest.fixture(scope="module")
 async def server(folder, model):
-    async with Server(folder, {"agents": {"default": {}}}, env=model.env) as server:
+    async with Server(folder, {"agents": {"default": {}}}, env=model.env, timings=SHORT_SESSION_LOCK) as server:
         yield server
 
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support.postgres import end_leases
 from tests.support.puppet import PUPPET, steps
 from tests.support.receiver import Receiver
 from tests.support.server import answer, folded, last_state, reason, state, token_of
@@ -43,7 +44,10 @@ async def test_many_steps_can_be_read_at_once_and_survive_any_ending(alice, serv
         -1:
     ]
     if ending == "kill":
-        await server.restart(kill=True)
+        await server.stop(kill=True)
+        if "store" in server.config:
+            end_leases(server.config["store"])
+        await server.start()
     elif ending == "cancel":
         await alice.cancel(task)
     else:

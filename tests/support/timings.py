@@ -1,0 +1,10 @@
+"""Shorter values for the product's fixed waits, for a test that would only sit through one.
+
+    Server(folder, config, timings=QUICK_SETTLING)
+
+Each names a constant that the product reads when it needs it. `tests/test_suite.py` holds the real values.
+"""
+
+QUICK_SETTLE_SECONDS = 0.5
+QUICK_SETTLING = {"dsh_a2a.config.trust.SETTLE_SECONDS": QUICK_SETTLE_SECONDS}
+SHORT_SESSION_LOCK = {"dsh_a2a.dsh.turn.session.LOCK_SECONDS": 4}
