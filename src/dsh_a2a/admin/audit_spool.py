@@ -18,8 +18,8 @@ from dsh_a2a.config.declaration import audited_names
 from dsh_a2a.config.errors import ConfigError
 from dsh_a2a.config.home import Home
 from dsh_a2a.config.settings import ANONYMOUS, Settings
+from dsh_a2a.config.trust import OPERATOR
 from dsh_a2a.config.yaml_reader import as_list
-from dsh_a2a.engine.caller import OPERATOR
 from dsh_a2a.engine.periodic import Periodic
 from dsh_a2a.engine.withdrawals import Withdrawals
 from dsh_a2a.protocol import codec

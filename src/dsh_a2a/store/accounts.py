@@ -109,7 +109,7 @@ async def lock(db: Connection, account_id: AccountId, *, shared: bool) -> Accoun
 def save(db: Connection, account: Account) -> None:
     counters = codec.encode(account.counters)
     if counters != account.stored:
-        db.change("UPDATE accounts SET figures = ? WHERE n = ?", counters, account.n)
+        db.update("accounts", "SET figures = ? WHERE n = ?", counters, account.n)
 
 
 async def every(db: Reader) -> list[Account]:

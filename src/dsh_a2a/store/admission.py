@@ -65,9 +65,8 @@ async def admit(batch: Batch, account: Account, incoming: IncomingMessage, polic
     db, message = batch.db, incoming.message
     account.counters.seen = batch.now
     if incoming.fingerprint:
-        row = await db.one(
-            "SELECT task FROM receipts WHERE account = ? AND fingerprint = ?", account.n, incoming.fingerprint
-        )
+        sql = "SELECT task FROM receipts WHERE account = ? AND fingerprint = ?"
+        row = await db.one(sql, account.n, incoming.fingerprint, tables={"receipts"})
         if row and (record := await reads.task(db, account.n, row[0])):
             return Admitted(record, is_retry=True)
     if incoming.refusal:
@@ -77,7 +76,8 @@ async def admit(batch: Batch, account: Account, incoming: IncomingMessage, polic
     context_id = waiting.context_id if waiting else message.context_id
     context = None
     if context_id:
-        context = await db.one("SELECT turns, owner FROM contexts WHERE account = ? AND id = ?", account.n, context_id)
+        sql = "SELECT turns, owner FROM contexts WHERE account = ? AND id = ?"
+        context = await db.one(sql, account.n, context_id, tables={"contexts"})
     turn = (context[0] if context else 0) + 1
     rejection = policy.decide(incoming, Facts(batch.now, account.counters, waiting, not context, turn))
     if policy.has_budget():
@@ -94,7 +94,7 @@ async def admit(batch: Batch, account: Account, incoming: IncomingMessage, polic
     else:
         admitted = await _create(batch, account, incoming, context_id, turn, rejection, is_first=not context)
     if incoming.fingerprint:
-        db.change("INSERT INTO receipts VALUES (?, ?, ?)", account.n, incoming.fingerprint, admitted.record.n)
+        db.insert("receipts", "account, fingerprint, task", account.n, incoming.fingerprint, admitted.record.n)
     if webhook:
         await webhooks.attach(batch, account, admitted.record, webhook)
     # Claiming it here saves the scheduler a transaction.
@@ -106,10 +106,11 @@ async def admit(batch: Batch, account: Account, incoming: IncomingMessage, polic
 def _count_turn(batch: Batch, account: Account, context_id: str, context: Row | None, turns: int, tasks: int) -> None:
     if not context:
         values = (account.n, context_id, batch.epoch, turns, tasks, batch.now)
-        batch.db.change("INSERT INTO contexts VALUES (?, ?, ?, ?, ?, ?, NULL)", *values)
+        batch.db.insert("contexts", "account, id, owner, turns, tasks, updated", *values)
         return
-    batch.db.change(
-        "UPDATE contexts SET turns = turns + ?, tasks = tasks + ?, updated = ? WHERE account = ? AND id = ?",
+    batch.db.update(
+        "contexts",
+        "SET turns = turns + ?, tasks = tasks + ?, updated = ? WHERE account = ? AND id = ?",
         *(turns, tasks, batch.now, account.n, context_id),
     )
     if batch.shared and context[1] != batch.epoch:
@@ -135,12 +136,12 @@ async def _create(
         codec.encode(incoming.parameters),
         codec.encode(message),
     )
-    n = await batch.db.insert(
-        "INSERT INTO tasks (id, account, context, state, created, updated, seq, turn, origin, head)"
-        " VALUES (?, ?, ?, ?, ?, ?, 0, ?, ?, ?)",
-        *(task_id, account.n, context_id, NUMBERS[state], now, now, turn, parameters, head),
+    n = await batch.db.insert_numbered(
+        "tasks",
+        "id, account, context, state, created, updated, seq, turn, origin, head",
+        *(task_id, account.n, context_id, NUMBERS[state], now, now, 0, turn, parameters, head),
     )
-    batch.db.change("INSERT INTO histories VALUES (?, ?, ?)", n, incoming.fingerprint, line)
+    batch.db.insert("histories", "task, receipts, messages", n, incoming.fingerprint, line)
     account.count(None, state)
     record = Record(n, task_id, account.n, context_id, state, now, 0, parameters, head, line, None)
     if rejection:
@@ -158,9 +159,9 @@ async def _resume(
     earlier = record.load_parameters()
     record.parameters = codec.encode(replace(incoming.parameters, skill=earlier.skill, ran_ms=earlier.ran_ms))
     record.messages += b"\n" + codec.encode(replace(incoming.message, context_id=record.context_id))
-    [(receipts,)] = await batch.db.all("SELECT receipts FROM histories WHERE task = ?", record.n)
+    [(receipts,)] = await batch.db.all("SELECT receipts FROM histories WHERE task = ?", record.n, tables={"histories"})
     values = (receipts + incoming.fingerprint, record.messages, record.n)
-    batch.db.change("UPDATE histories SET receipts = ?, messages = ? WHERE task = ?", *values)
-    batch.db.change("UPDATE tasks SET turn = ?, origin = ? WHERE n = ?", turn, record.parameters, record.n)
+    batch.db.update("histories", "SET receipts = ?, messages = ? WHERE task = ?", *values)
+    batch.db.update("tasks", "SET turn = ?, origin = ? WHERE n = ?", turn, record.parameters, record.n)
     await events.move(batch, account, record, REJECTED if rejection else SUBMITTED, rejection)
     return Admitted(record)

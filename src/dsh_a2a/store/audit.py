@@ -1,4 +1,4 @@
-"""The audit trail. Entries are only ever added."""
+"""The audit log. Entries are only ever added."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -20,4 +20,4 @@ class Entry(Struct):
 async def add(batch: Batch, entries: Sequence[Entry]) -> None:
     for entry in entries:
         values = (entry.at, entry.actor, entry.action, codec.encode(entry.detail))
-        batch.db.change("INSERT INTO audit (at, actor, action, detail) VALUES (?, ?, ?, ?)", *values)
+        batch.db.insert("audit", "at, actor, action, detail", *values)

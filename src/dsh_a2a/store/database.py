@@ -1,13 +1,18 @@
-"""What the verbs need from a database. SQL is written once, with `?` for parameters."""
+"""What transactions and queries need from a database.
 
-from collections.abc import Callable, Mapping, Sequence
+SQL is written once, with `?` for parameters. A backend never reads it to learn what it is for: the method says that.
+"""
+
+from collections.abc import Callable, Mapping, Sequence, Set
 from contextlib import AbstractAsyncContextManager
+from functools import cache
 from typing import Any, Protocol
 
 from dsh_a2a.errors import OperatorError
 from dsh_a2a.protocol.errors import A2AError, Fault
 
 Row = Sequence[Any]
+Tables = Set[str] | None
 
 
 class StoreError(OperatorError):
@@ -27,25 +32,38 @@ class Conflict(Exception):
 
 
 class Reader(Protocol):
-    """Methods raise `Unavailable` for a fault that is not the statement's."""
+    """Methods raise `Unavailable` for a fault that is not the statement's.
 
-    async def one(self, sql: str, *values: Any) -> Row | None: ...
+    In a transaction, a statement sees every change made before it, so deferred changes are sent first. One that is on
+    a busy path names all the `tables` that it uses, which lets the changes to other tables go on waiting.
+    """
 
-    async def all(self, sql: str, *values: Any) -> Sequence[Row]: ...
+    async def one(self, sql: str, *values: Any, tables: Tables = None) -> Row | None: ...
+
+    async def all(self, sql: str, *values: Any, tables: Tables = None) -> Sequence[Row]: ...
+
+
+class ForegroundReader(Reader, Protocol):
+    async def write_urgently(self, sql: str, *values: Any) -> Row | None:
+        """Commits one statement by itself, ahead of the reads that wait. Returns the row of its `RETURNING`."""
 
 
 class Connection(Reader, Protocol):
-    async def run(self, sql: str, *values: Any) -> int:
-        """Returns the number of rows changed."""
+    """A transaction. `insert`, `insert_numbered` and `update` each change exactly one row, and read no other table.
 
-    def change(self, sql: str, *values: Any) -> None:
-        """An INSERT or UPDATE of exactly one row, which reads no other table.
+    Those three may be deferred and sent together, so their failure may come from any later call.
+    """
 
-        It may be sent later, so its failure (`Conflict`, if there is no such row) may come from any later call.
-        """
+    async def run(self, sql: str, *values: Any, tables: Tables = None) -> int:
+        """Runs any change at once, and returns the number of rows changed."""
 
-    async def insert(self, sql: str, *values: Any) -> int:
-        """As `change`, for `INSERT INTO table (…) VALUES (…)`. Returns the new row's serial column `n`."""
+    def insert(self, table: str, columns: str, *values: Any, on_conflict: str = "") -> None: ...
+
+    async def insert_numbered(self, table: str, columns: str, *values: Any) -> int:
+        """Returns the new row's serial column `n`."""
+
+    def update(self, table: str, clauses: str, *values: Any) -> None:
+        """`clauses` is `SET … WHERE …`. It fails with `Conflict` if there is no such row."""
 
     async def script(self, sql: str) -> None: ...
 
@@ -60,7 +78,7 @@ class Database(Protocol):
     shared: bool  # whether other replicas can use it
     types: Mapping[str, str]  # its words for the placeholders in migrations
     clock: str  # SQL for its own time, in milliseconds
-    reader: Reader  # for indexed look-ups and the lease's renewal; sees only what is committed
+    reader: ForegroundReader  # for indexed look-ups; sees only what is committed
     background: Reader  # for scans, which must not hold up requests
 
     def transaction(self) -> AbstractAsyncContextManager[Connection]:
@@ -70,6 +88,17 @@ class Database(Protocol):
         """Passes on the signals of other replicas."""
 
     async def close(self) -> None: ...
+
+
+@cache
+def insert_sql(table: str, columns: str, on_conflict: str = "") -> str:
+    sql = f"INSERT INTO {table} ({columns}) VALUES ({marks(columns.split(','))})"
+    return f"{sql} ON CONFLICT {on_conflict}" if on_conflict else sql
+
+
+@cache
+def update_sql(table: str, clauses: str) -> str:
+    return f"UPDATE {table} {clauses}"
 
 
 def marks(values: Sequence[object]) -> str:

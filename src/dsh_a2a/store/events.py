@@ -16,32 +16,28 @@ NoteRow = tuple[int, str, bytes]  # at, kind, detail
 async def append(batch: Batch, account: Account, task_number: int, change: Change) -> None:
     if change.frames is not None:
         state = change.state and NUMBERS[change.state]
-        batch.db.change("INSERT INTO events VALUES (?, ?, ?, ?)", task_number, change.seq, state, change.frames)
+        batch.db.insert("events", "task, seq, state, frames", task_number, change.seq, state, change.frames)
     if account.counters.webhooks:
         # Chunks wait for `due`, so that they can be merged; a status does not.
         hurry = ", due = CASE WHEN attempts = 0 THEN 0 ELSE due END" if change.state else ""
-        if await batch.db.run(f"UPDATE webhooks SET head = ?{hurry} WHERE task = ?", change.seq, task_number):
+        sql = f"UPDATE webhooks SET head = ?{hurry} WHERE task = ?"
+        if await batch.db.run(sql, change.seq, task_number, tables={"webhooks"}):
             batch.signals.add(PUSH_OWED)
     batch.changes.append(change)
 
 
 def save_artifacts(batch: Batch, task_number: int, seq: int, body: bytes) -> None:
-    batch.db.change(
-        "INSERT INTO artifacts VALUES (?, ?, ?)"
-        " ON CONFLICT (task) DO UPDATE SET seq = excluded.seq, body = excluded.body",
-        task_number,
-        seq,
-        body,
-    )
+    replace = "(task) DO UPDATE SET seq = excluded.seq, body = excluded.body"
+    batch.db.insert("artifacts", "task, seq, body", task_number, seq, body, on_conflict=replace)
 
 
 def save_history(batch: Batch, task_number: int, messages: bytes) -> None:
-    batch.db.change("UPDATE histories SET messages = ? WHERE task = ?", messages, task_number)
+    batch.db.update("histories", "SET messages = ? WHERE task = ?", messages, task_number)
 
 
 def save_notes(batch: Batch, task_number: int, notes: Sequence[NoteRow]) -> None:
     for note in notes:
-        batch.db.change("INSERT INTO notes (task, at, kind, detail) VALUES (?, ?, ?, ?)", task_number, *note)
+        batch.db.insert("notes", "task, at, kind, detail", task_number, *note)
 
 
 async def move(batch: Batch, account: Account, record: Record, state: TaskState, reason: str = "") -> None:
@@ -54,8 +50,9 @@ async def move(batch: Batch, account: Account, record: Record, state: TaskState,
         save_history(batch, record.n, record.messages)
     account.count(record.state, state)
     record.state, record.seq, record.head = state, record.seq + 1, codec.encode(task)
-    batch.db.change(
-        "UPDATE tasks SET state = ?, updated = ?, seq = ?, head = ?, canceling = 0, approval = NULL WHERE n = ?",
+    batch.db.update(
+        "tasks",
+        "SET state = ?, updated = ?, seq = ?, head = ?, canceling = 0, approval = NULL WHERE n = ?",
         *(NUMBERS[state], batch.now, record.seq, record.head, record.n),
     )
     save_notes(batch, record.n, [(batch.now, "state", codec.encode({"state": state}))])

@@ -13,19 +13,20 @@ from .accounts import STATES, AccountId
 from .database import Reader, all_among
 from .records import Record
 
-READ_BYTES = 256 << 10  # how much of the event log a follower holds at once
+READ_BYTES = 256 << 10  # how much of the event log a subscriber holds at once
 
 _TASK = """
     SELECT t.n, t.id, t.account, t.context, t.state, t.created, t.seq, t.origin, t.head, h.messages, a.body, a.seq
     FROM tasks t JOIN histories h ON h.task = t.n LEFT JOIN artifacts a ON a.task = t.n
 """
+_TASK_TABLES = {"tasks", "histories", "artifacts"}
 _BY_ID = _TASK + "WHERE t.id = ? AND t.account = ?"
 _BY_NUMBER = _TASK + "WHERE t.n = ? AND t.account = ?"
 
 
 async def task(db: Reader, account: int, key: str | int) -> Record | None:
     """By id or by number. Another account's task is not found."""
-    row = await db.one(_BY_ID if isinstance(key, str) else _BY_NUMBER, key, account)
+    row = await db.one(_BY_ID if isinstance(key, str) else _BY_NUMBER, key, account, tables=_TASK_TABLES)
     if not row:
         return None
     n, task_id, account, context_id, state, created, seq, parameters, head, messages, artifacts, folded = row
@@ -37,9 +38,8 @@ async def task(db: Reader, account: int, key: str | int) -> Record | None:
 
 async def _add_chunks(db: Reader, record: Record, folded: int) -> None:
     record.seq = max(record.seq, folded)  # folding chunks does not touch the row
-    rows = await db.all(
-        "SELECT seq, state, frames FROM events WHERE task = ? AND seq > ? ORDER BY seq", record.n, folded
-    )
+    sql = "SELECT seq, state, frames FROM events WHERE task = ? AND seq > ? ORDER BY seq"
+    rows = await db.all(sql, record.n, folded, tables={"events"})
     if not rows:
         return
     artifacts, messages = Artifacts(record.load_artifacts()), [record.messages]
@@ -79,7 +79,7 @@ class Event(Struct):
 
 
 async def events(db: Reader, task_number: int, after: int, upto: int = 2**62) -> list[Event]:
-    """The next few events. Empty if there are none, or if the next one was folded away."""
+    """The next few events. Empty if there are none, or if the next one was deleted."""
     where = "FROM events WHERE task = ? AND seq > ? AND seq <= ? ORDER BY seq"
     last, size = after, 0
     for seq, length in await db.all(f"SELECT seq, length(frames) {where} LIMIT 512", task_number, after, upto):

@@ -1,6 +1,6 @@
 """Leases, by the database's own clock. Whoever finds one expired deletes it, and with it all that its holder owned."""
 
-from .database import Reader
+from .database import ForegroundReader
 from .writer import QUEUE_CHANGED, Batch
 
 
@@ -14,9 +14,10 @@ async def join(batch: Batch, clock: str, name: str, lease_ms: int, former_epoch:
     return int(epoch)
 
 
-async def renew(db: Reader, clock: str, lease_ms: int, epoch: int) -> bool:
+async def renew(db: ForegroundReader, clock: str, lease_ms: int, epoch: int) -> bool:
     """False if the lease has been reaped. It commits by itself and ahead of reads, so no backlog costs the lease."""
-    return bool(await db.one(f"UPDATE replicas SET expires = {clock} + ? WHERE epoch = ? RETURNING 1", lease_ms, epoch))
+    sql = f"UPDATE replicas SET expires = {clock} + ? WHERE epoch = ? RETURNING 1"
+    return bool(await db.write_urgently(sql, lease_ms, epoch))
 
 
 async def reap(batch: Batch, clock: str) -> None:

@@ -9,7 +9,7 @@ from dsh_a2a.protocol.lifecycle import FAILED, RUNNING, SUBMITTED, WORKING
 from dsh_a2a.protocol.types import TaskState, text_of
 
 from . import events, reads
-from .accounts import NUMBERS, Account, AccountId
+from .accounts import NUMBERS, RUNNING_NUMBERS, Account, AccountId, numbers
 from .database import Reader, all_among
 from .records import ApprovalDecision, Change, ClaimedTask, Record
 from .writer import Batch
@@ -20,10 +20,11 @@ LOST = (
 )
 BEHIND = "Waiting for an earlier task of this context to end."
 
-# The states are spelled out, so that the partial index applies.
-_RUNNING_IN_CONTEXT = "SELECT n FROM tasks WHERE account = ? AND context = ? AND state IN (2, 8)"
-_NEXT_IN_CONTEXT = """
-    SELECT n FROM (SELECT n, context, turn FROM tasks WHERE account = ? AND state = 1 LIMIT 2147483647) AS queued
+_RUNNING_IN_CONTEXT = f"SELECT n FROM tasks WHERE account = ? AND context = ? AND state IN ({RUNNING_NUMBERS})"
+_NEXT_IN_CONTEXT = f"""
+    SELECT n FROM (
+        SELECT n, context, turn FROM tasks WHERE account = ? AND state = {NUMBERS[SUBMITTED]} LIMIT 2147483647
+    ) AS queued
     WHERE context = ? ORDER BY turn LIMIT 2
 """
 
@@ -51,13 +52,14 @@ async def claim(batch: Batch, account: Account, context_id: str, is_held: bool =
     if (memory := await _own_context(batch, account, context_id)) is None:
         return None
     result = ClaimResult(None, False, "", memory)
-    if (row := await db.one(_RUNNING_IN_CONTEXT, *where)) and (lost := await reads.task(db, account.n, row[0])):
+    row = await db.one(_RUNNING_IN_CONTEXT, *where, tables={"tasks"})
+    if row and (lost := await reads.task(db, account.n, row[0])):
         if lost.id in batch.unrun:
             batch.started.append(lost.id)
             return ClaimResult(_claimed_task(batch, lost, result.memory), True, "", result.memory)
         await events.move(batch, account, lost, FAILED, LOST)
         result.lost = lost.id
-    queued = await db.all(_NEXT_IN_CONTEXT, *where)
+    queued = await db.all(_NEXT_IN_CONTEXT, *where, tables={"tasks"})
     if queued and (record := await reads.task(db, account.n, queued[0][0])):
         result.claimed_task, result.more = _claimed_task(batch, record, result.memory), len(queued) > 1
     return result
@@ -66,7 +68,8 @@ async def claim(batch: Batch, account: Account, context_id: str, is_held: bool =
 async def claim_admitted(batch: Batch, account: Account, record: Record) -> ClaimedTask | None:
     """Claims a task that this transaction has queued, unless another is ahead of it, which its status then says."""
     db, where = batch.db, (account.n, record.context_id)
-    if await db.one(_RUNNING_IN_CONTEXT, *where) or len(await db.all(_NEXT_IN_CONTEXT, *where)) > 1:
+    running = await db.one(_RUNNING_IN_CONTEXT, *where, tables={"tasks"})
+    if running or len(await db.all(_NEXT_IN_CONTEXT, *where, tables={"tasks"})) > 1:
         await events.move(batch, account, record, SUBMITTED, BEHIND)
         return None
     memory = await _own_context(batch, account, record.context_id)
@@ -76,13 +79,16 @@ async def claim_admitted(batch: Batch, account: Account, record: Record) -> Clai
 async def _own_context(batch: Batch, account: Account, context_id: str) -> dict[str, Any] | None:
     """Makes this replica the context's owner and returns the context's memory, or None if it cannot."""
     db, where = batch.db, (account.n, context_id)
-    context = await db.one("SELECT owner, memory FROM contexts WHERE account = ? AND id = ?", *where)
+    context = await db.one(
+        "SELECT owner, memory FROM contexts WHERE account = ? AND id = ?", *where, tables={"contexts"}
+    )
     if not (context and batch.epoch):
         return None
     if context[0] != batch.epoch:
-        if await db.one("SELECT 1 FROM replicas WHERE epoch = ?", context[0]):
+        if await db.one("SELECT 1 FROM replicas WHERE epoch = ?", context[0], tables={"replicas"}):
             return None
-        await db.run("UPDATE contexts SET owner = ? WHERE account = ? AND id = ?", batch.epoch, *where)
+        sql = "UPDATE contexts SET owner = ? WHERE account = ? AND id = ?"
+        await db.run(sql, batch.epoch, *where, tables={"contexts"})
     return load_memory(context[1])
 
 
@@ -114,7 +120,8 @@ def _reason(record: Record) -> str:
 
 
 async def _save_memory(batch: Batch, account: Account, context_id: str, memory: bytes) -> None:
-    await batch.db.run("UPDATE contexts SET memory = ? WHERE account = ? AND id = ?", memory, account.n, context_id)
+    sql = "UPDATE contexts SET memory = ? WHERE account = ? AND id = ?"
+    await batch.db.run(sql, memory, account.n, context_id, tables={"contexts"})
 
 
 class Write(Struct):
@@ -139,9 +146,9 @@ async def write(batch: Batch, account: Account, write: Write, is_retry: bool) ->
         batch.changes.append(change)  # the earlier try was committed, but not acknowledged
         return
     if change and change.state:
-        db.change(
-            "UPDATE tasks SET state = ?, updated = ?, seq = ?, head = ?, origin = ?, approval = ?"
-            " WHERE n = ? AND state = ?",
+        db.update(
+            "tasks",
+            "SET state = ?, updated = ?, seq = ?, head = ?, origin = ?, approval = ? WHERE n = ? AND state = ?",
             *(NUMBERS[change.state], write.updated, change.seq, write.head, write.parameters, write.approval),
             *(n, NUMBERS[write.left]),
         )
@@ -162,9 +169,9 @@ async def unattended(db: Reader, epoch: int) -> list[tuple[AccountId, str]]:
     """Contexts with work to do, whose owner is this replica or is gone."""
     # Outer joins make both databases start from the accounts, which the index by state needs.
     rows = await db.all(
-        """
+        f"""
         SELECT a.agent, a.peer, t.context FROM accounts a
-        LEFT JOIN tasks t ON t.account = a.n AND t.state IN (1, 2, 8)
+        LEFT JOIN tasks t ON t.account = a.n AND t.state IN ({numbers(SUBMITTED, *RUNNING)})
         LEFT JOIN contexts c ON c.account = t.account AND c.id = t.context
         WHERE c.owner = ? OR c.owner NOT IN (SELECT epoch FROM replicas)
         ORDER BY t.updated

@@ -41,7 +41,9 @@ class ControlResult(Struct):
 
 async def memory_of(db: Reader, account: int, context_id: str) -> dict[str, Any] | None:
     """None if there is no such context."""
-    row = await db.one("SELECT memory FROM contexts WHERE account = ? AND id = ?", account, context_id)
+    row = await db.one(
+        "SELECT memory FROM contexts WHERE account = ? AND id = ?", account, context_id, tables={"contexts"}
+    )
     return load_memory(row[0]) if row else None
 
 
@@ -53,7 +55,7 @@ async def cancel(batch: Batch, account: Account, task_id: str) -> ControlResult:
         return ControlResult(record)
     batch.signals.add(CONTROL_CHANGED + task_id)
     if record.state in RUNNING:
-        await batch.db.run("UPDATE tasks SET canceling = ? WHERE n = ?", Cause.ASKED.value, record.n)
+        await batch.db.run("UPDATE tasks SET canceling = ? WHERE n = ?", Cause.ASKED.value, record.n, tables={"tasks"})
         return ControlResult(record)
     await events.move(batch, account, record, CANCELED)
     return ControlResult(record, await memory_of(batch.db, account.n, record.context_id))
@@ -79,7 +81,7 @@ async def cancel_running(batch: Batch, account: Account, cause: Cause, created_b
     )
     for n, task_id, canceling in rows:
         if not canceling:
-            batch.db.change("UPDATE tasks SET canceling = ? WHERE n = ?", cause.value, n)
+            batch.db.update("tasks", "SET canceling = ? WHERE n = ?", cause.value, n)
             batch.signals.add(CONTROL_CHANGED + task_id)
     return len(rows)
 

@@ -14,6 +14,7 @@ async def charge(batch: Batch, account: Account, input_tokens: int, output_token
             output_tokens = usage.output_tokens + excluded.output_tokens
         """,
         *(batch.now // DAY_MS, *account.account_id, input_tokens, output_tokens),
+        tables={"usage"},
     )
 
 
@@ -22,6 +23,7 @@ async def spent_today(batch: Batch, account_id: AccountId) -> tuple[int, int]:
     row = await batch.db.one(
         "SELECT input_tokens + output_tokens FROM usage WHERE day = ? AND agent = ? AND peer = ?",
         *(batch.now // DAY_MS, *account_id),
+        tables={"usage"},
     )
     return row[0] if row else 0, batch.now
 

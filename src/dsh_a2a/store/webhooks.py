@@ -19,6 +19,7 @@ from .writer import PUSH_OWED, Batch
 
 NO_EVENT = -1  # as a cursor: the webhook is owed the finished task, in place of events
 
+_WEBHOOKS = {"webhooks"}
 _FREE = "(w.owner = ? OR w.owner NOT IN (SELECT epoch FROM replicas))"
 _OWED = "w.head > w.delivered AND w.abandoned = 0"
 
@@ -27,7 +28,8 @@ async def with_id(db: Reader, task_number: int, config: TaskPushNotificationConf
     """Clients repeat their configuration in each message of a task. A second webhook would get every chunk again."""
     if config.id:
         return config
-    for webhook_id, stored in await db.all("SELECT id, config FROM webhooks WHERE task = ? ORDER BY n", task_number):
+    sql = "SELECT id, config FROM webhooks WHERE task = ? ORDER BY n"
+    for webhook_id, stored in await db.all(sql, task_number, tables=_WEBHOOKS):
         known = codec.load(stored, TaskPushNotificationConfig)
         if (known.url, known.token) == (config.url, config.token):
             return replace(config, id=webhook_id)
@@ -35,7 +37,8 @@ async def with_id(db: Reader, task_number: int, config: TaskPushNotificationConf
 
 
 async def count_others(db: Reader, task_number: int, webhook_id: str) -> int:
-    [(others,)] = await db.all("SELECT count(*) FROM webhooks WHERE task = ? AND id != ?", task_number, webhook_id)
+    sql = "SELECT count(*) FROM webhooks WHERE task = ? AND id != ?"
+    [(others,)] = await db.all(sql, task_number, webhook_id, tables=_WEBHOOKS)
     return int(others)
 
 
@@ -44,12 +47,13 @@ async def attach(batch: Batch, account: Account, record: Record, config: TaskPus
     batch.signals.add(PUSH_OWED)
     # A corrected configuration keeps its place, and gets what the old one was owed.
     retry = "UPDATE webhooks SET config = ?, attempts = 0, abandoned = 0, due = 0, error = '' WHERE task = ? AND id = ?"
-    if not await batch.db.run(retry, stored, record.n, config.id):
+    if not await batch.db.run(retry, stored, record.n, config.id, tables=_WEBHOOKS):
         # Whoever registers just too late still learns how the task ended.
         delivered = NO_EVENT if record.state in TERMINAL else record.seq
         await batch.db.run(
             "INSERT INTO webhooks (task, id, account, head, delivered, config) VALUES (?, ?, ?, ?, ?, ?)",
             *(record.n, config.id, account.n, record.seq, delivered, stored),
+            tables=_WEBHOOKS,
         )
         account.counters.webhooks += 1
     return stored
@@ -86,7 +90,7 @@ async def configs(db: Reader, account: int, task_id: str) -> dict[str, bytes]:
 
 
 async def due(db: Reader, epoch: int, now: int, per_account: int) -> list[tuple[AccountId, int]]:
-    """Webhooks to deliver to now, no more than `per_account` of any one party."""
+    """Webhooks to deliver to now, no more than `per_account` of any one account."""
     rows = await db.all(
         f"""
         SELECT a.agent, a.peer, owed.n FROM (
@@ -129,13 +133,16 @@ async def take(batch: Batch, account: Account, n: int) -> Delivery | None:
         f"SELECT task, head, delivered, upto, posted, numbered, attempts, config, owner FROM webhooks w "
         f"WHERE n = ? AND {_OWED} AND due <= ? AND {_FREE}",
         *(n, batch.now, batch.epoch),
+        tables={"webhooks", "replicas"},
     )
     if not (row and batch.epoch):
         return None
     task_number, head, delivered, upto, posted, numbered, attempts, stored, owner = row
     if owner != batch.epoch or not upto:
         upto = upto or head
-        await batch.db.run("UPDATE webhooks SET owner = ?, upto = ? WHERE n = ?", batch.epoch, upto, n)
+        await batch.db.run(
+            "UPDATE webhooks SET owner = ?, upto = ? WHERE n = ?", batch.epoch, upto, n, tables=_WEBHOOKS
+        )
     config = codec.load(stored, TaskPushNotificationConfig)
     return Delivery(n, account.n, task_number, delivered, upto, posted, numbered, attempts, config, stored)
 
@@ -149,14 +156,16 @@ async def save(batch: Batch, account: Account, delivery: Delivery) -> bool:
     if await batch.db.run(
         f"{update}, attempts = ?, due = ?, abandoned = ?, error = ? {ours} AND config = ?",
         *(*progress, *retry, delivery.n, batch.epoch, delivery.stored),
+        tables=_WEBHOOKS,
     ):
         return True
-    await batch.db.run(f"{update} {ours}", *progress, delivery.n, batch.epoch)
+    await batch.db.run(f"{update} {ours}", *progress, delivery.n, batch.epoch, tables=_WEBHOOKS)
     return False
 
 
 async def finish(batch: Batch, account: Account, delivery: Delivery, merge_until: int) -> None:
     """Records a whole delivery. What has come since waits until `merge_until`, unless it holds a status."""
     status = "SELECT 1 FROM tasks WHERE n = ? AND seq > ?"
-    delivery.due = 0 if await batch.db.one(status, delivery.task_number, delivery.delivered) else merge_until
+    has_status = await batch.db.one(status, delivery.task_number, delivery.delivered, tables={"tasks"})
+    delivery.due = 0 if has_status else merge_until
     await save(batch, account, delivery)

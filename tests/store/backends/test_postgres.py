@@ -56,29 +56,31 @@ async def test_a_user_who_may_not_create_tables_is_told(cluster):
 
 async def test_a_new_connection_uses_the_password_of_the_moment(cluster):
     password = "wrong-secret"
-    link = ManagedConnection(Connector(f"postgresql://guarded@127.0.0.1:{cluster.port}/postgres", lambda: password))
+    connection = ManagedConnection(
+        Connector(f"postgresql://guarded@127.0.0.1:{cluster.port}/postgres", lambda: password)
+    )
     with pytest.raises(Unavailable):
-        await link.open()
+        await connection.open()
     password = "right-secret"
     await asyncio.sleep(RETRY_SECONDS + 0.01)
-    assert await (await link.open()).fetchval("SELECT current_user") == "guarded"
-    link.drop()
+    assert await (await connection.open()).fetchval("SELECT current_user") == "guarded"
+    connection.drop()
 
 
 async def test_large_values_are_compressed_the_quick_way(cluster):
     async with connected(cluster.fresh_database()) as database, database.transaction() as db:
         await db.script("CREATE TABLE large (body BYTEA)")
         for _ in range(5):
-            db.change("INSERT INTO large VALUES (?)", b"x" * (2 << 20))
+            db.insert("large", "body", b"x" * (2 << 20))
         assert [row[0] for row in await db.all("SELECT pg_column_compression(body) FROM large")] == ["lz4"] * 5
 
 
-async def test_a_chore_that_fails_is_logged_and_tried_again(cluster, monkeypatch, caplog):
+async def test_maintenance_that_fails_is_logged_and_tried_again(cluster, monkeypatch, caplog):
     tries = []
 
-    async def failing(link, raw):
+    async def failing(connection, raw):
         tries.append(raw)
-        await link.wait(raw.execute("ANALYZE a_table_that_has_gone"))
+        await connection.wait(raw.execute("ANALYZE a_table_that_has_gone"))
 
     monkeypatch.setattr(signals, "maintain", failing)
     async with connected(cluster.url("postgres")):
@@ -159,15 +161,15 @@ async def hung_server_is_given_up(url):
 
 
 async def large_write_is_given_up(url, strike):
-    link = ManagedConnection(Connector(url, None))
-    raw = await link.open()
+    connection = ManagedConnection(Connector(url, None))
+    raw = await connection.open()
     statement, backend = await raw.prepare("SELECT CAST($1 AS bytea)"), raw.get_server_pid()
     os.kill(backend, signal.SIGSTOP)
     try:
         # More than the sockets hold, so that the write is left waiting for room.
-        writing = asyncio.create_task(link.wait(statement.executemany([(b"x" * (1 << 20),)] * 64), 1))
+        writing = asyncio.create_task(connection.wait(statement.executemany([(b"x" * (1 << 20),)] * 64), 1))
         await asyncio.sleep(0.5)
-        strike(link)
+        strike(connection)
         assert (await asyncio.wait([writing], timeout=30))[0], "the write still waits"
         assert isinstance(writing.exception(), Unavailable)
     finally:
@@ -209,7 +211,7 @@ async def test_neither_side_waits_long_for_the_other(cluster):
     url = cluster.url("postgres")
     async with asyncio.TaskGroup() as group:
         group.create_task(hung_server_is_given_up(url))
-        group.create_task(large_write_is_given_up(url, strike=lambda link: None))
+        group.create_task(large_write_is_given_up(url, strike=lambda connection: None))
         group.create_task(large_write_is_given_up(url, strike=ManagedConnection.drop))
         group.create_task(frozen_replica_loses_its_lock(url, 1, while_reading=False))
         group.create_task(frozen_replica_loses_its_lock(url, 2, while_reading=True))

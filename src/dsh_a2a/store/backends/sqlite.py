@@ -12,10 +12,21 @@ from queue import SimpleQueue
 from types import MappingProxyType
 from typing import Any
 
-from dsh_a2a.store.database import Conflict, Connection, Reader, Row, StoreError, Unavailable
+from dsh_a2a.store.database import (
+    Conflict,
+    Connection,
+    ForegroundReader,
+    Reader,
+    Row,
+    StoreError,
+    Tables,
+    Unavailable,
+    insert_sql,
+    update_sql,
+)
 
 # The result codes that are not the statement's fault: locks, memory, permissions, I/O and room on the disk.
-_PASSING = frozenset(
+_TRANSIENT = frozenset(
     {
         *(sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL, sqlite3.SQLITE_INTERRUPT),
         *(sqlite3.SQLITE_NOMEM, sqlite3.SQLITE_PERM, sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN),
@@ -27,7 +38,7 @@ _PASSING = frozenset(
 def _classified(error: sqlite3.Error) -> Exception:
     """Python raises `OperationalError` for a syntax error and for a full disk alike, so the result code decides."""
     primary_code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-    return Unavailable(error) if primary_code in _PASSING else error
+    return Unavailable(error) if primary_code in _TRANSIENT else error
 
 
 def _connect(path: Path) -> sqlite3.Connection:
@@ -42,13 +53,13 @@ def _connect(path: Path) -> sqlite3.Connection:
 
 
 class _Direct:
-    """No method ever suspends."""
+    """No method ever suspends, and no change is deferred."""
 
     def __init__(self, path: Path) -> None:
         self.raw = _connect(path)
         self._execute = self.raw.cursor().execute
 
-    async def one(self, sql: str, *values: Any) -> Row | None:
+    async def one(self, sql: str, *values: Any, tables: Tables = None) -> Row | None:
         try:
             # Fetching everything ends the statement; an open one would pin an old snapshot.
             rows: list[Row] = self._execute(sql, values).fetchall()
@@ -56,28 +67,37 @@ class _Direct:
             raise _classified(error) from None
         return rows[0] if rows else None
 
-    async def all(self, sql: str, *values: Any) -> Sequence[Row]:
+    async def all(self, sql: str, *values: Any, tables: Tables = None) -> Sequence[Row]:
         try:
             return self._execute(sql, values).fetchall()
         except sqlite3.Error as error:
             raise _classified(error) from None
 
-    async def run(self, sql: str, *values: Any) -> int:
+    async def run(self, sql: str, *values: Any, tables: Tables = None) -> int:
         try:
             return self._execute(sql, values).rowcount
         except sqlite3.Error as error:
             raise _classified(error) from None
 
-    def change(self, sql: str, *values: Any) -> None:
+    async def write_urgently(self, sql: str, *values: Any) -> Row | None:
+        return await self.one(sql, *values)
+
+    def insert(self, table: str, columns: str, *values: Any, on_conflict: str = "") -> None:
         try:
-            if self._execute(sql, values).rowcount != 1:
-                raise Conflict(sql)
+            self._execute(insert_sql(table, columns, on_conflict), values)
         except sqlite3.Error as error:
             raise _classified(error) from None
 
-    async def insert(self, sql: str, *values: Any) -> int:
+    async def insert_numbered(self, table: str, columns: str, *values: Any) -> int:
         try:
-            return self._execute(sql, values).lastrowid or 0
+            return self._execute(insert_sql(table, columns), values).lastrowid or 0
+        except sqlite3.Error as error:
+            raise _classified(error) from None
+
+    def update(self, table: str, clauses: str, *values: Any) -> None:
+        try:
+            if self._execute(sql := update_sql(table, clauses), values).rowcount != 1:
+                raise Conflict(sql)
         except sqlite3.Error as error:
             raise _classified(error) from None
 
@@ -102,11 +122,11 @@ class _Background:
         self._raw = raw
         self._thread = ThreadPoolExecutor(1, "sqlite-scan")
 
-    async def one(self, sql: str, *values: Any) -> Row | None:
+    async def one(self, sql: str, *values: Any, tables: Tables = None) -> Row | None:
         rows = await self.all(sql, *values)
         return rows[0] if rows else None
 
-    async def all(self, sql: str, *values: Any) -> Sequence[Row]:
+    async def all(self, sql: str, *values: Any, tables: Tables = None) -> Sequence[Row]:
         try:
             return await asyncio.wrap_future(self._thread.submit(lambda: self._raw.execute(sql, values).fetchall()))
         except sqlite3.Error as error:
@@ -189,7 +209,7 @@ class Sqlite:
         except (OSError, sqlite3.Error) as error:
             os.close(self._lock)
             raise StoreError(f"Cannot open the store {path}: {error}. Fix that, or restore it from a backup.") from None
-        self.reader: Reader = self._reader
+        self.reader: ForegroundReader = self._reader
         self.background: Reader = self._background
 
     def transaction(self) -> _Transaction:

@@ -10,7 +10,7 @@ from types import MappingProxyType
 
 import asyncpg
 
-from dsh_a2a.store.database import Reader, StoreError, Unavailable
+from dsh_a2a.store.database import ForegroundReader, Reader, StoreError, Unavailable
 
 from .connection import STATEMENT_SECONDS, Connector, Password, Readers
 from .signals import SignalListener
@@ -38,7 +38,7 @@ class Postgres:
         self._transaction = Transaction(connector, name)
         self._listener = SignalListener(connector, name)
         self._readers = Readers(connector, 3, STATEMENT_SECONDS), Readers(connector, 3, SCAN_SECONDS)
-        self.reader: Reader = self._readers[0]
+        self.reader: ForegroundReader = self._readers[0]
         self.background: Reader = self._readers[1]
 
     @classmethod

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 import asyncpg
 
-from dsh_a2a.store.database import Row, Unavailable
+from dsh_a2a.store.database import Row, Tables, Unavailable
 from dsh_a2a.store.writer import resolve
 
 T = TypeVar("T")
@@ -46,13 +46,13 @@ _SETTINGS = {
 
 # The SQLSTATEs that are not the statement's fault: connection, a read-only standby, an idle transaction's time-out,
 # authorisation, a missing database, deadlock, privileges, resources, locks, shutdown or time-out, and I/O.
-_PASSING = ("08", "25006", "25P03", "28", "3D", "40", "42501", "53", "55006", "55P03", "57", "58")
+_TRANSIENT = ("08", "25006", "25P03", "28", "3D", "40", "42501", "53", "55006", "55P03", "57", "58")
 _Answer = asyncio.Future[Sequence[Row]]
 
 
-def _is_passing(error: Exception, is_closed: bool) -> bool:
+def _is_transient(error: Exception, is_closed: bool) -> bool:
     if isinstance(error, asyncpg.PostgresError):
-        return str(getattr(error, "sqlstate", "")).startswith(_PASSING)
+        return str(getattr(error, "sqlstate", "")).startswith(_TRANSIENT)
     # asyncpg raises the same class for a closed connection as for a wrong number of arguments.
     if isinstance(error, asyncpg.InterfaceError):
         return is_closed
@@ -113,7 +113,7 @@ class ManagedConnection:
             async with limit:
                 return await call
         except Exception as error:
-            if not _is_passing(error, self._raw is None or self._raw.is_closed()):
+            if not _is_transient(error, self._raw is None or self._raw.is_closed()):
                 raise
             self.drop()
             raise Unavailable("no answer in time" if limit.expired() else error) from error
@@ -142,20 +142,26 @@ class Readers:
         self._idle: list[asyncio.Future[None]] = []
         self._workers = [asyncio.create_task(self._work(ManagedConnection(connector, seconds))) for _ in range(count)]
 
-    async def one(self, sql: str, *values: Any) -> Row | None:
+    async def one(self, sql: str, *values: Any, tables: Tables = None) -> Row | None:
         rows = await self.all(sql, *values)
         return rows[0] if rows else None
 
-    async def all(self, sql: str, *values: Any) -> Sequence[Row]:
+    async def all(self, sql: str, *values: Any, tables: Tables = None) -> Sequence[Row]:
+        return await self._ask(sql, values, is_urgent=False)
+
+    async def write_urgently(self, sql: str, *values: Any) -> Row | None:
+        rows = await self._ask(sql, values, is_urgent=True)
+        return rows[0] if rows else None
+
+    def _ask(self, sql: str, values: tuple[Any, ...], *, is_urgent: bool) -> _Answer:
         if not self._workers:
             raise Unavailable("the store is closed")
         answer: _Answer = self._loop.create_future()
-        # The only change that comes this way renews the lease, which a crowd of reads must not cost.
-        enqueue = self._asked.appendleft if sql.startswith("UPDATE") else self._asked.append
+        enqueue = self._asked.appendleft if is_urgent else self._asked.append
         enqueue((sql, values, self._loop.time() + self._seconds, answer))
         if self._idle:
             self._idle.pop().set_result(None)
-        return await answer
+        return answer
 
     async def close(self) -> None:
         workers, self._workers = self._workers, []

@@ -1,18 +1,16 @@
 """The one write connection.
 
-A round trip costs more than most statements do, so changes whose result nobody reads are held back and sent together.
-They go before the first statement that names their table, so nothing can tell that they were late.
+A round trip costs more than most statements do, so changes whose result nobody reads are deferred and sent together.
+They go before the first statement that may use their table, so nothing can tell that they were late.
 """
 
-import re
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import asyncpg
 
-from dsh_a2a.store.database import Conflict, Connection, Row, Unavailable
+from dsh_a2a.store.database import Conflict, Connection, Row, Tables, Unavailable, insert_sql, update_sql
 
 from .connection import Connector, ManagedConnection, numbered
 from .signals import CHANNEL, payloads
@@ -48,20 +46,12 @@ def pieces(rows: Iterable[Row]) -> Iterator[list[Row]]:
         yield piece
 
 
-@lru_cache(1024)
-def _words(sql: str) -> frozenset[str]:
-    return frozenset(re.findall(r"\w+", sql))
+class _Deferred(NamedTuple):
+    """One statement, with the values of its consecutive uses."""
 
-
-@lru_cache(256)
-def _table(sql: str) -> str:
-    words = sql.split()
-    return words[1] if words[0] == "UPDATE" else words[2]
-
-
-@lru_cache(256)
-def _with_serial(sql: str) -> str:
-    return sql.replace("(", "(n, ", 1).replace("VALUES (", "VALUES (?, ", 1)
+    sql: str
+    must_match: bool  # an update, which must find its row
+    rows: list[Row]
 
 
 class Transaction:
@@ -69,8 +59,8 @@ class Transaction:
         self.connection = ManagedConnection(connector)
         self._sender = sender
         self._raw: asyncpg.Connection | None = None
-        self._held: dict[str, list[tuple[str, list[tuple[Any, ...]]]]] = {}  # by table: runs of one statement
-        self._serials: dict[str, list[int]] = {}  # by table: drawn from its sequence and not yet used
+        self._deferred: dict[str, list[_Deferred]] = {}  # by table, in order
+        self._serials: dict[str, list[int]] = {}  # by table: taken from its sequence and not yet used
 
     async def __aenter__(self) -> Connection:
         raw = await self.connection.open()
@@ -85,41 +75,39 @@ class Transaction:
         if error is not None:
             return await self._roll_back()
         try:
-            raw = await self._connection(*self._held)
+            raw = await self._flush()
         except BaseException:
             await self._roll_back()
             raise
         await self.connection.wait(raw.execute("COMMIT"))
 
-    async def one(self, sql: str, *values: Any) -> Row | None:
-        rows = await self.all(sql, *values)
+    async def one(self, sql: str, *values: Any, tables: Tables = None) -> Row | None:
+        rows = await self.all(sql, *values, tables=tables)
         return rows[0] if rows else None
 
-    async def all(self, sql: str, *values: Any) -> Sequence[Row]:
-        raw = await self._connection(*self._held.keys() & _words(sql))
+    async def all(self, sql: str, *values: Any, tables: Tables = None) -> Sequence[Row]:
+        raw = await self._flush(tables)
         rows: Sequence[Any] = await self.connection.wait(raw.fetch(numbered(sql), *values))
         return rows
 
-    async def run(self, sql: str, *values: Any) -> int:
-        raw = await self._connection(*self._held.keys() & _words(sql))
+    async def run(self, sql: str, *values: Any, tables: Tables = None) -> int:
+        raw = await self._flush(tables)
         status = await self.connection.wait(raw.execute(numbered(sql), *values))
         return int(status.rpartition(" ")[2])
 
-    def change(self, sql: str, *values: Any) -> None:
-        runs = self._held.setdefault(_table(sql), [])
-        if runs and runs[-1][0] == sql:
-            runs[-1][1].append(values)
-        else:
-            runs.append((sql, [values]))
+    def insert(self, table: str, columns: str, *values: Any, on_conflict: str = "") -> None:
+        self._defer(table, insert_sql(table, columns, on_conflict), values, must_match=False)
 
-    async def insert(self, sql: str, *values: Any) -> int:
-        table = _table(sql)
+    async def insert_numbered(self, table: str, columns: str, *values: Any) -> int:
         if not self._serials.get(table):
-            draw = f"SELECT nextval('{table}_n_seq') FROM generate_series(1, {SERIALS_AT_ONCE}) ORDER BY 1 DESC"
-            self._serials[table] = [n for (n,) in await self.all(draw)]
+            sql = f"SELECT nextval('{table}_n_seq') FROM generate_series(1, {SERIALS_AT_ONCE}) ORDER BY 1 DESC"
+            self._serials[table] = [n for (n,) in await self.all(sql, tables=set())]
         n = self._serials[table].pop()
-        self.change(_with_serial(sql), n, *values)
+        self.insert(table, f"n, {columns}", n, *values)
         return n
+
+    def update(self, table: str, clauses: str, *values: Any) -> None:
+        self._defer(table, update_sql(table, clauses), values, must_match=True)
 
     async def script(self, sql: str) -> None:
         await self._at_length(lambda raw: raw.execute(sql))
@@ -132,30 +120,37 @@ class Transaction:
 
     async def notify(self, signals: Sequence[str]) -> None:
         for payload in payloads(self._sender, signals):
-            await self.all("SELECT pg_notify(?, ?)", CHANNEL, payload)
+            await self.all("SELECT pg_notify(?, ?)", CHANNEL, payload, tables=set())
 
-    async def _connection(self, *tables: str) -> asyncpg.Connection:
-        """The connection, once it has been sent the changes to these tables."""
+    def _defer(self, table: str, sql: str, values: Row, *, must_match: bool) -> None:
+        deferred = self._deferred.setdefault(table, [])
+        if deferred and deferred[-1].sql == sql:
+            deferred[-1].rows.append(values)
+        else:
+            deferred.append(_Deferred(sql, must_match, [values]))
+
+    async def _flush(self, tables: Tables = None) -> asyncpg.Connection:
+        """Sends the deferred changes to these tables, or to all of them, and returns the connection."""
         raw = self._raw
         assert raw
-        for table in tables:
-            for sql, run in self._held.pop(table):
-                for rows in pieces(run):
-                    if sql.startswith("INSERT"):
-                        await self.connection.wait(raw.executemany(numbered(sql), rows))
-                    elif len(await self.connection.wait(raw.fetchmany(numbered(f"{sql} RETURNING 1"), rows))) != len(
-                        rows
-                    ):
-                        raise Conflict(sql)
+        for table in list(self._deferred) if tables is None else self._deferred.keys() & tables:
+            for sql, must_match, rows in self._deferred.pop(table):
+                for piece in pieces(rows):
+                    if must_match:
+                        matched = await self.connection.wait(raw.fetchmany(numbered(f"{sql} RETURNING 1"), piece))
+                        if len(matched) != len(piece):
+                            raise Conflict(sql)
+                    else:
+                        await self.connection.wait(raw.executemany(numbered(sql), piece))
         return raw
 
     async def _at_length(self, call: Callable[[asyncpg.Connection], Awaitable[object]]) -> None:
-        raw = await self._connection(*self._held)
+        raw = await self._flush()
         await self.connection.wait(raw.execute(f"SET LOCAL statement_timeout = '{SCRIPT_SECONDS}s'"))
         await self.connection.wait(call(raw), SCRIPT_SECONDS)
         await self.connection.wait(raw.execute("SET LOCAL statement_timeout TO DEFAULT"))
 
     async def _roll_back(self) -> None:
-        self._held.clear()
+        self._deferred.clear()
         with suppress(Unavailable):
-            await self.connection.wait((await self._connection()).execute("ROLLBACK"))
+            await self.connection.wait((await self._flush()).execute("ROLLBACK"))
