@@ -56,8 +56,8 @@ async def leased(store, monkeypatch):
         halted.set()
 
     subscribers, runtimes = SimpleNamespace(loop=asyncio.get_running_loop()), SimpleNamespace(halt=halt)
-    scheduler = SimpleNamespace(runners={}, sweeping=SimpleNamespace(poke=lambda: None))
-    held = Lease(SimpleNamespace(store=store, subscribers=subscribers, runtimes=runtimes), scheduler)
+    scheduler = SimpleNamespace(drivers={}, sweeping=SimpleNamespace(poke=lambda: None))
+    held = Lease(SimpleNamespace(store=store, subscribers=subscribers, executors=runtimes), scheduler)
     await held.join()
     held.renewing.start()
     try:

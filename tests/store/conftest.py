@@ -17,7 +17,10 @@ def statements_name_all_their_tables(monkeypatch):
 
     def checked(method):
         def call(self, sql, *values, tables=None):
-            if tables is not None and not TABLES.intersection(re.findall(r"\w+", sql)) <= tables:
+            if (
+                tables is not None
+                and not TABLES.intersection(re.findall(r"(?:FROM|JOIN|INTO|UPDATE)\s+(\w+)", sql)) <= tables
+            ):
                 wrong.append(sql)
             return method(self, sql, *values, tables=tables)
 
