@@ -5,6 +5,7 @@ import pytest
 from dsh_a2a.config.edit import entries
 from dsh_a2a.config.errors import ConfigError
 from dsh_a2a.config.reload import Config
+from dsh_a2a.config.trust import is_in_doubt
 
 GOOD = """\
 peers:
@@ -145,3 +146,84 @@ def test_commands_edit_around_a_broken_agent_and_break_no_other(home):
     entries.edit_agent(home, "a", {"aprovals": None})
     entries.edit_agent(home, "a", {"patches": None})
     assert list(config.current().settings.agents) == ["a"] and not config.agent_errors
+
+
+@pytest.mark.parametrize("is_live", [False, True])
+@pytest.mark.parametrize("name", ["my agent", "../x", "审查", "Tasks"])
+def test_an_agent_with_a_bad_name_is_left_out_and_the_others_run(home, name, is_live):
+    text = GOOD.replace("  b:", f"  {name}: {{executor: echo}}\n  b:").replace("maxHops: 2", "maxHops: 9")
+    config = started(home, GOOD if is_live else text)
+    agents = edited(config, text).agents
+    assert (config.error, list(config.agent_errors), list(agents), agents["a"].max_hops) == (
+        None,
+        [name],
+        ["a", "b"],
+        9,
+    )
+    assert any(warning.startswith(f"agents.{name}: ") for warning in config.warnings)
+    entries.edit_agent(home, "b", {"maxHops": 3})
+    with pytest.raises(ConfigError, match=r"agents\.healthz"):
+        entries.add_agent(home, "healthz", {})
+    entries.remove_agent(home, name)
+    assert config.current().settings.agents["b"].max_hops == 3 and not config.agent_errors
+
+
+def test_of_two_names_that_differ_in_case_the_one_in_force_stays(home):
+    config = started(home)
+    assert list(edited(config, GOOD.replace("  a:", "  B: {}\n  a:")).agents) == ["a", "b"]
+    assert list(config.agent_errors) == ["B"]
+    assert list(Config(home).current().settings.agents) == ["a"], "a start cannot tell whose the data is"
+
+
+def test_a_name_that_is_spoilt_by_a_live_edit_is_no_removal(home):
+    config = started(home)
+    assert list(edited(config, GOOD.replace("  b:", "  b!:")).agents) == ["a", "b"] and "agents.b!" in config.error
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "approvals: [bash]",
+        "aprovals: [bash]",
+        "trustedPeers: []",
+        "isolation:\n  sandbox: bubblewrap",
+        "sandbox: bubblewrap",
+        "budget: {tokensPerPeerPerDay: 5}",
+    ],
+)
+@pytest.mark.parametrize(("after", "above"), [("[r]\n", "a"), ("executor: echo\n", "b"), ("[bob]\n", "b")])
+def test_a_guard_that_is_outdented_to_the_top_level_stops_the_agent_above_it(home, line, after, above):
+    config = started(home)
+    agents = edited(config, GOOD.replace(after, f"{after}{line}\n")).agents
+    assert config.error and list(config.agent_errors) == [above] and "Indent it" in config.agent_errors[above]
+    assert not (line.startswith("trusted") and agents[above].trusted_peers)
+    assert edited(config, GOOD) == started(home).current().settings and not config.agent_errors
+
+
+@pytest.mark.parametrize("line", ["maxRuntime: 3", "provders: {}", "nonsense: 1"])
+def test_a_mistake_in_a_key_of_the_server_stops_no_agent(home, line):
+    config = started(home)
+    edited(config, GOOD.replace("[bob]\n", f"[bob]\n{line}\n"))
+    assert config.error and not config.agent_errors
+
+
+def test_a_peer_is_removed_though_an_agent_still_names_it(home):
+    whole = GOOD.replace("[bob]", "[alice, bob]\n    isolation: {peerWorkspaces: {bob: ../bob}}")
+    config, text = started(home, whole), whole.replace("  bob: {tokenEnv: B}\n", "")
+    for saved in (text, text.replace("maxHops: 2", "maxHops: 3")):
+        settings = edited(config, saved)
+        assert (config.error, config.agent_errors, list(settings.peers)) == (None, {}, ["alice"])
+        assert settings.agents["b"].trusted_peers == ["alice"] and not is_in_doubt(config, ("b", "bob"))
+        assert sum("Peer bob was removed" in warning for warning in config.warnings) == 2
+    edited(config, text.replace("[alice, bob]", "[alcie, bob]"))
+    assert "alcie is not in peers" in config.agent_errors["b"]
+    assert edited(config, whole).agents["b"].trusts("bob") and "was removed" not in str(config.warnings)
+
+
+@pytest.mark.parametrize("was_last", [True, False])
+def test_a_file_that_is_cut_short_among_its_peers_removes_none(home, was_last):
+    peers, rest = GOOD.split("agents:")
+    text = f"agents:{rest}{peers}"
+    for length in range(text.index("peers:\n"), len(text) - len("}\n") + 1):
+        config = started(home, text if was_last else GOOD)
+        assert list(edited(config, text[:length]).peers) == ["alice", "bob"] and is_in_doubt(config, ("b", "bob"))

@@ -21,11 +21,13 @@ def load(home, text):
 
 
 def refusal(home, text):
-    """Why the file is refused, or else why its agent `a` is."""
+    """Why the file is refused, or an agent's name, or else why its agent `a` is."""
     try:
         settings = load(home, text)
     except ConfigError as error:
         return str(error)
+    if misnamed := [error for name, error in Config(home).agent_errors.items() if name not in settings.agents]:
+        return "\n".join(misnamed)
     assert "a" in settings.agents and not re.search(r"a2a_|sk-", repr(plain(settings.agents["a"])))
     return settings.agents["a"].error
 
@@ -109,6 +111,7 @@ def test_refusals_name_the_key_and_the_fix(home, text, expected):
         "store: mysql://u:%s@db",
         "tls: {certFile: c, keyFile: %s}",
         agent("trustedPeers: [%s]"),
+        "agents: {'%s!': {}}",
     ],
 )
 def test_a_pasted_token_is_refused_and_not_shown(home, text):

@@ -110,6 +110,17 @@ async def test_a_hand_edit_cancels_the_work_concerned_and_no_other(server, trace
     assert [await states(server, tasks) for tasks in kept] == [UNFINISHED] * 4 and not marks(trace)
 
 
+async def test_a_hand_edit_removes_a_peer_that_an_agent_still_names(server, trace):
+    named = {"narrowed": AGENT | {"trustedPeers": ["alice", "removed"]}}
+    server.configure(server.config | {"agents": CONFIG["agents"] | named})
+    lost, kept = [await busy(server.peer(name, "narrowed"), trace) for name in ("removed", "alice")]
+    server.configure(server.config | {"peers": peers("alice", "bob", "disabled", "rotated")})
+    await cancelled(server, lost, WITHDRAWN)
+    assert await states(server, kept) == UNFINISHED
+    assert state(await server.peer("alice", "narrowed").send(steps(["sleep", 0]))) == "COMPLETED"
+    assert "Peer removed was removed" in str((await Api(server).get("status"))["config"]["warnings"])
+
+
 async def test_the_operators_action_cancels_at_once_though_the_file_has_a_mistake(server, trace):
     api, work = Api(server), {loser: await busy(server.peer(*loser), trace) for loser in LOSERS}
     kept, good = await busy(server.peer("alice", "narrowed"), trace), server.config

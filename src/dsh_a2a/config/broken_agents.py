@@ -60,7 +60,7 @@ def _is_setting(name: str, value: Any) -> bool:
         return convert(entry, AgentSettings, Problems()) is not None
 
     if isinstance(value, dict):
-        return is_agent({name: value}) and not is_agent(value)
+        return name in AgentSettings.__struct_encode_fields__ and is_agent({name: value}) and not is_agent(value)
     return value is not None and bool(suggestion(name, AgentSettings.__struct_encode_fields__))
 
 

@@ -13,15 +13,16 @@ from msgspec.structs import replace
 
 from . import files, yaml_reader
 from .broken_agents import error_of, new_mistakes
+from .conversion import Problems
 from .credentials import Credentials, Values
 from .declaration import keys_of
 from .errors import ConfigError
 from .home import Home
 from .path_safety import in_workspace
-from .revocation import narrow, stop_garbled
+from .revocation import narrow, stop_garbled, without_peers
 from .settings import AgentSettings, Settings
 from .snapshot import Snapshot
-from .validation import named_paths, validate
+from .validation import misnamed_agents, named_paths, validate
 from .yaml_reader import as_mapping
 
 log = logging.getLogger(__name__)
@@ -45,7 +46,9 @@ class Config:
         self._listen = listen
         self._credentials = Credentials(home)
         self._paths = [str(home.config_file), *(str(layer.path) for layer in self._credentials.layers)]
-        self._awaited: list[str] = []  # what broken agents name on disk, so that creating it mends them
+        self._watched_paths: list[str] = []  # what broken agents name on disk, so that creating it mends them
+        self._misnamed: dict[str, str] = {}  # by agent that is left out, what is wrong with its name
+        self._stale: list[tuple[str, str]] = []  # each key that still names a removed peer, with that peer
         self._lock = threading.RLock()  # a reload logs, and a log handler may ask for the config
         self._checked_in: asyncio.AbstractEventLoop | None = None
         self._stamps = self._settled(self._stat())
@@ -53,10 +56,10 @@ class Config:
         self._text = files.read(home.config_file)
         try:
             data = yaml_reader.parse(self._text or "")
-            self._good = self._settings = self._accept(data, {})
+            self._good = self._settings = self._validate(data, {})
         except ConfigError as error:
             raise error.located(home.config_file) from None
-        self._note(data)
+        self._remember(data)
         self._refusal: str | None = None
         self._local_exposed = in_workspace(self._credentials.local.path, self._good, home)
         self._values: Values = self._credentials.load(local=not self._local_exposed)
@@ -85,8 +88,9 @@ class Config:
 
     @property
     def agent_errors(self) -> dict[str, str]:
-        """By agent, the mistakes in its own entry."""
-        return {name: error for name, agent in self._snapshot.settings.agents.items() if (error := error_of(agent))}
+        """By agent, the mistakes in its own entry or in its name."""
+        agents = self._snapshot.settings.agents
+        return {name: error for name, agent in agents.items() if (error := error_of(agent))} | self._misnamed
 
     def expire(self) -> None:
         """Makes the next `current` look at the files. Call it to see an edit that this very callback made."""
@@ -94,7 +98,7 @@ class Config:
 
     def _stat(self) -> list[Stamp]:
         stamps: list[Stamp] = []
-        for path in self._paths + self._awaited:
+        for path in self._paths + self._watched_paths:
             try:
                 status = os.stat(path)
                 stamps.append((status.st_ctime_ns, status.st_mtime_ns, status.st_size, status.st_ino))
@@ -120,7 +124,7 @@ class Config:
         known, self.warnings = set(self.warnings), self._warnings()
         for warning in self.warnings:
             if warning not in known:
-                log.warning("A credential needs attention.", extra={"reason": warning})
+                log.warning("The config needs attention.", extra={"reason": warning})
         error = "\n".join(filter(None, [self._refusal, self._credentials.ours.error])) or None
         previous, self.error = self.error, error
         if error and error != previous:
@@ -131,6 +135,11 @@ class Config:
         found = [layer.error for layer in self._credentials.layers[1:] if layer.error]
         if self._local_exposed and os.path.isfile(local := self._credentials.local.path):
             found.append(f"{local} is in a workspace, where a peer can read it, and is ignored. Move its secrets out.")
+        found += [f"{problem} Until then, this agent is not served." for problem in self._misnamed.values()]
+        found += [
+            f"{key}: Peer {peer} was removed. Remove its name here too, or the agent takes no task after a restart."
+            for key, peer in self._stale
+        ]
         return found + self._snapshot.warnings
 
     def _read_settings(self) -> None:
@@ -139,7 +148,7 @@ class Config:
         except ConfigError as error:
             self._text, self._refusal = "", str(error)
             return
-        if text == self._text and not self._refusal and not self._awaited:
+        if text == self._text and not self._refusal and not self._watched_paths:
             return
         self._text = text
         try:
@@ -164,34 +173,51 @@ class Config:
         if data is None and (self._good.agents or self._good.peers or self._good.remotes):
             raise ConfigError("It is missing or empty. Put it back, or write `agents: {}` to serve nothing.")
         try:
-            settings = self._accept(data, self._settings.agents)
+            pruned, stale = without_peers(data, self._removed_peers(data))
+            settings = self._validate(pruned, self._settings.agents)
             if self._good.agents and data.get("agents") is None:
                 raise ConfigError("agents: It is missing, as if the file were cut short. Write `agents: {}` for none.")
-            if self._keys - _keys(data):
+            if set(self._keys).difference(_keys(data)):
                 # A file that is cut short looks just like this: something is gone, and an agent is newly broken.
-                new_mistakes(self._good, settings).raise_any()
+                misnamed = misnamed_agents(data, self._good.agents)
+                new_names = [problem for name, problem in misnamed.items() if name not in self._misnamed]
+                Problems([*new_names, *new_mistakes(self._good, settings)]).raise_any()
         except ConfigError:
             if isinstance(data, dict):
                 self._settings = narrow(self._settings, data)
             raise
-        self._good = self._settings = self._pinned(settings)
-        self._note(data)
+        self._good = self._settings = self._keep_restart_keys(settings)
+        self._stale = stale
+        self._remember(data)
         # Once a peer could write that file, it stays untrusted.
         self._local_exposed |= in_workspace(self._credentials.local.path, settings, self.home)
 
-    def _note(self, data: object) -> None:
+    def _removed_peers(self, data: object) -> list[str]:
+        """The peers that the operator has surely removed. Left behind in an agent, such a name grants nothing.
+
+        A file that is cut short loses its end, so a peer is surely removed only if the end is still there.
+        """
+        keys, removed = _keys(data), {peer for _, peer in self._stale}
+        if self._keys and (end := self._keys[-1]) in keys and ("peers",) in keys:
+            peers_moved_to_end = keys[-1][0] == "peers" and end[0] != "peers"
+            if not peers_moved_to_end:
+                removed.update(self._good.peers)
+        return sorted(removed - as_mapping(as_mapping(data).get("peers")).keys())
+
+    def _remember(self, data: object) -> None:
         """Keeps what the next reload needs to know of the file that has just been accepted."""
-        self._keys = _keys(data)
+        self._keys: list[tuple[str, ...]] = _keys(data)
+        self._misnamed = misnamed_agents(data, self._good.agents)
         entries = as_mapping(as_mapping(data).get("agents"))
         faulty = [entries[name] for name, agent in self._good.agents.items() if error_of(agent)]
-        self._awaited = [str(path) for entry in faulty for path in named_paths(entry, self.home)]
+        self._watched_paths = [str(path) for entry in faulty for path in named_paths(entry, self.home)]
 
-    def _accept(self, data: object, last: dict[str, AgentSettings]) -> Settings:
+    def _validate(self, data: object, last: dict[str, AgentSettings]) -> Settings:
         if self._listen and isinstance(data, dict | None):
             data = (data or {}) | {"listen": self._listen}
         return validate(data, self.home, last)
 
-    def _pinned(self, settings: Settings) -> Settings:
+    def _keep_restart_keys(self, settings: Settings) -> Settings:
         """A snapshot tells what is in force, so it keeps the values that the server started with."""
         pinned = [key for key in keys_of(Settings) if key.declaration.get("needs_restart")]
         changed = [key for key in pinned if getattr(settings, key.attribute) != getattr(self._good, key.attribute)]
@@ -202,7 +228,9 @@ class Config:
         return replace(settings, **{key.attribute: getattr(self._good, key.attribute) for key in changed})
 
 
-def _keys(data: object) -> set[tuple[str, ...]]:
-    """The file's top-level keys, and the names under them."""
-    sections = as_mapping(data)
-    return {(key,) for key in sections} | {(key, name) for key, value in sections.items() for name in as_mapping(value)}
+def _keys(data: object) -> list[tuple[str, ...]]:
+    """The file's top-level keys and the names under them, in the file's order."""
+    keys: list[tuple[str, ...]] = []
+    for key, value in as_mapping(data).items():
+        keys += [(key,), *((key, name) for name in as_mapping(value))]
+    return keys

@@ -8,17 +8,37 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from .broken_agents import agent_entries, broken, error_of, plain
+from .broken_agents import agent_entries, broken, error_of
 from .conversion import Problems, boolean, convert
 from .names import shown, suggestion
-from .settings import AgentSettings, CardSettings, PeerSettings, RemoteSettings, Settings
+from .settings import (
+    AgentSettings,
+    BudgetSettings,
+    CardSettings,
+    IsolationSettings,
+    PeerSettings,
+    RemoteSettings,
+    Settings,
+)
 from .yaml_reader import as_list, as_mapping
+
+_SERVER_KEYS = Settings.__struct_encode_fields__
+_AGENT_KEYS = [
+    key for each in (AgentSettings, IsolationSettings, BudgetSettings) for key in each.__struct_encode_fields__
+]
 
 
 def narrow(settings: Settings, data: dict[str, Any], unread: Collection[str] = ()) -> Settings:
     """`settings` less whatever `data` withdraws. A peer in `unread` may be in a part of the file that `data` lacks."""
     peers, remotes = as_mapping(data.get("peers")), as_mapping(data.get("remotes"))
     agents, _ = agent_entries(data)
+    if agents and (outdented := _outdented_to_top(data)):
+        above = next(reversed(agents))
+        agents[above] = as_mapping(agents[above]) | outdented
+        if above in settings.agents:
+            advice = "It is at the top level of the file. Indent it under its agent."
+            problems = [f"agents.{shown(above)}.{shown(key)}: {advice}" for key in outdented]
+            settings = replace(settings, agents=settings.agents | {above: broken(settings.agents[above], problems)})
     return replace(
         settings,
         peers={
@@ -31,6 +51,35 @@ def narrow(settings: Settings, data: dict[str, Any], unread: Collection[str] = (
         },
         remotes={name: _remote(remote, as_mapping(remotes.get(name))) for name, remote in settings.remotes.items()},
     )
+
+
+def _outdented_to_top(data: dict[str, Any]) -> dict[str, Any]:
+    """The top-level keys that come straight after the agents, and look like keys of the last one."""
+    found, names = {}, list(data)
+    for name in names[names.index("agents") + 1 :]:
+        # `remotes` is a list in an agent, and a mapping at the top level.
+        if name in _SERVER_KEYS and not isinstance(data[name], list):
+            break
+        if name in _AGENT_KEYS or (suggestion(name, _AGENT_KEYS) and not suggestion(name, _SERVER_KEYS)):
+            found[name] = data[name]
+    return found
+
+
+def without_peers(data: Any, peers: Collection[str]) -> tuple[Any, list[tuple[str, str]]]:
+    """`data` in which no agent names these peers, and each (key, peer) that did."""
+    agents, found = dict(as_mapping(as_mapping(data).get("agents"))), []
+    for name, entry in agents.items():
+        key, entry = f"agents.{shown(name)}", as_mapping(entry)
+        trusted, isolation = entry.get("trustedPeers"), as_mapping(entry.get("isolation"))
+        workspaces = as_mapping(isolation.get("peerWorkspaces"))
+        if isinstance(trusted, list) and (gone := [peer for peer in peers if peer in trusted]):
+            found += [(f"{key}.trustedPeers", peer) for peer in gone]
+            agents[name] = entry = entry | {"trustedPeers": [peer for peer in trusted if peer not in gone]}
+        if gone := [peer for peer in peers if peer in workspaces]:
+            found += [(f"{key}.isolation.peerWorkspaces", peer) for peer in gone]
+            kept = {peer: folder for peer, folder in workspaces.items() if peer not in gone}
+            agents[name] = entry | {"isolation": isolation | {"peerWorkspaces": kept}}
+    return (data | {"agents": agents} if found else data), found
 
 
 def stop_garbled(settings: Settings, names: Collection[str]) -> Settings:
@@ -84,7 +133,7 @@ def _stopped(name: str, agent: AgentSettings, entry: Any) -> AgentSettings:
         ):
             if is_new:
                 problems.add(f"{key}.{guard}", "The change cannot apply until the config's other mistake is mended.")
-    return broken(plain(agent), problems) if problems else agent
+    return broken(agent, problems) if problems else agent
 
 
 def _peer(peer: PeerSettings, entry: Any) -> PeerSettings:

@@ -46,21 +46,50 @@ _HEADER = re.compile(r"[A-Za-z0-9_-]{1,64}")
 def validate(data: Any, home: Home, last: Mapping[str, AgentSettings] | None = None) -> Settings:
     """Raises `ConfigError`, with a line for each problem, unless every problem is in some agent's own entry.
 
-    Such an agent becomes a `BrokenAgent`. `last` holds the agents' settings that were in force until now.
+    Such an agent becomes a `BrokenAgent`, or is left out if it is among `misnamed_agents`.
+    `last` holds the agents' settings that were in force until now.
     """
     last, problems = last or {}, Problems()
     entries, outdented = agent_entries(data)
-    settings = convert({**data, "agents": dict.fromkeys(entries)} if entries else data, Settings, problems)
+    settings = convert({**data, "agents": {}} if entries else data, Settings, problems)
     problems.raise_any()
     assert settings is not None
     Checks(settings, home, problems).run()
     problems.raise_any()
+    misnamed = misnamed_agents(data, last)
     agents = {
         name: _agent(name, entry, outdented.get(name), settings, home, last.get(name))
         for name, entry in entries.items()
+        if name not in misnamed
     }
     settings = replace(settings, base_path=settings.base_path.rstrip("/") or "/", agents=agents)
     return path_safety.contained(settings, home, last)
+
+
+def misnamed_agents(data: Any, in_force: Collection[str]) -> dict[str, str]:
+    """By agent, what is wrong with its name. Such a name must never become a route or a folder.
+
+    Of names that differ only in case, one that is `in_force` stays. If none is, there is no telling whose the data is.
+    """
+    names = list(agent_entries(data)[0])
+    spellings: dict[str, list[str]] = {}
+    for name in names:
+        spellings.setdefault(name.lower(), []).append(name)
+    found = {}
+    for name in names:
+        twin = None if name in in_force else next((each for each in spellings[name.lower()] if each != name), None)
+        if name.lower() in _ROUTES:
+            found[name] = f"agents.{name}: This name is one of the server's own routes. Choose another."
+        elif problem := _bad_name(name, twin):
+            found[name] = f"agents.{shown(name)}: {problem}"
+    return found
+
+
+def _bad_name(name: str, twin: str | None) -> str:
+    """Names become folders, and some file systems ignore case."""
+    if not NAME.fullmatch(name) or KEY.fullmatch(name):
+        return f"{NAME_RULE} Choose another."
+    return f"It differs from {shown(twin)} only in case. Choose another name." if twin else ""
 
 
 def validate_edit(before: Any, after: Any, home: Home) -> Settings:
@@ -74,7 +103,9 @@ def validate_edit(before: Any, after: Any, home: Home) -> Settings:
         agents = {name: agent for name, agent in earlier.agents.items() if name in old and old[name] == new[name]}
         earlier = replace(earlier, agents=agents)
     settings = validate(after, home, earlier.agents)
-    new_mistakes(earlier, settings).raise_any()
+    known = misnamed_agents(before, earlier.agents)
+    misnamed = [problem for name, problem in misnamed_agents(after, earlier.agents).items() if name not in known]
+    Problems([*misnamed, *new_mistakes(earlier, settings)]).raise_any()
     return settings
 
 
@@ -122,9 +153,6 @@ class Checks:
             self.refuse(f"providers.{DEEPSEEK_PROVIDER}", advice)
         for name, remote in self.settings.remotes.items():
             self.pinned_keys(f"remotes.{shown(name)}", remote)
-        for name in self.settings.agents:
-            if name.lower() in _ROUTES:
-                self.refuse(f"agents.{name}", "This name is one of the server's own routes. Choose another.")
 
     def declared(self, prefix: str, section: Section) -> None:
         """The checks that follow from the declarations of a section's keys. A default needs none."""
@@ -272,14 +300,11 @@ class Checks:
             self.url(f"{key}.iconUrl", card.icon_url)
 
     def names(self, section: str, names: Collection[str]) -> None:
-        """Names become folders, and some file systems ignore case."""
-        folded: dict[str, str] = {}
+        first: dict[str, str] = {}
         for name in names:
-            key = f"{section}.{shown(name)}"
-            if not NAME.fullmatch(name) or KEY.fullmatch(name):
-                self.refuse(key, f"{NAME_RULE} Choose another.")
-            elif (twin := folded.setdefault(name.lower(), name)) != name:
-                self.refuse(key, f"It differs from {shown(twin)} only in case. Choose another name.")
+            twin = first.setdefault(name.lower(), name)
+            if problem := _bad_name(name, twin if twin != name else None):
+                self.refuse(f"{section}.{shown(name)}", problem)
 
     def reference(self, key: str, name: str, section: str, known: Collection[str]) -> None:
         if name not in known:

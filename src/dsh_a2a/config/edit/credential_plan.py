@@ -133,7 +133,7 @@ def check_still_shut_out(before: Any, after: Any, values: Values, secrets: Mappi
 
 
 def replacements(before: Any, after: Any, values: Values, secrets: Mapping[str, str]) -> dict[str, str]:
-    """New values for each token that several parties hold, and that the edit would leave signing one of them in.
+    """New values for each token that has several holders, and that the edit would leave signing one of them in.
 
     Such an edit cannot be refused, since it may be a revocation.
     """
