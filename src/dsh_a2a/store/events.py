@@ -48,6 +48,8 @@ async def move(batch: Batch, account: Account, record: Record, state: TaskState,
     if record.state in lifecycle.RUNNING and record.artifacts:
         save_artifacts(batch, record.n, record.seq, record.artifacts)
         save_history(batch, record.n, record.messages)
+    if state is not record.state:
+        save_notes(batch, record.n, [(batch.now, "state", codec.encode({"state": state}))])
     account.count(record.state, state)
     record.state, record.seq, record.head = state, record.seq + 1, codec.encode(task)
     batch.db.update(
@@ -55,7 +57,6 @@ async def move(batch: Batch, account: Account, record: Record, state: TaskState,
         "SET state = ?, updated = ?, seq = ?, head = ?, canceling = 0, approval = NULL WHERE n = ?",
         *(NUMBERS[state], batch.now, record.seq, record.head, record.n),
     )
-    save_notes(batch, record.n, [(batch.now, "state", codec.encode({"state": state}))])
     frames = status_frame(task)
     change = Change(account.account_id, record.id, record.context_id, record.created, record.seq, state, frames, record)
     await append(batch, account, record.n, change)

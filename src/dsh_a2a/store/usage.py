@@ -3,6 +3,7 @@
 from dsh_a2a.protocol.time_and_ids import DAY_MS
 
 from .accounts import Account, AccountId, Window
+from .database import Reader
 from .writer import Batch
 
 
@@ -20,12 +21,17 @@ async def charge(batch: Batch, account: Account, input_tokens: int, output_token
 
 async def spent_today(batch: Batch, account_id: AccountId) -> tuple[int, int]:
     """The day's tokens, and the time that fixed the day. It queues with the writes, so it sees every earlier charge."""
-    row = await batch.db.one(
+    return await spent(batch.db, account_id, batch.now), batch.now
+
+
+async def spent(db: Reader, account_id: AccountId, now: int) -> int:
+    """The tokens of the day that `now` lies in."""
+    row = await db.one(
         "SELECT input_tokens + output_tokens FROM usage WHERE day = ? AND agent = ? AND peer = ?",
-        *(batch.now // DAY_MS, *account_id),
+        *(now // DAY_MS, *account_id),
         tables={"usage"},
     )
-    return row[0] if row else 0, batch.now
+    return row[0] if row else 0
 
 
 async def add_reads(batch: Batch, account: Account, count: int) -> Window:

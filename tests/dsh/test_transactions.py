@@ -1,0 +1,70 @@
+"""What a DSH message costs the store before its prompt. The engine runs in this process, so that it can be counted."""
+
+import json
+
+import pytest
+
+from dsh_a2a.admin.agent_checks import AgentChecks
+from dsh_a2a.config.home import Home
+from dsh_a2a.config.reload import Config
+from dsh_a2a.config.trust import OPERATOR
+from dsh_a2a.dsh.bridge.connection import Bridge
+from dsh_a2a.dsh.executor import DshExecutor
+from dsh_a2a.engine.budget import TokenBudget
+from dsh_a2a.engine.caller import Caller
+from dsh_a2a.engine.engine import Engine
+from dsh_a2a.interfaces import SESSION_KEY
+from dsh_a2a.protocol import codec
+from dsh_a2a.protocol.types import SendMessageRequest
+from dsh_a2a.store import task_control
+from dsh_a2a.store.accounts import AccountId
+from dsh_a2a.store.backends.sqlite import Sqlite
+from dsh_a2a.store.schema import migrate
+from dsh_a2a.store.writer import Store
+from dsh_a2a.tools.remotes.toolbox import RemoteToolbox
+from tests.support.server import message, state
+
+ACCOUNT = AccountId("default", OPERATOR)
+
+
+@pytest.fixture
+async def engine(tmp_path, model, monkeypatch):
+    for name, value in (model.env | {"DSH_HOME": str(tmp_path / "user-dsh")}).items():
+        monkeypatch.setenv(name, value)
+    agent = {"budget": {"tokensPerPeerPerDay": 10**9}, "card": {"skills": [{"id": "chat"}]}}
+    (home := tmp_path / "home").mkdir()
+    (home / "config.yaml").write_text(json.dumps({"agents": {"default": agent}}))
+    config = Config(Home.locate(home))
+    store = Store(Sqlite(config.home.store_file))
+    await migrate(store.database)
+    budget = TokenBudget(config, store)
+    dsh = DshExecutor(config, budget, RemoteToolbox(config))
+    engine = Engine(config, store, [dsh], AgentChecks(config, None, [dsh]), budget, None, None)
+    await dsh.start()
+    await engine.start()
+    await engine.close()  # its recurring work would be counted too
+    yield engine
+    await dsh.close()
+    await store.close()
+
+
+async def test_two_transactions_precede_the_prompt_of_a_first_message_and_of_a_follow_up(engine, monkeypatch):
+    store, events = engine.store, []
+    transaction, call = store.database.transaction, Bridge.call
+    monkeypatch.setattr(store.database, "transaction", lambda: events.append("transaction") or transaction())
+
+    async def noting_call(bridge, method, **params):
+        if method == "start":
+            events.append("prompt")
+            memory = await task_control.memory_of(store.reader, await store.account_number(ACCOUNT), context)
+            assert memory[SESSION_KEY] == params["session"]
+        return await call(bridge, method, **params)
+
+    monkeypatch.setattr(Bridge, "call", noting_call)
+    caller = Caller(ACCOUNT, engine.config.current(), "", lambda snapshot: True)
+    for context in ("cold", "cold", "warm", "warm"):
+        events.clear()
+        request = codec.convert({"message": message("hello", contextId=context)}, SendMessageRequest)
+        assert state(json.loads(await engine.operations.call("SendMessage", caller, request))["task"]) == "COMPLETED"
+        assert events[:3] == ["transaction", "transaction", "prompt"]
+        assert await engine.scheduler.idle(10)
