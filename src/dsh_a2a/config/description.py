@@ -152,7 +152,9 @@ def with_tables(page: str, description: Description) -> str:
 
 def _rows(field: Field, prefix: str = "") -> Iterator[str]:
     help_text = field.help.en if field.help else ""
-    sentences = [field.details, help_text] if help_text == NO_LIMIT[0] else [help_text, field.details]
+    # What 0 means comes after what the limit is.
+    opening = help_text.removesuffix(NO_LIMIT[0])
+    sentences = [opening.strip(), field.details, help_text[len(opening) :]]
     if len(field.choices) > 1:
         *others, last = (f"`{choice.value}`" for choice in field.choices)
         sentences.append(f"The value is {', '.join(others)} or {last}.")

@@ -722,7 +722,7 @@ class Settings(Section, frozen=True):
             "Older tasks are deleted, with their files. 0 keeps them all.",
             "更早的任务及其文件会被删除。0 表示全部保留。",
         ),
-        details="So are older contexts and sessions. Workspaces and the audit trail stay.",
+        details="Older contexts and sessions are deleted too. Workspaces and the audit trail stay.",
     )
 
     base_path: str = setting(
