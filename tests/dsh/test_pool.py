@@ -19,7 +19,7 @@ from tests.dsh.support import (
     word,
 )
 from tests.support.model import bash, call, hold, say, script
-from tests.support.server import Server, answer, eventually, peers, state, token_of
+from tests.support.server import Server, answer, eventually, peers, reason, state, token_of
 
 pytestmark = needs_jail
 
@@ -57,6 +57,8 @@ async def test_a_busy_peer_cannot_keep_the_only_runtime_and_an_evicted_one_remem
     await eventually(lambda: waiting_runs(server))
     later = [await alice.start(f"{gate} later") for _ in range(3)]
     assert [state(await peer.get(task)) for peer, task in ((bob, waiting), (alice, later[0]))] == ["SUBMITTED"] * 2
+    assert reason(await bob.get(waiting)).startswith("Waiting for capacity")
+    assert (state(first), reason(first), reason(await alice.get(first))) == ("SUBMITTED", "", "")
 
     model.release(gate)
     for peer, task in ((alice, first), (bob, waiting), *((alice, task) for task in later)):
