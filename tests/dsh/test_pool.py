@@ -1,5 +1,7 @@
 """Bounds on runtimes and resident sessions, and conversations that outlast them."""
 
+import asyncio
+import json
 import os
 import signal
 from pathlib import Path
@@ -120,3 +122,16 @@ async def test_dsh_exits_when_its_host_is_frozen(tmp_path, model):
         server.process.send_signal(signal.SIGCONT)
         await eventually(lambda: server.log.count("A DSH runtime failed") == 2)
         assert await remembers(server.peer("alice"), model, context)
+
+
+async def test_an_idle_runtime_outlasts_a_half_written_config_but_not_a_settled_one(server):
+    await shell(server.peer("bob"), "true")
+    processes, file = runtimes(server), server.home / "config.yaml"
+    whole = file.read_text()
+    file.write_text(json.dumps({key: value for key, value in server.config.items() if key != "peers"}))
+    try:
+        await asyncio.sleep(2)  # nothing is to happen, so there is no signal
+        assert processes and runtimes(server) == processes
+        await eventually(lambda: not runtimes(server))
+    finally:
+        file.write_text(whole)

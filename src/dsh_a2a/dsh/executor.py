@@ -11,7 +11,8 @@ import aiohttp
 
 from dsh_a2a.config.broken_agents import error_of
 from dsh_a2a.config.reload import Config
-from dsh_a2a.config.settings import DSH_EXECUTORS, AgentSettings, Settings, SkillSettings
+from dsh_a2a.config.settings import DSH_EXECUTORS, AgentSettings, SkillSettings
+from dsh_a2a.config.trust import Settling, is_in_doubt, is_trusted
 from dsh_a2a.executor import Executor, Run, TaskFailed
 from dsh_a2a.interfaces import SESSION_KEY, Budget, ContextRef, Toolbox, Validation
 from dsh_a2a.sandbox import selection
@@ -65,6 +66,7 @@ class DshExecutor:
     def __init__(self, config: Config, budget: Budget, toolbox: Toolbox, *, demo: bool = False) -> None:
         self._config, self._budget, self._toolbox = config, budget, toolbox
         self._demo = DemoModel() if demo else None
+        self._settling = Settling(config)
         self._pool = Pool(self._create, lambda: config.current().settings.max_runtimes)
         self._skills = Skills(self._create, self._installed)
         self._validator = DshValidator(config, demo=demo)
@@ -190,18 +192,20 @@ class DshExecutor:
         """Frees what has been idle too long, and retires runtimes whose settings have changed."""
         while True:
             await asyncio.sleep(_TIDY_SECONDS)
+            has_settled = self._settling.has_settled()
             for pooled in self._pool.runtimes:
-                self._review(pooled)
+                self._review(pooled, has_settled)
             self._pool.dispatch()
 
-    def _review(self, pooled: PooledRuntime) -> None:
-        settings, (name, peer) = self._config.current().settings, pooled.key
-        agent = settings.agents.get(name)
-        if not (agent and agent.enabled) or _revoked(settings, agent, peer):
-            pooled.outdated = True
-            return
-        pooled.outdated |= self._build_spec(name, agent, peer) != pooled.runtime.spec
-        if agent.context_idle_ttl_ms:
+    def _review(self, pooled: PooledRuntime, has_settled: bool) -> None:
+        snapshot, (name, peer) = self._config.current(), pooled.key
+        agent = snapshot.settings.agents.get(name)
+        if agent and agent.enabled and is_trusted(snapshot, pooled.key):
+            pooled.outdated |= self._build_spec(name, agent, peer) != pooled.runtime.spec
+        else:
+            # Ending a jail ends what the peer left running in it, which a half-written config must not cost.
+            pooled.outdated |= has_settled and not is_in_doubt(self._config, pooled.key)
+        if agent and agent.context_idle_ttl_ms:
             expired = time.monotonic() - agent.context_idle_ttl_ms / 1000
             pooled.outdated |= not pooled.reservations and pooled.used < expired
             for resident in [
@@ -210,13 +214,6 @@ class DshExecutor:
                 if not resident.reservation and resident.used < expired
             ]:
                 self._pool.evict(pooled, resident)
-
-
-def _revoked(settings: Settings, agent: AgentSettings, peer: str) -> bool:
-    if peer in settings.peers:
-        return not (settings.peers[peer].enabled and agent.trusts(peer))
-    # The server's own peers, which no config lists, start with a hyphen.
-    return not peer.startswith("-")
 
 
 def _describe(pooled: PooledRuntime, now: float) -> RuntimeStatus:

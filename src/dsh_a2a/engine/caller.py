@@ -7,8 +7,6 @@ from msgspec import Struct
 
 from dsh_a2a.config.settings import ANONYMOUS, AgentSettings
 from dsh_a2a.config.snapshot import Snapshot
-from dsh_a2a.config.trust import is_in_doubt as is_in_doubt
-from dsh_a2a.config.trust import is_trusted as is_trusted
 from dsh_a2a.store.accounts import AccountId
 
 

@@ -8,6 +8,7 @@ import asyncio
 import logging
 
 from dsh_a2a.background import BackgroundTasks
+from dsh_a2a.config.trust import is_in_doubt, is_trusted
 from dsh_a2a.interfaces import ContextRef
 from dsh_a2a.protocol.lifecycle import WORKING
 from dsh_a2a.store import runs, task_control
@@ -17,7 +18,6 @@ from dsh_a2a.store.records import ClaimedTask
 from dsh_a2a.store.task_control import ControlResult
 from dsh_a2a.store.writer import Batch
 
-from .caller import is_in_doubt, is_trusted
 from .dependencies import EngineDeps
 from .periodic import Periodic
 from .run.driver import RunDriver

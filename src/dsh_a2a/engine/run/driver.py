@@ -17,7 +17,7 @@ from msgspec import UNSET
 from dsh_a2a import executor as api
 from dsh_a2a.config.errors import ConfigError
 from dsh_a2a.config.settings import AgentSettings
-from dsh_a2a.engine.caller import is_in_doubt, is_trusted
+from dsh_a2a.config.trust import is_in_doubt, is_trusted
 from dsh_a2a.engine.dependencies import EngineDeps
 from dsh_a2a.executor import Executor, Run, Stop, TaskFailed, TaskRejected, Update
 from dsh_a2a.protocol import codec
