@@ -76,7 +76,7 @@ def build_spec(
     )
 
 
-def draw_for_tools(home: Home, settings: Settings, agent: AgentSettings) -> RuntimeSpec:
+def build_tool_listing_spec(home: Home, settings: Settings, agent: AgentSettings) -> RuntimeSpec:
     """For listing all the tools of the agent's preset and patches, even on a machine that would withhold them."""
     spec = build_spec(home, settings, NOBODY, agent, NOBODY)
     isolation = agent.isolation

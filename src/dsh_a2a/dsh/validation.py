@@ -9,12 +9,12 @@ from dsh_a2a.config.errors import ConfigError
 from dsh_a2a.config.reload import Config
 from dsh_a2a.config.settings import DEEPSEEK_PROVIDER, AgentSettings
 from dsh_a2a.interfaces import Problem, Validation
-from dsh_a2a.sandbox import bubblewrap, selection
+from dsh_a2a.sandbox import selection
 
 from . import listing
 from .model import provider
 from .profile import presets
-from .spec import RuntimeSpec, Stamp, draw_for_tools, stamp
+from .spec import RuntimeSpec, Stamp, build_tool_listing_spec, stamp
 from .turn import tool_calls
 
 _DEFAULT_PRESET = AgentSettings().preset
@@ -70,11 +70,11 @@ class DshValidator:
         return found
 
     def _check_jail(self, found: _DshValidation) -> None:
-        if found.agent.isolation.sandbox != "bubblewrap" or bubblewrap.probe().works:
+        if found.agent.isolation.sandbox in ("auto", "none") or selection.JAIL.probe().works:
             return
         if found.name in self._latest:
-            bubblewrap.probe.cache_clear()  # bubblewrap may have been installed since
-        if not (probe := bubblewrap.probe()).works:
+            selection.forget_probe()  # the machine may have been set up since
+        if not (probe := selection.JAIL.probe()).works:
             advice = "With `auto` the agent runs without tools."
             found.problems.append(Problem("jail", f"agents.{found.name}.isolation.sandbox: {probe.reason} {advice}"))
 
@@ -95,11 +95,11 @@ class DshValidator:
                 await self._list_tools(found)
         except ConfigError as error:
             raise ConfigError(f"preset: {error}") from None
-        found.unmatched = [entry for entry in agent.approvals if not tool_calls.gates_any(entry, found.tools)]
+        found.unmatched = [entry for entry in agent.approvals if not tool_calls.covers_any(entry, found.tools)]
 
     async def _list_tools(self, found: _DshValidation) -> None:
         """DSH is asked once for all agents that are set up alike."""
-        spec = draw_for_tools(self._config.home, self._config.current().settings, found.agent)
+        spec = build_tool_listing_spec(self._config.home, self._config.current().settings, found.agent)
         async with self._one_process:
             for other in self._latest.values():
                 if other.listed == spec and other.stamps == found.stamps and other.is_reusable():

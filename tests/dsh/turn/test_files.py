@@ -147,8 +147,8 @@ async def test_the_host_follows_no_path_or_link_that_the_jail_chose(alice, serve
 
 async def test_a_conversation_follows_its_workspace_out_of_the_jail(server):
     carol, context = server.peer("carol", "moving"), word()
-    jailed, free = ({}, "/workspace"), ({"sandbox": "none"}, workspace(server, "carol", "moving"))
-    for isolation, seen in (jailed, free, jailed):
+    in_jail, free = ({}, "/workspace"), ({"sandbox": "none"}, workspace(server, "carol", "moving"))
+    for isolation, seen in (in_jail, free, in_jail):
         server.config["agents"]["moving"] = {"isolation": isolation}
         server.configure()
         assert await shell(carol, "pwd", contextId=context) == f"{seen}\n"

@@ -156,6 +156,6 @@ def needs_approval(approvals: Sequence[str], tool: str, *, served_by_host: bool)
     return named(tool) or (may_run_code and any(map(named, _SHELLS)))
 
 
-def gates_any(entry: str, tools: Sequence[str]) -> bool:
+def covers_any(entry: str, tools: Sequence[str]) -> bool:
     """Whether this entry of `approvals` holds back any of DSH's `tools`."""
     return any(needs_approval([entry], tool, served_by_host=False) for tool in tools)
