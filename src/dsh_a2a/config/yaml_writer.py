@@ -1,9 +1,12 @@
-"""Changes to YAML text. Only the lines of the changed keys are touched, so comments and layout stay as they were."""
+"""Changes to YAML text. Only the lines of the changed keys are touched, so comments and layout stay as they were.
+
+The editor of the user's DSH profile shares `Source`, and spells its values with `block_lines` and `flow_text`.
+"""
 
 import json
 import re
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
@@ -19,10 +22,25 @@ _UNPRINTABLE = re.compile("[\x7f-\x9f\u2028\u2029\ud800-\udfff\ufeff\ufffe\uffff
 _QUOTED_OR_COMMENT = re.compile(r"""(?<![^\s\[{,:])(?:"(?:[^"\\]|\\.)*"|'(?:[^']|'')*')|(?<!\S)(#.*)""")
 
 
-def rewrite(text: str, changes: Changes) -> str:
-    mark = BOM if text.startswith(BOM) else ""
-    line_end = "\r\n" if "\r\n" in text else "\n"
-    text = re.sub(r"\r\n?", "\n", text.removeprefix(BOM))
+class Source(NamedTuple):
+    """A file's text, apart from the habits of its editor that a change must keep."""
+
+    bom: str
+    text: str
+    line_end: str
+
+    @classmethod
+    def of(cls, content: str) -> "Source":
+        text = content.removeprefix(BOM)
+        return cls(content[: len(content) - len(text)], text, "\r\n" if "\r\n" in text else "\n")
+
+    def join(self, lines: Iterable[str]) -> str:
+        return "".join(line + self.line_end for line in lines)
+
+
+def rewrite(content: str, changes: Changes) -> str:
+    source = Source.of(content)
+    text = re.sub(r"\r\n?", "\n", source.text)
     if text and not text.endswith("\n"):
         text += "\n"
     before = yaml_reader.parse(text)
@@ -33,11 +51,11 @@ def rewrite(text: str, changes: Changes) -> str:
         assert root is not None
         _edit(lines, root, before or {}, changes)
     else:
-        lines = [*_comments(lines), *_block(merged(before, changes), "")]
-    result = "".join(f"{line}\n" for line in lines)
-    if _meaning(result) != _meaning(_flow(merged(before, changes))):
+        lines = [*_comments(lines), *block_lines(merged(before, changes), "")]
+    result = source.join(lines)
+    if _meaning(result) != _meaning(flow_text(merged(before, changes))):
         raise ConfigError("This key is shared through a YAML anchor, or laid out in a rare way. Edit it by hand.")
-    return mark + result.replace("\n", line_end)
+    return source.bom + result
 
 
 def rewrite_readable(text: str, changes: Changes) -> str:
@@ -45,8 +63,8 @@ def rewrite_readable(text: str, changes: Changes) -> str:
     try:
         yaml_reader.parse(text)
     except ConfigError as error:
-        mark = BOM if text.startswith(BOM) else ""
-        return mark + _rewrite_blocks(text.removeprefix(BOM), changes, error)
+        source = Source.of(text)
+        return source.bom + _rewrite_blocks(source.text, changes, error)
     return rewrite(text, changes)
 
 
@@ -66,8 +84,8 @@ def _rewrite_blocks(text: str, changes: Changes, error: ConfigError) -> str:
         if not any(keys):
             raise error
         at = next(at for at, key in enumerate(keys) if key)
-        head, line_end = blocks[at].head, "\r\n" if "\r\n" in text else "\n"
-        pieces.insert(at, "".join(line + line_end for line in _block(added, head[: -len(head.lstrip(" "))])))
+        head = blocks[at].head
+        pieces.insert(at, Source.of(text).join(block_lines(added, head[: -len(head.lstrip(" "))])))
     return "".join(pieces)
 
 
@@ -100,7 +118,7 @@ def _edit(lines: list[str], node: Node, data: dict[str, Any], changes: Changes) 
     written = {key.value for key, _ in node.value}
     end = _end(lines, last)
     added = {key: merged(data.get(key), new) for key, new in changes.items() if key not in written and new is not None}
-    lines[end:end] = _block(added, " " * last.start_mark.column)
+    lines[end:end] = block_lines(added, " " * last.start_mark.column)
     for key, value in reversed(node.value):
         if key.value in changes:
             _edit_entry(lines, key, value, data[key.value], changes[key.value])
@@ -120,7 +138,9 @@ def _edit_entry(lines: list[str], key: Node, value: Node, old: Any, change: Any)
         _edit_list(lines, value, old, new, end)
     else:
         inline = isinstance(old, dict) and bool(old) and not _is_block(value, MappingNode)
-        fresh = [f"{indent}{_flow(key.value)}: {_flow(new)}"] if inline else _block({key.value: new}, indent)
+        fresh = (
+            [f"{indent}{flow_text(key.value)}: {flow_text(new)}"] if inline else block_lines({key.value: new}, indent)
+        )
         is_prose = isinstance(value, ScalarNode) and value.style in ("|", ">")
         comments = _comments(lines[start : start + 1 if is_prose else end])
         if comments and _comments(lines[start : start + 1]):
@@ -140,13 +160,13 @@ def _edit_list(lines: list[str], node: Node, old: list[Any], new: list[str], end
     kept = {item: lines[number] for item, number in zip(old, numbers, strict=True)}
     dash = lines[numbers[0]].partition("-")[0]
     if [item for item in old if item in new] == new[: sum(item in new for item in old)]:
-        lines[end:end] = [f"{dash}- {_flow(item)}" for item in new[sum(item in new for item in old) :]]
+        lines[end:end] = [f"{dash}- {flow_text(item)}" for item in new[sum(item in new for item in old) :]]
         for item, number in reversed(list(zip(old, numbers, strict=True))):
             if item not in new:
                 del lines[number]
     else:
         notes = [line for line in lines[numbers[0] : end] if line.lstrip().startswith("#")]
-        lines[numbers[0] : end] = [*notes, *(kept.get(item) or f"{dash}- {_flow(item)}" for item in new)]
+        lines[numbers[0] : end] = [*notes, *(kept.get(item) or f"{dash}- {flow_text(item)}" for item in new)]
 
 
 def _end(lines: Sequence[str], key: Node) -> int:
@@ -168,23 +188,23 @@ def _comments(lines: Sequence[str]) -> list[str]:
     return [comment for comment in _QUOTED_OR_COMMENT.findall("\n".join(lines)) if comment]
 
 
-def _block(data: Mapping[str, Any], indent: str) -> list[str]:
+def block_lines(data: Mapping[str, Any], indent: str) -> list[str]:
     lines = []
     for key, value in data.items():
         if isinstance(value, Mapping) and value:
-            lines += [f"{indent}{_flow(key)}:", *_block(value, indent + "  ")]
+            lines += [f"{indent}{flow_text(key)}:", *block_lines(value, indent + "  ")]
         elif isinstance(value, list) and any(isinstance(item, Mapping) for item in value):
-            lines += [f"{indent}{_flow(key)}:", *(f"{indent}  - {_flow(item)}" for item in value)]
+            lines += [f"{indent}{flow_text(key)}:", *(f"{indent}  - {flow_text(item)}" for item in value)]
         else:
-            lines.append(f"{indent}{_flow(key)}: {_flow(value)}")
+            lines.append(f"{indent}{flow_text(key)}: {flow_text(value)}")
     return lines
 
 
-def _flow(value: Any) -> str:
+def flow_text(value: Any) -> str:
     if isinstance(value, Mapping):
-        return "{" + ", ".join(f"{_flow(key)}: {_flow(item)}" for key, item in value.items()) + "}"
+        return "{" + ", ".join(f"{flow_text(key)}: {flow_text(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list | tuple):
-        return "[" + ", ".join(map(_flow, value)) + "]"
+        return "[" + ", ".join(map(flow_text, value)) + "]"
     if isinstance(value, yaml_reader.Bare):
         return str(value)
     if isinstance(value, str) and _PLAIN.fullmatch(value) and value.lower() not in _WORDS and value[0] != "_":

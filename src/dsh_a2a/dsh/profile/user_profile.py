@@ -4,7 +4,6 @@ Rows are known by their ids, because DSH rewrites the file and may drop comments
 with the original before it is written.
 """
 
-import json
 import re
 import sys
 from collections.abc import Iterator
@@ -17,6 +16,7 @@ from ruamel.yaml.nodes import CollectionNode, MappingNode, Node, SequenceNode
 from dsh_a2a.config import files, yaml_reader
 from dsh_a2a.config.errors import ConfigError
 from dsh_a2a.config.home import Home
+from dsh_a2a.config.yaml_writer import Source, block_lines, flow_text
 
 from . import rows
 from .rows import Row
@@ -60,13 +60,12 @@ def our_rows(home: Home, dsh_home: Path, folder: Path | None) -> list[Row]:
 def merge(path: Path, wanted: list[Row]) -> bool:
     """Makes `wanted` our only rows in the file. False if they already were."""
     # No lock is taken: DSH would not heed it, and of two edits of ours at once either result is whole.
-    original = files.read(path) or ""
-    text = original.removeprefix(files.BOM)
+    source = Source.of(files.read(path) or "")
     try:
-        ours, others = _split(text)
+        ours, others = _split(source.text)
         if ours == wanted:
             return False
-        edited = _edited(text, wanted)
+        edited = _edited(source, wanted)
     except (YAMLError, ValueError, RecursionError):
         raise ConfigError(f"{path} is not a YAML list of rows. Mend it and try again.") from None
     try:
@@ -75,7 +74,7 @@ def merge(path: Path, wanted: list[Row]) -> bool:
         intact = False
     if not intact:
         raise ConfigError(f"{path} is laid out in a way that cannot be edited safely, so it was left alone.")
-    files.replace(path, original[: len(original) - len(text)] + edited)
+    files.replace(path, source.bom + edited)
     return True
 
 
@@ -92,12 +91,16 @@ def _split(text: str) -> tuple[list[Row], list[Row]]:
     return ours, others
 
 
-def _edited(text: str, wanted: list[Row]) -> str:
-    newline = "\r\n" if "\r\n" in text else "\n"
+def _edited(source: Source, wanted: list[Row]) -> str:
+    def inserted(before: str, lines: list[str], after: str) -> str:
+        gap = source.line_end if before and not before.endswith("\n") else ""
+        return before + gap + source.join(lines) + after
+
+    text = source.text
     root = yaml_reader.compose(text)
     if not (isinstance(root, SequenceNode) and root.value):
         start, end = (root.start_mark.index, root.end_mark.index) if root else (len(text), len(text))
-        return _inserted(text[:start], _block(wanted, 0), text[end:].removeprefix(newline), newline)
+        return inserted(text[:start], _insert_entry(wanted, 0), text[end:].removeprefix(source.line_end))
     spans = list(_our_spans(text, root))
     # Ours go where they were, so that the user's later overrides still apply.
     at = next((start for start, _, whole in spans if whole), None)
@@ -107,27 +110,18 @@ def _edited(text: str, wanted: list[Row]) -> str:
         text = text[:start] + text[end:]
         at -= end - start if end <= at else 0
     if root.flow_style:
-        return text[:at] + (json.dumps({"insert": wanted}, ensure_ascii=False) + ", " if wanted else "") + text[at:]
+        return text[:at] + (flow_text({"insert": wanted}) + ", " if wanted else "") + text[at:]
     if wanted:
-        return _inserted(text[:at], _block(wanted, root.start_mark.column), text[at:], newline)
-    return text if rows.parse(text) else _inserted(text[:at], "[]\n", text[at:], newline)
+        return inserted(text[:at], _insert_entry(wanted, root.start_mark.column), text[at:])
+    return text if rows.parse(text) else inserted(text[:at], ["[]"], text[at:])
 
 
-def _inserted(before: str, block: str, after: str, newline: str) -> str:
-    gap = "" if not before or before.endswith("\n") else "\n"
-    return before + (gap + block).replace("\n", newline) + after
-
-
-def _block(wanted: list[Row], column: int) -> str:
+def _insert_entry(wanted: list[Row], column: int) -> list[str]:
     lines = ["- insert:"]
     for row in wanted:
-        lines += [
-            f"    - id: {row['id']}",
-            f"      name: {json.dumps(row['name'], ensure_ascii=False)}",
-            "      config:",
-        ]
-        lines += [f"        {key}: {json.dumps(value, ensure_ascii=False)}" for key, value in row["config"].items()]
-    return "".join(f"{' ' * column}{line}\n" for line in lines)
+        first, *rest = block_lines(row, " " * 6)
+        lines += [f"    - {first.lstrip()}", *rest]
+    return [" " * column + line for line in lines]
 
 
 def _our_spans(text: str, root: SequenceNode) -> Iterator[tuple[int, int, bool]]:
