@@ -62,7 +62,7 @@ class ExecutorKind(Validator, Protocol):
     def acquire(
         self, run: Run, executor: str, on_wait: Callable[[], Awaitable[None]]
     ) -> AbstractAsyncContextManager[Executor]:
-        """Holds capacity for the run. If there is none, it runs `on_wait` and waits its turn.
+        """Holds capacity for the run. If there is none, it awaits `on_wait` and then waits its turn.
 
         Entering may raise `TaskFailed` or `TaskRejected`. The task is still SUBMITTED then, and what is given to
         `run.host.remember` is committed with its start. The executor is called at most once, with the same run.

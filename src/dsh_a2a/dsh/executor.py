@@ -101,17 +101,11 @@ class DshExecutor:
         if refusal := await self._budget.refusal(run.agent, run.peer):
             raise TaskFailed(refusal)
         skills = await self._loadable_skills(run)
-        # The pool serves a run that need not wait without suspending it, so this is then cancelled before it begins.
-        saying = asyncio.ensure_future(on_wait())
-        try:
-            async with self._pool.reservation(run, spec) as reservation:
-                saying.cancel()
-                if SESSION_KEY not in run.memory:
-                    # Chosen now, the id is stored with the task's start and needs no commit of its own.
-                    await run.host.remember(SESSION_KEY, str(uuid.uuid4()))
-                yield lambda _: Turn(self._deps, reservation, executor, skills).updates()
-        finally:
-            saying.cancel()
+        async with self._pool.reservation(run, spec, on_wait) as reservation:
+            if SESSION_KEY not in run.memory:
+                # Chosen now, the id is stored with the task's start and needs no commit of its own.
+                await run.host.remember(SESSION_KEY, str(uuid.uuid4()))
+            yield lambda _: Turn(self._deps, reservation, executor, skills).updates()
 
     async def skills(self, agent: str, settings: AgentSettings) -> Sequence[SkillSettings]:
         if not settings.uses_dsh or error_of(settings):

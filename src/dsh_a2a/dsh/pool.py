@@ -7,7 +7,7 @@ finds every runtime busy marks one as draining. That one takes no newer runs, so
 import asyncio
 import itertools
 import time
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 
@@ -102,7 +102,10 @@ class Pool:
         self._closing = BackgroundTasks("A session could not be closed")
 
     @asynccontextmanager
-    async def reservation(self, run: Run, spec: RuntimeSpec) -> AsyncIterator[Reservation]:
+    async def reservation(
+        self, run: Run, spec: RuntimeSpec, on_wait: Callable[[], Awaitable[None]] | None = None
+    ) -> AsyncIterator[Reservation]:
+        """`on_wait` is awaited first if the run cannot be served at once."""
         waiter = Waiter(run, spec, next(self._sequence), asyncio.get_running_loop().create_future())
         for pooled in self.runtimes:
             if pooled.key == (run.agent, run.peer) and pooled.runtime.spec != spec:
@@ -110,6 +113,8 @@ class Pool:
         self.waiting.append(waiter)
         try:
             self.dispatch()
+            if on_wait and not waiter.granted.done():
+                await on_wait()
             yield await waiter.granted
         finally:
             if waiter in self.waiting:
