@@ -15,6 +15,7 @@ import contextlib
 import json
 import os
 import signal
+import socket
 import sys
 import uuid
 from pathlib import Path
@@ -189,13 +190,11 @@ class Peer:
 
 @contextlib.asynccontextmanager
 async def _pipe():
-    """A stream to read, and the file that writes to it."""
-    reader, (read_end, write_end) = asyncio.StreamReader(), os.pipe()
-    with open(read_end, "rb") as source, open(write_end, "wb") as sink:
-        protocol = asyncio.StreamReaderProtocol(reader)
-        transport, _ = await asyncio.get_running_loop().connect_read_pipe(lambda: protocol, source)
-        with contextlib.closing(transport):
-            yield reader, sink
+    """A stream to read, and the socket that writes to it. uvloop, which bench/ runs on, would close a pipe twice."""
+    source, sink = socket.socketpair()
+    reader, writer = await asyncio.open_connection(sock=source)
+    with sink, contextlib.closing(writer):
+        yield reader, sink
 
 
 class Server:
