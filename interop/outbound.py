@@ -1,6 +1,6 @@
 """dsh-a2a calls a framework's own server: with `dsh-a2a send`, and as the tool of a published DSH agent.
 
-Every case but the stream, which only the command has, goes both ways and needs the same text from each.
+Every case goes both ways and needs the same text from each, except the two that try the command's options.
 """
 
 import base64
@@ -55,6 +55,9 @@ class Outbound:
 
     async def stream(self):
         self._expect_answer((await self.command(script(REPLY), "--stream"))[0])
+
+    async def no_stream(self):
+        self._expect_answer((await self.command(script(REPLY), "--no-stream"))[0])
 
     async def after_tool(self):
         for ask in (self.command, self.call_tool):
@@ -124,6 +127,7 @@ class Outbound:
     CASES: ClassVar = {
         "send": send,
         "stream": stream,
+        "no stream": no_stream,
         "after a tool": after_tool,
         "follow-up": follow_up,
         "question": question,
