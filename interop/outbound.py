@@ -24,6 +24,7 @@ class Outbound:
     async def command(self, text, *options, status=0):
         """The output, and the options with which the command says to go on."""
         found, output, errors = await self.server.cli("send", self.url, text, *options)
+        expect("Traceback (most recent" not in errors, f"dsh-a2a send crashed: {errors[-250:]}")
         expect(found == status, f"dsh-a2a send exited with {found}: {output!r} {errors!r}")
         continuation = dict(re.findall(r"(--context|--task) (\S+?)\.?(?:\s|$)", errors))
         return output.removesuffix("\n"), [each for option in continuation.items() for each in option], errors

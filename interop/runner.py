@@ -43,6 +43,8 @@ async def run_framework(environment, rows, cases, records):
                 if not cases or name in cases:
                     recording.write(f"\n\n======== {name}\n")
                     limit = next((limit for limit in row.limits if name in limit.cases), None)
+                    if "send" in cells and cells["send"].result == "fail":
+                        limit = None  # While the simplest call fails, the cause of another failure may be ours.
                     cells[name] = await run_case(case(suite), limit, environment)
             results.append((row, cells))
 
