@@ -8,9 +8,8 @@ from typing import Any
 
 import msgspec
 
-from dsh_a2a.filters.control_characters import JSON_ESCAPES
 from dsh_a2a.filters.urls import masked
-from dsh_a2a.protocol.codec import well_formed
+from dsh_a2a.protocol.codec import TERMINAL_ESCAPES, well_formed
 from dsh_a2a.protocol.time_and_ids import now_ms, timestamp
 
 _STANDARD = frozenset(vars(logging.makeLogRecord({}))) | {"message", "asctime", "taskName"}
@@ -62,7 +61,7 @@ class Log(logging.Handler):
         entries, self._entries = self._entries, []
         try:
             text = self._encode(entries).decode()
-            sys.stderr.write(text if text.isascii() else text.translate(JSON_ESCAPES))
+            sys.stderr.write(text if text.isascii() else text.translate(TERMINAL_ESCAPES))
             sys.stderr.flush()
         except (OSError, ValueError):
             pass  # a full disk or a closed pipe must not fail the request that logged

@@ -5,7 +5,6 @@ import sys
 
 from dsh_a2a.client import Call
 from dsh_a2a.client.answer import TELLING_LENGTH, answer_of, is_text
-from dsh_a2a.filters.control_characters import JSON_ESCAPES
 from dsh_a2a.protocol import codec
 from dsh_a2a.protocol.lifecycle import MOVED_TO
 from dsh_a2a.protocol.types import Artifact, Part, StreamResponse, TaskState, text_of
@@ -124,7 +123,7 @@ def _readable(parts: list[Part], before: str = "") -> str:
 
 
 def _print_json(frame: StreamResponse) -> None:
-    _put(codec.encode(frame).decode().translate(JSON_ESCAPES) + "\n")
+    _put(codec.encode(frame).decode().translate(codec.TERMINAL_ESCAPES) + "\n")
 
 
 def _put(text: str) -> None:

@@ -20,6 +20,8 @@ T = TypeVar("T")
 MAX_DEPTH = 64
 MAX_VALUES = 250_000
 FINGERPRINT_BYTES = 16
+# Characters that JSON allows raw and a terminal acts on. `str.translate` with this table keeps the JSON's value.
+TERMINAL_ESCAPES = {c: f"\\u{c:04x}" for c in (*range(0x7F, 0xA0), *range(0x2028, 0x202F), *range(0x2066, 0x206A))}
 
 _LONE_SURROGATE = re.compile(rb"\\u[dD](?:[89abAB]\w\w(?!\\u[dD][c-fC-F])|(?<!\\u[dD][89abAB]\w\w\\u[dD])[c-fC-F]\w\w)")
 _INT32 = re.compile(r"-?[0-9]{1,10}")
@@ -108,7 +110,7 @@ def parse(body: bytes, max_values: int = MAX_VALUES) -> Any:
         try:
             value = _any.decode(body)
         except msgspec.DecodeError:
-            value = _any.decode(_mended(body))
+            value = _any.decode(_repaired(body))
     except RecursionError:
         raise _too_deep() from None
     except msgspec.ValidationError:
@@ -120,7 +122,7 @@ def parse(body: bytes, max_values: int = MAX_VALUES) -> Any:
     return value
 
 
-def _mended(body: bytes) -> bytes:
+def _repaired(body: bytes) -> bytes:
     """msgspec takes a lone surrogate escape for broken JSON. RFC 8259 §8.1 lets us ignore a byte-order mark."""
     if b"\0" in body:
         return body
