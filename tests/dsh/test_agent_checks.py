@@ -1,4 +1,4 @@
-"""An agent that fails a check takes no task, hurts no other, and comes back when it is mended."""
+"""An agent that fails a check takes no task, hurts no other, and comes back when it is corrected."""
 
 import json
 

@@ -39,7 +39,7 @@ _CAUSES: dict[Check, str] = {
     "jail": "the sandbox that it requires is not available",
     "model key": "it has no key for its model provider",
 }
-# A failure whose mending no file shows is tried again after a second, and this many times as long as the try took.
+# A failure whose fix no file shows is tried again after a second, and this many times as long as the try took.
 _RETRY_FACTOR = 10
 
 

@@ -21,7 +21,7 @@ from dsh_a2a.net.addresses import is_loopback
 
 from . import auth
 from .errors import AdminError
-from .operation import Operation, P, R
+from .operation import AdminOperation, P, R
 
 _PROOF_SECONDS = 5
 _REPLY_SECONDS = 600  # a purge of many tasks is slow
@@ -35,7 +35,7 @@ class AdminClient:
         self._is_chosen = is_chosen or home.config_file != home.root / "config.yaml"
         self._absence = ""
 
-    def call(self, operation: Operation[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+    def call(self, operation: AdminOperation[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
         """Raises `AdminError`."""
         reply = self._perform(operation, operation.fields(*args, **kwargs))
         try:
@@ -44,7 +44,7 @@ class AdminClient:
             advice = "Restart it if it runs another version, and check whether the command took effect."
             raise AdminError("unavailable", f"The server's reply cannot be read. {advice}") from None
 
-    def _perform(self, operation: Operation[..., Any], fields: dict[str, Any]) -> Any:
+    def _perform(self, operation: AdminOperation[..., Any], fields: dict[str, Any]) -> Any:
         token = Credentials(self.home).load(local=False).get(ADMIN_TOKEN) or ""
         if connection := self._connect(token):
             with closing(connection):
@@ -113,7 +113,7 @@ class AdminClient:
         return None
 
     def _request(
-        self, connection: HTTPConnection, token: str, operation: Operation[..., Any], fields: dict[str, Any]
+        self, connection: HTTPConnection, token: str, operation: AdminOperation[..., Any], fields: dict[str, Any]
     ) -> Any:
         path = operation.path
         for key in [key for key in fields if f"{{{key}}}" in path]:
@@ -144,7 +144,7 @@ class AdminClient:
             raise AdminError(reply["error"]["code"], reply["error"]["message"])
         return reply
 
-    def _perform_here(self, operation: Operation[..., Any], fields: dict[str, Any]) -> Any:
+    def _perform_here(self, operation: AdminOperation[..., Any], fields: dict[str, Any]) -> Any:
         import asyncio
 
         from dsh_a2a.protocol import codec

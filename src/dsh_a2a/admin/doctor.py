@@ -1,4 +1,4 @@
-"""The checks of `doctor`. Each says what it found and how to mend it, and one that cannot be made is skipped."""
+"""The checks of `doctor`. Each says what it found and how to fix it, and one that cannot be made is skipped."""
 
 import asyncio
 import importlib.util

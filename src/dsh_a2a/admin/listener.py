@@ -27,7 +27,7 @@ from .audit_spool import SpoolReader, enforce
 from .context import AdminContext, RunningServer
 from .errors import STATUSES, AdminError, as_admin_error
 from .metrics import Metrics
-from .operation import Operation
+from .operation import AdminOperation
 from .operations import sign_in
 
 log = logging.getLogger(__name__)
@@ -140,7 +140,7 @@ class _Listener:
             response.headers["WWW-Authenticate"] = "Bearer"
         return response
 
-    async def _operate(self, operation: Operation[..., Any], request: web.Request) -> web.StreamResponse:
+    async def _operate(self, operation: AdminOperation[..., Any], request: web.Request) -> web.StreamResponse:
         fields = (await _body(request) if operation.has_body else dict(request.query)) | dict(request.match_info)
         work = operation.perform(request[_CONTEXT], fields)
         if operation.streams:

@@ -35,7 +35,7 @@ class Reply(msgspec.Struct, rename="camel"):
 
 
 @dataclass(frozen=True)
-class Operation(Generic[P, R]):
+class AdminOperation(Generic[P, R]):
     method: Method
     path: str
     needs_server: bool
@@ -91,9 +91,9 @@ class Operation(Generic[P, R]):
 
 def operation(
     method: Method, path: str, *, needs_server: bool = True, streams: bool = False
-) -> Callable[[Callable[Concatenate["AdminContext", P], Awaitable[R]]], Operation[P, R]]:
+) -> Callable[[Callable[Concatenate["AdminContext", P], Awaitable[R]]], AdminOperation[P, R]]:
     """Without `needs_server`, a command performs the operation itself while no server runs.
 
     An operation that `streams` returns a `Stream`, which is sent as server-sent events.
     """
-    return lambda function: Operation(method, path, needs_server, streams, function)
+    return lambda function: AdminOperation(method, path, needs_server, streams, function)

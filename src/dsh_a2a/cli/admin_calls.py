@@ -13,7 +13,7 @@ from typing import Annotated, Any, Concatenate, Protocol
 import typer
 
 from dsh_a2a.admin.errors import AdminError
-from dsh_a2a.admin.operation import Operation, P, R
+from dsh_a2a.admin.operation import AdminOperation, P, R
 from dsh_a2a.admin.operations.fields import Stored
 from dsh_a2a.config.errors import ConfigError
 from dsh_a2a.errors import OperatorError
@@ -25,7 +25,7 @@ from .options import ConfigOption, HomeOption
 class Call(Protocol):
     """`call(tasks.get, id=…)` performs the operation and gives its reply."""
 
-    def __call__(self, operation: Operation[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R: ...
+    def __call__(self, operation: AdminOperation[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R: ...
 
 
 chat_call: ContextVar[Call | None] = ContextVar("chat_call", default=None)  # set while `/a2a` runs a command

@@ -46,7 +46,7 @@ class Config:
         self._listen = listen
         self._credentials = Credentials(home)
         self._paths = [str(home.config_file), *(str(layer.path) for layer in self._credentials.layers)]
-        self._watched_paths: list[str] = []  # what broken agents name on disk, so that creating it mends them
+        self._watched_paths: list[str] = []  # what broken agents name on disk, so that creating it fixes them
         self._misnamed: dict[str, str] = {}  # by agent that is left out, what is wrong with its name
         self._stale: list[tuple[str, str]] = []  # each key that still names a removed peer, with that peer
         self._lock = threading.RLock()  # a reload logs, and a log handler may ask for the config

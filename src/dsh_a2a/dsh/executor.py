@@ -19,7 +19,7 @@ from dsh_a2a.sandbox import selection
 
 from . import spec
 from .demo import DemoModel
-from .listing import Skills
+from .listing import SkillLister
 from .model.relay import RelayDeps
 from .pool import Pool, PooledRuntime
 from .profile import install
@@ -68,7 +68,7 @@ class DshExecutor:
         self._demo = DemoModel() if demo else None
         self._settling = Settling(config)
         self._pool = Pool(self._create, lambda: config.current().settings.max_runtimes)
-        self._skills = Skills(self._create, self._installed)
+        self._skills = SkillLister(self._create, self._installed)
         self._validator = DshValidator(config, demo=demo)
         self._loading: asyncio.Task[install.DshInstall] | None = None
 

@@ -78,7 +78,7 @@ class _Entry:
     refresh: asyncio.Task[None] | None = None
 
 
-class Skills:
+class SkillLister:
     """Each agent's list, asked for again only when its settings or a skill file has changed."""
 
     def __init__(

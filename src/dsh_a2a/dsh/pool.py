@@ -74,7 +74,7 @@ class Reservation:
 
 
 @dataclass(eq=False)
-class Waiter:
+class WaitingRun:
     """A run that asks for a reservation."""
 
     run: Run
@@ -94,7 +94,7 @@ _Draining = dict[
 class Pool:
     def __init__(self, create: Callable[[RuntimeSpec], Runtime], max_runtimes: Callable[[], int]) -> None:
         self.runtimes: list[PooledRuntime] = []  # oldest first
-        self.waiting: list[Waiter] = []
+        self.waiting: list[WaitingRun] = []
         self._create, self._max_runtimes = create, max_runtimes
         self._sequence = itertools.count(1)
         self._served: dict[str, int] = {}
@@ -106,7 +106,7 @@ class Pool:
         self, run: Run, spec: RuntimeSpec, on_wait: Callable[[], Awaitable[None]] | None = None
     ) -> AsyncIterator[Reservation]:
         """`on_wait` is awaited first if the run cannot be served at once."""
-        waiter = Waiter(run, spec, next(self._sequence), asyncio.get_running_loop().create_future())
+        waiter = WaitingRun(run, spec, next(self._sequence), asyncio.get_running_loop().create_future())
         for pooled in self.runtimes:
             if pooled.key == (run.agent, run.peer) and pooled.runtime.spec != spec:
                 pooled.outdated = True
@@ -175,12 +175,12 @@ class Pool:
                 self._refuse(waiter, rejection)
         return False
 
-    def _refuse(self, waiter: Waiter, error: Exception) -> None:
+    def _refuse(self, waiter: WaitingRun, error: Exception) -> None:
         self.waiting.remove(waiter)
         if not waiter.granted.done():
             waiter.granted.set_exception(error)
 
-    def _try_to_grant(self, waiter: Waiter, draining: _Draining) -> bool:
+    def _try_to_grant(self, waiter: WaitingRun, draining: _Draining) -> bool:
         if waiter.held_up_since is not None:
             waiter.held_up += time.monotonic() - waiter.held_up_since
             waiter.held_up_since = None
@@ -217,7 +217,7 @@ class Pool:
             for resident in pooled.sessions.values()
         ]
 
-    def _has_room_for_session(self, waiter: Waiter) -> bool:
+    def _has_room_for_session(self, waiter: WaitingRun) -> bool:
         limit = waiter.run.settings.max_resident_contexts
         busy = [resident.reservation for _, resident in self._sessions_of(waiter.run.agent) if resident.reservation]
         if not limit or len(busy) < limit:
@@ -225,14 +225,14 @@ class Pool:
         _check_deadlock(waiter, [[holder] for holder in busy], limit, "maxResidentContexts")
         return False
 
-    def _make_room_for_session(self, waiter: Waiter) -> None:
+    def _make_room_for_session(self, waiter: WaitingRun) -> None:
         limit, sessions = waiter.run.settings.max_resident_contexts, self._sessions_of(waiter.run.agent)
         if limit and len(sessions) >= limit:
             idle = sorted((pair for pair in sessions if not pair[1].reservation), key=lambda pair: pair[1].used)
             for pooled, resident in idle[: len(sessions) - limit + 1]:
                 self.evict(pooled, resident)
 
-    def _make_room_for_runtime(self, waiter: Waiter, draining: _Draining) -> bool:
+    def _make_room_for_runtime(self, waiter: WaitingRun, draining: _Draining) -> bool:
         limit = self._max_runtimes()
         while limit and len(self.runtimes) >= limit:
             if idle := [pooled for pooled in self.runtimes if not pooled.reservations]:
@@ -260,11 +260,11 @@ class Pool:
         return pooled
 
 
-def _holds_caller(holders: Iterable[Reservation], waiter: Waiter) -> bool:
+def _holds_caller(holders: Iterable[Reservation], waiter: WaitingRun) -> bool:
     return any(holder.may_wait_for(waiter.run) for holder in holders)
 
 
-def _check_deadlock(waiter: Waiter, places: list[list[Reservation]], limit: int, setting: str) -> None:
+def _check_deadlock(waiter: WaitingRun, places: list[list[Reservation]], limit: int, setting: str) -> None:
     """Refuses a run that its callers keep out. Crossing chains look like unrelated work, so only time tells."""
     if sum(_holds_caller(holders, waiter) for holders in places) < limit:
         return

@@ -13,7 +13,7 @@ from dsh_a2a.protocol.lifecycle import AUTH_REQUIRED, INPUT_REQUIRED, SUBMITTED,
 from dsh_a2a.protocol.time_and_ids import DAY_MS, timestamp
 from dsh_a2a.protocol.types import Message
 from dsh_a2a.store.accounts import NUMBERS, Counters
-from dsh_a2a.store.admission import Facts, IncomingMessage
+from dsh_a2a.store.admission import AdmissionFacts, IncomingMessage
 from dsh_a2a.store.records import Record
 
 MAX_HISTORY_BYTES = 32 << 20  # each follow-up rewrites the whole history
@@ -23,12 +23,12 @@ _SUBMITTED, _WORKING, _AUTH_REQUIRED = NUMBERS[SUBMITTED], NUMBERS[WORKING], NUM
 
 
 class AdmissionPolicy(Struct):
-    """The store's `admission.Policy`, for one caller."""
+    """The store's `admission.AdmissionRules`, for one caller."""
 
     settings: AgentSettings
     is_anonymous: bool
 
-    def decide(self, incoming: IncomingMessage, facts: Facts) -> str:
+    def decide(self, incoming: IncomingMessage, facts: AdmissionFacts) -> str:
         message = incoming.message
         if message.task_id:
             _check_follow_up(message, facts.task)

@@ -113,7 +113,7 @@ def _import(name: str, folder: str) -> Executor:
         executor: Executor = pkgutil.resolve_name(name)
     except (Exception, SystemExit) as error:
         if not was_imported:
-            sys.modules.pop(module, None)  # so that the next try reads the mended file
+            sys.modules.pop(module, None)  # so that the next try reads the corrected file
         raise ConfigError(
             f"The executor {name} cannot be loaded ({type(error).__name__}: {error}). "
             "Install its package, or put its module beside the config file."

@@ -69,8 +69,8 @@ class Redactor:
             return text
         return _marked(text, spans, 0, len(text))[0]
 
-    def stream(self) -> "Stream":
-        return Stream(self)
+    def stream(self) -> "StreamRedactor":
+        return StreamRedactor(self)
 
     def _spans(self, text: str) -> list[Span]:
         spans = [found.span() for found in key_shapes.KEY.finditer(text)] if self._key_shapes else []
@@ -119,7 +119,7 @@ def _marked(text: str, spans: list[Span], done: int, end: int) -> tuple[str, int
     return "".join(pieces), done
 
 
-class Stream:
+class StreamRedactor:
     """What `feed` and a final `flush` return, joined, is `clean` of the whole text."""
 
     __slots__ = ("_done", "_held", "_start", "redactor")

@@ -31,7 +31,7 @@ class IncomingMessage(Struct):
     refusal: A2AError | None  # what to answer unless this is a retry
 
 
-class Facts(Struct):
+class AdmissionFacts(Struct):
     """What the account holds as a message arrives."""
 
     now: int
@@ -41,10 +41,10 @@ class Facts(Struct):
     turn: int  # the message's place in its context, from 1
 
 
-class Policy(Protocol):
+class AdmissionRules(Protocol):
     """Each method that refuses the message raises `A2AError`."""
 
-    def decide(self, incoming: IncomingMessage, facts: Facts) -> str:
+    def decide(self, incoming: IncomingMessage, facts: AdmissionFacts) -> str:
         """Returns why the task is stored as REJECTED, or nothing. Only a task that waits for input may go on."""
 
     def has_budget(self) -> bool:
@@ -61,7 +61,7 @@ class Admitted(Struct):
     claimed_task: ClaimedTask | None = None  # nothing is ahead of it; if it was stored as running, it must be run now
 
 
-async def admit(batch: Batch, account: Account, incoming: IncomingMessage, policy: Policy) -> Admitted:
+async def admit(batch: Batch, account: Account, incoming: IncomingMessage, policy: AdmissionRules) -> Admitted:
     db, message = batch.db, incoming.message
     account.counters.seen = batch.now
     if incoming.fingerprint:
@@ -79,7 +79,7 @@ async def admit(batch: Batch, account: Account, incoming: IncomingMessage, polic
         sql = "SELECT turns, owner FROM contexts WHERE account = ? AND id = ?"
         context = await db.one(sql, account.n, context_id, tables={"contexts"})
     turn = (context[0] if context else 0) + 1
-    rejection = policy.decide(incoming, Facts(batch.now, account.counters, waiting, not context, turn))
+    rejection = policy.decide(incoming, AdmissionFacts(batch.now, account.counters, waiting, not context, turn))
     if policy.has_budget():
         policy.check_budget(*await usage.spent_today(batch, account.account_id))
     webhook = incoming.webhook and await webhooks.with_id(db, waiting.n if waiting else 0, incoming.webhook)

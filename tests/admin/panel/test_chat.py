@@ -52,7 +52,7 @@ async def page(browser, web_url):
         yield page
 
 
-async def test_the_command_reads_and_steers_the_server_with_no_model_turn(server, model, page):
+async def test_the_command_reads_and_controls_the_server_with_no_model_turn(server, model, page):
     task = await server.peer().start(steps(["progress", "confidential"], ["sleep", 600]), contextId="confidential")
     box = page.get_by_role("textbox", name="/ commands")
     for words in ("task list", f"task cancel {task['id']}", "peer rotate alice"):

@@ -1,4 +1,4 @@
-"""Following and steering peers' work, as it happens."""
+"""Watching and controlling peers' work, as it happens."""
 
 import re
 

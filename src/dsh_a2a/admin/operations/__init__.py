@@ -8,11 +8,11 @@ import importlib
 import pkgutil
 from typing import Any
 
-from dsh_a2a.admin.operation import Operation
+from dsh_a2a.admin.operation import AdminOperation
 
 
-def declared() -> list[Operation[..., Any]]:
+def declared() -> list[AdminOperation[..., Any]]:
     """Every operation in this folder."""
     modules = (importlib.import_module(f"{__name__}.{found.name}") for found in pkgutil.iter_modules(__path__))
     values = (value for module in modules for value in vars(module).values())
-    return list(dict.fromkeys(value for value in values if isinstance(value, Operation)))
+    return list(dict.fromkeys(value for value in values if isinstance(value, AdminOperation)))

@@ -33,14 +33,14 @@ class Outcomes(Reply, kw_only=True):
     p95_ms: int | None
 
 
-class Bucket(Outcomes):
+class TimedOutcomes(Outcomes):
     at: str
 
 
 class Overview(Reply):
     bucket_ms: int
     total: Outcomes
-    buckets: list[Bucket]
+    buckets: list[TimedOutcomes]
 
 
 class DailyUsage(Reply):
@@ -52,7 +52,7 @@ class DailyUsage(Reply):
     budget: int
 
 
-class Usage(Reply):
+class UsageReport(Reply):
     usage: list[DailyUsage]
 
 
@@ -79,7 +79,7 @@ async def overview(
     end = (now_ms() // width + 1) * width
     start = end - -(-span // width) * width
     buckets = await admin_queries.buckets(admin.scans, admin_queries.Scope(agent, peer, start, end - 1), width)
-    timed = [Bucket(timestamp(start + n * width), **asdict(_outcomes([each]))) for n, each in enumerate(buckets)]
+    timed = [TimedOutcomes(timestamp(start + n * width), **asdict(_outcomes([each]))) for n, each in enumerate(buckets)]
     return Overview(width, _outcomes(buckets), timed)
 
 
@@ -97,12 +97,12 @@ def _outcomes(buckets: list[admin_queries.Bucket]) -> Outcomes:
 @operation("GET", "/api/usage")
 async def usage(
     admin: AdminContext, days: Annotated[int, Meta(ge=1, le=3660)] = 30, agent: str = "", peer: str = ""
-) -> Usage:
+) -> UsageReport:
     from dsh_a2a.store import admin_queries
 
     rows = await admin_queries.usage(admin.scans, agent, peer, now_ms() // DAY_MS - days + 1)
     budgets = {name: each.budget.tokens_per_peer_per_day for name, each in admin.settings.agents.items()}
-    return Usage(
+    return UsageReport(
         [
             DailyUsage(timestamp(day * DAY_MS)[:10], agent, peer, input_tokens, output_tokens, budgets.get(agent, 0))
             for day, agent, peer, input_tokens, output_tokens in rows

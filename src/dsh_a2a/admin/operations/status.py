@@ -24,12 +24,12 @@ _POLL_SECONDS = 0.4  # also the least time between two answers, however busy the
 _SEEN_MS = 10_000
 
 
-class Store(Reply):
+class StoreState(Reply):
     kind: Shown[Literal["postgresql", "sqlite"]]
     failure: str | None
 
 
-class Replica(Reply):
+class ReplicaState(Reply):
     name: Shown[str]
     started: Shown[str | None]
     current: Shown[bool]
@@ -41,32 +41,32 @@ class ConfigState(Reply):
     needs_restart: Shown[list[str]]
 
 
-class Problem(Reply):
+class ReportedProblem(Reply):
     agent: Shown[str]
     check: Shown[str]
     detail: str
 
 
-class Sandbox(Reply):
+class SandboxState(Reply):
     works: Shown[bool]
     reason: Shown[str]
 
 
-class Session(Reply):
+class SessionState(Reply):
     context_id: str
     session: str
     task_id: Shown[str | None]
     idle_ms: Shown[int]
 
 
-class Runtime(Reply):
+class RuntimeState(Reply):
     agent: Shown[str]
     peer: Shown[str]
     pid: int | None
     mode: Shown[str]
     preset: str
     model: str
-    sessions: Shown[list[Session]]
+    sessions: Shown[list[SessionState]]
 
 
 class Counts(Reply):
@@ -90,13 +90,13 @@ class Status(Reply):
     grpc: Shown[str | None]
     home: str
     config_file: Shown[str]
-    store: Shown[Store]
-    replicas: Shown[list[Replica]]
+    store: Shown[StoreState]
+    replicas: Shown[list[ReplicaState]]
     config: Shown[ConfigState]
-    problems: Shown[list[Problem]]
+    problems: Shown[list[ReportedProblem]]
     demo: Shown[bool]
-    sandbox: Shown[Sandbox]
-    runtimes: Shown[list[Runtime]]
+    sandbox: Shown[SandboxState]
+    runtimes: Shown[list[RuntimeState]]
     waiting: Shown[int]
     counts: Shown[Counts]
     tasks: Shown[dict[str, int]]
@@ -127,19 +127,19 @@ async def get(admin: AdminContext) -> Status:
         grpc=server.addresses.get("grpc"),
         home=str(admin.home.root),
         config_file=str(admin.home.config_file),
-        store=Store(
+        store=StoreState(
             kind="postgresql" if store.database.shared else "sqlite",
             failure=failure and config.current().redactor(False).clean(failure),
         ),
-        replicas=[Replica(name, when(started), epoch == store.epoch) for epoch, name, started in replicas],
+        replicas=[ReplicaState(name, when(started), epoch == store.epoch) for epoch, name, started in replicas],
         config=ConfigState(config.error, config.warnings, config.needs_restart),
         problems=[
-            Problem(name, problem.check, problem.detail)
+            ReportedProblem(name, problem.check, problem.detail)
             for name, problems in (await admin.engine.checks.review()).items()
             for problem in problems
         ],
         demo=dsh.demo,
-        sandbox=Sandbox(dsh.sandbox_works, dsh.sandbox_reason),
+        sandbox=SandboxState(dsh.sandbox_works, dsh.sandbox_reason),
         runtimes=[_runtime(each) for each in dsh.runtimes],
         waiting=dsh.waiting,
         counts=Counts(len(settings.agents), len(settings.peers), len(settings.remotes)),
@@ -148,9 +148,9 @@ async def get(admin: AdminContext) -> Status:
     )
 
 
-def _runtime(runtime: RuntimeStatus) -> Runtime:
-    sessions = [Session(each.context_id, each.session, each.task_id, each.idle_ms) for each in runtime.sessions]
-    return Runtime(runtime.agent, runtime.peer, runtime.pid, runtime.mode, runtime.preset, runtime.model, sessions)
+def _runtime(runtime: RuntimeStatus) -> RuntimeState:
+    sessions = [SessionState(each.context_id, each.session, each.task_id, each.idle_ms) for each in runtime.sessions]
+    return RuntimeState(runtime.agent, runtime.peer, runtime.pid, runtime.mode, runtime.preset, runtime.model, sessions)
 
 
 @cache

@@ -35,7 +35,7 @@ def _detail_in_chat(detail: dict[str, Any]) -> dict[str, Any]:
     return {"state": detail["state"]} if detail.get("state") in list(TaskState) else {}
 
 
-class ToolCall(Reply):
+class PendingApproval(Reply):
     id: Shown[str]
     tool: str
     arguments: Any
@@ -52,7 +52,7 @@ class TaskRow(Reply):
     duration_ms: Shown[int | None]
     status_text: str
     tokens: Shown[int | None]
-    approval: Shown[ToolCall | None]
+    approval: Shown[PendingApproval | None]
 
 
 class TaskPage(Reply):
@@ -204,7 +204,7 @@ def row_view(row: admin_queries.TaskRow) -> TaskRow:
         duration_ms=row.updated - row.created if row.state in TERMINAL else None,
         status_text=_status_text(row.head)[:_STATUS_CHARS] if row.head else "",
         tokens=_tokens(row.head) if row.head else None,
-        approval=ToolCall(row.approval.id, row.approval.tool, row.approval.arguments) if row.approval else None,
+        approval=PendingApproval(row.approval.id, row.approval.tool, row.approval.arguments) if row.approval else None,
     )
 
 

@@ -9,7 +9,7 @@ import sys
 import typer
 
 from dsh_a2a.admin.chat_filter import for_chat
-from dsh_a2a.admin.operation import Operation, P, R
+from dsh_a2a.admin.operation import AdminOperation, P, R
 from dsh_a2a.cli import admin_calls, output, root
 from dsh_a2a.cli.options import ConfigOption, HomeOption
 from dsh_a2a.errors import OperatorError
@@ -42,7 +42,7 @@ def command(home: HomeOption = None, config: ConfigOption = None) -> None:
         raise OperatorError(f"That is not a command of /a2a. These are:\n{_HELP}")
     client = AdminClient(Home.locate(home, config), via="chat")
 
-    def call(operation: Operation[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+    def call(operation: AdminOperation[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
         return for_chat(client.call(operation, *args, **kwargs), operation.reply_type)
 
     previous = admin_calls.chat_call.set(call)

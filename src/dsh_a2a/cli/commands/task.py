@@ -172,7 +172,7 @@ def _print_content(task: dict[str, Any]) -> None:
             output.quote(part["text"] if "text" in part else json.dumps(part, ensure_ascii=False))
 
 
-def _print_call(approval: tasks.ToolCall) -> None:
+def _print_call(approval: tasks.PendingApproval) -> None:
     """Whole: what is cut off could be the part that matters."""
     output.fields({"Waiting to call": approval.tool})
     if approval.arguments is not None:

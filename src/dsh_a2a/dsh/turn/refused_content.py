@@ -42,7 +42,7 @@ Action = Literal["retry", "fail", "pass"]  # the last leaves the failure to DSH
 Items = list[messages.Item]
 
 
-class Finding(Struct):
+class RefusalCause(Struct):
     refused: Items = []  # each is refused, or is too large, by itself
     old: Items = []  # these only make room
 
@@ -61,7 +61,7 @@ class Search:
         self._items, self._probe = items, probe
         self._probes = 0
 
-    async def find(self) -> Finding | None:
+    async def find(self) -> RefusalCause | None:
         if not await self._accepts([]) or await self._accepts(self._items):
             return None
         finding = await self._narrow()
@@ -74,23 +74,23 @@ class Search:
     async def refuses_alone(self, item: messages.Item) -> bool:
         return not await self._accepts([each for each in self._items if each.key in (item.key, item.step)])
 
-    async def _narrow(self) -> Finding:
+    async def _narrow(self) -> RefusalCause:
         refused: Items = []
         rest, cleared = self._items, 0
         while self._probes < MAX_PROBES:
             cleared = await self._longest_accepted(rest, cleared)
             if not await self.refuses_alone(rest[cleared]):
                 crowding = await self._make_room(rest)
-                return Finding(refused + crowding.refused, crowding.old)
+                return RefusalCause(refused + crowding.refused, crowding.old)
             refused.append(rest[cleared])
             rest = self._without(refused)
             if cleared >= len(rest) or await self._accepts(rest):
-                return Finding(refused)
+                return RefusalCause(refused)
         unknown = rest[cleared:]
         request = [item for item in unknown if item.request]
         if await self._accepts(rest[:cleared] + request):
             unknown = [item for item in unknown if not item.request]
-        return Finding(refused + unknown)
+        return RefusalCause(refused + unknown)
 
     async def _longest_accepted(self, items: Items, low: int) -> int:
         """The length of the longest accepted beginning, given that `low` items are accepted and all are not."""
@@ -103,7 +103,7 @@ class Search:
             low, high = (middle, high) if await self._accepts(items[:middle]) else (low, middle)
         return low
 
-    async def _make_room(self, items: Items) -> Finding:
+    async def _make_room(self, items: Items) -> RefusalCause:
         """Outsized items go. If that is not enough, the oldest go too, until a quarter of the room is free."""
         by_size = sorted(items, key=lambda item: item.size)
         fitting, too_many = 0, len(items)
@@ -114,14 +114,18 @@ class Search:
         room = sum(item.size for item in self._without(by_size[fitting:], items))
         outsized = [item for item in by_size[fitting:] if item.size > room / 2]
         if len(outsized) == len(items) - fitting:
-            return Finding(outsized)
+            return RefusalCause(outsized)
         rest = self._without(outsized, items)
         excess, old = sum(item.size for item in rest) - room * 3 / 4, []
         for item in rest:
             if excess > 0 and not item.request:
                 old.append(item)
                 excess -= item.size
-        return Finding(outsized, old) if await self._accepts(self._without(old, rest)) else Finding(by_size[fitting:])
+        return (
+            RefusalCause(outsized, old)
+            if await self._accepts(self._without(old, rest))
+            else RefusalCause(by_size[fitting:])
+        )
 
     def _without(self, gone: Iterable[messages.Item], items: Items | None = None) -> Items:
         """A tool's result goes with the step that called it."""
@@ -155,7 +159,7 @@ class Recovery:
         return "pass"
 
     async def _probe(self, withheld: Items) -> bool:
-        notes = _notes(Finding(old=withheld))
+        notes = _notes(RefusalCause(old=withheld))
         reply = await self._bridge.call("probe", session=self._session, notes=notes, question=_QUESTION)
         failure = msgspec.convert(reply, messages.Failure | None)
         if failure is None or failure.code == "EMPTY_RESPONSE":
@@ -164,7 +168,7 @@ class Recovery:
             return False
         raise Inconclusive
 
-    async def _withhold(self, items: Items, finding: Finding) -> Action:
+    async def _withhold(self, items: Items, finding: RefusalCause) -> Action:
         self._recoveries += 1
         await self._bridge.call("withhold", session=self._session, notes=_notes(finding))
         start = next((at for at, item in enumerate(items) if item.request), len(items))
@@ -183,5 +187,5 @@ class Recovery:
         return action
 
 
-def _notes(finding: Finding) -> dict[str, str]:
+def _notes(finding: RefusalCause) -> dict[str, str]:
     return {item.key: _OLD for item in finding.old} | {item.key: _REMOVED[item.role] for item in finding.refused}

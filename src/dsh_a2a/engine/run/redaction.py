@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from dsh_a2a.config.reload import Config
 from dsh_a2a.executor import Output
-from dsh_a2a.filters.secrets import Redactor, Stream
+from dsh_a2a.filters.secrets import Redactor, StreamRedactor
 from dsh_a2a.protocol.types import Artifact, Part, text_of
 
 
@@ -20,7 +20,7 @@ class Redaction:
         self._snapshot = config.latest
         self._secrets = self._snapshot.secrets
         self._redactor = self._snapshot.redactor(key_shapes)
-        self._streams: dict[str, Stream] = {}  # by artifact
+        self._streams: dict[str, StreamRedactor] = {}  # by artifact
         self._types: dict[str, str] = {}  # the media type of the text that a stream holds
 
     def value(self, value: Any) -> Any:
