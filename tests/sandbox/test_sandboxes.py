@@ -3,11 +3,15 @@
 import asyncio
 import socket
 from pathlib import Path
+from types import SimpleNamespace
+from typing import get_args, get_type_hints
 
 import pytest
 
-from dsh_a2a.sandbox import bubblewrap, none
-from dsh_a2a.sandbox.interface import Mount, SandboxSpec
+from dsh_a2a.config.settings import IsolationSettings
+from dsh_a2a.dsh.spec import Mode, mode_of
+from dsh_a2a.sandbox import bubblewrap, none, selection
+from dsh_a2a.sandbox.interface import Mount, Probe, SandboxSpec
 from tests.dsh.support import alive, needs_jail
 
 ENV = {"PATH": "/usr/bin:/bin"}
@@ -63,3 +67,14 @@ async def test_a_home_among_the_systems_programs_is_covered(tmp_path):
     for hidden, expect_empty in (([], False), ([private, private / "x"], True)):
         output = await output_of(bubblewrap, tmp_path, f"ls -A {private} && echo listed", hidden=hidden)
         assert (output == "listed\n", output.endswith("listed\n")) == (expect_empty, True)
+
+
+def test_each_value_of_the_setting_has_a_sandbox():
+    assert set(get_args(get_type_hints(IsolationSettings)["sandbox"])) == set(selection.BY_SETTING)
+
+
+@needs_jail
+def test_a_sandbox_that_does_not_start_gives_no_tools_although_another_does(monkeypatch):
+    monkeypatch.setitem(selection.BY_SETTING, "other", SimpleNamespace(probe=lambda: Probe(False, "It is missing.")))
+    assert (selection.choose("other"), mode_of(IsolationSettings(sandbox="other"))) == (none, Mode.NO_TOOLS)
+    assert (selection.choose("auto"), mode_of(IsolationSettings())) == (bubblewrap, Mode.JAIL)

@@ -52,7 +52,7 @@ class RuntimeSpec(Struct, frozen=True):
 def mode_of(isolation: IsolationSettings) -> Mode:
     if isolation.sandbox == "none":
         return Mode.NO_SANDBOX
-    return Mode.JAIL if selection.JAIL.probe().works else Mode.NO_TOOLS
+    return Mode.JAIL if selection.BY_SETTING[isolation.sandbox].probe().works else Mode.NO_TOOLS
 
 
 def build_spec(

@@ -70,11 +70,13 @@ class DshValidator:
         return found
 
     def _check_jail(self, found: _DshValidation) -> None:
-        if found.agent.isolation.sandbox in ("auto", "none") or selection.JAIL.probe().works:
+        setting = found.agent.isolation.sandbox
+        sandbox = selection.BY_SETTING[setting]
+        if setting == "auto" or sandbox.probe().works:
             return
         if found.name in self._latest:
             selection.forget_probe()  # the machine may have been set up since
-        if not (probe := selection.JAIL.probe()).works:
+        if not (probe := sandbox.probe()).works:
             advice = "With `auto` the agent runs without tools."
             found.problems.append(Problem("jail", f"agents.{found.name}.isolation.sandbox: {probe.reason} {advice}"))
 

@@ -3,7 +3,9 @@
 from . import bubblewrap, none
 from .interface import Sandbox
 
-JAIL: Sandbox = bubblewrap
+JAIL: Sandbox = bubblewrap  # what `auto` tries
+
+BY_SETTING: dict[str, Sandbox] = {"auto": JAIL, "bubblewrap": bubblewrap, "none": none}
 
 
 def forget_probe() -> None:
@@ -13,4 +15,5 @@ def forget_probe() -> None:
 
 def choose(setting: str) -> Sandbox:
     """Where no jail starts this is no sandbox at all, so the caller must then give the process no tools."""
-    return JAIL if setting != "none" and JAIL.probe().works else none
+    wanted = BY_SETTING[setting]
+    return wanted if wanted.probe().works else none
