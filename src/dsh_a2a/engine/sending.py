@@ -12,6 +12,7 @@ from dsh_a2a.store.admission import Admitted, IncomingMessage
 from dsh_a2a.store.records import Record
 
 from . import request_checks
+from .adk_stream import AdkStream, is_from_adk
 from .admission_policy import AdmissionPolicy
 from .caller import Caller
 from .cards import Cards
@@ -56,6 +57,8 @@ class Sending:
     async def stream(self, caller: Caller, request: SendMessageRequest) -> Stream:
         record, stream = await self._admit(caller, request, Stream, ENDS_A_SEND)
         stream.begin(record, (request.configuration or _NO_CONFIGURATION).history_length)
+        if is_from_adk(record.messages):
+            stream.rewrite = AdkStream().rewrite
         return stream
 
     def webhook(self, caller: Caller, config: TaskPushNotificationConfig) -> TaskPushNotificationConfig:

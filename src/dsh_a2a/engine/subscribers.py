@@ -6,7 +6,7 @@ nothing and reads the store, so it costs no memory and holds up nobody.
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from dsh_a2a.protocol.errors import A2AError, Fault, task_not_found
@@ -127,10 +127,11 @@ class Waiter(Subscriber):
 class Stream(Subscriber):
     """Whoever gets one must `close` it."""
 
-    __slots__ = ("_account", "_done", "_held", "_inbox", "_number", "_opening", "_quiet")
+    __slots__ = ("_account", "_done", "_held", "_inbox", "_number", "_opening", "_quiet", "rewrite")
 
     def __init__(self, subscribers: "Subscribers", task_id: str, caller: Caller, until: frozenset[TaskState]) -> None:
         super().__init__(subscribers, task_id, caller, until)
+        self.rewrite: Callable[[bytes], bytes] | None = None  # for a caller that needs other frames
         self._inbox: list[Change] = []
         self._held = 0
         self._opening = b""
@@ -185,7 +186,7 @@ class Stream(Subscriber):
             else:
                 await self._sleep()
         self._quiet = 0
-        return frames
+        return self.rewrite(frames) if self.rewrite and frames else frames
 
     def _from_memory(self) -> bytes:
         changes, self._inbox, self._held = self._inbox, [], 0
