@@ -76,7 +76,8 @@ async def files():
 
     async with _agent("digest") as target, connections(target.url, 1) as [connection]:
         inward = await grow("A file in, as a message's part", SERVER_CPU, "kB", 100, cost_in)
-    async with _agent("deliver") as target, connections(target.url, 1) as [connection]:
+    # The low output limit keeps the smaller file from going inline.
+    async with _agent("deliver", maxOutputBytes=100_000) as target, connections(target.url, 1) as [connection]:
         return [inward, await grow("A file out, stored and downloaded", SERVER_CPU, "MB", 1, cost_out)]
 
 

@@ -70,7 +70,7 @@ async def test_sigterm_lets_running_tasks_finish_and_keeps_the_queue(tmp_path, o
 
 async def test_retention_removes_finished_and_abandoned_tasks(tmp_path, on_store):
     large = tmp_path / "large"
-    large.write_bytes(bytes(300_000))
+    large.write_bytes(bytes(3_000_000))
     async with Server(tmp_path, on_store(AGENTS | {"shutdownGraceMs": 1}), timings=QUICK_SETTLING) as server:
         alice = server.peer()
         running = await alice.start(steps(["sleep", 600]))

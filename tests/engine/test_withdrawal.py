@@ -199,7 +199,7 @@ async def test_a_task_that_waits_for_its_agent_to_be_mended_can_be_cancelled(ser
 @pytest.mark.parametrize("binding", BINDINGS)
 async def test_a_disabled_agent_exists_only_for_the_owners_of_its_tasks(server, binding, gate, tmp_path):
     alice, nobody = (connect(server, binding, name, "paused") for name in ("alice", None))
-    (large := tmp_path / "large").write_bytes(bytes(300_000))
+    (large := tmp_path / "large").write_bytes(bytes(3_000_000))
     running = await alice.start(steps(["hold", gate], ["file", "large", large], ["say", "finished"]))
     queued = await alice.start(steps(), contextId=running["contextId"])
     doomed, nobodys = await alice.start(steps(["sleep", 600])), await nobody.send(steps(["ask", "Which?"]))

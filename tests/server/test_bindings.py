@@ -99,7 +99,7 @@ async def test_listing_filters_and_pages(peer, unique):
 
 
 async def test_a_large_file_is_served_at_its_url_to_its_peer_alone(server, peer, tmp_path):
-    (tmp_path / "big").write_bytes(content := bytes(range(256)) * 2000)
+    (tmp_path / "big").write_bytes(content := bytes(range(256)) * 12_000)
     [part] = (await peer().send(steps(["file", "图表.pdf", tmp_path / "big"])))["artifacts"][0]["parts"]
     async with server.http.get(part["url"], headers=peer().headers) as response:
         assert (await response.read(), response.content_type) == (content, "application/pdf")

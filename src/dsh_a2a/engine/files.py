@@ -12,10 +12,22 @@ from dsh_a2a.protocol.types import Artifact, Part
 from dsh_a2a.sandbox.deletion import delete
 from dsh_a2a.sandbox.workspace import safe_name
 
-INLINE_BYTES = 256 << 10
+SMALL_FILE_BYTES = 256 << 10
+# The JS SDK refuses a frame of more than 4 MiB, and gRPC a message. The rest is for what follows the files.
+INLINE_TASK_BYTES = 4_000_000
 MAX_FILE_BYTES = 1 << 30
 MAX_TASK_BYTES = 4 << 30
 _BLOCK_BYTES = 2 << 20
+
+
+def inline_limit(task_bytes: int, output_room: int, has_large_file: bool) -> int:
+    """The largest file that may go inline, in a task whose JSON takes `task_bytes` so far.
+
+    A large file must fit in a task that every client can read, and leaves half of `output_room` for later output.
+    A small one need not, unless a large one has taken the room.
+    """
+    limit = max(0, min(INLINE_TASK_BYTES - task_bytes, output_room // 2)) * 3 // 4  # base64 makes 4 bytes of 3
+    return limit if has_large_file else max(limit, SMALL_FILE_BYTES)
 
 
 class Files:
@@ -26,11 +38,12 @@ class Files:
         """Both ids must be ones that we minted."""
         return self._root / task_id / artifact_id
 
-    async def snapshot(self, file: File, task_id: str, endpoint: str) -> Artifact:
+    async def snapshot(self, file: File, task_id: str, endpoint: str, inline_bytes: int) -> Artifact:
+        """A file of more than `inline_bytes` is stored here, and the artifact holds its URL."""
         name, artifact_id = safe_name(file.name), new_id()
         media_type = file.media_type or _guess_type(name)
-        start = await asyncio.to_thread(file.content.read, INLINE_BYTES + 1)
-        if len(start) <= INLINE_BYTES:
+        start = await asyncio.to_thread(file.content.read, inline_bytes + 1)
+        if len(start) <= inline_bytes:
             return Artifact(artifact_id, [Part(raw=start, filename=name, media_type=media_type)], name)
         try:
             size = await self._copy(start, file.content, self.path(task_id, artifact_id), name)

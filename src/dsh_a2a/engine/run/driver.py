@@ -19,13 +19,14 @@ from dsh_a2a.config.errors import ConfigError
 from dsh_a2a.config.settings import AgentSettings
 from dsh_a2a.config.trust import is_in_doubt, is_trusted
 from dsh_a2a.engine.dependencies import EngineDeps
+from dsh_a2a.engine.files import SMALL_FILE_BYTES, inline_limit
 from dsh_a2a.executor import Executor, Run, Stop, TaskFailed, TaskRejected, Update
 from dsh_a2a.protocol import codec
 from dsh_a2a.protocol.errors import A2AError
 from dsh_a2a.protocol.lifecycle import AUTH_REQUIRED, CANCELED, COMPLETED, FAILED, INPUT_REQUIRED, REJECTED, WORKING
 from dsh_a2a.protocol.time_and_ids import new_id
 from dsh_a2a.protocol.types import Part, Role, TaskState, TaskStatus, text_of
-from dsh_a2a.store import reads
+from dsh_a2a.store import reads, webhooks
 from dsh_a2a.store.accounts import AccountId
 from dsh_a2a.store.records import Approval, ApprovalDecision, ClaimedTask
 from dsh_a2a.store.retry import until_available
@@ -71,7 +72,8 @@ class RunDriver:
         self._cancel_reason = ""
         self._interruptible: asyncio.Task[Any] | None = None
         self._next_interrupt: asyncio.TimerHandle | None = None
-        self._output_room = 0
+        self._output_room = self._output_bytes = 0  # what is left for the task, and what this run has spent
+        self._has_large_file = len(claimed_task.record.artifacts or b"") > SMALL_FILE_BYTES  # inline
         self._ran_ms = claimed_task.parameters.ran_ms  # a wait for an approval does not count
         self._clock_started: float | None = None
         self._deadline: asyncio.TimerHandle | None = None
@@ -254,8 +256,9 @@ class RunDriver:
                     raise TaskFailed("The executor yielded an artifact without an id or without parts.")
                 writer.add_output(output, size)
             case api.File():
-                base_url = self._claimed_task.parameters.base_url
-                artifact = await self._deps.files.snapshot(update, self._run.task_id, base_url)
+                base_url, limit = self._claimed_task.parameters.base_url, await self._inline_limit()
+                artifact = await self._deps.files.snapshot(update, self._run.task_id, base_url, limit)
+                self._has_large_file |= len(artifact.parts[0].raw or b"") > SMALL_FILE_BYTES
                 writer.add_output(*self._checked(api.Output(artifact, last_chunk=True), api.Output))
             case api.Progress():
                 progress, size = self._checked(update, api.Progress)
@@ -281,6 +284,13 @@ class RunDriver:
                 raise TaskFailed(f"The executor yielded a {type(update).__name__}, which is not a valid update.")
         return None
 
+    async def _inline_limit(self) -> int:
+        db, record = self._deps.store.reader, self._claimed_task.record
+        if await until_available(partial(webhooks.count_others, db, record.n, "")):
+            return SMALL_FILE_BYTES  # many receivers refuse a body of 1 MB, and would then never learn of the end
+        task_bytes = len(record.messages) + len(record.artifacts or b"") + self._output_bytes
+        return inline_limit(task_bytes, self._output_room, self._has_large_file)
+
     def _checked(self, value: T, shape: type[T]) -> tuple[T, int]:
         """A copy, which the executor cannot change later and which every client can read, and its size."""
         try:
@@ -293,6 +303,7 @@ class RunDriver:
 
     def _spend(self, size: int) -> int:
         self._output_room -= size
+        self._output_bytes += size
         if self._output_room < 0:
             limit = self._run.settings.max_output_bytes
             raise TaskFailed(f"The task's output passed its limit of {limit} bytes (maxOutputBytes).")
