@@ -30,6 +30,7 @@ COMPARISONS = {
     "large": (calls.large, NAMES),
     "idle": (streams.idle, NAMES),
     "rest": (calls.rest, (OURS, SDK)),
+    "send-0.3": (calls.send_0_3, (OURS,)),
     "grpc": (calls.grpc, (OURS, SDK)),
     "postgres": (calls.postgres, (OURS, SDK_SQL)),
     "client": (clients.calls, (OURS, SDK)),

@@ -8,7 +8,7 @@ from msgspec.json import decode
 
 from . import load, servers
 from .servers import FASTA2A
-from .wire import connections, message, require, require_answer
+from .wire import connections, message, require, require_answer, text_of
 
 CONNECTIONS = 32
 MEGABYTE = 1_000_000
@@ -78,6 +78,18 @@ async def rest(kind, seconds):
 
     async with servers.start(kind, "echo") as target, connections(target.url, CONNECTIONS) as callers:
         return {"rest": await load.cpu_per_unit(target.cpu, callers, call, seconds)}
+
+
+async def send_0_3(kind, seconds):
+    async def call(connection):
+        text = word()
+        sent = message(text, kind="message", role="user", parts=[{"kind": "text", "text": text}])
+        task = await connection.call("message/send", message=sent, configuration={"blocking": True})
+        is_right = task["status"]["state"] == "completed" and text_of(task["artifacts"]) == text
+        require(is_right, "a completed task with the right text", task)
+
+    async with servers.start(kind, "echo") as target, connections(target.url, CONNECTIONS, version="0.3") as callers:
+        return {"send-0.3": await load.cpu_per_unit(target.cpu, callers, call, seconds)}
 
 
 async def grpc(kind, seconds):

@@ -145,6 +145,7 @@ ROWS = [
         (cheaper("half the best peer", 2, PEERS),),
     ),
     Row("rest", "Blocking send over HTTP+JSON", CPU),
+    Row("send-0.3", "Blocking send in A2A 0.3", CPU, (within("at most 1.3× a send in 1.0", 1.3, "send32"),)),
     Row("grpc", "Blocking send over gRPC", CPU),
     Row("postgres", "Blocking send on PostgreSQL", CPU, (faster("5× a2a-sdk's rate", 5, SDK_SQL),)),
     Row("client32", "The client, 32 calls at once", f"its own {CPU}", (cheaper("3× a2a-sdk's client", 3, [SDK]),)),

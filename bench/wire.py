@@ -36,14 +36,14 @@ def require_answer(task, text):
 
 
 class Connection:
-    def __init__(self, reader, writer, url, token):
+    def __init__(self, reader, writer, url, token, version):
         self._reader, self._writer, self._path = reader, writer, url.path
-        self._headers = f"Host: {url.netloc}\r\nAuthorization: Bearer {token}\r\nA2A-Version: 1.0\r\n"
+        self._headers = f"Host: {url.netloc}\r\nAuthorization: Bearer {token}\r\nA2A-Version: {version}\r\n"
 
     @classmethod
-    async def open(cls, url, token=TOKEN):
+    async def open(cls, url, token=TOKEN, version="1.0"):
         url = urlsplit(url)
-        return cls(*await asyncio.open_connection(url.hostname, url.port, limit=1 << 22), url, token)
+        return cls(*await asyncio.open_connection(url.hostname, url.port, limit=1 << 22), url, token, version)
 
     def close(self):
         self._writer.transport.abort()
@@ -112,11 +112,11 @@ def _result(body):
 
 
 @asynccontextmanager
-async def connections(url, count, token=TOKEN):
+async def connections(url, count, token=TOKEN, version="1.0"):
     opened = []
     try:
         for _ in range(count):
-            opened.append(await Connection.open(url, token))
+            opened.append(await Connection.open(url, token, version))
         yield opened
     finally:
         for connection in opened:

@@ -11,7 +11,7 @@ from dsh_a2a.protocol.errors import Fault
 from dsh_a2a.protocol.types import Part, TaskState
 from tests.support.puppet import PUPPET, steps
 from tests.support.sdk import sdk_agent, start_python
-from tests.support.server import Server, folded, last_state, token_of
+from tests.support.server import Server, token_of
 
 
 @pytest.fixture(scope="module")
@@ -88,9 +88,8 @@ async def test_our_own_server(server, binding, tmp_path):
         assert refusal.value.fault is Fault.UNSUPPORTED_OPERATION
 
 
-async def test_the_official_old_client_reads_our_keep_alives_and_is_told_to_upgrade(server):
+async def test_the_official_old_client_reads_our_keep_alives_and_gets_its_answer(server):
     script = steps(["say", "a"], ["sleep", 2.3], ["say", "b"])
     process = await start_python("0.3", "sdk_old_caller", server.peer().url, token_of("alice"), script)
     report = json.loads((await process.communicate())[0])
-    assert "-32601" in report["refusal"] and "SendMessage" in report["refusal"]
-    assert (folded(report["frames"]), last_state(report["frames"])) == ("ab", "COMPLETED")
+    assert report == {"sent": "hi", "streamed": "ab", "state": "completed"}

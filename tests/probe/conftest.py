@@ -24,5 +24,6 @@ NARROW = {
 @pytest.fixture(scope="session")
 async def server(tmp_path_factory):
     agents = {"default": FULL, "narrow": NARROW, "open": {"executor": EXECUTOR, "anonymous": True}}
-    async with Server(tmp_path_factory.mktemp("probed"), {"agents": agents}) as server:
+    config = {"agents": agents, "protocolVersions": ["1.0"]}  # so that the checks of refusals run too
+    async with Server(tmp_path_factory.mktemp("probed"), config) as server:
         yield server

@@ -3,10 +3,11 @@
 from aiohttp import web
 
 from dsh_a2a.probe.groups import NAMES
+from tests.probe.conftest import FULL
 from tests.probe.proxy import Proxy, rewrite
 from tests.probe.runs import having, run
 from tests.support.sdk import sdk_agent
-from tests.support.server import TERMINAL, state
+from tests.support.server import TERMINAL, Server, state
 
 NO_VERSION = "A request with no version is read as 0.3, and so refused"
 
@@ -33,6 +34,15 @@ async def test_our_server_passes_every_group_on_both_bindings_and_is_left_idle(s
     made = [task for task in (await server.peer().list(pageSize=100))["tasks"] if task["id"] not in earlier]
     assert 0 < len(made) <= 2 * 20
     assert {state(task) for task in made} <= TERMINAL
+
+
+async def test_our_server_gets_no_warning_when_it_also_serves_0_3(tmp_path):
+    async with Server(tmp_path, {"agents": {"default": FULL}}) as server:
+        results = await run(server.url)
+
+    assert having(results, "fail") == having(results, "warn") == {}
+    assert having(results, "skip")[NO_VERSION] == "The card also offers A2A 0.3."
+    assert len([result for result in results if result.verdict == "pass"]) > 200
 
 
 async def test_an_agent_with_fewer_features_is_judged_by_its_own_card(server):

@@ -38,7 +38,8 @@ def read(body):
     """As far as a request gets without a store."""
     envelope = codec.parse(body)
     jsonrpc.read_id(envelope)
-    _, request = jsonrpc.read_call(envelope)
+    operation = jsonrpc.find_operation(jsonrpc.read_method(envelope))
+    request = codec.convert(jsonrpc.read_params(envelope), operation.request)
     if isinstance(request, types.SendMessageRequest):
         request_checks.check_message(request.message)
         codec.fingerprint(request.message)
@@ -53,7 +54,7 @@ def outcomes(bodies):
         try:
             found.add(read(body))
         except A2AError as error:
-            assert json.loads(jsonrpc.failure(b"1", error))["error"]["code"] == error.fault.code
+            assert json.loads(jsonrpc.failure(b"1", jsonrpc.write_error(error)))["error"]["code"] == error.fault.code
             found.add(error.fault)
     return found
 

@@ -12,7 +12,7 @@ from aiohttp.abc import AbstractResolver
 
 from dsh_a2a.config.settings import PushSettings
 from dsh_a2a.engine.push.webhook_client import Webhooks
-from dsh_a2a.protocol.types import TaskPushNotificationConfig
+from dsh_a2a.store.webhooks import Webhook
 from tests.support.bindings import refused
 from tests.support.puppet import PUPPET, steps
 from tests.support.server import Server, answer, eventually, folded, last_state, reason, state
@@ -311,7 +311,7 @@ class Resolver(AbstractResolver):
 async def post(resolver, allow_hosts, url):
     webhooks = Webhooks(resolver)
     try:
-        return await webhooks.post(PushSettings(allow_hosts=allow_hosts), TaskPushNotificationConfig(url), b"{}", 1)
+        return await webhooks.post(PushSettings(allow_hosts=allow_hosts), Webhook(url), b"{}", 1)
     finally:
         await webhooks.close()
 

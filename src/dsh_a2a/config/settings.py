@@ -804,6 +804,15 @@ class Settings(Section, frozen=True):
         advanced=True,
         needs_restart=True,
     )
+    protocol_versions: list[str] = setting(
+        ("A2A versions", "A2A 版本"),
+        default_factory=lambda: ["1.0", "0.3"],
+        help=("Without 0.3, callers that speak it are refused.", "不含 0.3 时，使用该版本的调用方会被拒绝。"),
+        details='These [versions](protocol.md#a2a-03) are served. The value is `["1.0", "0.3"]` or `["1.0"]`.',
+        example="1.0",
+        advanced=True,
+        audited=True,
+    )
     sign_cards: bool = setting(
         ("Sign cards", "为卡片签名"),
         default=True,

@@ -231,6 +231,8 @@ class Checks:
             self.refuse("basePath", "It must start with / and hold only letters, digits, -, _ and /, such as /a2a.")
         elif settings.base_path.strip("/") in ("healthz", "readyz"):
             self.refuse("basePath", "This path is one of the server's own routes. Choose another.")
+        if set(settings.protocol_versions) - {"0.3"} != {"1.0"}:
+            self.refuse("protocolVersions", 'Write ["1.0", "0.3"], or ["1.0"] to refuse callers of 0.3.')
         if settings.store and not re.fullmatch(r"postgres(ql)?://\S*", settings.store):
             self.refuse("store", "Write a postgresql:// URL, or leave it out for SQLite in the home.")
 

@@ -16,7 +16,7 @@ from dsh_a2a.config.settings import AgentSettings, Settings, SkillSettings
 from dsh_a2a.config.snapshot import Snapshot
 from dsh_a2a.config.trust import trusted_peers
 from dsh_a2a.net.addresses import is_loopback, split_address
-from dsh_a2a.protocol import codec, signing
+from dsh_a2a.protocol import codec, signing, v0_3
 from dsh_a2a.protocol.operations import VERSION
 from dsh_a2a.protocol.time_and_ids import DAY_MS, now_ms
 from dsh_a2a.protocol.types import (
@@ -39,6 +39,7 @@ log = logging.getLogger(__name__)
 CHAT = SkillSettings("chat", "Chat", "Hold a conversation with the agent.", ["chat"])
 JWKS_PATH = "/.well-known/jwks.json"
 
+_HTTP_BINDINGS = ("JSONRPC", "HTTP+JSON")
 _MAX_SIGNED = 256
 OVERLAP_MS = 7 * DAY_MS  # a replaced key still signs for this long, so that those who pinned it can move on
 MAX_KEYS = 4
@@ -99,6 +100,11 @@ class Cards:
     async def _card(self, server: Settings, agent: str, endpoint: str, extended: bool) -> AgentCard:
         settings = server.agents[agent]
         card, schemes = settings.card, _schemes(server, settings)
+        takes, returns = card.input_modes or _modes(settings), card.output_modes or _modes(settings)
+        skills = [_skill(skill) for skill in await self.skills(agent, settings, extended=extended)]
+        if v0_3.VERSION in server.protocol_versions:  # fasta2a refuses a skill that leaves its modes to the card
+            for skill in skills:
+                skill.input_modes, skill.output_modes = skill.input_modes or takes, skill.output_modes or returns
         return AgentCard(
             name=card.name or agent,
             description=card.description or f"The agent {card.name or agent}, served by dsh-a2a.",
@@ -112,9 +118,9 @@ class Cards:
                     AgentExtension(e.uri, e.description, e.required, e.params or None) for e in card.extensions
                 ],
             ),
-            default_input_modes=card.input_modes or _modes(settings),
-            default_output_modes=card.output_modes or _modes(settings),
-            skills=[_skill(skill) for skill in await self.skills(agent, settings, extended=extended)],
+            default_input_modes=takes,
+            default_output_modes=returns,
+            skills=skills,
             provider=AgentProvider(card.provider.organization, card.provider.url) if card.provider else None,
             security_schemes=schemes,
             security_requirements=[] if settings.anonymous else [{"schemes": {name: {"list": []}}} for name in schemes],
@@ -123,11 +129,13 @@ class Cards:
         )
 
     def _interfaces(self, settings: Settings, agent: str, endpoint: str) -> list[AgentInterface]:
-        interfaces = [AgentInterface(endpoint, binding, VERSION) for binding in ("JSONRPC", "HTTP+JSON")]
+        interfaces = [AgentInterface(endpoint, binding, VERSION) for binding in _HTTP_BINDINGS]
         if self.grpc_port:
             host = urlsplit(endpoint).hostname or ""
             address = f"[{host}]:{self.grpc_port}" if ":" in host else f"{host}:{self.grpc_port}"
             interfaces.append(AgentInterface(settings.grpc_public_address or address, "GRPC", VERSION, agent))
+        if v0_3.VERSION in settings.protocol_versions:
+            interfaces += [AgentInterface(endpoint, binding, v0_3.VERSION) for binding in _HTTP_BINDINGS]
         return interfaces
 
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from . import codec
+from .lifecycle import MOVED_TO, Artifacts
 from .types import Artifact, Part, StreamResponse, Task, TaskArtifactUpdateEvent, TaskStatusUpdateEvent
 
 TEXT_PER_FRAME = 8192  # characters, each of which takes at most six bytes in JSON
@@ -65,6 +66,35 @@ def _groups(parts: list[Part]) -> Iterator[list[Part]]:
 def read_frames(lines: bytes) -> list[StreamResponse]:
     """Frames that we wrote, one to a line."""
     return codec.load(b"[%b]" % lines.replace(b"\n", b","), list[StreamResponse])
+
+
+def merged(frames: list[StreamResponse]) -> list[StreamResponse]:
+    """Each run of updates to one artifact becomes a single update."""
+    groups: list[list[StreamResponse]] = []
+    for frame in frames:
+        if groups and _merge_key(frame) and _merge_key(frame) == _merge_key(groups[-1][0]):
+            groups[-1].append(frame)
+        else:
+            groups.append([frame])
+    return [_merge(group) for group in groups]
+
+
+def _merge_key(frame: StreamResponse) -> str:
+    """Empty for a frame that stays by itself. Merging the end of a step would erase that step's text."""
+    artifact = frame.artifact_update.artifact if frame.artifact_update else None
+    return artifact.artifact_id if artifact and MOVED_TO not in (artifact.metadata or {}) else ""
+
+
+def _merge(group: list[StreamResponse]) -> StreamResponse:
+    updates = [frame.artifact_update for frame in group if frame.artifact_update]
+    if len(updates) < 2:
+        return group[0]
+    artifacts = Artifacts()
+    for update in updates:
+        artifacts.apply(update.artifact, append=update.append)
+    last, append = updates[-1], all(update.append for update in updates)
+    whole = TaskArtifactUpdateEvent(last.task_id, artifacts.folded()[0], last.context_id, append, last.last_chunk)
+    return StreamResponse(artifact_update=whole)
 
 
 def events(frames: bytes, before: bytes = b"", after: bytes = b"") -> bytes:

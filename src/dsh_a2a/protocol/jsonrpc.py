@@ -19,15 +19,24 @@ def read_id(envelope: Any) -> bytes:
     return encoded
 
 
-def read_call(envelope: dict[str, Any]) -> tuple[Operation, Any]:
-    method, params = envelope.get("method"), envelope.get("params")
+def read_method(envelope: dict[str, Any]) -> str:
+    method = envelope.get("method")
     if envelope.get("jsonrpc") != "2.0" or not isinstance(method, str):
         raise A2AError(Fault.INVALID_REQUEST, 'A request needs "jsonrpc": "2.0" and a "method" that is a string.')
-    if not (operation := OPERATIONS.get(method)):
-        if successor := SUCCESSORS.get(method):
-            raise A2AError(Fault.METHOD_NOT_FOUND, f"{method} belongs to A2A 0.3. Call {successor}, with A2A 1.0.")
-        raise A2AError(Fault.METHOD_NOT_FOUND, f"There is no method {method[:100]!r}.")
-    return operation, codec.convert({} if params is None else params, operation.request)
+    return method
+
+
+def read_params(envelope: dict[str, Any]) -> Any:
+    return {} if (params := envelope.get("params")) is None else params
+
+
+def find_operation(method: str) -> Operation:
+    """By its name in 1.0."""
+    if operation := OPERATIONS.get(method):
+        return operation
+    if successor := SUCCESSORS.get(method):
+        raise A2AError(Fault.METHOD_NOT_FOUND, f"{method} belongs to A2A 0.3. Call {successor}, with A2A 1.0.")
+    raise A2AError(Fault.METHOD_NOT_FOUND, f"There is no method {method[:100]!r}.")
 
 
 def before_result(request_id: bytes) -> bytes:
@@ -35,6 +44,9 @@ def before_result(request_id: bytes) -> bytes:
     return b'{"jsonrpc":"2.0","id":%b,"result":' % request_id
 
 
-def failure(request_id: bytes, error: A2AError) -> bytes:
-    body = codec.encode({"code": error.fault.code, "message": error.message, "data": error.details()})
-    return b'{"jsonrpc":"2.0","id":%b,"error":%b}' % (request_id, body)
+def write_error(error: A2AError) -> dict[str, Any]:
+    return {"code": error.fault.code, "message": error.message, "data": error.details()}
+
+
+def failure(request_id: bytes, error: dict[str, Any]) -> bytes:
+    return b'{"jsonrpc":"2.0","id":%b,"error":%b}' % (request_id, codec.encode(error))

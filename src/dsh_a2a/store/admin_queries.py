@@ -9,13 +9,14 @@ from typing import Any
 from msgspec import Struct
 
 from dsh_a2a.protocol import codec
-from dsh_a2a.protocol.types import Task, TaskPushNotificationConfig, TaskState
+from dsh_a2a.protocol.types import Task, TaskState
 
 from .accounts import ENDED_NUMBERS, OPEN_NUMBERS, STATES, AccountId, numbers
 from .audit import Entry
 from .database import Reader, Row
 from .records import Approval, ApprovalDecision
 from .runs import load_memory
+from .webhooks import Webhook
 
 LATEST = 2**62
 
@@ -148,7 +149,7 @@ async def webhooks(db: Reader, task_number: int) -> list[WebhookRow]:
         task_number,
     )
     return [
-        WebhookRow(name, codec.load(config, TaskPushNotificationConfig).url, owed > 0, attempts, due, bool(left), error)
+        WebhookRow(name, codec.load(config, Webhook).url, owed > 0, attempts, due, bool(left), error)
         for name, config, owed, attempts, due, left, error in rows
     ]
 

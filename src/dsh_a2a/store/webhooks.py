@@ -3,11 +3,12 @@
 from collections.abc import Callable
 
 from msgspec import Struct
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from dsh_a2a.protocol import codec
 from dsh_a2a.protocol.errors import task_not_found
 from dsh_a2a.protocol.lifecycle import TERMINAL
+from dsh_a2a.protocol.operations import VERSION
 from dsh_a2a.protocol.time_and_ids import new_id
 from dsh_a2a.protocol.types import TaskPushNotificationConfig
 
@@ -24,16 +25,29 @@ _FREE = "(w.owner = ? OR w.owner NOT IN (SELECT epoch FROM replicas))"
 _OWED = "w.head > w.delivered AND w.abandoned = 0"
 
 
+class Webhook(TaskPushNotificationConfig):
+    """A configuration as it is stored."""
+
+    protocol_version: str = VERSION  # of the bodies that are posted to it
+
+
+def _as_shown(stored: bytes) -> bytes:
+    return codec.encode(replace(codec.load(stored, Webhook), protocol_version=VERSION))  # a default is left out
+
+
 async def with_id(db: Reader, task_number: int, config: TaskPushNotificationConfig) -> TaskPushNotificationConfig:
-    """Clients repeat their configuration in each message of a task. A second webhook would get every chunk again."""
-    if config.id:
+    """Clients repeat their configuration in each message of a task. A second webhook would get every chunk again.
+
+    A webhook that exists keeps its version, since its progress counts that version's posts.
+    """
+    if config.id and not task_number:
         return config
     sql = "SELECT id, config FROM webhooks WHERE task = ? ORDER BY n"
     for webhook_id, stored in await db.all(sql, task_number, tables=_WEBHOOKS):
-        known = codec.load(stored, TaskPushNotificationConfig)
-        if (known.url, known.token) == (config.url, config.token):
-            return replace(config, id=webhook_id)
-    return replace(config, id=new_id())
+        known = codec.load(stored, Webhook)
+        if config.id == webhook_id if config.id else (known.url, known.token) == (config.url, config.token):
+            return replace(Webhook(**asdict(config)), id=webhook_id, protocol_version=known.protocol_version)
+    return replace(config, id=config.id or new_id())
 
 
 async def count_others(db: Reader, task_number: int, webhook_id: str) -> int:
@@ -68,7 +82,7 @@ async def create(
         raise task_not_found()
     config = await with_id(batch.db, record.n, config)
     check_room(await count_others(batch.db, record.n, config.id))
-    return await attach(batch, account, record, config)
+    return _as_shown(await attach(batch, account, record, config))
 
 
 async def _task_number(db: Reader, account: int, task_id: str) -> int:
@@ -86,7 +100,10 @@ async def delete(batch: Batch, account: Account, task_id: str, webhook_id: str) 
 async def configs(db: Reader, account: int, task_id: str) -> dict[str, bytes]:
     """By id, oldest first."""
     n = await _task_number(db, account, task_id)
-    return {row[0]: row[1] for row in await db.all("SELECT id, config FROM webhooks WHERE task = ? ORDER BY n", n)}
+    return {
+        row[0]: _as_shown(row[1])
+        for row in await db.all("SELECT id, config FROM webhooks WHERE task = ? ORDER BY n", n)
+    }
 
 
 async def due(db: Reader, epoch: int, now: int, per_account: int) -> list[tuple[AccountId, int]]:
@@ -117,7 +134,7 @@ class Delivery(Struct):
     posted: int
     numbered: int  # the next post's number, less one
     attempts: int
-    config: TaskPushNotificationConfig
+    config: Webhook
     stored: bytes  # the configuration, as its row has it
     due: int = 0
     abandoned: bool = False
@@ -143,7 +160,7 @@ async def take(batch: Batch, account: Account, n: int) -> Delivery | None:
         await batch.db.run(
             "UPDATE webhooks SET owner = ?, upto = ? WHERE n = ?", batch.epoch, upto, n, tables=_WEBHOOKS
         )
-    config = codec.load(stored, TaskPushNotificationConfig)
+    config = codec.load(stored, Webhook)
     return Delivery(n, account.n, task_number, delivered, upto, posted, numbered, attempts, config, stored)
 
 

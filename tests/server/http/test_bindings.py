@@ -76,10 +76,10 @@ async def test_a_bad_envelope_gets_its_own_code(server):
         assert (response.status, reply["error"]["code"]) == (200, code), body
 
 
-async def test_a_method_of_0_3_is_refused_with_its_successor(server):
+async def test_a_method_of_0_3_under_version_1_0_is_refused_with_its_successor(server):
     assert SUCCESSORS["message/send"] == "SendMessage"
     for old, new in SUCCESSORS.items():
-        _, body = await http(server, "/a2a/default", call(old))
+        _, body = await http(server, "/a2a/default", call(old), headers={"A2A-Version": "1.0"})
         assert body["error"]["code"] == -32601
         assert f"Call {new}," in body["error"]["message"]
     old_file = {"kind": "file", "file": {"bytes": "AA=="}}

@@ -24,7 +24,7 @@ JWKS = "/.well-known/jwks.json"
 
 
 async def get(server, path, http_method="GET", **headers):
-    headers = {name.replace("_", "-"): value for name, value in headers.items()}
+    headers = {"A2A-Version": "1.0"} | {name.replace("_", "-"): value for name, value in headers.items()}
     async with server.http.request(http_method, server.url + path, headers=headers) as response:
         return response, json.loads(await response.read() or "null")
 
@@ -37,7 +37,12 @@ def verify(card, key):
 async def test_the_card_is_the_same_at_every_path_and_can_be_revalidated(server):
     first, card = await get(server, CARD)
     assert (first.headers["Cache-Control"], "Last-Modified" in first.headers) == ("private, max-age=60", True)
-    for path in "/.well-known/agent.json", "/a2a" + CARD, "/a2a/default" + CARD, "/a2a/default/agent-card.json":
+    for path in (
+        "/.well-known/agent.json",
+        "/a2a/agent-card.json",
+        "/a2a/default" + CARD,
+        "/a2a/default/agent-card.json",
+    ):
         response, same = await get(server, path)
         assert (same, response.headers["ETag"]) == (card, first.headers["ETag"])
         response, body = await get(server, path, If_None_Match=f'"other", {first.headers["ETag"]}')
@@ -54,6 +59,8 @@ async def test_the_card_lists_what_is_served(server):
         {"url": f"{server.url}/a2a/quiet", "protocolBinding": "JSONRPC", "protocolVersion": "1.0"},
         {"url": f"{server.url}/a2a/quiet", "protocolBinding": "HTTP+JSON", "protocolVersion": "1.0"},
         {"url": server.addresses["grpc"], "protocolBinding": "GRPC", "protocolVersion": "1.0", "tenant": "quiet"},
+        {"url": f"{server.url}/a2a/quiet", "protocolBinding": "JSONRPC", "protocolVersion": "0.3"},
+        {"url": f"{server.url}/a2a/quiet", "protocolBinding": "HTTP+JSON", "protocolVersion": "0.3"},
     ]
     assert card["capabilities"]["pushNotifications"] is False
     assert card["securitySchemes"] == {"bearer": {"httpAuthSecurityScheme": {"scheme": "Bearer"}}}
@@ -144,8 +151,12 @@ async def test_the_key_outlasts_a_restart_and_overlaps_its_successor(tmp_path):
     config = {"publicUrl": "https://agents.test/teams/x", "agents": {"only": {"executor": "echo"}}}
     async with Server(tmp_path, config) as server:
         first, card = await get(server, CARD, Host="elsewhere.test")
-        assert [face["url"] for face in card["supportedInterfaces"]] == ["https://agents.test/teams/x/a2a/only"] * 2
-        assert first.headers["Cache-Control"] == "public, max-age=60"
+        assert [face["url"] for face in card["supportedInterfaces"]] == ["https://agents.test/teams/x/a2a/only"] * 4
+        # A cache that ignores `Vary` must hold only the card that every client can read.
+        assert first.headers["Cache-Control"] == "private, max-age=60"
+        for_all, _ = await get(server, CARD, A2A_Version="")
+        assert (for_all.headers["Cache-Control"], for_all.headers["Vary"]) == ("public, max-age=60", "A2A-Version")
+        assert for_all.headers["ETag"] != first.headers["ETag"]
         [old] = (await get(server, JWKS))[1]["keys"]
         verify(card, old)
 

@@ -226,8 +226,8 @@ def _checks(admin: AdminContext) -> AbstractAsyncContextManager[Checks]:
 def _access(admin: AdminContext, name: str, agent: AgentSettings) -> AgentAccess:
     from dsh_a2a.config.trust import trusted_peers
 
-    url = _url(admin, name)
-    return AgentAccess(name, url, f"{url}/agent-card.json", list(trusted_peers(admin.settings, agent)))
+    url = f"{_url(admin, name)}/"  # without the slash, the JavaScript SDK drops the agent's name
+    return AgentAccess(name, url, f"{url}agent-card.json", list(trusted_peers(admin.settings, agent)))
 
 
 def _sandbox(agent: AgentSettings) -> str | None:

@@ -107,11 +107,11 @@ def _greeting(
     settings, url = config.current().settings, addresses["url"]
     host = url.partition("://")[2]
     endpoints = {
-        name: endpoint(settings, name, host, is_secure=settings.tls is not None)
+        name: endpoint(settings, name, host, is_secure=settings.tls is not None) + "/"
         for name, agent in settings.agents.items()
         if agent.enabled
     }
-    lines = [f"Card of {name}: {address}/agent-card.json" for name, address in endpoints.items()]
+    lines = [f"Card of {name}: {address}agent-card.json" for name, address in endpoints.items()]
     if not endpoints:
         lines.append("No agent is enabled. Add one with `dsh-a2a agent add NAME --peer NAME`.")
     elif first or demo:

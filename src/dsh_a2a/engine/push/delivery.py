@@ -16,17 +16,17 @@ from dsh_a2a.engine import request_checks
 from dsh_a2a.engine.dependencies import EngineDeps
 from dsh_a2a.engine.periodic import Periodic
 from dsh_a2a.engine.subscribers import catch_up
-from dsh_a2a.protocol import codec
+from dsh_a2a.protocol import codec, v0_3
 from dsh_a2a.protocol.errors import invalid
-from dsh_a2a.protocol.frames import read_frames
-from dsh_a2a.protocol.lifecycle import MOVED_TO, Artifacts
+from dsh_a2a.protocol.frames import merged, read_frames
+from dsh_a2a.protocol.lifecycle import TERMINAL
 from dsh_a2a.protocol.time_and_ids import now_ms
-from dsh_a2a.protocol.types import StreamResponse, TaskArtifactUpdateEvent, TaskPushNotificationConfig
+from dsh_a2a.protocol.types import StreamResponse, Task, TaskPushNotificationConfig
 from dsh_a2a.store import reads, webhooks
 from dsh_a2a.store.accounts import AccountId
 from dsh_a2a.store.database import Unavailable
 from dsh_a2a.store.retry import until_available
-from dsh_a2a.store.webhooks import NO_EVENT, Delivery
+from dsh_a2a.store.webhooks import NO_EVENT, Delivery, Webhook
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +39,7 @@ _SCHEME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]{1,64}")
 _HEADER_VALUE = re.compile(r"[ -~]{0,8192}")
 
 # Posts a body under its number, and returns why that failed, or "" if it did not. The reason holds no credential.
-Post = Callable[[PushSettings, TaskPushNotificationConfig, bytes, int], Awaitable[str]]
+Post = Callable[[PushSettings, Webhook, bytes, int], Awaitable[str]]
 # Returns why a URL can never be posted to, or "".
 UrlCheck = Callable[[PushSettings, str], str]
 
@@ -55,35 +55,6 @@ def check_config(config: TaskPushNotificationConfig, settings: PushSettings, che
             raise invalid("authentication.scheme", "must be an HTTP authentication scheme, such as Bearer")
     if not all(map(_HEADER_VALUE.fullmatch, secrets)):
         raise invalid("token", "and authentication.credentials must be printable ASCII, at most 8192 characters")
-
-
-def merged(frames: list[StreamResponse]) -> list[bytes]:
-    """The bodies to post: each run of updates to one artifact becomes a single update."""
-    groups: list[list[StreamResponse]] = []
-    for frame in frames:
-        if groups and _merge_key(frame) and _merge_key(frame) == _merge_key(groups[-1][0]):
-            groups[-1].append(frame)
-        else:
-            groups.append([frame])
-    return [codec.encode(_merge(group)) for group in groups]
-
-
-def _merge_key(frame: StreamResponse) -> str:
-    """Empty for a frame that is posted by itself. Merging the end of a step would erase that step's text."""
-    artifact = frame.artifact_update.artifact if frame.artifact_update else None
-    return artifact.artifact_id if artifact and MOVED_TO not in (artifact.metadata or {}) else ""
-
-
-def _merge(group: list[StreamResponse]) -> StreamResponse:
-    updates = [frame.artifact_update for frame in group if frame.artifact_update]
-    if len(updates) < 2:
-        return group[0]
-    artifacts = Artifacts()
-    for update in updates:
-        artifacts.apply(update.artifact, append=update.append)
-    last, append = updates[-1], all(update.append for update in updates)
-    whole = TaskArtifactUpdateEvent(last.task_id, artifacts.folded()[0], last.context_id, append, last.last_chunk)
-    return StreamResponse(artifact_update=whole)
 
 
 class Pusher:
@@ -170,7 +141,21 @@ class Pusher:
             delivery.upto, frames = record.seq, catch_up(record)
         else:
             return [], False
-        return merged(read_frames(frames)), len(frames) >= reads.READ_BYTES
+        updates, has_more = read_frames(frames), len(frames) >= reads.READ_BYTES
+        if delivery.config.protocol_version == v0_3.VERSION:
+            return await self._tasks(delivery, updates), has_more
+        return [codec.encode(update) for update in merged(updates)], has_more
+
+    async def _tasks(self, delivery: Delivery, updates: list[StreamResponse]) -> list[bytes]:
+        """What 0.3 posts: a Task for each status. Only an ended task is whole, as only it reads the same each time."""
+        bodies = []
+        for update in filter(None, [frame.status_update for frame in updates]):
+            task = codec.encode(Task(update.task_id, update.status, update.context_id, metadata=update.metadata))
+            if update.status.state in TERMINAL:
+                record = await reads.task(self._store.reader, delivery.account, delivery.task_number)
+                task = record.json() if record else task
+            bodies.append(codec.encode(v0_3.JSON_RPC.write_task(codec.load(task, v0_3.Json))))
+        return bodies
 
     def _back_off(self, account_id: AccountId, delivery: Delivery, settings: PushSettings, problem: str) -> None:
         self.outcomes["failed"] += 1

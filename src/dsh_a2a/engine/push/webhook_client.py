@@ -6,7 +6,8 @@ from yarl import URL
 
 from dsh_a2a.config.settings import PushSettings
 from dsh_a2a.net.egress import EgressRefused, Policy
-from dsh_a2a.protocol.types import TaskPushNotificationConfig
+from dsh_a2a.protocol import v0_3
+from dsh_a2a.store.webhooks import Webhook
 
 
 class Webhooks:
@@ -22,9 +23,10 @@ class Webhooks:
             return str(refusal)
         return "It holds a user name; use `authentication`." if URL(url).raw_user or URL(url).raw_password else ""
 
-    async def post(self, settings: PushSettings, config: TaskPushNotificationConfig, body: bytes, number: int) -> str:
+    async def post(self, settings: PushSettings, config: Webhook, body: bytes, number: int) -> str:
         """Why it failed, in words that hold no part of the URL but its host; empty if it did not."""
-        headers = {"Content-Type": "application/a2a+json", "X-A2A-Delivery": str(number)}
+        media_type = "application/json" if config.protocol_version == v0_3.VERSION else "application/a2a+json"
+        headers = {"Content-Type": media_type, "X-A2A-Delivery": str(number)}
         if config.token:
             headers["X-A2A-Notification-Token"] = config.token
         if config.authentication:

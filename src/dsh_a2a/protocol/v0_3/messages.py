@@ -375,6 +375,8 @@ class _HttpJson(Dialect):
         return {"name": name, "pushNotificationConfig": _write_webhook(config)}
 
     def _write_other(self, name: str, result: Json) -> Any:
+        if name == "ListTasks":
+            return [self.write_task(task) for task in result["tasks"]]
         if name == _LIST:
             result["configs"] = super()._write_other(name, result)
         return result

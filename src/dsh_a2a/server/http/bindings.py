@@ -1,27 +1,38 @@
-"""The HTTP bindings: JSON-RPC (A2A §9), HTTP+JSON (A2A §11), and files that are too large to go inline."""
+"""The HTTP bindings: JSON-RPC (A2A §9) and HTTP+JSON (A2A §11) in 1.0 and 0.3, and files too large to go inline."""
 
 import asyncio
 import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from typing import Any, BinaryIO
 from urllib.parse import quote, unquote
 
 from aiohttp import web
 
 from dsh_a2a.engine.caller import Caller
-from dsh_a2a.protocol import codec, jsonrpc
+from dsh_a2a.protocol import codec, jsonrpc, v0_3
 from dsh_a2a.protocol.errors import A2AError, Fault
-from dsh_a2a.protocol.operations import OPERATIONS, Operation
+from dsh_a2a.protocol.operations import OPERATIONS, SUCCESSORS, VERSION, Operation
 
 from .exchange import Exchange
+from .v0_3 import Call, Style, is_from_python, is_served, recognise
 
 A2A_JSON = "application/a2a+json"
 
-# Longer paths come first, so that `{id}:subscribe` is not read as an id.
-_ROUTES = [
-    (re.compile("(?:/(?P<tenant>[^/]+))??" + re.sub(r"\{(\w+)}", r"(?P<\1>[^/]+)", operation.path)), operation)
-    for operation in sorted(OPERATIONS.values(), key=lambda operation: -len(operation.path))
-]
+Routes = list[tuple[re.Pattern[str], Operation]]
+
+
+def _routes(path_of: Callable[[Operation], str]) -> Routes:
+    """Longer paths come first, so that `{id}:subscribe` is not read as an id."""
+    return [
+        (re.compile(re.sub(r"\{(\w+)}", r"(?P<\1>[^/]+)", path_of(operation))), operation)
+        for operation in sorted(OPERATIONS.values(), key=lambda operation: -len(operation.path))
+    ]
+
+
+_ROUTES = _routes(lambda operation: "(?:/{tenant})??" + operation.path)
+_ROUTES_0_3 = _routes(v0_3.rest_path)
+# 0.3 lists tasks only over HTTP+JSON.
+_METHODS_0_3 = {method: OPERATIONS[name] for method, name in SUCCESSORS.items() if name != "ListTasks"}
 DOWNLOAD_PATH = re.compile(r"/tasks/([^/]+)/files/([^/]+)")
 
 _MEDIA_TYPE = re.compile(r"[\w.+-]+/[\w.+-]+", re.ASCII)
@@ -29,15 +40,23 @@ _BLOCK = 1 << 20
 
 
 class JsonRpc:
-    __slots__ = ("_id",)
+    __slots__ = ("_call_0_3", "_id")
 
     def __init__(self) -> None:
+        self._call_0_3: Call | None = None
         self._id = jsonrpc.NO_ID
 
     async def serve(self, exchange: Exchange, caller: Caller) -> web.StreamResponse:
         envelope = codec.parse(await exchange.body())
         self._id = jsonrpc.read_id(envelope)
-        operation, request = jsonrpc.read_call(envelope)
+        method = jsonrpc.read_method(envelope)
+        if method in _METHODS_0_3 and is_served(exchange, caller.version):
+            call = self._call_0_3 = Call(_METHODS_0_3[method], *recognise(envelope))
+            result = await call.start(exchange, caller, jsonrpc.read_params(envelope), {})
+            del envelope
+            return await call.reply(exchange, result, jsonrpc.before_result(self._id), b"}", self.describe)
+        operation = jsonrpc.find_operation(method)
+        request = codec.convert(jsonrpc.read_params(envelope), operation.request)
         result = await exchange.engine.operations.call(operation.name, caller, request)
         if isinstance(result, bytes):
             return await exchange.reply(b"".join((jsonrpc.before_result(self._id), result, b"}")))
@@ -45,9 +64,11 @@ class JsonRpc:
         return await exchange.stream(result, jsonrpc.before_result(self._id), b"}", self.describe)
 
     def describe(self, error: A2AError) -> bytes:
-        return jsonrpc.failure(self._id, error)
+        return jsonrpc.failure(self._id, v0_3.write_error(error)[0] if self._call_0_3 else jsonrpc.write_error(error))
 
     def status(self, error: A2AError) -> int:
+        if self._call_0_3 and self._call_0_3.style is Style.ANSWER_IN_HISTORY:
+            return error.fault.http_status  # Agno takes any reply with 200 for an answer
         # The official Python client throws away the body of any other status.
         return error.fault.http_status if error.fault.is_ours else 200
 
@@ -64,7 +85,7 @@ class Rest:
         # Both official clients send and expect plain JSON.
         if A2A_JSON in http.headers.get("Accept", "") or A2A_JSON in http.headers.get("Content-Type", ""):
             exchange.headers["Content-Type"] = A2A_JSON
-        operation, in_path = self._route(http.method)
+        operation, in_path = self._route(_ROUTES, VERSION, http.method)
         body = await exchange.body() if http.method == "POST" else b""
         request = codec.convert(_fields(codec.parse(body) if body else dict(http.query), in_path), operation.request)
         result = await exchange.engine.operations.call(operation.name, caller, request)
@@ -80,11 +101,40 @@ class Rest:
     def status(self, error: A2AError) -> int:
         return error.fault.http_status
 
-    def _route(self, method: str) -> tuple[Operation, dict[str, str]]:
-        for pattern, operation in _ROUTES:
+    def _route(self, routes: Routes, version: str, method: str) -> tuple[Operation, dict[str, str]]:
+        for pattern, operation in routes:
             if method in operation.verbs and (match := pattern.fullmatch(self._path)):
                 return operation, {name: unquote(value) for name, value in match.groupdict().items() if value}
-        raise A2AError(Fault.METHOD_NOT_FOUND, f"A2A 1.0 has no operation at {method} {self._path[:200]!r}.")
+        raise A2AError(Fault.METHOD_NOT_FOUND, f"A2A {version} has no operation at {method} {self._path[:200]!r}.")
+
+
+class Rest03(Rest):
+    __slots__ = ()
+
+    async def serve(self, exchange: Exchange, caller: Caller) -> web.StreamResponse:
+        http = exchange.request
+        operation, in_path = self._route(_ROUTES_0_3, v0_3.VERSION, http.method)
+        body = await exchange.body() if http.method == "POST" else b""
+        params, before, after = _fields(codec.parse(body) if body else dict(http.query), {}), b"", b""
+        if "jsonrpc" in params:  # Agno posts a JSON-RPC request here, and reads a JSON-RPC reply
+            before, after = jsonrpc.before_result(jsonrpc.read_id(params)), b"}"
+            jsonrpc.read_method(params)
+            call, params = Call(operation, *recognise(params)), jsonrpc.read_params(params)
+        else:
+            dialect = v0_3.PYTHON_HTTP_JSON if is_from_python(http) else v0_3.HTTP_JSON
+            call = Call(operation, dialect, Style.ANSWER_IN_STATUS)
+        result = await call.start(exchange, caller, params, in_path)
+        del body, params  # a stream may outlast them by hours
+        return await call.reply(exchange, result, before, after, self._describe_in_stream)
+
+    def describe(self, error: A2AError) -> bytes:
+        return codec.encode(v0_3.write_error(error)[0])
+
+    def status(self, error: A2AError) -> int:
+        return v0_3.write_error(error)[1]
+
+    def _describe_in_stream(self, error: A2AError) -> bytes:
+        return b'{"error":%b}' % self.describe(error)
 
 
 def _fields(given: Any, in_path: dict[str, str]) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager
+from typing import Protocol
 
 from aiohttp import hdrs, web
 from aiohttp.http import HttpProcessingError, HttpVersion11
@@ -11,7 +12,6 @@ from aiohttp.http import HttpProcessingError, HttpVersion11
 from dsh_a2a.config.snapshot import Snapshot
 from dsh_a2a.engine.caller import Caller
 from dsh_a2a.engine.engine import Engine
-from dsh_a2a.engine.subscribers import Stream
 from dsh_a2a.protocol.errors import A2AError, Fault
 from dsh_a2a.protocol.frames import KEEP_ALIVE, events
 from dsh_a2a.server.auth.authenticator import CHALLENGE
@@ -25,6 +25,13 @@ JSON = "application/json"
 
 _BLOCK = 128 << 10
 _STREAM_HEADERS = {"Content-Type": "text/event-stream", "Cache-Control": "no-store", "X-Accel-Buffering": "no"}
+
+
+class Stream(Protocol):
+    async def next(self) -> bytes | None:
+        """The next frames, one to a line; empty when a keep-alive is due; None at the end."""
+
+    def close(self) -> None: ...
 
 
 class Exchange:
@@ -44,10 +51,14 @@ class Exchange:
         self.engine.access.enter(caller)
         self.caller = caller
         if not caller.version and self.request.query_string:
-            caller.version = self.request.query.get("A2A-Version", "")
+            caller.version = self.version()
         if caller.extensions and (active := caller.active_extensions()):
             self.headers["A2A-Extensions"] = ", ".join(active)
         return caller
+
+    def version(self) -> str:
+        """The version of A2A that the request names, if any."""
+        return self.request.headers.get("A2A-Version") or self.request.query.get("A2A-Version", "")
 
     def leave(self) -> None:
         if self.caller:

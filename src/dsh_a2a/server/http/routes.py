@@ -14,13 +14,14 @@ from dsh_a2a.engine.access import agent_not_found
 from dsh_a2a.engine.caller import Caller
 from dsh_a2a.engine.cards import JWKS_PATH
 from dsh_a2a.engine.engine import Engine
-from dsh_a2a.protocol import codec
+from dsh_a2a.protocol import codec, v0_3
 from dsh_a2a.protocol.errors import A2AError, Fault
 from dsh_a2a.server.auth.authenticator import Authenticator, caller_of, check_has_tasks, is_served
 from dsh_a2a.server.endpoints import endpoint
 from dsh_a2a.store.accounts import AccountId
 
-from .bindings import DOWNLOAD_PATH, Download, JsonRpc, Rest
+from . import v0_3 as serving_0_3
+from .bindings import DOWNLOAD_PATH, Download, JsonRpc, Rest, Rest03
 from .exchange import Exchange, as_a2a_error
 
 CARD_PATHS = frozenset({"/agent-card.json", "/.well-known/agent-card.json", "/.well-known/agent.json"})
@@ -41,12 +42,15 @@ class Routes:
             return web.Response(text="ok\n" if is_well else "not ready\n", status=200 if is_well else 503)
         snapshot = self._engine.config.current()
         agent, rest = _locate(snapshot.settings.base_path, path)
+        is_named = agent is not None
         if agent is None:
             agent = snapshot.settings.default_agent() or ""
-        binding = _binding(request.method, rest)
         exchange = Exchange(self._engine, request, snapshot)
+        binding = _binding(exchange, request.method, rest)
         try:
             if rest in _DOCUMENTS and request.method in ("GET", "HEAD"):
+                if not is_named:
+                    _check_card_is_certain(exchange, path)
                 return await (self._discovery.keys(exchange) if rest == JWKS_PATH else self._card(exchange, agent))
             return await binding.serve(exchange, await self._enter(exchange, agent))
         except ConnectionError:
@@ -90,14 +94,28 @@ def _locate(base_path: str, path: str) -> tuple[str | None, str]:
     if rest in ("", "/") or rest in _DOCUMENTS:
         return None, rest
     agent, slash, rest = rest[1:].partition("/")
-    return agent, slash + rest
+    return agent, slash + rest.removeprefix("/")  # a path may have been added to a URL that ends in a slash
 
 
-def _binding(method: str, path: str) -> JsonRpc | Rest:
+def _check_card_is_certain(exchange: Exchange, path: str) -> None:
+    """Given an agent's URL with no final slash, the JavaScript SDK drops the agent's name and asks at the base path."""
+    settings = exchange.snapshot.settings
+    base = settings.base_path.rstrip("/")
+    if len(settings.agents) < 2 or path != f"{base}/.well-known/agent-card.json":
+        return
+    # The origin's card is where every client starts, so there only a call of JavaScript's `fetch` is in doubt.
+    if base or exchange.request.headers.get("Sec-Fetch-Mode") == "cors":
+        message = f"This server has several agents. Use an agent's URL with a final slash: {base}/NAME/"
+        raise A2AError(Fault.AGENT_NOT_FOUND, message)
+
+
+def _binding(exchange: Exchange, method: str, path: str) -> JsonRpc | Rest:
     if method == "POST" and path in ("", "/"):
         return JsonRpc()
     if method == "GET" and (match := DOWNLOAD_PATH.fullmatch(path)):
         return Download(*match.groups())
+    if path.startswith("/v1/") and serving_0_3.is_served(exchange, exchange.version()):
+        return Rest03(path)
     return Rest(path)
 
 
@@ -121,6 +139,16 @@ def _starts_with_https(schemes: Iterable[str]) -> bool:
     return next(filter(None, map(str.strip, schemes)), "").lower() == "https"
 
 
+@lru_cache(maxsize=64)
+def _for_both_generations(body: bytes, keeps_requirements: bool) -> bytes:
+    """Nothing that the SDKs' form of signature covers is changed."""
+    card = v0_3.write_card(codec.load(body, v0_3.Json))
+    if not keeps_requirements:
+        # fasta2a refuses a card that has them. The Python SDKs of both generations read `security` in their place.
+        card.pop("securityRequirements", None)
+    return codec.encode(card)
+
+
 class Discovery:
     def __init__(self) -> None:
         self._first_served: dict[str, tuple[str, str]] = {}  # by agent: a card's tag and its date
@@ -130,8 +158,17 @@ class Discovery:
         body, tag = await exchange.engine.cards.rendered(exchange.snapshot, agent, endpoint)
         if self._first_served.get(agent, ("",))[0] != tag:
             self._first_served[agent] = tag, formatdate(time.time(), usegmt=True)
+        is_for_any_client = True
+        if v0_3.VERSION in settings.protocol_versions:
+            # A client that asks for 1.0 gets no field of 0.3, since strict ones refuse them.
+            is_for_any_client = False
+            exchange.headers["Vary"] = "A2A-Version"
+            if serving_0_3.is_served(exchange, exchange.version()):
+                is_for_any_client = not serving_0_3.is_from_python(exchange.request)
+                body = _for_both_generations(body, is_for_any_client)
+                tag += "-0.3" if is_for_any_client else "-0.3-python"
         # A card made from the Host header must not be given to anyone else.
-        is_shareable = settings.public_url and settings.agents[agent].card.public
+        is_shareable = is_for_any_client and settings.public_url and settings.agents[agent].card.public
         exchange.headers |= {
             "ETag": f'W/"{tag}"',  # weak, because two signatures of one card differ
             "Last-Modified": self._first_served[agent][1],
