@@ -151,7 +151,7 @@ async def test_a_request_for_something_else_is_refused(server):
         ("POST", "/a2a/default/echo/message:send", sent, 400, "INVALID_PARAMS"),
         ("POST", "/a2a/default/default/message:send", sent | {"tenant": "echo"}, 400, "INVALID_PARAMS"),
         ("POST", "/a2a/default", call("SendMessage", sent | {"tenant": "echo"}), 200, "INVALID_PARAMS"),
-        ("POST", "/a2a/default/v1/message/send", sent, 404, "METHOD_NOT_FOUND"),
+        ("POST", "/a2a/default/v1/message/send?A2A-Version=1.0", sent, 404, "METHOD_NOT_FOUND"),
         ("PUT", "/a2a/default/message:send", sent, 404, "METHOD_NOT_FOUND"),
         ("POST", "/a2a/default/message:send", [sent], 400, "INVALID_REQUEST"),
         ("POST", "/a2a/default/message:send?A2A-Version=0.3", sent, 400, "VERSION_NOT_SUPPORTED"),
