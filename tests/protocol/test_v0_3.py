@@ -10,6 +10,7 @@ from google.protobuf.json_format import ParseDict
 from msgspec.structs import replace
 
 from dsh_a2a.protocol import codec, types, v0_3
+from dsh_a2a.protocol.errors import A2AError, Fault
 from dsh_a2a.protocol.types import Artifact, Message, Part, Role, StreamResponse, Task, TaskState, TaskStatus
 
 DIALECTS = ["JSON_RPC", "HTTP_JSON", "PYTHON_HTTP_JSON", "FASTA2A"]
@@ -107,3 +108,35 @@ def test_the_python_sdks_spelling_also_reads_a_file_that_is_in_base64_once():
     frame = {"message": {"content": [{"file": {"fileWithBytes": base64.b64encode(b"one line\n").decode()}}]}}
     read = codec.convert(v0_3.PYTHON_HTTP_JSON.read_result("SendMessage", frame), StreamResponse)
     assert read.message.parts == [Part(raw=b"one line\n")]
+
+
+def mutated(rng, value):
+    if rng.random() < 0.08:
+        return rng.choice([None, 7, True, "é", "", [], [None], {}, {"file": {"bytes": 1}}, {"schemes": [[]]}])
+    if isinstance(value, dict):
+        return {name: mutated(rng, item) for name, item in value.items() if rng.random() < 0.95}
+    return [mutated(rng, item) for item in value] if isinstance(value, list) else value
+
+
+@pytest.mark.parametrize("name", DIALECTS)
+def test_a_malformed_request_or_frame_is_read_or_refused_and_never_crashes(name):
+    dialect, rng, refusals = getattr(v0_3, name), random.Random(5), 0
+    for _ in range(300):
+        send = types.SendMessageRequest(any_message(rng), types.SendMessageConfiguration([], WEBHOOK))
+        named = types.PushConfigRequest("t", "w")
+        frame = mutated(rng, dialect.write_frame(plain(any_frame(rng))))
+        values = [(dialect.read_result("SendMessage", frame), StreamResponse)]
+        for operation, request in (
+            ("SendMessage", send),
+            ("CreateTaskPushNotificationConfig", WEBHOOK),
+            ("GetTaskPushNotificationConfig", named),
+        ):
+            params = mutated(rng, dialect.write_request(operation, request))
+            values.append((dialect.read_request(operation, params), type(request)))
+        for value, shape in values:
+            try:
+                codec.convert(value, shape)
+            except A2AError as error:
+                assert error.fault is Fault.INVALID_PARAMS
+                refusals += 1
+    assert refusals > 100

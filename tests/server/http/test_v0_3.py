@@ -164,6 +164,13 @@ async def test_litellm_adds_up_a_stream_and_has_each_text_once(server, script, s
     assert (added_up(frames), result_of(frames)) == (shown, result)
 
 
+async def test_a_notice_in_the_last_status_does_not_hide_the_answer(server):
+    script = steps(["say", "Most of it"], ["done", "Cut short."])
+    task = await rpc(server, "message/send", sent(script) | SDK)
+    *_, last = await rpc(server, "message/stream", sent(script) | SDK)
+    assert text(task["status"]["message"]) == text(last["status"]["message"]) == "Most of it\n\nCut short."
+
+
 async def test_litellm_finds_the_answer_in_the_first_artifact(server):
     script = steps(["text-file", "fix.patch", "+one"], ["say", "a", "b"])
     task = await rpc(server, "message/send", sent(script) | {"configuration": {"blocking": True}})
@@ -185,6 +192,7 @@ async def test_agno_finds_the_answer_or_why_there_is_none_in_the_history(server,
         (WORK, ANSWER),
         (steps(["say", "Hm."], ["ask", "Which?"]), "Which?"),
         (steps(["reply", "Hello."]), "Hello."),
+        (steps(["say", "Most of it"], ["done", "Cut short."]), "Most of it\n\nCut short."),
         (steps(["say", "half"], ["fail", "No."]), "There is no answer: the task's state is FAILED. No."),
     ):
         assert said((await ask("message/send", paths[0], script))[1]["result"]) == [expected]

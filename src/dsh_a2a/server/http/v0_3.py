@@ -127,13 +127,28 @@ class Call:
         if not isinstance(result, bytes):
             return await exchange.stream(_Frames(result, self._dialect, self.style), before, after, describe)
         name, value = self._operation.name, codec.load(result, v0_3.Json)
-        if name == "SendMessage":
-            if self.style is Style.ANSWER_IN_HISTORY:
-                value = _plain(StreamResponse(_with_answer_in_history(codec.load(result, StreamResponse))))
-            if len(artifacts := value.get("task", {}).get("artifacts", ())) > 1:
-                artifacts.sort(key=lambda artifact: artifact["artifactId"] != RESULT)  # LiteLLM reads only the first
+        if name == "SendMessage" and self._needs_arranging(value.get("task")):
+            value = _plain(self._arranged(codec.load(result, StreamResponse)))
         written = v0_3.write_card(value) if name == "GetExtendedAgentCard" else self._dialect.write_result(name, value)
         return await exchange.reply(b"".join((before, codec.encode(written), after)))
+
+    def _needs_arranging(self, task: v0_3.Json | None) -> bool:
+        """Most replies are right as they are, and are spared a second decoding."""
+        if self.style is Style.ANSWER_IN_HISTORY:
+            return True
+        if task is None or self.style is Style.PLAIN:
+            return False
+        return "message" in task["status"] or len(task.get("artifacts", ())) > 1
+
+    def _arranged(self, reply: StreamResponse) -> StreamResponse:
+        """LiteLLM reads only the status's message or, if there is none, only the first artifact."""
+        if self.style is Style.ANSWER_IN_HISTORY:
+            return StreamResponse(_with_answer_in_history(reply))
+        if task := reply.task:
+            task.artifacts.sort(key=lambda artifact: artifact.artifact_id != RESULT)
+            if task.status.state is COMPLETED and task.status.message:
+                _put_result_in_status(task.status, task.id, task.context_id, _result_text(task))
+        return reply
 
     async def _send(self, exchange: Exchange, caller: Caller, request: SendMessageRequest) -> bytes | Stream:
         message, configuration = request.message, request.configuration
@@ -187,15 +202,25 @@ def _answer(task_id: str, context_id: str, text: str) -> Message:
     return Message(f"{task_id}-{RESULT}", Role.AGENT, [Part(text)], context_id, task_id)
 
 
+def _put_result_in_status(status: TaskStatus, task_id: str, context_id: str, result: str) -> None:
+    """A notice that the status has, such as that the answer was cut short, follows the result."""
+    if result:
+        parts = status.message.parts if status.message else []
+        status.message = _answer(task_id, context_id, _BREAK.join(filter(None, [result, text_of(parts, "\n")])))
+        status.message.parts += [part for part in parts if part.text is None]
+
+
 def _with_answer_in_history(reply: StreamResponse) -> Task:
     """Agno reads no state, so where there is no answer its user must be told why in the answer's place."""
     if message := reply.message:
         return Task(message.task_id, TaskStatus(COMPLETED), message.context_id, history=[message])
     assert reply.task
     task, state = reply.task, reply.task.status.state
+    if state is COMPLETED:
+        _put_result_in_status(task.status, task.id, task.context_id, _result_text(task))
     said = text_of(task.status.message.parts, "\n") if task.status.message else ""
     if state is COMPLETED:
-        said = _result_text(task) or said or "\n".join(filter(None, [text_of(each.parts) for each in task.artifacts]))
+        said = said or "\n".join(filter(None, [text_of(each.parts) for each in task.artifacts]))
     elif state is not INPUT_REQUIRED:
         said = f"There is no answer: the task's state is {state.name}. {said}".strip()
     task.history = [each for each in task.history if each.role is Role.USER] + [_answer(task.id, task.context_id, said)]
@@ -270,8 +295,8 @@ class _Frames:
             task = Task(update.task_id, status, update.context_id, artifacts, metadata=update.metadata)
             yield StreamResponse(_with_answer_in_history(StreamResponse(task)))
             return
-        elif status.state is COMPLETED and self._style is Style.ANSWER_IN_STATUS and any(self._result):
-            status.message = status.message or _answer(update.task_id, update.context_id, "".join(self._result))
+        elif status.state is COMPLETED and self._style is Style.ANSWER_IN_STATUS:
+            _put_result_in_status(status, update.task_id, update.context_id, "".join(self._result))
         elif status.message and self._adds_up and self._has_shown_text and (first := status.message.parts[0]).text:
             first.text = _BREAK + first.text
         yield StreamResponse(status_update=update)
