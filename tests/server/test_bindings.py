@@ -108,7 +108,7 @@ async def test_a_large_file_is_served_at_its_url_to_its_peer_alone(server, peer,
 
 
 async def test_the_extended_card_adds_skills_for_a_peer(server, peer):
-    async with server.http.get(f"{server.url}/a2a/default/agent-card.json") as response:
+    async with server.http.get(f"{server.url}/a2a/default/agent-card.json?A2A-Version=1.0") as response:
         public = await response.json()
     card = await peer().call("GetExtendedAgentCard")
     assert [skill["id"] for skill in card["skills"]] == ["chat", "hidden"]
