@@ -7,14 +7,20 @@ from dsh_a2a.config.conversion import Problems, convert
 from dsh_a2a.config.declaration import Section, all_keys, keys_of, setting
 from dsh_a2a.config.description import describe, with_tables
 from dsh_a2a.config.settings import RemoteSettings, Settings
-from dsh_a2a.config.validation import Checks
+from dsh_a2a.config.validation import Validator
 
 PAGE = (Path(__file__).parents[2] / "docs/reference/settings.md").read_text("utf-8")
 
 
 def test_the_reference_page_is_not_stale():
     advice = "Run `python -m dsh_a2a.config.description docs/reference/settings.md`."
-    assert with_tables(PAGE, describe()) == PAGE, advice
+    assert with_tables(PAGE, describe(Settings)) == PAGE, advice
+
+
+def test_each_row_begins_by_saying_what_its_key_is():
+    rows = re.findall(r"^\| `(\S+)` \| .+? \| (.*) \|$", PAGE, re.MULTILINE)
+    assert len(rows) > 100
+    assert [key for key, meaning in rows if re.match(r"(It|If|Otherwise|After|Without|With 0|0)\b", meaning)] == []
 
 
 def test_every_key_is_declared_with_its_words():
@@ -43,7 +49,7 @@ class Extended(Settings, frozen=True):
 
 def test_a_new_setting_is_described_and_documented_with_no_other_edit():
     description = describe(Extended)
-    field = description.sections["remotes"].fields[-1]
+    field = next(each for each in description.sections["remotes"].fields if each.key == "mirrorUrl")
     assert (field.key, field.shape, field.label.zh, field.help.en) == ("mirrorUrl", "text", "镜像", "It is tried next.")
     remotes, services = with_tables(PAGE, description).split("## Remotes")[1].split("## Services")
     assert "| `mirrorUrl` | not set | It is tried next. |" in remotes
@@ -62,7 +68,7 @@ def test_a_new_setting_is_described_and_documented_with_no_other_edit():
 )
 def test_a_new_setting_is_checked_by_its_kind(home, data, expected):
     problems = Problems()
-    Checks(convert(data, Extended, problems), home, problems).run()
+    Validator(convert(data, Extended, problems), home, problems).run()
     assert len(problems) == 1 and problems[0].startswith(expected)
 
 

@@ -45,7 +45,7 @@ class Group(Enum):
 
 class Declaration(TypedDict, total=False):
     help: Text  # full sentences, shown under the panel's field and on the reference page
-    details: str  # Markdown that only the reference page shows, after the help
+    details: str  # Markdown that only the reference page shows, before the help: it begins by saying what the key is
     kind: Kind
     refers_to: str  # a top-level section: the text, each item of the list or each key of the map is a name in it
     sent_to: tuple[str, ...]  # the keys, beside it or one level up, of the URLs that a credential is sent to

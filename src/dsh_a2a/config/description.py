@@ -12,7 +12,6 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 import msgspec
 
 from .declaration import Group, Key, Kind, Section, Text, keys_of
-from .settings import NO_LIMIT, Settings
 
 _START = "<!-- Written by `python -m dsh_a2a.config.description docs/reference/settings.md`. Do not edit. -->"
 _END = "<!-- End of the written part. -->"
@@ -66,7 +65,7 @@ class Description(msgspec.Struct):
     groups: dict[str, Words]
 
 
-def describe(settings: type[Section] = Settings) -> Description:
+def describe(settings: type[Section]) -> Description:
     server = SectionDescription(
         Words("Server", "服务器"), "These keys stand at the top level of the file.", list(_fields(settings))
     )
@@ -151,10 +150,7 @@ def with_tables(page: str, description: Description) -> str:
 
 
 def _rows(field: Field, prefix: str = "") -> Iterator[str]:
-    help_text = field.help.en if field.help else ""
-    # What 0 means comes after what the limit is.
-    opening = help_text.removesuffix(NO_LIMIT[0])
-    sentences = [opening.strip(), field.details, help_text[len(opening) :]]
+    sentences = [field.details, field.help.en if field.help else ""]
     if len(field.choices) > 1:
         *others, last = (f"`{choice.value}`" for choice in field.choices)
         sentences.append(f"The value is {', '.join(others)} or {last}.")
@@ -175,5 +171,7 @@ def _default(field: Field) -> str:
 
 
 if __name__ == "__main__":
+    from .settings import Settings  # commands import this module, and must not wait for the settings to load
+
     path = Path(sys.argv[1])
-    path.write_text(with_tables(path.read_text("utf-8"), describe()), "utf-8")
+    path.write_text(with_tables(path.read_text("utf-8"), describe(Settings)), "utf-8")

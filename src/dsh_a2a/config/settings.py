@@ -83,6 +83,7 @@ class CardSettings(Section, frozen=True):
         ("Description", "描述"),
         default="",
         help=("Callers read this to decide what to ask for.", "调用方据此判断可以请它做什么。"),
+        details="This says what the agent does.",
         kind="paragraph",
     )
     version: str = setting(
@@ -95,6 +96,7 @@ class CardSettings(Section, frozen=True):
         ("Anyone may read the card", "任何人都可读取卡片"),
         default=True,
         help=("If this is off, reading the card takes a peer's token.", "否则需要调用方的令牌。"),
+        details="With `true`, anyone may read the card.",
         group=Group.CARD,
     )
     documentation_url: str = setting(
@@ -114,7 +116,7 @@ class CardSettings(Section, frozen=True):
         ("Media types taken", "接受的媒体类型"),
         default=[],
         help=("If the list is empty, the executor decides.", "留空则由执行器决定。"),
-        details="Otherwise a part of any other media type is refused.",
+        details="These are the media types that the agent takes. A part of any other type is refused.",
         example="text/plain",
         group=Group.CARD,
     )
@@ -135,7 +137,7 @@ class CardSettings(Section, frozen=True):
         ("Declared skills", "声明的技能"),
         default=[],
         help=("If you declare none, the skills come from the preset.", "未声明时，技能从预设派生。"),
-        details="An agent with no skills at all shows one named `chat`.",
+        details="The card lists these skills, or one named `chat` if the agent has none at all.",
         group=Group.CARD,
     )
     extended_skills: list[SkillSettings] = setting(
@@ -154,7 +156,7 @@ class BudgetSettings(Section, frozen=True):
         ("Model tokens per peer per day", "每个调用方每天的 token 预算"),
         default=0,
         help=("The count starts again at midnight UTC. 0 means no limit.", "UTC 零点重置。0 表示不限。"),
-        details="It counts the model tokens that one peer uses with this agent.",
+        details="One peer may use this many model tokens a day with this agent.",
     )
 
 
@@ -163,7 +165,7 @@ class IsolationSettings(Section, frozen=True):
         ("Hosts the jail may reach", "沙箱可访问的主机"),
         default=[],
         help=("If the list is empty, the jail has no network.", "留空则没有网络。"),
-        details="Each entry is a host that it may reach: a name, `*.suffix`, an address or a network, with an "
+        details="The jail may reach these hosts. Each is a name, `*.suffix`, an address or a network, with an "
         "optional `:port`.",
         kind="host-rule",
         example="github.com\n*.example.com",
@@ -176,8 +178,8 @@ class IsolationSettings(Section, frozen=True):
             "Without a sandbox, a peer can do anything that this OS account can.",
             "不使用沙箱时，调用方可以做这个系统账号能做的任何事。",
         ),
-        details="`auto` uses bubblewrap where it works, and elsewhere gives no shell or file tools. With "
-        "`bubblewrap` the agent takes no task unless it works.",
+        details="This chooses how the agent is confined. `auto` uses bubblewrap where it works, and elsewhere gives "
+        "no shell or file tools. With `bubblewrap` the agent takes no task unless it works.",
         choices={
             "auto": ("bubblewrap if it works, else no shell or files", "优先 bubblewrap，否则禁用 shell 和文件"),
             "bubblewrap": ("bubblewrap only", "仅 bubblewrap"),
@@ -189,6 +191,7 @@ class IsolationSettings(Section, frozen=True):
         ("Workspaces", "工作区"),
         default="per-peer",
         help=("In a shared workspace, peers can read each other's files.", "共享工作区中，调用方可以读取彼此的文件。"),
+        details="This decides whether each peer has a workspace of its own.",
         choices={"per-peer": ("One for each peer", "每个调用方一个"), "shared": ("One, shared", "共享一个")},
         audited=True,
     )
@@ -196,7 +199,7 @@ class IsolationSettings(Section, frozen=True):
         ("Processes in a jail", "每个沙箱的进程数"),
         default=512,
         help=NO_LIMIT,
-        details="It counts the processes in one jail.",
+        details="One jail may hold this many processes.",
     )
     max_tmp_bytes: Limit = setting(
         ("Temporary space in a jail", "每个沙箱的临时空间"),
@@ -209,7 +212,7 @@ class IsolationSettings(Section, frozen=True):
         ("Workspace folder", "工作区根目录"),
         default="",
         help=("If this is empty, the workspaces folder in the home is used.", "留空则使用主目录下的 workspaces。"),
-        details="A workspace is `<root>/<agent>/<peer>`, or `<root>/<agent>` when it is shared.",
+        details="This folder holds the workspaces. Each is `<root>/<agent>/<peer>`, or `<root>/<agent>` if shared.",
         kind="created-folder",
         wide=True,
     )
@@ -234,7 +237,7 @@ class PushSettings(Section, frozen=True):
         ("Private hosts that may receive them", "可接收推送的内网主机"),
         default=[],
         help=("Public hosts may always receive webhooks.", "公网主机始终可以接收。"),
-        details="These entries, written as in `isolation.allowHosts`, name the private ones that may too.",
+        details="These private hosts, written as in `isolation.allowHosts`, may receive webhooks.",
         kind="host-rule",
         example="hooks.internal:8443",
         audited=True,
@@ -255,7 +258,7 @@ class PushSettings(Section, frozen=True):
         ("First delay before a retry", "首次重试的间隔"),
         default=1000,
         help=("The delay doubles after each failure.", "每失败一次翻倍。"),
-        details="It must be above 0.",
+        details="A failed delivery is first tried again after this delay, which must be above 0.",
         unit="ms",
     )
 
@@ -269,7 +272,7 @@ class AgentSettings(Section, frozen=True):
             "The executors session and subagent run DSH, and echo repeats the message.",
             "session 和 subagent 运行 DSH；echo 原样返回消息。",
         ),
-        details="Write `package.module:function` to run a function of your own.",
+        details="This names what runs the agent's tasks. For a function of your own, write `package.module:function`.",
         suggestions=("session", "subagent", "echo"),
         example="package.module:function",
         audited=True,
@@ -278,6 +281,7 @@ class AgentSettings(Section, frozen=True):
         ("Preset", "预设"),
         default="standard",
         help=("A preset is DSH's set of instructions, tools and skills.", "DSH 的一套指令、工具和技能。"),
+        details="This names the agent's preset.",
         audited=True,
     )
     model: str = setting(
@@ -319,8 +323,8 @@ class AgentSettings(Section, frozen=True):
             "Callers without a token get no shell, files, remotes or push.",
             "匿名调用不能使用 shell、文件、远端和推送。",
         ),
-        details="`true` accepts them, and is refused together with `remotes`, `sandbox: none`, a shared workspace "
-        "or a private card.",
+        details="With `true`, callers need no token. That is refused together with `remotes`, `sandbox: none`, a "
+        "shared workspace or a private card.",
         group=Group.SAFETY,
         audited=True,
     )
@@ -328,7 +332,7 @@ class AgentSettings(Section, frozen=True):
         ("Hide text that looks like a key", "隐藏形似密钥的文本"),
         default=False,
         help=("Configured secrets are always hidden.", "已配置的密钥始终会被隐藏。"),
-        details="With `true`, so are words that have the prefix and length of a common API key.",
+        details="With `true`, words that have the prefix and length of a common API key are hidden in outgoing text.",
         group=Group.SAFETY,
     )
 
@@ -352,7 +356,7 @@ class AgentSettings(Section, frozen=True):
         ("Open requests per peer", "每个调用方的未结束请求数"),
         default=256,
         help=("Streams and blocking sends count. 0 means no limit.", "含流式和阻塞请求。0 表示不限。"),
-        details="Each peer may have this many open on each replica.",
+        details="Each peer may have this many requests open on each replica.",
         group=Group.LIMITS,
     )
     max_context_turns: Limit = setting(
@@ -366,7 +370,7 @@ class AgentSettings(Section, frozen=True):
         ("Contexts kept in memory", "常驻内存的上下文数"),
         default=64,
         help=("Contexts beyond this number resume from disk. 0 means no limit.", "其余的从磁盘恢复。0 表示不限。"),
-        details="It counts the sessions in memory.",
+        details="The agent keeps the sessions of this many contexts in memory.",
         group=Group.LIMITS,
     )
     max_hops: Limit = setting(
@@ -376,7 +380,7 @@ class AgentSettings(Section, frozen=True):
             "This stops agents that call each other in a loop. 0 means no limit.",
             "防止智能体循环互调。0 表示不限。",
         ),
-        details="It counts the agents that have passed the work on.",
+        details="A message may have been passed on by this many agents.",
         group=Group.LIMITS,
     )
     max_output_bytes: Limit = setting(
@@ -400,7 +404,7 @@ class AgentSettings(Section, frozen=True):
         ("Wait for a peer's answer", "等待调用方回答"),
         default=86_400_000,
         help=("After this wait the task fails. 0 means no limit.", "超时后任务失败。0 表示不限。"),
-        details="It is the wait for a peer to answer the agent's question.",
+        details="The agent's question waits this long for the peer's answer.",
         unit="ms",
         group=Group.TIMEOUTS,
     )
@@ -408,7 +412,7 @@ class AgentSettings(Section, frozen=True):
         ("Wait for your approval", "等待审批"),
         default=900_000,
         help=("After this wait the tool call is denied. 0 means no limit.", "超时视为拒绝。0 表示不限。"),
-        details="It is the wait for the operator's approval.",
+        details="A tool call waits this long for the operator's approval.",
         unit="ms",
         group=Group.TIMEOUTS,
     )
@@ -427,7 +431,7 @@ class AgentSettings(Section, frozen=True):
             "After this wait the caller gets the unfinished task. 0 means no limit.",
             "超时后返回尚未完成的任务。0 表示不限。",
         ),
-        details="It applies to a blocking send.",
+        details="A blocking send waits this long for its task.",
         unit="ms",
         group=Group.TIMEOUTS,
     )
@@ -454,7 +458,8 @@ class AgentSettings(Section, frozen=True):
             "With spawn a subagent starts afresh, and with fork it inherits the history.",
             "spawn 从头开始；fork 继承历史。",
         ),
-        details="Both are given the context's messages and answers, and `fork` also gets its tool steps.",
+        details="This chooses what a subagent knows when it starts. It always gets the context's messages and "
+        "answers, and with `fork` also the tool steps.",
         suggestions=("spawn", "fork"),
         group=Group.EXECUTION,
     )
@@ -507,8 +512,8 @@ class AgentSettings(Section, frozen=True):
 class ProviderSettings(Section, frozen=True):
     base_url: str = setting(
         ("Base URL", "基础 URL"),
-        help=("This is an OpenAI-compatible endpoint.", "兼容 OpenAI 的端点。"),
-        details="It usually ends in `/v1`.",
+        help=("The endpoint must be OpenAI-compatible.", "兼容 OpenAI 的端点。"),
+        details="Model calls go to this URL, which usually ends in `/v1`.",
         kind="base-url",
         example="http://127.0.0.1:8080/v1",
         wide=True,
@@ -563,7 +568,7 @@ class PeerSettings(Section, frozen=True):
         ("Name of the token's credential", "令牌的凭据名"),
         default="",
         help=("If this is empty, the peer has no token and needs a JWT.", "留空表示没有令牌，此时必须使用 JWT。"),
-        details="It names the credential that holds the peer's bearer token.",
+        details="This names the credential that holds the peer's bearer token.",
         kind="credential",
         wide=True,
     )
@@ -592,8 +597,8 @@ class OAuthSettings(Section, frozen=True):
 class RemoteSettings(Section, frozen=True):
     url: str = setting(
         ("URL", "URL"),
-        help=("This is the agent's address, or its card's.", "远端智能体或其卡片的地址。"),
-        details="[The card is found](client.md#connecting) from an origin, a prefix or an endpoint.",
+        help=("Give the agent's address, or its card's.", "远端智能体或其卡片的地址。"),
+        details="The remote's [card is found](client.md#connecting) from this origin, prefix or endpoint.",
         kind="url",
         example="https://agents.example.com/a2a/translator",
         wide=True,
@@ -611,7 +616,7 @@ class RemoteSettings(Section, frozen=True):
         ("Read the card again every", "重新读取卡片的间隔"),
         default=300_000,
         help=("With 0, the card is read again only on request.", "0 表示仅手动刷新。"),
-        details="Otherwise it is fetched this often.",
+        details="The card is fetched this often.",
         unit="ms",
         advanced=True,
     )
@@ -640,7 +645,7 @@ class RemoteSettings(Section, frozen=True):
         ("Other origins that the card may name", "卡片可指向的其他源"),
         default=[],
         help=("These origins are sent the token too.", "令牌也会发给它们。"),
-        details="The card may name them, and they may be private addresses.",
+        details="The card may name these other origins, which may be private addresses.",
         kind="origin",
         example="https://api.example.com",
         advanced=True,
@@ -657,7 +662,7 @@ class RemoteSettings(Section, frozen=True):
         ("Header for the token", "携带令牌的请求头"),
         default="",
         help=("If this is empty, the token is sent as a bearer token.", "留空则作为 Bearer 令牌发送。"),
-        details="Otherwise it is sent in this header.",
+        details="The token is sent in this header.",
         kind="header",
         example="X-API-Key",
         advanced=True,
@@ -694,7 +699,7 @@ class Settings(Section, frozen=True):
             "Cards tell callers to use this URL. If it is empty, they name the address that was asked.",
             "卡片中告知调用方的地址。留空则使用请求中的地址。",
         ),
-        details="It may be written with or without `basePath`.",
+        details="This is the URL at which peers reach the server, with or without `basePath`.",
         kind="base-url",
         example="https://agents.example.com",
     )
@@ -702,7 +707,7 @@ class Settings(Section, frozen=True):
         ("Listen on", "监听地址"),
         default="127.0.0.1:9900",
         help=("Peers connect to this host:port.", "调用方连接到此 host:port。"),
-        details="Port 0 picks a free one, and `--listen` overrides the key.",
+        details="The A2A listener is at this address, unless `--listen` gives another. Port 0 picks a free port.",
         kind="address",
         needs_restart=True,
     )
@@ -713,7 +718,7 @@ class Settings(Section, frozen=True):
             "One DSH process serves one peer of one agent. 0 means no limit.",
             "每个进程服务一个智能体的一个调用方。0 表示不限。",
         ),
-        details="This many may run at once.",
+        details="This many DSH processes may run at once.",
     )
     retention_days: Annotated[float, Meta(ge=0, le=1e6)] = setting(
         ("Days to keep ended tasks", "已结束任务的保留天数"),
@@ -722,7 +727,7 @@ class Settings(Section, frozen=True):
             "Older tasks are deleted, with their files. 0 keeps them all.",
             "更早的任务及其文件会被删除。0 表示全部保留。",
         ),
-        details="Older contexts and sessions are deleted too. Workspaces and the audit trail stay.",
+        details="Ended tasks, contexts and sessions are kept for this many days. Workspaces and the audit trail stay.",
     )
 
     base_path: str = setting(
@@ -731,8 +736,8 @@ class Settings(Section, frozen=True):
     admin_listen: str = setting(
         ("Admin address", "管理端地址"),
         default="127.0.0.1:9901",
-        help=("The panel is served at this loopback host:port.", "本面板使用的回环地址 host:port。"),
-        details="So are the admin API and the metrics.",
+        help=("It must be a loopback host:port, and the panel is served there.", "本面板使用的回环地址 host:port。"),
+        details="The admin listener, with the admin API and the metrics, is at this address.",
         kind="address",
         advanced=True,
         needs_restart=True,
@@ -741,7 +746,7 @@ class Settings(Section, frozen=True):
         ("gRPC address", "gRPC 监听地址"),
         default="",
         help=("If this is empty, gRPC is not served.", "留空则不启用 gRPC。"),
-        details="Otherwise it is served at this host:port.",
+        details="gRPC is served at this host:port.",
         kind="address",
         advanced=True,
         needs_restart=True,
@@ -770,7 +775,7 @@ class Settings(Section, frozen=True):
         ("Heartbeat of streams", "流的心跳间隔"),
         default=2500,
         help=("With 0, no heartbeat is sent.", "0 表示不发送。"),
-        details="Otherwise a quiet stream gets a keep-alive comment this often.",
+        details="A quiet stream gets a keep-alive comment this often.",
         unit="ms",
         advanced=True,
     )
@@ -785,7 +790,7 @@ class Settings(Section, frozen=True):
         ("Drop a stalled connection after", "断开停滞连接的时间"),
         default=30_000,
         help=("With 0, no connection is dropped.", "0 表示不断开。"),
-        details="Otherwise a reader that takes nothing for this long is dropped. The time also [bounds "
+        details="A reader that takes nothing for this long is dropped. The time also [bounds "
         "uploads](protocol.md#limits-on-a-request).",
         unit="ms",
         advanced=True,

@@ -54,7 +54,7 @@ def validate(data: Any, home: Home, last: Mapping[str, AgentSettings] | None = N
     settings = convert({**data, "agents": {}} if entries else data, Settings, problems)
     problems.raise_any()
     assert settings is not None
-    Checks(settings, home, problems).run()
+    Validator(settings, home, problems).run()
     problems.raise_any()
     misnamed = misnamed_agents(data, last)
     agents = {
@@ -130,7 +130,7 @@ def _agent(
 ) -> AgentSettings:
     key, problems = f"agents.{shown(name)}", Problems()
     agent = convert(entry, AgentSettings, problems, key) or sound_part(entry, AgentSettings(), key, problems)
-    Checks(settings, home, problems).agent(key, agent)
+    Validator(settings, home, problems).agent(key, agent)
     if outdented:
         problems.add(f"{key}.{shown(outdented)}", "It is in line with the agents' names. Indent it under its agent.")
     if not problems:
@@ -139,7 +139,7 @@ def _agent(
     return broken(with_least_access(sound, entry, last, settings.peers), problems)
 
 
-class Checks:
+class Validator:
     def __init__(self, settings: Settings, home: Home, problems: Problems) -> None:
         self.settings, self.home, self.refuse = settings, home, problems.add
 

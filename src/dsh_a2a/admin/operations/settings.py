@@ -8,6 +8,7 @@ import msgspec
 
 from dsh_a2a.admin.errors import AdminError
 from dsh_a2a.admin.operation import Reply, operation
+from dsh_a2a.config.description import SectionDescription, Words, describe
 from dsh_a2a.filters.urls import masked
 
 from .fields import Edited
@@ -31,6 +32,11 @@ class ServerSettings(Reply):
     credentials: dict[str, bool]  # whether each is set
 
 
+class SettingDescriptions(Reply):
+    sections: dict[str, SectionDescription]
+    groups: dict[str, Words]
+
+
 class SigningKeys(Reply):
     key_id: str
     keys: list[dict[str, Any]]  # public JWKs, newest first
@@ -52,6 +58,15 @@ async def get(admin: AdminContext) -> ServerSettings:
         ),
         credentials=is_set | {MODEL_KEY: bool(snapshot.model_key)},
     )
+
+
+@operation("GET", "/api/settings/description", needs_server=False)
+async def descriptions(admin: AdminContext) -> SettingDescriptions:
+    """What each setting is, for the panel to build its forms from."""
+    from dsh_a2a.config.settings import Settings
+
+    description = describe(Settings)
+    return SettingDescriptions(description.sections, description.groups)
 
 
 @operation("PATCH", "/api/settings", needs_server=False)
