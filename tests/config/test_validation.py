@@ -52,6 +52,8 @@ def agent(body):
         ("- a", "Expected `key: value` lines"),
         ("basePath: a2a", "basePath: It must start with /"),
         ("basePath: /a/../b", "basePath: It must start with /"),
+        ('protocolVersions: ["0.3"]', "protocolVersions: Write"),
+        ('protocolVersions: ["1.0", "0.2"]', "protocolVersions: Write"),
         ("peers: {../x: {tokenEnv: A}}", "peers.../x: A name is"),
         ("peers: {-anonymous-: {tokenEnv: A}}", "A name is"),
         ("agents: {审查: {}}", "agents.审查: A name is"),
