@@ -112,3 +112,32 @@ async def test_live_output_repeats_only_what_the_agent_took_back_or_interleaved(
     async with MockRemote(behave) as remote, await Client.connect(remote.url) as client:
         await CallDisplay(client.send("go"), live=True, json=False).watch()
     assert capfd.readouterr().out == expected
+
+
+@pytest.mark.parametrize("live", [False, True])
+async def test_reasoning_is_not_printed(capfd, live):
+    async def behave(turn):
+        await turn.begin()
+        await turn.chunk([{"text": "Maybe 3, or perhaps 4", "metadata": {"adk_thought": True}}])
+        await turn.chunk("2 seats are left.", append=True)
+        await turn.status("COMPLETED")
+
+    async with MockRemote(behave) as remote, await Client.connect(remote.url) as client:
+        await CallDisplay(client.send("go"), live=live, json=False).watch()
+    assert capfd.readouterr().out == "2 seats are left.\n"
+
+
+async def test_an_empty_answer_is_no_result_and_json_holds_an_answer_that_came_in_statuses(tmp_path):
+    async def behave(turn):
+        await turn.begin()
+        await turn.status("WORKING", turn.text.strip())
+        await turn.status("COMPLETED")
+
+    async with MockRemote(behave, card={"provider": "Acme"}) as remote, Host(tmp_path, r=remote) as host:
+        empty, said = await asyncio.gather(
+            host.files.cli("send", "r", " "), host.files.cli("send", "r", "42", "--json")
+        )
+        result = await host.context().call("r__ask", data={"a": 1})
+    assert empty[:2] == (2, "") and "gave no answer" in empty[2] and "are ignored: provider" in empty[2]
+    assert json.loads(said[1])["task"]["history"][0]["parts"] == [{"text": "42"}]
+    assert result.is_error and "gave no answer" in result.text and "handle:" not in result.text

@@ -5,10 +5,13 @@ import json
 
 import pytest
 
+from dsh_a2a.cli.call_display import CallDisplay
 from dsh_a2a.client import Bearer, Client, Refused, user_message
+from dsh_a2a.filters.secrets import Redactor
 from dsh_a2a.protocol import types
 from dsh_a2a.protocol.errors import Fault
 from dsh_a2a.protocol.types import Part, TaskState
+from dsh_a2a.tools.remotes.results import render
 from tests.support.puppet import PUPPET, steps
 from tests.support.sdk import sdk_agent, start_python
 from tests.support.server import Server, token_of
@@ -28,7 +31,9 @@ async def server(tmp_path_factory):
 
 
 @pytest.mark.parametrize("streams", [True, False])
-@pytest.mark.parametrize(("version", "binding"), [("1.3", "JSONRPC"), ("1.3", "HTTP+JSON"), ("0.3", "JSONRPC")])
+@pytest.mark.parametrize(
+    ("version", "binding"), [("1.3", "JSONRPC"), ("1.3", "HTTP+JSON"), ("0.3", "JSONRPC"), ("0.3", "HTTP+JSON")]
+)
 async def test_the_official_servers(sdk_urls, version, binding, streams):
     async with await Client.connect(sdk_urls[version], binding=binding) as client:
         client.streams = streams
@@ -40,7 +45,7 @@ async def test_the_official_servers(sdk_urls, version, binding, streams):
 
         asked = await client.send(user_message("ask", context_id=echoed.context_id)).finish()
         assert (asked.state, asked.text) == (TaskState.INPUT_REQUIRED, "Which region?")
-        done = await client.send(user_message("west", task_id=asked.task_id, context_id=asked.context_id)).finish()
+        done = await client.send(user_message("west", task_id=asked.task_id)).finish()
         assert (done.text, done.task_id) == (f"sdk {version} heard: west", asked.task_id)
         assert done.context_id == echoed.context_id
 
@@ -93,3 +98,18 @@ async def test_the_official_old_client_reads_our_keep_alives_and_gets_its_answer
     process = await start_python("0.3", "sdk_old_caller", server.peer().url, token_of("alice"), script)
     report = json.loads((await process.communicate())[0])
     assert report == {"sent": "hi", "streamed": "ab", "state": "completed"}
+
+
+@pytest.mark.parametrize("streaming", [True, False])
+async def test_a_question_comes_with_its_lead_up_once(server, streaming, capfd):
+    lead_up = "I have two options: east or west."
+    script = steps(["say", *lead_up.partition(":")], ["end-step"], ["progress", "Running bash"], ["ask", "Which?"])
+    credential = Bearer(token_of("alice"))
+    async with await Client.connect(server.peer().url, credential=credential, streaming=streaming) as client:
+        asked = client.send(script)
+        await CallDisplay(asked, live=True, json=False).watch()
+        assert asked.text == await render(asked, None, Redactor([], key_shapes=False)) == f"{lead_up}\n\nWhich?"
+        assert capfd.readouterr().out.split() == asked.text.split()
+        assert (await client.follow(asked.task_id).finish()).text == asked.text
+        answer = steps(["say", "Checking."], ["end-step"], ["say", "West."])
+        assert (await client.send(user_message(answer, task_id=asked.task_id)).finish()).text == "West."

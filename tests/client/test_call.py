@@ -6,7 +6,7 @@ import random
 import pytest
 from aiohttp import web
 
-from dsh_a2a.client import BadReply, Client, Refused, Unreachable, operations, user_message
+from dsh_a2a.client import BadReply, Client, NoAnswer, Refused, Unreachable, operations, user_message
 from dsh_a2a.protocol.errors import Fault
 from dsh_a2a.protocol.types import TaskState
 from tests.support.remote import Gate, MockRemote, said
@@ -94,7 +94,6 @@ async def after_a_wait(turn):
         *((each, "42") for each in (in_both, in_the_status, as_a_message, as_deltas_then_whole)),
         (in_the_history, "42"),
         (as_growing_statuses, "42"),
-        (after_a_wait, ""),
         (as_equal_deltas, "6666"),
         (in_two_artifacts_and_quoted, f"Result: {LONG}"),
         (in_paragraphs, "One.\nTwo more."),
@@ -105,6 +104,24 @@ async def test_the_answer_comes_once_wherever_it_was_put(behave, expected, strea
     async with MockRemote(behave, streaming=streaming) as remote:
         call = await ask(remote)
     assert (call.state, call.text) == (TaskState.COMPLETED, expected)
+
+
+async def with_blanks(turn):
+    await turn.answer(" \n")
+
+
+async def with_reasoning_alone(turn):
+    await turn.answer([{"text": "Hmm.", "metadata": {"adk_thought": True}}])
+
+
+@pytest.mark.parametrize("streaming", [True, False])
+@pytest.mark.parametrize("behave", [after_a_wait, with_blanks, with_reasoning_alone])
+async def test_an_empty_answer_is_no_success(behave, streaming):
+    async with MockRemote(behave, streaming=streaming) as remote, await Client.connect(remote.url) as client:
+        call = client.send("go")
+        with pytest.raises(NoAnswer, match="gave no answer"):
+            await call.finish()
+    assert (call.state, call.text) == (TaskState.COMPLETED, "")
 
 
 @pytest.mark.parametrize("rudely", [False, True])
@@ -304,6 +321,7 @@ async def test_progress_is_not_the_answer_when_the_stored_task_has_one():
 async def test_a_store_that_lags_behind_its_stream_does_not_undo_the_end():
     async def behave(turn):
         await turn.begin()
+        await turn.status("WORKING", "42")
         await turn.frame(statusUpdate={"taskId": turn.task["id"], "status": {"state": "TASK_STATE_COMPLETED"}})
         turn.cut()
 

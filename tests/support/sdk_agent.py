@@ -91,9 +91,15 @@ def application(url):
     }
     if OLD:
         from a2a.server.apps import A2AStarletteApplication
+        from a2a.server.apps.rest.rest_adapter import RESTAdapter
 
         handler = DefaultRequestHandler(Agent(), InMemoryTaskStore(), Queues())
-        return A2AStarletteApplication(types.AgentCard(url=f"{url}/", **fields), handler).build()
+        rest = types.AgentInterface(url=f"{url}/rest", transport="HTTP+JSON")
+        card = types.AgentCard(url=f"{url}/", additional_interfaces=[rest], **fields)
+        app = A2AStarletteApplication(card, handler).build()
+        for (path, verb), endpoint in RESTAdapter(card, handler).routes().items():
+            app.add_route(f"/rest{path}", endpoint, [verb])
+        return app
 
     from a2a.server import routes
 

@@ -97,7 +97,12 @@ def _of_replica(engine: "Engine", dsh: "DshStatus", directory: "Directory") -> I
     posts = [((outcome,), engine.pusher.outcomes[outcome]) for outcome in ("delivered", "failed")]
     yield _family("push_posts_total", "Posts to webhooks.", "outcome", posts)
     remotes = [((r.name,), bool(r.card and not r.last_error)) for r in directory.statuses() if r.enabled]
-    yield _family("remote_up", "Whether a remote's card was read at the last try.", "remote", remotes)
+    yield _family(
+        "remote_up",
+        "Whether a remote's card was read at the last try, and its last call was served.",
+        "remote",
+        remotes,
+    )
 
 
 async def _of_store(db: Reader) -> list["Metric"]:

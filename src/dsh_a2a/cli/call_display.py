@@ -4,11 +4,11 @@ import shlex
 import sys
 
 from dsh_a2a.client import Call
-from dsh_a2a.client.answer import TELLING_LENGTH, answer_of, is_text
+from dsh_a2a.client.answer import is_file, is_text, without_reasoning
+from dsh_a2a.client.fragments import DISTINCTIVE_LENGTH
 from dsh_a2a.protocol import codec
 from dsh_a2a.protocol.lifecycle import MOVED_TO
-from dsh_a2a.protocol.types import Artifact, Part, StreamResponse, TaskState, text_of
-from dsh_a2a.tools.remotes.files import is_file
+from dsh_a2a.protocol.types import Artifact, Metadata, Part, StreamResponse, TaskState, text_of
 
 from .output import note, terminal_safe
 
@@ -24,6 +24,7 @@ class CallDisplay:
         self._last: str | None = None  # the newest artifact on the screen
         self._start = 0  # where it begins in `_shown`
         self._held = False
+        self._steps: set[str] = set()  # on the screen from before a tool call
 
     async def watch(self) -> None:
         call = self._call
@@ -36,15 +37,18 @@ class CallDisplay:
                 note(f"Waiting for authorization. {self._reason()}")
         if not self._json:
             succeeded = call.state in (TaskState.COMPLETED, TaskState.INPUT_REQUIRED)
-            answer = call.answer if succeeded else answer_of(call.artifacts, None, [])
+            answer = call.answer if succeeded else call.results
+            shown = self._steps if call.state is TaskState.INPUT_REQUIRED else set()
             self._start = 0
-            self._show("\n\n".join(filter(None, map(_readable, answer))))
+            self._show("\n\n".join(text for text in map(_readable, answer) if text and text not in shown))
             self._end_line()
         elif not self._live:
             _print_json(StreamResponse(message=call.message) if call.message else StreamResponse(call.task))
 
     def sum_up(self) -> None:
         call = self._call
+        for doubt in call.notes:
+            note(doubt)
         if call.state is TaskState.INPUT_REQUIRED:
             note(f"The agent asks a question. Answer it with --task {shlex.quote(call.task_id)}")
         elif call.state is not TaskState.COMPLETED:
@@ -53,20 +57,25 @@ class CallDisplay:
             note(f"Continue with --context {shlex.quote(call.context_id)}")
 
     def _reason(self) -> str:
-        return text_of(self._call.status.message.parts) if self._call.status.message else ""
+        call = self._call
+        if call.status.message:
+            return text_of(without_reasoning(call.status.message.parts))
+        return "" if call.results else call.text
 
     def _show_frame(self, frame: StreamResponse) -> None:
         if update := frame.artifact_update:
-            self._show_artifact(update.artifact, update.append)
+            self._show_artifact(update.artifact, update.append, update.metadata)
         for artifact in frame.task.artifacts if frame.task else []:
             if artifact.artifact_id == self._last or artifact.artifact_id not in self._seen:
                 self._show_artifact(artifact, append=False)
 
-    def _show_artifact(self, artifact: Artifact, append: bool) -> None:
+    def _show_artifact(self, artifact: Artifact, append: bool, metadata: Metadata | None = None) -> None:
         """Only the newest artifact can grow on a screen. After any other change the rest waits for the end."""
-        name, text = artifact.artifact_id, _readable(artifact.parts)
+        parts = without_reasoning(artifact.parts, artifact.metadata, metadata)
+        name, text = artifact.artifact_id, _readable(parts)
         if name == self._last and MOVED_TO in (artifact.metadata or {}):
             # What stands on the screen was a step on the way, and the answer begins after it.
+            self._steps.add(self._newest())
             self._end_line()
             self._shown = []
             self._start = 0
@@ -74,12 +83,12 @@ class CallDisplay:
             return
         if name not in self._seen:
             self._seen.add(name)
-            if len(text) < TELLING_LENGTH or text != self._newest():
+            if len(text) < DISTINCTIVE_LENGTH or text != self._newest():
                 self._write("\n\n" if self._shown else "")
                 self._last, self._start = name, len(self._shown)
                 self._write(text)
         elif name == self._last and append:
-            self._write(_readable(artifact.parts, self._shown[-1]))
+            self._write(_readable(parts, self._shown[-1]))
         elif name == self._last and (not self._start or text.startswith(self._newest())):
             self._show(text)
         else:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from dsh_a2a.client import Call, ClientError, Connections, user_message
+from dsh_a2a.client.answer import is_file
 from dsh_a2a.config.errors import ConfigError
 from dsh_a2a.config.home import Home
 from dsh_a2a.config.reload import Config
@@ -19,8 +20,8 @@ from dsh_a2a.filters.urls import masked
 from dsh_a2a.protocol.lifecycle import TERMINAL
 from dsh_a2a.protocol.types import Message, Part, TaskState
 from dsh_a2a.sandbox.workspace import Workspace, WorkspaceError
-from dsh_a2a.tools.remotes.files import ReturnedFiles, grouped, is_file, name_of, read_files
-from dsh_a2a.tools.remotes.remote import Remote
+from dsh_a2a.tools.remotes.files import ReturnedFiles, name_of, read_files
+from dsh_a2a.tools.remotes.remote import Remote, ignored_warning
 
 from .call_display import CallDisplay
 from .output import note
@@ -50,6 +51,7 @@ class SendOptions(NamedTuple):
     token_env: str
     allow_origins: list[str]
     save: Path | None
+    streaming: bool
     live: bool
     json: bool
 
@@ -92,7 +94,11 @@ def _remote(options: SendOptions, config: Config, connections: Connections) -> R
     token = snapshot.credential(options.token_env) if options.token_env else ""
     if token is None:
         raise ClientError("The credential that --token-env names has no value. Give a variable's name, not a token.")
-    settings = replace(settings, allow_origins=settings.allow_origins + options.allow_origins)
+    settings = replace(
+        settings,
+        allow_origins=settings.allow_origins + options.allow_origins,
+        streaming=settings.streaming and options.streaming,
+    )
     return Remote(options.target, replace(settings, oauth=None) if token else settings, config, connections, token)
 
 
@@ -105,7 +111,9 @@ async def _send(options: SendOptions, message: Message, config: Config) -> int:
         remote = _remote(options, config, connections)
         await remote.fetch()
         if remote.client is None:
-            raise ClientError(remote.error)
+            raise ClientError(remote.card_error)
+        if remote.ignored_fields:
+            note(ignored_warning(remote.ignored_fields))
         call = remote.client.send(message)
         display = CallDisplay(call, live=options.live, json=options.json)
         watching = asyncio.create_task(display.watch())
@@ -115,16 +123,25 @@ async def _send(options: SendOptions, message: Message, config: Config) -> int:
             await _cancel(call)
             raise
         except ClientError as error:
+            await _record(options, remote, error)
             begun = call.task_id and call.acknowledged.is_set()
             raise ClientError(f"{error}\nIts task is {call.task_id}." if begun else str(error)) from None
         finally:
             watching.cancel()
             await asyncio.gather(watching, return_exceptions=True)
+        await _record(options, remote, None)
         saved = await _save(call, options.save) if options.save else True
         display.sum_up()
         return EXIT_STATUS[call.state] or (0 if saved else NO_RESULT)
     finally:
         await connections.close()
+
+
+async def _record(options: SendOptions, remote: Remote, error: ClientError | None) -> None:
+    """A call counts for a remote's health only if it was made as the config says."""
+    if not ("://" in options.target or options.token_env or options.allow_origins):
+        remote.load()
+        await remote.record_call(error)
 
 
 async def _cancel(call: Call) -> None:
@@ -138,17 +155,17 @@ async def _cancel(call: Call) -> None:
 
 async def _save(call: Call, folder: Path) -> bool:
     """Whether every file was saved."""
-    files = [pieces for parts in call.answer for pieces in grouped(parts) if is_file(pieces[0])]
+    files = [part for parts in call.answer for part in parts if is_file(part)]
     if not files:
         return True
     folder.mkdir(parents=True, exist_ok=True)
     folder = folder.resolve()
     returned, complete = ReturnedFiles(call.client, Workspace(folder.parent), folder.name), True
-    for pieces in files:
+    for part in files:
         try:
-            path, size = await returned.save(pieces)
+            path, size = await returned.save(part)
             note(f"Saved {returned.seen_as(path)} ({size:,} bytes).")
         except (ClientError, WorkspaceError) as error:
-            note(f"Not saved: {masked(pieces[0].url or name_of(pieces[0]))!r}. {error}")
+            note(f"Not saved: {masked(part.url or name_of(part))!r}. {error}")
             complete = False
     return complete

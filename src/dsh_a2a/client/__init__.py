@@ -1,4 +1,4 @@
-"""An async A2A client: 1.0 over JSON-RPC and HTTP+JSON, 0.3 over JSON-RPC. It never sends a message twice.
+"""An async A2A client: 1.0 and 0.3, over JSON-RPC and HTTP+JSON. It never sends a message twice.
 
 async with await Client.connect("https://agents.example.com", credential=Bearer(token)) as client:
     call = await client.send("Review this.").finish()
@@ -8,7 +8,7 @@ async with await Client.connect("https://agents.example.com", credential=Bearer(
 from .call import Call
 from .client import Client, user_message
 from .credentials import ApiKey, Bearer, Credential, OAuthClient
-from .errors import BadReply, CardError, ClientError, Refused, Unreachable
+from .errors import BadReply, CardError, ClientError, NoAnswer, Refused, Unreachable
 from .transport import Connections, Transport
 
 __all__ = [
@@ -21,6 +21,7 @@ __all__ = [
     "ClientError",
     "Connections",
     "Credential",
+    "NoAnswer",
     "OAuthClient",
     "Refused",
     "Transport",

@@ -1,6 +1,7 @@
 """One message and what comes of it. The message is sent once; after a cut we go back to its task.
 
-A call ends only on a state or a final Message that the remote reported, never because a connection ended.
+A call ends only on a state or a final Message that the remote reported, never because a connection ended. A task that
+completes with no answer, or with one of which a part was lost, raises `NoAnswer`.
 """
 
 import asyncio
@@ -9,19 +10,24 @@ from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing, suppress
 from typing import Self
 
+from msgspec.structs import replace
+
 from dsh_a2a.protocol import codec, types
 from dsh_a2a.protocol.errors import Fault
-from dsh_a2a.protocol.lifecycle import AUTH_REQUIRED, COMPLETED, INPUT_REQUIRED, INTERRUPTED, TERMINAL, Artifacts
+from dsh_a2a.protocol.lifecycle import AUTH_REQUIRED, COMPLETED, INPUT_REQUIRED, INTERRUPTED, TERMINAL
 from dsh_a2a.protocol.types import Artifact, Message, Part, StreamResponse, Task, TaskState, TaskStatus, text_of
 
-from .answer import answer_of, is_text, latest_turn, supersedes
-from .errors import BadReply, ClientError, Refused, Unreachable, too_large
+from .answer import Answer, AnswerBuilder, is_text
+from .errors import BadReply, ClientError, NoAnswer, Refused, Unreachable
 from .operations import Operations
 
 MAX_ID_LENGTH = 1024
 
 _FIRST_PAUSE_S = 0.05
 _LONGEST_PAUSE_S = 2.0
+_LAST_TASK_WAIT_S = 1.0
+_NEXT_MESSAGE_WAIT_S = 10.0
+_ENDED_EARLY = "The stream ended early."
 _STOPS = TERMINAL | {INPUT_REQUIRED}
 _AT_ONCE = types.SendMessageConfiguration(return_immediately=True)
 
@@ -45,10 +51,13 @@ class Call:
         self._outgoing = None if isinstance(subject, str) else subject
         self._headers = headers
         self._begun = False
-        self._artifacts = Artifacts()
-        self._said: list[Message] = []
-        self._sizes: dict[str | None, int] = {}  # by artifact id; None for everything else
-        self._size = 0
+        self._builder = AnswerBuilder(client.transport.max_reply_bytes)
+        self._answer: Answer | None = None  # until the next frame
+        self._notes: list[str] = []
+        self._messages = 0  # how many frames were Messages
+        self._is_task = False  # whether any was not
+        self._is_stored = False  # whether the newest frame was the whole task, with its history
+        self._gap = ""  # why frames were missed, until the stored task makes up for them
 
     @property
     def state(self) -> TaskState:
@@ -56,16 +65,28 @@ class Call:
 
     @property
     def artifacts(self) -> list[Artifact]:
-        return self._artifacts.folded()
+        return self._builder.artifacts
 
     @property
     def task(self) -> Task:
-        return Task(self.task_id, self.status, self.context_id, self.artifacts, metadata=self.metadata)
+        """Its history holds what the agent said in this turn, if that is part of the answer."""
+        history = self._builder.said if self._needs_history() else []
+        return Task(self.task_id, self.status, self.context_id, self.artifacts, history, self.metadata)
 
     @property
     def answer(self) -> list[list[Part]]:
         """What the agent delivered and said, each thing once, wherever it put it."""
-        return answer_of(self.artifacts, self.message or self.status.message, self._said)
+        return self._built().pieces
+
+    @property
+    def results(self) -> list[list[Part]]:
+        """The part of the answer that is in artifacts."""
+        return self._builder.results()
+
+    @property
+    def notes(self) -> list[str]:
+        """Where `answer` is only the likelier of two readings. They may quote the agent."""
+        return self._notes + self._built().notes
 
     @property
     def text(self) -> str:
@@ -73,7 +94,7 @@ class Call:
         return "\n\n".join(filter(None, texts))
 
     async def finish(self) -> Self:
-        """Returns once the task has ended or needs something from you, whatever its state. Raises `ClientError`."""
+        """Returns once the task has ended or needs something from you, even if it failed. Raises `ClientError`."""
         async for _ in self:
             pass
         return self
@@ -102,43 +123,98 @@ class Call:
             if not self.task_id and not self.message:
                 raise Unreachable("The stream ended before its first frame. The work may have started.")
         if not self._settled():
+            if self._outgoing and self.client.streams:
+                self._gap = self._gap or _ENDED_EARLY
             async with aclosing(self._resume()) as frames:
                 async for frame in frames:
                     yield frame
-        elif self.status.state is COMPLETED and not (self._sizes.keys() - {None} or self.status.message):
-            with suppress(ClientError):  # the stream had progress at most, but the stored task may hold the answer
+        elif self._gap or (not (self.message or self._is_stored) and self._needs_history()):
+            with suppress(ClientError):
                 task = await self.client.get_task(self.task_id, headers=self._headers)
-                if task.status.state is COMPLETED:  # a store can lag behind its stream
-                    yield self._fold(StreamResponse(task))
+                if task.status.state is self.state:  # a store can lag behind its stream
+                    # A store may close every task with a stock phrase, which adds nothing to what the agent said.
+                    status = self.status if self.status.message or self._builder.has_spoken else task.status
+                    yield self._apply(StreamResponse(replace(task, status=status)))
+        if self.state is COMPLETED:
+            self._check_answer()
+        elif self._gap and self.state is INPUT_REQUIRED:
+            self._notes.append(f"Part of what the agent said may be missing. {self._gap}")
+
+    def _built(self) -> Answer:
+        if self._answer is None:
+            closing = self.status.message if self.status.state is not TaskState.SUBMITTED else None
+            if self.message:
+                closing = self.message if self._messages < 2 else None
+            self._answer = self._builder.build(self.state, closing)
+        return self._answer
+
+    def _needs_history(self) -> bool:
+        """Whether the stored task may hold more of the answer than its artifacts and its status do."""
+        return self.state is INPUT_REQUIRED or (self.state is COMPLETED and not self._builder.has_result)
+
+    def _check_answer(self) -> None:
+        if self._gap:
+            raise NoAnswer(
+                f"The agent completed the task, but part of its answer was lost and is not stored. {self._gap}"
+            )
+        if self._built().is_empty:
+            raise NoAnswer("The agent reported the task as completed, but gave no answer. It may have done the work.")
 
     async def _send(self, message: Message) -> Frames:
+        if message.task_id and not message.context_id:
+            with suppress(ClientError):  # without it, the official SDKs move the task to a new conversation
+                task = await self.client.get_task(message.task_id, 0, headers=self._headers)
+                message = replace(message, context_id=task.context_id)
         if not self.client.streams:
             # An answer is awaited, since an early reply could still show the question. Its task is known already.
             request = types.SendMessageRequest(message, None if message.task_id else _AT_ONCE)
-            yield self._fold(await self.client.send_message(request, headers=self._headers))
+            yield self._apply(await self.client.send_message(request, headers=self._headers))
             return
-        stream = self.client.stream("SendStreamingMessage", types.SendMessageRequest(message), headers=self._headers)
-        frame = StreamResponse()
+        request = types.SendMessageRequest(message)
+        stream = self.client.stream("SendStreamingMessage", request, headers=self._headers, unreadable=self._skip)
+        last = StreamResponse()
         async with aclosing(stream):
-            async for frame in stream:
-                opening = not self.acknowledged.is_set()
-                yield self._fold(frame)
-                if opening and message.task_id and frame.task and self.state in INTERRUPTED:
-                    self.status, self._said = TaskStatus(), []  # the task as it was before our answer
-                elif self.state in _STOPS:
+            while frame := await self._next(stream):
+                opens_answer = message.task_id and not self.acknowledged.is_set()
+                is_earlier = bool(opens_answer and frame.task and frame.task.status.state not in TERMINAL)
+                last = self._apply(frame, is_earlier=is_earlier)
+                yield frame
+                if is_earlier and self.state in INTERRUPTED:
+                    self.status = TaskStatus()  # that question is the one which we answer
+                elif self.status.state in _STOPS and (frame.task or self._builder.has_result):
                     return
-        if self.client.binding.ends_on_message:
-            self.message = frame.message
+        if last.message and not self._settled() and (self.client.binding.ends_on_message or not self._is_task):
+            self.message, self._answer = last.message, None
+        if self.message and self._messages > 1:
+            self.message = replace(self.message, parts=[part for parts in self.answer for part in parts])
+        if not self._is_task and not self.message and self._gap:
+            raise BadReply(self._gap)
+
+    async def _next(self, stream: Frames) -> StreamResponse | None:
+        """None at the end. After what should be the last frame, some agents still send their task, or more Messages."""
+        if not (self.message or self.status.state in _STOPS):
+            return await anext(stream, None)
+        with suppress(TimeoutError, ClientError):
+            async with asyncio.timeout(_NEXT_MESSAGE_WAIT_S if self.message else _LAST_TASK_WAIT_S):
+                return await anext(stream, None)
+        if self.message:
+            self._notes.append("The agent did not end its stream after its message, so it may have had more to say.")
+        return None
+
+    def _skip(self, error: BadReply) -> None:
+        """The stream goes on, since some agents stop work when their caller leaves. The task is read at its end."""
+        self._gap = f"A frame could not be read. {error}"
 
     def _raise_unless_recoverable(self, error: ClientError) -> None:
         if isinstance(error, Unreachable) and error.sent and not self.task_id:
             raise Unreachable(f"{error} The work may have started, so the message was not sent again.") from None
         if self.acknowledged.is_set():
-            recoverable = error.passing or (isinstance(error, BadReply) and self._size <= self._limit)
+            recoverable = error.passing or (isinstance(error, BadReply) and not self._builder.is_over_limit)
         else:
             recoverable = isinstance(error, Unreachable) and error.sent
         if not recoverable or not self.task_id:
             raise error
+        self._gap = str(error)
 
     def _settled(self) -> bool:
         # Authorization is given elsewhere and the task then goes on, which is what someone who follows it waits for.
@@ -160,6 +236,8 @@ class Call:
                                 yield frame
                     except ClientError as error:
                         subscribes = error.passing
+                    if self._outgoing and not self._settled():
+                        self._gap = self._gap or _ENDED_EARLY
                     reached = time.monotonic()
                 wait = pause / 10 if self._settled() else pause
             except ClientError as error:
@@ -172,75 +250,65 @@ class Call:
             pause = min(pause * 1.5, _LONGEST_PAUSE_S)
 
     async def _watch(self) -> Frames:
-        """The stored task is read again afterwards: not every server joins its snapshot to its feed without a gap."""
+        """The stored task is read again afterwards: not every server joins its snapshot to its events without a gap."""
         request = types.SubscribeToTaskRequest(self.task_id)
         async with aclosing(self.client.stream("SubscribeToTask", request, headers=self._headers)) as stream:
             async for frame in stream:
-                yield self._fold(frame)
+                self._apply(frame)
+                if frame.task:
+                    self._close_gap()
+                yield frame
                 if self.state in _STOPS:
                     return
 
+    def _close_gap(self) -> None:
+        if self._gap and self._builder.makes_up_for_gap(self.status.message):
+            self._gap = ""
+
     async def _poll(self) -> StreamResponse:
         task = await self.client.get_task(self.task_id, 0, headers=self._headers)
-        if task.status.state is COMPLETED and not (task.artifacts or task.status.message):
+        has_text = any(is_text(part) and part.text for artifact in task.artifacts for part in artifact.parts)
+        if task.status.state is INPUT_REQUIRED or (task.status.state is COMPLETED and not has_text):
             task = await self.client.get_task(self.task_id, headers=self._headers)
-        return self._fold(StreamResponse(task))
+        return self._apply(StreamResponse(task))
 
-    def _fold(self, frame: StreamResponse) -> StreamResponse:
+    def _apply(self, frame: StreamResponse, *, is_earlier: bool = False) -> StreamResponse:
+        builder, self._answer, self.message = self._builder, None, None
         if update := frame.artifact_update:
             self._adopt(update.task_id, update.context_id)
-            self._keep(update.artifact, update.append)
+            builder.add_update(update)
         elif change := frame.status_update:
             self._adopt(change.task_id, change.context_id)
             self.status = change.status
             if change.metadata:
-                self._count(None, len(codec.encode(change.metadata)), append=True)
+                builder.count(len(codec.encode(change.metadata)))
                 self.metadata = self.metadata or {}
                 self.metadata.update(change.metadata)
             # What a queued task says is why it waits, which is no part of an answer.
             if change.status.message and change.status.state is not TaskState.SUBMITTED:
-                self._hear(change.status.message)
+                builder.add_message(change.status.message, change.metadata)
         elif task := frame.task:
             self._adopt(task.id, task.context_id)
-            self.status, self.metadata = task.status, task.metadata and dict(task.metadata)
-            for artifact in task.artifacts:
-                self._keep(artifact, append=False)
-            if turn := latest_turn(task.history):
-                self._said = turn
-        elif frame.message and self.acknowledged.is_set():
-            self._hear(frame.message)
-        elif frame.message:
-            self._adopt(frame.message.task_id, frame.message.context_id)
-            self.message = frame.message
+            repeats_state = task.status.state is self.status.state and task.status.state in _STOPS
+            self.status = self.status if repeats_state and not task.status.message else task.status
+            self.metadata = task.metadata and dict(task.metadata)
+            builder.add_task(task, is_earlier=is_earlier)
+            if task.status.state in _STOPS:
+                self._close_gap()
+        elif message := frame.message:
+            self._adopt(message.task_id, message.context_id)
+            builder.add_message(message)
+            self._messages += 1
+            if not self.acknowledged.is_set():
+                self.message = message
+        self._is_task = self._is_task or not frame.message
+        self._is_stored = bool(frame.task and frame.task.history)
         self.acknowledged.set()
         return frame
 
     def _adopt(self, task_id: str, context_id: str) -> None:
         if max(len(task_id), len(context_id)) > MAX_ID_LENGTH:
             raise BadReply(f"An id is longer than {MAX_ID_LENGTH} characters.")
-        if not self.acknowledged.is_set():
+        if not (self.acknowledged.is_set() and self.task_id):
             self.task_id = task_id or self.task_id
         self.context_id = context_id or self.context_id
-
-    def _keep(self, artifact: Artifact, append: bool) -> None:
-        self._count(artifact.artifact_id, len(codec.encode(artifact)), append)
-        self._artifacts.apply(artifact, append=append)
-
-    def _hear(self, message: Message) -> None:
-        size = len(codec.encode(message))
-        if self._said and supersedes(message, self._said[-1]):
-            size -= len(codec.encode(self._said.pop()))
-        self._count(None, size, append=True)
-        self._said.append(message)
-
-    @property
-    def _limit(self) -> int:
-        return self.client.transport.max_reply_bytes
-
-    def _count(self, key: str | None, size: int, append: bool) -> None:
-        """The limit is on what we hold, so a stream that keeps replacing one artifact never reaches it."""
-        earlier = self._sizes.get(key, 0)
-        self._sizes[key] = size + earlier if append else size
-        self._size += self._sizes[key] - earlier
-        if self._size > self._limit:
-            raise too_large(self._limit)

@@ -30,6 +30,7 @@ class Client(Operations):
         allow_origins: Iterable[str] = (),
         pinned_keys: Keys = (),
         binding: str = "",
+        streaming: bool = True,
         max_reply_bytes: int = MAX_REPLY_BYTES,
         connections: Connections | None = None,
     ) -> Self:
@@ -39,8 +40,9 @@ class Client(Operations):
             transport = Transport(
                 url, pools, credential=credential, allow_origins=allow_origins, max_reply_bytes=max_reply_bytes
             )
-            card_url, card = await discover(transport, pinned_keys)
-            client = cls(transport, card, str(card_url), binding=binding)
+            card_url, card, ignored = await discover(transport, pinned_keys)
+            client = cls(transport, card, str(card_url), binding=binding, streaming=streaming)
+            client.ignored_fields = ignored
         except BaseException:
             if connections is None:
                 await pools.close()

@@ -2,14 +2,15 @@
 
 import asyncio
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple, get_args, get_origin
 
+import msgspec
 from yarl import URL
 
 from dsh_a2a.protocol import codec, v0_3
 from dsh_a2a.protocol.errors import A2AError
 from dsh_a2a.protocol.operations import VERSION
-from dsh_a2a.protocol.types import AgentCapabilities, AgentCard
+from dsh_a2a.protocol.types import AgentCapabilities, AgentCard, AgentInterface, Wire
 
 from .bindings import BINDINGS, Binding
 from .errors import BadReply, CardError, ClientError, Refused, Unreachable
@@ -21,11 +22,21 @@ _WELL_KNOWN = (".well-known/agent-card.json", ".well-known/agent.json")
 _HEADERS = {"Accept": "application/json", "A2A-Version": VERSION}
 _TIMEOUT_S = 15
 _THIS_MACHINE = frozenset({"localhost", "127.0.0.1", "::1", "0.0.0.0", "::"})
+_MAX_IGNORED = 2000
+_BINDING_NAMES = {"REST": "HTTP+JSON", "HTTP_JSON": "HTTP+JSON", "JSON-RPC": "JSONRPC"}
+# LangGraph's 1.0 endpoint refuses 1.0's file parts. Its 0.3 endpoint takes files.
+_LANGGRAPH = "https://langchain.com/a2a/extensions/"
 
 Keys = Sequence[Mapping[str, Any]]
 
 
-async def discover(transport: Transport, pinned_keys: Keys = ()) -> tuple[URL, AgentCard]:
+class Discovered(NamedTuple):
+    url: URL
+    card: AgentCard
+    ignored: list[str]  # the fields that could not be read
+
+
+async def discover(transport: Transport, pinned_keys: Keys = ()) -> Discovered:
     """The card and where it was found. With pinned keys, only what one of them signed."""
     tried: dict[str, str] = {}
     for url, at_origin in _candidates(transport.url):
@@ -33,7 +44,7 @@ async def discover(transport: Transport, pinned_keys: Keys = ()) -> tuple[URL, A
         try:
             async with asyncio.timeout(_TIMEOUT_S):
                 body = await transport.read(await transport.open("GET", url, _HEADERS), MAX_CARD_BYTES)
-            card = _read_card(body, pinned_keys)
+            card, ignored = _parse_card(body, pinned_keys)
         except TimeoutError:
             tried[shown] = f"No answer within {_TIMEOUT_S} s."
             break
@@ -46,7 +57,7 @@ async def discover(transport: Transport, pinned_keys: Keys = ()) -> tuple[URL, A
                 break
         else:
             if not at_origin or _serves(card, url, transport.url):
-                return url, card
+                return Discovered(url, card, ignored)
             tried[shown] = "This card is another agent's: it names no endpoint at the URL that was given."
     raise CardError("No agent card was found. Tried:", tried)
 
@@ -60,7 +71,7 @@ def _candidates(url: URL) -> list[tuple[URL, bool]]:
     def at(prefix: str, name: str) -> URL:
         return url.with_path(f"{prefix}/{name}", encoded=True, keep_query=True)
 
-    own = [*(at(path, name) for name in _WELL_KNOWN), url, at(path, "agent-card.json")]
+    own = [*(at(path, name) for name in _WELL_KNOWN), url, at(path, "agent-card.json"), at(path, "v1/card")]
     return [(place, False) for place in own] + [(at("", name), True) for name in _WELL_KNOWN if path]
 
 
@@ -76,24 +87,50 @@ def _serves(card: AgentCard, card_url: URL, wanted: URL) -> bool:
     return False
 
 
-def _read_card(body: bytes, pinned_keys: Keys) -> AgentCard:
+def _parse_card(body: bytes, pinned_keys: Keys) -> tuple[AgentCard, list[str]]:
+    """A signature is checked on the card as it was sent, before any field is ignored."""
     try:
         fields = codec.parse(body)
-        if not isinstance(fields, dict) or not _with_interfaces(fields).supported_interfaces:
-            raise BadReply("It is not an agent card: it names no endpoint.")
-        return _with_interfaces(_signed_part(fields, pinned_keys) if pinned_keys else fields)
     except A2AError as error:
         raise BadReply(f"It is not an agent card. {error.message}") from None
+    if not isinstance(fields, dict) or not (found := read_card(fields))[0].supported_interfaces:
+        raise BadReply("It is not an agent card: it names no endpoint that can be read.")
+    return read_card(_signed_part(fields, pinned_keys)) if pinned_keys else found
 
 
-def _with_interfaces(fields: dict[str, Any]) -> AgentCard:
-    card = codec.convert(fields, AgentCard)
+def read_card(fields: dict[str, Any]) -> tuple[AgentCard, list[str]]:
+    """A card of either version, and the paths of the fields that were left out because their type is wrong."""
+    ignored: list[str] = []
+    card = codec.convert(_readable(codec.canonical(fields, AgentCard), AgentCard, "", ignored), AgentCard)
     old = codec.convert({"supportedInterfaces": v0_3.read_interfaces(fields)}, AgentCard).supported_interfaces
     card.supported_interfaces += [entry for entry in old if entry not in card.supported_interfaces]
     if fields.get("supportsAuthenticatedExtendedCard") is True:
         card.capabilities = card.capabilities or AgentCapabilities()
         card.capabilities.extended_agent_card = True
-    return card
+    return card, ignored
+
+
+def _readable(value: Any, shape: Any, path: str, ignored: list[str]) -> Any:
+    """The value without whatever does not fit `shape`. None if nothing of it does."""
+    try:
+        msgspec.convert(value, shape)
+        return value
+    except msgspec.ValidationError:
+        shape = shape if get_origin(shape) in (list, dict, None) else get_args(shape)[0]  # from `X | None`
+    if get_origin(shape) is list and isinstance(value, list):
+        items = (_readable(item, get_args(shape)[0], f"{path}[{at}]", ignored) for at, item in enumerate(value))
+        return [item for item in items if item is not None]
+    # An endpoint without its version or tenant would be another endpoint.
+    if isinstance(value, dict) and not get_origin(shape) and issubclass(shape, Wire) and shape is not AgentInterface:
+        fields = msgspec.structs.fields(shape)
+        present = ((field.encode_name, field.type) for field in fields if field.encode_name in value)
+        read = {name: _readable(value[name], kind, f"{path}.{name}", ignored) for name, kind in present}
+        if all(read.get(field.encode_name) is not None for field in fields if field.required):
+            return {name: item for name, item in read.items() if item is not None}
+    ignored.append(path.removeprefix("."))
+    if len(ignored) > _MAX_IGNORED:
+        raise BadReply(f"It is not an agent card: more than {_MAX_IGNORED:,} of its fields have the wrong type.")
+    return None
 
 
 def _signed_part(fields: dict[str, Any], pinned_keys: Keys) -> dict[str, Any]:
@@ -109,7 +146,7 @@ def choose_binding(transport: Transport, card_url: URL, card: AgentCard, only: s
     """1.x before 0.3, then an origin that we trust before another, then the card's own order."""
     usable: list[Binding] = []
     for interface in card.supported_interfaces:
-        name = interface.protocol_binding.upper()
+        name = _BINDING_NAMES.get(name := interface.protocol_binding.upper(), name)
         kind = BINDINGS.get((name, (interface.protocol_version or VERSION).partition(".")[0]))
         if kind and only in ("", name):
             try:
@@ -118,9 +155,11 @@ def choose_binding(transport: Transport, card_url: URL, card: AgentCard, only: s
                 continue
     if not usable:
         offered = ", ".join(f"{each.protocol_binding} {each.protocol_version}" for each in card.supported_interfaces)
-        spoken = only or "1.0 over JSONRPC or HTTP+JSON, or 0.3 over JSONRPC"
+        spoken = only or "1.0 or 0.3 over JSONRPC or HTTP+JSON"
         raise CardError(f"The card offers no HTTP endpoint for {spoken}. It offers: {offered[:200] or 'none'}.")
-    return min(usable, key=lambda binding: (binding.version != VERSION, not transport.trusts(binding.url)))
+    extensions = card.capabilities.extensions if card.capabilities else []
+    best = "0.3" if any(each.uri.startswith(_LANGGRAPH) for each in extensions) else VERSION
+    return min(usable, key=lambda binding: (binding.version != best, not transport.trusts(binding.url)))
 
 
 def _as_reached(endpoint: URL, configured: URL) -> URL:

@@ -38,6 +38,10 @@ class BadReply(ClientError):
     """The reply is not A2A, or is too large."""
 
 
+class NoAnswer(BadReply):
+    """The task completed, but its answer is empty, or a part of it was lost."""
+
+
 class CardError(ClientError):
     """There is no usable card. `tried` maps each URL that was asked to what went wrong there."""
 
@@ -65,6 +69,8 @@ class Refused(ClientError):
 
 def _reason(fields: dict[str, Any]) -> Fault | None:
     details = fields.get("details") or fields.get("data")
+    if isinstance(details, dict):  # as in 0.3, whose `data` is an object
+        details = details.get("details", details)
     for detail in details if isinstance(details, list) else [details]:
         if isinstance(detail, dict) and (fault := Fault.__members__.get(str(detail.get("reason")))):
             return fault

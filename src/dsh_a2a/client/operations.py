@@ -1,15 +1,16 @@
 """One remote agent's operations. Each is one request: `Call` is what follows a task through several."""
 
-from collections.abc import AsyncGenerator, Mapping
-from contextlib import suppress
+import re
+from collections.abc import AsyncGenerator, Callable, Mapping
 from typing import Any, TypeVar
 
 from dsh_a2a.protocol import types
 from dsh_a2a.protocol.operations import OPERATIONS
 from dsh_a2a.protocol.types import AgentCard, StreamResponse, Task
 
-from .discovery import choose_binding
-from .errors import BadReply
+from .bindings import is_frame
+from .discovery import choose_binding, read_card
+from .errors import BadReply, Refused
 from .sse import EventReader
 from .transport import PATIENT, PROMPT, Transport, http_url, limit_silence, linger
 
@@ -17,15 +18,21 @@ T = TypeVar("T")
 Headers = Mapping[str, str] | None
 
 _SILENCE_S = 120  # a stream this quiet is taken for cut, because a dead connection looks the same
+_KEEP_ALIVE = re.compile(
+    rb"\s*(?:\{\s*\})?\s*|.{0,60}\b(?:ping|pong|heartbeat|keep[-_]?alive)\b.{0,100}|\s*\[DONE\]\s*", re.I
+)
 
 
 class Operations:
-    def __init__(self, transport: Transport, card: AgentCard, card_url: str = "", *, binding: str = "") -> None:
+    def __init__(
+        self, transport: Transport, card: AgentCard, card_url: str = "", *, binding: str = "", streaming: bool = True
+    ) -> None:
         """For a card that you already have. `connect` finds one."""
         self.transport, self.card = transport, card
         self.card_url = http_url(card_url) if card_url else transport.url
         self.binding = choose_binding(transport, self.card_url, card, binding)
-        self.streams = bool(card.capabilities and card.capabilities.streaming)
+        self.ignored_fields: list[str] = []  # of the card, because they could not be read
+        self.streams = streaming and bool(card.capabilities and card.capabilities.streaming)
         common = {"A2A-Version": self.binding.version, "Content-Type": "application/json"}
         self._plain = common | {"Accept": "application/json"}
         self._streaming = common | {"Accept": "text/event-stream, application/json"}
@@ -47,27 +54,43 @@ class Operations:
         return await self.request("ListTasks", request or types.ListTasksRequest(), types.ListTasksResponse)
 
     async def extended_card(self) -> AgentCard:
-        return await self.request("GetExtendedAgentCard", types.GetExtendedAgentCardRequest(), AgentCard)
+        fields = await self.request("GetExtendedAgentCard", types.GetExtendedAgentCardRequest(), dict)
+        card, ignored = read_card(fields)
+        self.ignored_fields += [field for field in ignored if field not in self.ignored_fields]
+        return card
 
     async def request(self, name: str, request: types.Wire, shape: type[T], *, headers: Headers = None) -> T:
         """Any operation that does not stream, by its name in the spec. With `object`, no result is needed."""
         verb, url, body = self.binding.write(OPERATIONS[name], request)
         headers = {**self._plain, **headers} if headers else self._plain
-        response = await self.transport.open(verb, url, headers, body, PATIENT if name == "SendMessage" else PROMPT)
-        result = self.binding.read(await self.transport.read(response), Any if shape is object else shape)
+        try:
+            response = await self.transport.open(verb, url, headers, body, PATIENT if name == "SendMessage" else PROMPT)
+        except Refused as refusal:
+            if name in ("GetTask", "CancelTask"):
+                refusal.fault = refusal.fault or self.binding.task_faults.get(refusal.status)
+            raise
+        result = self.binding.read(name, await self.transport.read(response), Any if shape is object else shape)
         if result is None and shape is not object:
             raise BadReply("The reply holds neither a result nor an error.")
         return result  # type: ignore[return-value]
 
     async def stream(
-        self, name: str, request: types.Wire, *, headers: Headers = None
+        self,
+        name: str,
+        request: types.Wire,
+        *,
+        headers: Headers = None,
+        unreadable: Callable[[BadReply], None] | None = None,
     ) -> AsyncGenerator[StreamResponse, None]:
-        """The frames of SendStreamingMessage or SubscribeToTask. That they end does not mean that the task has."""
+        """The frames of SendStreamingMessage or SubscribeToTask. That they end does not mean that the task has.
+
+        A frame that cannot be read raises `BadReply`, or is reported to `unreadable` and passed over.
+        """
         verb, url, body = self.binding.write(OPERATIONS[name], request)
         headers = {**self._streaming, **headers} if headers else self._streaming
         async with await self.transport.open(verb, url, headers, body, PATIENT) as response:
             if response.content_type != "text/event-stream":
-                if frame := self.binding.read(await self.transport.read(response), StreamResponse):
+                if frame := self._frame(name, await self.transport.read(response), None):
                     yield frame
                 return
             reader = EventReader(self.transport.max_reply_bytes)
@@ -78,7 +101,7 @@ class Operations:
             try:
                 while chunk := await self.transport.chunk(response):
                     for data in reader.feed(chunk):
-                        if frame := self._frame(data):
+                        if frame := self._frame(name, data, unreadable):
                             if patient:
                                 patient = False
                                 limit_silence(response, _SILENCE_S)
@@ -87,16 +110,22 @@ class Operations:
                 await linger(response)
                 raise
             for data in reader.feed(b"\n\n"):  # some servers leave their last event open
-                with suppress(BadReply):
-                    if frame := self._frame(data):
-                        yield frame
+                if frame := self._frame(name, data, unreadable):
+                    yield frame
 
-    def _frame(self, data: bytes) -> StreamResponse | None:
+    def _frame(self, name: str, data: bytes, unreadable: Callable[[BadReply], None] | None) -> StreamResponse | None:
         """None for the pings and end markers that servers put between frames."""
-        frame = self.binding.read(data, StreamResponse) if data.lstrip().startswith(b"{") else None
-        return (
-            frame if frame and (frame.artifact_update or frame.status_update or frame.task or frame.message) else None
-        )
+        try:
+            frame = self.binding.read(name, data, StreamResponse)
+            if is_frame(frame):
+                return frame
+            raise BadReply("The reply is not valid A2A. It holds no task, message or update.")
+        except BadReply as error:
+            if not _KEEP_ALIVE.fullmatch(data):
+                if unreadable is None:
+                    raise
+                unreadable(error)
+        return None
 
     def download(self, url: str, limit: int = 0) -> AsyncGenerator[bytes, None]:
         """A file that the remote named by URL, in pieces."""

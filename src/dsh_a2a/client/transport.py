@@ -47,7 +47,7 @@ class Credential(Protocol):
 
 
 class Connections:
-    """Connection pools, which any number of links may share."""
+    """Connection pools, which any number of transports may share."""
 
     def __init__(self, policy: egress.Policy | None = None) -> None:
         """`policy` governs targets that a remote chose. By default they may be any public address."""

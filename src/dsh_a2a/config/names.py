@@ -2,17 +2,28 @@
 
 import difflib
 import re
+import unicodedata
 from collections.abc import Iterable
 
 from dsh_a2a.filters.key_shapes import KEY
 
 from .errors import NoSuchName
 
-NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")  # of an agent, peer, remote or provider
+NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")  # of an agent, peer or provider
 NAME_RULE = "A name is 1 to 64 ASCII letters, digits, - or _, and starts with a letter or digit."
+REMOTE_NAME_RULE = (
+    "A remote's name is 1 to 64 letters or digits of any script, - or _, and starts with a letter or digit. "
+    "Write accented letters in their composed form (NFC)."
+)
 CREDENTIAL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _HEX = re.compile("[0-9a-fA-F]+")
 _UNSPEAKABLE = re.compile("[^aeiouy]{11}", re.I)
+
+
+def is_remote_name(name: str) -> bool:
+    """No folder or URL is made of it as it is, so it need not be ASCII. Many scripts write vowels as marks."""
+    letters = all(c in "-_" or unicodedata.category(c)[0] in "LMN" for c in name)
+    return len(name) <= 64 and name[:1].isalnum() and letters and unicodedata.is_normalized("NFC", name)
 
 
 def looks_like_token(word: str) -> bool:

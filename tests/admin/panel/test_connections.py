@@ -272,6 +272,22 @@ async def test_a_remote_is_previewed_connected_edited_and_deleted(panel, server,
     assert (await api.get("remotes"))["remotes"] == []
 
 
+async def test_a_remote_in_any_script_shows_its_warnings_and_a_refused_call(panel, server, api):
+    shown = panel.main.get_by_role("article", name="翻译")
+    async with MockRemote(card={"name": "翻译", "provider": "Acme"}, require={"Authorization": "Bearer x"}) as remote:
+        await panel.open("remotes")
+        await panel.button("Add remote").click()
+        await panel.field("URL", panel.dialog).fill(remote.url)
+        await panel.button("Preview the card", panel.dialog).click()
+        await panel.submit("Connect")
+        await expect(shown).to_contain_text(re.compile("Connected.*are ignored: provider.*a2a__a52a0833__ask"))
+        assert (await server.cli("send", "翻译", "hi"))[0] == 2
+        await expect(shown).to_contain_text(re.compile("Failing.*UNAUTHENTICATED"))
+        await panel.button("Delete", shown).click()
+        await panel.submit("Delete")
+    assert (await api.get("remotes"))["remotes"] == []
+
+
 async def test_an_oauth_secret_reaches_the_issuer_however_it_is_set(panel, server, api):
     offered = []
 

@@ -4,6 +4,7 @@ import pytest
 from aiohttp import web
 
 from dsh_a2a.client import ClientError
+from dsh_a2a.config.names import is_remote_name
 from dsh_a2a.config.settings import RemoteSettings
 from dsh_a2a.protocol.signing import generate_key, public_key, sign_card
 from dsh_a2a.tools.remotes.directory import Directory
@@ -104,3 +105,66 @@ async def test_skills_past_the_limit_are_reported_and_move_up_as_others_are_disa
         status = await host.toolbox.directory.refresh("r")
     assert [tool.skill for tool in status.tools] == [f"s{number + 1}" for number in range(MAX_SKILLS)]
     assert {record.left_out for record in caplog.records if "disabledSkills" in record.message} == {499 - MAX_SKILLS}
+    assert len(status.warnings) == 1 and "s101, s102" in status.warnings[0] and "and 389 more" in status.warnings[0]
+
+
+async def test_a_mistyped_disabled_skill_and_an_odd_field_are_reported(tmp_path):
+    card = {"skills": [skill("delete-all"), skill("ask")], "provider": "Acme"}
+    settings = {"disabledSkills": ["delete_all", "ask"]}
+    async with MockRemote(card=card) as remote, Host(tmp_path, r=(remote, settings)) as host:
+        mistyped, odd = (await host.toolbox.directory.refresh("r")).warnings
+        status, output, _ = await host.files.cli("remote", "list")
+    assert "names delete_all" in mistyped and "Did you mean delete-all?" in mistyped and "ignored: provider" in odd
+    assert status == 0 and mistyped in output and odd in output
+
+
+async def test_health_follows_calls_across_processes(tmp_path):
+    async def error_elsewhere():
+        async with Directory(host.config) as command:
+            return command.statuses()[0].last_error
+
+    async def broken(request):
+        return web.Response(status=500)
+
+    async with (
+        MockRemote(require={"Authorization": "Bearer another"}) as remote,
+        Host(tmp_path, r=(remote, {"tokenEnv": "REMOTE_TOKEN"})) as host,
+    ):
+        refresh = host.toolbox.directory.refresh
+        assert not (await refresh("r")).last_error
+        assert (await host.context().call("r__ask", prompt="hi")).is_error
+        assert "UNAUTHENTICATED" in (await refresh("r")).last_error  # a card that anyone may read proves nothing
+        assert "UNAUTHENTICATED" in await error_elsewhere()
+
+        remote.require = {}
+        assert not (await refresh("r")).last_error and not await error_elsewhere()
+        assert len(remote.sends) == 1
+
+        remote.pages["/rpc"] = broken
+        assert (await host.files.cli("send", "r", "hi"))[0] == 2
+        assert "HTTP 500" in (await refresh("r")).last_error
+        del remote.pages["/rpc"]
+        assert not (await host.context().call("r__ask", prompt="hi")).is_error and not await error_elsewhere()
+
+
+async def test_a_remote_can_be_set_not_to_stream(tmp_path):
+    async with MockRemote() as remote, Host(tmp_path, r=(remote, {"streaming": False})) as host:
+        assert words((await host.context().call("r__ask", prompt="hi")).text) == "echo: hi"
+        assert (await host.files.cli("send", remote.url, "hi", "--no-stream"))[:2] == (0, "echo: hi\n")
+    assert [each.method for each in remote.sends] == ["SendMessage"] * 2
+
+
+async def test_a_remote_may_be_named_in_any_script(tmp_path):
+    async with MockRemote() as remote, Host(tmp_path, **{"अनुवाद": remote}) as host:
+        options = ("--agent", "default", "--token-stdin")
+        assert (await host.files.cli("remote", "add", "翻译", remote.url, *options, stdin=TOKEN.encode()))[0] == 0
+        host.config.expire()
+        assert host.config.current().settings.remotes["翻译"].token_env == "A2A_OUTBOUND_U7FFBU8BD1"
+        assert len(await host.tools()) == 4
+        result = await host.context().call("a52a0833__ask", prompt="hi")
+    assert "agent 翻译 answered" in result.text and remote.sends[0].headers["Authorization"] == f"Bearer {TOKEN}"
+
+
+@pytest.mark.parametrize("name", ["", "-a", "翻 译", "翻/译", "a.b", "a\u202eb", "e\u0301", "译" * 65, "🙂"])
+def test_a_remotes_name_holds_only_letters_and_digits(name):
+    assert not is_remote_name(name)

@@ -38,7 +38,7 @@ async def test_only_regular_files_inside_the_workspace_are_sent(tmp_path):
         os.mkfifo(host.root / "pipe")
         with (host.root / "huge").open("wb") as huge:
             huge.truncate(MAX_SENT_BYTES + 1)
-        for path in ("link", "out/secret", "../secret", str(tmp_path / "secret"), "pipe", "missing", "huge", ""):
+        for path in ("link", "out/secret", "../secret", str(tmp_path / "secret"), "pipe", "missing", "huge", "."):
             assert (await host.context().call("r__ask", prompt="hi", files=[path])).is_error, path
         assert not remote.sends
         (host.root / "图表.pdf").write_bytes(BYTES)
@@ -50,7 +50,7 @@ async def test_returned_files_land_once_in_one_folder_and_replace_nothing(tmp_pa
     parts = [raw("../../a"), raw("/etc/a"), raw(".."), raw("b", b"1"), raw("b", b"2"), {"text": "é", "filename": "c"}]
     async with MockRemote(answers(*parts, {"data": [1]})) as remote, Host(tmp_path, r=remote) as host:
         result = await host.context().call("r__ask", prompt="hi")
-        assert saved(host) == {"a": BYTES, "a-2": BYTES, "file": BYTES, "b": b"12", "c": "é".encode()}
+        assert saved(host) == {"a": BYTES, "a-2": BYTES, "file": BYTES, "b": b"1", "b-2": b"2", "c": "é".encode()}
         assert "/workspace/remote-files/r/a-2, 256 bytes" in result.text and result.text.count("[1]") == 1
         without = words((await host.context().call("r__ask", prompt="hi", workspace=False)).text)
         assert "there is no workspace" in without and "é" in without
@@ -107,6 +107,8 @@ async def test_a_very_long_answer_is_cut_and_saved_whole_but_for_secrets(tmp_pat
     [
         (raw("a.png", b"1", mediaType="image/png"), raw("", b"2"), {"a.png": b"122"}),
         (raw("a.png", b"1", mediaType="image/png"), raw("", b"2", mediaType="image/png"), {"a.png": b"122"}),
+        (raw("a.txt", b"1"), raw("a.txt", b"2"), {"a.txt": b"122"}),
+        (raw("a", b"%PDF1"), raw("a", b"%PDF2"), {"a": b"%PDF1", "a-2": b"%PDF2", "a-3": b"%PDF2"}),
         (raw("", b"1", mediaType="image/png"), raw("", b"2"), {"file.png": b"122"}),
         (
             raw("", b"1", mediaType="image/png"),
@@ -146,3 +148,20 @@ async def test_a_file_from_before_a_question_is_saved_once_unless_it_changes(tmp
         result = await context.call("r__ask", prompt="last")
         assert saved(host) == first | {"draft-2": b"2"}
     assert re.findall(r"remote-files/r/(\S+),", result.text) == ["plan", "plan-2", "draft-2"]
+
+
+@pytest.mark.parametrize("streaming", [True, False])
+async def test_two_files_with_one_name_stay_two_and_blocks_of_one_stay_one(tmp_path, streaming):
+    async def behave(turn):
+        await turn.begin()
+        await turn.chunk([raw("r.csv", b"north"), raw("r.csv", b"south")])
+        await turn.chunk([raw("r.csv", b"west")], artifact="b")
+        for block in (b"a" * 4096, b"b" * 4096, b"c"):
+            await turn.chunk([raw("big", block)], artifact="c", append=block[:1] != b"a")
+        await turn.status("COMPLETED")
+
+    async with MockRemote(behave, streaming=streaming) as remote, Host(tmp_path, r=remote) as host:
+        result = await host.context().call("r__ask", prompt="hi")
+    big = b"a" * 4096 + b"b" * 4096 + b"c"
+    assert saved(host) == {"r.csv": b"north", "r-2.csv": b"south", "r-3.csv": b"west", "big": big}
+    assert "kept as separate files" in result.text

@@ -73,7 +73,7 @@ async def test_grants_and_arguments_are_checked_before_anything_is_sent(tmp_path
             (await host.context(ANONYMOUS).call("r__ask", prompt="hi"), "no such tool"),
             (await context.call("r__missing", prompt="hi"), "no such tool"),
             (await context.call("r__ask"), "prompt"),
-            (await context.call("r__ask", prompt=3), "Expected `str`"),
+            (await context.call("r__ask", prompt="hi", files=[3]), "Expected `str`"),
             (await context.call("r__ask", prompt=" "), "empty"),
             (await context.call("r__ask", prompt="hi", file="a"), "unknown field"),
             (await context.call("r__ask", prompt="hi", files=["a"], workspace=False), "no workspace"),

@@ -44,6 +44,7 @@ class Remote(Reply):
     protocol_version: str
     tools: Shown[list[Tool]]
     last_error: str | None
+    warnings: list[str] | None  # None in a chat, as they may quote the card
     last_refresh: Shown[str | None]
     last_attempt: Shown[str | None]
     has_token: Shown[bool]
@@ -143,6 +144,7 @@ def _view(admin: AdminContext, status: RemoteStatus, settings: RemoteSettings) -
         protocol_version=status.protocol_version,
         tools=[Tool(tool.name, tool.skill) for tool in status.tools],
         last_error=status.last_error or None,
+        warnings=status.warnings,
         last_refresh=status.last_refresh or None,
         last_attempt=status.last_attempt or None,
         has_token=bool(admin.config.current().credential(settings.token_env)),

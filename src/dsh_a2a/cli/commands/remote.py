@@ -24,7 +24,7 @@ _MAX_TOKEN_BYTES = 64 << 10
 @app.command("list")
 @admin_command
 def every(call: Call, as_json: JsonOption = False) -> None:
-    """List the remotes, as they were when their cards were last read.
+    """List the remotes, as they were when their cards were last read and they were last called.
 
     Example: dsh-a2a remote list
     """
@@ -37,6 +37,9 @@ def every(call: Call, as_json: JsonOption = False) -> None:
     ]
     headings = ("name", "state", "tools", "agents", "url", "last error")
     output.table(headings, rows, "There are no remotes. Add one with `dsh-a2a remote add NAME URL`.")
+    for each in reply.remotes:
+        for warning in each.warnings or ():
+            output.say(f"Warning for {each.name}: {warning}")
 
 
 @app.command()
@@ -90,7 +93,7 @@ def edit(
 @app.command()
 @admin_command
 def refresh(call: Call, name: Name, as_json: JsonOption = False) -> None:
-    """Read a remote's card now, and show its tools. Exits with 1 if that fails.
+    """Read a remote's card now, and show its tools. Exits with 1 if the remote is failing.
 
     Example: dsh-a2a remote refresh translator
     """
@@ -165,6 +168,8 @@ def _show(remote: remotes.Remote) -> None:
             "Granted to": remote.agents,
         }
     )
+    for warning in remote.warnings or ():
+        output.say(f"Warning: {warning}")
     if remote.last_error:
         output.say("Error")
         output.quote(remote.last_error)

@@ -26,8 +26,13 @@ def command(
         Path | None, typer.Option(metavar="DIR", file_okay=False, help="Where files go. Default: ./remote-files.")
     ] = None,
     stream: Annotated[
-        bool, typer.Option("--stream", help="Print as it comes even into a pipe. With --json, one frame a line.")
-    ] = False,
+        bool | None,
+        typer.Option(
+            "--stream/--no-stream",
+            help="Print as it comes even into a pipe (with --json, one frame a line), or ask the agent for no stream.",
+            show_default=False,
+        ),
+    ] = None,
     json: JsonOption = False,
     home: HomeOption = None,
     config: ConfigOption = None,
@@ -51,7 +56,8 @@ def command(
         token_env=token_env,
         allow_origins=allow_origin or [],
         save=save or (None if json else Path("remote-files")),
-        live=stream or (sys.stdout.isatty() and not json),
+        streaming=stream is not False,
+        live=sys.stdout.isatty() and not json if stream is None else stream,
         json=json,
     )
     raise typer.Exit(run(options, Home.locate(home, config)))

@@ -71,7 +71,9 @@ def plan(data: Any, changes: Changes, given: Given, values: Values) -> Plan:
 
 
 def unused_name(prefix: str, name: str, taken: Collection[str]) -> str:
-    stem = f"{prefix}_{''.join(c if c.isascii() and c.isalnum() else '_' for c in name).upper()}"
+    """A credential's name is ASCII, so any other character is written as its code point."""
+    spelled = (f"U{ord(c):04X}" if not c.isascii() else c if c.isalnum() else "_" for c in name)
+    stem = f"{prefix}_{''.join(spelled).upper()}"
     candidates = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))
     return next(candidate for candidate in candidates if candidate not in taken)
 

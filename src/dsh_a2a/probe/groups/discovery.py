@@ -35,7 +35,7 @@ def _card(target: Target) -> AgentCard:
 
 @DISCOVERY.check("8.2", "An agent card is found", always=True)
 async def _(target: Target) -> None:
-    url, card = await discover(target.transport)
+    url, card, _ = await discover(target.transport)
     response = await target.transport.open("GET", url, _HEADERS)
     target.card_reply = Reply(target.transport, response, None, set())
     target.card_reply.body = await target.transport.read(response, MAX_CARD_BYTES)

@@ -10,7 +10,7 @@ from dsh_a2a.protocol.lifecycle import TERMINAL
 
 log = logging.getLogger(__name__)
 
-# How many flights that no tool waits for are kept. One with a task id loses nothing by being dropped.
+# How many calls that no tool waits for are kept. One with a task id loses nothing by being dropped.
 _MAX_NAMED = 64
 _MAX_NAMELESS = 1024
 _MAX_LATE_IDS = 4096
@@ -42,7 +42,7 @@ class ActiveCalls:
     def __init__(self) -> None:
         self._active_calls: dict[str, ActiveCall] = {}
         self._endings: dict[asyncio.Task[None], Hashable] = {}  # with the owner
-        self._late_ids: dict[str, str] = {}  # of flights that were named late and then dropped
+        self._late_ids: dict[str, str] = {}  # of calls that were named late and then dropped
 
     def get(self, key: str) -> ActiveCall | None:
         return self._active_calls.get(key)
@@ -87,7 +87,7 @@ class ActiveCalls:
         return keys
 
     def cancel(self, call: Call) -> None:
-        """Cancels, in the background, a task that no flight follows."""
+        """Cancels, in the background, a task that no call follows."""
         self._end(asyncio.create_task(_cancel(call)), None)
 
     async def close(self) -> None:

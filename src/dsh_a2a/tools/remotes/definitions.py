@@ -4,6 +4,7 @@ import hashlib
 import re
 import unicodedata
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
@@ -11,9 +12,10 @@ import msgspec
 from dsh_a2a.filters.control_tokens import neutralise
 from dsh_a2a.interfaces import Tool
 from dsh_a2a.protocol import codec
+from dsh_a2a.protocol.errors import A2AError
 from dsh_a2a.protocol.types import AgentCard, AgentSkill
 
-T = TypeVar("T")
+T = TypeVar("T", bound=msgspec.Struct)
 
 PREFIX = "a2a__"
 WAIT = "wait"
@@ -26,6 +28,8 @@ _REMOTE_ROOM = 24
 _MAX_DESCRIPTION = 1000
 _PLAIN = re.compile(r"[A-Za-z0-9-]+(?:_[A-Za-z0-9-]+)*")
 _HASHED = re.compile(r"(?:.*-)?[0-9a-f]{8}")
+_UNUSED = ("", "null", "none", "undefined", "n/a")  # what models write for a parameter that they do not use
+_BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
 class ToolError(Exception):
@@ -38,7 +42,7 @@ class Skill(NamedTuple):
 
 
 class SkillArguments(msgspec.Struct, rename="camel", forbid_unknown_fields=True):
-    prompt: str
+    prompt: str = ""
     data: Any = None
     files: list[str] | None = None
     handle: str | None = None
@@ -52,10 +56,49 @@ class HandleArguments(msgspec.Struct):
 
 
 def read_arguments(arguments: Any, shape: type[T]) -> T:
+    """Takes whatever has one meaning. A parameter that is unknown and filled is an error, so nothing is lost unseen."""
+    arguments = _parsed(arguments)
+    if isinstance(arguments, dict):
+        names = {_folded(field.name): field.encode_name for field in msgspec.structs.fields(shape)}
+        given = [(names.get(_folded(key), str(key)), value) for key, value in arguments.items()]
+        filled = [(name, value) for name, raw in given if (value := _argument(name, raw)) is not None]
+        if len(arguments := dict(filled)) < len(filled):
+            raise ToolError("The arguments are wrong: one parameter is given twice, in two spellings.")
     try:
         return msgspec.convert(arguments, shape)
     except (msgspec.ValidationError, UnicodeEncodeError) as error:
-        raise ToolError(f"The arguments are wrong: {codec.well_formed(str(error))[:200]}.") from None
+        known = ", ".join(shape.__struct_encode_fields__)
+        problem = codec.well_formed(str(error))[:200]
+        raise ToolError(f"The arguments are wrong: {problem}. The parameters are: {known}.") from None
+
+
+def _argument(name: str, value: Any) -> Any:
+    """The value in the type that its parameter has. None if it is unused."""
+    if name == "prompt":  # the answer to a question may well be "none", or 42
+        return value if value is None or isinstance(value, str) else codec.encode(value).decode()
+    if name in ("data", "files"):
+        value = _parsed(value)
+    if value in (None, [], {}) or (isinstance(value, str) and value.strip().lower() in _UNUSED):
+        return None
+    if name == "files":
+        return [path for path in (value if isinstance(value, list) else [value]) if path not in (None, "")]
+    if name in ("background", "newConversation"):
+        return _BOOLEANS.get(str(value).strip().lower(), value)
+    if name in ("handle", "conversation") and type(value) in (str, int):  # a handle may be all digits
+        return str(value).strip().strip("`'\"").removeprefix(f"{name}:").strip()
+    return value
+
+
+def _parsed(value: Any) -> Any:
+    """The object or list that a string spells in JSON, or else the value as it is."""
+    if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
+        with suppress(A2AError):
+            return codec.parse(codec.well_formed(value).encode())
+    return value
+
+
+def _folded(name: str) -> str:
+    return name.replace("_", "").replace("-", "").lower()
 
 
 def slug(text: str, room: int = _REMOTE_ROOM) -> str:
@@ -68,7 +111,7 @@ def slug(text: str, room: int = _REMOTE_ROOM) -> str:
 
 
 def tool_name(remote: str, skill: str) -> str:
-    """Without the prefix, which each door adds."""
+    """Without the prefix, which the toolbox or the MCP host adds."""
     return f"{slug(remote)}__{slug(skill, _ROOM - len(slug(remote)))}"
 
 

@@ -1,4 +1,4 @@
-"""Runs a tool call against a remote, for either door.
+"""Runs a tool call against a remote, for a published agent or an MCP host.
 
 A remote task is never left without an owner: the model gets its result or its handle, or else it is cancelled.
 """
@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from dsh_a2a.client import Call, Client, ClientError, Refused, user_message
+from dsh_a2a.client import Call, Client, ClientError, NoAnswer, Refused, user_message
 from dsh_a2a.filters.secrets import Redactor
 from dsh_a2a.interfaces import ToolResult
 from dsh_a2a.protocol import codec
@@ -36,7 +36,7 @@ _MAX_PROGRESS = 2000
 
 
 class ToolCaller(NamedTuple):
-    """Who calls a tool, as far as the two doors differ."""
+    """Who calls a tool, as far as a published agent and an MCP host differ."""
 
     granted: Collection[str]
     handles: Handles
@@ -64,8 +64,8 @@ class Delegation:
                 remote_task = replace(
                     remote_task, task_id=remote_task.task_id or self.active_calls.late_id(remote_task.key)
                 )
-                exchange = _ToolCall(caller, await self._remote_of(caller, remote_task), self)
-                return await (exchange.wait(remote_task) if tool == WAIT else exchange.cancel(remote_task))
+                tool_call = _ToolCall(caller, await self._remote_of(caller, remote_task), self)
+                return await (tool_call.wait(remote_task) if tool == WAIT else tool_call.cancel(remote_task))
             for remote in await self.directory.usable(n for n in caller.granted if tool.startswith(f"{slug(n)}__")):
                 if tool in remote.skills:
                     return await _ToolCall(caller, remote, self).send(tool, read_arguments(arguments, SkillArguments))
@@ -74,7 +74,7 @@ class Delegation:
             return ToolResult(str(error), is_error=True)
 
     def abandon(self, remote_task: RemoteTask) -> None:
-        """Cancels the thread's remote task in the background."""
+        """Cancels the remote task in the background."""
         remote = self.directory.remotes().get(remote_task.remote)
         task_id = remote_task.task_id or self.active_calls.late_id(remote_task.key)
         if self.active_calls.get(remote_task.key):
@@ -99,12 +99,12 @@ class _ToolCall:
         self._client: Client = remote.client
         self._who = f"The remote agent {remote.name}"
 
-    async def send(self, tool: str, ask: SkillArguments) -> ToolResult:
+    async def send(self, tool: str, arguments: SkillArguments) -> ToolResult:
         caller, remote = self._caller, self._remote
-        parts = await self._parts(ask)
-        remote_task = await self._question(tool, ask)
+        parts = await self._parts(arguments)
+        remote_task = await self._question(tool, arguments)
         if remote_task is None:
-            context_id = self._handles.context_id(remote, ask)
+            context_id = self._handles.context_id(remote, arguments)
             remote_task = RemoteTask(remote.name, remote.site, context_id, key=os.urandom(6).hex(), tool=tool)
         elif self._active_calls.get(remote_task.key):
             raise ToolError("This question is being answered already.")
@@ -122,7 +122,7 @@ class _ToolCall:
             remote_task, rounds=remote_task.rounds + remote_task.asking, asking=False, owner=caller.task_id
         )
         try:
-            return await self._attend(remote_task, active, background=bool(ask.background), sent=True)
+            return await self._wait_for(remote_task, active, background=bool(arguments.background), sent=True)
         except BaseException:
             self._active_calls.abort(remote_task.key)  # the model will never get a handle for it
             raise
@@ -133,7 +133,7 @@ class _ToolCall:
             active = self._active_calls.start(
                 remote_task.key, await self._follow(remote_task), (self._caller.owner, "follows")
             )
-        return await self._attend(remote_task, active)
+        return await self._wait_for(remote_task, active)
 
     async def cancel(self, remote_task: RemoteTask) -> ToolResult:
         active = self._active_calls.get(remote_task.key)
@@ -144,6 +144,7 @@ class _ToolCall:
         try:
             state = await (active.call if active else await self._follow(remote_task)).cancel()
         except ClientError as error:
+            await self._remote.record_call(error)
             return ToolResult(self._say(remote_task, "did not cancel the task.", str(error)), is_error=True)
         if state is not CANCELED:
             text = f"The task was not cancelled: it is {state.name}. {PREFIX}{WAIT} gives its result."
@@ -162,34 +163,36 @@ class _ToolCall:
             )
         return self._client.follow(remote_task.task_id, headers=self._caller.headers)
 
-    async def _parts(self, ask: SkillArguments) -> list[Part]:
+    async def _parts(self, arguments: SkillArguments) -> list[Part]:
         redactor, workspace = self._caller.redactor, self._caller.workspace
-        parts = [Part(redactor.clean(ask.prompt))] if ask.prompt.strip() else []
-        if ask.data is not None:
+        parts = [Part(redactor.clean(arguments.prompt))] if arguments.prompt.strip() else []
+        if arguments.data is not None:
             try:
-                codec.check_depth(ask.data)
+                codec.check_depth(arguments.data)
             except A2AError as error:
                 raise ToolError(error.message) from None
-            parts.append(Part(data=_redacted(ask.data, redactor)))
-        if ask.files:
+            parts.append(Part(data=_redacted(arguments.data, redactor)))
+        if arguments.files:
             if workspace is None:
                 raise ToolError("There is no workspace to send files from. Put the content in the prompt.")
-            parts += await asyncio.to_thread(read_files, ((path, workspace.open(path)) for path in ask.files))
+            parts += await asyncio.to_thread(read_files, ((path, workspace.open(path)) for path in arguments.files))
         if not parts:
             raise ToolError("The prompt is empty.")
         return parts
 
-    async def _question(self, tool: str, ask: SkillArguments) -> RemoteTask | None:
+    async def _question(self, tool: str, arguments: SkillArguments) -> RemoteTask | None:
         """The question that this call answers, if it answers one."""
-        if ask.handle:
-            questions = [self._handles.find(ask.handle)]
+        if arguments.handle:
+            questions = [self._handles.find(arguments.handle)]
             if not questions[0].asking:
                 raise ToolError(f"This handle's task has asked nothing. Use {PREFIX}{WAIT}, or leave the handle out.")
         else:
-            questions = [each for each in self._handles.questions(self._remote, tool, ask) if await self._open(each)]
-            if ask.new_conversation:
+            questions = [
+                each for each in self._handles.questions(self._remote, tool, arguments) if await self._open(each)
+            ]
+            if arguments.new_conversation:
                 for question in questions:
-                    await self._give_up(question)
+                    await self._cancel_question(question)
                 return None
         if len(questions) > 1:
             handles = ", ".join(question.key for question in questions)
@@ -211,11 +214,11 @@ class _ToolCall:
                 return False
         return self._active_calls.get(question.key) is None
 
-    async def _give_up(self, remote_task: RemoteTask) -> None:
+    async def _cancel_question(self, remote_task: RemoteTask) -> None:
         self._active_calls.cancel(self._client.follow(remote_task.task_id, headers=self._caller.headers))
         await self._handles.forget(remote_task)
 
-    async def _attend(
+    async def _wait_for(
         self, remote_task: RemoteTask, active: ActiveCall, background: bool = False, sent: bool = False
     ) -> ToolResult:
         timeout = self._remote.settings.timeout_ms / 1000
@@ -227,15 +230,17 @@ class _ToolCall:
                     await active.call.acknowledged.wait()
             if not active.task.done():
                 # The task's id is committed before the long wait, so that a crash does not lose it.
-                remote_task = await self._learn(remote_task, active.call)
+                remote_task = await self._with_ids(remote_task, active.call)
                 await self._keep(remote_task)
                 active.findable = bool(remote_task.task_id)
             if not background:
                 with suppress(TimeoutError):
                     async with asyncio.timeout_at(deadline):
                         await asyncio.wait([active.task])
-            remote_task = await self._learn(remote_task, active.call)
+            remote_task = await self._with_ids(remote_task, active.call)
             if not active.task.done():
+                if active.call.acknowledged.is_set():
+                    await self._remote.record_call(None)
                 active.findable, active.named_late = (
                     bool(remote_task.task_id),
                     active.named_late or not remote_task.task_id,
@@ -244,6 +249,7 @@ class _ToolCall:
             if active.task.cancelled():
                 raise ToolError("The task was cancelled.")
             error = active.task.result()
+            await self._remote.record_call(error)
             result = await (
                 self._failed(remote_task, active.call, error, sent) if error else self._ended(remote_task, active.call)
             )
@@ -254,7 +260,7 @@ class _ToolCall:
         return result
 
     async def _keep(self, remote_task: RemoteTask) -> str:
-        """Gives the thread's handle. Older threads that must give way lose theirs."""
+        """Gives the task's handle. Older tasks that must give way lose theirs."""
         handle = await self._handles.keep(remote_task)
         for oldest in self._handles.surplus(remote_task):
             active = self._active_calls.get(oldest.key)
@@ -263,7 +269,7 @@ class _ToolCall:
             await self._handles.forget(oldest)
         return handle
 
-    async def _learn(self, remote_task: RemoteTask, call: Call) -> RemoteTask:
+    async def _with_ids(self, remote_task: RemoteTask, call: Call) -> RemoteTask:
         learned = replace(remote_task, task_id=call.task_id, context_id=call.context_id or remote_task.context_id)
         if learned.context_id != remote_task.context_id:
             await self._handles.adopt(learned)
@@ -286,13 +292,13 @@ class _ToolCall:
         workspace, limit = self._caller.workspace, self._remote.settings.max_rounds
         folder, has_asked = f"{FOLDER}/{slug(self._remote.name)}", remote_task.asking or remote_task.rounds > 0
         returned = ReturnedFiles(call.client, workspace, folder, repeats=has_asked) if workspace else None
-        words = await render(call.answer, returned, self._caller.redactor)
+        words = await render(call, returned, self._caller.redactor)
         if call.state is INPUT_REQUIRED and not 0 < limit <= remote_task.rounds:
             advice = f"To answer, call the same tool with the handle and the answer as prompt. Or use {PREFIX}{CANCEL}."
             return await self._with_handle(replace(remote_task, asking=True), "asks a question.", words, advice)
         remote_task = replace(remote_task, asking=False)
         if call.state is INPUT_REQUIRED:
-            await self._give_up(remote_task)
+            await self._cancel_question(remote_task)
             news = f"kept asking after {limit} answers, which is the limit (maxRounds). Its task is being cancelled."
         else:
             await self._handles.forget(remote_task)
@@ -303,7 +309,7 @@ class _ToolCall:
     async def _failed(self, remote_task: RemoteTask, call: Call, error: ClientError, sent: bool) -> ToolResult:
         self._remote.due = min(self._remote.due, time.monotonic() + _RECHECK_CARD_S)  # its endpoint may have moved
         unheard = sent and call.state is TaskState.UNSPECIFIED
-        if remote_task.task_id and not _is_gone(error):
+        if remote_task.task_id and not (_is_gone(error) or isinstance(error, NoAnswer)):
             if unheard and remote_task.rounds:
                 remote_task = replace(remote_task, rounds=remote_task.rounds - 1, asking=True)
             advice = f"Its task may still be open. Pass the handle to {PREFIX}{WAIT} to see, or to {PREFIX}{CANCEL}."

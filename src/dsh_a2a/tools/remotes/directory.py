@@ -61,6 +61,7 @@ class Directory:
     async def refresh(self, name: str) -> RemoteStatus:
         """Fetches the card now. A failure is in `last_error`. Raises KeyError for a name that is not configured."""
         remote = self.remotes()[name]
+        remote.load()
         if remote in self._refreshing:  # it may have asked before the change that the caller wants to see
             await asyncio.wait([self._refreshing[remote][0]])
         await asyncio.shield(self._refresh_soon(remote))
@@ -71,7 +72,7 @@ class Directory:
         remote = Remote(name, settings, self.config, self._connections, token)
         await remote.fetch()
         if remote.client is None:
-            raise ClientError(remote.error)
+            raise ClientError(remote.card_error)
         return remote.status()
 
     async def usable(self, names: Iterable[str]) -> list[Remote]:
@@ -108,13 +109,15 @@ class Directory:
     async def _refresh(self, remote: Remote) -> None:
         about = {"remote": remote.name}
         try:
-            earlier = remote.error
+            earlier, warned = remote.card_error, remote.warnings()
             await remote.fetch()
-            if remote.error and not earlier and self._timer:  # a command reports the error itself
+            if remote.card_error and not earlier and self._timer:  # a command reports the error itself
                 log.warning("A remote's card cannot be refreshed. See `dsh-a2a remote list`.", extra=about)
             if remote.left_out:
-                excess = about | {"left_out": remote.left_out}
+                excess = about | {"left_out": len(remote.left_out)}
                 log.warning("A remote has more skills than can be tools. Choose with disabledSkills.", extra=excess)
+            elif remote.warnings() not in ([], warned) and self._timer:
+                log.warning("A remote has warnings. See `dsh-a2a remote list`.", extra=about)
             if self.remotes().get(remote.name) is remote:
                 await remote.save()
         except Exception:

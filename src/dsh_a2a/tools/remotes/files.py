@@ -39,10 +39,6 @@ def read_files(files: Iterable[tuple[str, BinaryIO]]) -> list[Part]:
     return parts
 
 
-def is_file(part: Part) -> bool:
-    return part.raw is not None or part.url is not None or (part.text is not None and bool(part.filename))
-
-
 def name_of(part: Part) -> str:
     """The remote's word for the file, which is not safe as a path."""
     from_url = unquote((part.url or "").partition("?")[0].rpartition("/")[2])
@@ -59,17 +55,16 @@ class ReturnedFiles:
         self._room = client.transport.max_reply_bytes
         self._count = 0
 
-    async def save(self, pieces: list[Part]) -> tuple[str, int]:
+    async def save(self, part: Part) -> tuple[str, int]:
         """One file's relative path and size. Raises `WorkspaceError` or `ClientError`, and then leaves no file."""
         self._count += 1
         if self._count > MAX_FILES or self._room <= 0:
             raise ClientError(f"The answer's files exceed {MAX_FILES} in number, or maxReplyBytes in size.")
-        name = name_of(pieces[0])
+        name = name_of(part)
         path, file = self._workspace.create(self._folder, name)
         try:
             with file:
-                for part in pieces:
-                    await self._write(part, file)
+                await self._write(part, file)
                 size = file.tell()
             if self._repeats and (earlier := await asyncio.to_thread(self._earlier_copy, name, path, size)):
                 self._workspace.remove(path)
@@ -105,22 +100,3 @@ class ReturnedFiles:
         async with aclosing(self._client.download(part.url, self._room)) as chunks:
             async for chunk in chunks:
                 self._room -= file.write(chunk)
-
-
-def grouped(parts: list[Part]) -> list[list[Part]]:
-    """Each group is one part, or the chunks of one file."""
-    groups: list[list[Part]] = []
-    for part in parts:
-        if groups and _continues(groups[-1][0], part):
-            groups[-1].append(part)
-        else:
-            groups.append([part])
-    return groups
-
-
-def _continues(first: Part, part: Part) -> bool:
-    """A later chunk repeats the file's name, or leaves it out. Unnamed parts that each have a type are files."""
-    if part.filename:
-        return part.filename == first.filename and all(is_file(each) and each.url is None for each in (first, part))
-    same_type = not part.media_type or (bool(first.filename) and part.media_type == first.media_type)
-    return first.raw is not None and part.raw is not None and same_type

@@ -1,7 +1,7 @@
 """What is kept about a remote task between tool calls, and the two places that keep it.
 
-A published agent's threads are in its context's memory, so a handle means nothing in another context. Over MCP the
-handle is the thread itself.
+A published agent's remote tasks are in its context's memory, so a handle means nothing in another context. Over MCP the
+handle holds all that is kept.
 """
 
 import base64
@@ -35,22 +35,22 @@ class RemoteTask(msgspec.Struct, array_like=True, frozen=True):
 
 
 class Handles(Protocol):
-    def context_id(self, remote: Remote, ask: SkillArguments) -> str:
+    def context_id(self, remote: Remote, arguments: SkillArguments) -> str:
         """The remote conversation that this call continues, if any."""
 
-    def questions(self, remote: Remote, tool: str, ask: SkillArguments) -> list[RemoteTask]:
+    def questions(self, remote: Remote, tool: str, arguments: SkillArguments) -> list[RemoteTask]:
         """The open questions that a call with no handle could be answering."""
 
     def find(self, handle: str) -> RemoteTask: ...
 
     async def adopt(self, remote_task: RemoteTask) -> None:
-        """Later calls to the remote continue this thread's conversation."""
+        """Later calls to the remote continue this task's conversation."""
 
     async def keep(self, remote_task: RemoteTask) -> str:
-        """Gives the thread's handle."""
+        """Gives the task's handle."""
 
     def surplus(self, kept: RemoteTask) -> list[RemoteTask]:
-        """The oldest threads, for which there is no room beside this one."""
+        """The oldest tasks, for which there is no room beside this one."""
 
     async def forget(self, remote_task: RemoteTask) -> None: ...
 
@@ -63,16 +63,16 @@ def remote_tasks_in(memory: Mapping[str, Any]) -> Iterator[RemoteTask]:
 
 
 class StoredHandles:
-    """Each thread has a key of its own in the memory, so calls that run side by side never overwrite each other."""
+    """Each task has a key of its own in the memory, so calls that run side by side never overwrite each other."""
 
     def __init__(self, run: Run) -> None:
         self._run = run
 
-    def context_id(self, remote: Remote, ask: SkillArguments) -> str:
+    def context_id(self, remote: Remote, arguments: SkillArguments) -> str:
         site, context_id = self._run.memory.get(_CONTEXT + remote.name, ("", ""))
-        return str(context_id) if site == remote.site and not ask.new_conversation else ""
+        return str(context_id) if site == remote.site and not arguments.new_conversation else ""
 
-    def questions(self, remote: Remote, tool: str, ask: SkillArguments) -> list[RemoteTask]:
+    def questions(self, remote: Remote, tool: str, arguments: SkillArguments) -> list[RemoteTask]:
         asking = (remote_task for remote_task in remote_tasks_in(self._run.memory) if remote_task.asking)
         return [remote_task for remote_task in asking if (remote_task.site, remote_task.tool) == (remote.site, tool)]
 
@@ -107,18 +107,18 @@ class StoredHandles:
 class EncodedHandles:
     """The strings end in a checksum, because a model copies them."""
 
-    def context_id(self, remote: Remote, ask: SkillArguments) -> str:
-        if not ask.conversation or ask.new_conversation:
+    def context_id(self, remote: Remote, arguments: SkillArguments) -> str:
+        if not arguments.conversation or arguments.new_conversation:
             return ""
-        remote_task = self.find(ask.conversation)
+        remote_task = self.find(arguments.conversation)
         if (remote_task.remote, remote_task.site) != (remote.name, remote.site):
             raise ToolError("This conversation was with another agent. Leave it out to start a new one.")
         return remote_task.context_id
 
-    def questions(self, remote: Remote, tool: str, ask: SkillArguments) -> list[RemoteTask]:
-        if not ask.conversation or ask.new_conversation:
+    def questions(self, remote: Remote, tool: str, arguments: SkillArguments) -> list[RemoteTask]:
+        if not arguments.conversation or arguments.new_conversation:
             return []
-        return [remote_task] if (remote_task := self.find(ask.conversation)).asking else []
+        return [remote_task] if (remote_task := self.find(arguments.conversation)).asking else []
 
     def find(self, handle: str) -> RemoteTask:
         try:

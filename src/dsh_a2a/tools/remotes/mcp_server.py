@@ -1,4 +1,4 @@
-"""The door for an MCP host, over stdio. It needs no running server, and keeps nothing that a restart would lose."""
+"""The remotes as tools of an MCP host, over stdio. It needs no server, and a restart loses nothing."""
 
 import asyncio
 from contextlib import suppress

@@ -1,4 +1,7 @@
-"""One remote under one version of its settings. Its last good card outlives any failure, and any restart."""
+"""One remote under one version of its settings. Its last good card outlives any failure, and any restart.
+
+It is failing while the last read of its card or the last call to it failed. Every process of a home shares both.
+"""
 
 import asyncio
 import hashlib
@@ -8,22 +11,36 @@ import time
 from contextlib import suppress
 from functools import cached_property
 from itertools import islice
+from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 
-from dsh_a2a.client import ApiKey, Bearer, Client, ClientError, Connections, Credential, OAuthClient, Refused, Transport
+from dsh_a2a.client import (
+    ApiKey,
+    Bearer,
+    Client,
+    ClientError,
+    Connections,
+    Credential,
+    NoAnswer,
+    OAuthClient,
+    Refused,
+    Transport,
+    Unreachable,
+)
 from dsh_a2a.client.discovery import discover
 from dsh_a2a.config import files
 from dsh_a2a.config.errors import ConfigError
-from dsh_a2a.config.names import shown
+from dsh_a2a.config.names import shown, suggestion
 from dsh_a2a.config.reload import Config
 from dsh_a2a.config.settings import RemoteSettings
 from dsh_a2a.protocol import codec
 from dsh_a2a.protocol.errors import Fault
-from dsh_a2a.protocol.time_and_ids import now_ms, timestamp
-from dsh_a2a.protocol.types import AgentCard
+from dsh_a2a.protocol.time_and_ids import new_id, now_ms, timestamp
+from dsh_a2a.protocol.types import AgentCard, AgentSkill
 
-from .definitions import PREFIX, Skill, skills_of
+from .definitions import PREFIX, Skill, skill_key, skills_of
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +50,16 @@ _FIRST_RETRY_S = 1.0
 _LONGEST_RETRY_S = 60.0
 _QUICK_S = 1.0
 _SHUT_OUT = (Fault.UNAUTHENTICATED, Fault.PERMISSION_DENIED)
+# These refuse one request, and say nothing against the remote.
+_REQUEST_FAULTS = (
+    Fault.TASK_NOT_FOUND,
+    Fault.TASK_NOT_CANCELABLE,
+    Fault.UNSUPPORTED_OPERATION,
+    Fault.CONTENT_TYPE_NOT_SUPPORTED,
+    Fault.INVALID_PARAMS,
+    Fault.REQUEST_TOO_LARGE,
+)
+_MAX_LISTED = 10
 
 
 class ToolStatus(msgspec.Struct, rename="camel"):
@@ -54,6 +81,7 @@ class RemoteStatus(msgspec.Struct, rename="camel"):
     last_error: str
     last_refresh: str
     last_attempt: str
+    warnings: list[str]
 
 
 class _Known(msgspec.Struct, rename="camel"):
@@ -63,10 +91,35 @@ class _Known(msgspec.Struct, rename="camel"):
     error: str = ""
     refreshed: str = ""
     attempted: str = ""
+    ignored: list[str] = []  # the card's fields that could not be read
+
+
+class _LastCall(msgspec.Struct, rename="camel"):
+    source: str
+    error: str = ""
+    blocks_reads: bool = False  # whether reading a task would fail in the same way
+
+
+Saved = TypeVar("Saved", _Known, _LastCall)
 
 
 def _digest(*values: object) -> str:
     return hashlib.sha256(codec.encode(values)).hexdigest()[:16]
+
+
+def _listed(names: list[str]) -> str:
+    more = f" and {len(names) - _MAX_LISTED} more" if len(names) > _MAX_LISTED else ""
+    return ", ".join(map(shown, names[:_MAX_LISTED])) + more
+
+
+def ignored_warning(fields: list[str]) -> str:
+    return f"These fields of the card have the wrong type, and are ignored: {_listed(fields)}."
+
+
+def _blocks_reads(error: ClientError) -> bool:
+    if isinstance(error, Refused):
+        return error.fault is Fault.UNAUTHENTICATED
+    return isinstance(error, Unreachable) or type(error) is ClientError  # the latter: a credential or a proxy
 
 
 class Remote:
@@ -78,7 +131,7 @@ class Remote:
         self.site = _digest(settings.url)[:8]  # ids from one URL mean nothing at another
         self.client: Client | None = None
         self.skills: dict[str, Skill] = {}
-        self.left_out = 0  # how many skills are past the limit
+        self.left_out: list[str] = []  # the skills past the limit
         self.due = 0.0  # when to refresh next, on the monotonic clock
         self.answers_quickly = True  # whether the last attempt, good or bad, was over at once
         self._config = config
@@ -88,12 +141,44 @@ class Remote:
         self._secret = token or config.current().credential(self._secret_name)
         self._known = _Known(_digest(settings.url, settings.token_env, settings.oauth, settings.pinned_keys))
         self._file = config.home.cache / "remotes" / f"{_digest(name)}.json"
-        self._file_stamp = 0
+        self._last_call = _LastCall(self._known.source)
+        self._call_file = self._file.with_suffix(".call.json")
+        self._stamps: dict[Path, int] = {}
+        self._writing = asyncio.Lock()
         self._retry = _FIRST_RETRY_S
 
     @property
     def error(self) -> str:
+        return self._known.error or self._last_call.error
+
+    @property
+    def card_error(self) -> str:
         return self._known.error
+
+    @property
+    def ignored_fields(self) -> list[str]:
+        return self._known.ignored
+
+    def warnings(self) -> list[str]:
+        """What the operator should know, though the remote can be called."""
+        if (card := self._known.card) is None:
+            return []
+        keys = [skill_key(skill) for skill in card.skills or [AgentSkill()]]
+        unmatched = [name for name in self.settings.disabled_skills if name not in keys]
+        warnings = [
+            f"disabledSkills names {shown(name)}, which is not the id of a skill on the card.{suggestion(name, keys)}"
+            for name in unmatched[:_MAX_LISTED]
+        ]
+        if unmatched[_MAX_LISTED:]:
+            warnings.append(f"These in disabledSkills match no skill either: {_listed(unmatched[_MAX_LISTED:])}.")
+        if self.left_out:
+            warnings.append(
+                f"Only {MAX_SKILLS} skills become tools, so these have none: {_listed(self.left_out)}. "
+                "To make room, add others to disabledSkills."
+            )
+        if self._known.ignored:
+            warnings.append(ignored_warning(self._known.ignored))
+        return warnings
 
     def status(self) -> RemoteStatus:
         known, binding = self._known, self.client.binding if self.client else None
@@ -106,18 +191,23 @@ class Remote:
             endpoint=str(binding.url) if binding else "",
             protocol_version=binding.version if binding else "",
             tools=[ToolStatus(PREFIX + name, skill.id) for name, skill in self.skills.items()],
-            last_error=known.error,
+            last_error=self.error,
             last_refresh=known.refreshed,
             last_attempt=known.attempted,
+            warnings=self.warnings(),
         )
 
     async def fetch(self) -> None:
         """Asks for the card. A failure is recorded, not raised."""
         began = time.monotonic()
         try:
-            card_url, card = await discover(self._transport, self.settings.pinned_keys)
-            error = await self._extend(Client(self._transport, card, str(card_url)))
-            self._use(_Known(self._known.source, card, str(card_url), error, timestamp(now_ms())))
+            card_url, card, ignored = await discover(self._transport, self.settings.pinned_keys)
+            client = Client(self._transport, card, str(card_url))
+            client.ignored_fields = ignored
+            error = await self._extend(client)
+            self._use(_Known(self._known.source, card, str(card_url), error, timestamp(now_ms()), ignored=ignored))
+            if self._last_call.blocks_reads:
+                await self._check_access(client)
         except ClientError as failure:
             self._known.error = str(failure)
         self._known.error = self._config.current().redactor(False).clean(self._known.error)
@@ -125,28 +215,60 @@ class Remote:
         self.answers_quickly = time.monotonic() - began < _QUICK_S
         self._schedule()
 
+    async def record_call(self, error: ClientError | None) -> None:
+        """How a call went. A task that fails or says nothing was still served, so that is no error here."""
+        if isinstance(error, NoAnswer) or (isinstance(error, Refused) and error.fault in _REQUEST_FAULTS):
+            error = None
+        last = _LastCall(self._known.source)
+        if error:
+            last.error = self._config.current().redactor(False).clean(f"The last call failed. {error}")
+            last.blocks_reads = _blocks_reads(error)
+        if last != self._last_call:
+            self._last_call = last
+            await self._write(self._call_file, last)
+
     def load(self) -> None:
         """Takes up what any process last saved, if that is news."""
-        with suppress(OSError, ValueError, msgspec.DecodeError, ClientError):
-            if (stamp := self._file.stat().st_mtime_ns) != self._file_stamp:
-                self._file_stamp = stamp
-                known = codec.load(self._file.read_bytes(), _Known)
-                if known.source == self._known.source and known.attempted > self._known.attempted:
-                    self._use(known if known.card else msgspec.structs.replace(self._known, error=known.error))
-                    self._known.attempted = known.attempted
+        known = self._read_if_changed(self._file, _Known)
+        if known and known.attempted > self._known.attempted:
+            with suppress(ClientError):
+                self._use(known if known.card else msgspec.structs.replace(self._known, error=known.error))
+                self._known.attempted = known.attempted
+        self._last_call = self._read_if_changed(self._call_file, _LastCall) or self._last_call
 
     async def save(self) -> None:
+        await self._write(self._file, self._known)
+
+    def _read_if_changed(self, file: Path, shape: type[Saved]) -> Saved | None:
+        with suppress(OSError, ValueError, msgspec.DecodeError):
+            if (stamp := file.stat().st_mtime_ns) != self._stamps.get(file):
+                self._stamps[file] = stamp
+                if (saved := codec.load(file.read_bytes(), shape)).source == self._known.source:
+                    return saved
+        return None
+
+    async def _write(self, file: Path, saved: Saved) -> None:
         try:
-            await asyncio.to_thread(files.replace, self._file, codec.encode(self._known).decode(), private=True)
+            async with self._writing:  # in the order of the changes
+                await asyncio.to_thread(files.replace, file, codec.encode(saved).decode(), private=True)
         except ConfigError as error:
-            log.warning("A remote's card cannot be saved.", extra={"remote": self.name, "reason": str(error)})
+            log.warning("A remote's state cannot be saved.", extra={"remote": self.name, "reason": str(error)})
+
+    async def _check_access(self, client: Client) -> None:
+        """Asks for a task that does not exist, which shows whether we are let in again and starts no work."""
+        try:
+            await client.get_task(new_id(), 0)
+        except ClientError as error:
+            if _blocks_reads(error) or error.passing or (isinstance(error, Refused) and error.fault in _SHUT_OUT):
+                return
+        await self.record_call(None)
 
     def _use(self, known: _Known) -> None:
         if known.card:
-            self.client = Client(self._transport, known.card, known.card_url)
+            self.client = Client(self._transport, known.card, known.card_url, streaming=self.settings.streaming)
             skills = skills_of(self.name, known.card, self.settings.disabled_skills)
             self.skills = dict(islice(skills.items(), MAX_SKILLS))
-            self.left_out = len(skills) - len(self.skills)
+            self.left_out = [skill.id or name for name, skill in islice(skills.items(), MAX_SKILLS, None)]
         self._known = known
 
     async def _extend(self, client: Client) -> str:
@@ -165,7 +287,7 @@ class Remote:
 
     def _schedule(self) -> None:
         wait = self.settings.refresh_ms / 1000 or math.inf
-        if self._known.error:
+        if self._known.error or self._last_call.blocks_reads:
             wait, self._retry = min(wait, self._retry), min(self._retry * 2, _LONGEST_RETRY_S)
         else:
             self._retry = _FIRST_RETRY_S

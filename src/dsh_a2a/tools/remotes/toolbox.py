@@ -1,4 +1,4 @@
-"""The door for published agents. The grant is checked on the host, and no remote's token enters a jail."""
+"""The remotes as tools of published agents. The grant is checked on the host, and no remote's token enters a jail."""
 
 from typing import Any
 

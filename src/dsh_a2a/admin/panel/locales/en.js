@@ -277,6 +277,7 @@ export default {
   'remotes.connected': 'Connected',
   'remotes.connecting': 'Connecting',
   'remotes.failing': 'Failing',
+  'remotes.warning': 'Warning',
   'remotes.lastError': 'Last error',
   'remotes.tools': 'Tools',
   'remotes.usedBy': 'Used by',
@@ -284,7 +285,7 @@ export default {
   'remotes.refreshed': 'Card read',
   'remotes.refresh': 'Refresh',
   'remotes.refreshDone': 'Read the card of {name} again.',
-  'remotes.refreshFailed': 'The card of {name} could not be read.',
+  'remotes.refreshFailed': 'The remote {name} is failing.',
   'remotes.deleteText': 'Your agents lose its tools.',
 
   'tasks.title': 'Tasks',

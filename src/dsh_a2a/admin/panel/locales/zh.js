@@ -275,6 +275,7 @@ export default {
   'remotes.connected': '已连接',
   'remotes.connecting': '连接中',
   'remotes.failing': '连接异常',
+  'remotes.warning': '警告',
   'remotes.lastError': '最近的错误',
   'remotes.tools': '工具',
   'remotes.usedBy': '使用者',
@@ -282,7 +283,7 @@ export default {
   'remotes.refreshed': '卡片读取于',
   'remotes.refresh': '刷新',
   'remotes.refreshDone': '已重新读取 {name} 的卡片。',
-  'remotes.refreshFailed': '无法读取 {name} 的卡片。',
+  'remotes.refreshFailed': '远端 {name} 出现故障。',
   'remotes.deleteText': '你的智能体将不能再使用它的工具。',
 
   'tasks.title': '任务',

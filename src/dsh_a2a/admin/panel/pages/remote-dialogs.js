@@ -31,9 +31,10 @@ const secretFields = (draft, key) =>
 const nameFor = ({ name = '' }) =>
   name
     .toLowerCase()
-    .match(/[a-z0-9]+/g)
+    .normalize()
+    .match(/[\p{L}\p{N}][\p{L}\p{M}\p{N}]*/gu)
     ?.join('-')
-    .slice(0, 32) ?? ''
+    .match(/^.{1,32}/u)[0] ?? ''
 
 export function connectDialog(defaults) {
   const draft = new Draft({ ...defaults, url: '', token: '', name: '', agents: [] })

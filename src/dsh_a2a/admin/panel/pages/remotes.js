@@ -36,7 +36,7 @@ function standing({ enabled, card, lastError }) {
 }
 
 function remoteCard(remote) {
-  const { name, url, enabled, card, tools, agents, lastError, lastRefresh } = remote
+  const { name, url, enabled, card, tools, agents, lastError, warnings, lastRefresh } = remote
   const listed = (items) => (items.length ? chips(items) : muted(t('common.none')))
   return h(
     'article.card.summary',
@@ -49,6 +49,7 @@ function remoteCard(remote) {
     ),
     card && h('p.prose.blurb', h('b', card.name), card.description && muted(` · ${card.description}`)),
     enabled && lastError && notice('bad', t('remotes.lastError'), lastError),
+    enabled && warnings.map((warning) => notice('warn', t('remotes.warning'), warning)),
     facts(
       [t('remotes.tools'), listed(tools.map((tool) => chip(tool.name)))],
       [t('remotes.usedBy'), listed(agents.map((agent) => chip(agent, link(['agents', agent]))))],
