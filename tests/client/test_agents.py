@@ -113,3 +113,15 @@ async def test_a_question_comes_with_its_lead_up_once(server, streaming, capfd):
         assert (await client.follow(asked.task_id).finish()).text == asked.text
         answer = steps(["say", "Checking."], ["end-step"], ["say", "West."])
         assert (await client.send(user_message(answer, task_id=asked.task_id)).finish()).text == "West."
+
+
+@pytest.mark.parametrize("binding", ["JSONRPC", "HTTP+JSON"])
+async def test_our_own_server_in_the_old_version(server, binding):
+    async with await Client.connect(server.peer().url, credential=Bearer(token_of("alice"))) as found:
+        found.card.supported_interfaces = [
+            each for each in found.card.supported_interfaces if each.protocol_version == "0.3"
+        ]
+        client, file = Client(found.transport, found.card, binding=binding), Part(raw=bytes(range(256)), filename="f")
+        call = await client.send(user_message(steps(["say", "1", "1"], ["mirror"]), file)).finish()
+    assert client.binding.version == "0.3" and call.text == "11"
+    assert [part.raw for parts in call.answer for part in parts if part.raw] == [file.raw]

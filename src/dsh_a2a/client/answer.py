@@ -185,7 +185,9 @@ class AnswerBuilder:
         said = self._said[:-1] if closing and self._said and _is_same(self._said[-1], closing) else self._said
         is_only_output = not any(map(_has_content, [*pieces, last]))
         if state is INPUT_REQUIRED or (state is COMPLETED and not self.has_result) or is_only_output:
-            if _prose(last) and _prose(last) == "".join([_prose(without_reasoning(message.parts, message.metadata)) for message in said]):
+            if _prose(last) and _prose(last) == "".join(
+                [_prose(without_reasoning(message.parts, message.metadata)) for message in said]
+            ):
                 said = [replace(message, parts=_without_text(message.parts)) for message in said]
             elif closing and last and _continues(said, replace(closing, parts=last)):
                 said, last = [*said, replace(closing, parts=last)], []

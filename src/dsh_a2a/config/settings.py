@@ -635,6 +635,13 @@ class RemoteSettings(Section, frozen=True):
         unit="bytes",
         advanced=True,
     )
+    streaming: bool = setting(
+        ("Ask for a stream", "使用流式响应"),
+        default=True,
+        help=("Switch this off if a proxy buffers or cuts streams.", "若代理会缓冲或中断流，请关闭此项。"),
+        details="With `false`, the remote's task is polled, even if its card offers streaming.",
+        advanced=True,
+    )
     disabled_skills: list[str] = setting(
         ("Skills to leave out", "不导入的技能"),
         default=[],

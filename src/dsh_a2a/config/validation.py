@@ -22,7 +22,7 @@ from .credentials import ADMIN_TOKEN, MODEL_KEY
 from .declaration import Key, Kind, Section, items_of, keys_holding, keys_of
 from .errors import ConfigError
 from .home import Home
-from .names import NAME, NAME_RULE, is_credential_name, shown, suggestion
+from .names import NAME, NAME_RULE, REMOTE_NAME_RULE, is_credential_name, is_remote_name, shown, suggestion
 from .revocation import with_least_access
 from .settings import (
     DEEPSEEK_PROVIDER,
@@ -85,10 +85,11 @@ def misnamed_agents(data: Any, in_force: Collection[str]) -> dict[str, str]:
     return found
 
 
-def _bad_name(name: str, twin: str | None) -> str:
+def _bad_name(name: str, twin: str | None, section: str = "agents") -> str:
     """Names become folders, and some file systems ignore case."""
-    if not NAME.fullmatch(name) or KEY.fullmatch(name):
-        return f"{NAME_RULE} Choose another."
+    is_legal, rule = (is_remote_name, REMOTE_NAME_RULE) if section == "remotes" else (NAME.fullmatch, NAME_RULE)
+    if not is_legal(name) or KEY.fullmatch(name):
+        return f"{rule} Choose another."
     return f"It differs from {shown(twin)} only in case. Choose another name." if twin else ""
 
 
@@ -305,7 +306,7 @@ class Validator:
         first: dict[str, str] = {}
         for name in names:
             twin = first.setdefault(name.lower(), name)
-            if problem := _bad_name(name, twin if twin != name else None):
+            if problem := _bad_name(name, twin if twin != name else None, section):
                 self.refuse(f"{section}.{shown(name)}", problem)
 
     def reference(self, key: str, name: str, section: str, known: Collection[str]) -> None:
