@@ -13,7 +13,6 @@ from .messages import (
     read_frame,
     rest_path,
     write_error,
-    write_send,
 )
 
 __all__ = [
@@ -30,5 +29,4 @@ __all__ = [
     "rest_path",
     "write_card",
     "write_error",
-    "write_send",
 ]

@@ -14,7 +14,7 @@ from typing import Any
 from dsh_a2a.protocol import codec
 from dsh_a2a.protocol.errors import A2AError, Fault
 from dsh_a2a.protocol.operations import Operation
-from dsh_a2a.protocol.types import SendMessageRequest, TaskState, Wire
+from dsh_a2a.protocol.types import TaskState, Wire
 
 Json = dict[str, Any]
 
@@ -435,7 +435,3 @@ JSON_RPC = Dialect()
 HTTP_JSON = _HttpJson()
 PYTHON_HTTP_JSON = _PythonHttpJson()
 FASTA2A = _Fasta2a()
-
-
-def write_send(request: SendMessageRequest) -> Json:
-    return JSON_RPC.write_request("SendMessage", request)
