@@ -225,13 +225,30 @@ async def test_crewai_carries_on_by_naming_a_finished_task_as_its_own_and_as_a_r
     assert (second["contextId"], second["id"] != first["id"]) == (first["contextId"], True)
 
 
+async def test_a_refused_stream_is_one_event_because_the_official_client_reads_nothing_else(server):
+    done = await rpc(server, "message/send", sent(steps()))
+    for method, params, code in (
+        ("tasks/resubscribe", {"id": "unknown"}, -32001),
+        ("tasks/resubscribe", {"id": done["id"]}, -32004),
+        ("message/stream", sent("x", taskId=done["id"]), -32004),
+    ):
+        body = {"jsonrpc": "2.0", "id": 7, "method": method, "params": params}
+        response, [event] = await http(server, "/a2a/default", body)
+        assert (response.content_type, event["id"], event["error"]["code"]) == ("text/event-stream", 7, code)
+
+
+async def test_a_message_with_the_mark_of_adk_has_its_answer_once(server):
+    marked = {"kind": "text", "text": "x", "metadata": {"is_user_input": True}}
+    frames = await rpc(server, "message/stream", sent(WORK, marked) | SDK)
+    assert text(frames[-1]["status"]["message"]) == ANSWER
+
+
 async def test_policy_and_errors_are_those_of_1_0_under_the_codes_of_0_3(server):
     done = await rpc(server, "message/send", sent(steps()))
     for method, params, options, code in (
         ("tasks/get", {"id": done["id"]}, {"peer": "bob"}, -32001),
         ("tasks/cancel", {"id": done["id"]}, {}, -32002),
         ("tasks/pushNotificationConfig/list", {"id": "x"}, {"agent": "quiet"}, -32003),
-        ("tasks/resubscribe", {"id": done["id"]}, {}, -32004),
         ("message/send", sent("x", {"kind": "file", "file": {"bytes": "AA=="}}), {"agent": "echo"}, -32005),
         ("agent/getAuthenticatedExtendedCard", None, {"agent": "echo"}, -32007),
         ("tasks/get", {"id": "x"}, {"agent": "extended"}, -32600),

@@ -11,6 +11,7 @@ from aiohttp import web
 from dsh_a2a.engine.caller import Caller
 from dsh_a2a.protocol import codec, jsonrpc, v0_3
 from dsh_a2a.protocol.errors import A2AError, Fault
+from dsh_a2a.protocol.frames import events
 from dsh_a2a.protocol.operations import OPERATIONS, SUCCESSORS, VERSION, Operation
 
 from .exchange import Exchange
@@ -52,7 +53,14 @@ class JsonRpc:
         method = jsonrpc.read_method(envelope)
         if method in _METHODS_0_3 and is_served(exchange, caller.version):
             call = self._call_0_3 = Call(_METHODS_0_3[method], *recognise(envelope))
-            result = await call.start(exchange, caller, jsonrpc.read_params(envelope), {})
+            try:
+                result = await call.start(exchange, caller, jsonrpc.read_params(envelope), {})
+            except A2AError as error:
+                if not _METHODS_0_3[method].streams or self.status(error) != 200:
+                    raise
+                # The official 0.3 client reads the reply to a stream only as events, and would lose the cause.
+                exchange.headers["Content-Type"] = "text/event-stream"
+                return exchange.refuse(error, caller.account_id.agent, events(self.describe(error)), 200)
             del envelope
             return await call.reply(exchange, result, jsonrpc.before_result(self._id), b"}", self.describe)
         operation = jsonrpc.find_operation(method)
