@@ -27,3 +27,11 @@ async def perform(run: Run) -> AsyncIterator[Update]:
         if asks("test-resubscribe-message-id"):
             await asyncio.sleep(4)  # long enough to subscribe while it works
         yield "Generated text content"
+
+
+async def ask_back(run: Run) -> AsyncIterator[Update]:
+    """The TCK for 0.3 continues or cancels the tasks that it has sent, so each must stay open."""
+    if run.message.message_id.startswith("test-resubscribe-message-id"):
+        await asyncio.sleep(4)
+    yield "Generated text content"
+    yield Question("What next?")

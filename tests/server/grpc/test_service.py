@@ -5,6 +5,7 @@ import random
 import socket
 import sys
 
+import grpc
 import pytest
 from a2a.types import a2a_pb2
 from google.protobuf import json_format, message_factory
@@ -19,6 +20,16 @@ from tests.support.server import Refused, Server, answer, message
 async def test_the_tenant_chooses_the_agent_and_none_means_the_default(server):
     for tenant, agent in ("quiet", "quiet"), ("", "default"):
         assert answer(await connect(server, "grpc", agent=tenant).send(steps(["tell", "agent"]))) == json.dumps(agent)
+
+
+async def test_a_client_with_the_default_limit_reads_a_task_with_several_large_files(server, tmp_path):
+    (path := tmp_path / "file").write_bytes(bytes(1_450_000))
+    alice = connect(server, "grpc")
+    async with grpc.aio.insecure_channel(server.addresses["grpc"], [("grpc.enable_http_proxy", 0)]) as alice.channel:
+        script = steps(*[["file", "a", path]] * 3)
+        streamed = [frame["artifactUpdate"]["artifact"] for frame in (await (await alice.stream(script)).rest())[1:-1]]
+        for artifacts in streamed, (await alice.send(script))["artifacts"]:
+            assert ["raw" in artifact["parts"][0] for artifact in artifacts] == [True, True, False]
 
 
 async def test_what_json_cannot_hold_is_refused(server):
