@@ -1,1 +1,1 @@
-"""Remote skills as tools. `delegation` runs them; `toolbox` and `mcp` are its two doors."""
+"""Remote skills as tools. `delegation` runs them, for `toolbox` and for `mcp_server`."""
