@@ -98,7 +98,7 @@ def _options(
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version and exit.")
     ] = False,
 ) -> None:
-    """Publish DeepSeek Harness agents over A2A 1.0, and let them call remote A2A agents."""
+    """Publish DeepSeek Harness agents over A2A 1.0 and 0.3, and let them call remote A2A agents."""
 
 
 def main() -> None:
