@@ -97,7 +97,7 @@ async def test_the_official_old_client_reads_our_keep_alives_and_gets_its_answer
     script = steps(["say", "a"], ["sleep", 2.3], ["say", "b"])
     process = await start_python("0.3", "sdk_old_caller", server.peer().url, token_of("alice"), script)
     report = json.loads((await process.communicate())[0])
-    assert report == {"sent": "hi", "streamed": "ab", "state": "completed"}
+    assert report == {"files": ["AP8=", "b3Vycw=="], "sent": "hi", "streamed": "ab", "state": "completed"}
 
 
 @pytest.mark.parametrize("streaming", [True, False])

@@ -28,6 +28,10 @@ SETTLED = TERMINAL | INTERRUPTED
 _NO_CONFIGURATION = SendMessageConfiguration()
 
 
+class SendByContext(SendMessageRequest):
+    """From a client that names no task. It answers the context's newest task, if that waits for input."""
+
+
 def check_push_is_on(caller: Caller) -> None:
     if caller.anonymous or not caller.settings.push.enabled:
         problem = "need a credential" if caller.settings.push.enabled else "are off for this agent"
@@ -106,7 +110,7 @@ class Sending:
         request_checks.history_length(configuration.history_length)
         parameters = request_checks.parameters(caller, request)
         fingerprint = codec.fingerprint(message) if settings.deduplicate and not caller.anonymous else b""
-        incoming = IncomingMessage(message, fingerprint, parameters, None, False, None)
+        incoming = IncomingMessage(message, fingerprint, parameters, None, False, None, type(request) is SendByContext)
         # These depend on settings, which may have changed since a message that is now being retried was accepted.
         try:
             if reason := await self._deps.checks.refusal(caller.account_id.agent, settings):

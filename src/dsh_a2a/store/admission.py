@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from dsh_a2a.protocol import codec, lifecycle
 from dsh_a2a.protocol.errors import A2AError
-from dsh_a2a.protocol.lifecycle import REJECTED, SUBMITTED, WORKING
+from dsh_a2a.protocol.lifecycle import INPUT_REQUIRED, REJECTED, SUBMITTED, WORKING
 from dsh_a2a.protocol.time_and_ids import new_id
 from dsh_a2a.protocol.types import Message, Part, Task, TaskPushNotificationConfig
 
@@ -29,6 +29,7 @@ class IncomingMessage(Struct):
     webhook: TaskPushNotificationConfig | None
     can_start: bool  # its executor never waits for capacity
     refusal: A2AError | None  # what to answer unless this is a retry
+    answers_by_context: bool = False  # it names no task, even to answer a question
 
 
 class AdmissionFacts(Struct):
@@ -72,6 +73,9 @@ async def admit(batch: Batch, account: Account, incoming: IncomingMessage, polic
     if incoming.refusal:
         raise incoming.refusal
 
+    if incoming.answers_by_context and message.context_id and not message.task_id:
+        message = replace(message, task_id=await _asking_task(batch, account, message.context_id))
+        incoming = replace(incoming, message=message)
     waiting = await reads.task(db, account.n, message.task_id) if message.task_id else None
     context_id = waiting.context_id if waiting else message.context_id
     context = None
@@ -101,6 +105,13 @@ async def admit(batch: Batch, account: Account, incoming: IncomingMessage, polic
     if context and admitted.record.state is SUBMITTED:
         admitted.claimed_task = await runs.claim_admitted(batch, account, admitted.record)
     return admitted
+
+
+async def _asking_task(batch: Batch, account: Account, context_id: str) -> str:
+    """The id of the context's newest task, if it waits for input."""
+    sql = "SELECT id, state FROM tasks WHERE account = ? AND context = ? ORDER BY updated DESC, n DESC LIMIT 1"
+    row = await batch.db.one(sql, account.n, context_id, tables={"tasks"})
+    return str(row[0]) if row and row[1] == NUMBERS[INPUT_REQUIRED] else ""
 
 
 def _count_turn(batch: Batch, account: Account, context_id: str, context: Row | None, turns: int, tasks: int) -> None:

@@ -97,15 +97,22 @@ async def test_a_task_begun_in_one_version_is_read_and_answered_in_the_other(ser
 
 
 async def test_files_and_data_keep_their_content_in_each_spelling(server):
-    content, mirror = b"\x00\xffabc", steps(["mirror"])
+    content, mirror = b"deadbeef", steps(["mirror"])  # it reads as base64 itself
     once = base64.b64encode(content).decode()
     file, data = {"name": "a.bin", "mimeType": "a/b"}, {"kind": "text"}
     parts = [{"kind": "file", "file": file | {"bytes": once}}, {"kind": "data", "data": data}]
     tasks = [await rpc(server, "message/send", sent(mirror, *parts))]
     assert tasks[0]["artifacts"][0]["parts"] == parts
-    for headers, encoded in ({}, once), (PYTHON, base64.b64encode(once.encode()).decode()):
+    twice = base64.b64encode(once.encode()).decode()
+    for prefix, headers, encoded in (
+        ("", {}, once),
+        ("", PYTHON, once),
+        ("/python-sdk", {}, once),
+        ("/python-sdk", PYTHON, twice),
+    ):
         parts = [{"file": file | {"fileWithBytes": encoded}}, {"data": {"data": data}}]
-        tasks.append((await rest(server, "POST", "/message:send", proto_sent(mirror, *parts), headers=headers))["task"])
+        path = f"/a2a/default{prefix}/v1/message:send"
+        tasks.append((await http(server, path, proto_sent(mirror, *parts), headers=headers))[1]["task"])
         assert tasks[-1]["artifacts"][0]["parts"] == parts
     for task in tasks:
         stored = (await server.peer().get(task))["artifacts"][0]["parts"]
@@ -206,6 +213,30 @@ async def test_agno_finds_the_answer_or_why_there_is_none_in_the_history(server,
     assert (await ask("message/send", paths[0], " "))[0].status == 400
 
 
+@pytest.mark.parametrize("agent", ["default", "open"])
+async def test_agno_answers_by_context_and_a_repeated_message_counts_once(server, agent):
+    async def ask(script, message_id, peer="alice", **ids):
+        params = sent(script, messageId=message_id, **ids)
+        del params["message"]["kind"]
+        body = {"jsonrpc": "2.0", "method": "message/send", "id": message_id, "params": params}
+        headers = {"Authorization": f"Bearer {token_of(peer)}"} if peer else {}
+        async with server.http.post(f"{server.url}/a2a/{agent}", json=body, headers=headers) as response:
+            return (await response.json())["result"]
+
+    question, reply = steps(["ask", "Which?"]), steps(["say", "West."])
+    if agent == "open":
+        asked = await ask(question, "1", None)
+        assert (await ask(reply, "2", None, contextId=asked["contextId"]))["id"] == asked["id"]
+        return
+    context = {"contextId": uuid.uuid4().hex}
+    asked = await ask(question, "1", **context)
+    assert await ask(question, "1", **context) == asked  # it is no answer to its own question
+    assert (await ask(reply, "2", "bob", **context))["id"] != asked["id"]
+    answered = await ask(reply, "2", **context)
+    assert (answered["id"], answered["status"]["state"]) == (asked["id"], "completed")
+    assert await ask(reply, "2", **context) == answered
+
+
 async def test_fasta2a_gets_the_shapes_of_1_0_with_the_words_of_0_3(server, unique):
     file = {"raw": "AA==", "filename": "a"}
     message = {"role": "user", "messageId": unique, "parts": [{"text": steps(["mirror"])}, file]}
@@ -243,8 +274,9 @@ async def test_a_message_with_the_mark_of_adk_has_its_answer_once(server):
     assert text(frames[-1]["status"]["message"]) == ANSWER
 
 
-async def test_policy_and_errors_are_those_of_1_0_under_the_codes_of_0_3(server):
+async def test_policy_and_errors_are_those_of_1_0_under_the_codes_of_0_3(server, receiver):
     done = await rpc(server, "message/send", sent(steps()))
+    no_scheme = {"url": receiver.url("a"), "authentication": {"schemes": [], "credentials": "c"}}
     for method, params, options, code in (
         ("tasks/get", {"id": done["id"]}, {"peer": "bob"}, -32001),
         ("tasks/cancel", {"id": done["id"]}, {}, -32002),
@@ -258,7 +290,10 @@ async def test_policy_and_errors_are_those_of_1_0_under_the_codes_of_0_3(server)
         ("tasks/list", None, {}, -32601),
         ("message/send", sent("x", role="agent"), {}, -32602),
         ("message/send", sent("x", {"kind": "file", "file": {"name": "empty"}}), {}, -32602),
+        ("message/send", sent("x", {"kind": "text", "text": "lost", "file": {"bytes": "AA=="}}), {}, -32602),
         ("message/send", sent("x") | {"configuration": {"blocking": "perhaps"}}, {}, -32602),
+        ("message/send", sent("x") | {"configuration": {"pushNotificationConfig": no_scheme}}, {}, -32602),
+        ("tasks/pushNotificationConfig/delete", {"id": done["id"]}, {}, -32602),
         ("message/send", {"message": 7}, {}, -32602),
         ("message/send", ["positional"], {}, -32602),
         ("tasks/pushNotificationConfig/set", {"taskId": done["id"], "pushNotificationConfig": 7}, {}, -32602),
@@ -298,22 +333,24 @@ async def test_webhooks_are_set_read_listed_and_deleted_in_each_spelling(server,
     assert await rpc(server, method + "list", {"id": task["id"]}) == []
 
 
-@pytest.mark.parametrize("headers", [{}, PYTHON], ids=["any client", "python"])
-async def test_both_generations_read_the_card_and_1_0_verifies_it(server, headers):
+async def test_both_generations_read_the_card_and_1_0_verifies_it(server):
     [key] = (await http(server, "/.well-known/jwks.json", verb="GET"))[1]["keys"]
-    _, card = await http(server, CARD, verb="GET", headers=headers)
+    _, card = await http(server, CARD, verb="GET")
+    assert (await http(server, CARD, verb="GET", headers=PYTHON))[1] == card
     extended = await rpc(server, "agent/getAuthenticatedExtendedCard")
     assert (extended["skills"][-1]["id"], await rest(server, "GET", "/card")) == ("hidden", extended)
-    assert ("securityRequirements" in card) == (not headers)  # fasta2a refuses them, and needs the modes
     assert all(skill["inputModes"] and skill["outputModes"] for skill in card["skills"])
     for each in card, extended:
         old = official.AgentCard.model_validate(each)
         assert (old.url, old.security, old.supports_authenticated_extended_card) == (
             *(server.peer().url, [{"bearer": []}], True),
         )
-        assert [interface.transport for interface in old.additional_interfaces] == ["JSONRPC", "HTTP+JSON"]
+        assert [(each.transport, each.url.removeprefix(old.url)) for each in old.additional_interfaces] == [
+            *(("JSONRPC", ""), ("HTTP+JSON", ""), ("HTTP+JSON", "/python-sdk"))
+        ]
         assert old.security_schemes["bearer"].root.scheme == "Bearer"
         assert signing.verify_card(each, [key])["supportedInterfaces"] == card["supportedInterfaces"]
+        assert signing.verify_card(each, [key])["securityRequirements"] == [{"schemes": {"bearer": {}}}]
         new = parse_agent_card(json.loads(json.dumps(each)))
         create_signature_verifier(lambda key_id, url: PyJWK(key), ["ES256"])(new)
         assert list(new.security_requirements[0].schemes) == ["bearer"]

@@ -1,6 +1,6 @@
 """A2A 0.3, translated to and from 1.0 (A2A Appendix A), for the server and the client alike."""
 
-from .card import read_interfaces, write_card
+from .card import PYTHON_SDK_PATH, read_interfaces, write_card
 from .messages import (
     FASTA2A,
     HTTP_JSON,
@@ -20,6 +20,7 @@ __all__ = [
     "HTTP_JSON",
     "JSON_RPC",
     "PYTHON_HTTP_JSON",
+    "PYTHON_SDK_PATH",
     "VERSION",
     "Dialect",
     "Json",

@@ -2,6 +2,10 @@
 
 from .messages import VERSION, Json
 
+# The official Python SDK spells files in its own way over HTTP+JSON, and takes the last URL that a card gives for a
+# transport. So a last entry with this path sets it apart from clients that follow the specification.
+PYTHON_SDK_PATH = "/python-sdk"
+
 
 def write_card(card: Json) -> Json:
     """A 1.0 card, whose schemes are all HTTP authentication, with what a 0.3 client needs as well."""
@@ -9,6 +13,9 @@ def write_card(card: Json) -> Json:
         {"url": interface["url"], "transport": interface["protocolBinding"]}
         for interface in card["supportedInterfaces"]
         if interface["protocolVersion"] == VERSION
+    ]
+    endpoints += [
+        each | {"url": each["url"] + PYTHON_SDK_PATH} for each in endpoints if each["transport"] == "HTTP+JSON"
     ]
     written = card | {
         "protocolVersion": f"{VERSION}.0",

@@ -105,11 +105,9 @@ def _read_parts(parts: Any) -> Any:
 def _read_part(part: Any) -> Any:
     if not isinstance(part, dict):
         return part
-    metadata = part.get("metadata")
     if isinstance(file := part.get("file"), dict):
-        return {_FILE_FIELDS[name]: item for name, item in file.items() if name in _FILE_FIELDS} | {
-            "metadata": metadata
-        }
+        others = {name: part[name] for name in ("text", "data", "metadata") if part.get(name)}
+        return {_FILE_FIELDS[name]: item for name, item in file.items() if name in _FILE_FIELDS} | others
     fields = {name: item for name, item in part.items() if name != "kind"}
     if part.get("text") is not None and part.get("data") is None:
         fields.pop("data", None)  # some servers write every field, with null for the unused ones
@@ -142,7 +140,9 @@ def _read_webhook(config: Any) -> Any:
         return config
     if not isinstance(schemes := authentication.get("schemes"), list):
         return config
-    return config | {"authentication": authentication | {"scheme": schemes[0]} if schemes else None}
+    if not (schemes or authentication.get("credentials")):
+        return config | {"authentication": None}
+    return config | {"authentication": authentication | {"scheme": schemes[0] if schemes else ""}}
 
 
 def _read_task_webhook(fields: Json) -> Json:

@@ -15,7 +15,7 @@ from dsh_a2a.protocol.frames import events
 from dsh_a2a.protocol.operations import OPERATIONS, SUCCESSORS, VERSION, Operation
 
 from .exchange import Exchange
-from .v0_3 import Call, Style, is_from_python, is_served, recognise
+from .v0_3 import Call, Style, is_served, recognise, rest_dialect
 
 A2A_JSON = "application/a2a+json"
 
@@ -31,7 +31,7 @@ def _routes(path_of: Callable[[Operation], str]) -> Routes:
 
 
 _ROUTES = _routes(lambda operation: "(?:/{tenant})??" + operation.path)
-_ROUTES_0_3 = _routes(v0_3.rest_path)
+_ROUTES_0_3 = _routes(lambda operation: f"(?:{v0_3.PYTHON_SDK_PATH})?{v0_3.rest_path(operation)}")
 # 0.3 lists tasks only over HTTP+JSON.
 _METHODS_0_3 = {method: OPERATIONS[name] for method, name in SUCCESSORS.items() if name != "ListTasks"}
 DOWNLOAD_PATH = re.compile(r"/tasks/([^/]+)/files/([^/]+)")
@@ -129,8 +129,7 @@ class Rest03(Rest):
             jsonrpc.read_method(params)
             call, params = Call(operation, *recognise(params)), jsonrpc.read_params(params)
         else:
-            dialect = v0_3.PYTHON_HTTP_JSON if is_from_python(http) else v0_3.HTTP_JSON
-            call = Call(operation, dialect, Style.ANSWER_IN_STATUS)
+            call = Call(operation, rest_dialect(http, self._path), Style.ANSWER_IN_STATUS)
         result = await call.start(exchange, caller, params, in_path)
         del body, params  # a stream may outlast them by hours
         return await call.reply(exchange, result, before, after, self._describe_in_stream)

@@ -27,6 +27,7 @@ from .exchange import Exchange, as_a2a_error
 CARD_PATHS = frozenset({"/agent-card.json", "/.well-known/agent-card.json", "/.well-known/agent.json"})
 MAX_AGE_SECONDS = 60
 _DOCUMENTS = CARD_PATHS | {JWKS_PATH}
+_REST_0_3 = ("/v1/", f"{v0_3.PYTHON_SDK_PATH}/v1/")
 
 
 class Routes:
@@ -114,7 +115,7 @@ def _binding(exchange: Exchange, method: str, path: str) -> JsonRpc | Rest:
         return JsonRpc()
     if method == "GET" and (match := DOWNLOAD_PATH.fullmatch(path)):
         return Download(*match.groups())
-    if path.startswith("/v1/") and serving_0_3.is_served(exchange, exchange.version()):
+    if path.startswith(_REST_0_3) and serving_0_3.is_served(exchange, exchange.version()):
         return Rest03(path)
     return Rest(path)
 
@@ -140,13 +141,9 @@ def _starts_with_https(schemes: Iterable[str]) -> bool:
 
 
 @lru_cache(maxsize=64)
-def _for_both_generations(body: bytes, keeps_requirements: bool) -> bytes:
-    """Nothing that the SDKs' form of signature covers is changed."""
-    card = v0_3.write_card(codec.load(body, v0_3.Json))
-    if not keeps_requirements:
-        # fasta2a refuses a card that has them. The Python SDKs of both generations read `security` in their place.
-        card.pop("securityRequirements", None)
-    return codec.encode(card)
+def _for_both_generations(body: bytes) -> bytes:
+    """No field of 1.0 is changed, so the signatures hold."""
+    return codec.encode(v0_3.write_card(codec.load(body, v0_3.Json)))
 
 
 class Discovery:
@@ -161,12 +158,10 @@ class Discovery:
         is_for_any_client = True
         if v0_3.VERSION in settings.protocol_versions:
             # A client that asks for 1.0 gets no field of 0.3, since strict ones refuse them.
-            is_for_any_client = False
+            is_for_any_client = serving_0_3.is_served(exchange, exchange.version())
             exchange.headers["Vary"] = "A2A-Version"
-            if serving_0_3.is_served(exchange, exchange.version()):
-                is_for_any_client = not serving_0_3.is_from_python(exchange.request)
-                body = _for_both_generations(body, is_for_any_client)
-                tag += "-0.3" if is_for_any_client else "-0.3-python"
+            if is_for_any_client:
+                body, tag = _for_both_generations(body), f"{tag}-0.3"
         # A card made from the Host header must not be given to anyone else.
         is_shareable = is_for_any_client and settings.public_url and settings.agents[agent].card.public
         exchange.headers |= {

@@ -12,18 +12,17 @@ from aiohttp import hdrs, web
 from msgspec.structs import asdict
 
 from dsh_a2a.engine.caller import Caller
+from dsh_a2a.engine.sending import SendByContext
 from dsh_a2a.engine.subscribers import ENDS_A_SEND, Stream
 from dsh_a2a.executor import RESULT
 from dsh_a2a.protocol import codec, v0_3
-from dsh_a2a.protocol.errors import A2AError, Fault
+from dsh_a2a.protocol.errors import A2AError, Fault, invalid
 from dsh_a2a.protocol.frames import merged, read_frames
 from dsh_a2a.protocol.lifecycle import COMPLETED, INPUT_REQUIRED, SUBMITTED, WORKING
 from dsh_a2a.protocol.operations import Operation
 from dsh_a2a.protocol.types import (
     Artifact,
     ListPushConfigsRequest,
-    ListTasksRequest,
-    ListTasksResponse,
     Message,
     Part,
     PushConfigRequest,
@@ -63,9 +62,10 @@ def is_served(exchange: Exchange, caller_version: str) -> bool:
     )
 
 
-def is_from_python(request: web.BaseRequest) -> bool:
-    """The official Python SDK, and the frameworks that are built beside it, call through httpx."""
-    return request.headers.get(hdrs.USER_AGENT, "").startswith("python-httpx/")
+def rest_dialect(request: web.BaseRequest, path: str) -> v0_3.Dialect:
+    """Neither sign alone means the Python SDK: other SDKs take the same URL, and many programs call through httpx."""
+    is_httpx = request.headers.get(hdrs.USER_AGENT, "").startswith("python-httpx/")
+    return v0_3.PYTHON_HTTP_JSON if is_httpx and path.startswith(v0_3.PYTHON_SDK_PATH) else v0_3.HTTP_JSON
 
 
 def recognise(envelope: v0_3.Json) -> tuple[v0_3.Dialect, Style]:
@@ -107,7 +107,9 @@ class Call:
             return await self._send(exchange, caller, request)
         if isinstance(request, TaskPushNotificationConfig):
             request = _as_webhook(request)
-        elif isinstance(request, PushConfigRequest) and not request.id and name.startswith("Get"):
+        elif isinstance(request, PushConfigRequest) and not request.id:
+            if name.startswith("Delete"):
+                raise invalid("pushNotificationConfigId", "is required")
             return await _first_webhook(exchange, caller, request.task_id)
         try:
             return await call(name, caller, request)
@@ -154,8 +156,8 @@ class Call:
         message, configuration = request.message, request.configuration
         if configuration and configuration.task_push_notification_config:
             configuration.task_push_notification_config = _as_webhook(configuration.task_push_notification_config)
-        if self.style is Style.ANSWER_IN_HISTORY and message.context_id and not (message.task_id or caller.anonymous):
-            message.task_id = await _asking_task(exchange, caller, message.context_id)
+        if self.style is Style.ANSWER_IN_HISTORY:
+            request = SendByContext(**asdict(request))
         try:
             return await exchange.engine.operations.call(self._operation.name, caller, request)
         except A2AError as error:
@@ -169,15 +171,6 @@ class Call:
 
 def _as_webhook(config: TaskPushNotificationConfig) -> Webhook:
     return Webhook(**asdict(config), protocol_version=v0_3.VERSION)
-
-
-async def _asking_task(exchange: Exchange, caller: Caller, context_id: str) -> str:
-    """The context's newest task, if it waits for input. Agno names no task, even to answer a question."""
-    request = ListTasksRequest(context_id, page_size=1, history_length=0)
-    page = await exchange.engine.operations.call("ListTasks", caller, request)
-    assert isinstance(page, bytes)
-    tasks = codec.load(page, ListTasksResponse).tasks
-    return tasks[0].id if tasks and tasks[0].status.state is INPUT_REQUIRED else ""
 
 
 async def _first_webhook(exchange: Exchange, caller: Caller, task_id: str) -> bytes:
