@@ -61,8 +61,7 @@ class Sending:
     async def stream(self, caller: Caller, request: SendMessageRequest) -> Stream:
         record, stream = await self._admit(caller, request, Stream, ENDS_A_SEND)
         stream.begin(record, (request.configuration or _NO_CONFIGURATION).history_length)
-        # A call of 0.3 names no version here. Its binding puts the answer in the last status, which must happen once.
-        if caller.version and is_from_adk(record.messages):
+        if is_from_adk(record.messages):
             stream.rewrite = AdkStream().rewrite
         return stream
 

@@ -14,6 +14,7 @@ from jwt import PyJWK
 
 from dsh_a2a.protocol import signing
 from dsh_a2a.protocol.operations import SUCCESSORS
+from tests.engine.test_adk_stream import adk_tool_result
 from tests.server.conftest import PUPPETEER
 from tests.support.puppet import steps
 from tests.support.server import Server, answer, state, token_of
@@ -272,6 +273,13 @@ async def test_a_message_with_the_mark_of_adk_has_its_answer_once(server):
     marked = {"kind": "text", "text": "x", "metadata": {"is_user_input": True}}
     frames = await rpc(server, "message/stream", sent(WORK, marked) | SDK)
     assert text(frames[-1]["status"]["message"]) == ANSWER
+
+
+async def test_adk_gets_its_ending_when_a_gateway_drops_the_version(server):
+    parts = [{"text": steps(["say", "a"], ["sleep", 0.02], ["say", "b"]), "metadata": {"is_user_input": True}}]
+    message = {"messageId": uuid.uuid4().hex, "role": "ROLE_USER", "parts": parts}
+    frames = await rpc(server, "SendStreamingMessage", {"message": message})
+    assert adk_tool_result(frames) == "ab"
 
 
 async def test_policy_and_errors_are_those_of_1_0_under_the_codes_of_0_3(server, receiver):

@@ -226,6 +226,7 @@ class _Frames:
     __slots__ = ("_adds_up", "_dialect", "_has_shown_text", "_is_over", "_result", "_state", "_stream", "_style")
 
     def __init__(self, stream: Stream, dialect: v0_3.Dialect, style: Style) -> None:
+        stream.rewrite = None  # the style says where the answer stands, and a second rule would repeat it
         self._stream = stream
         self._dialect = dialect
         self._style = style
