@@ -109,8 +109,8 @@ class Turn:
         await self.raw(json.loads(json.dumps(result)))
 
     async def raw(self, item):
-        for feed in self._subscribers:
-            feed.put_nowait(item)
+        for queue in self._subscribers:
+            queue.put_nowait(item)
         await asyncio.sleep(0)
 
     def cut(self, *, rudely=False):
@@ -207,11 +207,11 @@ class MockRemote:
 
     async def _dispatch(self, method, params):
         if method in SENDS:
-            task, feed = self._accept(params["message"])
+            task, queue = self._accept(params["message"])
             if method == "SendStreamingMessage":
-                return feed
+                return queue
             at_once = params.get("configuration", {}).get("returnImmediately")
-            while frame := await feed.get():
+            while frame := await queue.get():
                 if at_once or "message" in frame:
                     return frame
             return {"task": task}
@@ -221,9 +221,9 @@ class MockRemote:
         if method == "SubscribeToTask":
             if ended or not self.subscribes:
                 raise Refusal(-32004, "No subscription.")
-            self._subscribers[task["id"]].append(feed := asyncio.Queue())
-            feed.put_nowait({"task": json.loads(json.dumps(task))})
-            return feed
+            self._subscribers[task["id"]].append(queue := asyncio.Queue())
+            queue.put_nowait({"task": json.loads(json.dumps(task))})
+            return queue
         if method == "CancelTask":
             if ended:
                 raise Refusal(-32002, "It has ended.")
@@ -243,14 +243,14 @@ class MockRemote:
             task |= {"status": {"state": "TASK_STATE_SUBMITTED"}, "artifacts": [], "history": []}
         task["history"].append(said("(a message)", "ROLE_USER"))
         subscribers = self._subscribers.setdefault(task["id"], [])
-        subscribers.append(feed := asyncio.Queue())
+        subscribers.append(queue := asyncio.Queue())
         self._work.append(asyncio.create_task(self.behave(Turn(task, subscribers, message))))
-        return task, feed
+        return task, queue
 
-    async def _stream(self, request, envelope, feed):
+    async def _stream(self, request, envelope, queue):
         response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
         await response.prepare(request)
-        while item := await feed.get():
+        while item := await queue.get():
             if isinstance(item, Exception):
                 request.transport.close()
                 break

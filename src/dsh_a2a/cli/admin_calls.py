@@ -22,13 +22,13 @@ from . import output
 from .options import ConfigOption, HomeOption
 
 
-class Call(Protocol):
+class AdminCall(Protocol):
     """`call(tasks.get, id=…)` performs the operation and gives its reply."""
 
     def __call__(self, operation: AdminOperation[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R: ...
 
 
-chat_call: ContextVar[Call | None] = ContextVar("chat_call", default=None)  # set while `/a2a` runs a command
+chat_call: ContextVar[AdminCall | None] = ContextVar("chat_call", default=None)  # set while `/a2a` runs a command
 
 AgentFilter = Annotated[str, typer.Option("--agent", metavar="NAME", help="Only this agent's.")]
 PeerFilter = Annotated[str, typer.Option("--peer", metavar="NAME", help="Only this peer's.")]
@@ -58,8 +58,8 @@ PurgeOption = Annotated[
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 
-def admin_command(command: Callable[Concatenate[Call, P], None]) -> Callable[..., None]:
-    """Gives a command the options --home and --config, and passes it the `Call` for the home that they name."""
+def admin_command(command: Callable[Concatenate[AdminCall, P], None]) -> Callable[..., None]:
+    """Gives a command the options --home and --config, and passes it the `AdminCall` for the home that they name."""
 
     def run(*, home: HomeOption = None, config: ConfigOption = None, **options: Any) -> None:
         untyped: Callable[..., None] = command
@@ -72,7 +72,7 @@ def admin_command(command: Callable[Concatenate[Call, P], None]) -> Callable[...
     return run
 
 
-def _call_for(home: Path | None, config: Path | None) -> Call:
+def _call_for(home: Path | None, config: Path | None) -> AdminCall:
     from dsh_a2a.admin.client import AdminClient
     from dsh_a2a.config.home import Home
 

@@ -6,7 +6,7 @@ import typer
 
 from dsh_a2a.admin.operations import agents
 from dsh_a2a.cli import admin_calls, output
-from dsh_a2a.cli.admin_calls import AdoptOption, Call, PurgeOption, SetOption, UnsetOption, admin_command
+from dsh_a2a.cli.admin_calls import AdminCall, AdoptOption, PurgeOption, SetOption, UnsetOption, admin_command
 from dsh_a2a.cli.options import JsonOption
 
 app = typer.Typer(help="List and change the agents that you publish. All but `card` work while the server is down.")
@@ -24,7 +24,7 @@ Description = Annotated[str | None, typer.Option(help="What its card says that i
 
 @app.command("list")
 @admin_command
-def every(call: Call, as_json: JsonOption = False) -> None:
+def every(call: AdminCall, as_json: JsonOption = False) -> None:
     """List the agents. With --json, each has all its settings.
 
     Example: dsh-a2a agent list
@@ -54,7 +54,7 @@ def every(call: Call, as_json: JsonOption = False) -> None:
 @app.command()
 @admin_command
 def add(
-    call: Call,
+    call: AdminCall,
     name: Name,
     peers: Peers = None,
     preset: Preset = None,
@@ -84,7 +84,7 @@ def add(
 @app.command()
 @admin_command
 def edit(
-    call: Call,
+    call: AdminCall,
     name: Name,
     peers: Peers = None,
     preset: Preset = None,
@@ -106,7 +106,7 @@ def edit(
 
 @app.command()
 @admin_command
-def enable(call: Call, name: Name) -> None:
+def enable(call: AdminCall, name: Name) -> None:
     """Serve an agent again.
 
     Example: dsh-a2a agent enable reviewer
@@ -117,7 +117,7 @@ def enable(call: Call, name: Name) -> None:
 
 @app.command()
 @admin_command
-def disable(call: Call, name: Name) -> None:
+def disable(call: AdminCall, name: Name) -> None:
     """Have an agent take no new message. Its running tasks finish, and its settings stay.
 
     Example: dsh-a2a agent disable reviewer
@@ -128,7 +128,7 @@ def disable(call: Call, name: Name) -> None:
 
 @app.command()
 @admin_command
-def remove(call: Call, name: Name) -> None:
+def remove(call: AdminCall, name: Name) -> None:
     """Take an agent out of the config, and cancel its unfinished tasks. Its history and workspaces stay.
 
     Example: dsh-a2a agent remove reviewer
@@ -140,7 +140,7 @@ def remove(call: Call, name: Name) -> None:
 @app.command()
 @admin_command
 def card(
-    call: Call,
+    call: AdminCall,
     name: Name,
     extended: Annotated[bool, typer.Option("--extended", help="As an authenticated peer is shown it.")] = False,
     as_json: Annotated[bool, typer.Option("--json", hidden=True)] = False,

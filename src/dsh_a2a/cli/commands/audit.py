@@ -7,13 +7,13 @@ import typer
 
 from dsh_a2a.admin.operations import reports
 from dsh_a2a.cli import admin_calls, output
-from dsh_a2a.cli.admin_calls import Call, CursorOption, LimitOption, SinceOption, admin_command
+from dsh_a2a.cli.admin_calls import AdminCall, CursorOption, LimitOption, SinceOption, admin_command
 from dsh_a2a.cli.options import JsonOption
 
 
 @admin_command
 def command(
-    call: Call,
+    call: AdminCall,
     action: Annotated[str, typer.Option(help="Only this action or group: refused, peer, peer.add, …")] = "",
     peer: Annotated[str, typer.Option(metavar="NAME", help="Only this peer's refusals.")] = "",
     since: SinceOption = None,

@@ -7,8 +7,8 @@ import typer
 from dsh_a2a.admin.operations import contexts
 from dsh_a2a.cli import admin_calls, output
 from dsh_a2a.cli.admin_calls import (
+    AdminCall,
     AgentFilter,
-    Call,
     CursorOption,
     LimitOption,
     PeerFilter,
@@ -28,7 +28,7 @@ Id = Annotated[str, typer.Argument(metavar="ID", help="The contextId, or the id 
 @app.command("list")
 @admin_command
 def page(
-    call: Call,
+    call: AdminCall,
     agent: AgentFilter = "",
     peer: PeerFilter = "",
     since: SinceOption = None,
@@ -63,7 +63,9 @@ def page(
 
 @app.command()
 @admin_command
-def show(call: Call, name: Id, agent: AgentFilter = "", peer: PeerFilter = "", as_json: JsonOption = False) -> None:
+def show(
+    call: AdminCall, name: Id, agent: AgentFilter = "", peer: PeerFilter = "", as_json: JsonOption = False
+) -> None:
     """Show a context, with its DSH session and its latest tasks.
 
     Example: dsh-a2a context show release-notes --peer alice
@@ -89,7 +91,7 @@ def show(call: Call, name: Id, agent: AgentFilter = "", peer: PeerFilter = "", a
 
 @app.command()
 @admin_command
-def cancel(call: Call, name: Id, agent: AgentFilter = "", peer: PeerFilter = "") -> None:
+def cancel(call: AdminCall, name: Id, agent: AgentFilter = "", peer: PeerFilter = "") -> None:
     """Cancel a context's running, queued and waiting tasks.
 
     Example: dsh-a2a context cancel release-notes --peer alice
@@ -99,7 +101,7 @@ def cancel(call: Call, name: Id, agent: AgentFilter = "", peer: PeerFilter = "")
 
 @app.command()
 @admin_command
-def close(call: Call, name: Id, agent: AgentFilter = "", peer: PeerFilter = "") -> None:
+def close(call: AdminCall, name: Id, agent: AgentFilter = "", peer: PeerFilter = "") -> None:
     """Cancel a context's tasks and release its session. A later message still finds its history.
 
     Example: dsh-a2a context close release-notes --peer alice

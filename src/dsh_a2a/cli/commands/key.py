@@ -7,7 +7,7 @@ import typer
 
 from dsh_a2a.admin.operations import settings
 from dsh_a2a.cli import output
-from dsh_a2a.cli.admin_calls import Call, admin_command
+from dsh_a2a.cli.admin_calls import AdminCall, admin_command
 from dsh_a2a.cli.options import JsonOption
 
 app = typer.Typer(help="Rotate the key that signs cards. This needs the running server.")
@@ -16,7 +16,7 @@ app = typer.Typer(help="Rotate the key that signs cards. This needs the running 
 @app.command()
 @admin_command
 def rotate(
-    call: Call,
+    call: AdminCall,
     revoke: Annotated[bool, typer.Option("--revoke", help="Drop the older keys at once, as for a leak.")] = False,
     as_json: JsonOption = False,
 ) -> None:

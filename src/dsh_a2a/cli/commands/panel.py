@@ -8,12 +8,12 @@ import typer
 
 from dsh_a2a.admin.operations import sign_in
 from dsh_a2a.cli import output
-from dsh_a2a.cli.admin_calls import Call, admin_command
+from dsh_a2a.cli.admin_calls import AdminCall, admin_command
 
 
 @admin_command
 def command(
-    call: Call, no_browser: Annotated[bool, typer.Option("--no-browser", help="Only print the link.")] = False
+    call: AdminCall, no_browser: Annotated[bool, typer.Option("--no-browser", help="Only print the link.")] = False
 ) -> None:
     """Open the web panel, signed in. The link works once, for two minutes.
 

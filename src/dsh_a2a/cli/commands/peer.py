@@ -6,7 +6,7 @@ import typer
 
 from dsh_a2a.admin.operations import peers
 from dsh_a2a.cli import admin_calls, output
-from dsh_a2a.cli.admin_calls import AdoptOption, Call, PurgeOption, admin_command
+from dsh_a2a.cli.admin_calls import AdminCall, AdoptOption, PurgeOption, admin_command
 from dsh_a2a.cli.options import JsonOption
 
 app = typer.Typer(help="List and change who may call your agents. These commands work while the server is down.")
@@ -16,7 +16,7 @@ Name = Annotated[str, typer.Argument(metavar="NAME", help="The peer's name.")]
 
 @app.command("list")
 @admin_command
-def every(call: Call, as_json: JsonOption = False) -> None:
+def every(call: AdminCall, as_json: JsonOption = False) -> None:
     """List the peers. Only a running server knows when each was last seen.
 
     Example: dsh-a2a peer list
@@ -41,7 +41,7 @@ def every(call: Call, as_json: JsonOption = False) -> None:
 @app.command()
 @admin_command
 def add(
-    call: Call,
+    call: AdminCall,
     name: Name,
     agents: Annotated[
         list[str] | None, typer.Option("--agent", metavar="NAME", help="An agent that is to trust it. Repeatable.")
@@ -62,7 +62,7 @@ def add(
 
 @app.command()
 @admin_command
-def rotate(call: Call, name: Name, as_json: JsonOption = False) -> None:
+def rotate(call: AdminCall, name: Name, as_json: JsonOption = False) -> None:
     """Give a peer a new token, and show it once. The old one stops working at once.
 
     Example: dsh-a2a peer rotate alice
@@ -72,7 +72,7 @@ def rotate(call: Call, name: Name, as_json: JsonOption = False) -> None:
 
 @app.command()
 @admin_command
-def remove(call: Call, name: Name) -> None:
+def remove(call: AdminCall, name: Name) -> None:
     """Revoke a peer at once, and cancel its unfinished tasks. Its history and workspaces stay.
 
     Example: dsh-a2a peer remove alice

@@ -6,13 +6,13 @@ import typer
 
 from dsh_a2a.admin.operations import agents
 from dsh_a2a.cli import output
-from dsh_a2a.cli.admin_calls import Call, admin_command
+from dsh_a2a.cli.admin_calls import AdminCall, admin_command
 from dsh_a2a.cli.options import JsonOption
 
 
 @admin_command
 def command(
-    call: Call,
+    call: AdminCall,
     preset: Annotated[str, typer.Argument(metavar="PRESET", help="List this one's skills instead.")] = "",
     agent: Annotated[str, typer.Option(metavar="NAME", help="Count this agent's patches and skill folders too.")] = "",
     as_json: JsonOption = False,

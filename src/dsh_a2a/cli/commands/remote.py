@@ -7,7 +7,7 @@ import typer
 
 from dsh_a2a.admin.operations import remotes
 from dsh_a2a.cli import admin_calls, output
-from dsh_a2a.cli.admin_calls import Call, SetOption, UnsetOption, admin_command
+from dsh_a2a.cli.admin_calls import AdminCall, SetOption, UnsetOption, admin_command
 from dsh_a2a.cli.options import JsonOption
 from dsh_a2a.errors import OperatorError
 
@@ -23,7 +23,7 @@ _MAX_TOKEN_BYTES = 64 << 10
 
 @app.command("list")
 @admin_command
-def every(call: Call, as_json: JsonOption = False) -> None:
+def every(call: AdminCall, as_json: JsonOption = False) -> None:
     """List the remotes, as they were when their cards were last read and they were last called.
 
     Example: dsh-a2a remote list
@@ -45,7 +45,7 @@ def every(call: Call, as_json: JsonOption = False) -> None:
 @app.command()
 @admin_command
 def add(
-    call: Call,
+    call: AdminCall,
     name: Name,
     url: Annotated[str, typer.Argument(metavar="URL", help="Its address, or its card's.")],
     token_stdin: TokenStdin = False,
@@ -71,7 +71,7 @@ def add(
 @app.command()
 @admin_command
 def edit(
-    call: Call,
+    call: AdminCall,
     name: Name,
     url: Annotated[str | None, typer.Option(help="Its new address. At another origin, give its token again.")] = None,
     token_stdin: TokenStdin = False,
@@ -92,7 +92,7 @@ def edit(
 
 @app.command()
 @admin_command
-def refresh(call: Call, name: Name, as_json: JsonOption = False) -> None:
+def refresh(call: AdminCall, name: Name, as_json: JsonOption = False) -> None:
     """Read a remote's card now, and show its tools. Exits with 1 if the remote is failing.
 
     Example: dsh-a2a remote refresh translator
@@ -105,7 +105,7 @@ def refresh(call: Call, name: Name, as_json: JsonOption = False) -> None:
 
 @app.command()
 @admin_command
-def enable(call: Call, name: Name) -> None:
+def enable(call: AdminCall, name: Name) -> None:
     """Offer a remote's tools again.
 
     Example: dsh-a2a remote enable translator
@@ -116,7 +116,7 @@ def enable(call: Call, name: Name) -> None:
 
 @app.command()
 @admin_command
-def disable(call: Call, name: Name) -> None:
+def disable(call: AdminCall, name: Name) -> None:
     """Withdraw a remote's tools, and keep its settings.
 
     Example: dsh-a2a remote disable translator
@@ -127,7 +127,7 @@ def disable(call: Call, name: Name) -> None:
 
 @app.command()
 @admin_command
-def remove(call: Call, name: Name) -> None:
+def remove(call: AdminCall, name: Name) -> None:
     """Delete a remote, its saved token and every agent's grant of it.
 
     Example: dsh-a2a remote remove translator

@@ -6,12 +6,12 @@ from msgspec.structs import asdict
 from dsh_a2a.admin.operations.status import Status
 from dsh_a2a.admin.operations.status import get as get_status
 from dsh_a2a.cli import output
-from dsh_a2a.cli.admin_calls import Call, admin_command
+from dsh_a2a.cli.admin_calls import AdminCall, admin_command
 from dsh_a2a.cli.options import JsonOption
 
 
 @admin_command
-def command(call: Call, as_json: JsonOption = False) -> None:
+def command(call: AdminCall, as_json: JsonOption = False) -> None:
     """Show what the running server is doing. Exits with 1 if there is none, or if it is not ready.
 
     Example: dsh-a2a status

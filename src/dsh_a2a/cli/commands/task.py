@@ -9,8 +9,8 @@ import typer
 from dsh_a2a.admin.operations import tasks
 from dsh_a2a.cli import admin_calls, output
 from dsh_a2a.cli.admin_calls import (
+    AdminCall,
     AgentFilter,
-    Call,
     CursorOption,
     LimitOption,
     PeerFilter,
@@ -31,7 +31,7 @@ ApprovalId = Annotated[
 @app.command("list")
 @admin_command
 def page(
-    call: Call,
+    call: AdminCall,
     agent: AgentFilter = "",
     peer: PeerFilter = "",
     context: Annotated[str, typer.Option(metavar="ID", help="Only those with this contextId.")] = "",
@@ -72,7 +72,7 @@ def page(
 
 @app.command()
 @admin_command
-def get(call: Call, task_id: TaskId, as_json: JsonOption = False) -> None:
+def get(call: AdminCall, task_id: TaskId, as_json: JsonOption = False) -> None:
     """Show a task: its messages, timeline, cause of failure, DSH session, webhooks and any call that waits for you.
 
     Example: dsh-a2a task get 01a2d69e-2ee3-769a-8c71-f50883408d5d
@@ -112,7 +112,7 @@ def get(call: Call, task_id: TaskId, as_json: JsonOption = False) -> None:
 
 @app.command()
 @admin_command
-def cancel(call: Call, task_id: TaskId) -> None:
+def cancel(call: AdminCall, task_id: TaskId) -> None:
     """Cancel a task, and wait until its work has stopped. Exits with 1 if it had already ended otherwise.
 
     Example: dsh-a2a task cancel 01a2d69e-2ee3-769a-8c71-f50883408d5d
@@ -122,7 +122,7 @@ def cancel(call: Call, task_id: TaskId) -> None:
 
 @app.command()
 @admin_command
-def approve(call: Call, task_id: TaskId, approval: ApprovalId = "") -> None:
+def approve(call: AdminCall, task_id: TaskId, approval: ApprovalId = "") -> None:
     """Allow the tool call that a task waits for. It can then do anything that the agent's jail allows.
 
     In a terminal, without --approval, it shows the call and asks first.
@@ -138,7 +138,7 @@ def approve(call: Call, task_id: TaskId, approval: ApprovalId = "") -> None:
 
 @app.command()
 @admin_command
-def deny(call: Call, task_id: TaskId, approval: ApprovalId = "") -> None:
+def deny(call: AdminCall, task_id: TaskId, approval: ApprovalId = "") -> None:
     """Refuse the tool call that a task waits for. The agent is told, and carries on.
 
     Example: dsh-a2a task deny 01a2d69e-2ee3-769a-8c71-f50883408d5d

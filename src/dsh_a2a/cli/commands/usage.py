@@ -6,13 +6,13 @@ import typer
 
 from dsh_a2a.admin.operations import reports
 from dsh_a2a.cli import output
-from dsh_a2a.cli.admin_calls import AgentFilter, Call, PeerFilter, admin_command
+from dsh_a2a.cli.admin_calls import AdminCall, AgentFilter, PeerFilter, admin_command
 from dsh_a2a.cli.options import JsonOption
 
 
 @admin_command
 def command(
-    call: Call,
+    call: AdminCall,
     days: Annotated[int, typer.Option(metavar="N", min=1, max=3660, help="How many days, today included.")] = 30,
     agent: AgentFilter = "",
     peer: PeerFilter = "",
