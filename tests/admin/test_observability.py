@@ -114,3 +114,18 @@ async def test_no_secret_is_in_the_log_the_metrics_or_the_audit_log(server, api,
     everything = json.dumps([views, await api.metrics(), server.log])
     secrets = [ADMIN_TOKEN, KEY, REMOTE_TOKEN, token_of("alice"), token_of("bob"), added["token"], rotated["token"]]
     assert [secret for secret in (*secrets, code, session, "a-local-key", "a-password") if secret in everything] == []
+
+
+async def test_a_remote_that_refuses_our_token_is_down_in_the_metrics(server, api):
+    async def up():
+        families = text_string_to_metric_families(await api.metrics())
+        [family] = [each for each in families if each.name == "dsh_a2a_remote_up"]
+        return {sample.labels["remote"]: sample.value for sample in family.samples}["翻译"]
+
+    async with MockRemote(require={"Authorization": "Bearer another"}) as remote:
+        await api.post("remotes", name="翻译", settings={"url": remote.url}, token=REMOTE_TOKEN, agents=["default"])
+        assert await up() == 1
+        assert "UNAUTHENTICATED" in answer(
+            await server.peer().send(script(call("a2a__a52a0833__ask", {"prompt": "hi"}), echo()))
+        )
+        assert await up() == 0

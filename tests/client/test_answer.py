@@ -105,7 +105,7 @@ def test_deltas_give_the_text_unless_they_are_also_another_style(chunks, carry, 
     if call.text.replace("\n", "") == text.replace("\n", "") and len(call.answer) > 1:
         assert not one_id  # whole sentences with ids of their own, as separate messages are
     elif len(repeats) == len(chunks) - 1:  # each begins with the one before, as the text so far does
-        assert call.text == chunks[-1] and (repr(text) in call.notes[0] if call.notes else sum(repeats) >= 8)
+        assert call.text == chunks[-1] and (repr(text) if sum(repeats) < 8 else "given once") in call.notes[0]
     elif "".join(chunks[:-1]).strip() == chunks[-1].strip():  # as deltas and then the whole do
         assert call.text == chunks[-1] and len(call.text) >= 8
     else:  # as several growing messages do
@@ -113,11 +113,59 @@ def test_deltas_give_the_text_unless_they_are_also_another_style(chunks, carry, 
         assert all(chunk.strip() in call.text for chunk in chunks)
 
 
+REPEATING = st.sampled_from(["Thinking.", "Reading...", "Yes.", "12345678", "123456789", " " * 8, "-" * 9, "x" * 40])
+
+
+@settings(quick, max_examples=400)
+@given(st.lists(REPEATING | CHUNK, min_size=1, max_size=6), CARRIERS, st.booleans())
+@example(["Thinking.", "That is what she does."], statuses, False)
+@example(["12345678", "123456789"], statuses, False)
+@example(["x" * 40, "x" * 40], messages, True)
+@example(["x" * 40 + ".", "And so.", "X" * 40 + ".", "And so.", "X" * 40 + "."], statuses, False)
+def test_no_delta_loses_a_character_without_a_note(chunks, carry, one_id):
+    call = read(carry(chunks, one_id))
+    assert call.notes or "".join(call.text.split()) == "".join("".join(chunks).split())
+
+
+@pytest.mark.parametrize(
+    ("frames", "expected", "quoted"),
+    [
+        (statuses(["Thinking.", "That is what she does."]), "That is what she does.", "Thinking."),
+        ([artifact(chunk) for chunk in ("1", "10", "0")], "0", "1100"),
+        ([artifact(chunk) for chunk in ("今天天气很好", "我们去公园")], "我们去公园", "今天天气很好我们去公园"),
+        ([*statuses(["It", " is", " 4"]), *history(["Request logged."])], "Request logged.", "It is 4"),
+        ([*statuses(["It", " is", " 4"]), *history(["Working..."])], "It is 4", "Working..."),
+    ],
+)
+def test_what_a_guess_leaves_out_is_quoted(frames, expected, quoted):
+    call = read(frames)
+    assert call.text == expected and [repr(quoted) in note for note in call.notes] == [True]
+
+
+def test_progress_that_the_stored_task_leaves_out_too_needs_no_note():
+    call = read([*statuses(["Running bash", "It is 4."]), *history(["It is 4."])])
+    assert (call.text, call.notes) == ("It is 4.", [])
+
+
+def test_two_files_of_a_round_size_are_joined_only_where_no_frame_shows_better_and_then_with_a_note():
+    both = {"artifactId": "a", "parts": [{"raw": letter * 4000, "filename": "f"} for letter in "AB"]}
+    streamed, stored = {"artifactUpdate": {"taskId": "t", "artifact": both}}, task(artifacts=[both])
+    assert len(read([streamed]).answer[0]) == len(read([streamed, stored]).answer[0]) == 2
+    assert "may be separate files" in read([stored]).notes[0]
+
+
 @pytest.mark.parametrize(
     ("frames", "expected"),
     [
         (statuses(SCENARIO), "The total is 1100 euros."),
         (statuses(["1", "1"]), "11"),
+        (statuses([" " * 8, " " * 9 + "x", " = 1"]), " " * 17 + "x = 1"),
+        ([status("Checking account"), status("Done.", "end", "COMPLETED")], "Checking account\n\nDone."),
+        (statuses(["正在营业的店有三家。", "都在市中心。"]), "正在营业的店有三家。\n\n都在市中心。"),
+        (
+            [artifact(f"{'k' * 40}:\n{indent}b", len(indent)) for indent in ("", "\t")],
+            f"{'k' * 40}:\nb\n\n{'k' * 40}:\n\tb",
+        ),
         (statuses(["1", "10", "0"]), "1100"),
         (statuses(["谢", "谢", "!"]), "谢谢!"),
         (statuses(["Pi is 3.", "14 or so."]), "Pi is 3.14 or so."),

@@ -6,7 +6,7 @@ import pytest
 from aiohttp import web
 
 from dsh_a2a.client import BadReply, Client, NoAnswer
-from dsh_a2a.protocol.types import TaskState
+from dsh_a2a.protocol.types import Message, Part, Role, TaskState
 from tests.support.remote import MockRemote
 
 CHUNKS = ["The", " total", " is", " ", "1", "10", "0", " eu", "ros", ".", "\n\n", "谢", "谢", "!"]
@@ -125,12 +125,44 @@ async def test_a_stock_phrase_in_the_stored_task_is_not_added_to_the_answer():
     assert (await replay([*DELTAS, COMPLETED], stored=stored)).text == TEXT
 
 
+async def test_an_answer_that_only_the_stored_status_holds_is_delivered():
+    stored = task("completed")
+    stored["status"]["message"] = message(2, text("It is 42."))
+    call = await replay([status("working", message(1, text("One moment."))), COMPLETED], stored=stored)
+    assert call.text == "One moment.\n\nIt is 42."
+
+
+@pytest.mark.parametrize("part", [{"data": {"total": 0}}, {"file": {"name": "empty", "bytes": ""}}])
+async def test_data_or_a_file_alone_is_an_answer(part):
+    for frames in ([artifact(part), COMPLETED], [status("completed", message(1, part))], [message(1, part)]):
+        call = await replay(frames)
+        assert (call.state, call.text, len(call.answer)) == (TaskState.COMPLETED, "", 1)
+
+
+async def test_0_3_is_called_over_json_rpc_if_it_can_be_and_otherwise_a_file_gets_a_note():
+    async def send(request):
+        return web.json_response({"message": {"messageId": "1", "role": "ROLE_AGENT", "content": [{"text": "ok"}]}})
+
+    card = {"supportedInterfaces": [], "url": "/rest", "preferredTransport": "REST", "protocolVersion": "0.3.0"}
+    async with MockRemote(card=card, streaming=False) as remote:
+        remote.pages["/rest/v1/message:send"] = send
+        async with await Client.connect(remote.url) as client:
+            assert (await client.send("go").finish()).notes == []
+            call = await client.send(Message(message_id="m", role=Role.USER, parts=[Part(raw=b"1")])).finish()
+            assert call.text == "ok" and "base64 twice" in call.notes[0]
+        card["additionalInterfaces"] = [{"url": "/rpc", "transport": "JSONRPC"}]
+        async with await Client.connect(remote.url) as client:
+            assert client.binding.url.path == "/rpc"
+
+
 UNREADABLE = [
     "{broken",
     "plain words",
     {"kind": "delta", "text": "2"},
     artifact({"video": "2"}, append=True),
     '{"a": 1}',
+    {"kind": "delta", "text": "ping the host"},
+    "then ping the host",
 ]
 
 

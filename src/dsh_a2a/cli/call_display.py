@@ -4,8 +4,8 @@ import shlex
 import sys
 
 from dsh_a2a.client import Call
-from dsh_a2a.client.answer import is_file, is_text, without_reasoning
 from dsh_a2a.client.fragments import DISTINCTIVE_LENGTH
+from dsh_a2a.client.parts import is_file, is_text, without_reasoning
 from dsh_a2a.protocol import codec
 from dsh_a2a.protocol.lifecycle import MOVED_TO
 from dsh_a2a.protocol.types import Artifact, Metadata, Part, StreamResponse, TaskState, text_of

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from dsh_a2a.client import Call, ClientError, Connections, user_message
-from dsh_a2a.client.answer import is_file
+from dsh_a2a.client.parts import is_file
 from dsh_a2a.config.errors import ConfigError
 from dsh_a2a.config.home import Home
 from dsh_a2a.config.reload import Config

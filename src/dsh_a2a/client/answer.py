@@ -1,10 +1,11 @@
 """Puts a remote's answer together from all that it sent: artifacts, status messages, Messages and its stored task.
 
 Artifacts that hold text are the answer, and statuses are then progress. Otherwise what the agent said is the answer.
-Reasoning and the traffic of the agent's own tools are never part of it. Time is linear in what was sent.
+Reasoning and the traffic of the agent's own tools are never part of it. Whatever else a guess leaves out, a note says
+so. Time is linear in what was sent.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
@@ -17,18 +18,18 @@ from dsh_a2a.protocol.types import Artifact, Message, Metadata, Part, Role, Task
 from . import fragments
 from .errors import too_large
 from .fragments import DISTINCTIVE_LENGTH, Fragment
-
-Piece = list[Part]  # one thing that the agent delivered
-
-# How Google ADK, Gemini, kagent, pydantic-ai, LangChain and Agno mark reasoning in metadata.
-_REASONING_MARKS = (
-    *((key, True) for key in ("adk_thought", "thought", "kagent_thought")),
-    ("type", "thinking"),
-    ("type", "reasoning"),
-    ("agno_content_category", "reasoning"),
+from .parts import (
+    Piece,
+    is_file,
+    is_reasoning,
+    is_text,
+    is_tool_traffic,
+    whole_files,
+    with_marked_parts,
+    without_reasoning,
 )
+
 _LONGEST_DELTA = 200
-_FILE_SIGNATURES = (b"\x89PNG", b"\xff\xd8\xff", b"GIF8", b"%PDF", b"PK\x03\x04", b"RIFF")
 
 
 class Answer(NamedTuple):
@@ -40,20 +41,6 @@ class Answer(NamedTuple):
         return not any(map(_has_content, self.pieces))
 
 
-def is_text(part: Part) -> bool:
-    """Text with a file name is a file."""
-    return part.text is not None and not part.filename
-
-
-def is_file(part: Part) -> bool:
-    return part.raw is not None or part.url is not None or (part.text is not None and bool(part.filename))
-
-
-def without_reasoning(parts: Piece, *outer: Metadata | None) -> Piece:
-    """`outer` is the metadata of whatever holds the parts."""
-    return [] if any(map(_is_reasoning, outer)) else [part for part in parts if not _is_reasoning(part.metadata)]
-
-
 class _ArtifactState:
     """What the frames showed about one artifact, and its folded parts do not."""
 
@@ -62,7 +49,7 @@ class _ArtifactState:
     def __init__(self) -> None:
         self.replaced: list[str] = []  # its short texts in turn, if each came without `append`
         self.file_parts = 0
-        self.chunks: set[int] = set()  # which of its file parts opened an appended frame
+        self.chunks: dict[int, bool] = {}  # by number, whether a streamed file part opened an appended frame
         self.appended = self.ended = self.stored = False
 
 
@@ -76,6 +63,7 @@ class AnswerBuilder:
         self._earlier: dict[str, Piece] = {}  # the artifacts from before our message
         self._said: list[Message] = []
         self._said_is_stored = False
+        self._unstored: list[Message] = []  # what the stream said, if the stored task says otherwise
         self._sizes: dict[str | None, int] = {}  # by artifact id; None for everything else
         self._size = 0
 
@@ -107,30 +95,32 @@ class AnswerBuilder:
         return not all(map(_is_progress, _message_pieces(self._said, [])))
 
     def add_update(self, update: TaskArtifactUpdateEvent) -> None:
-        artifact, name = _marked(update.artifact, update.metadata), update.artifact.artifact_id
+        artifact, name = with_marked_parts(update.artifact, update.metadata), update.artifact.artifact_id
         if artifact.metadata and (step := self._artifacts.moved_by(artifact, update.task_id, update.context_id)):
             self.add_message(step)
         state = self._states.get(name) or self._states.setdefault(name, _ArtifactState())
-        if update.append and name in self._artifacts:
+        if appends := bool(update.append and name in self._artifacts):
             state.appended = True
-            if artifact.parts and is_file(artifact.parts[0]) and not state.ended:
-                state.chunks.add(state.file_parts)
         else:
-            state.file_parts, state.chunks = 0, set()
+            state.file_parts, state.chunks = 0, {}
             text = _text(artifact.parts)
-            if 0 < len(text) <= _LONGEST_DELTA and not state.appended and all(map(is_text, artifact.parts)):
+            uses_append = state.appended or update.append
+            if 0 < len(text) <= _LONGEST_DELTA and not uses_append and all(map(is_text, artifact.parts)):
                 self.count(len(text))
                 state.replaced.append(text)
             else:
                 state.replaced = []
-        state.file_parts += sum(map(is_file, artifact.parts))
+        for index, part in enumerate(artifact.parts):
+            if is_file(part):
+                state.chunks[state.file_parts] = appends and not index and not state.ended
+                state.file_parts += 1
         state.ended, state.stored = update.last_chunk, False
         self._earlier.pop(name, None)
         self._store(artifact, update.append)
 
     def add_message(self, message: Message, metadata: Metadata | None = None) -> None:
         """`metadata` is that of the event which held it."""
-        if message.role is Role.USER or _is_reasoning(metadata):
+        if message.role is Role.USER or is_reasoning(metadata):
             return
         size = len(codec.encode(message))
         if len(self._said) > 1 and _is_stage(self._said[-2], self._said[-1], message):
@@ -142,19 +132,27 @@ class AnswerBuilder:
     def add_task(self, task: Task, *, is_earlier: bool = False) -> None:
         """`is_earlier`: it may show the task as it was before our message."""
         for artifact in task.artifacts:
-            artifact = _marked(artifact)
+            artifact = with_marked_parts(artifact)
             state = self._states.setdefault(artifact.artifact_id, _ArtifactState())
-            state.stored = True
+            state.stored, state.file_parts = True, sum(map(is_file, artifact.parts))
             if state.replaced[-1:] != [_text(artifact.parts)]:
                 state.replaced = []
             if is_earlier:
                 self._earlier[artifact.artifact_id] = artifact.parts
             self._store(artifact, append=False)
         if not is_earlier and (turn := _latest_turn(task.history)):
-            stored, streamed = (_prose([part for each in said for part in each.parts]) for said in (turn, self._said))
-            # A store may keep only one message for each id, or only the newest few.
-            if stored == streamed or stored not in streamed:
-                self._said, self._said_is_stored = turn, True
+            self._take_stored_turn(turn)
+
+    def _take_stored_turn(self, turn: list[Message]) -> None:
+        stored, streamed = (_prose([part for each in said for part in each.parts]) for said in (turn, self._said))
+        texts = [[Part(_fragment(message).text)] for message in self._said]
+        unstored = [parts for parts in texts if _prose(parts) not in stored]
+        without_progress = "".join([_prose(parts) for parts in texts if not _is_progress(parts)])
+        # A store may keep only one message for each id, or only the newest few.
+        if stored == streamed or stored not in streamed or (stored and stored == without_progress):
+            if not (self._said_is_stored or all(map(_is_progress, unstored))):
+                self._unstored = self._said
+            self._said, self._said_is_stored = turn, True
 
     def count(self, size: int) -> None:
         self._resize(None, self._sizes.get(None, 0) + size)
@@ -181,7 +179,7 @@ class AnswerBuilder:
         """`closing` is the message with which the task or the stream ended."""
         notes: list[str] = []
         pieces = self._artifact_pieces(notes)
-        last = _whole_files(_lines(without_reasoning(closing.parts, closing.metadata)), notes) if closing else []
+        last = whole_files(_lines(without_reasoning(closing.parts, closing.metadata)), notes) if closing else []
         said = self._said[:-1] if closing and self._said and _is_same(self._said[-1], closing) else self._said
         is_only_output = not any(map(_has_content, [*pieces, last]))
         if state is INPUT_REQUIRED or (state is COMPLETED and not self.has_result) or is_only_output:
@@ -192,11 +190,17 @@ class AnswerBuilder:
             elif closing and last and _continues(said, replace(closing, parts=last)):
                 said, last = [*said, replace(closing, parts=last)], []
             spoken = _message_pieces(said, notes)
+            if self._unstored:
+                streamed = _message_pieces(self._unstored, [])
+                if all(map(_is_progress, spoken)):
+                    spoken, streamed = streamed, spoken
+                _note_left_out("The agent's stream and its stored task differ.", streamed, [*spoken, last], notes)
             kept = [parts for parts in spoken if not _is_progress(parts)]
             if is_only_output or (closing and not last):
                 kept = kept or spoken
+            _note_left_out("Some messages read as progress.", list(filter(_is_progress, spoken)), [*kept, last], notes)
             pieces = _with_spoken(pieces, kept)
-        return Answer(_with_closing(pieces, last) if last else pieces, notes)
+        return Answer(_with_closing(pieces, last) if last else pieces, list(dict.fromkeys(notes)))
 
     def results(self) -> list[Piece]:
         return self._artifact_pieces([])
@@ -214,9 +218,9 @@ class AnswerBuilder:
             ]
         for (is_delta, _), group in groupby(artifacts, lambda each: (self._may_be_delta(each), each.name)):
             found = [self._parts_of(each, notes) for each in group]
-            joined = fragments.join_artifacts([_text(parts) for parts in found if parts]) if is_delta else None
+            joined = fragments.join_artifacts([_text(parts) for parts in found if parts], notes) if is_delta else None
             pieces += [[Part(joined)]] if joined else filter(_has_content, found)
-        return _distinct(pieces) if len(pieces) > 1 else pieces
+        return _distinct(pieces, notes) if len(pieces) > 1 else pieces
 
     def _may_be_delta(self, artifact: Artifact) -> bool:
         return not self._states[artifact.artifact_id].appended and all(map(is_text, artifact.parts))
@@ -225,7 +229,7 @@ class AnswerBuilder:
         state = self._states[artifact.artifact_id]
         if not state.appended and (joined := fragments.join_replacements(state.replaced, notes)):
             return [Part(joined)]
-        return _whole_files(without_reasoning(artifact.parts), notes, state.chunks)
+        return whole_files(without_reasoning(artifact.parts), notes, state.chunks)
 
     def _store(self, artifact: Artifact, append: bool) -> None:
         name = artifact.artifact_id
@@ -240,26 +244,12 @@ class AnswerBuilder:
             raise too_large(self._limit)
 
 
-# What is no part of an answer
-
-
-def _is_reasoning(metadata: Metadata | None) -> bool:
-    return bool(metadata and any(metadata.get(key) == value for key, value in _REASONING_MARKS))
-
-
-def _marked(artifact: Artifact, event_metadata: Metadata | None = None) -> Artifact:
-    """Moves a chunk's mark of reasoning to its parts, because an artifact has one metadata for all its chunks."""
-    if not (_is_reasoning(artifact.metadata) or _is_reasoning(event_metadata)):
-        return artifact
-    parts = [replace(part, metadata=(part.metadata or {}) | {"thought": True}) for part in artifact.parts]
-    return replace(artifact, parts=parts)
-
-
-def _is_tool_traffic(part: Part) -> bool:
-    """A call or result of the agent's own tool, as Google ADK and LangGraph report them."""
-    if (part.metadata or {}).get("adk_type") in ("function_call", "function_response"):
-        return True
-    return isinstance(part.data, dict) and part.data.keys() == {"tool_results"}
+def _note_left_out(reason: str, pieces: list[Piece], kept: list[Piece], notes: list[str]) -> None:
+    """Quotes the texts of `pieces` that are not among `kept`."""
+    known = {"", *map(_text, kept)}
+    if texts := [_text(parts) for parts in pieces if _text(parts) not in known]:
+        left_out = fragments.quoted("\n\n".join(texts))
+        notes.append(f"{reason} This is left out: {left_out}.")
 
 
 def _is_progress(parts: Piece) -> bool:
@@ -301,10 +291,10 @@ def _message_pieces(said: Sequence[Message], notes: list[str]) -> list[Piece]:
         texts.append(_fragment(message))
         if others := _without_text(without_reasoning(message.parts, message.metadata)):  # they end a text
             pieces += [[Part(text)] for text in fragments.join(texts, notes)]
-            pieces.append(_whole_files([part for part in others if not _is_tool_traffic(part)], notes))
+            pieces.append(whole_files([part for part in others if not is_tool_traffic(part)], notes))
             texts = []
     pieces += [[Part(text)] for text in fragments.join(texts, notes)]
-    return _distinct(list(filter(_has_content, pieces)))
+    return _distinct(list(filter(_has_content, pieces)), notes)
 
 
 def _lines(parts: Piece) -> Piece:
@@ -319,13 +309,15 @@ def _lines(parts: Piece) -> Piece:
 # Each thing once
 
 
-def _distinct(pieces: list[Piece]) -> list[Piece]:
+def _distinct(pieces: list[Piece], notes: list[str]) -> list[Piece]:
     kept: list[Piece] = []
     seen: set[tuple[str, bytes]] = set()
     for parts in pieces:
-        key = _prose(parts), codec.encode(_without_text(parts))
+        key = _text(parts).strip(), codec.encode(_without_text(parts))
         if key not in seen or len(key[0]) + len(key[1]) < DISTINCTIVE_LENGTH:
             kept.append(parts)
+        elif key[0]:
+            notes.append(fragments.GIVEN_ONCE)
         seen.add(key)
     return kept
 
@@ -377,57 +369,3 @@ def _without_text(parts: Piece) -> Piece:
 
 def _has_content(parts: Piece) -> bool:
     return any(not is_text(part) or (part.text and not part.text.isspace()) for part in parts)
-
-
-# Files
-
-
-def _whole_files(parts: Piece, notes: list[str], appended: set[int] | None = None) -> Piece:
-    """Joins the chunks of each file. `appended` numbers the file parts that opened an appended frame."""
-    if not any(map(is_file, parts)):
-        return parts
-    whole: Piece = []
-    for first, *rest in _chunks_by_file(parts, appended or set()):
-        if whole and first.filename and first.filename == whole[-1].filename and not (first.url or whole[-1].url):
-            note = (
-                "Parts with one file name were kept as separate files. If they are chunks of one, join them in order."
-            )
-            notes += [] if note in notes else [note]
-        content = b"".join(map(_bytes, [first, *rest])) if rest else None
-        whole.append(first if content is None else replace(first, text=None, raw=content))
-    return whole
-
-
-def _chunks_by_file(parts: Piece, appended: set[int]) -> Iterator[Piece]:
-    chunks: Piece = []
-    number = 0
-    for part in parts:
-        if chunks and not _is_next_chunk(chunks, part, number in appended):
-            yield chunks
-            chunks = []
-        chunks.append(part)
-        number += is_file(part)
-    yield chunks
-
-
-def _is_next_chunk(chunks: Piece, part: Part, is_appended: bool) -> bool:
-    """A later chunk repeats the file's name, or leaves it out. Unnamed parts that each have a type are files."""
-    first = chunks[0]
-    if not all(is_file(each) and each.url is None for each in (first, part)):
-        return False
-    start, content = _bytes(first, 4), _bytes(part)
-    if any(start.startswith(each) and content.startswith(each) for each in _FILE_SIGNATURES):
-        return False
-    if not part.filename:
-        same_type = not part.media_type or (bool(first.filename) and part.media_type == first.media_type)
-        return first.raw is not None and same_type
-    if part.filename != first.filename:
-        return False
-    # A stored task does not show its frames. There, chunks are known by their round and equal size.
-    size = len(_bytes(chunks[-1]))
-    is_block = size >= max(len(content), 1000) and not (size % 1024 and size % 1000)
-    return is_appended or is_block
-
-
-def _bytes(part: Part, limit: int | None = None) -> bytes:
-    return (part.text or "")[:limit].encode() if part.raw is None else part.raw[:limit]

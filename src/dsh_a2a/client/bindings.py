@@ -68,6 +68,8 @@ class Binding(ABC):
     ends_on_message: ClassVar = False
     # What an HTTP status means in a reply about a task, where the body does not say.
     task_faults: ClassVar[Mapping[int, Fault]] = {}
+    # What to tell the user of a call that held a file, if servers disagree on how its bytes are written.
+    file_note: ClassVar = ""
 
     def __init__(self, url: URL, tenant: str) -> None:
         self.url, self.tenant = url, tenant
@@ -182,6 +184,10 @@ class LegacyHttpJson(_Legacy, HttpJson):
         409: Fault.TASK_NOT_CANCELABLE,
         501: Fault.UNSUPPORTED_OPERATION,
     }
+    file_note: ClassVar = (
+        "Over HTTP+JSON in A2A 0.3, files are sent and read as the official Python SDK writes them, in base64 twice. "
+        "If this agent is built on something else, check that they arrived intact."
+    )
     _dialect = v0_3.PYTHON_HTTP_JSON
 
     def __init__(self, url: URL, tenant: str) -> None:

@@ -17,9 +17,10 @@ from dsh_a2a.protocol.errors import Fault
 from dsh_a2a.protocol.lifecycle import AUTH_REQUIRED, COMPLETED, INPUT_REQUIRED, INTERRUPTED, TERMINAL
 from dsh_a2a.protocol.types import Artifact, Message, Part, StreamResponse, Task, TaskState, TaskStatus, text_of
 
-from .answer import Answer, AnswerBuilder, is_text
+from .answer import Answer, AnswerBuilder
 from .errors import BadReply, ClientError, NoAnswer, Refused, Unreachable
 from .operations import Operations
+from .parts import is_text
 
 MAX_ID_LENGTH = 1024
 
@@ -28,6 +29,7 @@ _LONGEST_PAUSE_S = 2.0
 _LAST_TASK_WAIT_S = 1.0
 _NEXT_MESSAGE_WAIT_S = 10.0
 _ENDED_EARLY = "The stream ended early."
+_STOCK_PHRASE = "Task completed successfully"  # LangGraph's store closes every task with it
 _STOPS = TERMINAL | {INPUT_REQUIRED}
 _AT_ONCE = types.SendMessageConfiguration(return_immediately=True)
 
@@ -132,9 +134,14 @@ class Call:
             with suppress(ClientError):
                 task = await self.client.get_task(self.task_id, headers=self._headers)
                 if task.status.state is self.state:  # a store can lag behind its stream
-                    # A store may close every task with a stock phrase, which adds nothing to what the agent said.
-                    status = self.status if self.status.message or self._builder.has_spoken else task.status
+                    is_stock = task.status.message and text_of(task.status.message.parts) == _STOCK_PHRASE
+                    is_news = not (self.status.message or (is_stock and self._builder.has_spoken))
+                    status = task.status if is_news else self.status
                     yield self._apply(StreamResponse(replace(task, status=status)))
+        if self.client.binding.file_note:
+            crossed = [self._outgoing.parts if self._outgoing else [], *self.answer]
+            if any(part.raw for parts in crossed for part in parts):
+                self._notes.append(self.client.binding.file_note)
         if self.state is COMPLETED:
             self._check_answer()
         elif self._gap and self.state is INPUT_REQUIRED:

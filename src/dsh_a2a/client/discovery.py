@@ -143,7 +143,7 @@ def _signed_part(fields: dict[str, Any], pinned_keys: Keys) -> dict[str, Any]:
 
 
 def choose_binding(transport: Transport, card_url: URL, card: AgentCard, only: str = "") -> Binding:
-    """1.x before 0.3, then an origin that we trust before another, then the card's own order."""
+    """1.x before 0.3, then an origin that we trust, then a binding that is safe for files, then the card's order."""
     usable: list[Binding] = []
     for interface in card.supported_interfaces:
         name = _BINDING_NAMES.get(name := interface.protocol_binding.upper(), name)
@@ -159,7 +159,10 @@ def choose_binding(transport: Transport, card_url: URL, card: AgentCard, only: s
         raise CardError(f"The card offers no HTTP endpoint for {spoken}. It offers: {offered[:200] or 'none'}.")
     extensions = card.capabilities.extensions if card.capabilities else []
     best = "0.3" if any(each.uri.startswith(_LANGGRAPH) for each in extensions) else VERSION
-    return min(usable, key=lambda binding: (binding.version != best, not transport.trusts(binding.url)))
+    return min(
+        usable,
+        key=lambda binding: (binding.version != best, not transport.trusts(binding.url), bool(binding.file_note)),
+    )
 
 
 def _as_reached(endpoint: URL, configured: URL) -> URL:

@@ -1,7 +1,7 @@
 """Joins the texts that an agent sent one after another: deltas, the whole text so far, or separate messages.
 
 A2A does not say which it is, so the whole sequence decides. Text is left out only where a later text repeats it, and
-a sequence that reads well both ways gets a note with the other reading.
+then a note says so. If the sequence is short, the note gives the other reading.
 """
 
 import re
@@ -9,17 +9,20 @@ from collections.abc import Sequence
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
+GIVEN_ONCE = "Some of the agent's updates repeated its earlier text, which is given once."
 # From this length on, a text does not equal or contain another by chance.
 DISTINCTIVE_LENGTH = 32
 # From this length on, a delta does not begin with all the deltas before it by chance.
 _DISTINCTIVE_PREFIX = 8
 _LONGEST_TOKEN = 4
+_LONGEST_QUOTE = 2000
 _SENTENCE_ENDS = tuple(".!?:…。\uff01\uff1f\uff1a")
 _PROGRESS = re.compile(
     r"(?:(?:analy[sz]|calculat|call|check|fetch|generat|load|look|prepar|process|read|runn|search|start|think|wait|work)"
     r"ing\b|正在|处理中|思考中)[^\n.。:,\uff0c\uff1a]{0,80}[.。…]*",
     re.IGNORECASE,
 )
+_BARE_PROGRESS = re.compile(r"[A-Za-z]+\.?|Running \S+")  # the latter is how a DSH agent reports a tool call
 
 
 class Fragment(NamedTuple):
@@ -28,8 +31,13 @@ class Fragment(NamedTuple):
 
 
 def is_progress(text: str) -> bool:
-    """A few words such as "Searching the web...", which say only that work goes on."""
-    return bool(_PROGRESS.fullmatch(text)) and (text.count(" ") < 3 or text.endswith(("...", "…")))
+    """Whether it says only that work goes on, as "Searching the web..." does. "Checking account" may be an answer."""
+    return bool(_PROGRESS.fullmatch(text) and (_BARE_PROGRESS.fullmatch(text) or text.endswith(("...", "…"))))
+
+
+def quoted(text: str) -> str:
+    rest = len(text) - _LONGEST_QUOTE
+    return repr(text[:_LONGEST_QUOTE]) + (f" and {rest:,} more characters" if rest > 0 else "")
 
 
 def join(fragments: Sequence[Fragment], notes: list[str]) -> list[str]:
@@ -46,14 +54,17 @@ def join(fragments: Sequence[Fragment], notes: list[str]) -> list[str]:
         for text in _without_repeats(chunks, notes) or ["".join(chunks)]:
             if [text] != joined[-1:] or len(chunks) > 1:
                 joined.append(text)
+            else:
+                notes.append(GIVEN_ONCE)
     return joined
 
 
-def join_artifacts(texts: Sequence[str]) -> str | None:
+def join_artifacts(texts: Sequence[str], notes: list[str]) -> str | None:
     """The one text that these make, if they plainly do. By the specification each stands alone."""
     if len(texts) < 2 or not all(texts):
         return None
     if (len(texts[-2]) >= _DISTINCTIVE_PREFIX and _grows(texts)) or _ends_with_whole(texts):
+        notes.append(GIVEN_ONCE)
         return texts[-1]
     spaced = sum(before.endswith(" ") or after.startswith(" ") for before, after in pairwise(texts))
     tokens = len(texts) > 2 and all(len(text) <= _LONGEST_TOKEN for text in texts) and not "".join(texts).isascii()
@@ -62,11 +73,10 @@ def join_artifacts(texts: Sequence[str]) -> str | None:
 
 def join_replacements(texts: Sequence[str], notes: list[str]) -> str | None:
     """Likewise for the versions of one artifact. A draft and its replacement are too few to tell."""
-    if len(set(texts)) > 2:
-        return join_artifacts(texts)
-    if len(texts) == 2 and texts[1].startswith(" ") and not texts[1].startswith(texts[0]):
+    joined = join_artifacts(texts, []) if len(set(texts)) > 2 else None
+    if joined is None and not all(after.startswith(before) for before, after in pairwise(texts)):
         notes.append(_doubt("".join(texts)))
-    return None
+    return joined
 
 
 def continues(earlier: Sequence[Fragment], last: Fragment) -> bool:
@@ -88,22 +98,29 @@ def _without_repeats(texts: list[str], notes: list[str]) -> list[str] | None:
         return None
     last = texts[-1]
     if _ends_with_whole(texts):
+        notes.append(GIVEN_ONCE)
         return [last]
     if _grows(texts):
-        if sum(map(len, texts[:-1])) < _DISTINCTIVE_PREFIX:
-            notes.append(_doubt("".join(texts)))
+        notes.append(_doubt("".join(texts)) if sum(map(len, texts[:-1])) < _DISTINCTIVE_PREFIX else GIVEN_ONCE)
         return [last]
     if all(text == last for text in texts):
         if len(last) >= DISTINCTIVE_LENGTH:
+            notes.append(GIVEN_ONCE)
             return [last]
         notes.append(_doubt(last))
     elif len(texts) > 2 and "".join(texts[:-1]) == last:
         notes.append(_doubt(last))
     # Several messages, each sent as its text so far.
-    grown = [len(before) for before, after in pairwise(texts) if after != before and after.startswith(before)]
-    if 2 * len(grown) >= len(texts) - 1 and max(grown) >= _DISTINCTIVE_PREFIX:
+    grown = [before for before, after in pairwise(texts) if after != before and after.startswith(before)]
+    if 2 * len(grown) >= len(texts) - 1 and any(map(_is_distinctive_prefix, grown)):
+        notes.append(GIVEN_ONCE)
         return [before for before, after in pairwise([*texts, ""]) if not after.startswith(before)]
     return None
+
+
+def _is_distinctive_prefix(text: str) -> bool:
+    """Indents, rules and zeros repeat in any text."""
+    return len(text) >= _DISTINCTIVE_PREFIX and len(set(text)) > 3
 
 
 def _grows(texts: Sequence[str]) -> bool:
@@ -116,7 +133,7 @@ def _ends_with_whole(texts: Sequence[str]) -> bool:
 
 
 def _doubt(other: str) -> str:
-    return f"The agent's updates do not show whether they add to its text or repeat it. It may have meant {other!r}."
+    return f"The agent's updates do not show whether they add to its text. It may have meant {quoted(other)}."
 
 
 def _as_messages(texts: list[str]) -> list[str]:

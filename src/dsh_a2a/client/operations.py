@@ -19,7 +19,10 @@ Headers = Mapping[str, str] | None
 
 _SILENCE_S = 120  # a stream this quiet is taken for cut, because a dead connection looks the same
 _KEEP_ALIVE = re.compile(
-    rb"\s*(?:\{\s*\})?\s*|.{0,60}\b(?:ping|pong|heartbeat|keep[-_]?alive)\b.{0,100}|\s*\[DONE\]\s*", re.I
+    rb"\s*(?:\{\s*\})?\s*|\s*\[DONE\]\s*"
+    # The word opens the frame or a JSON string, and the frame has no field for content: an answer may mention ping.
+    rb'|(?!.*"(?:text|parts|content|delta)"\s*:)(?:\W{0,4}|.{0,60}")(?:ping|pong|heartbeat|keep[-_]?alive)\b.{0,100}',
+    re.I,
 )
 
 

@@ -4,7 +4,7 @@ import os
 from contextlib import suppress
 
 from dsh_a2a.client import Call, ClientError
-from dsh_a2a.client.answer import is_file
+from dsh_a2a.client.parts import is_file
 from dsh_a2a.filters.control_tokens import neutralise
 from dsh_a2a.filters.secrets import Redactor
 from dsh_a2a.filters.urls import masked
