@@ -146,11 +146,10 @@ class AnswerBuilder:
     def _take_stored_turn(self, turn: list[Message]) -> None:
         stored, streamed = (_prose([part for each in said for part in each.parts]) for said in (turn, self._said))
         texts = [[Part(_fragment(message).text)] for message in self._said]
-        unstored = [parts for parts in texts if _prose(parts) not in stored]
         without_progress = "".join([_prose(parts) for parts in texts if not _is_progress(parts)])
         # A store may keep only one message for each id, or only the newest few.
         if stored == streamed or stored not in streamed or (stored and stored == without_progress):
-            if not (self._said_is_stored or all(map(_is_progress, unstored))):
+            if not (self._said_is_stored or without_progress in stored):
                 self._unstored = self._said
             self._said, self._said_is_stored = turn, True
 
