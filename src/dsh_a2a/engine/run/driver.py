@@ -1,5 +1,5 @@
-"""`RunDriver` takes a task through one run: it waits for a sound agent and for capacity, drives the executor, checks
-what that yields, and hands it to the `RunWriter`. It is also the run's `Host`.
+"""`RunDriver` takes a task through one run: it waits for a sound agent and for capacity, drives the executor, and
+hands what that yields to the `RunWriter`. It is also the run's `Host`.
 
 The end is committed only after the executor has finished cleaning up, so CANCELED means that the work has stopped.
 """
@@ -11,7 +11,6 @@ from contextlib import AsyncExitStack
 from functools import partial
 from typing import Any, TypeVar
 
-import msgspec
 from msgspec import UNSET
 
 from dsh_a2a import executor as api
@@ -19,18 +18,17 @@ from dsh_a2a.config.errors import ConfigError
 from dsh_a2a.config.settings import AgentSettings
 from dsh_a2a.config.trust import is_in_doubt, is_trusted
 from dsh_a2a.engine.dependencies import EngineDeps
-from dsh_a2a.engine.files import SMALL_FILE_BYTES, inline_limit
+from dsh_a2a.engine.files import SMALL_FILE_BYTES
 from dsh_a2a.executor import Executor, Run, Stop, TaskFailed, TaskRejected, Update
-from dsh_a2a.protocol import codec
-from dsh_a2a.protocol.errors import A2AError
 from dsh_a2a.protocol.lifecycle import AUTH_REQUIRED, CANCELED, COMPLETED, FAILED, INPUT_REQUIRED, REJECTED, WORKING
 from dsh_a2a.protocol.time_and_ids import new_id
-from dsh_a2a.protocol.types import Part, Role, TaskState, TaskStatus, text_of
+from dsh_a2a.protocol.types import Part, TaskState, TaskStatus, text_of
 from dsh_a2a.store import reads, webhooks
 from dsh_a2a.store.accounts import AccountId
 from dsh_a2a.store.records import Approval, ApprovalDecision, ClaimedTask
 from dsh_a2a.store.retry import until_available
 
+from .output_checks import OutputChecks
 from .writer import Disowned, RunWriter
 
 log = logging.getLogger(__name__)
@@ -57,6 +55,8 @@ class _Stopped(Exception):
 
 
 class RunDriver:
+    _output: OutputChecks  # from when the executor starts
+
     def __init__(self, deps: EngineDeps, account_id: AccountId, claimed_task: ClaimedTask) -> None:
         self._deps = deps
         self._account_id = account_id
@@ -72,8 +72,6 @@ class RunDriver:
         self._cancel_reason = ""
         self._interruptible: asyncio.Task[Any] | None = None
         self._next_interrupt: asyncio.TimerHandle | None = None
-        self._output_room = self._output_bytes = 0  # what is left for the task, and what this run has spent
-        self._has_large_file = len(claimed_task.record.artifacts or b"") > SMALL_FILE_BYTES  # inline
         self._ran_ms = claimed_task.parameters.ran_ms  # a wait for an approval does not count
         self._clock_started: float | None = None
         self._deadline: asyncio.TimerHandle | None = None
@@ -130,7 +128,7 @@ class RunDriver:
         async with self._one_approval:
             if not self._is_running or self._run.stopped:
                 return False
-            approval, size = self._checked(Approval(new_id(), tool, arguments), Approval)
+            approval, size = self._output.checked(Approval(new_id(), tool, arguments), Approval)
             answer: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
             self._approval = approval.id, answer
             waiting = [Part(f"Waiting for the operator to approve a call of the tool {tool}.")]
@@ -207,7 +205,7 @@ class RunDriver:
             if not await self._writer.start(self._run.settings):
                 return None
             self._is_running = True
-        self._output_room = (self._run.settings.max_output_bytes or 2**62) - _earlier_output(self._claimed_task)
+        self._output = OutputChecks(self._claimed_task, self._run.settings.max_output_bytes)
         updates = executor(self._run)
         if not hasattr(updates, "__anext__"):
             raise TaskFailed("The executor is not an async generator: write it with `async def` and `yield`.")
@@ -235,11 +233,11 @@ class RunDriver:
             elif (length := len(update)) > _PIECE_LENGTH:
                 for at in range(0, length, _PIECE_LENGTH):
                     piece = update[at : at + _PIECE_LENGTH]
-                    writer.add_text(piece, self._spend(len(piece.encode(errors="replace"))))
+                    writer.add_text(piece, self._output.spend(len(piece.encode(errors="replace"))))
                     await writer.committed()
             else:
                 size = length if update.isascii() else len(update.encode(errors="replace"))
-                writer.add_text(update, self._spend(size))
+                writer.add_text(update, self._output.spend(size))
         return COMPLETED, None
 
     async def _apply(self, update: Update) -> Ending | None:
@@ -248,36 +246,36 @@ class RunDriver:
             case api.Restart():
                 writer.restart()
             case api.EndStep():
-                self._spend(_MESSAGE_BYTES)
+                self._output.spend(_MESSAGE_BYTES)
                 writer.end_step()
             case api.Output():
-                output, size = self._checked(update, api.Output)
+                output, size = self._output.checked(update, api.Output)
                 if not (output.artifact.artifact_id and output.artifact.parts):
                     raise TaskFailed("The executor yielded an artifact without an id or without parts.")
                 writer.add_output(output, size)
             case api.File():
                 base_url, limit = self._claimed_task.parameters.base_url, await self._inline_limit()
                 artifact = await self._deps.files.snapshot(update, self._run.task_id, base_url, limit)
-                self._has_large_file |= len(artifact.parts[0].raw or b"") > SMALL_FILE_BYTES
-                writer.add_output(*self._checked(api.Output(artifact, last_chunk=True), api.Output))
+                self._output.count_file(artifact)
+                writer.add_output(*self._output.checked(api.Output(artifact, last_chunk=True), api.Output))
             case api.Progress():
-                progress, size = self._checked(update, api.Progress)
+                progress, size = self._output.checked(update, api.Progress)
                 writer.add_progress(progress.text, size)
             case api.Facts():
-                facts, size = self._checked(update, api.Facts)
+                facts, size = self._output.checked(update, api.Facts)
                 writer.add_facts(facts.values, size)
             case api.Note():
-                note, _ = self._checked(update, api.Note)
+                note, _ = self._output.checked(update, api.Note)
                 writer.add_note(note.kind.replace("\0", ""), note.detail)
             case api.Question():
-                question, _ = self._checked(update, api.Question)
+                question, _ = self._output.checked(update, api.Question)
                 options = [] if question.data is UNSET else [Part(data=question.data)]
                 return INPUT_REQUIRED, [Part(question.text), *options]
             case api.Done():
-                done, _ = self._checked(update, api.Done)
+                done, _ = self._output.checked(update, api.Done)
                 return COMPLETED, [Part(done.text)]
             case api.Reply(parts=[_, *_]):
-                reply, _ = self._checked(update, api.Reply)
+                reply, _ = self._output.checked(update, api.Reply)
                 self._is_reply = True
                 return COMPLETED, reply.parts
             case _:
@@ -288,26 +286,7 @@ class RunDriver:
         db, record = self._deps.store.reader, self._claimed_task.record
         if await until_available(partial(webhooks.count_others, db, record.n, "")):
             return SMALL_FILE_BYTES  # many receivers refuse a body of 1 MB, and would then never learn of the end
-        task_bytes = len(record.messages) + len(record.artifacts or b"") + self._output_bytes
-        return inline_limit(task_bytes, self._output_room, self._has_large_file)
-
-    def _checked(self, value: T, shape: type[T]) -> tuple[T, int]:
-        """A copy, which the executor cannot change later and which every client can read, and its size."""
-        try:
-            encoded = codec.encode(value)
-            copy = codec.load(encoded, shape)
-            codec.parse(encoded)  # refuses deep nesting
-        except (TypeError, ValueError, RecursionError, msgspec.MsgspecError, A2AError) as error:
-            raise TaskFailed(f"The executor yielded an invalid {shape.__name__}: {error}") from None
-        return copy, self._spend(len(encoded))
-
-    def _spend(self, size: int) -> int:
-        self._output_room -= size
-        self._output_bytes += size
-        if self._output_room < 0:
-            limit = self._run.settings.max_output_bytes
-            raise TaskFailed(f"The task's output passed its limit of {limit} bytes (maxOutputBytes).")
-        return size
+        return self._output.inline_limit()
 
     # Stopping and ending.
 
@@ -428,11 +407,3 @@ def _new_run(account_id: AccountId, claimed_task: ClaimedTask, settings: AgentSe
         tracestate=parameters.tracestate,
         extensions=parameters.extensions,
     )
-
-
-def _earlier_output(claimed_task: ClaimedTask) -> int:
-    """The bytes that the task's earlier runs have spent of `maxOutputBytes`."""
-    size = len(claimed_task.record.artifacts or b"")
-    if claimed_task.history:
-        size += sum(len(codec.encode(message)) for message in claimed_task.history if message.role is Role.AGENT)
-    return size

@@ -1,0 +1,53 @@
+"""Whether what an executor yields can be stored and sent: its shape, and its size against `maxOutputBytes`."""
+
+from typing import TypeVar
+
+import msgspec
+
+from dsh_a2a.engine.files import SMALL_FILE_BYTES, inline_limit
+from dsh_a2a.executor import TaskFailed
+from dsh_a2a.protocol import codec
+from dsh_a2a.protocol.errors import A2AError
+from dsh_a2a.protocol.types import Artifact, Role
+from dsh_a2a.store.records import ClaimedTask
+
+T = TypeVar("T")
+
+
+class OutputChecks:
+    """For one run. What the task's earlier runs produced counts too. A check that fails raises `TaskFailed`."""
+
+    __slots__ = ("_has_large_file", "_limit", "_room", "_task_bytes")
+
+    def __init__(self, claimed_task: ClaimedTask, limit: int) -> None:
+        earlier = len(claimed_task.record.artifacts or b"")
+        self._limit = limit
+        self._has_large_file = earlier > SMALL_FILE_BYTES  # inline
+        self._task_bytes = len(claimed_task.record.messages) + earlier
+        if claimed_task.history:
+            earlier += sum(len(codec.encode(message)) for message in claimed_task.history if message.role is Role.AGENT)
+        self._room = (limit or 2**62) - earlier
+
+    def spend(self, size: int) -> int:
+        self._room -= size
+        self._task_bytes += size
+        if self._room < 0:
+            raise TaskFailed(f"The task's output passed its limit of {self._limit} bytes (maxOutputBytes).")
+        return size
+
+    def checked(self, value: T, shape: type[T]) -> tuple[T, int]:
+        """A copy, which the executor cannot change later and which every client can read, and its size."""
+        try:
+            encoded = codec.encode(value)
+            copy = codec.load(encoded, shape)
+            codec.parse(encoded)  # refuses deep nesting
+        except (TypeError, ValueError, RecursionError, msgspec.MsgspecError, A2AError) as error:
+            raise TaskFailed(f"The executor yielded an invalid {shape.__name__}: {error}") from None
+        return copy, self.spend(len(encoded))
+
+    def inline_limit(self) -> int:
+        """The size up to which the next file goes inline."""
+        return inline_limit(self._task_bytes, self._room, self._has_large_file)
+
+    def count_file(self, artifact: Artifact) -> None:
+        self._has_large_file |= len(artifact.parts[0].raw or b"") > SMALL_FILE_BYTES
