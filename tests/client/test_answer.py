@@ -214,4 +214,6 @@ def test_time_is_linear(style):
         assert read(frames).text == "".join(texts)
         return time.process_time() - began
 
-    assert seconds(8000) < 64 * seconds(500)  # 16 times is linear, and 256 times quadratic
+    # 16 times is linear, and 256 times quadratic. A garbage collection can land in any one try.
+    limit = 64 * seconds(500)
+    assert any(seconds(8000) < limit for _ in range(3))

@@ -39,6 +39,8 @@ async def test_an_agent_that_takes_no_task_is_shown_with_its_fix(panel, server):
         await expect(panel.main.get_by_role("article", name="typo")).to_contain_text("Takes no task")
     finally:
         server.configure(server.config | CONFIG)
+    await panel.open("overview")
+    await expect(panel.main.get_by_role("alert")).to_have_count(0)
 
 
 async def test_a_failing_store_is_reported_until_it_recovers(panel, server):

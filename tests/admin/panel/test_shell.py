@@ -26,8 +26,8 @@ async def test_a_link_signs_in_once_and_open_tabs_share_the_session(browser, ser
         await expect(other.get_by_role("main")).to_contain_text("alice")
         await panel.page.close()
 
-        await other.evaluate("sessionStorage.setItem('token', 'expired')")
-        await other.get_by_role("link", name="Agents").click()
+        # In one step, since the page's own next request also finds the session gone and takes the menu away.
+        await other.evaluate("sessionStorage.setItem('token', 'expired'); location.hash = '#/agents'")
         await expect(other.get_by_role("main")).to_contain_text("dsh-a2a panel")
         await other.goto(link)
         await expect(other.get_by_role("alert")).to_contain_text("has been used")

@@ -53,7 +53,7 @@ async def server(folder, model):
         "openai": common | {"provider": "local", "model": "small", "subagentProvider": "fork"},
         "open": common | {"anonymous": True},
         "frugal": common | {"budget": {"tokensPerPeerPerDay": 20}},
-        "strict": common | {"approvals": ["bash"], "inputTimeoutMs": 100, "taskTimeoutMs": 2500},
+        "strict": common | {"approvals": ["bash"], "inputTimeoutMs": 100},
     }
     agents["echo"] = {"executor": "echo"}
     providers = {"local": {"baseUrl": f"{model.url}/v1", "contextWindow": WINDOW, "maxTokens": 1000, "images": True}}
@@ -159,9 +159,14 @@ async def test_a_question_that_waits_is_not_withdrawn_until_its_task_ends(server
 
 
 async def test_the_model_is_told_of_a_deadline_an_expiry_and_a_cancel_during_an_approval(server, model):
-    await completed(server.peer("alice", "strict"), "boot")
     late, expired, waiting = [await Chat(server, model, "strict").begin() for _ in range(3)]
-    tasks = [await late.stalled(), await expired.send(script(ASK))]
+    # A run keeps the settings that it began with, so only this one has a deadline.
+    server.config["agents"]["strict"]["taskTimeoutMs"] = 2500
+    server.configure()
+    overdue = await late.stalled()
+    del server.config["agents"]["strict"]["taskTimeoutMs"]
+    server.configure()
+    tasks = [overdue, await expired.send(script(ASK))]
     task = await waiting.peer.start(script(bash("true")), **waiting.fields)
     await waiting.peer.cancel(await waiting.peer.wait(task, "AUTH_REQUIRED"))
     assert "above was cancelled" in await waiting.seen()
