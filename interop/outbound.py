@@ -107,7 +107,8 @@ class Outbound:
         if self.agent.returns_files:
             kept = [each.read_text() for each in self.server.home.glob("workspaces/**/remote-files/**/notes*.txt")]
             expect(content in kept, "the returned file is not in the workspace")
-            text = re.sub(r"\n+\[.*notes.*\]\s*$", "", text)  # The last line says where it was saved.
+            # Our own last lines say where it was saved, and over 0.3's HTTP+JSON how it was decoded.
+            text = re.sub(r"\n+\[.*notes.*\](\n+\[Over HTTP\+JSON in A2A 0\.3.*\])?\s*$", "", text)
         self._expect_answer(text)
 
     def _expect_answer(self, text):

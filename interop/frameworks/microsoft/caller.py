@@ -1,13 +1,15 @@
 import base64
 
 import httpx
+from a2a.client import A2ACardResolver
 from agent_framework import Content, Message
 from agent_framework.a2a import A2AAgent
 
 
 async def chat(url, token, prompts, stream=False, attachment=None):
     http = httpx.AsyncClient(headers={"Authorization": f"Bearer {token}"}, timeout=600)
-    agent = A2AAgent(url=url, http_client=http)
+    # Given only a URL, it never streams.
+    agent = A2AAgent(agent_card=await A2ACardResolver(http, url).get_agent_card(), http_client=http)
     session = agent.create_session()
     for prompt in prompts:
         message = Message("user", [prompt, Content.from_data(attachment, "text/plain")] if attachment else [prompt])
