@@ -57,13 +57,17 @@ class PooledRuntime:
 
 @dataclass(eq=False)
 class Reservation:
-    """A run's hold on a session in a runtime."""
+    """A run's hold on a session in a runtime. The run calls `Pool.dispatch` when it changes what it is doing."""
 
     run: Run
     spec: RuntimeSpec
     pooled: PooledRuntime
     resident: ResidentSession
-    remote_calls: int = 0  # in progress now
+    running_calls: int = 0  # tool calls in progress now
+    remote_calls: int = 0  # those of them that wait for a remote agent
+    waits_for_approval: bool = False
+    # The pool sets this. The run gives the reservation back once no call is running, and asks for a new one.
+    pause_requested: asyncio.Event = field(default_factory=asyncio.Event)
 
     def may_wait_for(self, run: Run) -> bool:
         """Whether this run could be waiting for the other, through its own chain of agents or one that crosses it."""
