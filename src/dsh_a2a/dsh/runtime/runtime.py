@@ -30,6 +30,7 @@ class Runtime:
         self.relay = Relay(relay_deps, spec)
         self.tools: list[Tool] = []  # the host's tools that DSH has been given
         self.used_tools = False  # until then nothing can have been left running
+        self.memory_bytes = 0  # of the whole jail, as last measured
         self.lost: BridgeLost | None = None
         self._relay_deps, self._installed = relay_deps, installed
         self._process: Process | None = None
