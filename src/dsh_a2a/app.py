@@ -75,7 +75,7 @@ async def replica(config: Config, log: Log, *, demo: bool = False) -> AsyncItera
         parts.push_async_callback(dsh.close)
         parts.push_async_callback(checks.aclose)
         parts.push_async_callback(engine.close)
-        await _follow_log_level(config, log, parts)
+        await _maintain_log(config, log, parts)
 
         # The ports are taken first, so that a start that must fail runs no queued task.
         addresses, admit_callers = await parts.enter_async_context(listening(engine))
@@ -89,9 +89,10 @@ async def replica(config: Config, log: Log, *, demo: bool = False) -> AsyncItera
         yield Replica(engine, addresses)
 
 
-async def _follow_log_level(config: Config, log: Log, parts: AsyncExitStack) -> None:
+async def _maintain_log(config: Config, log: Log, parts: AsyncExitStack) -> None:
     async def apply() -> None:
         log.set_level(config.current().settings.log_level)
+        log.report_drops()
 
     await apply()
     _repeat(apply, parts)

@@ -10,6 +10,7 @@ from contextlib import suppress
 from itertools import accumulate
 from typing import TYPE_CHECKING, Any
 
+from dsh_a2a import logs
 from dsh_a2a.protocol.lifecycle import TERMINAL
 from dsh_a2a.protocol.time_and_ids import now_ms
 from dsh_a2a.protocol.types import TaskState
@@ -94,6 +95,9 @@ def _of_replica(engine: "Engine", dsh: "DshStatus", directory: "Directory") -> I
         yield _family(name, meaning, "", [((), value)])
     refusals = [((reason.lower(),), count) for reason, count in engine.refusals.totals.items()]
     yield _family("refusals_total", "Requests refused by policy.", "reason", refusals)
+    yield _family(
+        "log_lines_dropped_total", "Lines of output that nothing took in time.", "", [((), logs.dropped_lines())]
+    )
     posts = [((outcome,), engine.pusher.outcomes[outcome]) for outcome in ("delivered", "failed")]
     yield _family("push_posts_total", "Posts to webhooks.", "outcome", posts)
     remotes = [((r.name,), bool(r.card and not r.last_error)) for r in directory.statuses() if r.enabled]

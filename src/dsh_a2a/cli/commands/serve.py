@@ -33,6 +33,7 @@ def command(
     from dsh_a2a.config.home import Home
     from dsh_a2a.config.reload import Config
     from dsh_a2a.dsh.validation import lack_of_tools
+    from dsh_a2a.logs import unblock_output
     from dsh_a2a.net.addresses import split_address
 
     try:
@@ -42,6 +43,7 @@ def command(
     place = Home.locate(home, config)
     if config and not place.config_file.exists():
         raise ConfigError(f"{place.config_file} does not exist. Check --config, or leave it out to have one made.")
+    unblock_output()
     first = prepare(place)
     if first:
         # Now, since the start may yet fail, and the next one will not be the first.
@@ -86,7 +88,7 @@ async def _serve(config: "Config", first: "FirstStart | None", demo: bool) -> No
                 loop.add_signal_handler(number, running.engine.scheduler.stop_all)
             print("Stopping once the running tasks have finished. Press Ctrl-C again to stop them.", flush=True)
     finally:
-        log.flush()
+        log.finish()
     if running.engine.scheduler.drivers:
         # An executor that swallows every cancellation would keep the loop from ever closing.
         os._exit(1)
