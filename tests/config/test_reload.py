@@ -1,9 +1,11 @@
 import asyncio
 import logging
 import os
+import threading
 
 import pytest
 
+from dsh_a2a.config import reload, yaml_reader
 from dsh_a2a.config.errors import ConfigError
 from dsh_a2a.config.reload import Config
 from dsh_a2a.config.settings import Settings
@@ -68,6 +70,31 @@ async def test_files_are_looked_at_once_in_each_turn_of_the_loop(config, home, m
     home.credentials_file.write_text(SECRETS.replace(BOB, NEW))
     await asyncio.sleep(0)
     assert reaches(config, NEW) and not reaches(config, BOB)
+
+
+async def test_a_server_reads_a_large_file_off_the_loop_and_each_request_sees_the_edits_before_it(
+    config, home, monkeypatch
+):
+    config, padding = Config(home, serving=True), "#" * reload.MAX_INLINE_BYTES
+    before, parse, reading, may_finish = config.current(), yaml_reader.parse, threading.Event(), threading.Event()
+
+    def slow_parse(text):
+        reading.set()
+        assert may_finish.wait(30)
+        return parse(text)
+
+    monkeypatch.setattr(yaml_reader, "parse", slow_parse)
+    home.config_file.write_text(GOOD.replace("maxRuntimes: 3", "maxRuntimes: 4") + padding)
+    config.expire()
+    first, leaves = asyncio.create_task(config.refreshed()), asyncio.create_task(config.refreshed())
+    await asyncio.to_thread(reading.wait)
+    leaves.cancel()
+    home.config_file.write_text(GOOD.replace("[alice, bob]", "[alice]"))  # small, but behind a large one
+    second = asyncio.create_task(config.refreshed())
+    await asyncio.sleep(0)
+    assert config.current() is before and not first.done() and not second.done()
+    may_finish.set()
+    assert not (await second).settings.agents["default"].trusts("bob") and await first is not before
 
 
 MISTAKES = {

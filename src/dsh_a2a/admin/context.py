@@ -91,6 +91,7 @@ class AdminContext:
         result = await asyncio.to_thread(change, self.home, *args, **kwargs)
         if self.server:
             self.config.expire()
+            await self.config.refreshed()
         else:
             vars(self).pop("config", None)
         return result

@@ -117,6 +117,7 @@ class _Listener:
     @web.middleware
     async def _authorize(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         try:
+            await self._config.refreshed()
             is_page = request.match_info.route.name == "page"
             auth.check_source(request, is_page=is_page)
             via = "panel" if is_page or request.path in _OPEN_PATHS else auth.identify(request, self._token)

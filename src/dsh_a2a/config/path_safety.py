@@ -8,7 +8,7 @@ peer, because the owner of the outer one could swap the inner one for a link to 
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import combinations
+from itertools import chain, combinations, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -33,24 +33,65 @@ def real(path: Path) -> Path:
     return Path(os.path.realpath(path))
 
 
-def workspaces(settings: Settings, home: Home) -> Iterator[tuple[Path, WorkspaceOwner]]:
+def _workspaces(settings: Settings, home: Home, compared: Iterable[Path]) -> list[tuple[Path, WorkspaceOwner]]:
+    """Enough of the workspaces to find every overlap among them, or with the real paths in `compared`.
+
+    There is one for each agent and peer, which is too many to list. But the plain folders under one root differ only
+    where another path leads through one of them, so a single one stands for all the rest.
+    """
+    found, roots = [], []
     for name, agent in settings.agents.items():
         isolation, key = agent.isolation, f"agents.{name}.isolation"
         shared = isolation.workspace_mode == "shared"
         for peer, path in isolation.peer_workspaces.items():
-            yield real(home.path(path)), WorkspaceOwner(f"{key}.peerWorkspaces.{peer}", None if shared else peer)
-        folder = real(home.workspaces(name, isolation))
+            owner = WorkspaceOwner(f"{key}.peerWorkspaces.{peer}", None if shared else peer)
+            found.append((real(home.path(path)), owner))
+        root, key = real(home.workspaces(name, isolation)), f"{key}.workspaceRoot"
         if shared:
-            yield folder, WorkspaceOwner(f"{key}.workspaceRoot", None)
+            found.append((root, WorkspaceOwner(key, None)))
             continue
-        for peer in (*settings.peers, ANONYMOUS):
-            if agent.trusts(peer) and peer not in isolation.peer_workspaces:
-                own = folder / peer
-                yield real(own) if os.path.islink(own) else own, WorkspaceOwner(f"{key}.workspaceRoot", peer)
+        links = _links(root, settings)
+        found += [(real(root / peer), WorkspaceOwner(key, peer)) for peer in _under_root(settings, agent, links)]
+        roots.append((root, key, agent, set(links)))
+    passed = _children([*compared, *(folder for folder, _ in found), *(root for root, *_ in roots)])
+    for root, key, agent, linked in roots:
+        singled_out = passed.get(root, set()) | linked
+        rest = (peer for peer in chain(agent.trusted_peers or settings.peers, [ANONYMOUS]) if peer not in singled_out)
+        peers = [*islice(_under_root(settings, agent, rest), 1), *_under_root(settings, agent, sorted(singled_out))]
+        found += [(root / peer, WorkspaceOwner(key, peer)) for peer in peers if peer not in linked]
+    return found
+
+
+def _under_root(settings: Settings, agent: AgentSettings, names: Iterable[str]) -> Iterator[str]:
+    """Those of `names` that are peers whose workspace is the folder of that name in the agent's root."""
+    for name in names:
+        is_peer = name in settings.peers or name == ANONYMOUS
+        if is_peer and name not in agent.isolation.peer_workspaces and agent.trusts(name):
+            yield name
+
+
+def _links(root: Path, settings: Settings) -> list[str]:
+    try:
+        with os.scandir(root) as entries:
+            return sorted(entry.name for entry in entries if entry.is_symlink())
+    except FileNotFoundError:
+        return []
+    except OSError:  # a folder that cannot be listed may still be entered
+        return [peer for peer in (*settings.peers, ANONYMOUS) if os.path.islink(root / peer)]
+
+
+def _children(paths: Iterable[Path]) -> dict[Path, set[str]]:
+    """By folder, the names in it that the paths lead to or through."""
+    found: dict[Path, set[str]] = {}
+    for path in paths:
+        while path.name and path.name not in (names := found.setdefault(path.parent, set())):
+            names.add(path.name)
+            path = path.parent
+    return found
 
 
 def in_workspace(path: Path, settings: Settings, home: Home) -> bool:
-    return is_within(path, (folder for folder, _ in workspaces(settings, home)))
+    return is_within(path, (folder for folder, _ in _workspaces(settings, home, _around(path))))
 
 
 def is_within(path: Path, real_folders: Iterable[Path]) -> bool:
@@ -127,7 +168,8 @@ def _problems(settings: Settings, home: Home) -> Problems:
     root, dsh = real(home.root), real(user_dsh_home())
     closed = {real(folder): "the home's own data" for folder in (home.runtimes, home.artifacts, home.cache)} | _CODE
     seen: dict[Path, WorkspaceOwner] = {}
-    for folder, workspace in workspaces(settings, home):
+    workspaces = _workspaces(settings, home, [*private, *trusted, *closed, root, dsh])
+    for folder, workspace in workspaces:
         other = seen.setdefault(folder, workspace)
         if what := private.get(folder) or trusted.get(folder):
             problems.add(workspace.key, f"This workspace would expose {what}. Choose a folder outside it.")
@@ -137,7 +179,7 @@ def _problems(settings: Settings, home: Home) -> Problems:
                 f"This is also another peer's workspace, by {other.key}. "
                 "Give each peer its own, or set workspaceMode: shared.",
             )
-    for folder, workspace in seen.items():
+    for folder, workspace in workspaces:
         around = [folder, *folder.parents]
         what = next((closed[outer] for outer in around if outer in closed), None)
         if dsh in around and not (root in around and dsh in root.parents):
@@ -154,11 +196,12 @@ def _check_skill_folders(
     settings: Settings, home: Home, private: dict[Path, str], taken: dict[Path, WorkspaceOwner], problems: Problems
 ) -> None:
     """Every peer can read these."""
+    holding_workspaces = _children(taken)
     for name, agent in settings.agents.items():
         for at, configured in enumerate(agent.skill_dirs):
             folder = real(home.path(configured))
             what = private.get(folder)
-            if any(folder in workspace.parents for workspace in taken):
+            if folder in holding_workspaces:
                 what = what or "peers' workspaces"
             if what:
                 key = f"agents.{name}.skillDirs[{at}]"
@@ -184,4 +227,9 @@ def _holders(paths: Iterator[tuple[Path, str]]) -> dict[Path, str]:
 
 def _around(path: Path) -> set[Path]:
     """The folders around the path's target, and around each link on the way to it, which could be replaced."""
-    return {folder for step in map(real, (path, *path.absolute().parents)) for folder in (step, *step.parents)}
+    found: set[Path] = set()
+    for folder in map(real, (path, *path.absolute().parents)):
+        while folder not in found:
+            found.add(folder)
+            folder = folder.parent
+    return found

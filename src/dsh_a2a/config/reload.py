@@ -1,6 +1,7 @@
 """The config as it is now. An edit that finished before a request arrived is seen by that request.
 
-A refused edit leaves the last good settings in force, less any access that it withdraws.
+A refused edit leaves the last good settings in force, less any access that it withdraws. A server reads large files on
+a thread: new requests wait for that in `refreshed`, and work that is under way goes on with the settings it has.
 """
 
 import asyncio
@@ -8,6 +9,7 @@ import logging
 import os
 import threading
 import time
+from concurrent.futures import Future, ThreadPoolExecutor
 
 from msgspec.structs import replace
 
@@ -31,14 +33,18 @@ log = logging.getLogger(__name__)
 # the file system keeps fractions of a second.
 _FINE_TICK_NS = 20_000_000
 _COARSE_TICK_NS = 2_000_000_000
+MAX_INLINE_BYTES = 8192  # files of this size together are read too quickly to hold up the loop
 
 
 Stamp = tuple[int, int, int, int] | None
 
 
 class Config:
-    def __init__(self, home: Home, *, listen: str = "") -> None:
-        """Raises `ConfigError` if the config or our credentials file is bad. `listen` overrides the file's."""
+    def __init__(self, home: Home, *, listen: str = "", serving: bool = False) -> None:
+        """Raises `ConfigError` if the config or our credentials file is bad. `listen` overrides the file's.
+
+        With `serving`, `current` does not wait for large files to be read.
+        """
         self.home = home
         self.error: str | None = None  # why the newest edit was refused
         self.needs_restart: list[str] = []  # keys whose new values wait for the next start
@@ -50,6 +56,10 @@ class Config:
         self._misnamed: dict[str, str] = {}  # by agent that is left out, what is wrong with its name
         self._stale: list[tuple[str, str]] = []  # each key that still names a removed peer, with that peer
         self._lock = threading.RLock()  # a reload logs, and a log handler may ask for the config
+        self._is_reloading = False
+        self._thread = ThreadPoolExecutor(1, "config") if serving else None
+        self._last_job: Future[None] | None = None
+        self._awaited: asyncio.Future[None] | None = None  # the job that will apply what the last look found
         self._checked_in: asyncio.AbstractEventLoop | None = None
         self._stamps = self._settled(self._stat())
 
@@ -65,20 +75,28 @@ class Config:
         self._values: Values = self._credentials.load(local=not self._local_exposed)
         if self._credentials.ours.error:
             raise ConfigError(self._credentials.ours.error)
-        self._snapshot = Snapshot(self._settings, self._values)
+        self._snapshot = self._new_snapshot()
         self.warnings = self._warnings()
 
     def current(self) -> Snapshot:
         """The same object for as long as nothing changes."""
         loop = asyncio._get_running_loop()
-        if loop is None or loop is not self._checked_in:
-            with self._lock:
-                if (stamps := self._stat()) != self._stamps:
-                    self._stamps = self._settled(stamps)
-                    self._reload()
-            if loop:
-                self._checked_in = loop
-                loop.call_soon(self.expire)
+        if loop is None:
+            self._refresh()
+        elif loop is not self._checked_in:
+            self._checked_in = loop
+            loop.call_soon(self.expire)
+            if (stamps := self._stat()) == self._stamps:
+                self._awaited = None
+            else:
+                self._start_refresh(stamps)
+        return self._snapshot
+
+    async def refreshed(self) -> Snapshot:
+        """`current`, once every edit that it finds has been applied. Each request starts with this."""
+        self.current()
+        if self._awaited:
+            await asyncio.shield(self._awaited)
         return self._snapshot
 
     @property
@@ -95,6 +113,35 @@ class Config:
     def expire(self) -> None:
         """Makes the next `current` look at the files. Call it to see an edit that this very callback made."""
         self._checked_in = None
+
+    def _start_refresh(self, stamps: list[Stamp]) -> None:
+        job = self._last_job
+        size = sum(stamp[2] for stamp in stamps[: len(self._paths)] if stamp)
+        if not self._thread or (size <= MAX_INLINE_BYTES and (not job or job.done())):
+            self._awaited = None
+            self._refresh()
+        elif not (job and self._awaited) or job.running() or job.done():
+            # A job that has begun may have read the files before this edit. One that still waits has not.
+            self._last_job = self._thread.submit(self._refresh)
+            self._awaited = asyncio.wrap_future(self._last_job)
+
+    def _refresh(self) -> None:
+        with self._lock:
+            if self._is_reloading or (stamps := self._stat()) == self._stamps:
+                return
+            settled, self._is_reloading = self._settled(stamps), True
+            try:
+                self._reload()
+            finally:
+                # Not before, since the loop takes equal stamps to mean that the snapshot is the newest.
+                self._stamps, self._is_reloading = settled, False
+
+    def _new_snapshot(self) -> Snapshot:
+        snapshot = Snapshot(self._settings, self._values)
+        if self._thread:
+            for key_shapes in (False, True):
+                snapshot.redactor(key_shapes)  # or the loop would build it
+        return snapshot
 
     def _stat(self) -> list[Stamp]:
         stamps: list[Stamp] = []
@@ -118,15 +165,16 @@ class Config:
     def _reload(self) -> None:
         self._read_settings()
         values = self._credentials.load(local=not self._local_exposed)
-        if values != self._values or self._settings != self._snapshot.settings:
-            self._values, self._snapshot = values, Snapshot(self._settings, values)
+        error = "\n".join(filter(None, [self._refusal, self._credentials.ours.error])) or None
+        is_changed, self._values = values != self._values or self._settings != self._snapshot.settings, values
+        snapshot = self._new_snapshot() if is_changed else self._snapshot
+        previous, self.error, self._snapshot = self.error, error, snapshot
+        if is_changed:
             log.info("The config was reloaded.")
         known, self.warnings = set(self.warnings), self._warnings()
         for warning in self.warnings:
             if warning not in known:
                 log.warning("The config needs attention.", extra={"reason": warning})
-        error = "\n".join(filter(None, [self._refusal, self._credentials.ours.error])) or None
-        previous, self.error = self.error, error
         if error and error != previous:
             log.error("An edit was refused. The last good settings stay.", extra={"reason": error})
 

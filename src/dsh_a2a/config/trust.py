@@ -27,10 +27,15 @@ def trusted_peers(settings: Settings, agent: AgentSettings) -> dict[str, PeerSet
     return {name: peer for name, peer in settings.peers.items() if _may_use(settings, agent, name)}
 
 
-def trusted_accounts(snapshot: Snapshot) -> Iterator[tuple[str, str]]:
-    settings = snapshot.settings
-    for name, agent in settings.agents.items():
-        yield from ((name, peer) for peer in (*settings.peers, ANONYMOUS, OPERATOR) if _may_use(settings, agent, peer))
+def lost_accounts(before: Settings, after: Settings) -> Iterator[tuple[str, str]]:
+    """The accounts that only `before` trusts. Only an agent whose own grants have changed is tried with every peer."""
+    shut_out = [name for name, peer in before.peers.items() if peer.enabled and not _is_enabled(after, name)]
+    for name, old in before.agents.items():
+        new = after.agents.get(name)
+        is_alike = new is not None and (new.trusted_peers, new.anonymous) == (old.trusted_peers, old.anonymous)
+        for peer in shut_out if is_alike else (*before.peers, ANONYMOUS, OPERATOR):
+            if _may_use(before, old, peer) and not (new is not None and _may_use(after, new, peer)):
+                yield name, peer
 
 
 def _may_use(settings: Settings, agent: AgentSettings, peer: str) -> bool:

@@ -162,9 +162,7 @@ class Validator:
                 continue
             path = prefix + key.name
             if target := key.declaration.get("refers_to"):
-                known = [*key.declaration.get("suggestions", ()), *self.names_in(target)]
-                for name in [value] if isinstance(value, str) else value:
-                    self.reference(path, name, target, known)
+                self.references(path, [value] if isinstance(value, str) else value, target, key)
             if key.is_named_entries:
                 self.names(path, value)
             if isinstance(value, dict):
@@ -202,9 +200,12 @@ class Validator:
                 case "created-folder":
                     self.path(path, value, "folder", must_exist=False)
 
-    def names_in(self, section: str) -> Collection[str]:
-        attribute = next(key.attribute for key in keys_of(type(self.settings)) if key.name == section)
-        return list(getattr(self.settings, attribute))
+    def references(self, path: str, names: list[str], section: str, key: Key) -> None:
+        attribute = next(each.attribute for each in keys_of(type(self.settings)) if each.name == section)
+        entries = getattr(self.settings, attribute)
+        for name in names:
+            if name not in entries:
+                self.reference(path, name, section, [*key.declaration.get("suggestions", ()), *entries])
 
     def listeners(self) -> None:
         settings = self.settings

@@ -3,6 +3,7 @@
 import re
 import warnings
 from collections.abc import Collection, Iterator
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from ruamel.yaml import YAML
@@ -24,7 +25,9 @@ class Bare(str):
     """An unquoted number, boolean or date. It stays text until its key's type is known, so `1.10` is not `1.1`."""
 
 
+@lru_cache(maxsize=4)  # an edit and its reload read the config and the credentials, old and new, many times each
 def compose(text: str) -> Node | None:
+    """The nodes are shared between callers, so none may change them."""
     try:
         with warnings.catch_warnings(action="ignore"):  # ruamel.yaml's warnings quote the text
             node: Node | None = YAML(typ="safe", pure=True).compose(text)

@@ -53,7 +53,7 @@ def rewrite(content: str, changes: Changes) -> str:
     else:
         lines = [*_comments(lines), *block_lines(merged(before, changes), "")]
     result = source.join(lines)
-    if _meaning(result) != _meaning(flow_text(merged(before, changes))):
+    if _meaning(result) != merged(before, _meaning(flow_text(changes))):
         raise ConfigError("This key is shared through a YAML anchor, or laid out in a rare way. Edit it by hand.")
     return source.bom + result
 

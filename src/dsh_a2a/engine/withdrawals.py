@@ -11,7 +11,7 @@ from collections.abc import Callable
 from msgspec import Struct
 
 from dsh_a2a.config.snapshot import Snapshot
-from dsh_a2a.config.trust import Settling, is_in_doubt, is_trusted, trusted_accounts
+from dsh_a2a.config.trust import Settling, is_in_doubt, is_trusted, lost_accounts
 from dsh_a2a.interfaces import ContextRef
 from dsh_a2a.protocol.time_and_ids import now_ms
 from dsh_a2a.store import accounts, admin_queries, task_control
@@ -72,7 +72,7 @@ class Withdrawals:
         # Access can be given and taken away between two looks, but a message shows that it was there.
         had_access, self._scheduler.admitted = self._scheduler.admitted, set()
         if snapshot is not self._snapshot:
-            had_access.update(map(AccountId._make, trusted_accounts(self._snapshot)))
+            had_access.update(map(AccountId._make, lost_accounts(self._snapshot.settings, snapshot.settings)))
             self._snapshot = snapshot
             self._shut_out = {
                 account_id: at for account_id, at in self._shut_out.items() if not is_trusted(snapshot, account_id)

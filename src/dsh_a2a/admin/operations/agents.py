@@ -13,7 +13,7 @@ from dsh_a2a.admin.operation import MessageText, Reply, operation
 from dsh_a2a.protocol.time_and_ids import new_id
 from dsh_a2a.protocol.types import Message, Part, Role, SendMessageRequest
 
-from .fields import Stored, task_counts
+from .fields import Stored, task_counts_by
 
 if TYPE_CHECKING:
     from dsh_a2a.admin.context import AdminContext
@@ -83,7 +83,7 @@ Card = Shown[dict[str, Any]]  # exactly as it was signed
 async def every(admin: AdminContext) -> Agents:
     from dsh_a2a.config.broken_agents import plain
 
-    accounts, agents = await admin.accounts(), admin.settings.agents
+    tasks, agents = task_counts_by("agent", await admin.accounts()), admin.settings.agents
     async with _checks(admin) as checks:
         problems = {name: await checks.problems(name, agent) for name, agent in agents.items() if agent.enabled}
     return Agents(
@@ -93,7 +93,7 @@ async def every(admin: AdminContext) -> Agents:
                 enabled=agent.enabled,
                 problems=[AgentProblem(each.check, each.detail) for each in problems.get(name, [])],
                 sandbox=_sandbox(agent),
-                tasks=task_counts(accounts, agent=name),
+                tasks=tasks(name),
                 settings=msgspec.to_builtins(plain(agent)),
             )
             for name, agent in agents.items()
@@ -202,7 +202,6 @@ async def _disable_first(admin: AdminContext, name: str) -> None:
     from dsh_a2a.config.edit import entries
 
     await admin.edit(entries.edit_agent, name, {"enabled": False})
-    admin.config.current()
     if admin.engine.store.database.shared:
         await admin.record("agent.edit", name=name, settings={"enabled": False})
         advice = f"Other replicas cannot apply a removal until the config is mended: {admin.config.error}"

@@ -31,7 +31,7 @@ class Edited(Reply, omit_defaults=True):
     notices: Shown[list[str]] = msgspec.field(default_factory=list)
 
 
-def task_counts(accounts: list[Account] | None, *, agent: str = "", peer: str = "") -> dict[str, int] | None:
+def task_counts(accounts: list[Account] | None) -> dict[str, int] | None:
     """How many tasks are in each state."""
     from dsh_a2a.store.accounts import STATES
 
@@ -39,9 +39,18 @@ def task_counts(accounts: list[Account] | None, *, agent: str = "", peer: str = 
         return None
     counts: Counter[str] = Counter()
     for account in accounts:
-        if agent in ("", account.account_id.agent) and peer in ("", account.account_id.peer):
-            counts.update({state.value: n for state, n in zip(STATES, account.counters.tasks, strict=True) if n})
+        counts.update({state.value: n for state, n in zip(STATES, account.counters.tasks, strict=True) if n})
     return dict(counts)
+
+
+def task_counts_by(
+    kind: Literal["agent", "peer"], accounts: list[Account] | None
+) -> Callable[[str], dict[str, int] | None]:
+    """Gives `task_counts` for any one agent or peer, by its name."""
+    groups: dict[str, list[Account]] = {}
+    for account in accounts or ():
+        groups.setdefault(getattr(account.account_id, kind), []).append(account)
+    return lambda name: task_counts(None if accounts is None else groups.get(name, []))
 
 
 def when(ms: int) -> str | None:

@@ -11,7 +11,7 @@ from dsh_a2a.admin.operation import Reply, operation
 from dsh_a2a.config.errors import ConfigError
 from dsh_a2a.filters.urls import masked_deeply
 
-from .fields import Stored, task_counts, when
+from .fields import Stored, task_counts_by, when
 
 if TYPE_CHECKING:
     from dsh_a2a.admin.context import AdminContext
@@ -45,6 +45,11 @@ async def every(admin: AdminContext) -> Peers:
     seen = {
         each.account_id.peer: each.counters.seen for each in sorted(accounts or (), key=lambda each: each.counters.seen)
     }
+    tasks = task_counts_by("peer", accounts)
+    reached: dict[str, list[str]] = {name: [] for name in snapshot.settings.peers}
+    for name, agent in snapshot.settings.agents.items():
+        for trusted in reached.keys() if agent.trusted_peers is None else reached.keys() & agent.trusted_peers:
+            reached[trusted].append(name)
     return Peers(
         [
             Peer(
@@ -52,9 +57,9 @@ async def every(admin: AdminContext) -> Peers:
                 enabled=peer.enabled,
                 auth="jwt" if peer.jwt else "token",
                 has_token=snapshot.has_token(name),
-                agents=_reached(admin, name),
+                agents=reached[name],
                 last_seen=when(seen.get(name, 0)),
-                tasks=task_counts(accounts, peer=name),
+                tasks=tasks(name),
                 settings=masked_deeply(msgspec.to_builtins(peer)),
             )
             for name, peer in snapshot.settings.peers.items()
@@ -117,11 +122,7 @@ def _check_shut_out(admin: AdminContext, name: str) -> None:
 
 def _issued(admin: AdminContext, name: str, token: str) -> IssuedToken:
     try:
-        agents = _reached(admin, name)
+        agents = [each for each, agent in admin.settings.agents.items() if agent.trusts(name)]
     except ConfigError:
         agents = None  # a token can be rotated while the rest of the file is broken
     return IssuedToken(name, token, agents)
-
-
-def _reached(admin: AdminContext, peer: str) -> list[str]:
-    return [name for name, agent in admin.settings.agents.items() if agent.trusts(peer)]
