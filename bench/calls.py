@@ -21,8 +21,8 @@ def word():
     return f"hello-{next(_numbers)}"
 
 
-async def send(kind, connection, text):
-    task = await connection.send(text)
+async def send(kind, connection, text, **fields):
+    task = await connection.send(text, **fields)
     if kind == FASTA2A:  # it answers before the work is done
         require(task["history"][0]["parts"][0]["text"] == text, "a task that holds the message", task)
     else:
@@ -32,7 +32,7 @@ async def send(kind, connection, text):
 
 async def _sends(target, count, seconds, make_text=word):
     async with connections(target.url, count) as callers:
-        figure = await load.cpu_per_unit(target.cpu, callers, lambda to: send(target.kind, to, make_text()), seconds)
+        figure = await target.cpu_per_call(callers, lambda to: send(target.kind, to, make_text()), seconds)
         text = make_text()
         task = await send(target.kind, callers[0], text)
         await asyncio.sleep(0.1)
@@ -40,23 +40,39 @@ async def _sends(target, count, seconds, make_text=word):
     return figure
 
 
-async def send32(kind, seconds):
+async def _follow_ups(target, count, seconds):
+    """Each caller stays in one context."""
+
+    async def call(connection):
+        task = await send(target.kind, connection, word(), contextId=contexts[connection])
+        require(task["contextId"] == contexts[connection], "a task in the same context", task)
+
+    async with connections(target.url, count) as callers:
+        contexts = {caller: (await send(target.kind, caller, word()))["contextId"] for caller in callers}
+        return await target.cpu_per_call(callers, call, seconds)
+
+
+async def _both_sends(kind, count, seconds):
     async with servers.start(kind, "echo") as target:
-        return {"send32": await _sends(target, CONNECTIONS, seconds)}
+        first = await _sends(target, count, seconds)
+        return {f"send{count}": first, f"follow-up{count}": await _follow_ups(target, count, seconds)}
 
 
-async def send1(kind, seconds):
-    async with servers.start(kind, "echo") as target:
-        return {"send1": await _sends(target, 1, seconds)}
+async def send32(kind, options):
+    return await _both_sends(kind, CONNECTIONS, options.seconds)
 
 
-async def large(kind, seconds):
+async def send1(kind, options):
+    return await _both_sends(kind, 1, options.seconds)
+
+
+async def large(kind, options):
     text = load.prose(MEGABYTE)
     async with servers.start(kind) as target:
-        return {"large": await _sends(target, 1, seconds / 2, lambda: text)}
+        return {"large": await _sends(target, 1, options.seconds / 2, lambda: text)}
 
 
-async def get(kind, seconds):
+async def get(kind, options):
     async def store(connection, _):
         text = word()
         return (await send(kind, connection, text))["id"], text
@@ -68,19 +84,19 @@ async def get(kind, seconds):
     choose = random.Random(0).choice
     async with servers.start(kind, "echo") as target, connections(target.url, CONNECTIONS) as callers:
         tasks = await load.repeat(callers, store, 300)
-        return {"get": await load.cpu_per_unit(target.cpu, callers, read, seconds)}
+        return {"get": await target.cpu_per_call(callers, read, options.seconds)}
 
 
-async def rest(kind, seconds):
+async def rest(kind, options):
     async def call(connection):
         text = word()
         require_answer(decode(await connection.fetch("/message:send", {"message": message(text)}))["task"], text)
 
     async with servers.start(kind, "echo") as target, connections(target.url, CONNECTIONS) as callers:
-        return {"rest": await load.cpu_per_unit(target.cpu, callers, call, seconds)}
+        return {"rest": await target.cpu_per_call(callers, call, options.seconds)}
 
 
-async def send_0_3(kind, seconds):
+async def send_0_3(kind, options):
     async def call(connection):
         text = word()
         sent = message(text, kind="message", role="user", parts=[{"kind": "text", "text": text}])
@@ -89,10 +105,10 @@ async def send_0_3(kind, seconds):
         require(is_right, "a completed task with the right text", task)
 
     async with servers.start(kind, "echo") as target, connections(target.url, CONNECTIONS, version="0.3") as callers:
-        return {"send-0.3": await load.cpu_per_unit(target.cpu, callers, call, seconds)}
+        return {"send-0.3": await target.cpu_per_call(callers, call, options.seconds)}
 
 
-async def grpc(kind, seconds):
+async def grpc(kind, options):
     from a2a import types
     from a2a.types.a2a_pb2_grpc import A2AServiceStub
     from grpc.aio import insecure_channel
@@ -111,13 +127,10 @@ async def grpc(kind, seconds):
         card = decode(await connection.fetch("/.well-known/agent-card.json"))
         [interface] = [entry for entry in card["supportedInterfaces"] if entry["protocolBinding"] == "GRPC"]
         async with insecure_channel(interface["url"], [("grpc.enable_http_proxy", 0)]) as channel:
-            return {"grpc": await load.cpu_per_unit(target.cpu, [A2AServiceStub(channel)] * CONNECTIONS, call, seconds)}
+            return {"grpc": await target.cpu_per_call([A2AServiceStub(channel)] * CONNECTIONS, call, options.seconds)}
 
 
-async def postgres(kind, seconds):
-    from tests.support.postgres import Cluster
-
-    # The tests' cluster is tuned for speed; these are PostgreSQL's own defaults.
-    with Cluster(fsync="on", shared_buffers="128MB") as cluster:
-        async with servers.start(kind, "echo", postgres=cluster.fresh_database()) as target:
-            return {"postgres": await _sends(target, CONNECTIONS, seconds)}
+async def postgres(kind, options):
+    with servers.postgres() as database:
+        async with servers.start(kind, "echo", database=database) as target:
+            return {"postgres": await _sends(target, CONNECTIONS, options.seconds)}

@@ -43,9 +43,10 @@ async def _sdk(url):
         yield call
 
 
-async def calls(kind, seconds):
+async def calls(kind, options):
+    seconds = options.seconds / 2
     async with servers.start(OURS, "echo") as target, (_ours if kind == OURS else _sdk)(target.url) as call:
         return {
-            f"client{count}": await load.cpu_per_unit(time.process_time, range(count), call, seconds / 2)
+            f"client{count}": await load.cpu_per_call(time.process_time, range(count), call, seconds, seconds)
             for count in (CONNECTIONS, 1)
         }

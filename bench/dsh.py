@@ -5,12 +5,11 @@ The bare bridge has the same DSH, preset and scripted model, and no jail, relay,
 
 import asyncio
 import json
-import sqlite3
 import statistics
 import tempfile
 import time
 import uuid
-from contextlib import asynccontextmanager, closing
+from contextlib import asynccontextmanager
 from pathlib import Path
 
 from dsh_a2a.config.home import Home
@@ -25,11 +24,11 @@ from dsh_a2a.sandbox.interface import Endpoint
 from tests.support.model import KEY, ScriptedModel, say, script
 
 from . import servers
-from .load import Figure
+from .results import Figure
 from .wire import connections, require
 
 WARM_TURNS, TURNS = 10, 40
-BOOTS = 5
+BOOTS = 3
 
 _CHUNKS = ("Hello", " there.")
 # The second chunk comes later, so that the first is not held back to be sent with it.
@@ -84,22 +83,11 @@ async def _bare(folder, model, session):
                 duty.cancel()
 
 
-def _commit_ms(folder):
-    with closing(sqlite3.connect(folder / "commits.sqlite3", isolation_level=None)) as db:
-        db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; CREATE TABLE rows (value)")
-        spans = []
-        for _ in range(100):
-            began = time.monotonic()
-            db.execute("INSERT INTO rows VALUES (randomblob(300))")
-            spans.append((time.monotonic() - began) * 1000)
-    return statistics.median(spans)
+def _beside_bare(bare, served):
+    return Figure(statistics.median(served), base=statistics.median(bare))
 
 
-def _medians(**samples):
-    return {key.replace("_", "-"): Figure(statistics.median(values)) for key, values in samples.items()}
-
-
-async def warm(kind, seconds):
+async def warm(kind, options):
     async with (
         ScriptedModel() as model,
         servers.ours({}, env=model.env) as target,
@@ -111,11 +99,10 @@ async def warm(kind, seconds):
             (await _timed(turn()), await _timed(connection.stream(_prompt(), contextId="warm")))
             for _ in range(WARM_TURNS + TURNS)
         ]
-        bare, served = zip(*pairs[WARM_TURNS:], strict=True)
-        return _medians(warm_bare=bare, warm=served, commit=[_commit_ms(target.folder)])
+        return {"warm": _beside_bare(*zip(*pairs[WARM_TURNS:], strict=True))}
 
 
-async def cold(kind, seconds):
+async def cold(kind, options):
     async def bare():
         began = time.monotonic()
         async with _bare(target.folder / "bare", model, session) as turn:
@@ -126,7 +113,7 @@ async def cold(kind, seconds):
         began = time.monotonic()
         await _timed(connection.stream(_prompt(), contextId="cold"))
         spent = (time.monotonic() - began) * 1000
-        while any(path.read_text() for path in Path(f"/proc/{target.pid}/task").glob("*/children")):
+        while servers.descendants(target.pid):
             await asyncio.sleep(0.05)
         return spent
 
@@ -138,4 +125,4 @@ async def cold(kind, seconds):
     ):
         # The first boot also unpacks DSH and creates the session.
         _, *pairs = [(await bare(), await served()) for _ in range(BOOTS + 1)]
-        return _medians(cold_bare=[pair[0] for pair in pairs], cold=[pair[1] for pair in pairs])
+        return {"cold": _beside_bare(*zip(*pairs, strict=True))}

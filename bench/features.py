@@ -4,29 +4,18 @@ import asyncio
 import base64
 import hashlib
 import random
-from dataclasses import dataclass
 
 from aiohttp import web
 from msgspec.json import decode
 
 from . import load, servers
 from .calls import word
+from .results import Growth
 from .servers import TOKEN
 from .wire import COMPLETED, connections, message, require, require_answer, text_of
 
 FACTOR = 100
 SERVER_CPU, WALL = "server CPU", "wall"
-
-
-@dataclass
-class Growth:
-    title: str
-    measure: str
-    unit: str
-    small: int
-    large: int
-    small_ms: float
-    large_ms: float
 
 
 async def grow(title, measure, unit, small, cost):
@@ -36,6 +25,19 @@ async def grow(title, measure, unit, small, cost):
 
 def _agent(name, **settings):
     return servers.ours({"executor": f"bench.agents.ours:{name}"} | settings)
+
+
+async def burst():
+    async def cost(count):
+        async def stream():
+            text = "".join([piece async for piece in connection.stream(f"burst {count}")])
+            require(text == expected, f"{count} chunks in order", text)
+
+        expected = "".join(f"word{index} " for index in range(count))
+        return await load.median_ms(stream, 7, target.cpu)
+
+    async with _agent("scripted") as target, connections(target.url, 1) as [connection]:
+        return [await grow("A stream whose chunks come faster than commits", SERVER_CPU, "chunks", 200, cost)]
 
 
 async def redaction():

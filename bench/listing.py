@@ -15,7 +15,7 @@ RARE = 100  # one task in this many fails, and as many share one context
 _CONNECTIONS = 4
 
 
-async def _pages(target, seconds, total, **filters):
+async def _pages(target, options, total, **filters):
     async def read(connection):
         page = await connection.call("ListTasks", pageSize=PAGE, **filters)
         tasks = page["tasks"]
@@ -25,16 +25,16 @@ async def _pages(target, seconds, total, **filters):
             require(matches and filters.get("status") in (None, task["status"]["state"]), "a task that matches", task)
 
     async with connections(target.url, _CONNECTIONS) as callers:
-        return await load.cpu_per_unit(target.cpu, callers, read, seconds)
+        return [await target.cpu_per_call(callers, read, options.seconds / 2) for _ in range(options.runs)]
 
 
-async def small(kind, seconds):
+async def small(kind, options):
     factor = 100 if kind == SDK_SQL else 1  # sending them all would take it over a minute
     async with servers.start(kind, "echo") as target, connections(target.url, calls.CONNECTIONS) as callers:
         await load.repeat(callers, lambda connection, _: calls.send(kind, connection, calls.word()), TASKS // factor)
         if factor > 1:
             bulk.multiply_sdk(target.folder / "store.sqlite3", factor)
-        return {"list": await _pages(target, seconds, TASKS)}
+        return {"list": await _pages(target, options, TASKS)}
 
 
 async def fill(target, count):
@@ -63,13 +63,13 @@ async def multiply(target, factor):
     target.pid = server.process.pid
 
 
-async def large(kind, seconds):
+async def large(kind, options):
     factor = 100
     async with servers.ours(MIXED) as target:
         context = await fill(target, TASKS)
         await multiply(target, factor)
         return {
-            "list-1m": await _pages(target, seconds, TASKS * factor),
-            "list-1m-context": await _pages(target, seconds, TASKS // RARE, contextId=context),
-            "list-1m-state": await _pages(target, seconds, TASKS * factor // RARE, status=FAILED),
+            "list-1m": await _pages(target, options, TASKS * factor),
+            "list-1m-context": await _pages(target, options, TASKS // RARE, contextId=context),
+            "list-1m-state": await _pages(target, options, TASKS * factor // RARE, status=FAILED),
         }

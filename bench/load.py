@@ -4,17 +4,8 @@ import asyncio
 import random
 import statistics
 import time
-from dataclasses import dataclass
 
-ROUNDS = 3
-WARM_ROUNDS = 2  # Node's compiler needs this long
-
-
-@dataclass
-class Figure:
-    value: float  # in its row's unit; lower is better
-    rate: float | None = None  # a second
-    p99_ms: float | None = None
+from .results import Figure
 
 
 async def together(works):
@@ -27,15 +18,12 @@ async def together(works):
     return [task.result() for task in tasks]
 
 
-async def cpu_per_unit(cpu, callers, operation, seconds, *, units=1, warm_up=None):
-    """The median round's CPU in µs. Each caller repeats `operation(caller)`, which does `units` of work."""
-    await _repeat_for(callers, warm_up or operation, seconds * WARM_ROUNDS)
-    rounds, deadline = [], time.monotonic() + seconds * ROUNDS * 2
-    while len(rounds) < ROUNDS and time.monotonic() < deadline:
-        used, began = cpu(), time.monotonic()
-        done = units * await _repeat_for(callers, operation, seconds)
-        rounds.append(Figure((cpu() - used) * 1e6 / done, done / (time.monotonic() - began)))
-    return sorted(rounds, key=lambda figure: figure.value)[(len(rounds) - 1) // 2]
+async def cpu_per_call(cpu, callers, operation, seconds, warm_up_seconds):
+    """CPU in µs, while each caller repeats `operation(caller)`."""
+    await _repeat_for(callers, operation, warm_up_seconds)
+    used, began = cpu(), time.monotonic()
+    done = await _repeat_for(callers, operation, seconds)
+    return Figure((cpu() - used) * 1e6 / done, done / (time.monotonic() - began))
 
 
 async def _repeat_for(callers, operation, seconds):
@@ -72,6 +60,10 @@ async def median_ms(operation, times, clock=time.monotonic):
         await operation()
         spans.append((clock() - began) * 1000)
     return statistics.median(spans)
+
+
+def p99(values):
+    return sorted(values)[len(values) * 99 // 100]
 
 
 def prose(size):

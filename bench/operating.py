@@ -9,8 +9,8 @@ from msgspec.json import decode
 from tests.support.server import ADMIN_TOKEN, peers
 
 from . import listing, load, servers
-from .features import FACTOR, WALL, Growth, grow
-from .load import Figure
+from .features import FACTOR, WALL, grow
+from .results import Figure, Growth
 from .wire import connections, require
 
 TASKS = 1000
@@ -24,7 +24,7 @@ async def _command(server, arguments, is_right, stdin=b""):
     return await load.median_ms(run, 3)
 
 
-async def help_page(kind, seconds):
+async def help_page(kind, options):
     async def run():
         command = [sys.executable, "-m", "dsh_a2a", "--help"]
         output, _ = await (await asyncio.create_subprocess_exec(*command, stdout=asyncio.subprocess.PIPE)).communicate()

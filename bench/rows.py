@@ -1,4 +1,4 @@
-"""Each row of the table, with what it must reach and its goal. A verdict comes from the run's own figures."""
+"""Each row of the tables, with what it must reach and its goal. Only the terminal shows those."""
 
 import math
 from collections.abc import Callable
@@ -8,7 +8,6 @@ from .servers import FASTA2A, JS, OURS, SDK, SDK_SQL
 
 SDKS = (SDK, SDK_SQL, JS)
 PEERS = (*SDKS, FASTA2A)
-CPU = "CPU, µs"
 
 
 @dataclass(frozen=True)
@@ -21,11 +20,17 @@ class Bar:
 
 @dataclass(frozen=True)
 class Row:
+    """A row with a `base` sets our figure beside `Figure.base`; the others set the servers beside each other.
+
+    A row is in the READMEs too if it has `chinese`: its title, and its base if any, in that language.
+    """
+
     key: str
-    title: str
-    unit: str
+    title: str  # it ends with the unit
     must: tuple[Bar, ...] = ()
     goal: tuple[Bar, ...] = ()
+    base: str = ""
+    chinese: tuple[str, ...] = ()
 
 
 def _at_least(ratio, factor):
@@ -57,6 +62,14 @@ def within(text, factor, other_row):
     return Bar(text, judge)
 
 
+def of_base(factor):
+    def judge(figures, key):
+        ratio = figures[key][OURS].value / figures[key][OURS].base
+        return ratio <= factor, f"{ratio:.3f}×"
+
+    return Bar(f"at most {factor:.3g}× the base", judge)
+
+
 def delay_under(ms):
     def judge(figures, key):
         delay = figures[key][OURS].p99_ms
@@ -65,101 +78,120 @@ def delay_under(ms):
     return Bar(f"p99 delay under {ms} ms", judge)
 
 
-def under_ms(limit):
+def under(limit):
     def judge(figures, key):
-        spent = figures[key][OURS].value
-        return spent < limit, f"{spent:.0f} ms"
+        value = figures[key][OURS].value
+        return value < limit, f"{value:.3g}"
 
-    return Bar(f"under {limit} ms", judge)
+    return Bar(f"under {limit}", judge)
 
 
 def over_bridge(ms):
     def judge(figures, key):
         # One commit accepts the task, and one stores the chunk.
-        added = figures[key][OURS].value - figures["warm-bare"][OURS].value - 2 * figures["commit"][OURS].value
+        added = figures[key][OURS].value - figures[key][OURS].base - 2 * figures["commit"][OURS].value
         return added <= ms, f"{added:+.1f} ms"
 
     return Bar(f"bare bridge + commits + {ms} ms", judge)
 
 
+def _none_failed(figures, key):
+    failed = figures[key][OURS].failed
+    return not failed, f"{failed} failed"
+
+
 def _million(key, title):
     must = cheaper("10× the best peer at 10,000", 10, SDKS, "list"), within("at most 1.5× ours at 10,000", 1.5, "list")
-    return Row(key, title, CPU, must, (cheaper("25× the best peer at 10,000", 25, SDKS, "list"),))
+    return Row(key, title, must, (cheaper("25× the best peer at 10,000", 25, SDKS, "list"),))
 
+
+_TWICE_THE_BEST = (cheaper("2× the best peer", 2, PEERS),)
 
 ROWS = [
     Row(
-        "send32",
-        "Blocking send, 32 connections",
-        CPU,
-        (cheaper("level with the JS SDK", 1, [JS]), cheaper("6× a2a-sdk", 6, [SDK]), faster("5× its rate", 5, SDK)),
-        (cheaper("2× the JS SDK", 2, [JS]),),
+        "cold",
+        "A peer's first task after eviction, ms",
+        (of_base(1.2),),
+        (of_base(1),),
+        base="A bare boot and turn",
     ),
     Row(
-        "send1",
-        "Blocking send, 1 connection",
-        CPU,
-        (cheaper("1.5× a2a-sdk", 1.5, [SDK]),),
-        (cheaper("3× a2a-sdk", 3, [SDK]),),
+        "conversations",
+        "The median turn, with 50 peers that each take one every 10 s, ms",
+        (of_base(1.5),),
+        (of_base(1.1),),
+        base="With 8 peers",
+        chinese=("50 个调用方各自每 10 秒对话一轮时，一轮的中位耗时，ms", "8 个调用方时"),
     ),
-    Row("get", "GetTask", CPU, (cheaper("1.3× the best peer", 1.3, PEERS),), (cheaper("2× the best peer", 2, PEERS),)),
+    Row(
+        "chunk",
+        "The host's CPU for a streamed chunk, with 32 DSH tasks, µs",
+        (of_base(0.2),),
+        (of_base(0.1),),
+        base="DSH's own",
+        chinese=("32 个 DSH 任务同时输出时，宿主处理一个分片的 CPU，µs", "DSH 自身"),
+    ),
+    Row(
+        "restart",
+        "The longest stall in a rolling restart, with 50 peers' 2-minute tasks, s",
+        (Bar("no task fails", _none_failed),),
+        (under(3),),
+        base="Before the restart",
+        chinese=("50 个调用方运行 2 分钟任务时，滚动重启中最长的停顿，s", "重启之前"),
+    ),
+    Row("warm", "A warm turn, to its first chunk, ms", (over_bridge(5),), (over_bridge(2),), base="Bare DSH"),
+    Row(
+        "send32",
+        "First send of a context, 32 connections, µs",
+        (cheaper("level with the JS SDK", 1, [JS]), cheaper("6× a2a-sdk", 6, [SDK]), faster("5× its rate", 5, SDK)),
+        _TWICE_THE_BEST,
+        chinese=("上下文中的首次发送，32 个连接，µs",),
+    ),
+    Row(
+        "follow-up32",
+        "Follow-up send, 32 connections, µs",
+        goal=_TWICE_THE_BEST,
+        chinese=("后续发送，32 个连接，µs",),
+    ),
+    Row("send1", "First send of a context, 1 connection, µs", (cheaper("1.5× a2a-sdk", 1.5, [SDK]),), _TWICE_THE_BEST),
+    Row("follow-up1", "Follow-up send, 1 connection, µs", goal=_TWICE_THE_BEST, chinese=("后续发送，1 个连接，µs",)),
+    Row("get", "GetTask, µs", (cheaper("1.3× the best peer", 1.3, PEERS),), _TWICE_THE_BEST, chinese=("GetTask，µs",)),
     Row(
         "list",
-        "ListTasks, 50 of 10,000",
-        CPU,
+        "ListTasks, 50 of 10,000, µs",
         (cheaper("10× the best peer", 10, SDKS),),
         (cheaper("25× the best peer", 25, SDKS),),
+        chinese=("ListTasks，从 10,000 个中取 50 个，µs",),
     ),
-    _million("list-1m", "ListTasks, 50 of 1,000,000"),
-    _million("list-1m-context", "ListTasks of 1,000,000, by context"),
-    _million("list-1m-state", "ListTasks of 1,000,000, by state"),
-    Row(
-        "burst",
-        "Stream of 2,000 chunks",
-        f"{CPU} a chunk",
-        (cheaper("2× the best peer", 2, PEERS),),
-        (cheaper("5× the best peer", 5, PEERS),),
-    ),
-    Row(
-        "long-burst", "Stream of 20,000 chunks", f"{CPU} a chunk", (within("at most 1.5× ours at 2,000", 1.5, "burst"),)
-    ),
+    _million("list-1m", "ListTasks, 50 of 1,000,000, µs"),
+    _million("list-1m-context", "ListTasks of 1,000,000, by context, µs"),
+    _million("list-1m-state", "ListTasks of 1,000,000, by state, µs"),
     Row(
         "paced",
-        "32 streams, a chunk every 20 ms",
-        f"{CPU} a chunk",
+        "A chunk, in 32 paced streams, µs",
         (cheaper("2× both SDKs", 2, SDKS), delay_under(10)),
-        (cheaper("2× the best peer", 2, PEERS),),
+        _TWICE_THE_BEST,
+        chinese=("32 条匀速流中的一个分片，µs",),
     ),
     Row(
         "large",
-        "1 MB message",
-        CPU,
+        "A 1 MB message, µs",
         (cheaper("2× both SDKs", 2, SDKS),),
-        (cheaper("level with fasta2a", 1, [FASTA2A]),),
+        _TWICE_THE_BEST,
+        chinese=("1 MB 的消息，µs",),
     ),
     Row(
         "idle",
-        "5,000 idle streams",
-        "memory, kB a stream",
-        (cheaper("under the best peer", 1, PEERS),),
-        (cheaper("half the best peer", 2, PEERS),),
+        "Memory for each of 5,000 idle streams, kB",
+        (cheaper("under the best peer", 1, [SDK, JS, FASTA2A]),),
+        (cheaper("half the best peer", 2, [SDK, JS, FASTA2A]),),
     ),
-    Row("rest", "Blocking send over HTTP+JSON", CPU),
-    Row("send-0.3", "Blocking send in A2A 0.3", CPU, (within("at most 1.3× a send in 1.0", 1.3, "send32"),)),
-    Row("grpc", "Blocking send over gRPC", CPU),
-    Row("postgres", "Blocking send on PostgreSQL", CPU, (faster("5× a2a-sdk's rate", 5, SDK_SQL),)),
-    Row("client32", "The client, 32 calls at once", f"its own {CPU}", (cheaper("3× a2a-sdk's client", 3, [SDK]),)),
-    Row("client1", "The client, 1 call at a time", f"its own {CPU}", (cheaper("3× a2a-sdk's client", 3, [SDK]),)),
-    Row("commit", "One SQLite commit on this disk", "wall, ms"),
-    Row("warm-bare", "Warm DSH turn to first chunk, bare bridge", "wall, ms"),
-    Row("warm", "Warm DSH turn to first chunk", "wall, ms", (over_bridge(5),), (over_bridge(2),)),
-    Row("cold-bare", "DSH boot and first turn, bare bridge", "wall, ms"),
-    Row(
-        "cold",
-        "A peer's first task after eviction",
-        "wall, ms",
-        (within("at most 1.2× a bare boot and turn", 1.2, "cold-bare"),),
-        (within("under a bare boot and turn", 1, "cold-bare"),),
-    ),
-    Row("help", "dsh-a2a --help", "wall, ms", (under_ms(300),)),
+    Row("rest", "First send over HTTP+JSON, µs"),
+    Row("send-0.3", "First send in A2A 0.3, µs", (within("at most 1.3× a send in 1.0", 1.3, "send32"),)),
+    Row("grpc", "First send over gRPC, µs"),
+    Row("postgres", "First send on PostgreSQL, µs", (faster("5× a2a-sdk's rate", 5, SDK_SQL),)),
+    Row("client32", "The client's own CPU, 32 calls at once, µs", (cheaper("3× a2a-sdk's client", 3, [SDK]),)),
+    Row("client1", "The client's own CPU, 1 call at a time, µs", (cheaper("3× a2a-sdk's client", 3, [SDK]),)),
+    Row("commit", "One SQLite commit on this disk, ms of wall time"),
+    Row("help", "`dsh-a2a --help`, ms of wall time", (under(300),)),
 ]

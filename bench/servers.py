@@ -9,9 +9,10 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from tests.support.postgres import Cluster
 from tests.support.server import ROOT, Server, token_of
 
-from . import peers
+from . import load, peers
 
 OURS, SDK, SDK_SQL, JS, FASTA2A = "ours", "sdk", "sdk-sql", "js", "fasta2a"
 NAMES = {OURS: "dsh-a2a", SDK: "a2a-sdk, memory", SDK_SQL: "a2a-sdk, SQL", JS: "JS SDK", FASTA2A: "fasta2a"}
@@ -19,7 +20,12 @@ NAMES = {OURS: "dsh-a2a", SDK: "a2a-sdk, memory", SDK_SQL: "a2a-sdk, SQL", JS: "
 TOKEN = token_of("alice")
 SCRIPTED = "bench.agents.ours:scripted"
 # Every limit is still counted and checked.
-LIMITS = {"rateLimitPerMinute": 10_000_000, "maxConcurrentTasks": 10_000, "maxOpenRequests": 10_000}
+LIMITS = {
+    "rateLimitPerMinute": 10_000_000,
+    "maxConcurrentTasks": 10_000,
+    "maxOpenRequests": 10_000,
+    "maxContextTurns": 1_000_000,
+}
 
 
 @dataclass
@@ -32,14 +38,35 @@ class Target:
 
     def cpu(self):
         """Seconds used by all the process's threads."""
-        clock = ctypes.c_int()
-        if error := ctypes.CDLL(None).clock_getcpuclockid(self.pid, ctypes.byref(clock)):
-            raise OSError(error, f"The {self.kind} server has exited")
-        return time.clock_gettime(clock.value)
+        return _cpu(self.pid)
+
+    def children_cpu(self):
+        """The same for the processes under it that are alive: for ours, the runtimes and their jails."""
+        return sum(map(_cpu, descendants(self.pid)))
+
+    def warm_up_seconds(self, seconds):
+        return seconds * (2 if self.kind == JS else 0.4)  # Node's compiler needs longer
+
+    async def cpu_per_call(self, callers, operation, seconds):
+        return await load.cpu_per_call(self.cpu, callers, operation, seconds, self.warm_up_seconds(seconds))
 
     def memory(self):
         """Resident bytes."""
         return int(Path(f"/proc/{self.pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
+
+
+def _cpu(pid):
+    clock = ctypes.c_int()
+    if error := ctypes.CDLL(None).clock_getcpuclockid(pid, ctypes.byref(clock)):
+        raise OSError(error, f"Process {pid} has exited")
+    return time.clock_gettime(clock.value)
+
+
+def descendants(pid):
+    children = [
+        int(child) for path in Path(f"/proc/{pid}/task").glob("*/children") for child in path.read_text().split()
+    ]
+    return children + [each for child in children for each in descendants(child)]
 
 
 @contextmanager
@@ -51,11 +78,18 @@ def scratch():
         yield Path(name)
 
 
-def start(kind, executor=SCRIPTED, *, grpc=False, postgres=""):
-    """`executor` is for our server; the others have the same agent built in. `postgres` is a database's URL."""
+@contextmanager
+def postgres():
+    """The URL of an empty database. The tests' cluster is tuned for speed; these are PostgreSQL's own defaults."""
+    with Cluster(fsync="on", shared_buffers="128MB") as cluster:
+        yield cluster.fresh_database()
+
+
+def start(kind, executor=SCRIPTED, *, grpc=False, database=""):
+    """`executor` is for our server; the others have the same agent built in. `database` is a PostgreSQL URL."""
     if kind != OURS:
-        return _peer(kind, grpc, postgres)
-    settings = ({"grpcListen": "127.0.0.1:0"} if grpc else {}) | ({"store": postgres} if postgres else {})
+        return _peer(kind, grpc, database)
+    settings = ({"grpcListen": "127.0.0.1:0"} if grpc else {}) | ({"store": database} if database else {})
     return ours({"executor": executor}, settings)
 
 
@@ -68,11 +102,11 @@ async def ours(agent, settings=None, **options):
 
 
 @asynccontextmanager
-async def _peer(kind, grpc, postgres):
+async def _peer(kind, grpc, database):
     with scratch() as folder, (folder / "log").open("wb") as log:
         env = {"BENCH_TOKEN": TOKEN, "BENCH_GRPC": "1" * grpc, "NODE_ENV": "production"}
         if kind == SDK_SQL:
-            on_postgres = postgres.replace("postgresql://", "postgresql+asyncpg://")
+            on_postgres = database.replace("postgresql://", "postgresql+asyncpg://")
             env["BENCH_STORE"] = on_postgres or f"sqlite+aiosqlite:///{folder}/store.sqlite3"
         module = "python_fasta2a" if kind == FASTA2A else "python_sdk"
         command = ["node", peers.JS_AGENT] if kind == JS else [peers.PYTHON, "-m", f"bench.agents.{module}"]

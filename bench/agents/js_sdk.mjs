@@ -11,9 +11,7 @@ const expected = Buffer.from(`Bearer ${process.env.BENCH_TOKEN}`)
 
 async function* chunks(text) {
   const [command, count] = text.slice(0, 20).split(' ')
-  if (command === 'burst') {
-    for (let index = 0; index < Number(count); index++) yield `word${index} `
-  } else if (command === 'paced') {
+  if (command === 'paced') {
     for (let index = 0; index < Number(count); index++) {
       await sleep(PACE_MS)
       yield `${index}:${process.hrtime.bigint() / 1000n} `

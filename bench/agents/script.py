@@ -6,6 +6,10 @@ import time
 PACE_S = 0.02
 
 
+def stamped(index):
+    return f"{index}:{time.monotonic_ns() // 1000} "
+
+
 async def chunks(text):
     command, _, count = text[:20].partition(" ")
     if command == "burst":
@@ -14,7 +18,7 @@ async def chunks(text):
     elif command == "paced":
         for index in range(int(count)):
             await asyncio.sleep(PACE_S)
-            yield f"{index}:{time.monotonic_ns() // 1000} "
+            yield stamped(index)
     elif command == "hold":
         yield "holding"
         await asyncio.Event().wait()
