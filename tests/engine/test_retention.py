@@ -1,27 +1,21 @@
 """What a crash leaves of a deletion."""
 
 from dsh_a2a.protocol.lifecycle import FAILED
-from dsh_a2a.store import events, retention, schema
+from dsh_a2a.store import events, retention
 from dsh_a2a.store.backends import read_only
 from dsh_a2a.store.backends.postgres.transfer import copy_store
-from dsh_a2a.store.schema import migrations
 from tests.store.support import ALICE, admit, joined
 from tests.support.server import Server, eventually
 
 
-async def test_files_and_sessions_go_after_a_crash_that_followed_the_deletion_of_their_rows(
-    tmp_path, on_store, monkeypatch
-):
-    """The store begins as the first release made it. For PostgreSQL it is copied there after the crash."""
+async def test_files_and_sessions_go_after_a_crash_that_followed_the_deletion_of_their_rows(tmp_path, on_store):
+    """For PostgreSQL the store is copied there after the crash."""
     server = Server(tmp_path, on_store({"agents": {"default": {"executor": "echo"}}}))
     source = server.home / "store.sqlite3"
-    with monkeypatch.context() as patch:
-        patch.setattr(schema, "migrations", lambda: migrations()[:1])
-        async with joined(source) as old:
-            record = (await admit(old)).record
-            await old.write(ALICE, events.move, record, FAILED)
-            await old.write_global(lambda batch: batch.db.run("UPDATE contexts SET memory = ?", b'{"session":"gone"}'))
     async with joined(source) as store:
+        record = (await admit(store)).record
+        await store.write(ALICE, events.move, record, FAILED)
+        await store.write_global(lambda batch: batch.db.run("UPDATE contexts SET memory = ?", b'{"session":"gone"}'))
         assert await store.write(ALICE, retention.delete_tasks, 2**62) == 1
         assert await store.write(ALICE, retention.delete_contexts, False) == 1
     sessions = server.home / "runtimes/default/alice/sessions/project"

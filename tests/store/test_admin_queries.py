@@ -27,7 +27,7 @@ async def filled(tmp_path_factory):
     ]
     with (raw := sqlite3.connect(path)):
         raw.executemany(
-            "INSERT INTO accounts VALUES (?, ?, ?, '{}')",
+            "INSERT INTO accounts (n, agent, peer, figures) VALUES (?, ?, ?, '{}')",
             [(n, *account_id) for n, account_id in enumerate(ACCOUNT_IDS)],
         )
         raw.executemany(

@@ -4,10 +4,14 @@ from contextlib import AsyncExitStack
 
 import pytest
 
+from dsh_a2a.protocol import codec
+from dsh_a2a.protocol.frames import status_frame
 from dsh_a2a.protocol.lifecycle import FAILED, SUBMITTED, WORKING
-from dsh_a2a.protocol.types import TaskPushNotificationConfig
-from dsh_a2a.store import events, reads, replicas, schema, webhooks
-from dsh_a2a.store.database import StoreError
+from dsh_a2a.protocol.types import Task, TaskPushNotificationConfig, TaskStatus
+from dsh_a2a.store import events, reads, schema, stored_bytes, webhooks
+from dsh_a2a.store.accounts import NUMBERS
+from dsh_a2a.store.database import StoreError, marks
+from dsh_a2a.store.records import Record
 from dsh_a2a.store.schema import migrate, migrations
 from tests.store.support import ALICE, admit, connected, joined
 
@@ -21,19 +25,33 @@ async def test_replicas_that_start_at_once_migrate_once(url):
 
 
 async def test_a_store_of_the_first_release_opens_with_its_tasks_and_what_its_webhooks_are_owed(place, monkeypatch):
+    head = codec.encode(Task("t", TaskStatus(FAILED), "c"))
+    record = Record(7, "t", 3, "c", FAILED, 5, 1, b"{}", head, b'{"messageId":"m"}', b'[{"artifactId":"a"}]')
     config = TaskPushNotificationConfig("https://hooks.example.com/", id="h")
+    rows = {
+        "accounts (n, agent, peer, figures)": (3, *ALICE, b'{"webhooks":1}'),
+        "tasks (n, id, account, context, state, created, updated, seq, turn, origin, head)": (
+            *(7, "t", 3, "c", NUMBERS[FAILED], 5, 6, 1, 1, record.parameters, head),
+        ),
+        "histories": (7, b"", record.messages),
+        "artifacts": (7, 1, record.artifacts),
+        "events": (7, 1, NUMBERS[FAILED], status_frame(record.load_head())),
+        "webhooks (task, id, account, head, delivered, config)": (7, "h", 3, 1, 0, codec.encode(config)),
+    }
     with monkeypatch.context() as patch:
         patch.setattr(schema, "migrations", lambda: migrations()[:1])
-        async with joined(place) as old:
-            record = (await admit(old)).record
-            await old.write(ALICE, webhooks.attach, record, config)
-            await old.write(ALICE, events.move, record, FAILED)
-            await old.write_global(replicas.leave, old.epoch)
+        async with connected(place) as old:
+            await migrate(old)
+            async with old.transaction() as db:
+                for table, row in rows.items():
+                    await db.run(f"INSERT INTO {table} VALUES ({marks(row)})", *row)
     async with joined(place) as new:
         assert await reads.task(new.reader, record.account, record.id) == record
         [(account_id, n)] = await webhooks.due(new.reader, new.epoch, 0, 1)
         owed = await new.write(account_id, webhooks.take, n)
         assert (owed.config.url, owed.delivered, owed.upto, owed.numbered) == (config.url, 0, 1, 0)
+        size = stored_bytes.TASK_BYTES + record.size() + len(codec.encode(config))
+        assert await stored_bytes.by_account(new.reader) == {ALICE: size}
 
 
 def test_a_released_migration_is_unchanged():

@@ -208,6 +208,17 @@ class IsolationSettings(Section, frozen=True):
         details="This is the size of a jail's `/tmp`.",
         unit="bytes",
     )
+    max_disk_bytes: Limit | None = setting(
+        ("Disk space for each peer", "每个调用方的磁盘空间"),
+        default=None,
+        help=(
+            "If it is not set, it follows from the size of the disk. 0 means no limit.",
+            "未设置时根据磁盘大小确定。0 表示不限。",
+        ),
+        details="One peer's workspace, histories, delivered files and stored tasks may take "
+        "[this much](limits.md#disk) together, with any executor.",
+        unit="bytes",
+    )
     workspace_root: str = setting(
         ("Workspace folder", "工作区根目录"),
         default="",

@@ -79,7 +79,8 @@ class Account(Struct):
     n: int
     account_id: AccountId
     counters: Counters
-    stored: bytes
+    stored_bytes: int  # what its tasks and their files take
+    saved: tuple[bytes, int]  # the counters and that figure, as the row has them
 
     def count(self, left: TaskState | None, entered: TaskState | None) -> None:
         if left:
@@ -88,12 +89,12 @@ class Account(Struct):
             self.counters.tasks[NUMBERS[entered]] += 1
 
 
-_FIND = "SELECT n, figures FROM accounts WHERE agent = ? AND peer = ?"
+_FIND = "SELECT n, figures, stored_bytes FROM accounts WHERE agent = ? AND peer = ?"
 
 
 async def find(db: Reader, account_id: AccountId, sql: str = _FIND) -> Account | None:
     row = await db.one(sql, *account_id)
-    return Account(row[0], account_id, codec.load(row[1], Counters), row[1]) if row else None
+    return Account(row[0], account_id, codec.load(row[1], Counters), row[2], (row[1], row[2])) if row else None
 
 
 async def lock(db: Connection, account_id: AccountId, *, shared: bool) -> Account:
@@ -107,14 +108,14 @@ async def lock(db: Connection, account_id: AccountId, *, shared: bool) -> Accoun
 
 
 def save(db: Connection, account: Account) -> None:
-    counters = codec.encode(account.counters)
-    if counters != account.stored:
-        db.update("accounts", "SET figures = ? WHERE n = ?", counters, account.n)
+    values = codec.encode(account.counters), account.stored_bytes
+    if values != account.saved:
+        db.update("accounts", "SET figures = ?, stored_bytes = ? WHERE n = ?", *values, account.n)
 
 
 async def every(db: Reader) -> list[Account]:
-    rows = await db.all("SELECT n, agent, peer, figures FROM accounts ORDER BY agent, peer")
+    rows = await db.all("SELECT n, agent, peer, figures, stored_bytes FROM accounts ORDER BY agent, peer")
     return [
-        Account(n, AccountId(agent, peer), codec.load(counters, Counters), counters)
-        for n, agent, peer, counters in rows
+        Account(n, AccountId(agent, peer), codec.load(counters, Counters), size, (counters, size))
+        for n, agent, peer, counters, size in rows
     ]

@@ -15,7 +15,7 @@ from dsh_a2a.protocol.lifecycle import INPUT_REQUIRED, REJECTED, SUBMITTED, WORK
 from dsh_a2a.protocol.time_and_ids import new_id
 from dsh_a2a.protocol.types import Message, Part, Task, TaskPushNotificationConfig
 
-from . import events, reads, runs, usage, webhooks
+from . import events, reads, runs, stored_bytes, usage, webhooks
 from .accounts import NUMBERS, Account, Counters
 from .database import Row
 from .records import Change, ClaimedTask, Record, RunParameters
@@ -147,10 +147,12 @@ async def _create(
         codec.encode(incoming.parameters),
         codec.encode(message),
     )
+    size = stored_bytes.TASK_BYTES + len(parameters) + len(head) + len(line)
+    account.stored_bytes += size
     n = await batch.db.insert_numbered(
         "tasks",
-        "id, account, context, state, created, updated, seq, turn, origin, head",
-        *(task_id, account.n, context_id, NUMBERS[state], now, now, 0, turn, parameters, head),
+        "id, account, context, state, created, updated, seq, turn, origin, head, stored_bytes",
+        *(task_id, account.n, context_id, NUMBERS[state], now, now, 0, turn, parameters, head, size),
     )
     batch.db.insert("histories", "task, receipts, messages", n, incoming.fingerprint, line)
     account.count(None, state)
@@ -167,7 +169,7 @@ async def _create(
 async def _resume(
     batch: Batch, account: Account, incoming: IncomingMessage, record: Record, turn: int, rejection: str
 ) -> Admitted:
-    earlier = record.load_parameters()
+    earlier, size = record.load_parameters(), record.size()
     record.parameters = codec.encode(replace(incoming.parameters, skill=earlier.skill, ran_ms=earlier.ran_ms))
     record.messages += b"\n" + codec.encode(replace(incoming.message, context_id=record.context_id))
     [(receipts,)] = await batch.db.all("SELECT receipts FROM histories WHERE task = ?", record.n, tables={"histories"})
@@ -175,4 +177,5 @@ async def _resume(
     batch.db.update("histories", "SET receipts = ?, messages = ? WHERE task = ?", *values)
     batch.db.update("tasks", "SET turn = ?, origin = ? WHERE n = ?", turn, record.parameters, record.n)
     await events.move(batch, account, record, REJECTED if rejection else SUBMITTED, rejection)
+    stored_bytes.add(batch, account, record.n, record.size() - size)
     return Admitted(record)

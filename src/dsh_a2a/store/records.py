@@ -39,6 +39,9 @@ class Record(Struct):
     def json(self, history_length: int | None = None, *, with_artifacts: bool = True) -> bytes:
         return splice(self.head, self.messages, self.artifacts if with_artifacts else None, history_length)
 
+    def size(self) -> int:
+        return len(self.parameters) + len(self.head) + len(self.messages) + len(self.artifacts or b"")
+
     def load_head(self) -> Task:
         return codec.load(self.head, Task)
 

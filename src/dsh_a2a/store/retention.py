@@ -63,14 +63,15 @@ async def delete_tasks(batch: Batch, account: Account, ended_before: int) -> int
     """Deletes some finished tasks with all that hangs on them, and returns how many."""
     db = batch.db
     rows = await db.all(
-        f"SELECT n, id, context, state, receipts FROM tasks JOIN histories ON task = n "
+        f"SELECT n, id, context, state, receipts, stored_bytes + file_bytes FROM tasks JOIN histories ON task = n "
         f"WHERE account = ? AND {_ENDED} AND updated <= ? ORDER BY state, updated LIMIT {AT_ONCE}",
         *(account.n, ended_before),
     )
     if not rows:
         return 0
     await db.exclude()  # as in `delete_events`
-    for _, _, context_id, state, receipts in rows:
+    for _, _, context_id, state, receipts, size in rows:
+        account.stored_bytes -= size
         account.count(STATES[state], None)
         await db.run("UPDATE contexts SET tasks = tasks - 1 WHERE account = ? AND id = ?", account.n, context_id)
         for at in range(0, len(receipts), FINGERPRINT_BYTES):

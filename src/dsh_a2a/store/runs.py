@@ -8,7 +8,7 @@ from dsh_a2a.protocol import codec, lifecycle
 from dsh_a2a.protocol.lifecycle import FAILED, RUNNING, SUBMITTED, WORKING
 from dsh_a2a.protocol.types import TaskState, text_of
 
-from . import events, reads
+from . import events, reads, stored_bytes
 from .accounts import NUMBERS, RUNNING_NUMBERS, Account, AccountId, numbers
 from .database import Reader, all_among
 from .records import ApprovalDecision, Change, ClaimedTask, Record
@@ -138,6 +138,7 @@ class Write(Struct):
     messages: bytes | None = None
     memory: tuple[str, bytes] | None = None  # the context's id, and its memory
     notes: list[events.NoteRow] = []
+    added_bytes: int = 0  # by how much all of that makes the task larger
 
 
 async def write(batch: Batch, account: Account, write: Write, is_retry: bool) -> None:
@@ -148,11 +149,15 @@ async def write(batch: Batch, account: Account, write: Write, is_retry: bool) ->
     if change and change.state:
         db.update(
             "tasks",
-            "SET state = ?, updated = ?, seq = ?, head = ?, origin = ?, approval = ? WHERE n = ? AND state = ?",
+            "SET state = ?, updated = ?, seq = ?, head = ?, origin = ?, approval = ?, "
+            "stored_bytes = stored_bytes + ? WHERE n = ? AND state = ?",
             *(NUMBERS[change.state], write.updated, change.seq, write.head, write.parameters, write.approval),
-            *(n, NUMBERS[write.left]),
+            *(write.added_bytes, n, NUMBERS[write.left]),
         )
         account.count(write.left, change.state)
+        account.stored_bytes += write.added_bytes
+    elif write.added_bytes:
+        stored_bytes.add(batch, account, n, write.added_bytes)
     if change:
         await events.append(batch, account, n, change)
         if write.artifacts:

@@ -12,7 +12,7 @@ from dsh_a2a.protocol.operations import VERSION
 from dsh_a2a.protocol.time_and_ids import new_id
 from dsh_a2a.protocol.types import TaskPushNotificationConfig
 
-from . import reads
+from . import reads, stored_bytes
 from .accounts import Account, AccountId
 from .database import Reader
 from .records import Record
@@ -56,9 +56,16 @@ async def count_others(db: Reader, task_number: int, webhook_id: str) -> int:
     return int(others)
 
 
+async def _size(db: Reader, task_number: int, webhook_id: str) -> int:
+    sql = "SELECT length(config) FROM webhooks WHERE task = ? AND id = ?"
+    row = await db.one(sql, task_number, webhook_id, tables=_WEBHOOKS)
+    return int(row[0]) if row else 0
+
+
 async def attach(batch: Batch, account: Account, record: Record, config: TaskPushNotificationConfig) -> bytes:
     stored = codec.encode(replace(config, task_id=record.id, tenant=""))
     batch.signals.add(PUSH_OWED)
+    stored_bytes.add(batch, account, record.n, len(stored) - await _size(batch.db, record.n, config.id))
     # A corrected configuration keeps its place, and gets what the old one was owed.
     retry = "UPDATE webhooks SET config = ?, attempts = 0, abandoned = 0, due = 0, error = '' WHERE task = ? AND id = ?"
     if not await batch.db.run(retry, stored, record.n, config.id, tables=_WEBHOOKS):
@@ -94,6 +101,7 @@ async def _task_number(db: Reader, account: int, task_id: str) -> int:
 
 async def delete(batch: Batch, account: Account, task_id: str, webhook_id: str) -> None:
     n = await _task_number(batch.db, account.n, task_id)
+    stored_bytes.add(batch, account, n, -await _size(batch.db, n, webhook_id))
     account.counters.webhooks -= await batch.db.run("DELETE FROM webhooks WHERE task = ? AND id = ?", n, webhook_id)
 
 

@@ -306,6 +306,8 @@ class RunWriter:
     def _next_write(self, is_watched: bool) -> runs.Write:
         record = self._record
         write = runs.Write(record.n, None, record.state, notes=self._notes)
+        for _, _, detail in self._notes:
+            write.added_bytes += len(detail)
         self.backlog, self._notes = 0, []
         self._waiting_for_write, self._waiting_for_next = self._waiting_for_next, []
         if self._memory:
@@ -318,7 +320,7 @@ class RunWriter:
         return write
 
     def _add_event(self, write: runs.Write, updates: list[Output | Task], is_watched: bool) -> None:
-        record, state = self._record, None
+        record, state, size = self._record, None, self._record.size()
         if self._status_time:
             state = record.state = self._task.status.state
             write.updated, self._status_time = self._status_time, 0
@@ -342,6 +344,7 @@ class RunWriter:
             messages.append(codec.encode(self._task.status.message))
         if messages:
             write.messages = record.messages = b"\n".join([record.messages, *messages])
+        write.added_bytes += record.size() - size
         whole = record if has_ended else None
         write.change = Change(
             self._account_id, record.id, record.context_id, record.created, record.seq, state, frames, whole
