@@ -39,8 +39,7 @@ def skill_folders(installed: DshInstall, spec: RuntimeSpec) -> list[Path] | None
     """None if there can be no skill, which saves starting DSH to ask. Raises `ConfigError`."""
     catalog = presets.catalog(installed, spec.patches)
     preset = catalog.preset(spec.preset)
-    sources = [row for row in rows.walk(preset.plugins) if rows.plugin(row) == "skill-filesystem"]
-    named = [folder for row in sources for folder in (row.get("config") or {}).get("customSkillDirs", [])]
+    named = preset.skill_dirs
     inserts = any(patch.get("insert") for patch in catalog.patches)
     if preset.source == presets.SHIPPED and not (named or spec.skill_dirs or inserts):
         return None
@@ -142,9 +141,7 @@ async def list_presets(config: Config, agent: AgentSettings | None = None) -> li
 async def plugin_files(config: Config, agent: AgentSettings) -> list[Path]:
     """The operator's own plugins that `agent` loads. Raises `ConfigError` for an unknown preset or a bad patch."""
     catalog = await _catalog(config, [config.home.path(patch) for patch in agent.patches])
-    inserted = [row for patch in catalog.patches for row in patch.get("insert", [])]
-    named = (Path(str(row.get("name"))) for row in rows.walk([*catalog.preset(agent.preset).plugins, *inserted]))
-    return [path for path in named if path.is_absolute()]
+    return [Path(row["name"]) for row in catalog.loaded_rows(catalog.preset(agent.preset)) if rows.is_file(row)]
 
 
 async def list_tools(config: Config, spec: RuntimeSpec) -> list[str]:

@@ -9,11 +9,12 @@ import socket
 import subprocess
 import sys
 from collections.abc import Iterable
-from contextlib import closing, suppress
+from contextlib import AbstractAsyncContextManager, closing, suppress
 from functools import cache
 from pathlib import Path
 
-from .interface import HOME, TMP, Endpoint, Forward, Mount, Probe, SandboxProcess, SandboxSpec, start_child
+from . import remount
+from .interface import HOME, TMP, Endpoint, Forward, Mount, Probe, Remount, SandboxProcess, SandboxSpec, start_child
 
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64")
 # What programs need of /etc. None of it holds a secret or names a user.
@@ -106,6 +107,9 @@ class _Jail(SandboxProcess):
             return await super().wait_for_excess_processes()
         while self._count_processes() <= self._max_processes:
             await asyncio.sleep(_COUNT_SECONDS)
+
+    def prepare_remount(self) -> AbstractAsyncContextManager[Remount]:
+        return remount.prepare(self._init)
 
     async def kill(self) -> None:
         """Returns when every process in the jail is gone."""

@@ -8,8 +8,8 @@ import asyncio
 import os
 import signal
 import socket
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AbstractAsyncContextManager, suppress
 from pathlib import Path
 from typing import Protocol
 
@@ -33,6 +33,9 @@ class Mount(Struct, frozen=True):
     source: Path  # on the host
     target: str  # in a sandbox that has a file system of its own
     writable: bool = False
+
+
+Remount = Callable[[Sequence[Mount]], Awaitable[None]]  # puts each in the place of the mount with the same target
 
 
 class SandboxSpec(Struct, frozen=True):
@@ -72,6 +75,13 @@ class SandboxProcess:
         Call it only when the program is known to run.
         """
         await asyncio.Event().wait()
+
+    def prepare_remount(self) -> AbstractAsyncContextManager[Remount]:
+        """For one later change of the mounts. Call it only when the program is known to run.
+
+        Both steps raise `OSError` where it cannot be done. After a failed change, kill the process.
+        """
+        raise OSError("This sandbox has no mounts.")
 
     async def kill(self) -> None:
         """Returns when the process is gone. It first has a moment to exit, and to end what it has started."""

@@ -6,6 +6,7 @@ A later definition replaces an earlier one. Of the operator's own DSH, nothing b
 import copy
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from msgspec import Struct
 from ruamel.yaml.error import YAMLError
@@ -27,6 +28,12 @@ class Preset(Struct):
     source: str  # "shipped", or the file that defines it
     plugins: list[Row]
 
+    @property
+    def skill_dirs(self) -> list[Any]:
+        """Each is a path, or an expression that only DSH can work out."""
+        sources = [row for row in rows.walk(self.plugins) if rows.plugin(row) == "skill-filesystem"]
+        return [folder for row in sources for folder in (row.get("config") or {}).get("customSkillDirs", [])]
+
 
 class Catalog(Struct):
     presets: dict[str, Preset]
@@ -38,6 +45,11 @@ class Catalog(Struct):
             known = ", ".join(self.presets)
             raise ConfigError(" ".join([f"There is no preset {name!r}. Choose one of: {known}.", *self.unread]))
         return self.presets[name]
+
+    def loaded_rows(self, preset: Preset) -> list[Row]:
+        """What the preset and the patches add to a runtime."""
+        inserted = [row for patch in self.patches for row in patch.get("insert", [])]
+        return list(rows.walk([*preset.plugins, *inserted]))
 
 
 def saved_files() -> list[Path]:

@@ -1,6 +1,7 @@
 """DSH's plugin rows as plain values. A `!!js` scalar becomes the mapping that DSH itself turns it into."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML
@@ -38,6 +39,11 @@ def walk(rows: list[Row]) -> Iterator[Row]:
         yield row
         if row.get("group"):
             yield from walk(checked(row.get("config")))
+
+
+def is_file(row: Row) -> bool:
+    """Whether the row loads a plugin of the operator's own, by its path."""
+    return Path(str(row.get("name"))).is_absolute()
 
 
 def plugin(row: Row) -> str:

@@ -24,13 +24,15 @@ from dsh_a2a.sandbox.interface import HOME, TMP, Endpoint, Mount, SandboxSpec
 from dsh_a2a.sandbox.workspace import EVERYTHING, unlock
 
 from . import patch
-from .session_files import IMAGES, SESSIONS, data_folder, move_strays
+from .session_files import IMAGES, SESSIONS, data_folder, move_strays, note_workspace
 
 # A stored session remembers its working folder and the paths of its images and skills, so these never change.
 _WORKSPACE = "/workspace"
 _DATA = "/var/dsh"
 _EXPOSED = "/opt/a2a/{number}/{name}"
 _FIRST_NUMBER, _FIRST_NUMBER_WITHOUT_WORKSPACE = 8, 7
+
+SCRATCH = "data"  # in the own folder of a runtime that has no peer: it stands in for a peer's folders
 
 _RUN = "/run/a2a"
 # DSH looks here for optional modules as it runs. One that a file tool had written would run with no approval.
@@ -64,6 +66,12 @@ def working_folder(spec: RuntimeSpec) -> str:
     return spec.sandbox.path_inside(Mount(spec.workspace.resolve(), _WORKSPACE))
 
 
+def session_options(spec: RuntimeSpec) -> dict[str, str]:
+    """What the bridge opens a session with."""
+    provider = patch.PROVIDER if spec.provider else "deepseek-official"
+    return {"cwd": working_folder(spec), "preset": spec.preset, "provider": provider, "model": spec.model}
+
+
 class _View:
     """Collects what a runtime sees of the host's files."""
 
@@ -83,9 +91,9 @@ class _View:
         if path_safety.is_within(path, self._peer_writable):
             raise ConfigError(f"{path} is in a workspace, where a peer can change it. Move it out.")
 
-    def mount(self, path: Path, target: str, *, writable: bool = False) -> str:
+    def mount(self, path: Path, target: str) -> str:
         """Returns where the runtime finds `path`."""
-        self.mounts.append(mount := Mount(path, target, writable))
+        self.mounts.append(mount := Mount(path, target))
         return self._sandbox.path_inside(mount)
 
     def expose(self, path: Path) -> str:
@@ -107,28 +115,26 @@ def prepare(
     for path in spec.patches:
         view.check_trusted(path)
     seen = view.mount(folder, _RUN)
-    data = folder / "data" if spec.peer == NOBODY else data_folder(home, spec.agent, spec.peer)
     _make_dsh_home(spec, folder, installed)
-    stores = _mount_data(data, view)
-    if spec.workspace:
-        if folder.resolve().is_relative_to(spec.workspace.resolve()):
-            raise ConfigError(f"The workspace {spec.workspace} holds the temporary folder. Choose another.")
-        spec.workspace.mkdir(mode=0o700, parents=True, exist_ok=True)
-        view.mount(spec.workspace, _WORKSPACE, writable=True)
+    view.mounts += peer_mounts(home, spec, folder)
 
-    env = _environment(spec, folder) | {
-        "DSH_HOME": f"{seen}/home",
-        "DSH_TELEMETRY_DISABLED": "1",
-        "DSH_PERMISSION_MODE": "read-only" if spec.mode is Mode.NO_TOOLS else "danger-full-access",
-        "DEEPSEEK_BASE_URL": host.relay.url,
-        "DEEPSEEK_API_KEY": host.relay_key,
-        "PKG_NATIVE_CACHE_PATH": view.mount(installed.natives, "/opt/a2a/natives"),
-    }
+    env = (
+        _environment(spec, folder)
+        | patch.MEMORY_ENV
+        | {
+            "DSH_HOME": f"{seen}/home",
+            "DSH_TELEMETRY_DISABLED": "1",
+            "DSH_PERMISSION_MODE": "read-only" if spec.mode is Mode.NO_TOOLS else "danger-full-access",
+            "DEEPSEEK_BASE_URL": host.relay.url,
+            "DEEPSEEK_API_KEY": host.relay_key,
+            "PKG_NATIVE_CACHE_PATH": view.mount(installed.natives, "/opt/a2a/natives"),
+        }
+    )
     if host.proxy:
         env |= dict.fromkeys(_PROXY_NAMES, host.proxy.url)
     forwards = [msgspec.to_builtins(each.forward) for each in (host.relay, host.proxy) if each and each.forward]
     rows = patch.compose(installed, spec, view.expose, host.relay.url, forwards)
-    (folder / "patch.json").write_text(json.dumps(rows + stores))
+    (folder / "patch.json").write_text(json.dumps(rows + _stores(spec, _data(home, spec, folder))))
     dsh = f"{view.mount(executable().parent, '/opt/a2a/dsh')}/{executable().name}"
     program = [dsh, "--profile", "sdk", "--patch", f"{seen}/patch.json"]
     return SandboxSpec(program, env, folder, spec.isolation, view.mounts, view.hidden, _MODULE_FOLDERS)
@@ -142,19 +148,37 @@ def _make_dsh_home(spec: RuntimeSpec, folder: Path, installed: DshInstall) -> No
     (profile / "cordis.yml").symlink_to(f"{spec.sandbox.path_inside(Mount(folder, TMP))}/.cordis.yml")
 
 
-def _mount_data(data: Path, view: _View) -> list[Row]:
-    """Returns the rows that make DSH keep its data there."""
-
-    def mount(name: str) -> str:
-        (data / name).mkdir(mode=0o700, parents=True, exist_ok=True)
-        # DSH opens no session at all if it finds one that it cannot read.
-        unlock(data / name, *EVERYTHING)
-        return view.mount(data / name, f"{_DATA}/{name}", writable=True)
-
+def peer_mounts(home: Home, spec: RuntimeSpec, folder: Path) -> list[Mount]:
+    """Makes the peer's folders ready. They are all that two peers' runtimes differ in. Raises as `prepare` does."""
+    data = _data(home, spec, folder)
     move_strays(data)
+    mounts = [_store(data, name) for name in (SESSIONS, IMAGES)]
+    for mount in mounts:
+        mount.source.mkdir(mode=0o700, parents=True, exist_ok=True)
+        # DSH opens no session at all if it finds one that it cannot read.
+        unlock(mount.source, *EVERYTHING)
+    if spec.workspace:
+        if folder.resolve().is_relative_to(spec.workspace.resolve()):
+            raise ConfigError(f"The workspace {spec.workspace} holds the temporary folder. Choose another.")
+        spec.workspace.mkdir(mode=0o700, parents=True, exist_ok=True)
+        note_workspace(data, spec.isolation, spec.peer)
+        mounts.append(Mount(spec.workspace, _WORKSPACE, writable=True))
+    return mounts
+
+
+def _data(home: Home, spec: RuntimeSpec, folder: Path) -> Path:
+    return folder / SCRATCH if spec.peer == NOBODY else data_folder(home, spec.agent, spec.peer)
+
+
+def _store(data: Path, name: str) -> Mount:
+    return Mount(data / name, f"{_DATA}/{name}", writable=True)
+
+
+def _stores(spec: RuntimeSpec, data: Path) -> list[Row]:
+    """The rows that make DSH keep its data there."""
     return [
-        {"id": "session-persistence-jsonl", "config": {"root": mount(SESSIONS)}},
-        {"id": "attachment-local", "config": {"dshHome": mount(IMAGES)}},
+        {"id": "session-persistence-jsonl", "config": {"root": spec.sandbox.path_inside(_store(data, SESSIONS))}},
+        {"id": "attachment-local", "config": {"dshHome": spec.sandbox.path_inside(_store(data, IMAGES))}},
     ]
 
 

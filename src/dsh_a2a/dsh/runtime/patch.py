@@ -10,6 +10,11 @@ from dsh_a2a.dsh.spec import Mode, RuntimeSpec
 
 PROVIDER = "a2a"  # DSH's name for any provider but DeepSeek
 
+# For DSH's own process, which takes them out of its environment as it loads. They keep the C allocator from holding
+# freed memory: in an arena for each thread, or as large blocks in its heap.
+MEMORY_ENV = {"NODE_OPTIONS": "--v8-pool-size=1", "MALLOC_ARENA_MAX": "1", "MALLOC_MMAP_THRESHOLD_": "131072"}
+_MEMORY = {"unset": list(MEMORY_ENV), "growthBytes": 12 << 20}
+
 # They serve DSH's own apps, accounts and caches. Leaving them out also shortens the boot.
 _UNUSED = (
     *("sdk-jsonrpc-server", "sdk-app-startup", "typert-loader", "typert-gateway", "remote-access", "config-editor"),
@@ -43,11 +48,13 @@ def compose(installed: DshInstall, spec: RuntimeSpec, expose: Expose, relay_url:
     if any(rows.plugin(row) == "tool-cordis" for row in rows.walk(plugins)):
         lifted += ["cordis-host-runner", "cordis-inspect-providers"]
     preset = {"id": spec.preset, "plugins": plugins}
+    our_plugins = expose(PLUGINS)
     ours = [
         *(web[name] for name in lifted),
         web["agent-preset-registry"] | {"config": {"default": spec.preset}},
         {"id": "a2a-preset", "name": PACKAGE + "agent-preset", "config": preset},
-        {"id": "a2a-bridge", "name": f"{expose(PLUGINS)}/bridge.mjs", "config": {"forwards": forwards}},
+        {"id": "a2a-memory", "name": f"{our_plugins}/memory.mjs", "config": _MEMORY},
+        {"id": "a2a-bridge", "name": f"{our_plugins}/bridge.mjs", "config": {"forwards": forwards}},
     ]
     without_tools = ["tool-working-directory", "mcp-resources", "spill-policy"] * (spec.mode is Mode.NO_TOOLS)
     return [
@@ -128,5 +135,5 @@ def _config(row: Row) -> Row:
 
 def _expose_plugins(plugins: list[Row], expose: Expose) -> None:
     for row in rows.walk(plugins):
-        if (path := Path(str(row.get("name")))).is_absolute():
-            row["name"] = Path(expose(path)).as_uri()
+        if rows.is_file(row):
+            row["name"] = Path(expose(Path(row["name"]))).as_uri()

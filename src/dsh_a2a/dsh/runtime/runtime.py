@@ -13,26 +13,31 @@ from dsh_a2a.dsh.spec import RuntimeSpec
 from dsh_a2a.interfaces import Tool
 from dsh_a2a.sandbox import proxy
 
-from . import launch, session_files
-from .process import Process, spawn
+from . import instance
+from .instance import Instance
+from .process import Process
+from .spare import Spare
 from .temp_folder import temp_folder
 
 log = logging.getLogger(__name__)
 
-_BOOT_SECONDS = 60
-
 
 class Runtime:
     def __init__(
-        self, spec: RuntimeSpec, relay_deps: RelayDeps, installed: Callable[[], Awaitable[DshInstall]]
+        self,
+        spec: RuntimeSpec,
+        relay_deps: RelayDeps,
+        installed: Callable[[], Awaitable[DshInstall]],
+        spare: Spare | None = None,
     ) -> None:
+        """It takes over the process of `spare`, or boots one if that fails."""
         self.spec = spec
         self.relay = Relay(relay_deps, spec)
         self.tools: list[Tool] = []  # the host's tools that DSH has been given
         self.used_tools = False  # until then nothing can have been left running
         self.memory_bytes = 0  # of the whole jail, as last measured
         self.lost: BridgeLost | None = None
-        self._relay_deps, self._installed = relay_deps, installed
+        self._relay_deps, self._installed, self._spare = relay_deps, installed, spare
         self._process: Process | None = None
         self._settled = asyncio.Event()  # booted, or failed to
         self._stopping = asyncio.Event()
@@ -52,15 +57,19 @@ class Runtime:
     def stop(self) -> None:
         """Makes `live` end the process and return."""
         self.lost = self.lost or BridgeLost("The runtime was stopped.")
+        if self._spare:
+            self._spare.stop()
         self._stopping.set()
         self._settled.set()
 
     async def live(self) -> None:
         async with AsyncExitStack() as stack:
+            servers = await stack.enter_async_context(AsyncExitStack())  # they close after the process has gone
             try:
-                installed = await self._installed()
-                if not self.lost:
-                    await self._watch(await self._start(stack, installed))
+                if started := await self._start(stack):
+                    self._process = started.process
+                    await self._serve(servers, started)
+                    await started.supervise(self._announce_boot, self._stopping)
             except (BridgeLost, ConfigError, InstallError, OSError) as error:
                 self._fail(error)
             except Exception as error:
@@ -81,40 +90,25 @@ class Runtime:
         extra = {"agent": self.spec.agent, "peer": self.spec.peer, "reason": str(self.lost)}
         log.error("A DSH runtime failed.", extra=extra)
 
-    async def _start(self, stack: AsyncExitStack, installed: DshInstall) -> Process:
-        spec, config = self.spec, self._relay_deps.config
+    async def _start(self, stack: AsyncExitStack) -> Instance | None:
+        """None if the runtime has been stopped meanwhile."""
+        if self._spare:
+            stack.push_async_callback(self._spare.close)
+            if not self.lost and (given := await self._spare.give(self.spec)):
+                self.relay.key = given.relay_key
+                return given
+        installed = await self._installed()
+        if self.lost:
+            return None
         folder = stack.enter_context(temp_folder())
-        listener, relay = launch.listen_for_relay(spec, folder)
-        await stack.enter_async_context(self.relay.serve(listener))
-        proxy_endpoint = None
-        if spec.uses_proxy:
-            listener, proxy_endpoint = launch.listen_for_proxy(spec, folder)
-            await stack.enter_async_context(proxy.serve(listener, spec.isolation.allow_hosts))
-        settings, host = config.current().settings, launch.HostServers(relay, self.relay.key, proxy_endpoint)
-        prepared = await asyncio.to_thread(launch.prepare, config.home, settings, installed, spec, folder, host)
-        if spec.workspace:
-            data = session_files.data_folder(config.home, spec.agent, spec.peer)
-            await asyncio.to_thread(session_files.note_workspace, data, spec.isolation, spec.peer)
-        self._process = await stack.enter_async_context(spawn(spec.sandbox, prepared))
-        return self._process
+        return await instance.start(stack, self._relay_deps.config, installed, self.spec, folder, self.relay.key)
 
-    async def _watch(self, process: Process) -> None:
-        """Returns when told to stop, and raises `BridgeLost` when the process fails."""
-        monitors = [process.bridge.read(), process.bridge.ping(), self._boot(process)]
-        monitors.append(process.watch_process_count(self.spec.isolation.max_processes))
-        tasks = [asyncio.create_task(monitor) for monitor in (*monitors, self._stopping.wait())]
-        try:
-            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-            done.pop().result()
-        finally:
-            for task in tasks:
-                task.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)
+    async def _serve(self, stack: AsyncExitStack, started: Instance) -> None:
+        """Each server closes the socket that it is given, and so gets a copy."""
+        await stack.enter_async_context(self.relay.serve(started.relay_listener.dup()))
+        if listener := started.proxy_listener:
+            await stack.enter_async_context(proxy.serve(listener.dup(), self.spec.isolation.allow_hosts))
 
-    async def _boot(self, process: Process) -> None:
-        try:
-            await asyncio.wait_for(process.bridge.ready.wait(), _BOOT_SECONDS)
-        except TimeoutError:
-            raise BridgeLost(f"DSH was not ready within {_BOOT_SECONDS} s.") from None
+    async def _announce_boot(self) -> None:
         self._settled.set()
         await self._stopping.wait()

@@ -9,8 +9,7 @@ from pathlib import Path
 from dsh_a2a.dsh.bridge.connection import Bridge, BridgeRefused
 from dsh_a2a.dsh.pool import Reservation
 from dsh_a2a.dsh.runtime import session_files
-from dsh_a2a.dsh.runtime.launch import working_folder
-from dsh_a2a.dsh.runtime.patch import PROVIDER
+from dsh_a2a.dsh.runtime.launch import session_options
 from dsh_a2a.executor import TaskFailed
 from dsh_a2a.interfaces import SESSION_KEY
 from dsh_a2a.sandbox.workspace import EVERYTHING, unlock
@@ -78,14 +77,7 @@ async def _open(reservation: Reservation, bridge: Bridge, data: Path, session: s
     deadline, has_tidied = time.monotonic() + LOCK_SECONDS, False
     while True:
         try:
-            size = await bridge.call(
-                "open",
-                session=session,
-                cwd=working_folder(spec),
-                preset=spec.preset,
-                provider=PROVIDER if spec.provider else "deepseek-official",
-                model=spec.model,
-            )
+            size = await bridge.call("open", session=session, **session_options(spec))
         except BridgeRefused as refusal:
             if _LOCKED in refusal.kinds:
                 if time.monotonic() > deadline:
