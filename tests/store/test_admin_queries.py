@@ -2,11 +2,9 @@
 
 import random
 import sqlite3
-from collections import Counter
 
 import pytest
 
-from dsh_a2a.protocol.types import TaskState
 from dsh_a2a.store import admin_queries
 from dsh_a2a.store.accounts import STATES
 from dsh_a2a.store.backends.sqlite import Sqlite
@@ -63,14 +61,3 @@ async def test_pages_hold_each_matching_task_once_and_in_order(filled):
         while page := await admin_queries.tasks(db, wanted, found[-1] if found else None, 37):
             found += [(row.updated, row.n) for row in page]
         assert found == sorted(expected, reverse=True) and await admin_queries.count_tasks(db, wanted) == len(expected)
-
-
-async def test_buckets_count_exactly_and_sample_evenly(filled):
-    db, rows = filled
-    buckets = await admin_queries.buckets(db, admin_queries.Scope(since=0, until=2999), 1000)
-    for place, bucket in enumerate(buckets):
-        ended = Counter(STATES[state] for *_, state, updated in rows if updated // 1000 == place)
-        del ended[TaskState.INPUT_REQUIRED]
-        assert bucket.counts == ended
-    durations = sorted(buckets[0].durations)
-    assert 300 < len(durations) < 500 and 42 < durations[len(durations) // 2] < 58 and not buckets[2].durations

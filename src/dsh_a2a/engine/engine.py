@@ -23,6 +23,7 @@ from .executors import Executors
 from .files import Files
 from .lease import Lease
 from .operations import Operations
+from .outcome_counter import OutcomeCounter
 from .periodic import Periodic
 from .push import delivery
 from .refusal_log import RefusalLog
@@ -75,6 +76,7 @@ class Engine:
             self.pusher.dispatching,
             self.withdrawals.periodic,
             retention_jobs.deleting,
+            OutcomeCounter(store).periodic,
             Periodic(self._check_subscribers, TICK_SECONDS),
             Periodic(self._end_expired_subscriptions, 1),
             Periodic(self.access.exchange_reads, 1),

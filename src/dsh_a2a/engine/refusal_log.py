@@ -40,6 +40,6 @@ class RefusalLog:
             audit.Entry(now, peer, "refused", {"reason": reason, "agent": agent, "source": source, "count": count})
             for (reason, agent, peer, source), count in due.items()
         ]
-        await self._store.write_global(audit.add, entries)
+        await self._store.write_global(audit.add_refusals, entries)
         self._unwritten -= due
         self._written |= dict.fromkeys(due, now)

@@ -7,11 +7,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from dsh_a2a.protocol import codec
 from dsh_a2a.protocol.types import Task, TaskState
 
-from .accounts import ENDED_NUMBERS, OPEN_NUMBERS, STATES, AccountId, numbers
+from .accounts import OPEN_NUMBERS, STATES, AccountId, numbers
 from .audit import Entry
 from .database import Reader, Row
 from .records import Approval, ApprovalDecision
@@ -21,7 +22,6 @@ from .webhooks import Webhook
 LATEST = 2**62
 
 _MAX_HEAD_BYTES = 64 << 10
-_DURATIONS_PER_BUCKET = 400
 
 
 class Scope(Struct):
@@ -51,11 +51,16 @@ class _Where:
                 self.add(f"{column} = ?", value)
 
 
-def _within(scope: Scope) -> _Where:
+def of_accounts(scope: Scope) -> _Where:
     """Accounts are always listed, since every index starts with one."""
     account_ids, where = _Where(), _Where()
     account_ids.match(agent=scope.agent, peer=scope.peer)
     where.add(f"account IN (SELECT n FROM accounts WHERE {account_ids})", *account_ids.values)
+    return where
+
+
+def _within(scope: Scope) -> _Where:
+    where = of_accounts(scope)
     where.add("updated >= ? AND updated <= ?", scope.since, scope.until)
     return where
 
@@ -181,15 +186,18 @@ async def contexts(
     db: Reader, scope: Scope, limit: int, before: tuple[int, int, str] | None = None, context_id: str = ""
 ) -> list[ContextRow]:
     """Last changed first. `before` is the (updated, account, id) of the previous page's last row."""
+    if not context_id:
+        scope = await _span_of_page(db, replace(scope, until=min(scope.until, before[0])) if before else scope, limit)
     where = _within(scope)
     where.match(id=context_id)
     if before:
         where.add("(updated, account, id) < (?, ?, ?)", *before)
-    is_open = f"state + 0 IN ({OPEN_NUMBERS})"
+    # The `|| ''` has it look among the account's open tasks, which are few, and not among all those of the context.
+    is_open = f"state IN ({OPEN_NUMBERS}) AND context || '' = c.id"
     rows = await db.all(
         f"""
         SELECT c.account, c.id, a.agent, a.peer, c.turns, c.tasks, c.updated, c.memory,
-            (SELECT count(*) FROM tasks WHERE account = c.account AND context = c.id AND {is_open}),
+            (SELECT count(*) FROM tasks WHERE account = c.account AND {is_open}),
             (SELECT id FROM tasks WHERE account = c.account AND context = c.id ORDER BY updated DESC, n DESC LIMIT 1)
         FROM (SELECT * FROM contexts WHERE {where} ORDER BY updated DESC, account DESC, id DESC LIMIT {limit}) AS c
         JOIN accounts a ON a.n = c.account ORDER BY c.updated DESC, c.account DESC, c.id DESC
@@ -202,29 +210,15 @@ async def contexts(
     ]
 
 
-class Bucket(Struct):
-    """The tasks that ended in one stretch of time."""
-
-    counts: dict[TaskState, int] = {}
-    durations: list[int] = []
-    stride: int = 1  # how many tasks each duration stands for
-
-
-async def buckets(db: Reader, scope: Scope, width: int) -> list[Bucket]:
-    """Counts are exact. Durations need the table's rows, so a busy bucket gives an even sample of them."""
-    found = [Bucket() for _ in range((scope.until - scope.since) // width + 1)]
-    where, place = _within(scope), f"(updated - {scope.since}) / {width}"
-    ended = f"FROM tasks WHERE {where} AND state IN ({ENDED_NUMBERS})"
-    for at, state, count in await db.all(f"SELECT {place}, state, count(*) {ended} GROUP BY 1, 2", *where.values):
-        found[at].counts[STATES[state]] = count
-    for bucket in found:
-        bucket.stride = sum(bucket.counts.values()) // _DURATIONS_PER_BUCKET + 1
-    strides = " ".join(f"WHEN {at} THEN {bucket.stride}" for at, bucket in enumerate(found) if bucket.stride > 1)
-    # Scrambling `n` keeps a workload that repeats from falling into step with the stride.
-    sample = f"AND (n * 40503 % 65521) % (CASE {place} {strides} ELSE 1 END) = 0" if strides else ""
-    for at, duration in await db.all(f"SELECT {place}, updated - created {ended} {sample}", *where.values):
-        found[at].durations.append(duration)
-    return found
+async def _span_of_page(db: Reader, scope: Scope, limit: int) -> Scope:
+    """A page of contexts reaches back no further than it would in any one account."""
+    accounts = _Where()
+    accounts.match(agent=scope.agent, peer=scope.peer)
+    # Those that changed at `until` itself may have been on the page before.
+    last = f"""SELECT updated FROM contexts WHERE account = a.n AND updated < {scope.until}
+        ORDER BY updated DESC LIMIT 1 OFFSET {limit - 1}"""
+    [(oldest,)] = await db.all(f"SELECT max(({last})) FROM accounts a WHERE {accounts}", *accounts.values)
+    return replace(scope, since=max(scope.since, oldest or 0))
 
 
 async def usage(db: Reader, agent: str, peer: str, first_day: int) -> Sequence[Row]:

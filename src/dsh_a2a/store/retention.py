@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from dsh_a2a.protocol.codec import FINGERPRINT_BYTES
 
+from . import outcomes
 from .accounts import ENDED_NUMBERS, STATES, Account, AccountId
 from .database import Reader, marks
 from .runs import load_memory
@@ -134,4 +135,5 @@ def _ours(epoch: int) -> str:
 async def forget_account(batch: Batch, account: Account) -> None:
     """What is left of an account once its tasks and contexts are gone."""
     await batch.db.run("DELETE FROM usage WHERE agent = ? AND peer = ?", *account.account_id)
+    await outcomes.forget(batch, account)
     account.counters.seen = 0

@@ -55,7 +55,7 @@ async def test_tasks_are_filtered_paged_and_charted(server, api):
     overview = await api.get("overview", hours=1, agent="listed")
     total = overview["total"]
     assert (total["tasks"], total["completed"], total["failed"]) == (5, 4, 1) and total["p95Ms"] >= 20
-    assert len(overview["buckets"]) == 60 and sum(bucket["tasks"] for bucket in overview["buckets"]) == 5
+    assert len(overview["buckets"]) == 61 and sum(bucket["tasks"] for bucket in overview["buckets"]) == 5
     peer = next(each for each in (await api.get("peers"))["peers"] if each["name"] == "bob")
     assert peer["lastSeen"] >= done[0]["status"]["timestamp"]
 

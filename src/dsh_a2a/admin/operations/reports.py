@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from itertools import accumulate
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -9,14 +10,13 @@ from msgspec import Meta
 from msgspec.structs import asdict
 
 from dsh_a2a.admin.operation import Reply, operation
-from dsh_a2a.protocol.lifecycle import TERMINAL
 from dsh_a2a.protocol.time_and_ids import DAY_MS, now_ms, timestamp
 
 from . import fields
 
 if TYPE_CHECKING:
     from dsh_a2a.admin.context import AdminContext
-    from dsh_a2a.store import admin_queries
+    from dsh_a2a.store import outcomes
 
 _MINUTE_MS = 60_000
 _WIDTHS = [minutes * _MINUTE_MS for minutes in (1, 2, 5, 15, 30, 60, 180, 360, 720, 1440)]
@@ -72,26 +72,37 @@ class AuditPage(Reply):
 async def overview(
     admin: AdminContext, hours: Annotated[int, Meta(ge=1, le=2160)] = 24, agent: str = "", peer: str = ""
 ) -> Overview:
-    from dsh_a2a.store import admin_queries
+    """The period is exactly the last `hours`, so its first and last buckets are each only partly in it."""
+    from dsh_a2a.store import admin_queries, outcomes
 
-    span = hours * 60 * _MINUTE_MS
+    now, span = now_ms(), hours * 60 * _MINUTE_MS
     width = next((width for width in _WIDTHS if span <= width * _MAX_BUCKETS), _WIDTHS[-1])
-    end = (now_ms() // width + 1) * width
-    start = end - -(-span // width) * width
-    buckets = await admin_queries.buckets(admin.scans, admin_queries.Scope(agent, peer, start, end - 1), width)
-    timed = [TimedOutcomes(timestamp(start + n * width), **asdict(_outcomes([each]))) for n, each in enumerate(buckets)]
-    return Overview(width, _outcomes(buckets), timed)
+    groups = await outcomes.report(admin.scans, admin_queries.Scope(agent, peer, now - span), width, now)
+    buckets: dict[int, list[outcomes.Group]] = {at: [] for at in range((now - span) // width * width, now + 1, width)}
+    for group in groups:
+        buckets[min(group.at, now - now % width)].append(group)  # another replica's clock may be ahead
+    timed = [TimedOutcomes(timestamp(at), **asdict(_outcomes(bucket))) for at, bucket in buckets.items()]
+    return Overview(width, _outcomes(groups), timed)
 
 
-def _outcomes(buckets: list[admin_queries.Bucket]) -> Outcomes:
-    counts = {state.name.lower(): sum(each.counts.get(state, 0) for each in buckets) for state in TERMINAL}
-    weighted = sorted((duration, each.stride) for each in buckets for duration in each.durations)
-    ranks = list(accumulate(weight for _, weight in weighted))
+def _outcomes(groups: list[outcomes.Group]) -> Outcomes:
+    """A percentile is the mean duration of the band that it falls in."""
+    from dsh_a2a.store.outcomes import ENDINGS
+
+    counts = {state.name.lower(): sum(each.tasks[at] for each in groups) for at, state in enumerate(ENDINGS)}
+    tasks: Counter[int] = Counter()
+    ms: Counter[int] = Counter()
+    for group in groups:
+        tasks[group.band] += sum(group.tasks)
+        ms[group.band] += group.ms
+    bands = sorted(tasks)
+    ranks = list(accumulate(tasks[band] for band in bands))
 
     def percentile(share: float) -> int | None:
-        return next((ms for (ms, _), rank in zip(weighted, ranks, strict=True) if rank >= share * ranks[-1]), None)
+        reached = (band for band, rank in zip(bands, ranks, strict=True) if rank >= share * ranks[-1])
+        return next((round(ms[band] / tasks[band]) for band in reached), None)
 
-    return Outcomes(tasks=sum(counts.values()), **counts, p50_ms=percentile(0.5), p95_ms=percentile(0.95))
+    return Outcomes(tasks=tasks.total(), **counts, p50_ms=percentile(0.5), p95_ms=percentile(0.95))
 
 
 @operation("GET", "/api/usage")
