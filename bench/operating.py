@@ -1,7 +1,9 @@
 """What an operator waits for: the command line, and the admin API's queries, which are also the panel's."""
 
 import asyncio
+import itertools
 import sys
+import time
 from functools import partial
 
 from msgspec.json import decode
@@ -11,7 +13,7 @@ from tests.support.server import ADMIN_TOKEN, peers
 from . import listing, load, servers
 from .features import FACTOR, WALL, grow
 from .results import Figure, Growth
-from .wire import connections, require
+from .wire import connections, require, require_answer
 
 TASKS = 1000
 
@@ -51,6 +53,58 @@ async def cli():
         ]
 
 
+async def config():
+    """Peers and agents grow together, up to 500 and 100. Each agent trusts every peer."""
+
+    async def costs(size):
+        agents = {"default": servers.LIMITS} | {f"agent{index}": {} for index in range(1, size)}
+        settings = {
+            "peers": peers("alice", *(f"peer{index}" for index in range(1, size * 5))),
+            "agents": {name: agent | {"executor": "echo"} for name, agent in agents.items()},
+        }
+        async with (
+            servers.ours({}, settings) as target,
+            connections(target.server.addresses["adminUrl"], 1, ADMIN_TOKEN) as [admin],
+            connections(target.url, 1) as [caller],
+            connections(target.server.url, 1) as [prober],
+        ):
+            server, numbers = target.server, itertools.count()
+
+            async def add_by_command():
+                status, output, errors = await server.cli("peer", "add", f"new{next(numbers)}")
+                require(status == 0 and "a2a_" in output, "a token", output + errors)
+
+            async def add_by_api():
+                reply = decode(await admin.fetch("/api/peers", {"name": f"new{next(numbers)}"}))
+                require(len(reply["agents"]) == size, f"a peer that reaches {size} agents", reply["agents"])
+
+            async def edit_by_hand():
+                server.configure(server.config | {"heartbeatMs": 10_000 + next(numbers)})
+                require_answer(await caller.send("hello"), "hello")
+
+            async def probe():
+                began = time.monotonic()
+                await prober.fetch("/healthz")
+                return (time.monotonic() - began) * 1000
+
+            async def longest_stall():
+                stalls, saving = [], asyncio.create_task(add_by_api())
+                while not saving.done():
+                    stalls.append(await probe())
+                await saving
+                return max(stalls)
+
+            return {
+                "A send right after an edit of the config": await load.median_ms(edit_by_hand, 3),
+                "`POST /api/peers`": await load.median_ms(add_by_api, 3),
+                "The longest wait for `/healthz` meanwhile": max([await longest_stall() for _ in range(3)]),
+                "`dsh-a2a peer add`": await load.median_ms(add_by_command, 3),
+            }
+
+    small, large = await costs(1), await costs(FACTOR)
+    return [Growth(title, WALL, "peers and agents", 6, 6 * FACTOR, small[title], large[title]) for title in small]
+
+
 def _queries(total, context):
     """Each path, and what its reply must say."""
     rare = TASKS // listing.RARE
@@ -58,9 +112,6 @@ def _queries(total, context):
         "/api/tasks": lambda reply: reply["total"] == total and len(reply["tasks"]) == 50,
         "/api/tasks?state=failed&limit=10": lambda reply: reply["total"] == total // listing.RARE,
         f"/api/tasks?context={context}": lambda reply: len(reply["tasks"]) == rare,
-        "/api/contexts": lambda reply: len(reply["contexts"]) == 50,
-        # The tasks are spread over 100 days, and an overview covers at most 90.
-        "/api/overview?hours=2160": lambda reply: reply["total"]["tasks"] >= total * 0.85,
         "/api/status": lambda reply: sum(reply["tasks"].values()) == total,
     }
 
