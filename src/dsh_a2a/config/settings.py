@@ -379,8 +379,11 @@ class AgentSettings(Section, frozen=True):
     )
     max_resident_contexts: Limit = setting(
         ("Contexts kept in memory", "常驻内存的上下文数"),
-        default=64,
-        help=("Contexts beyond this number resume from disk. 0 means no limit.", "其余的从磁盘恢复。0 表示不限。"),
+        default=0,
+        help=(
+            "Contexts beyond this number resume from disk. With 0, as many stay as fit in memory.",
+            "其余的从磁盘恢复。0 表示只受内存约束。",
+        ),
         details="The agent keeps the sessions of this many contexts in memory.",
         group=Group.LIMITS,
     )
@@ -729,12 +732,21 @@ class Settings(Section, frozen=True):
         kind="address",
         needs_restart=True,
     )
+    max_runtime_memory_bytes: Limit | None = setting(
+        ("Memory for all DSH processes, in bytes", "所有 DSH 进程的内存上限（字节）"),
+        default=None,
+        help=(
+            "If this is not set, it is half of what the machine or the container has. 0 means no limit.",
+            "未设置时为本机或容器内存的一半。0 表示不限。",
+        ),
+        details="All jails together may take this much [memory](../topics/dsh-agents.md#capacity).",
+    )
     max_runtimes: Limit = setting(
         ("DSH processes at once", "DSH 进程数上限"),
-        default=8,
+        default=0,
         help=(
-            "One DSH process serves one peer of one agent. 0 means no limit.",
-            "每个进程服务一个智能体的一个调用方。0 表示不限。",
+            "One DSH process serves one peer of one agent. With 0, as many run as fit in their memory.",
+            "每个进程服务一个智能体的一个调用方。0 表示只受内存上限约束。",
         ),
         details="This many DSH processes may run at once.",
     )
