@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
-from . import calls, clients, conversations, disk, dsh, dsh_streams, features, listing, operating, streams
+from . import calls, clients, conversations, disk, dsh, dsh_streams, features, listing, operating, reports, streams
 from .servers import FASTA2A, JS, NAMES, OURS, SDK, SDK_SQL
 
 
@@ -58,4 +58,6 @@ FEATURES = {
     "files": features.files,
     "cli": operating.cli,
     "admin": operating.admin,
+    "config": operating.config,
+    "reports": reports.growth,
 }
