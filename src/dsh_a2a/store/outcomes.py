@@ -25,6 +25,7 @@ _KEEP_MS = 92 * DAY_MS  # a little longer than the longest period of the overvie
 _SLOTS = {MINUTE_MS: 360 * MINUTE_MS, 15 * MINUTE_MS: _KEEP_MS, 180 * MINUTE_MS: _KEEP_MS, DAY_MS: _KEEP_MS}
 _SLOTS_AT_ONCE = 24
 _EVERYONE = 0
+_Key = tuple[int, int, int, int, int]  # of a row of `outcomes`
 
 # Each bound is a fifth above the last, up to a week. The store holds their numbers, so they cannot change.
 _BOUNDS_MS = sorted({round(1.2**power) for power in range(112)})
@@ -92,8 +93,8 @@ async def add(batch: Batch, tally: Tally) -> None:
         return
     await db.run("DELETE FROM outcomes_progress")
     db.insert("outcomes_progress", "ended_before", tally.ended_before)
-    counts: Counter[tuple[int, ...]] = Counter()
-    durations: Counter[tuple[int, ...]] = Counter()
+    counts: Counter[_Key] = Counter()
+    durations: Counter[_Key] = Counter()
     for account, at, state, band, tasks, ms in tally.rows:
         for owner, width in product((account, _EVERYONE), tally.widths):
             key = owner, width, at - at % width, state, band
