@@ -51,6 +51,20 @@ class Validator(Protocol):
         """None if the agent has no executor of this kind."""
 
 
+class Jail(Protocol):
+    """The processes that work for one peer of one agent."""
+
+    @property
+    def key(self) -> tuple[str, str]:
+        """The agent and the peer."""
+
+    @property
+    def pids(self) -> Sequence[int]: ...
+
+    async def kill_commands(self, reason: str) -> None:
+        """Returns when they are gone. `reason` is for the model."""
+
+
 class ExecutorKind(Validator, Protocol):
     """One way to run tasks: plain functions, or DSH. A kind is asked about every agent and every context."""
 

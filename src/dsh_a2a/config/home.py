@@ -54,6 +54,10 @@ class Home:
         """Where DSH is unpacked. Every runtime runs code from here."""
         return Path(os.environ.get("DSH_A2A_CACHE") or self.cache).absolute()
 
+    def runtime_data(self, agent: str, peer: str) -> Path:
+        """Where a peer's histories and images are."""
+        return self.runtimes / agent / peer
+
     def path(self, configured: str) -> Path:
         """A path from the config file. A relative one starts at that file's folder."""
         return self.config_file.parent / Path(configured).expanduser()

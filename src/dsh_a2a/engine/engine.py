@@ -19,6 +19,7 @@ from .budget import TokenBudget
 from .cards import Cards
 from .control import Control
 from .dependencies import EngineDeps
+from .disk.quota import DiskQuotas
 from .executors import Executors
 from .files import Files
 from .lease import Lease
@@ -55,6 +56,7 @@ class Engine:
         self.checks = checks
         self.subscribers = Subscribers(store.reader)
         self.watchers: list[Callable[[Change], None]] = []  # told of each change of state that this replica commits
+        self.disk = DiskQuotas(config, store)
         executors, files = Executors(kinds), Files(config.home.artifacts)
         self._deps = deps = EngineDeps(config, store, self.subscribers, files, executors, checks)
         self.scheduler = Scheduler(deps)
