@@ -8,3 +8,4 @@ Each names a constant that the product reads when it needs it. `tests/test_suite
 QUICK_SETTLE_SECONDS = 0.5
 QUICK_SETTLING = {"dsh_a2a.config.trust.SETTLE_SECONDS": QUICK_SETTLE_SECONDS}
 SHORT_SESSION_LOCK = {"dsh_a2a.dsh.turn.session.LOCK_SECONDS": 4}
+QUICK_LEFTOVERS = {"dsh_a2a.sandbox.watcher.LEFTOVER_SECONDS": 0.5}

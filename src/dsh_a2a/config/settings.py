@@ -201,6 +201,17 @@ class IsolationSettings(Section, frozen=True):
         help=NO_LIMIT,
         details="One jail may hold this many processes.",
     )
+    max_memory_bytes: Limit | None = setting(
+        ("Memory in a jail", "每个沙箱的内存"),
+        default=None,
+        help=(
+            "By default it is a quarter of the machine's memory, or up to a third to reach 2 GiB. 0 means no limit.",
+            "默认为本机内存的四分之一；不足 2 GiB 时取 2 GiB，但最多为本机内存的三分之一。0 表示不限。",
+        ),
+        details="One jail may hold this much memory, with DSH and the files in `/tmp`. Past it, the largest command is "
+        "killed.",
+        unit="bytes",
+    )
     max_tmp_bytes: Limit = setting(
         ("Temporary space in a jail", "每个沙箱的临时空间"),
         default=1 << 30,

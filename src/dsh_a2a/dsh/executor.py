@@ -16,6 +16,7 @@ from dsh_a2a.config.trust import Settling, is_in_doubt, is_trusted
 from dsh_a2a.executor import Executor, Run, TaskFailed
 from dsh_a2a.interfaces import SESSION_KEY, Budget, ContextRef, Toolbox, Validation
 from dsh_a2a.sandbox import selection
+from dsh_a2a.sandbox.watcher import WATCHER
 
 from . import spec
 from .demo import DemoModel
@@ -101,7 +102,7 @@ class DshExecutor:
         if refusal := await self._budget.refusal(run.agent, run.peer):
             raise TaskFailed(refusal)
         skills = await self._loadable_skills(run)
-        async with self._pool.reservation(run, spec, on_wait) as reservation:
+        async with WATCHER.task(run.peer), self._pool.reservation(run, spec, on_wait) as reservation:
             if SESSION_KEY not in run.memory:
                 # Chosen now, the id is stored with the task's start and needs no commit of its own.
                 await run.host.remember(SESSION_KEY, str(uuid.uuid4()))

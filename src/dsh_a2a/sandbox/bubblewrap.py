@@ -15,6 +15,7 @@ from pathlib import Path
 
 from . import remount
 from .interface import HOME, TMP, Endpoint, Forward, Mount, Probe, Remount, SandboxProcess, SandboxSpec, start_child
+from .memory import SEGMENTS_DESCRIPTOR, SEGMENTS_FILE
 
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64")
 # What programs need of /etc. None of it holds a secret or names a user.
@@ -40,7 +41,10 @@ _COUNT_SECONDS = 0.1
 _SHM_BYTES = 64 << 20
 # The limit is set inside the jail's user namespace, where only the jail's own processes count against it. A higher
 # score makes the kernel end a jail, and not the server, when memory runs out.
-_ENTRY = 'ulimit -c 0; [ "$0" = 0 ] || ulimit -u "$0"; echo 500 >/proc/self/oom_score_adj; exec "$@"'
+_ENTRY = (
+    'ulimit -c 0; [ "$0" = 0 ] || ulimit -u "$0"; echo 500 >/proc/self/oom_score_adj; '
+    f'[ ! -r {SEGMENTS_FILE} ] || exec {SEGMENTS_DESCRIPTOR}<{SEGMENTS_FILE}; exec "$@"'
+)
 
 
 @cache
@@ -96,10 +100,13 @@ async def spawn(spec: SandboxSpec, stdin: int, output: int) -> SandboxProcess:
 
 
 class _Jail(SandboxProcess):
+    has_init = True
+
     def __init__(self, child: asyncio.subprocess.Process, init: int, max_processes: int) -> None:
         """`init` is the host's id for the jail's first process."""
         super().__init__(child)
-        self._init, self._max_processes = init, max_processes
+        self.first_pid, self._max_processes = init, max_processes
+        self.memory_folders = [f"/proc/{init}/root{folder}" for folder in (TMP, "/dev/shm")]
 
     async def wait_for_excess_processes(self) -> None:
         # The kernel applies the limit to every user but root.
@@ -109,20 +116,20 @@ class _Jail(SandboxProcess):
             await asyncio.sleep(_COUNT_SECONDS)
 
     def prepare_remount(self) -> AbstractAsyncContextManager[Remount]:
-        return remount.prepare(self._init)
+        return remount.prepare(self.first_pid)
 
     async def kill(self) -> None:
         """Returns when every process in the jail is gone."""
         if self._child.returncode is None:
             # bubblewrap outlives its first process, which in turn outlives all the others.
             with suppress(ProcessLookupError):
-                os.kill(self._init, signal.SIGKILL)
+                os.kill(self.first_pid, signal.SIGKILL)
         await self._kill_after(_KILL_SECONDS)
 
     def _count_processes(self) -> int:
         """Until the jail is built, its first process still sees the host's /proc."""
         try:
-            return sum(name.isdigit() for name in os.listdir(f"/proc/{self._init}/root/proc"))
+            return sum(name.isdigit() for name in os.listdir(f"/proc/{self.first_pid}/root/proc"))
         except OSError:
             return 0
 

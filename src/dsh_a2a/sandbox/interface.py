@@ -65,8 +65,11 @@ class Endpoint(Struct, frozen=True):
 class SandboxProcess:
     """A process that leads its own process group. A sandbox that can do more for it overrides these methods."""
 
+    has_init = False  # whether `first_pid` is an init process that starts the program, and not the program itself
+    memory_folders: Sequence[str] = ()  # where the host finds the sandbox's own file systems in memory
+
     def __init__(self, child: asyncio.subprocess.Process) -> None:
-        self.pid = child.pid
+        self.pid = self.first_pid = child.pid
         self._child = child
 
     async def wait_for_excess_processes(self) -> None:

@@ -4,6 +4,7 @@ import { Channel, wellFormed } from './channel.mjs'
 import { forward } from './forward.mjs'
 import { listingMethods } from './listing.mjs'
 import { useUnpacked } from './natives.mjs'
+import { notices } from './notices.mjs'
 import { failureOf } from './run.mjs'
 import { Sessions } from './sessions.mjs'
 import { ModelView } from './withheld.mjs'
@@ -50,6 +51,7 @@ export async function apply(ctx, { forwards }) {
       transcript.withhold(notes)
       view.apply(transcript.withheld)
     },
+    notify: notices(ctx, sessions, createUserMessage),
     tools: ({ tools }) => serveTools(tools),
     ...listingMethods(ctx),
   }

@@ -28,7 +28,7 @@ class Instance(Struct):
     relay_listener: socket.socket
     proxy_listener: socket.socket | None
 
-    async def supervise(self, work: Callable[[], Awaitable[object]], until: asyncio.Event) -> None:
+    async def supervise(self, peer: str, work: Callable[[], Awaitable[object]], until: asyncio.Event) -> None:
         """Runs `work` once DSH has booted. Returns when it ends or `until` is set.
 
         Raises `BridgeLost` when the process fails. Afterwards somebody else may supervise it.
@@ -42,7 +42,7 @@ class Instance(Struct):
             await work()
 
         process = self.process
-        monitors = [process.bridge.read(), process.bridge.ping(), boot_and_work()]
+        monitors = [process.bridge.read(), process.bridge.ping(), boot_and_work(), process.watch_resources(peer)]
         monitors.append(process.watch_process_count(self.spec.isolation.max_processes))
         tasks = [asyncio.create_task(monitor) for monitor in (*monitors, until.wait())]
         try:

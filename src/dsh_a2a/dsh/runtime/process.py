@@ -6,13 +6,21 @@ Its standard streams are socket pairs, which unlike pipes cannot be opened again
 import asyncio
 import socket
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
+from dsh_a2a.config.settings import IsolationSettings
 from dsh_a2a.dsh.bridge import messages
-from dsh_a2a.dsh.bridge.connection import Bridge, BridgeLost
+from dsh_a2a.dsh.bridge.connection import Bridge, BridgeLost, BridgeRefused
 from dsh_a2a.sandbox.interface import Sandbox, SandboxProcess, SandboxSpec
+from dsh_a2a.sandbox.watcher import OverLimit, OverMemoryLimit, Watch
 
 _LOG_BYTES = 4096
+_SESSION_VARIABLE = "DSH_SESSION_ID"  # DSH sets it for each command
+_NOTIFY_SECONDS = 0.02
+
+
+class OverMemory(BridgeLost):
+    NOTICE = "The sandbox was ended for holding too much memory (isolation.maxMemoryBytes). Files in /tmp count."
 
 
 class _OutputTail(asyncio.Protocol):
@@ -23,9 +31,11 @@ class _OutputTail(asyncio.Protocol):
 
 
 class Process:
-    def __init__(self, child: SandboxProcess, bridge: Bridge, log: _OutputTail) -> None:
+    def __init__(self, child: SandboxProcess, bridge: Bridge, log: _OutputTail, isolation: IsolationSettings) -> None:
         self.pid = child.pid
         self.bridge = bridge
+        self.prepare_remount = child.prepare_remount
+        self.watch = Watch(child, isolation.max_memory_bytes, _SESSION_VARIABLE, self._notify)
         self._child, self._log = child, log
 
     @property
@@ -39,6 +49,19 @@ class Process:
         await self._child.wait_for_excess_processes()
         raise BridgeLost(f"The jail went over isolation.maxProcesses ({limit}).")
 
+    async def watch_resources(self, peer: str) -> None:
+        """Raises `BridgeLost` when killing commands does not keep the sandbox within its limits."""
+        try:
+            await self.watch.run(peer)
+        except OverLimit as error:
+            raise (OverMemory if isinstance(error, OverMemoryLimit) else BridgeLost)(str(error)) from None
+
+    async def _notify(self, by_session: dict[str, str]) -> None:
+        # The call is sent at once, and a kill must not wait for a busy DSH to answer it.
+        with suppress(BridgeLost, BridgeRefused, TimeoutError):
+            async with asyncio.timeout(_NOTIFY_SECONDS):
+                await self.bridge.call("notify", bySession=by_session)
+
 
 @asynccontextmanager
 async def spawn(sandbox: Sandbox, spec: SandboxSpec) -> AsyncIterator[Process]:
@@ -51,7 +74,7 @@ async def spawn(sandbox: Sandbox, spec: SandboxSpec) -> AsyncIterator[Process]:
             stack.callback(transport.close)
             child = await sandbox.spawn(spec, stdin.fileno(), output.fileno())
         stack.push_async_callback(child.kill)
-        process = Process(child, Bridge(reader, writer), log)
+        process = Process(child, Bridge(reader, writer), log, spec.isolation)
         # This comes before the kill. DSH exits when its bridge closes, and ends its own commands as it does.
         stack.callback(process.bridge.close, BridgeLost("The runtime was stopped."))
         yield process

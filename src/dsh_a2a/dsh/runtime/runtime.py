@@ -35,7 +35,6 @@ class Runtime:
         self.relay = Relay(relay_deps, spec)
         self.tools: list[Tool] = []  # the host's tools that DSH has been given
         self.used_tools = False  # until then nothing can have been left running
-        self.memory_bytes = 0  # of the whole jail, as last measured
         self.lost: BridgeLost | None = None
         self._relay_deps, self._installed, self._spare = relay_deps, installed, spare
         self._process: Process | None = None
@@ -45,6 +44,22 @@ class Runtime:
     @property
     def pid(self) -> int | None:
         return self._process.pid if self._process else None
+
+    @property
+    def pids(self) -> list[int]:
+        """The host's ids for all the processes in the jail, as last seen."""
+        return [process.pid for process in self._process.watch.tree.every] if self._process else []
+
+    @property
+    def memory_bytes(self) -> int:
+        """Of the whole jail, as last measured."""
+        return self._process.watch.memory_bytes if self._process else 0
+
+    async def kill_commands(self, reason: str) -> None:
+        """Returns when they are gone. The model is told `reason` at its next step."""
+        if self._process and not self.lost and not await self._process.watch.kill_commands(reason):
+            self._fail(BridgeLost("The jail's commands could not be killed."))
+            self.stop()
 
     async def bridge(self) -> Bridge:
         """Waits for the boot. Raises `BridgeLost` with a reason for the operator."""
@@ -69,7 +84,7 @@ class Runtime:
                 if started := await self._start(stack):
                     self._process = started.process
                     await self._serve(servers, started)
-                    await started.supervise(self._announce_boot, self._stopping)
+                    await started.supervise(self.spec.peer, self._announce_boot, self._stopping)
             except (BridgeLost, ConfigError, InstallError, OSError) as error:
                 self._fail(error)
             except Exception as error:
@@ -84,7 +99,8 @@ class Runtime:
         process = self._process
         # Once tools have run, what DSH prints may be a peer's.
         output = process.output if process and not process.bridge.ready.is_set() else ""
-        self.lost = BridgeLost(f"{error} {output}".strip())
+        kind = type(error) if isinstance(error, BridgeLost) else BridgeLost
+        self.lost = kind(f"{error} {output}".strip())
         if process:
             process.bridge.close(self.lost)
         extra = {"agent": self.spec.agent, "peer": self.spec.peer, "reason": str(self.lost)}

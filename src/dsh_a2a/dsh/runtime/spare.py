@@ -107,7 +107,7 @@ class Spare:
                             self._is_mounted = True
                         return
 
-            await started.supervise(wait_for_peer, self._stopping)
+            await started.supervise(NOBODY, wait_for_peer, self._stopping)
             self._settled.set()
         if self._is_mounted:
             await asyncio.to_thread(delete, folder / launch.SCRATCH)

@@ -1,0 +1,282 @@
+"""The host's watch over each sandbox: its memory, its peer's share of the CPU, and what is left after the last task.
+
+It needs no root and no cgroup. /proc is read only in the watcher's own threads, and what is decided from it is decided
+on the loop. A sandbox is looked at more often the nearer it is to its limit, and seldom while its peer has no task.
+"""
+
+import asyncio
+import logging
+import math
+import os
+import time
+from collections import Counter, defaultdict
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+from typing import NamedTuple, TypeVar
+
+from . import cpu, machine, memory, processes
+from .interface import SandboxProcess
+from .processes import Command, ProcessInfo, ProcessTree
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+Tell = Callable[[dict[str, str]], Awaitable[None]]
+
+LEFTOVER_SECONDS = 30
+# The time between two looks at a sandbox.
+_IDLE_SECONDS, _TASK_SECONDS, _COMMAND_SECONDS, _LEAST_SECONDS = 5, 0.5, 0.25, 0.02
+_SETTLING_SECONDS = 2  # for this long after its start or a task, a sandbox is not taken to be idle
+_MEASURE_SECONDS = 1  # memory is measured this often, and also whenever it could have reached the limit
+_FILL_BYTES_PER_SECOND = min(machine.cpus(), 8) * (2 << 30)  # about the fastest that memory can be taken
+_REST_FACTOR = 20  # after costly work on a large sandbox, the pause is this many times as long
+_KILL_ROUNDS = 25
+_THREADS = 8
+
+
+class OverLimit(Exception):
+    """Killing commands was not enough, so the whole sandbox has to end."""
+
+
+class OverMemoryLimit(OverLimit):
+    pass
+
+
+class Usage(NamedTuple):
+    memory_bytes: int
+    cpu_cores: float  # in use now
+    cpu_seconds: float  # since the server started
+
+
+class Watcher:
+    """What the watches of all sandboxes share."""
+
+    def __init__(self) -> None:
+        self.watches: dict[Watch, str] = {}  # each with its peer
+        self.growth = memory.Growth()
+        self.cpu_seconds: dict[str, float] = defaultdict(float)
+        self._tasks = Counter[str]()
+        self._last_task: dict[str, float] = {}
+        self._threads = ThreadPoolExecutor(_THREADS, "jail-watcher")
+
+    @asynccontextmanager
+    async def task(self, peer: str) -> AsyncIterator[None]:
+        """The peer has a task until the block ends."""
+        if self.seconds_without_task(peer) >= _SETTLING_SECONDS:
+            for watch in self.watches_of(peer):
+                watch.woken.set()
+        self._tasks[peer] += 1
+        try:
+            yield
+        finally:
+            self._tasks[peer] -= 1
+            self._last_task[peer] = time.monotonic()
+
+    def seconds_without_task(self, peer: str) -> float:
+        return 0 if self._tasks[peer] else time.monotonic() - self._last_task.get(peer, -math.inf)
+
+    def watches_of(self, peer: str) -> "list[Watch]":
+        return [watch for watch, owner in self.watches.items() if owner == peer]
+
+    def usage(self) -> dict[str, Usage]:
+        """Of each peer that has had a sandbox."""
+        held, cores = Counter[str](), defaultdict[str, float](float)
+        for watch, peer in self.watches.items():
+            held[peer] += watch.memory_bytes
+            cores[peer] += watch.cpu_cores
+        return {peer: Usage(held[peer], cores[peer], seconds) for peer, seconds in self.cpu_seconds.items()}
+
+    def cores_of(self, peer: str, cores: Sequence[int]) -> Sequence[int]:
+        wanted = defaultdict[str, float](float)
+        for watch, owner in self.watches.items():
+            wanted[owner] += watch.wanted_cores
+        # Each session that has not been lowered yet weighs as much as the server.
+        is_crowded = sum(watch.sessions_to_lower for watch in self.watches) > len(cores)
+        return cpu.cores_of(peer, wanted, cores, keep_one_free=is_crowded)
+
+    async def in_thread(self, work: Callable[[], T]) -> T:
+        return await asyncio.get_running_loop().run_in_executor(self._threads, work)
+
+
+WATCHER = Watcher()  # there is one, as there is one machine to share
+
+
+class Watch:
+    """One sandbox. The figures are those of the last look."""
+
+    def __init__(self, child: SandboxProcess, max_memory_bytes: int | None, mark: str, tell: Tell) -> None:
+        """Before commands are killed, `tell` gets what to say, by the value that the variable `mark` has in them."""
+        self.tree = ProcessTree()
+        self.cpu_cores = self.wanted_cores = 0.0
+        self.running_threads = self.running_sessions = self.sessions_to_lower = 0
+        self.woken = asyncio.Event()
+        self._child, self._mark, self._tell = child, mark, tell
+        self._limit = (default_memory_limit() if max_memory_bytes is None else max_memory_bytes) or math.inf
+        self._memory = memory.Memory()
+        self._growth = self._growth_when_measured = 0
+        self._measure_due = self._look_cost = self._cpu_seconds = 0.0
+        self._looked = time.monotonic()
+        self._running: list[ProcessInfo] = []
+        self._killed: set[tuple[int, int]] = set()
+        self._is_confined = False
+
+    @property
+    def memory_bytes(self) -> int:
+        return self._memory.total
+
+    async def run(self, peer: str) -> None:
+        """Ends only when cancelled, or by raising `OverLimit`."""
+        began = time.monotonic()
+        WATCHER.watches[self] = peer
+        try:
+            while True:
+                self.woken.clear()
+                self._count_cpu(peer, await WATCHER.in_thread(self._look))
+                if self.memory_bytes > self._limit:
+                    await self._free_memory(peer)
+                if self.tree.commands or self._is_confined:
+                    await self._share_cpu(peer)
+                idle = min(WATCHER.seconds_without_task(peer), time.monotonic() - began)
+                if idle >= LEFTOVER_SECONDS and any(map(_is_from_shell, self.tree.commands)):
+                    await self._kill_leftovers()
+                await self._wait(is_idle=idle >= _SETTLING_SECONDS)
+        finally:
+            del WATCHER.watches[self]
+
+    async def kill_commands(self, reason: str, chosen: Callable[[Command], bool] | None = None) -> bool:
+        """Kills those that are `chosen`, or all that a shell has started. Returns whether they are gone."""
+        for attempt in range(_KILL_ROUNDS):
+            tree = await WATCHER.in_thread(self._scan)
+            if not (commands := list(filter(chosen or _is_from_shell, tree.commands))):
+                return True
+            if attempt == 0:
+                await self._announce(commands, reason)
+            doomed = [process for command in commands for process in command.processes]
+            self._killed |= {(process.pid, process.started) for process in doomed}
+            await WATCHER.in_thread(partial(processes.kill, doomed))
+            await asyncio.sleep(_LEAST_SECONDS if attempt else 0)
+        return False
+
+    async def _announce(self, commands: list[Command], reason: str) -> None:
+        names = defaultdict[str, set[str]](set)
+        marks = await WATCHER.in_thread(
+            lambda: [processes.variable(command.processes[0], self._mark)[:100] for command in commands]
+        )
+        for command, mark in zip(commands, marks, strict=True):
+            names[mark].add(max(command.processes, key=lambda each: self._memory.by_pid.get(each.pid, 0)).name)
+        listed = {mark: ", ".join(sorted(named)[:10]) for mark, named in names.items()}
+        await self._tell({mark: f"[The host killed a command ({what}). {reason}]" for mark, what in listed.items()})
+
+    def _scan(self) -> ProcessTree:
+        return processes.scan(self._child.first_pid, root_is_init=self._child.has_init)
+
+    def _look(self) -> ProcessTree:
+        began = time.thread_time()
+        tree = self._scan()
+        cpu.lower_threads(tree.every, nice := cpu.nice_for(1))
+        cpu.lower_sessions(tree.own[-1:], nice)
+        counts = [(process, processes.running_threads(process)) for process in tree.of_commands]
+        self._running = [process for process, count in counts if count]
+        self.running_threads = sum(count for _, count in counts)
+        self.running_sessions = len({process.session for process in self._running})
+        self._growth = WATCHER.growth.total()
+        self._look_cost = time.thread_time() - began
+        if time.monotonic() >= self._measure_due or self._headroom() < 0:
+            self._measure(tree)
+            if self.memory_bytes > self._limit:
+                # A process that exits during a measurement leaves its shared pages to be counted again.
+                self._measure(tree := self._scan())
+        return tree
+
+    def _measure(self, tree: ProcessTree) -> None:
+        began, self._growth_when_measured = time.thread_time(), self._growth
+        self._memory = memory.measure(tree, self._child.memory_folders)
+        self._measure_due = time.monotonic() + max(_MEASURE_SECONDS, _REST_FACTOR * (time.thread_time() - began))
+
+    def _headroom(self) -> float:
+        """What is left of the limit, even if all the machine's growth since the measurement was this sandbox's."""
+        return self._limit - self.memory_bytes - (self._growth - self._growth_when_measured)
+
+    async def _wait(self, *, is_idle: bool) -> None:
+        if is_idle and not any(map(_is_from_shell, self.tree.commands)):
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_IDLE_SECONDS):
+                    await self.woken.wait()
+            return
+        usual = _COMMAND_SECONDS if self.tree.commands else _TASK_SECONDS
+        until_full = self._headroom() / _FILL_BYTES_PER_SECOND
+        await asyncio.sleep(min(usual, max(until_full, _LEAST_SECONDS, _REST_FACTOR * self._look_cost)))
+
+    def _count_cpu(self, peer: str, tree: ProcessTree) -> None:
+        now, seconds = time.monotonic(), sum(process.cpu_seconds for process in tree.every)
+        elapsed = now - self._looked
+        # The sum falls when a process ends and nobody waits for it.
+        used = max(0, seconds - self._cpu_seconds)
+        WATCHER.cpu_seconds[peer] += used
+        kept = math.exp(-elapsed / _TASK_SECONDS)
+        self.cpu_cores = kept * self.cpu_cores + (1 - kept) * used / max(elapsed, _LEAST_SECONDS)
+        waiting = self.running_threads + sum(process.state == "R" for process in tree.own)
+        self.wanted_cores = max(self.cpu_cores, waiting, kept * self.wanted_cores)
+        self.tree, self._looked, self._cpu_seconds = tree, now, seconds
+        self._killed &= {(process.pid, process.started) for process in tree.every}
+        if not tree.commands:
+            self.sessions_to_lower = 0
+
+    async def _share_cpu(self, peer: str) -> None:
+        watches = WATCHER.watches_of(peer)
+        thread_nice = cpu.nice_for(sum(watch.running_threads for watch in watches))
+        session_nice = cpu.nice_for(sum(watch.running_sessions for watch in watches))
+        every_core = sorted(os.sched_getaffinity(0))
+        cores = WATCHER.cores_of(peer, every_core)
+        was_confined, self._is_confined = self._is_confined, len(cores) < len(every_core)
+
+        def apply() -> int:
+            if was_confined or self._is_confined:
+                cpu.confine(self.tree.every, cores)
+            cpu.lower_threads(self._running, thread_nice)
+            return cpu.lower_sessions(self._running, session_nice)
+
+        self.sessions_to_lower = await WATCHER.in_thread(apply)
+
+    async def _free_memory(self, peer: str) -> None:
+        """Kills the largest commands until the rest fits. The next look measures again."""
+        held, self._measure_due = self._memory, 0
+        sizes = f"{held.total >> 20:,} MiB, over its limit of {int(self._limit) >> 20:,} MiB (isolation.maxMemoryBytes)"
+        if not self.tree.commands:
+            raise OverMemoryLimit(f"The jail held {sizes}, with no command left to kill.")
+        excess, doomed = held.total - self._limit, set[int]()
+        # Those that are dying already come first, so that no other is killed for what they have yet to give back.
+        for command in sorted(self.tree.commands, key=lambda each: (self._is_dying(each), held.of(each)), reverse=True):
+            if excess > 0 and not self._is_dying(command):
+                doomed.update(process.pid for process in command.processes)
+            excess -= held.of(command)
+        if doomed:
+            log.warning("A jail went over its memory limit.", extra={"peer": peer, "bytes": held.total})
+            reason = f"The sandbox held {sizes}. Files in /tmp and /dev/shm count. Do the work with less memory."
+            await self.kill_commands(reason, lambda command: any(each.pid in doomed for each in command.processes))
+        if excess > 0:
+            self._memory = await WATCHER.in_thread(self._measure_without_commands)
+            if self.memory_bytes > self._limit:
+                raise OverMemoryLimit(f"The jail held {sizes}, and killing its commands was not enough.")
+
+    def _measure_without_commands(self) -> memory.Memory:
+        return memory.measure(ProcessTree(self.tree.own, has_program=True), self._child.memory_folders)
+
+    def _is_dying(self, command: Command) -> bool:
+        return all((process.pid, process.started) in self._killed for process in command.processes)
+
+    async def _kill_leftovers(self) -> None:
+        if not await self.kill_commands(f"It was still running {LEFTOVER_SECONDS} s after your last task had ended."):
+            raise OverLimit("Processes were left in the jail after its last task, and they could not be killed.")
+
+
+def default_memory_limit() -> int:
+    """A quarter of the machine, and on a small one up to a third: a build should fit, and so should other peers."""
+    total = machine.memory_bytes()
+    return max(total // 4, min(total // 3, 2 << 30))
+
+
+def _is_from_shell(command: Command) -> bool:
+    return not command.is_helper

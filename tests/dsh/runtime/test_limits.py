@@ -1,0 +1,50 @@
+"""What a model, a caller and the operator learn when a jail meets its limits. Every hog here has a cap of its own."""
+
+import pytest
+
+from tests.dsh.support import completed, needs_jail, running, runtimes, shell, word
+from tests.support.model import bash, hold, say, script
+from tests.support.server import Server, answer, eventually
+from tests.support.timings import QUICK_LEFTOVERS
+
+pytestmark = needs_jail
+
+MIB = 1 << 20
+HOG = "perl -e 'push @all, q(x) x 1e7 for 1..60; sleep 20; print q(survived)'"
+
+
+@pytest.fixture(scope="module")
+async def server(folder, model):
+    config = {"agents": {"default": {"isolation": {"maxMemoryBytes": 300 * MIB}}}}
+    async with Server(folder, config, env=model.env, timings=QUICK_LEFTOVERS) as server:
+        yield server
+
+
+async def test_the_model_is_told_why_its_command_was_killed_and_the_runtime_stays(server, model):
+    alice = server.peer("alice")
+    await shell(alice, "echo kept > /tmp/file")
+    before = runtimes(server)
+    task = await completed(alice, (marker := word()) + script(bash(HOG), bash("cat /tmp/file")))
+    first, second, third = model.calls(marker)
+    assert "The host killed" not in first.text
+    assert "The host killed a command (perl)" in second.text and "over its limit of 300 MiB" in second.text
+    assert third.text.count("The host killed") == 1
+    assert answer(task) == "kept\n" and runtimes(server) == before
+
+
+async def test_what_is_left_is_killed_only_once_the_peer_has_no_task(server, model):
+    alice, gate, context, seconds = server.peer("alice"), word(), word(), "61.5"
+    held = await alice.start(script(say(hold(gate), "done")))
+    await model.reached(gate)
+    await shell(alice, f"setsid sleep {seconds} &>/dev/null &", contextId=context)
+    left, before = await eventually(lambda: running(server, seconds)), runtimes(server)
+    # Bob's process is the clock: it was left later, and his last task has ended.
+    await shell(server.peer("bob"), "nohup sleep 62.5 &>/dev/null &")
+    await eventually(lambda: not running(server, "62.5"))
+    assert running(server, seconds) == left
+    model.release(gate)
+    await alice.wait(held)
+    await eventually(lambda: not running(server, seconds))
+    await completed(alice, marker := word(), contextId=context)
+    assert "after your last task had ended" in model.calls(marker)[0].text
+    assert runtimes(server) >= before
