@@ -770,6 +770,12 @@ class Settings(Section, frozen=True):
         ),
         details="Ended tasks, contexts and sessions are kept for this many days. Workspaces and the audit trail stay.",
     )
+    audit_retention_days: Annotated[float, Meta(ge=0, le=1e6)] = setting(
+        ("Days to keep the audit trail", "审计记录的保留天数"),
+        default=0,
+        help=("Older entries are deleted. 0 deletes none for its age.", "更早的记录会被删除。0 表示不按时间删除。"),
+        details="The [audit trail](../how-to/monitoring.md#the-audit-trail) is kept for this many days.",
+    )
 
     base_path: str = setting(
         ("Base path", "基础路径"), default="/a2a", details="The agents are served under this path.", advanced=True

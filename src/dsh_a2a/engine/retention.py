@@ -1,4 +1,4 @@
-"""What time does to stored tasks: questions expire, event logs are deleted, and retention removes the old."""
+"""What time does to the store: questions expire, event logs are deleted, and old tasks and audit entries go."""
 
 import asyncio
 import logging
@@ -6,7 +6,7 @@ import logging
 from dsh_a2a.config.trust import Settling
 from dsh_a2a.interfaces import ContextRef
 from dsh_a2a.protocol.time_and_ids import DAY_MS, now_ms
-from dsh_a2a.store import retention, task_control
+from dsh_a2a.store import audit, retention, task_control
 from dsh_a2a.store.accounts import AccountId
 
 from .dependencies import EngineDeps
@@ -54,7 +54,14 @@ class Retention:
             await self._store.write_global(retention.delete_events, finished)
 
     async def retain(self) -> None:
-        if self._settling.has_settled() and (days := self._deps.config.current().settings.retention_days):
+        if not self._settling.has_settled():
+            return
+        settings = self._deps.config.current().settings
+        if days := settings.audit_retention_days:
+            cutoff = now_ms() - round(days * DAY_MS)
+            while await audit.has_old(self._scans, cutoff):
+                await self._store.write_global(audit.delete_old, cutoff)
+        if days := settings.retention_days:
             cutoff = now_ms() - round(days * DAY_MS)
             for account_id in await retention.with_old_tasks(self._scans, cutoff):
                 await self.delete_tasks(account_id, cutoff)
