@@ -14,7 +14,7 @@ from google.protobuf.json_format import MessageToDict, ParseDict
 
 from dsh_a2a.sandbox import bubblewrap
 from tests.support.model import bash, call, script
-from tests.support.server import ADMIN_TOKEN, answer, message, reason, state
+from tests.support.server import ADMIN_TOKEN, answer, eventually, message, reason, state
 
 needs_jail = pytest.mark.skipif(not bubblewrap.probe().works, reason=bubblewrap.probe().reason)
 
@@ -94,6 +94,34 @@ async def admin(server, path, body=None):
     async with server.http.request("GET" if body is None else "POST", url, json=body, headers=headers) as response:
         assert response.status == 200, await response.text()
         return await response.json()
+
+
+async def spare_of(server, agent="default"):
+    """Waits until the agent has a spare runtime that is ready, and returns its process id."""
+
+    async def ready():
+        return [
+            each["pid"]
+            for each in (await admin(server, "status"))["spares"]
+            if each["ready"] and each["agent"] == agent
+        ]
+
+    return (await eventually(ready))[0]
+
+
+async def pid_of(server, peer, agent="default"):
+    """The process id of the peer's runtime."""
+    listed = (await admin(server, "status"))["runtimes"]
+    return next(each["pid"] for each in listed if (each["agent"], each["peer"]) == (agent, peer))
+
+
+async def start_from_spare(server, peer, agent="default"):
+    """Gives the peer a runtime that was a spare. The agent must be in use. No other spare is left."""
+    server.configure(server.config | {"spareRuntimes": 1})
+    spare = await spare_of(server, agent)
+    await completed(server.peer(peer, agent), "hello")
+    assert await pid_of(server, peer, agent) == spare
+    server.configure(server.config | {"spareRuntimes": 0})
 
 
 @asynccontextmanager

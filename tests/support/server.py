@@ -7,7 +7,8 @@
         frames = await alice.stream("hello")            # `async for`, `await frames.until(...)`, `await frames.rest()`
         await server.restart(kill=True)                 # the same home and port
 
-The peers alice and bob exist unless the config has `peers`. A peer's token is `token_of(name)`.
+The peers alice and bob exist unless the config has `peers`. A peer's token is `token_of(name)`. No runtime
+is booted ahead unless the config has `spareRuntimes`.
 """
 
 import asyncio
@@ -224,7 +225,7 @@ class Server:
         self.output, self.addresses = "", {}
         self.folder.mkdir(parents=True, exist_ok=True)
         if config is not None:
-            self.configure({"adminListen": "127.0.0.1:0", "peers": peers("alice", "bob")} | config)
+            self.configure({"adminListen": "127.0.0.1:0", "peers": peers("alice", "bob"), "spareRuntimes": 0} | config)
 
     def configure(self, config=None):
         """Writes `self.config`, or a new one, with a token for each peer that has none."""

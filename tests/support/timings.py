@@ -9,3 +9,4 @@ QUICK_SETTLE_SECONDS = 0.5
 QUICK_SETTLING = {"dsh_a2a.config.trust.SETTLE_SECONDS": QUICK_SETTLE_SECONDS}
 SHORT_SESSION_LOCK = {"dsh_a2a.dsh.turn.session.LOCK_SECONDS": 4}
 QUICK_LEFTOVERS = {"dsh_a2a.sandbox.watcher.LEFTOVER_SECONDS": 0.5}
+QUICK_SPARES = {"dsh_a2a.dsh.spares.QUIET_SECONDS": 0}

@@ -761,6 +761,15 @@ class Settings(Section, frozen=True):
         ),
         details="This many DSH processes may run at once.",
     )
+    spare_runtimes: Annotated[int, Meta(ge=0, le=1000)] = setting(
+        ("Spare DSH processes", "备用 DSH 进程数"),
+        default=1,
+        help=(
+            "A peer that has no process takes a spare one, and need not wait for a boot. 0 means none.",
+            "没有进程的调用方直接使用备用进程，无需等待启动。0 表示不保留。",
+        ),
+        details="This many DSH processes are booted ahead for each agent that has had a task in the last hour.",
+    )
     retention_days: Annotated[float, Meta(ge=0, le=1e6)] = setting(
         ("Days to keep ended tasks", "已结束任务的保留天数"),
         default=0,

@@ -26,6 +26,7 @@ from .pool import Pool, PooledRuntime
 from .profile import install
 from .runtime import session_files, temp_folder
 from .runtime.runtime import Runtime
+from .spares import Spares
 from .spec import RuntimeSpec
 from .turn import prompt
 from .turn.turn import Turn, TurnDeps
@@ -51,12 +52,19 @@ class RuntimeStatus(NamedTuple):
     sessions: list[SessionStatus]
 
 
+class SpareStatus(NamedTuple):
+    agent: str
+    pid: int | None
+    ready: bool
+
+
 class DshStatus(NamedTuple):
     demo: bool
     sandbox_works: bool
     sandbox_reason: str
     waiting: int  # tasks that wait for a runtime
     runtimes: list[RuntimeStatus]
+    spares: list[SpareStatus]
 
 
 class DshExecutor:
@@ -68,7 +76,8 @@ class DshExecutor:
         self._config, self._budget, self._toolbox = config, budget, toolbox
         self._demo = DemoModel() if demo else None
         self._settling = Settling(config)
-        self._pool = Pool(self._create, lambda: config.current().settings.max_runtimes)
+        self._pool = Pool(self._create_for_peer, lambda: config.current().settings.max_runtimes)
+        self._spares = Spares(config, self._installed, self._build_spec, self._has_room)
         self._skills = SkillLister(self._create, self._installed)
         self._validator = DshValidator(config, demo=demo)
         self._loading: asyncio.Task[install.DshInstall] | None = None
@@ -86,6 +95,7 @@ class DshExecutor:
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, self._skills.close(), self._pool.close(), return_exceptions=True)
+        await self._spares.close()
         await self._relay_deps.session.close()
         if self._demo:
             await self._demo.close()
@@ -101,6 +111,8 @@ class DshExecutor:
         spec = self._build_spec(run.agent, run.settings, run.peer)
         if refusal := await self._budget.refusal(run.agent, run.peer):
             raise TaskFailed(refusal)
+        if not run.anonymous:
+            self._spares.note_use(run.agent)
         skills = await self._loadable_skills(run)
         async with WATCHER.task(run.peer), self._pool.reservation(run, spec, on_wait) as reservation:
             if SESSION_KEY not in run.memory:
@@ -146,6 +158,7 @@ class DshExecutor:
             sandbox_reason=probe.reason,
             waiting=len(self._pool.waiting),
             runtimes=[_describe(pooled, now) for pooled in self._pool.runtimes],
+            spares=[SpareStatus(each.spec.agent, each.pid, each.is_ready) for each in self._spares.waiting],
         )
 
     def _build_spec(self, name: str, agent: AgentSettings, peer: str) -> RuntimeSpec:
@@ -154,6 +167,15 @@ class DshExecutor:
 
     def _create(self, spec: RuntimeSpec) -> Runtime:
         return Runtime(spec, self._relay_deps, self._installed)
+
+    def _create_for_peer(self, spec: RuntimeSpec) -> Runtime:
+        # The pool counts the runtime once it has it.
+        asyncio.get_running_loop().call_soon(self._spares.make_room)
+        return Runtime(spec, self._relay_deps, self._installed, self._spares.take(spec))
+
+    def _has_room(self, runtimes: int, memory_bytes: int) -> bool:
+        limit = self._config.current().settings.max_runtimes
+        return not limit or len(self._pool.runtimes) + runtimes <= limit
 
     def _runtimes_of(self, context: ContextRef) -> list[PooledRuntime]:
         return [pooled for pooled in self._pool.runtimes if pooled.key == (context.agent, context.peer)]
@@ -191,6 +213,7 @@ class DshExecutor:
             for pooled in self._pool.runtimes:
                 self._review(pooled, has_settled)
             self._pool.dispatch()
+            self._spares.review()
 
     def _review(self, pooled: PooledRuntime, has_settled: bool) -> None:
         snapshot, (name, peer) = self._config.current(), pooled.key

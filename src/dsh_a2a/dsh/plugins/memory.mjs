@@ -4,26 +4,26 @@ import vm from 'node:vm'
 
 export const name = 'a2a-memory'
 
-const TICK_MS = 1000
-const IDLE_SHARE = 0.005
+const IDLE_SHARE = 0.01
 
-// `unset` names what was set in the environment for this process alone. `growthBytes` makes a collection worth its cost.
-export function apply(ctx, { unset, growthBytes }) {
+// `unset` names what was set in the environment for this process alone. What the boot left is collected at the first
+// idle moment. A later collection takes `restSeconds` of idleness, and `growthBytes` more than the last one left.
+export function apply(ctx, { unset, restSeconds, growthBytes }) {
   for (const name of unset) delete process.env[name]
   v8.setFlagsFromString('--expose-gc')
   const collect = vm.runInNewContext('gc')
   v8.setFlagsFromString('--no-expose-gc')
 
-  let least = 0
+  let left = 0
+  let idleSeconds = 0
   let before = performance.eventLoopUtilization()
   setInterval(() => {
-    const isIdle = performance.eventLoopUtilization(before).utilization < IDLE_SHARE
-    if (isIdle && process.memoryUsage.rss() > least + growthBytes) {
+    idleSeconds = performance.eventLoopUtilization(before).utilization < IDLE_SHARE ? idleSeconds + 1 : 0
+    if (idleSeconds === (left ? restSeconds : 1) && process.memoryUsage.rss() > left + growthBytes) {
       // No other kind of collection shrinks the young generation and returns the free pages.
       collect({ type: 'major', execution: 'sync', flavor: 'last-resort' })
-      least = Infinity
+      left = process.memoryUsage.rss()
     }
-    least = Math.min(least, process.memoryUsage.rss())
     before = performance.eventLoopUtilization()
-  }, TICK_MS).unref()
+  }, 1000).unref()
 }

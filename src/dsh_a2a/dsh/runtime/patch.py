@@ -12,8 +12,9 @@ PROVIDER = "a2a"  # DSH's name for any provider but DeepSeek
 
 # For DSH's own process, which takes them out of its environment as it loads. They keep the C allocator from holding
 # freed memory: in an arena for each thread, or as large blocks in its heap.
-MEMORY_ENV = {"NODE_OPTIONS": "--v8-pool-size=1", "MALLOC_ARENA_MAX": "1", "MALLOC_MMAP_THRESHOLD_": "131072"}
-_MEMORY = {"unset": list(MEMORY_ENV), "growthBytes": 12 << 20}
+MEMORY_ENV = {"MALLOC_ARENA_MAX": "1", "MALLOC_MMAP_THRESHOLD_": "131072"}
+# A collection takes some 70 ms, and the next turn has to optimize its code again, so a lively runtime is left alone.
+_MEMORY = {"unset": list(MEMORY_ENV), "restSeconds": 15, "growthBytes": 4 << 20}
 
 # They serve DSH's own apps, accounts and caches. Leaving them out also shortens the boot.
 _UNUSED = (
