@@ -41,7 +41,7 @@ async def test_a_newcomer_talks_runs_a_command_cancels_and_carries_on_after_a_ki
         frames = await frames_of(client, "My word is heron")
         context = frames[0]["task"]["contextId"]
         assert folded(frames).startswith('(Scripted demo reply.) You said "My word is heron".')
-        assert len([frame for frame in frames if "artifactUpdate" in frame]) > 3
+        assert len([frame for frame in frames if "artifactUpdate" in frame]) > 2
 
         frames = await frames_of(client, "run: echo $((6*7)) in $PWD", contextId=context)
         assert "42 in /workspace" in folded(frames) and last_state(frames) == "COMPLETED"

@@ -23,8 +23,9 @@ CHOICE = {"choices": [{"delta": {"content": "word " * 80}}], "usage": None}
         (events(START, TEXT, TEXT), (105, 202)),
         (events(CHOICE, CHOICE) + b"data: [DONE]\n\n", (1000, 200)),
         (b"", (1000, 0)),
+        (events(START, *[TEXT] * 100), (105, 10_100)),
     ],
-    ids=["anthropic", "openai", "cut", "unreported", "empty"],
+    ids=["anthropic", "openai", "cut", "unreported", "empty", "long"],
 )
 def test_the_count_is_the_same_however_the_stream_is_split(reply, totals):
     generator = random.Random(3)

@@ -50,6 +50,15 @@ async def test_text_arrives_while_the_model_is_still_writing(alice, model):
     assert "private thought" not in json.dumps([frames.seen, task])
 
 
+async def test_quick_chunks_share_frames_and_stay_on_their_side_of_a_tool_step(alice):
+    before, after = ([f"{side}{number} " for number in range(25)] for side in "ab")
+    frames = await (await alice.stream(script(bash("true", text=before), say(*after)))).rest()
+    task = await alice.get(frames[0]["task"])
+    assert task["history"][-1]["parts"] == [{"text": "".join(before)}]
+    assert folded(frames) == answer(task) == "".join(after)
+    assert sum("artifactUpdate" in frame for frame in frames) < 25
+
+
 async def test_nothing_but_the_conversation_goes_to_the_provider(alice, model):
     await completed(alice, marker := word())
     [request] = model.calls(marker)

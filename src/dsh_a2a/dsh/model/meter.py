@@ -1,11 +1,10 @@
 """The tokens of one model call, read from the provider's reply. What a reply leaves unsaid is estimated."""
 
-from contextlib import suppress
-
 import msgspec
 
 _BYTES_PER_TOKEN = 4
 _MAX_LINE_BYTES = 8 << 20
+_BATCH_BYTES = 16 << 10  # lines cost far less to read together than one at each wake-up
 
 
 class _Usage(msgspec.Struct):
@@ -54,17 +53,18 @@ class Meter:
 
     def feed(self, chunk: bytes) -> None:
         self._unread += chunk
+        if len(self._unread) < _BATCH_BYTES:
+            return
         if self.streamed and b"\n" in chunk:
-            *lines, self._unread = self._unread.split(b"\n")
-            for line in lines:
-                if line.startswith(b"data:") and not line.rstrip().endswith(b"[DONE]"):
-                    self._read(line[5:])
+            self._read_lines()
         elif len(self._unread) > _MAX_LINE_BYTES:
             self._read(self._unread)
             self._unread.clear()
 
     def totals(self) -> tuple[int, int]:
         """Input and output tokens, once the reply has ended or been cut."""
+        if self.streamed:
+            self._read_lines()
         if self._unread:
             self._read(self._unread)
             self._unread.clear()
@@ -72,11 +72,16 @@ class Meter:
         estimated_output = max(self._estimate, self._unseen)
         return self._input or estimated_input, estimated_output if self._output is None else self._output
 
+    def _read_lines(self) -> None:
+        *lines, self._unread = self._unread.split(b"\n")
+        for line in lines:
+            if line.startswith(b"data:") and not line.rstrip().endswith(b"[DONE]"):
+                self._read(line[5:])
+
     def _read(self, data: bytearray) -> None:
-        frame = None
-        with suppress(ValueError, RecursionError):
+        try:
             frame = _frames.decode(data)
-        if frame is None:
+        except (ValueError, RecursionError):
             self._estimate += len(data) // _BYTES_PER_TOKEN
             return
         self._unseen = 0

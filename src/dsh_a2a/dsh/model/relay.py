@@ -35,7 +35,8 @@ MAX_HELD_BYTES = 256 << 20  # in all the calls of one runtime
 BUDGETED_CALLS = 4  # calls at once under a budget: so many can be in flight when it runs out
 
 _ERROR_BYTES = 64 << 10
-_TIMEOUT = aiohttp.ClientTimeout(sock_connect=30, sock_read=600)
+# DSH hangs up on a silent model itself, and a task's end cuts its calls. A read timeout would cost a timer a chunk.
+_TIMEOUT = aiohttp.ClientTimeout(sock_connect=30)
 _HEADERS_OUT = ("accept", "anthropic-version", "anthropic-beta", "user-agent")
 _HEADERS_BACK = ("content-type", "retry-after")
 
@@ -196,7 +197,7 @@ async def _stream(
 ) -> web.StreamResponse:
     try:
         await response.prepare(request)
-        async for chunk in reply.content.iter_any():
+        while chunk := await reply.content.readany():
             try:
                 await response.write(chunk)
             finally:

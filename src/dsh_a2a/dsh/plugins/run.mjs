@@ -2,6 +2,10 @@
 import { callsTools, textOf } from './transcript.mjs'
 
 const MAX_TEXT_CHARS = 16384
+// Each line of text costs the host a share of a commit and a frame, so a run that writes steadily sends one a tick.
+// The ticks are the wall clock's, so the lines of all runtimes arrive together. Nothing but text ever waits for one.
+const TICK_MS = 50
+const TIMER_SLACK_MS = 5 // a timer can fire this much before its tick
 
 const endsInHalfAPair = text => /[\ud800-\udbff]/.test(text.at(-1))
 
@@ -17,6 +21,8 @@ export class Run {
   #reason
   #shown = ''
   #held = ''
+  #unsent = '' // shown, and waiting for the tick
+  #tick // set while text keeps coming
   #stale = false
   #message = ''
   #spoken = false // the text so far is a whole message
@@ -60,6 +66,7 @@ export class Run {
   }
 
   ask(type, fields, signal = this.abort.signal) {
+    this.#sendText()
     return this.channel.ask(type, { run: this.id, ...fields }, signal)
   }
 
@@ -128,10 +135,24 @@ export class Run {
   #show(text) {
     if (!text) return
     this.#shown += text
-    this.#send('Text', { text })
+    if (this.#unsent.length + text.length > MAX_TEXT_CHARS) this.#sendText()
+    this.#unsent += text
+    if (!this.#tick) this.#onTick()
+  }
+
+  #onTick = () => {
+    const untilNext = TICK_MS + TIMER_SLACK_MS - (Date.now() + TIMER_SLACK_MS) % TICK_MS
+    this.#tick = this.#unsent ? setTimeout(this.#onTick, untilNext) : undefined
+    this.#sendText()
+  }
+
+  #sendText() {
+    if (this.#unsent) this.channel.send('Text', { run: this.id, text: this.#unsent })
+    this.#unsent = ''
   }
 
   #send(type, fields) {
+    this.#sendText()
     this.channel.send(type, { run: this.id, ...fields })
   }
 }
