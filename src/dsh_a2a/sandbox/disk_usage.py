@@ -169,4 +169,4 @@ if __name__ == "__main__":
     signal.signal(signal.SIGIO, signal.SIG_IGN)
     if sys.argv[1] == "trim":
         trim(sys.argv[2])
-    print(measure(sys.argv[2], map(int, sys.argv[3:])))
+    print(measure(sys.argv[2], map(int, sys.argv[3:])), time.process_time())

@@ -20,7 +20,7 @@ from dsh_a2a.store.accounts import AccountId
 from dsh_a2a.store.database import Unavailable
 from dsh_a2a.store.writer import Store
 
-from .folders import QUICK_SECONDS, Folder
+from .folders import Folder
 from .volumes import Amount, Volume, Volumes
 
 SMALL_MESSAGE_BYTES = 64 << 10  # a peer that is full may still send this much
@@ -188,7 +188,7 @@ class DiskQuotas:
         """Brings the figures up to date, as far as that is quick."""
         await self.read_stored(disk)
         for folder in disk.folders:
-            if folder.amount and folder.cost < 4 * QUICK_SECONDS:
+            if folder.amount and folder.is_quick:
                 await folder.measure()
         await asyncio.to_thread(self.volumes.read)
 

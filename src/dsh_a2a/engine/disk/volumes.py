@@ -10,8 +10,8 @@ from typing import IO
 
 from dsh_a2a.sandbox.disk_usage import ENTRY_BYTES
 
-RESERVE_BYTES = 2 << 30  # or a tenth of a smaller volume
-RESERVE_INODES = 200_000
+RESERVE_BYTES, RESERVE_INODES = 2 << 30, 1_000_000
+RESERVE_PARTS = 10  # the reserve of a small volume is one of this many parts
 SHARES = 16  # of what is free on a volume that is low, one peer may take one of this many parts
 BALLAST_BYTES = 64 << 20
 
@@ -46,9 +46,9 @@ class Volume:
                 self.taken += max(fall, 0)
                 self.freed += max(-fall, 0)
             self.size, self.free, self._free_inodes = status.f_blocks * status.f_frsize, free, inodes
-            self.reserve = min(RESERVE_BYTES, self.size // 10)
+            self.reserve = min(RESERVE_BYTES, self.size // RESERVE_PARTS)
             share = free // SHARES if free < self.reserve else math.inf
-            if inodes < min(RESERVE_INODES, status.f_files // 10):
+            if inodes < min(RESERVE_INODES, status.f_files // RESERVE_PARTS):
                 share = min(share, inodes * ENTRY_BYTES // SHARES)
             self.low_periods += share < math.inf and not self.is_low
             self.share = share
@@ -86,7 +86,7 @@ class Amount:
     def set(self, size: int) -> None:
         if self._low_period != self.volume.low_periods:
             self._before_low, self._low_period = self.bytes, self.volume.low_periods
-        self.bytes = size
+        self.bytes, self._before_low = size, min(self._before_low, size)
 
 
 class Ballast:

@@ -32,6 +32,7 @@ FIRST_WAIT_SECONDS = 10
 _WRITING_BYTES = 256 << 10  # in one tick
 _GATE_SECONDS = 2
 _FAILURE = "Disk space could not be watched"
+_URGENT_PAUSES, _EARLY_PAUSES, _ROUTINE_PAUSES = 0.25, 10, 100  # between walks, in multiples of the cost of one
 _JAILED_SECONDS, _IDLE_SECONDS = 5, 60  # the least pause between routine walks, with a jail and without
 
 
@@ -132,7 +133,7 @@ class DiskWatcher:
         }
 
     def _has_written_lately(self, disk: AccountDisk, folder: Folder) -> bool:
-        return disk in self._jailed and time.monotonic() - self._writes[disk].last_wrote < 1 + 3 * folder.cost
+        return disk in self._jailed and time.monotonic() - self._writes[disk].last_wrote < 1 + 3 * folder.seconds
 
     def _due(self, disk: AccountDisk) -> list[Folder]:
         return [folder for folder in disk.folders if not folder.is_being_walked and self._is_due(disk, folder)]
@@ -140,15 +141,15 @@ class DiskWatcher:
     def _is_due(self, disk: AccountDisk, folder: Folder) -> bool:
         if not folder.amount:
             return folder.has_paused(1)
-        room, has_jail = disk.room(), disk in self._jailed
-        if room < 0:
-            may_matter = folder.may_have_shrunk or folder.most_added > SLACK_BYTES // 2
-        else:
-            may_matter = has_jail and folder.most_added > room
-        if not may_matter:
-            return folder.has_paused(seconds=_JAILED_SECONDS if has_jail else _IDLE_SECONDS)
-        is_emergency = has_jail and folder.most_added > folder.amount.volume.share
-        return folder.has_paused(0.25 if is_emergency or self._has_written_lately(disk, folder) else 20)
+        room, has_jail, added = disk.room(), disk in self._jailed, folder.most_added
+        is_writing = self._has_written_lately(disk, folder)
+        # With the volume low or nearly so, a walk cannot wait for the counters, which miss empty and reserved files.
+        if has_jail and (added > folder.amount.volume.room or (is_writing and added > room)):
+            return folder.has_paused(_URGENT_PAUSES)
+        may_have_changed = added + folder.most_freed > SLACK_BYTES // 2 and (folder.is_quick or is_writing or added > room)
+        if (has_jail and may_have_changed) or (room < 0 and folder.most_freed):
+            return folder.has_paused(_EARLY_PAUSES)
+        return folder.has_paused(_ROUTINE_PAUSES, _JAILED_SECONDS if has_jail else _IDLE_SECONDS)
 
     async def _walk(self, disk: AccountDisk, folder: Folder) -> None:
         await folder.measure()
