@@ -116,12 +116,10 @@ async def pid_of(server, peer, agent="default"):
 
 
 async def start_from_spare(server, peer, agent="default"):
-    """Gives the peer a runtime that was a spare. The agent must be in use. No other spare is left."""
-    server.configure(server.config | {"spareRuntimes": 1})
+    """Gives the peer a runtime that was a spare. The agent must be in use, and `spareRuntimes` set."""
     spare = await spare_of(server, agent)
     await completed(server.peer(peer, agent), "hello")
     assert await pid_of(server, peer, agent) == spare
-    server.configure(server.config | {"spareRuntimes": 0})
 
 
 @asynccontextmanager

@@ -3,6 +3,7 @@
 Spares use only the room that the pool leaves over, and boot one at a time, when no runtime has just been started.
 """
 
+import logging
 import time
 from collections.abc import Awaitable, Callable
 
@@ -16,9 +17,11 @@ from .profile.install import DshInstall
 from .runtime.spare import Spare, without_peer
 from .spec import Mode, RuntimeSpec
 
+log = logging.getLogger(__name__)
+
 RECENT_SECONDS = 3600  # for so long after its last task an agent is in recent use
 QUIET_SECONDS = 1.0  # the machine is left to a runtime for so long after it was started
-RETRY_SECONDS = 600
+RETRY_SECONDS = 300
 
 _SPARE_BYTES = 100 << 20  # nothing of a peer's runs in a spare, so it takes about this much at most
 
@@ -36,8 +39,9 @@ class Spares:
         self._config, self._installed, self._build_spec, self._has_room = config, installed, build_spec, has_room
         self._used: dict[str, float] = {}  # by agent, the latest last
         self._failed: dict[str, tuple[RuntimeSpec, float]] = {}  # by agent: what failed, and when to try it again
+        self._logged: dict[str, str] = {}  # by agent: the last failure
         self._quiet_until = 0.0
-        self._lives = BackgroundTasks("A spare runtime met an unexpected error.")
+        self._lives = BackgroundTasks()
 
     def note_use(self, agent: str) -> None:
         self._used.pop(agent, None)
@@ -50,7 +54,7 @@ class Spares:
         if spec.workspace is None or spec.workspace.is_symlink():
             return None
         common = without_peer(spec)
-        spare = next((each for each in self.waiting if each.spec == common and not each.ended.is_set()), None)
+        spare = next((each for each in self.waiting if each.spec == common), None)
         if spare:
             self.waiting.remove(spare)
         return spare
@@ -64,7 +68,7 @@ class Spares:
         """Ends the spares that are outdated or not wanted, and starts one that is missing."""
         missing = self._wanted()
         for spare in list(self.waiting):
-            if spare.spec in missing and not spare.ended.is_set():
+            if spare.spec in missing:
                 missing.remove(spare.spec)
             else:
                 self._end(spare)
@@ -104,5 +108,13 @@ class Spares:
 
     async def _live(self, spare: Spare) -> None:
         await spare.live()
-        if spare.failure:
-            self._failed[spare.spec.agent] = spare.spec, time.monotonic() + RETRY_SECONDS
+        if spare in self.waiting:
+            self.waiting.remove(spare)
+        if not spare.failure:
+            return
+        agent = spare.spec.agent
+        self._failed[agent] = spare.spec, time.monotonic() + RETRY_SECONDS
+        if self._logged.get(agent) != spare.failure:
+            self._logged[agent] = spare.failure
+            extra = {"agent": agent, "reason": spare.failure}
+            log.warning("An agent has no spare runtime, so each of its runtimes boots when it is needed.", extra=extra)

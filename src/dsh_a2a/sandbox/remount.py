@@ -5,7 +5,6 @@ It is for a jail in which nothing untrusted has run yet. A process keeps whateve
 
 import asyncio
 import json
-import os
 import socket
 import sys
 from collections.abc import AsyncIterator, Sequence
@@ -15,6 +14,7 @@ from pathlib import Path
 from .interface import Mount, Remount
 
 _PROGRAM = Path(__file__).with_name("remount_program.py")
+_ANSWER_SECONDS = 10
 
 
 @asynccontextmanager
@@ -22,7 +22,11 @@ async def prepare(init: int) -> AsyncIterator[Remount]:
     """Starts the program ahead of need, as that takes longer than its work. `init` is a process in the jail."""
 
     async def expect(word: str) -> None:
-        if (said := (await reader.readline()).decode(errors="replace").strip()) != word:
+        said = "no answer"
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_ANSWER_SECONDS):
+                said = (await reader.readline()).decode(errors="replace").strip() or said
+        if said != word:
             raise OSError(f"A running jail's mounts cannot be replaced here ({said}).")
 
     async def remount(mounts: Sequence[Mount]) -> None:
@@ -37,7 +41,7 @@ async def prepare(init: int) -> AsyncIterator[Remount]:
             stack.callback(writer.close)
             with open(f"/proc/{init}/ns/mnt", "rb") as jail:
                 end = far.fileno()
-                argv = [sys.executable, "-I", "-S", os.fspath(_PROGRAM), str(jail.fileno())]
+                argv = [sys.executable, "-I", "-S", str(_PROGRAM), str(jail.fileno())]
                 child = await asyncio.create_subprocess_exec(
                     *argv, pass_fds=[jail.fileno()], start_new_session=True, stdin=end, stdout=end, stderr=end
                 )

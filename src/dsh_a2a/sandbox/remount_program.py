@@ -5,6 +5,7 @@ descriptor of the jail's mount namespace. It prints "ready", reads a line of JSO
 """
 
 import ctypes
+import errno
 import fcntl
 import json
 import os
@@ -41,7 +42,17 @@ def _clone(source: str, writable: bool) -> int:
     return tree
 
 
+def _check_kernel() -> None:
+    """Tries the newest of the calls, on no mount at all."""
+    try:
+        _restrict(-1, _MOUNT_ATTR_NOSUID)
+    except OSError as error:
+        if error.errno == errno.ENOSYS:
+            raise OSError("it needs Linux 5.12") from None
+
+
 def main(jail: int) -> None:
+    _check_kernel()
     _call("setns", fcntl.ioctl(jail, _NS_GET_USERNS), _CLONE_NEWUSER)
     print("ready", flush=True)
     mounts = json.loads(sys.stdin.buffer.readline())

@@ -42,19 +42,22 @@ class Spare:
     def __init__(self, spec: RuntimeSpec, config: Config, installed: Callable[[], Awaitable[DshInstall]]) -> None:
         """`spec` comes from `without_peer`."""
         self.spec = spec
-        self.is_ready = False
         self.failure = ""  # why another one would be of no use either
-        self.ended = asyncio.Event()
+        self._ended = asyncio.Event()
         self._config, self._installed = config, installed
         self._instance: Instance | None = None
         self._wanted: asyncio.Future[RuntimeSpec] = asyncio.get_running_loop().create_future()
-        self._is_mounted = False
+        self._is_warm = self._is_mounted = False
         self._settled = asyncio.Event()  # given away, or never will be
         self._stopping = asyncio.Event()
 
     @property
     def pid(self) -> int | None:
         return self._instance.process.pid if self._instance else None
+
+    @property
+    def is_ready(self) -> bool:
+        return self._is_warm and not self._settled.is_set()
 
     async def give(self, spec: RuntimeSpec) -> Instance | None:
         """The instance with the peer's folders, for the caller to supervise until `close`. None: boot another."""
@@ -68,7 +71,7 @@ class Spare:
 
     async def close(self) -> None:
         self.stop()
-        await self.ended.wait()
+        await self._ended.wait()
 
     async def live(self) -> None:
         try:
@@ -76,11 +79,12 @@ class Spare:
                 await self._live(stack)
         except (BridgeLost, BridgeRefused, ConfigError, InstallError, OSError) as error:
             self.failure = str(error) or "DSH did not finish its warm-up."
-            extra = {"agent": self.spec.agent, "reason": self.failure}
-            log.warning("An agent has no spare runtime, so each of its runtimes boots when it is needed.", extra=extra)
+        except Exception as error:
+            log.exception("A spare runtime met an unexpected error.", extra={"agent": self.spec.agent})
+            self.failure = repr(error)
         finally:
             self.stop()
-            self.ended.set()
+            self._ended.set()
 
     async def _live(self, stack: AsyncExitStack) -> None:
         installed = await self._installed()
@@ -96,7 +100,7 @@ class Spare:
             async def wait_for_peer() -> None:
                 remount = await remounting.enter_async_context(started.process.prepare_remount())
                 await warm_up(started)
-                self.is_ready = True
+                self._is_warm = True
                 while True:
                     is_wanted, _ = await asyncio.wait([self._wanted], timeout=_CHECK_SECONDS)
                     if await asyncio.to_thread(self._view, sources) != view:
@@ -110,7 +114,8 @@ class Spare:
             await started.supervise(NOBODY, wait_for_peer, self._stopping)
             self._settled.set()
         if self._is_mounted:
-            await asyncio.to_thread(delete, folder / launch.SCRATCH)
+            with suppress(OSError):
+                await asyncio.to_thread(delete, folder / launch.SCRATCH)
             await self._stopping.wait()
 
     def _peer_mounts(self, folder: Path) -> list[Mount]:
