@@ -146,7 +146,8 @@ class DiskWatcher:
         # With the volume low or nearly so, a walk cannot wait for the counters, which miss empty and reserved files.
         if has_jail and (added > folder.amount.volume.room or (is_writing and added > room)):
             return folder.has_paused(_URGENT_PAUSES)
-        may_have_changed = added + folder.most_freed > SLACK_BYTES // 2 and (folder.is_quick or is_writing or added > room)
+        has_moved = added + folder.most_freed > SLACK_BYTES // 2
+        may_have_changed = has_moved and (folder.is_quick or is_writing or added > room)
         if (has_jail and may_have_changed) or (room < 0 and folder.most_freed):
             return folder.has_paused(_EARLY_PAUSES)
         return folder.has_paused(_ROUTINE_PAUSES, _JAILED_SECONDS if has_jail else _IDLE_SECONDS)
