@@ -8,6 +8,7 @@ import asyncio
 import math
 import time
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -42,6 +43,7 @@ class DiskUsage(NamedTuple):
         return self.workspace_bytes + self.history_bytes + self.task_bytes
 
 
+@lru_cache(maxsize=16)
 def default_quota(volume_bytes: int) -> int:
     """A tenth of the volume, but 20 GB if that is no more than a quarter, and never less than 2 GB."""
     return max(volume_bytes // 10, min(20 * 10**9, volume_bytes // 4), 2 * 10**9)
@@ -56,14 +58,12 @@ class AccountDisk:
         self.folders: list[Folder] = []  # the workspace and the histories, if the agent runs DSH
         self.unstored = 0  # of output and files that its runs are storing
         self._home = home
+        self.stored = 0  # its tasks and their files
         self._stored: Amount | None = None
         self._allowance_ends, self._allowance_start = -math.inf, 0
 
-    @property
-    def stored(self) -> int:
-        return self._stored.bytes if self._stored else 0
-
     def set_stored(self, size: int) -> None:
+        self.stored = size
         if self._stored:
             self._stored.set(size)
         else:
@@ -122,17 +122,12 @@ class AccountDisk:
             again = f"Small messages are taken again in {wait} s."
             raise A2AError(Fault.QUOTA_EXCEEDED, f"{self.explain(size)} {again}", retry_after=wait)
 
-    def take(self, size: int, what: str) -> None:
-        """Counts what a run is about to store, until it is given back. Raises `TaskFailed`."""
-        if not self.fits(size):
-            raise TaskFailed(f"{what} does not fit. {self.explain(size)}")
-        self.unstored += size
-
     def _quota(self) -> int:
         if (quota := (self.settings or _NO_SETTINGS).isolation.max_disk_bytes) is not None:
             return quota
-        workspace = self.folders[0].amount if self.folders else None
-        return default_quota(max(self._home.size, workspace.volume.size if workspace else 0))
+        if self.folders and (workspace := self.folders[0].amount):
+            return default_quota(max(self._home.size, workspace.volume.size))
+        return default_quota(self._home.size)
 
     def _room_in_quota(self) -> float:
         return (self._quota() or math.inf) - self.stored - self.unstored - self.file_bytes
@@ -143,6 +138,25 @@ class AccountDisk:
         amounts = (self._stored, *(folder.amount for folder in self.folders))
         added = sum(amount.added_while_low for amount in amounts if amount and amount.volume is volume)
         return volume.share - added - (self.unstored if volume is self._home else 0)
+
+
+class Taken:
+    """Room for what a run is storing. It counts against the quota until the store's own figure includes it."""
+
+    __slots__ = ("bytes", "disk")
+
+    def __init__(self, disk: AccountDisk) -> None:
+        self.disk, self.bytes = disk, 0
+
+    def add(self, size: int, what: str) -> None:
+        if not self.disk.fits(size):
+            raise TaskFailed(f"{what} does not fit. {self.disk.explain(size)}")
+        self.disk.unstored += size
+        self.bytes += size
+
+    def release(self) -> None:
+        self.disk.unstored -= self.bytes
+        self.bytes = 0
 
 
 class DiskQuotas:
@@ -183,6 +197,18 @@ class DiskQuotas:
         with suppress(Unavailable):
             if account := await accounts.find(self._store.reader, disk.account_id):
                 disk.set_stored(account.stored_bytes)
+
+    async def is_full(self, disk: AccountDisk) -> bool:
+        """By new figures, since it may just have deleted files."""
+        await self.refresh(disk)
+        return disk.room() < 0
+
+    async def give_back(self, taken: Taken) -> None:
+        """What a run has taken is by now in the store's figure, or will never be."""
+        try:
+            await self.read_stored(taken.disk)
+        finally:
+            taken.release()
 
     async def refresh(self, disk: AccountDisk) -> None:
         """Brings the figures up to date, as far as that is quick."""

@@ -23,20 +23,13 @@ class Volume:
         self.path = path
         self.size = self.reserve = self.free = 0
         self.share = math.inf  # what each peer may add in all while the volume is low
+        self.room = math.inf  # the most that a peer may add in one step
+        self.is_low = False
         self.low_periods = 0  # how often it has become low
         self.taken = self.freed = 0  # the sums of the falls and of the rises in what is free
         self._free_inodes = 0
         self._one_read = threading.Lock()
         self.read()
-
-    @property
-    def is_low(self) -> bool:
-        return self.share < math.inf
-
-    @property
-    def room(self) -> float:
-        """The most that a peer may add in one step."""
-        return self.share if self.is_low or not self.size else self.free - self.reserve + self.reserve // SHARES
 
     def read(self) -> None:
         with self._one_read, suppress(OSError):
@@ -51,7 +44,9 @@ class Volume:
             if inodes < min(RESERVE_INODES, status.f_files // RESERVE_PARTS):
                 share = min(share, inodes * ENTRY_BYTES // SHARES)
             self.low_periods += share < math.inf and not self.is_low
-            self.share = share
+            self.share, self.is_low = share, share < math.inf
+            if self.size:
+                self.room = share if self.is_low else free - self.reserve + self.reserve // SHARES
 
 
 class Volumes(dict[int, Volume]):
@@ -86,7 +81,9 @@ class Amount:
     def set(self, size: int) -> None:
         if self._low_period != self.volume.low_periods:
             self._before_low, self._low_period = self.bytes, self.volume.low_periods
-        self.bytes, self._before_low = size, min(self._before_low, size)
+        self.bytes = size
+        if size < self._before_low:
+            self._before_low = size
 
 
 class Ballast:
