@@ -36,8 +36,8 @@ class Nginx:
         self.folder, self.config, port = folder / "nginx", {}, free_port()
         self.url = f"http://127.0.0.1:{port}"
         site = re.search(r"```nginx\n(.*?)```", (ROOT / "docs/how-to/deployment.md").read_text(), re.DOTALL)[1]
-        addresses = (server.url.partition("://")[2] for server in servers)
-        site = re.sub(r"10\.0\.0\.\d+:9900", lambda _: next(addresses), site)
+        upstreams = "".join(rf"server {server.url.partition('://')[2]}\1" for server in servers)
+        site = re.sub(r"(?:server 10\.0\.0\.\d+:9900(.*;\s*))+", upstreams, site)
         site = re.sub(r"ssl_\w+ .*", "", site.replace("443 ssl", f"127.0.0.1:{port}"))
         scratch = "".join(f"{kind}_temp_path {kind};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
         self.folder.mkdir()
