@@ -45,7 +45,7 @@ class Target:
         return sum(map(_cpu, descendants(self.pid)))
 
     def warm_up_seconds(self, seconds):
-        return seconds * (2 if self.kind == JS else 0.4)  # Node's compiler needs longer
+        return seconds * (3 if self.kind == JS else 0.4)  # Node's compiler needs longer
 
     async def cpu_per_call(self, callers, operation, seconds):
         return await load.cpu_per_call(self.cpu, callers, operation, seconds, self.warm_up_seconds(seconds))
