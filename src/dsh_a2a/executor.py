@@ -8,6 +8,7 @@ fails it, and only the log has the detail. To stop a run the engine cancels or c
 final state only after its `finally` blocks have finished.
 """
 
+import asyncio
 from collections.abc import AsyncIterator, Callable
 from typing import Any, BinaryIO, Literal, Protocol
 
@@ -106,6 +107,32 @@ class Host(Protocol):
         """The stored status of a task of the run's context, or None if the context has no such task."""
 
 
+class Interrupted(Exception):
+    """From a run that has a `Resumption`: the task stays as it is, and is resumed. `crash` is empty after a pause."""
+
+    def __init__(self, crash: str = "") -> None:
+        super().__init__(crash)
+        self.crash = crash
+
+
+class Resumption(Protocol):
+    """What a run gets whose kind of executor can carry it on in another process. Functions get none."""
+
+    is_resumed: bool
+    steps: int  # how many `EndStep`s of the run were stored before it was resumed
+    state: Any  # the executor's own, as JSON. It is stored with each status, and every few seconds.
+    is_interrupted: bool  # set this before cancelling `Host.approve`, and the approval goes on waiting
+
+    def pause_by(self, requested: asyncio.Event) -> None:
+        """The engine sets this event when the run should pause, and raise `Interrupted`."""
+
+    def progressed(self) -> None:
+        """The run's crashes so far no longer count against it."""
+
+    async def save(self) -> None:
+        """Waits until `state` is committed."""
+
+
 Stop = Literal["canceled", "deadline", "shutdown"]
 
 
@@ -126,6 +153,7 @@ class Run(Struct, kw_only=True):
     traceparent: str = ""  # W3C trace context for calls made on the task's behalf
     tracestate: str = ""
     extensions: list[str] = []  # the declared extensions that the caller asked for
+    resumption: Resumption | None = None
     stopped: Stop | None = None  # set before the engine stops the run
 
     @property

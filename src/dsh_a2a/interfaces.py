@@ -69,6 +69,7 @@ class ExecutorKind(Validator, Protocol):
     """One way to run tasks: plain functions, or DSH. A kind is asked about every agent and every context."""
 
     has_limited_capacity: bool  # if not, `acquire` never waits, and a task can start in the commit that admits it
+    can_resume: bool  # its runs get a `Resumption`
 
     def runs(self, executor: str) -> bool:
         """Whether this value of the setting `executor` is one of the kind's."""
@@ -137,13 +138,29 @@ class ToolResult(Struct, frozen=True):
     is_error: bool = False
 
 
+class CallRecord(Protocol):
+    """Lets a tool call outlive the process that began it."""
+
+    @property
+    def earlier(self) -> Any:
+        """What an interrupted try of this call saved, or None. The call then picks that work up and starts none."""
+
+    @property
+    def will_be_picked_up(self) -> bool:
+        """If so, a call that is cancelled leaves its work running."""
+
+    async def save(self, value: Any) -> None: ...
+
+
 class Toolbox(Protocol):
     """Tools that the host runs for a published agent."""
 
     async def tools(self, settings: AgentSettings, *, files: bool) -> list[Tool]:
         """The tools of the remotes that the agent is granted now, with file parameters or without."""
 
-    async def call(self, run: Run, workspace: Workspace | None, name: str, arguments: Any) -> ToolResult:
+    async def call(
+        self, run: Run, workspace: Workspace | None, name: str, arguments: Any, record: CallRecord | None = None
+    ) -> ToolResult:
         """`name` and `arguments` come from a jail: the grant is checked here. Cancelling it returns at once."""
 
     def cancel(self, context: ContextRef, task_id: str) -> None:

@@ -31,6 +31,7 @@ ACCOUNT = AccountId("default", OPERATOR)
 async def engine(tmp_path, model, monkeypatch):
     for name, value in (model.env | {"DSH_HOME": str(tmp_path / "user-dsh")}).items():
         monkeypatch.setenv(name, value)
+    monkeypatch.setattr("dsh_a2a.engine.run.checkpoints.HEARTBEAT_SECONDS", 3600)
     agent = {"budget": {"tokensPerPeerPerDay": 10**9}, "card": {"skills": [{"id": "chat"}]}}
     (home := tmp_path / "home").mkdir()
     (home / "config.yaml").write_text(json.dumps({"agents": {"default": agent}}))

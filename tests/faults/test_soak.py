@@ -126,7 +126,9 @@ async def test_nothing_acknowledged_is_lost_run_twice_or_stuck(tmp_path):
         for job, (peer, task, streamed) in crowd.told.items():
             task = crowd.note(job, peer, await peer.wait(task))
             endings.append(state(task))
-            assert TEXT.startswith(answer(task)) and answer(task).startswith(streamed)
+            assert TEXT.startswith(answer(task))
+            # A resumed task begins its answer again.
+            assert answer(task).startswith(streamed) or (peer.agent == "dsh" and state(task) != "COMPLETED")
             assert state(task) != "COMPLETED" or answer(task) == TEXT
         totals = [await server.peer(name, agent).list() for name in PEERS for agent in CONFIG["agents"]]
         assert sum(page["totalSize"] for page in totals) == len(crowd.told)

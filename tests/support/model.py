@@ -37,6 +37,7 @@ INPUT_TOKENS = 11  # reported for every call; each chunk counts as one output to
 PROBE = "only a test of the connection"  # in a request by which the server finds out what a provider refuses
 
 _NEW_MESSAGE = "[A message, from "  # how a peer's message begins, unless it answers a question
+_HELD_UP = "This call was held up."  # the server then repeats the call in a message that is no step of the script
 _SCRIPT = re.compile(r"@@([A-Za-z0-9_=-]+)@@")
 
 
@@ -236,10 +237,12 @@ def _step(messages):
     if any(PROBE in text for message in messages[-2:] for text in _texts(message.get("content"))):
         return None, say("OK")
     position, results, mid_turn = 0, [], False
+    is_replayed = False
     for message in reversed(messages):
         if message["role"] == "assistant":
-            position += 1
+            position, is_replayed = position + (not is_replayed), False
             continue
+        is_replayed = is_replayed or any(result.startswith(_HELD_UP) for result in _results(message))
         if position == 0 or not results:
             results = _results(message) + results
             mid_turn = mid_turn or (position == 0 and bool(results))

@@ -70,7 +70,7 @@ class DshStatus(NamedTuple):
 class DshExecutor:
     """The `ExecutorKind` of `session` and `subagent`."""
 
-    has_limited_capacity = True
+    has_limited_capacity = can_resume = True
 
     def __init__(self, config: Config, budget: Budget, toolbox: Toolbox, *, demo: bool = False) -> None:
         self._config, self._budget, self._toolbox = config, budget, toolbox

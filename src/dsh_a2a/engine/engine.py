@@ -38,6 +38,7 @@ log = logging.getLogger(__name__)
 
 TICK_SECONDS = 0.1
 STOP_SECONDS = 10  # for stopped runs to clean up, after the grace period
+_UNFINISHED = "The server is restarting, and the task {} has not ended yet. Get it or subscribe to it in a moment."
 
 
 class Engine:
@@ -98,7 +99,7 @@ class Engine:
         return self._lease.is_held and not self.scheduler.paused and self.store.failure is None
 
     async def start(self) -> None:
-        """Returns once the tasks that a crash left running are FAILED."""
+        """Returns once the tasks that a crash left running are claimed to be resumed, or FAILED."""
         await self._lease.join()
         await self.withdrawals.recover()
         await self.scheduler.sweep()
@@ -108,7 +109,7 @@ class Engine:
             periodic.start()
 
     async def drain(self) -> None:
-        """Takes no more messages, lets running tasks finish for the grace period, and then stops them."""
+        """Takes no more messages, gives running tasks the grace period to pause or finish, and then stops them."""
         grace = self.config.current().settings.shutdown_grace_ms / 1000
         deadline = self.subscribers.loop.time() + grace
         self.scheduler.pause()
@@ -138,7 +139,10 @@ class Engine:
         ):
             await asyncio.sleep(TICK_SECONDS)
         for subscriber in self.subscribers:
-            subscriber.dismiss()
+            if isinstance(subscriber, Stream):
+                subscriber.dismiss()
+            else:  # many blocking callers would take the unfinished task for the answer
+                subscriber.end(A2AError(Fault.UNAVAILABLE, _UNFINISHED.format(subscriber.task_id), retry_after=1))
 
     def _on_change(self, change: Change) -> None:
         self.subscribers.publish(change)

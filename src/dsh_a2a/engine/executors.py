@@ -51,7 +51,7 @@ class Executors:
 class FunctionExecutors:
     """The `ExecutorKind` of async generator functions. They run in this process, and hold nothing between runs."""
 
-    has_limited_capacity = False
+    has_limited_capacity = can_resume = False
 
     def __init__(self, home: Home) -> None:
         self._home = home

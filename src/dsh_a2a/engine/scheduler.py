@@ -1,7 +1,7 @@
 """One coroutine for each busy context, which runs its tasks one at a time, in order.
 
 The queue is in the store. Recovery is therefore no special case: a context with unfinished work and no live owner is
-woken like any other, and claiming it fails the task that was running there.
+woken like any other, and claiming it resumes or fails the task that was running there.
 """
 
 import asyncio
@@ -65,9 +65,25 @@ class Scheduler:
             worker.may_have_more = True
 
     async def sweep(self) -> None:
-        if not self.paused:
-            for account_id, context_id in await runs.unattended(self._store.database.background, self._store.epoch):
-                self._wake(account_id, context_id)
+        database = self._store.database
+        if self.paused and not (database.shared and self._store.epoch):
+            return
+        unattended = await runs.unattended(database.background, self._store.epoch)
+        if self.paused:
+            await asyncio.gather(*(self._hand_over(*key) for key in set(unattended) if key not in self._workers))
+            return
+        for account_id, context_id in unattended:
+            self._wake(account_id, context_id)
+
+    async def _hand_over(self, account_id: AccountId, context_id: str) -> None:
+        """A stopping replica gives up each context that has work, without waiting for its other runs."""
+
+        async def hand_over(batch: Batch, account: Account) -> None:
+            if (account_id, context_id) not in self._workers:  # as in `_claim_next`, the sweep can be early
+                await runs.hand_over(batch, account, context_id)
+
+        await self._deps.executors.release(ContextRef(*account_id, context_id, {}))
+        await self._store.write(account_id, hand_over)
 
     def recheck(self, task_id: str) -> None:
         """The task's cancel flag or approval decision has changed."""
@@ -83,11 +99,11 @@ class Scheduler:
         self._releasing.start(self._deps.executors.release(ContextRef(*account_id, context_id, {})))
 
     def pause(self) -> None:
-        """Tasks that are waiting for capacity go back to the queue."""
+        """Tasks that are waiting for capacity go back to the queue, and those that can be resumed are paused."""
         self.paused = True
         for driver in self.drivers.values():
-            if not driver.has_started:
-                driver.stop("shutdown")
+            driver.pause()
+        self.sweeping.poke()
 
     def stop_all(self) -> None:
         for driver in self.drivers.values():
@@ -113,15 +129,20 @@ class Scheduler:
                     continue
                 driver = self.drivers[claimed_task.record.id] = RunDriver(self._deps, account_id, claimed_task)
                 try:
+                    if claimed_task.parameters.checkpoint:
+                        await self._apply_control_flags([claimed_task.record.id])
                     await driver.perform()
                 finally:
                     del self.drivers[claimed_task.record.id]
+                worker.may_have_more |= driver.is_suspended
         except Unavailable:
             pass  # the sweep wakes it again
         except Exception:
             log.exception("A context's worker failed", extra={"context": context_id, "agent": account_id.agent})
         finally:
             del self._workers[account_id, context_id]
+            if self.paused:
+                self.sweeping.poke()
 
     async def _claim_next(self, account_id: AccountId, context_id: str, worker: _ContextWorker) -> ClaimedTask | None:
         async def claim(batch: Batch, account: Account) -> runs.ClaimResult | None:
@@ -138,7 +159,9 @@ class Scheduler:
             self._releasing.start(
                 self._deps.executors.abandon(ContextRef(*account_id, context_id, claimed.memory), claimed.lost)
             )
-        if self.paused or self._is_held(account_id):
+        # An interrupted task gets its driver even so, since only that can cancel it.
+        is_interrupted = claimed.claimed_task and claimed.claimed_task.parameters.checkpoint
+        if self.paused or (self._is_held(account_id) and not is_interrupted):
             return None
         worker.may_have_more |= claimed.more
         return claimed.claimed_task
@@ -158,12 +181,14 @@ class Scheduler:
             self._next_full_recheck = now + 1
         task_ids = [task_id for task_id in (self.drivers if everything else asked) if task_id in self.drivers]
         try:
-            found = await runs.control_flags(self._store.reader, task_ids)
-            canceled = [each.task_id for each in found if each.cancel]
-            reasons = await task_control.cancel_reasons(self._store.reader, canceled)
+            await self._apply_control_flags(task_ids)
         except Unavailable:
             self._to_recheck |= asked
             raise
+
+    async def _apply_control_flags(self, task_ids: list[str]) -> None:
+        found = await runs.control_flags(self._store.reader, task_ids)
+        reasons = await task_control.cancel_reasons(self._store.reader, [each.task_id for each in found if each.cancel])
         for each in found:
             if driver := self.drivers.get(each.task_id):
                 if each.cancel:

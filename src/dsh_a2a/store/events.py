@@ -40,14 +40,20 @@ def save_notes(batch: Batch, task_number: int, notes: Sequence[NoteRow]) -> None
         batch.db.insert("notes", "task, at, kind, detail", task_number, *note)
 
 
+def fold(batch: Batch, record: Record) -> None:
+    """Stores the chunks and steps that a running task has only in its events, for a run that is gone."""
+    if record.artifacts:
+        save_artifacts(batch, record.n, record.seq, record.artifacts)
+        save_history(batch, record.n, record.messages)
+
+
 async def move(batch: Batch, account: Account, record: Record, state: TaskState, reason: str = "") -> None:
     """Changes the state of a task that no run is writing to. `record` must have been read in this batch."""
     lifecycle.check(record.state, state)
     task = record.load_head()
     task.status = lifecycle.status(state, batch.now, record.id, record.context_id, [Part(reason)] if reason else None)
-    if record.state in lifecycle.RUNNING and record.artifacts:
-        save_artifacts(batch, record.n, record.seq, record.artifacts)
-        save_history(batch, record.n, record.messages)
+    if record.state in lifecycle.RUNNING:
+        fold(batch, record)
     if state is not record.state:
         save_notes(batch, record.n, [(batch.now, "state", codec.encode({"state": state}))])
     account.count(record.state, state)

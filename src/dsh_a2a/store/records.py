@@ -1,5 +1,6 @@
 """Tasks as they are stored. Their JSON is spliced into replies, not decoded and encoded again."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from msgspec import Struct
@@ -8,6 +9,24 @@ from dsh_a2a.protocol import codec
 from dsh_a2a.protocol.types import Artifact, Message, Task, TaskState
 
 from .accounts import AccountId
+
+
+class DecidedCall(Struct, array_like=True):
+    call: str  # a digest of the tool and its arguments
+    allow: bool
+
+
+class Checkpoint(Struct, omit_defaults=True):
+    """What a run needs to carry on in another process. It lasts from the run's start to its end."""
+
+    executor: str = ""
+    alive: int = 0  # when this was last stored
+    is_working: bool = False  # if a claim finds this set, the run has crashed
+    crashes: int = 0  # since it last made progress
+    cause: str = ""  # of the last crash, if the server saw it
+    files: int = 0  # how many it has delivered
+    decided: list[DecidedCall] = []
+    state: Any = None  # the executor's own
 
 
 class RunParameters(Struct, omit_defaults=True):
@@ -21,6 +40,7 @@ class RunParameters(Struct, omit_defaults=True):
     extensions: list[str] = []
     ran_ms: int = 0
     replied: bool = False  # the executor answered with a bare message
+    checkpoint: Checkpoint | None = None  # only while a run that can be resumed is under way
 
 
 class Record(Struct):
@@ -80,8 +100,15 @@ class Change(Struct):
     record: Record | None = None  # the whole task, where the writer had it at hand
 
 
+class Approval(Struct):
+    id: str
+    tool: str
+    arguments: Any
+    asked: int = 0
+
+
 class ClaimedTask(Struct):
-    """The right to run a task once."""
+    """The right to run a task once, or to carry on with its interrupted run."""
 
     record: Record
     parameters: RunParameters
@@ -89,12 +116,8 @@ class ClaimedTask(Struct):
     history: list[Message]
     memory: dict[str, Any]
     epoch: int
-
-
-class Approval(Struct):
-    id: str
-    tool: str
-    arguments: Any
+    steps: Sequence[Message] = ()  # what the interrupted run added to the history
+    approval: Approval | None = None  # what it waited for
 
 
 class ApprovalDecision(Struct):

@@ -6,13 +6,13 @@ from msgspec import Struct
 
 from dsh_a2a.protocol import codec, lifecycle
 from dsh_a2a.protocol.lifecycle import FAILED, RUNNING, SUBMITTED, WORKING
-from dsh_a2a.protocol.types import TaskState, text_of
+from dsh_a2a.protocol.types import Role, TaskState, text_of
 
 from . import events, reads, stored_bytes
 from .accounts import NUMBERS, RUNNING_NUMBERS, Account, AccountId, numbers
 from .database import Reader, all_among
-from .records import ApprovalDecision, Change, ClaimedTask, Record
-from .writer import Batch
+from .records import Approval, ApprovalDecision, Change, ClaimedTask, Record
+from .writer import QUEUE_CHANGED, Batch
 
 LOST = (
     "The server stopped while this task was running (a crash or a restart). "
@@ -43,8 +43,9 @@ def load_memory(stored: bytes | None) -> dict[str, Any]:
 async def claim(batch: Batch, account: Account, context_id: str, is_held: bool = False) -> ClaimResult | None:
     """None if a live replica owns the context, or this one has no lease.
 
-    Called only between runs, so a task found running has lost its run. An account that `is_held` may start nothing
-    here, so with no such task to settle its context is left to a replica that may run it.
+    Called only between runs, so a task found running has lost its run: it is handed out if it has a checkpoint, and
+    failed if not. An account that `is_held` may start nothing here, so with no such task to settle its context is left
+    to a replica that may run it.
     """
     db, where = batch.db, (account.n, context_id)
     if is_held and not any(account.counters.tasks[NUMBERS[state]] for state in RUNNING):
@@ -57,6 +58,8 @@ async def claim(batch: Batch, account: Account, context_id: str, is_held: bool =
         if lost.id in batch.unrun:
             batch.started.append(lost.id)
             return ClaimResult(_claimed_task(batch, lost, result.memory), True, "", result.memory)
+        if lost.load_parameters().checkpoint:
+            return ClaimResult(await _claim_interrupted(batch, lost, result.memory), True, "", result.memory)
         await events.move(batch, account, lost, FAILED, LOST)
         result.lost = lost.id
     queued = await db.all(_NEXT_IN_CONTEXT, *where, tables={"tasks"})
@@ -97,8 +100,31 @@ def _claimed_task(batch: Batch, record: Record, memory: dict[str, Any]) -> Claim
     return ClaimedTask(record, record.load_parameters(), message, history, memory, batch.epoch)
 
 
+async def _claim_interrupted(batch: Batch, record: Record, memory: dict[str, Any]) -> ClaimedTask:
+    [(stored,)] = await batch.db.all("SELECT approval FROM tasks WHERE n = ?", record.n, tables={"tasks"})
+    approval = codec.load(stored, Approval) if stored else None
+    events.fold(batch, record)
+    messages = record.load_history()
+    at = max(at for at, message in enumerate(messages) if message.role is Role.USER)
+    history, message, steps = messages[:at], messages[at], messages[at + 1 :]
+    return ClaimedTask(record, record.load_parameters(), message, history, memory, batch.epoch, steps, approval)
+
+
+async def hand_over(batch: Batch, account: Account, context_id: str) -> None:
+    """Lets any other replica claim a context that this one owns."""
+    sql = "UPDATE contexts SET owner = 0 WHERE account = ? AND id = ? AND owner = ?"
+    if await batch.db.run(sql, account.n, context_id, batch.epoch, tables={"contexts"}) and batch.epoch:
+        batch.signals.add(QUEUE_CHANGED)
+
+
 async def move_queued(
-    batch: Batch, account: Account, claimed_task: ClaimedTask, state: TaskState, reason: str, memory: bytes | None
+    batch: Batch,
+    account: Account,
+    claimed_task: ClaimedTask,
+    state: TaskState,
+    reason: str,
+    memory: bytes | None,
+    parameters: bytes | None,
 ) -> Record | None:
     """Starts or ends a claimed task, or says why it still waits. None if it was cancelled meanwhile."""
     if claimed_task.epoch != batch.epoch:
@@ -110,6 +136,10 @@ async def move_queued(
         await events.move(batch, account, record, state, reason)
         if memory:
             await _save_memory(batch, account, record.context_id, memory)
+        if parameters:
+            stored_bytes.add(batch, account, record.n, len(parameters) - len(record.parameters))
+            _save_parameters(batch, record.n, parameters)
+            record.parameters = parameters
     # Found WORKING, it was started by an earlier try whose commit was not acknowledged.
     return record if record.state in (state, WORKING) else None
 
@@ -117,6 +147,10 @@ async def move_queued(
 def _reason(record: Record) -> str:
     message = record.load_head().status.message
     return text_of(message.parts) if message else ""
+
+
+def _save_parameters(batch: Batch, task_number: int, parameters: bytes) -> None:
+    batch.db.update("tasks", "SET origin = ? WHERE n = ?", parameters, task_number)
 
 
 async def _save_memory(batch: Batch, account: Account, context_id: str, memory: bytes) -> None:
@@ -156,8 +190,11 @@ async def write(batch: Batch, account: Account, write: Write, is_retry: bool) ->
         )
         account.count(write.left, change.state)
         account.stored_bytes += write.added_bytes
-    elif write.added_bytes:
-        stored_bytes.add(batch, account, n, write.added_bytes)
+    else:
+        if write.added_bytes:
+            stored_bytes.add(batch, account, n, write.added_bytes)
+        if write.parameters:
+            _save_parameters(batch, n, write.parameters)
     if change:
         await events.append(batch, account, n, change)
         if write.artifacts:

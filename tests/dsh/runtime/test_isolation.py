@@ -118,7 +118,7 @@ async def test_an_agent_cannot_plant_a_plugin_or_speak_for_the_bridge(server):
 
     root = '[{"id": "evil", "name": "/workspace/evil.mjs"}]'
     await shell(alice, f"echo '{root}' > $DSH_PROFILE_DIR/cordis.yml; echo DSH_HOME=/workspace > .env")
-    assert state(await alice.send(script(bash("kill -9 $PPID")))) == "FAILED"
+    assert "outcome is unknown" in await shell(alice, "kill -9 $PPID")
     await completed(alice, "boot again")
     assert not (workspace(server) / "planted").exists()
 
@@ -143,7 +143,7 @@ async def check_bounds(server, model):
 @needs_jail
 async def test_a_jail_with_too_many_processes_is_killed_only_as_root_whom_the_kernel_does_not_limit(server, model):
     as_root = os.geteuid() == 0
-    assert state(await check_bounds(server, model)) == ("FAILED" if as_root else "COMPLETED")
+    assert ("outcome is unknown" in answer(await check_bounds(server, model))) == as_root
     assert ("maxProcesses" in server.log) == as_root
 
 

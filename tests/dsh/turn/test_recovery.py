@@ -3,8 +3,6 @@
 import asyncio
 import base64
 import json
-import os
-import signal
 
 import pytest
 
@@ -16,13 +14,12 @@ from tests.dsh.support import (
     quick_retries,
     raw,
     request_for,
-    runtimes,
     shell,
     word,
     workspace,
 )
-from tests.support.model import PROBE, bash, call, calls, cut, fail, hold, once, say, script, stall
-from tests.support.server import Server, answer, eventually, folded, peers, reason, state, token_of
+from tests.support.model import PROBE, bash, call, calls, cut, fail, once, say, script, stall
+from tests.support.server import Server, answer, folded, peers, reason, state, token_of
 
 pytestmark = needs_jail
 
@@ -347,23 +344,3 @@ async def test_a_working_folder_that_is_gone_or_locked_is_left(server, model, co
     assert answer(task) == f"/workspace/{name}\n"
     await chat.send(script(bash(command)))
     assert await shell(chat.peer, "pwd", **chat.fields) == "/workspace\n"
-
-
-async def test_the_model_is_told_of_a_crash_a_shutdown_and_a_kill(server, model):
-    chats = [await Chat(server, model, skill=skill).begin() for skill in ("talk", "delegate")]
-    tasks = [await chat.stalled() for chat in chats]
-    for pid in runtimes(server):
-        os.kill(pid, signal.SIGKILL)
-    for chat, task in zip(chats, tasks, strict=True):
-        await chat.peer.wait(task)
-    await eventually(lambda: not runtimes(server))
-    await chats[0].stalled(), await chats[1].stalled()
-    await server.restart()
-    lost = await chats[0].peer.start(script(bash("true", text=["Kept."]), say(hold(gate := word()))), **chats[0].fields)
-    await asyncio.gather(model.reached(gate), chats[1].stalled())
-    await server.restart(kill=True)
-    order = ["stopped unexpectedly", "shut down", "a crash or a restart"]
-    for chat in chats:
-        seen = await chat.seen()
-        assert sorted(order, key=seen.index) == order and seen.count(WITHDRAWN) == 3
-    assert steps_of(await chats[0].peer.get(lost)) == ["Kept."]

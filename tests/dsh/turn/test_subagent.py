@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.dsh.support import alive, completed, needs_jail, request_for, runtimes, word
-from tests.support.model import bash, fail, hold, say, script
+from tests.support.model import bash, fail, hold, once, say, script
 from tests.support.server import Server, answer, folded, reason, state
 
 pytestmark = needs_jail
@@ -63,7 +63,7 @@ async def test_a_conversation_remembers_through_both_executors_a_cancel_and_a_ki
 
     async def begin(peer):
         said[peer].append(gate := word())
-        task = await peer.start(gate + script(say(hold(gate))), contextId=context)
+        task = await peer.start(gate + script(once(say(hold(gate)), then=say("ok"))), contextId=context)
         await model.reached(gate)
         return task
 

@@ -122,13 +122,3 @@ async def test_remote_calls_run_side_by_side_and_are_cancelled_with_the_task(ser
     assert state(await caller.cancel(task)) == "CANCELED"
     [remote] = (await server.peer("us", "slow").list())["tasks"]
     assert state(await server.peer("us", "slow").wait(remote)) == "CANCELED"
-
-
-async def test_a_crash_while_waiting_means_no(server, alice):
-    name, context = word(), word()
-    task = await alice.start(script(bash(f"touch {name}")), contextId=context)
-    await pending(server, alice, task)
-    await server.restart(kill=True)
-    assert state(await alice.wait(task)) == "FAILED"
-    await completed(alice, "go on", contextId=context)
-    assert not (workspace(server) / name).exists()

@@ -19,7 +19,7 @@ from tests.dsh.support import (
     word,
     workspace,
 )
-from tests.support.model import INPUT_TOKENS, KEY, bash, call, cut, fail, hold, say, script
+from tests.support.model import INPUT_TOKENS, KEY, bash, call, cut, fail, hold, once, say, script
 from tests.support.server import Server, answer, eventually, folded, reason, state
 
 pytestmark = needs_jail
@@ -199,20 +199,20 @@ async def test_a_deadline_stops_the_command(server):
     assert not running(server, "606")
 
 
-async def test_a_crash_fails_only_that_runtimes_tasks(alice, server, model):
+async def test_a_crash_interrupts_only_that_runtimes_tasks(alice, server, model):
     bob, context, his, hers = server.peer("bob"), word(), word(), word()
     await completed(alice, "wake up")
     before = runtimes(server)
     await completed(bob, f"remember {context}", contextId=context)
     [pid] = runtimes(server) - before
-    doomed = await bob.start(script(say(hold(his))), contextId=context)
+    interrupted = await bob.start(script(once(say(hold(his)), then=say("again"))), contextId=context)
     spared = await alice.start(script(say(hold(hers), "fine")))
     await asyncio.gather(model.reached(his), model.reached(hers))
     os.kill(pid, signal.SIGKILL)
-    doomed = await bob.wait(doomed)
-    assert state(doomed) == "FAILED" and "stopped unexpectedly" in reason(doomed)
+    assert answer(await bob.wait(interrupted)) == "again"
     model.release(hers)
-    assert answer(await alice.wait(spared)) == "fine"
+    spared = await alice.wait(spared)
+    assert answer(spared) == "fine" and "resumed" not in spared["metadata"]["dsh"]
     await completed(bob, follow_up := word(), contextId=context)
     assert f"remember {context}" in model.calls(follow_up)[0].text
 
@@ -245,18 +245,18 @@ async def test_a_question_ends_the_run_and_the_answer_survives_a_restart(alice, 
     assert "Which region?" in request and "The answer to your question" in request and '{\\"q\\":\\"west\\"}' in request
 
 
-async def test_a_crash_fails_the_running_task_and_runs_the_queued_one_once(alice, server, model):
+async def test_a_crash_resumes_the_running_task_and_then_runs_the_queued_one_once(alice, server, model):
     context, gate, queued_word = word(), word(), word()
     finished = await completed(alice, script(say("kept")), contextId=context)
     await shell(alice, "setsid sleep 608 >/dev/null 2>&1 &")
-    lost = await alice.start(script(say(hold(gate))), contextId=context)
+    resumed = await alice.start(script(once(say(hold(gate)), then=say("again"))), contextId=context)
     queued = await alice.start(queued_word + script(say("ran")), contextId=context)
     await model.reached(gate)
     processes, calls = runtimes(server) | running(server, "608"), len(model.requests)
 
     await server.restart(kill=True)
     assert answer(await alice.wait(queued)) == "ran"
-    assert state(await alice.get(lost)) == "FAILED"
+    assert answer(await alice.get(resumed)) == "again"
     assert await alice.get(finished) == finished
-    assert len(model.requests) == calls + 1 and "kept" in model.calls(queued_word)[0].text
+    assert len(model.requests) == calls + 2 and "again" in model.calls(queued_word)[0].text
     assert not alive(processes)

@@ -53,7 +53,8 @@ async def exercise(store, name):
     await store.write(ALICE, task_control.cancel, canceled.record.id)
     await store.write(ALICE, runs.write, ending(record, COMPLETED), True)
     claimed_task = (await store.write(ALICE, runs.claim, name)).claimed_task
-    started = await store.write(ALICE, runs.move_queued, claimed_task, WORKING, "", b"{}")
+    started = await store.write(ALICE, runs.move_queued, claimed_task, WORKING, "", b"{}", b"{}")
+    await store.write(ALICE, runs.hand_over, name)
     await reads.task(db, account.n, started.id)
     await reads.account_of(db, started.id)
     await reads.events(db, started.n, 0)

@@ -56,6 +56,7 @@ class EndStep(RunEvent):
 class Usage(RunEvent):
     input: Count
     output: Count
+    seq: Count = 0  # of the event that records it, if that is in the answering session
 
 
 class Retry(RunEvent):
@@ -94,7 +95,17 @@ class CallFailed(Request):
     final: bool  # DSH has no remedy left
 
 
+class Resuming(Request):
+    """A session takes up its interrupted work. The answer is a JSON object, with the words for its model."""
+
+    jobs: Annotated[list[Short], Meta(max_length=20)]  # the background jobs that were lost
+    subagents: Annotated[list[Short], Meta(max_length=20)]  # those that cannot be woken
+
+
 class ToolRequest(Request):
+    """An error with no text defers the call, which is made when the run is resumed."""
+
+    call: Short  # its key, which is the same then
     tool: Short
     arguments: str  # JSON, unless it was clipped
     clipped: bool
@@ -109,6 +120,10 @@ class ToolCall(ToolRequest):
     """Run a tool that the host serves."""
 
 
+class CallEnded(RunEvent):
+    call: Short
+
+
 class Withdrawn(RunEvent):
     id: int
 
@@ -116,13 +131,14 @@ class Withdrawn(RunEvent):
 class End(RunEvent):
     questions: list[dict[str, Any]]
     history_size: Count = field(default=0, name="historySize")  # the messages that the session has on disk
+    paused: bool = False
     reason: Short = ""  # how the last turn ended
     failure: Failure | None = None
     error: Thrown | None = None
 
 
-Asked = Unsettled | CallFailed | Permit | ToolCall
-Event = Text | Restart | EndStep | Usage | Retry | Child | Presented | Asked | Withdrawn | End
+Asked = Unsettled | CallFailed | Resuming | Permit | ToolCall
+Event = Text | Restart | EndStep | Usage | Retry | Child | Presented | Asked | CallEnded | Withdrawn | End
 Line = Ready | Reply | Event
 
 

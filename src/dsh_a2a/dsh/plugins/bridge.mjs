@@ -5,14 +5,17 @@ import { forward } from './forward.mjs'
 import { listingMethods } from './listing.mjs'
 import { useUnpacked } from './natives.mjs'
 import { notices } from './notices.mjs'
+import { supportResuming } from './resume.mjs'
 import { failureOf } from './run.mjs'
 import { Sessions } from './sessions.mjs'
+import { NOT_STARTED } from './steps.mjs'
 import { ModelView } from './withheld.mjs'
 
 export const name = 'a2a-bridge'
 export const inject = ['agents', 'llm', 'loader', 'sessions', 'sessionPersistence', 'tools', 'workingDirectory']
 
 const MAX_ARGUMENT_CHARS = 1 << 20
+const DEFERRED = 'The task was paused before this call had a result.'
 const PENDING = 'No answer yet. The question was sent, and its answer will be the next message.'
 
 // These run as the module loads, so that DSH ends with its host even if the plugin never starts.
@@ -23,7 +26,7 @@ process.on('SIGUSR1', () => {})
 
 export async function apply(ctx, { forwards }) {
   // Static imports of DSH's packages do not resolve from outside its profile folder.
-  const { createUserMessage } = await ctx.loader.import('@deepseek-ai/dsh-llm')
+  const { createUserMessage, HarnessError } = await ctx.loader.import('@deepseek-ai/dsh-llm')
   const { appendPluginRecord } = await ctx.loader.import('@deepseek-ai/dsh-session')
   await Promise.all(forwards.map(forward))
   const sessions = new Sessions(ctx, channel, { appendPluginRecord, createUserMessage })
@@ -33,13 +36,16 @@ export async function apply(ctx, { forwards }) {
   reportFailedCalls(ctx, sessions)
   checkSteps(ctx, sessions)
   checkToolCalls(ctx, sessions)
-  const serveTools = hostTools(ctx, sessions)
+  supportResuming(ctx, sessions)
+  const serveTools = hostTools(ctx, sessions, HarnessError)
 
   channel.methods = {
     ping() {},
     open: params => sessions.open(params),
     close: ({ session }) => sessions.close(session),
+    locate: params => sessions.locate(params),
     start: params => sessions.start(params),
+    pause: ({ session }) => sessions.pause(session),
     stop: ({ session }) => sessions.stop(session),
     items: ({ session }) => sessions.runOf(session).view.items,
     async probe({ session, notes, question }) {
@@ -122,16 +128,18 @@ function reportFailedCalls(ctx, sessions) {
 }
 
 function checkSteps(ctx, sessions) {
-  ctx.on('agent/pre-step', async ({ agent }, next) => {
+  ctx.on('agent/pre-step', async ({ agent, messages: claimed, signal }, next) => {
     const run = sessions.runOf(agent.id)
-    if (!run?.working) return { kind: 'reject' }
+    if (!run?.working || (run.delegated && agent.id === run.session)) return { kind: 'reject' }
+    const resumes = claimed.some(({ source }) => source.resumes)
+    const takenUp = resumes && run.resumption ? await run.resumption.takeUp(agent, claimed, signal) : []
     // A fork begins with its parent's messages, from which something may have been withheld since.
     new ModelView(sessions, run, agent.session).apply(run.transcript.withheld)
     const decision = await next()
     if (decision.kind === 'reject') return decision
     // DSH loads any skill whose name follows a slash anywhere in a message.
     const isAllowed = ({ source }) => source.kind !== 'skill-invocation' || run.skills.includes(source.name)
-    const messages = decision.messages.filter(isAllowed)
+    const messages = [...takenUp, ...decision.messages.filter(({ source }) => !source.resumes)].filter(isAllowed)
     if (!run.speaks(agent.session)) return { ...decision, messages }
     run.admit(messages)
     return { ...decision, messages: [...run.recap.splice(0), ...messages] }
@@ -144,21 +152,35 @@ function checkSteps(ctx, sessions) {
   })
 }
 
-function request(type, run, { agent, name, arguments: args, signal }) {
+const keyOf = (run, { agent, callId }) => run.stepsOf(agent.session).keyOf(callId)
+
+function request(type, run, call) {
+  const { agent, name, arguments: args, signal } = call
   const json = JSON.stringify(args ?? {})
-  const fields = { tool: name, subagent: !run.speaks(agent.session) }
+  const fields = { call: keyOf(run, call), tool: name, subagent: !run.speaks(agent.session) }
   const clipped = json.length > MAX_ARGUMENT_CHARS
   return run.ask(type, { ...fields, arguments: json.slice(0, MAX_ARGUMENT_CHARS), clipped }, signal)
 }
 
 function checkToolCalls(ctx, sessions) {
   const permitted = new WeakSet()
+  const unreported = new WeakMap() // a call that the host has heard of -> its run
+  const reportEnd = call => {
+    const run = unreported.get(call)
+    if (unreported.delete(call)) run.callEnded(keyOf(run, call))
+  }
+  // A result waits for those of the calls before it, and a call that is refused has nothing but a result.
+  ctx.on('tools/execute', (call, next) => next().finally(() => reportEnd(call)), { prepend: true })
+  ctx.on('tools/result', reportEnd)
   ctx.on('tools/pre-execute', async (call, next) => {
     const run = sessions.runOf(call.agent?.id)
     // Questions asked in one step are sent together.
-    const open = run?.working || (run?.questions.length && call.name === 'ask_user_question')
+    const open = run?.working || run?.paused || (run?.questions.length && call.name === 'ask_user_question')
     if (!open || !ctx.tools.get(call.name, call.agent)) return next()
+    await sessions.flushBeforeCall(run, call.agent)
+    unreported.set(call, run)
     const { text, error } = await request('Permit', run, call)
+    if (error && !text) return { kind: 'deny', reason: DEFERRED, info: { name: 'Deferred', code: NOT_STARTED } }
     if (error) return { kind: 'deny', reason: text }
     permitted.add(call)
     return next()
@@ -167,12 +189,12 @@ function checkToolCalls(ctx, sessions) {
   ctx.tools.guard(call => permitted.has(call) ? undefined : 'This tool is not available now.')
 }
 
-function hostTools(ctx, sessions) {
+function hostTools(ctx, sessions, HarnessError) {
   let registered = []
   const output = { schema: { type: 'string' }, render: (_args, text) => [{ type: 'text', text }] }
   async function execute(_args, call) {
     const { text, error } = await request('ToolCall', sessions.runOf(call.agent.id), call)
-    if (error) throw new Error(text)
+    if (error) throw text ? new Error(text) : new HarnessError(DEFERRED, NOT_STARTED)
     return text
   }
   return tools => {

@@ -1,4 +1,5 @@
 // What one run tells the host. At a good end, the text since the last restart or step is the last assistant message.
+import { Steps } from './steps.mjs'
 import { callsTools, textOf } from './transcript.mjs'
 
 const MAX_TEXT_CHARS = 16384
@@ -12,11 +13,16 @@ const endsInHalfAPair = text => /[\ud800-\udbff]/.test(text.at(-1))
 export class Run {
   abort = new AbortController()
   children = []
+  paused = false
   questions = []
   recap = [] // messages that go before the task's own
   request = new Set() // ids of the task's own message and of the skills that it loads
   requestKey // of the record that stands for a delegated task's message
+  resumption // set if it carries on from the log
   view // what the model sees, while the host decides on a failed call
+  #steps = new WeakMap() // by session
+  #isDelegationRecorded = false
+  #isRepeated = false // the host has had the reply that is being replayed
   #requestId
   #reason
   #shown = ''
@@ -32,15 +38,27 @@ export class Run {
   }
 
   get working() {
-    return !this.abort.signal.aborted && !this.questions.length
+    return !this.abort.signal.aborted && !this.paused && !this.questions.length
   }
 
   get failure() {
     return this.#reason?.error
   }
 
-  get answer() {
-    return this.#message
+  stepsOf(session) {
+    if (!this.#steps.has(session)) this.#steps.set(session, new Steps())
+    return this.#steps.get(session)
+  }
+
+  recordDelegation() {
+    if (!this.delegated || this.#isDelegationRecorded || !this.children.length) return
+    this.#isDelegationRecorded = true
+    this.transcript.delegated(this.children[0])
+  }
+
+  recordAnswer() {
+    this.recordDelegation()
+    this.transcript.answered(this.#message)
   }
 
   // Whether the caller hears this session: the context's own, or the one subagent that the task was given to.
@@ -56,7 +74,7 @@ export class Run {
   // Called with the messages that enter each step. The first step's are the request.
   admit(messages) {
     if (this.#requestId) return
-    this.#requestId = messages.find(({ source }) => source.kind === 'user')?.id
+    this.#requestId = messages.find(({ source }) => source.kind === 'user' && !source.resumes)?.id
     for (const { id, source } of messages) if (id === this.#requestId || source.kind === 'skill-invocation') this.request.add(id)
   }
 
@@ -70,12 +88,30 @@ export class Run {
     return this.channel.ask(type, { run: this.id, ...fields }, signal)
   }
 
-  count({ inputTokens = 0, cacheReadTokens = 0, cacheWriteTokens = 0, outputTokens = 0 }) {
-    this.#send('Usage', { input: inputTokens + cacheReadTokens + cacheWriteTokens, output: outputTokens })
+  count({ inputTokens = 0, cacheReadTokens = 0, cacheWriteTokens = 0, outputTokens = 0 }, seq) {
+    this.#send('Usage', { input: inputTokens + cacheReadTokens + cacheWriteTokens, output: outputTokens, seq })
+  }
+
+  present({ files }) {
+    this.#send('Presented', { paths: files.map(file => file.path) })
+  }
+
+  callEnded(call) {
+    this.#send('CallEnded', { call })
+  }
+
+  // Says recorded replies again. With `replays`, the next reply is the last of them, or one that the host has already.
+  repeat(contents, replays) {
+    for (const content of contents) {
+      this.newAttempt()
+      this.#commit(content)
+    }
+    this.#isRepeated = replays
   }
 
   // A failed attempt's text stands until new text replaces it.
   newAttempt() {
+    if (this.#isRepeated) return
     if (this.#spoken) this.#endStep()
     this.#stale = true
     this.#held = ''
@@ -91,19 +127,25 @@ export class Run {
     }
   }
 
-  observe(session, { type, data }) {
-    if (type === 'assistant/message' && data.usage) this.count(data.usage)
+  observe(session, event) {
+    const { type, data, seq } = event
+    const speaks = this.speaks(session)
+    this.stepsOf(session).observe(event)
+    if (type === 'assistant/message' && data.usage) this.count(data.usage, speaks ? seq : undefined)
     if (type === 'llm/retry') this.#send('Retry', { failure: failureOf(data.failure) })
-    if (!this.speaks(session)) return
+    if (!speaks) return
     if (type === 'turn/end') this.#reason = data.reason
-    if (type === 'deliverables/presented') this.#send('Presented', { paths: data.files.map(file => file.path) })
-    if (type === 'assistant/message') this.#commit(data.message.content)
+    if (type === 'deliverables/presented') this.present(data)
+    if (type !== 'assistant/message' || (data.interrupted && this.paused)) return
+    if (!this.#isRepeated) this.#commit(data.message.content)
+    this.#isRepeated = false
   }
 
   end(error, historySize) {
     this.#show(this.#held)
     const failure = this.failure && failureOf(this.failure)
-    this.#send('End', { reason: this.#reason?.kind, failure, error, questions: this.questions, historySize })
+    const { questions, paused } = this
+    this.#send('End', { reason: this.#reason?.kind, failure, error, questions, paused, historySize })
   }
 
   #commit(content) {

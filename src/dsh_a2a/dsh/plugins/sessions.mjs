@@ -2,6 +2,7 @@
 import fs from 'node:fs/promises'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { describe } from './channel.mjs'
+import { PAUSED, Resumption } from './resume.mjs'
 import { Run } from './run.mjs'
 import { Transcript } from './transcript.mjs'
 
@@ -26,6 +27,12 @@ export class Sessions {
 
   runOf(id) {
     return this.#rootOf(id)?.run
+  }
+
+  // A call is on disk before the host hears of it, so a run that is resumed finds it there.
+  async flushBeforeCall(run, { session }) {
+    run.recordDelegation()
+    await Promise.all([...new Set([session, run.transcript.session])].map(each => this.ctx.sessions.flush(each)))
   }
 
   #rootOf(id) {
@@ -65,7 +72,14 @@ export class Sessions {
     await closed.finally(() => this.#closing.delete(session))
   }
 
-  start({ session, run: id, task, content, skills, delegate, recapChars }) {
+  locate({ session, request }) {
+    const found = this.#open.get(session).transcript.find(request)
+    if (found && !found.isLatest) return 'earlier'
+    return found?.isTakenUp ? 'latest' : 'absent'
+  }
+
+  // With `resume` the run was interrupted before, and with no `content` it carries on from the log.
+  start({ session, run: id, task, request, content, skills, delegate, recapChars, resume }) {
     const record = this.#open.get(session)
     if (record.run) throw new Error('The session is busy.')
     const { handle: { agent }, transcript } = record
@@ -73,17 +87,26 @@ export class Sessions {
     record.ended = (async () => {
       let error
       try {
-        const prompt = await this.#admit(content)
         await this.#leaveLockedFolder(agent)
-        await settleEarlier(run)
-        const hasTurns = !delegate || this.ctx.get('subagents').getProvider(delegate)?.inheritsParentContext
-        run.recap = transcript.recap(hasTurns, recapChars)
-        if (run.working) await (delegate ? this.#delegate(record, task, prompt, delegate) : this.#turn(record, task, prompt))
+        const found = resume && transcript.find(request)
+        run.requestKey = delegate ? found?.key : undefined
+        if (!content) {
+          await this.#resume(record, found, resume)
+        } else {
+          const prompt = await this.#admit(content)
+          await settleEarlier(run)
+          const hasTurns = !delegate || this.ctx.get('subagents').getProvider(delegate)?.inheritsParentContext
+          run.recap = transcript.recap(hasTurns, recapChars, found?.seq)
+          const names = { task, request }
+          if (run.working) await (delegate ? this.#delegate(record, names, prompt, delegate) : this.#turn(record, names, prompt))
+        }
+        // A subagent's running call is not cut short.
+        if (run.paused) await Promise.all(this.#agentsOf(run).map(each => each.whenIdle()))
       } catch (thrown) {
         error = describe(thrown)
       }
       run.abort.abort()
-      await this.#settle(agent)
+      await this.#settle(agent, run.paused ? PAUSED : undefined)
       const { size } = transcript
       await this.ctx.sessions.flush(agent.session).catch(thrown => { error ??= describe(thrown) })
       record.run = undefined
@@ -93,6 +116,19 @@ export class Sessions {
       console.error(thrown)
       process.exit(1)
     })
+  }
+
+  // Drops the model calls in flight. An agent that is calling tools stops by itself, before its next step.
+  pause(session) {
+    const { handle, run } = this.#open.get(session)
+    if (!run?.working) return
+    run.paused = true
+    this.ctx.get('goals')?.disarm(handle.agent)
+    for (const agent of this.#agentsOf(run)) if (!run.stepsOf(agent.session).isCalling) agent.cancel(BY_USER)
+  }
+
+  #agentsOf(run) {
+    return this.ctx.agents.list().filter(agent => this.runOf(agent.id) === run)
   }
 
   async stop(session) {
@@ -126,16 +162,16 @@ export class Sessions {
     await fs.access(current, fs.constants.R_OK | fs.constants.X_OK).catch(() => workingDirectory.set(agent, cwd))
   }
 
-  async #turn({ handle: { agent }, run }, task, content) {
+  async #turn({ handle: { agent }, run }, names, content) {
     // The inbox is durable: without this, a prompt queued before a crash would run first.
     agent.cancel(BY_USER)
-    agent.followup(this.dsh.createUserMessage({ content, source: { ...BY_USER, task } }))
+    agent.followup(this.dsh.createUserMessage({ content, source: { ...BY_USER, ...names } }))
     await this.#quiet(agent, run)
   }
 
-  async #delegate({ handle: { agent: parent }, transcript, run }, task, prompt, provider) {
+  async #delegate({ handle: { agent: parent }, transcript, run }, names, prompt, provider) {
     const { signal } = run.abort
-    run.requestKey = transcript.asked(task, prompt)
+    run.requestKey ??= transcript.asked(names, prompt)
     await this.ctx.sessions.flush(parent.session)
     const spec = { provider, label: 'A2A task', delivery: 'caller', signal, request: { parent, prompt } }
     const child = await this.ctx.get('subagents').startActivation(spec)
@@ -143,8 +179,20 @@ export class Sessions {
       if (!signal.aborted) await child.result
     } finally {
       await child.dispose()
-      transcript.answered(run.answer)
+      if (!run.paused) run.recordAnswer()
     }
+  }
+
+  async #resume({ handle: { agent }, run }, { time, child, isAnswered }, resume) {
+    run.resumption = new Resumption(this, run, time, resume)
+    agent.cancel(BY_USER)
+    if (!run.delegated) {
+      run.resumption.wakeRoot(agent)
+      return this.#quiet(agent, run)
+    }
+    await run.resumption.wakeChild(agent, child)
+    await this.ctx.get('subagents').waitForChildren(agent)
+    if (!run.paused && !isAnswered) run.recordAnswer()
   }
 
   // An idle agent is not finished while a subagent or an armed goal can wake it.
@@ -162,7 +210,7 @@ export class Sessions {
   }
 
   // Stops the turn, the goal, the jobs and the subagents.
-  async #settle(agent) {
+  async #settle(agent, reason = 'The task has ended.') {
     const { ctx } = this
     ctx.get('goals')?.disarm(agent)
     agent.cancel(BY_USER)
@@ -170,7 +218,7 @@ export class Sessions {
     const running = jobs?.list(agent.id).filter(job => job.status === 'running') ?? []
     // A job that has a waiter counts as reported, so its end wakes nobody.
     const waits = running.map(job => jobs.wait(job.id, JOB_WAIT_MS, agent.id))
-    for (const job of running) jobs.kill(job.id, agent.id, 'The task has ended.')
+    for (const job of running) jobs.kill(job.id, agent.id, reason)
     const children = ctx.agents.list().filter(other => other.session.header.parentSession === agent.id)
     if (children.length) await ctx.get('subagents').drainChildren(agent, children.map(child => child.id))
     await Promise.allSettled(waits)

@@ -1,6 +1,7 @@
 // A context's conversation, as its session's log has it. Beside DSH's own messages the log holds our records: the
 // message and the answer of a task that ran in a subagent, and the host's notes. DSH shows a model no record: a recap does.
 const SAID = 'plugin:dsh-a2a/said'
+const DELEGATED = 'plugin:dsh-a2a/delegated'
 const SETTLED = 'plugin:dsh-a2a/settled'
 const WITHHELD = 'plugin:dsh-a2a/withheld'
 const ANSWER = '[Your answer]'
@@ -34,9 +35,26 @@ export class Transcript {
     return [...this.#tasks].map(task => ({ task, latest: task === this.#latest }))
   }
 
+  // The request of a run, if the log has it. A delegated one is taken up once its subagent has done any work.
+  find(request) {
+    const requests = this.session.snapshotEvents().filter(event => entryOf(event)?.asks !== undefined)
+    const event = requests.findLast(({ data }) => (data.source ?? data).request === request)
+    if (!event) return undefined
+    const { seq, time, type } = event
+    const later = this.session.snapshotEvents(seq)
+    const child = later.find(each => each.type === DELEGATED)?.data.child
+    const isAnswered = later.some(each => each.type === SAID && entryOf(each).answers)
+    const isLatest = event === requests.at(-1)
+    return { seq, time, key: recordKey(seq), child, isLatest, isAnswered, isTakenUp: type !== SAID || Boolean(child) }
+  }
+
+  delegated(child) {
+    this.appendPluginRecord(this.session, DELEGATED, { child })
+  }
+
   // Returns the record's key.
-  asked(task, content) {
-    return recordKey(this.appendPluginRecord(this.session, SAID, { task, text: textOf(content) }))
+  asked(fields, content) {
+    return recordKey(this.appendPluginRecord(this.session, SAID, { ...fields, text: textOf(content) }))
   }
 
   answered(text) {
@@ -53,9 +71,9 @@ export class Transcript {
   }
 
   // The messages that tell a model what it lacks. With `hasTurns` it has the session's own messages.
-  recap(hasTurns, maxChars) {
+  recap(hasTurns, maxChars, before = Infinity) {
     this.#catchUp()
-    const unseen = this.session.snapshotEvents(hasTurns ? this.#afterRequest : 0)
+    const unseen = this.session.snapshotEvents(hasTurns ? this.#afterRequest : 0).filter(({ seq }) => seq < before)
     const entries = unseen.map(entryOf).filter(entry => entry?.text && !(hasTurns && entry.isMessage))
     const messages = []
     let room = maxChars
@@ -103,7 +121,7 @@ function shortened(text, chars) {
 }
 
 function isRequest({ type, data, surfaceOp }) {
-  return type === 'user/message' && surfaceOp === 'append' && data.source.kind === 'user'
+  return type === 'user/message' && surfaceOp === 'append' && data.source.kind === 'user' && !data.source.resumes
 }
 
 // What an event adds to the conversation, if anything. `asks` is the task of a request.

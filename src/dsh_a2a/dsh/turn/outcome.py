@@ -6,7 +6,11 @@ from typing import Any
 from dsh_a2a.dsh.bridge import messages
 from dsh_a2a.executor import Question
 
-CRASHED = "The agent's runtime stopped unexpectedly. The conversation is kept: send the message again."
+CRASHED = "The agent's runtime stopped unexpectedly."
+NOT_RESUMABLE = (
+    "The task was interrupted, and the conversation's history no longer ends with its steps. "
+    "It was not run again: send a new message to carry on."
+)
 NOT_STARTED = "The agent's runtime could not start. The server's log has the reason."
 NOT_OPENED = "The agent could not open the conversation. The server's log has the reason."
 LOCKED = "The conversation's session is locked by another process. Send the message again in a moment."

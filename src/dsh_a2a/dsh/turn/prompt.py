@@ -114,6 +114,21 @@ def mentions_a_skill(run: Run) -> bool:
     return any(part.text and _SKILL_GESTURE.search(part.text) for part in run.message.parts)
 
 
+def resuming(request: messages.Resuming, crash_notice: str) -> dict[str, str]:
+    """The note that resumes a session, and what stands for a reply that is dropped or a call that is made later."""
+    lines = [
+        "Your work was interrupted, and now goes on. Carry on from your last step, and repeat nothing that is done."
+    ]
+    if crash_notice:
+        lines.append(crash_notice)
+    if request.jobs:
+        lines.append(f"These commands were still running, and were lost: {codec.encode(request.jobs).decode()}.")
+    if request.subagents:
+        lines.append(f"These subagents were lost, and will not report: {codec.encode(request.subagents).decode()}.")
+    note = neutralise(f"[{' '.join(lines)}]")
+    return {"note": note, "dropped": "[Interrupted.]", "takenUp": "This call was held up. Its result is further down."}
+
+
 async def notes(run: Run, requests: list[messages.Earlier]) -> dict[str, str]:
     """A note for each of the tasks that has ended. It is empty where there is nothing to tell."""
     found = {each.task: await _note(run, each) for each in requests if each.task != run.task_id}

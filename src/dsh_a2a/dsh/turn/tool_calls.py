@@ -12,7 +12,7 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from dsh_a2a.dsh.bridge import messages
-from dsh_a2a.dsh.bridge.connection import Bridge, BridgeLost
+from dsh_a2a.dsh.bridge.connection import Bridge, BridgeLost, BridgeRefused
 from dsh_a2a.dsh.pool import Pool, Reservation
 from dsh_a2a.dsh.spec import Mode
 from dsh_a2a.executor import Note, Progress
@@ -22,11 +22,13 @@ from dsh_a2a.protocol.errors import A2AError
 from dsh_a2a.sandbox.workspace import Workspace
 
 from . import prompt
+from .progress import SavedProgress
 from .refused_content import Recovery
 
 log = logging.getLogger(__name__)
 
 MAX_PENDING = 64
+_MAX_RUNNING = 1000
 _NOTE_CHARS = 2000
 _TOOL_NAME = re.compile(r"[\w.:-]+", re.ASCII)
 # They touch neither files nor the network. What a subagent then calls is checked in its turn.
@@ -41,10 +43,30 @@ _RUNS_NO_CODE = WITHOUT_MACHINE | {
     *("job_list", "job_output", "job_kill", "web_fetch", "web_search", "exit_plan_mode"),
 }
 _SHELLS = ("bash", "pwsh")
+_STANDS_ALONE = _RUNS_NO_CODE.union(_SHELLS)
+_DEFERRED = ""
+_PAUSING = 0  # in place of a request's id, which DSH counts from 1
 
 
 class _Denied(Exception):
     """The message is for the model."""
+
+
+class _RemoteRecord:
+    """The `CallRecord` of one call."""
+
+    def __init__(self, calls: "ToolCalls", request: messages.ToolRequest) -> None:
+        self._calls, self._request = calls, request
+        self.earlier = calls.progress.waiting.get(request.call)
+
+    @property
+    def will_be_picked_up(self) -> bool:
+        return self._calls.resumption.is_interrupted and bool(self._calls.progress.waiting.get(self._request.call))
+
+    async def save(self, value: Any) -> None:
+        self._calls.progress.add_waiting(self._request.call, value)
+        await self._calls.resumption.save()
+        self._calls.begin_wait(self._request)
 
 
 class ToolCalls:
@@ -57,19 +79,69 @@ class ToolCalls:
         workspace: Workspace | None,
         report: Callable[[Note | Progress], None],
         recovery: Recovery,
+        progress: SavedProgress,
     ) -> None:
+        assert reservation.run.resumption
+        self.progress, self.resumption = progress, reservation.run.resumption
         self._pool, self._reservation, self._bridge = pool, reservation, bridge
         self._toolbox, self._workspace, self._report = toolbox, workspace, report
         self._run, self._recovery = reservation.run, recovery
         self._pending: dict[int, asyncio.Task[None]] = {}
-        self._approving = asyncio.Lock()
+        self._waits: dict[int, messages.ToolRequest] = {}  # requests that only wait, and so can be deferred
+        self._running: dict[str, str] = {}  # the tools of the permitted calls, by key
+        self._unapproved: set[str] = set()
+        self._changed = asyncio.Event()
+        self._is_call_saved = progress.has_called
 
     def receive(self, request: messages.Asked) -> None:
         if len(self._pending) >= MAX_PENDING or request.id in self._pending:
             self._bridge.answer(request, "Too many tool calls are waiting.", error=True)
             return
         self._pending[request.id] = task = asyncio.create_task(self._answer(request))
-        task.add_done_callback(lambda _: self._pending.pop(request.id))
+        task.add_done_callback(lambda _: (self._pending.pop(request.id), self._waits.pop(request.id, None)))
+
+    def ended(self, key: str) -> None:
+        if self._running.pop(key, None) is not None:
+            if not (self.resumption.is_interrupted and key in self.progress.waiting):
+                self.resumption.progressed()
+            self._tell_pool()
+
+    def pause_on_request(self) -> None:
+        self._pending[_PAUSING] = asyncio.create_task(self._pause())
+
+    async def _pause(self) -> None:
+        """Lets the running calls end, defers the others, and has DSH end the run without another step."""
+        await self._reservation.pause_requested.wait()
+        # A tool that may wait for other calls or for subagents would fail if they were paused.
+        while not _STANDS_ALONE.union(self._host_tools()).issuperset(self._running.values()):
+            self._changed.clear()
+            await self._changed.wait()
+        self.resumption.is_interrupted = True
+        asyncio.get_running_loop().call_soon(self._defer_waits)  # after DSH has been told
+        with suppress(BridgeLost, BridgeRefused):
+            await self._bridge.call("pause", session=self._reservation.resident.session)
+
+    def begin_wait(self, request: messages.ToolRequest) -> None:
+        self._waits[request.id] = request
+        if self.resumption.is_interrupted:
+            self._defer_waits()
+
+    def _defer_waits(self) -> None:
+        while self._waits:
+            number, request = self._waits.popitem()
+            if self._pending[number].cancel():
+                self._bridge.answer(request, _DEFERRED, error=True)
+
+    def _tell_pool(self) -> None:
+        reservation = self._reservation
+        reservation.running_calls = len(self._running.keys() - self._unapproved)
+        if not self.resumption.is_interrupted:
+            reservation.waits_for_approval = bool(self._unapproved)
+        self._changed.set()
+        self._pool.dispatch()
+
+    def _host_tools(self) -> list[str]:
+        return [tool.name for tool in self._reservation.pooled.runtime.tools]
 
     def withdraw(self, number: int) -> None:
         if task := self._pending.get(number):
@@ -88,6 +160,10 @@ class ToolCalls:
                     result = ToolResult(codec.encode(await prompt.notes(self._run, request.requests)).decode())
                 case messages.CallFailed():
                     result = ToolResult(await self._recovery.answer(request))
+                case messages.Resuming():
+                    result = ToolResult(codec.encode(prompt.resuming(request, self.progress.crash_notice)).decode())
+                case _ if self.resumption.is_interrupted:
+                    result = ToolResult(_DEFERRED, is_error=True)
                 case _:
                     result = await self._use_tool(request)
         except BridgeLost:
@@ -106,35 +182,63 @@ class ToolCalls:
 
     async def _permit(self, request: messages.ToolRequest) -> ToolResult:
         # The host's own tools are checked when they are called, which a jail cannot skip.
-        if not any(tool.name == request.tool for tool in self._reservation.pooled.runtime.tools):
+        if request.tool not in self._host_tools():
             if self._reservation.spec.mode is Mode.NO_TOOLS and request.tool not in WITHOUT_MACHINE:
                 raise _Denied("This agent has no shell and no file tools.")
             await self._admit(request, served_by_host=False)
             self._reservation.pooled.runtime.used_tools = True
+        else:
+            self._count(request)
         return ToolResult("")
 
     async def _serve(self, request: messages.ToolRequest) -> ToolResult:
         if self._run.anonymous:
             raise _Denied("An anonymous caller's task cannot call remotes.")
-        arguments = _arguments(request)
-        await self._admit(request, served_by_host=True)
+        arguments, record = _arguments(request), _RemoteRecord(self, request)
+        if record.earlier:
+            self.begin_wait(request)
+        else:
+            await self._admit(request, served_by_host=True)
         self._reservation.remote_calls += 1
         self._pool.dispatch()
         try:
-            return await self._toolbox.call(self._run, self._workspace, request.tool, arguments)
+            return await self._toolbox.call(self._run, self._workspace, request.tool, arguments, record)
         finally:
             self._reservation.remote_calls -= 1
 
     async def _admit(self, request: messages.ToolRequest, *, served_by_host: bool) -> None:
         if not _TOOL_NAME.fullmatch(request.tool):
             raise _Denied("That is not a tool's name.")
-        if needs_approval(self._run.settings.approvals, request.tool, served_by_host=served_by_host):
-            arguments = _arguments(request)
-            async with self._approving:
-                if not await self._run.host.approve(request.tool, arguments):
-                    raise _Denied("The operator did not approve this call. Do not try it another way.")
+        progress = self.progress
+        is_gated = needs_approval(self._run.settings.approvals, request.tool, served_by_host=served_by_host)
+        if is_gated and not await self._approve(request, _arguments(request)):
+            raise _Denied("The operator did not approve this call. Do not try it another way.")
+        self._count(request)
         self._note("tool", request)
         self._report(Progress(f"Running {request.tool}"))
+        # Before the call runs, the store must no longer say that it has not.
+        if is_gated or request.call in progress.waiting or not self._is_call_saved:
+            progress.waiting.pop(request.call, None)
+            progress.has_called = True
+            await self.resumption.save()
+            self._is_call_saved = True
+
+    async def _approve(self, request: messages.ToolRequest, arguments: Any) -> bool:
+        self.progress.add_waiting(request.call, None)
+        self._unapproved.add(request.call)
+        self._tell_pool()
+        self.begin_wait(request)
+        try:
+            return await self._run.host.approve(request.tool, arguments)
+        finally:
+            self._waits.pop(request.id, None)
+            self._unapproved.discard(request.call)
+            self._tell_pool()
+
+    def _count(self, request: messages.ToolRequest) -> None:
+        if len(self._running) < _MAX_RUNNING:
+            self._running[request.call] = request.tool
+        self._tell_pool()
 
     def _note(self, kind: str, request: messages.ToolRequest, **more: str) -> None:
         detail = {"tool": request.tool, "arguments": request.arguments[:_NOTE_CHARS], "subagent": request.subagent}

@@ -1,4 +1,7 @@
-"""One run on DSH, as the updates that the engine takes. When the generator has closed, the work has stopped."""
+"""One run on DSH, as the updates that the engine takes. When the generator has closed, the work has stopped.
+
+A run that is paused or loses its runtime raises `Interrupted`. A new `Turn` then carries it on from the session's log.
+"""
 
 import asyncio
 import logging
@@ -14,12 +17,13 @@ from dsh_a2a.dsh.model.relay import RelayDeps
 from dsh_a2a.dsh.pool import Pool, Reservation
 from dsh_a2a.dsh.runtime import session_files
 from dsh_a2a.dsh.runtime.launch import working_folder
+from dsh_a2a.dsh.runtime.process import OverMemory
 from dsh_a2a.dsh.spec import RuntimeSpec
-from dsh_a2a.executor import Done, EndStep, Facts, File, Note, Progress, Restart, TaskFailed, Update
+from dsh_a2a.executor import Done, EndStep, Facts, File, Interrupted, Note, Progress, Restart, TaskFailed, Update
 from dsh_a2a.interfaces import ContextRef, Toolbox
 from dsh_a2a.sandbox.workspace import Workspace, WorkspaceError
 
-from . import outcome, prompt
+from . import outcome, progress, prompt
 from .refused_content import Recovery
 from .session import SIZE_KEY, open_session, restore_access
 from .tool_calls import ToolCalls
@@ -57,15 +61,20 @@ class Turn:
         self._inbox = Inbox[messages.Event | Note | Progress]()
         self._reports = self._children = 0
         self._presented: dict[str, None] = {}
-        self._notices: list[str] = []  # for the final status message
         self._end: messages.End | None = None
         self._succeeded = self._cut_short = False
         self._has_answer = False  # the text so far is not blank
+        assert run.resumption
+        self._resumption = run.resumption
+        self._resumption.pause_by(reservation.pause_requested)
+        self._progress = saved = progress.load(run.resumption)
         earlier = run.memory.get(_USAGE_KEY, {})
-        self._usage = dict(earlier.get(run.task_id, {"inputTokens": 0, "outputTokens": 0}))
+        saved.usage = self._usage = saved.usage or dict(earlier.get(run.task_id, {"inputTokens": 0, "outputTokens": 0}))
+        self._notices = list(saved.notices)  # for the final status message
+        self._request = f"{run.task_id}/{len(run.history)}"  # names the run in the session's log
 
     async def updates(self) -> AsyncIterator[Update]:
-        run, failure = self._run, outcome.NOT_STARTED
+        run, failure, is_resumable = self._run, outcome.NOT_STARTED, False
         try:
             bridge = await self._runtime.bridge()
             failure = outcome.CRASHED
@@ -73,51 +82,93 @@ class Turn:
                 self._workspace = Workspace(folder, working_folder(self._reservation.spec))
                 self._workspace.restore_access(prompt.INBOX)
             await restore_access(self._reservation, self._data)
-            if lost := await open_session(self._reservation, bridge, self._data):
-                self._notices.append(outcome.HISTORY_LOST)
-                yield Facts({"historyLost": True})
-                yield Progress(outcome.HISTORY_LOST)
-            async with aclosing(self._work(bridge, await self._prompt(lost))) as updates:
-                async for update in updates:
-                    yield update
+            lost = await open_session(self._reservation, bridge, self._data)
+            if self._resumption.is_resumed and await self._is_recorded(bridge):
+                yield Facts({"usage": dict(self._usage)})
+                content = None
+            else:
+                if lost:
+                    self._tell(outcome.HISTORY_LOST)
+                    yield Facts({"historyLost": True})
+                content = await self._prompt(lost)
+            if not self._reservation.pause_requested.is_set():
+                async with aclosing(self._work(bridge, content)) as updates:
+                    async for update in updates:
+                        yield update
+            if not self._end or (self._end.paused and not (self._end.questions or self._end.error)):
+                is_resumable, self._progress.crash_notice = True, ""
+                raise Interrupted
             async with aclosing(self._conclude()) as updates:
                 async for update in updates:
                     yield update
-        except (BridgeLost, BridgeRefused) as error:
-            if isinstance(error, BridgeRefused):
-                failure, self._reservation.pooled.outdated = outcome.NOT_OPENED, True
-                log.error("DSH refused a call.", extra={"task": run.task_id, "agent": run.agent, "reason": str(error)})
+        except BridgeLost as error:
             yield Note("runtime-error", {"message": str(error)})
-            raise TaskFailed(failure) from None
+            is_resumable, self._progress.crash_notice = True, error.NOTICE if isinstance(error, OverMemory) else ""
+            raise Interrupted(self._progress.crash_notice or failure) from None
+        except BridgeRefused as error:
+            self._reservation.pooled.outdated = True
+            log.error("DSH refused a call.", extra={"task": run.task_id, "agent": run.agent, "reason": str(error)})
+            yield Note("runtime-error", {"message": str(error)})
+            raise TaskFailed(outcome.NOT_OPENED) from None
         finally:
-            if run.stopped or not self._succeeded:
-                self._deps.toolbox.cancel(ContextRef(run.agent, run.peer, run.context_id, run.memory), run.task_id)
-            if (run.stopped or self._cut_short) and self._runtime.used_tools:
-                self._reservation.pooled.tainted = True
+            if run.stopped == "shutdown" or (is_resumable and not run.stopped):
+                self._resumption.is_interrupted = True
+            else:
+                self._clean_up()
+
+    def _clean_up(self) -> None:
+        run = self._run
+        if run.stopped or not self._succeeded:
+            self._deps.toolbox.cancel(ContextRef(run.agent, run.peer, run.context_id, run.memory), run.task_id)
+        if (run.stopped or self._cut_short) and self._runtime.used_tools:
+            self._reservation.pooled.tainted = True
+
+    async def _is_recorded(self, bridge: Bridge) -> bool:
+        """Whether the session's log ends with this run. If not, it begins anew, so it must have called no tool."""
+        place = await bridge.call("locate", session=self._reservation.resident.session, request=self._request)
+        if place == "earlier" or (place != "latest" and self._progress.has_called):
+            raise TaskFailed(outcome.NOT_RESUMABLE)
+        return bool(place == "latest")
 
     async def _prompt(self, lost: bool) -> list[prompt.Block]:
         if all(part.raw is None for part in self._run.message.parts):
             return prompt.build(self._run, self._workspace, history_lost=lost)
         return await asyncio.to_thread(prompt.build, self._run, self._workspace, history_lost=lost)
 
-    async def _work(self, bridge: Bridge, content: list[prompt.Block]) -> AsyncGenerator[Update]:
-        deps, session = self._deps, self._reservation.resident.session
+    async def _work(self, bridge: Bridge, content: list[prompt.Block] | None) -> AsyncGenerator[Update]:
+        """With no `content`, it carries on from the log."""
+        deps, session, saved = self._deps, self._reservation.resident.session, self._progress
         await self._register_host_tools(bridge)
-        recovery = Recovery(bridge, session, self._tell_withheld)
-        calls = ToolCalls(deps.pool, self._reservation, bridge, deps.toolbox, self._workspace, self._report, recovery)
+        recovery = Recovery(bridge, session, self._tell)
+        calls = ToolCalls(
+            deps.pool, self._reservation, bridge, deps.toolbox, self._workspace, self._report, recovery, saved
+        )
+        params: dict[str, object] = {"task": self._run.task_id, "request": self._request, "content": content}
+        params |= {
+            "skills": self._skills,
+            "delegate": self._delegate,
+            "recapChars": _recap_chars(self._reservation.spec),
+        }
+        if self._resumption.is_resumed:
+            params["resume"] = {"steps": self._resumption.steps, "counted": saved.counted, "waiting": [*saved.waiting]}
         async with self._runtime.relay.task():
             try:
                 with bridge.run(self._inbox) as number:
-                    params: dict[str, object] = {"task": self._run.task_id, "content": content}
-                    params |= {"skills": self._skills, "delegate": self._delegate}
-                    recap_chars = _recap_chars(self._reservation.spec)
-                    await bridge.call("start", session=session, run=number, recapChars=recap_chars, **params)
+                    await bridge.call("start", session=session, run=number, **params)
+                    calls.pause_on_request()
                     while not self._end:
                         if (update := self._translate(await self._inbox.get(), calls)) is not None:
                             yield update
+            except BridgeLost:
+                self._resumption.is_interrupted = True
+                raise
             finally:
+                if self._run.stopped == "shutdown" and not self._end:
+                    # A call that DSH aborted would be recorded as such, though its outcome is unknown.
+                    self._resumption.is_interrupted = True
+                    self._runtime.stop()
                 await calls.close()
-                if not self._end:
+                if not (self._end or self._runtime.lost):
                     await self._stop(bridge, session)
 
     async def _register_host_tools(self, bridge: Bridge) -> None:
@@ -144,9 +195,10 @@ class Turn:
         if self._reports <= MAX_REPORTS:
             self._inbox.put(update)
 
-    def _tell_withheld(self, notice: str) -> None:
+    def _tell(self, notice: str) -> None:
         if notice not in self._notices:
             self._notices.append(notice)
+            self._progress.notices.append(notice)
             self._inbox.put(Progress(notice))
 
     def _translate(self, event: messages.Event | Note | Progress, calls: ToolCalls) -> Update | None:
@@ -161,11 +213,14 @@ class Turn:
                 return event
             case messages.Request():
                 calls.receive(event)
+            case messages.CallEnded():
+                calls.ended(event.call)
             case messages.Withdrawn():
                 calls.withdraw(event.id)
             case messages.Usage():
                 self._usage["inputTokens"] += event.input
                 self._usage["outputTokens"] += event.output
+                self._progress.counted = event.seq or self._progress.counted
                 self._reports += 1
                 if self._reports <= MAX_REPORTS:
                     return Facts({"usage": dict(self._usage)})

@@ -2,6 +2,7 @@
 hands what that yields to the `RunWriter`. It is also the run's `Host`.
 
 The end is committed only after the executor has finished cleaning up, so CANCELED means that the work has stopped.
+A run that is paused or crashes commits no end, and the scheduler claims its task again as it would after a restart.
 """
 
 import asyncio
@@ -19,15 +20,19 @@ from dsh_a2a.config.settings import AgentSettings
 from dsh_a2a.config.trust import is_in_doubt, is_trusted
 from dsh_a2a.engine.dependencies import EngineDeps
 from dsh_a2a.engine.files import SMALL_FILE_BYTES
-from dsh_a2a.executor import Executor, Run, Stop, TaskFailed, TaskRejected, Update
-from dsh_a2a.protocol.lifecycle import AUTH_REQUIRED, CANCELED, COMPLETED, FAILED, INPUT_REQUIRED, REJECTED, WORKING
-from dsh_a2a.protocol.time_and_ids import new_id
+from dsh_a2a.executor import Executor, Interrupted, Run, Stop, TaskFailed, TaskRejected, Update
+from dsh_a2a.interfaces import ContextRef
+from dsh_a2a.protocol.lifecycle import CANCELED, COMPLETED, FAILED, INPUT_REQUIRED, REJECTED, RUNNING
+from dsh_a2a.protocol.time_and_ids import new_id, now_ms
 from dsh_a2a.protocol.types import Part, TaskState, TaskStatus, text_of
 from dsh_a2a.store import reads, webhooks
 from dsh_a2a.store.accounts import AccountId
 from dsh_a2a.store.records import Approval, ApprovalDecision, ClaimedTask
 from dsh_a2a.store.retry import until_available
 
+from .approvals import Approvals
+from .checkpoints import Checkpoints
+from .clock import RunClock
 from .output_checks import OutputChecks
 from .writer import Disowned, RunWriter
 
@@ -47,6 +52,7 @@ _PIECE_LENGTH = 1 << 20  # a longer text is committed in pieces
 _WAITING_FOR_CAPACITY = "Waiting for capacity: the server is busy with other tasks."
 _WAITING_FOR_AGENT = "Waiting for the operator to correct this agent's settings."
 _WITHDRAWN = "The agent was withdrawn, or stopped trusting you, before this task could run."
+_OTHER_EXECUTOR = "The task was interrupted, and its agent now has another executor. Send a new message to carry on."
 _NO_SETTINGS = AgentSettings()
 
 
@@ -65,18 +71,23 @@ class RunDriver:
         settings = snapshot.settings.agents.get(account_id.agent, _NO_SETTINGS)
         self._may_run = is_trusted(snapshot, account_id) and settings.enabled
         self._run = _new_run(account_id, claimed_task, settings, self)
-        self._writer = RunWriter(deps, account_id, claimed_task, settings, self._stop_disowned)
-        self._is_running = claimed_task.record.state is WORKING  # the store says so, and the run has not ended
-        self.has_started = self._is_running  # or its start is being committed
+        self._clock = RunClock(deps.subscribers.loop, claimed_task.parameters.ran_ms)  # only while the executor works
+        self._writer = RunWriter(deps, account_id, claimed_task, settings, self._clock, self._stop_disowned)
+        self._is_running = claimed_task.record.state in RUNNING  # the store says so, and the run has not ended
+        self._has_started = self._is_running  # or its start is being committed
         self._is_disowned = self._is_reply = False
         self._cancel_reason = ""
         self._interruptible: asyncio.Task[Any] | None = None
         self._next_interrupt: asyncio.TimerHandle | None = None
-        self._ran_ms = claimed_task.parameters.ran_ms  # a wait for an approval does not count
-        self._clock_started: float | None = None
-        self._deadline: asyncio.TimerHandle | None = None
-        self._one_approval: asyncio.Lock | None = None
-        self._approval: tuple[str, asyncio.Future[bool]] | None = None
+        self._checkpoints: Checkpoints | None = None  # if the run can be resumed
+        self._approvals: Approvals | None = None
+        self._is_resuming = claimed_task.parameters.checkpoint is not None  # until the executor is called
+        self._crash = ""
+        self.is_suspended = False  # the task is left running, to be claimed again
+        if self._is_resuming:
+            self._checkpoints = Checkpoints(self._writer, claimed_task)
+        if claimed_task.approval:
+            self._approvals_of_run().expect(claimed_task.approval)
 
     # What the scheduler asks.
 
@@ -86,12 +97,21 @@ class RunDriver:
                 await self._end(await self._work())
         finally:
             self._writer.close()
+            if self._checkpoints:
+                self._checkpoints.close()
             self._run.host = _ENDED  # no cycle is left to keep the message in memory
 
     def stop(self, reason: Stop) -> None:
         if not self._run.stopped:
             self._run.stopped = reason
             self._interrupt()
+
+    def pause(self) -> None:
+        """Leaves the task to the next process, at once or after its running step. Other kinds of run go on."""
+        if self._can_wait:
+            self.stop("shutdown")
+        elif self._checkpoints:
+            self._checkpoints.request_pause()
 
     def cancel(self, reason: str) -> None:
         """`reason`, if any, is for the task's status."""
@@ -104,13 +124,13 @@ class RunDriver:
         self._writer.disown(Disowned("the replica gave up its tasks"))
 
     def decide(self, decision: ApprovalDecision) -> None:
-        if self._approval and self._approval[0] == decision.approval_id and not self._approval[1].done():
-            self._approval[1].set_result(decision.allow)
+        if self._approvals:
+            self._approvals.decide(decision)
 
     # What the executor asks: the methods of `Host`.
 
     async def remember(self, key: str, value: Any) -> None:
-        if self.has_started and not self._is_running:
+        if self._has_started and not self._is_running:
             raise RuntimeError("the run has ended")
         memory = {name: kept for name, kept in (self._run.memory | {key: value}).items() if kept is not None}
         self._writer.set_memory(memory)
@@ -124,58 +144,78 @@ class RunDriver:
         return await until_available(partial(reads.status, db, record.account, record.context_id, task_id))
 
     async def approve(self, tool: str, arguments: Any) -> bool:
-        self._one_approval = self._one_approval or asyncio.Lock()
-        async with self._one_approval:
+        approvals = self._approvals_of_run()
+        async with approvals.turn:
             if not self._is_running or self._run.stopped:
                 return False
-            approval, size = self._output.checked(Approval(new_id(), tool, arguments), Approval)
-            answer: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
-            self._approval = approval.id, answer
-            waiting = [Part(f"Waiting for the operator to approve a call of the tool {tool}.")]
-            self._writer.set_status(AUTH_REQUIRED, waiting, size, approval)
-            self._pause_clock()
+            approval, size = self._output.checked(Approval(new_id(), tool, arguments, now_ms()), Approval)
+            if (allowed := approvals.take_decision(approval)) is not None:
+                return allowed
+            approvals.ask(approval, size)
+            self._clock.stop()
             try:
-                await asyncio.wait([answer], timeout=self._run.settings.approval_timeout_ms / 1000 or None)
+                await approvals.wait(self._run.settings.approval_timeout_ms)
             finally:
-                self._approval = None
-                allowed = answer.done() and answer.result()
-                if self._is_running:
+                if self._is_running and not (self._checkpoints and self._checkpoints.is_interrupted):
                     self._start_clock()
-                    self._writer.add_note("approval", {"tool": tool, "allowed": allowed, "answered": answer.done()})
-                    outcome = f"The call of {tool} was {'' if allowed else 'not '}approved."
-                    self._writer.set_status(WORKING, [Part(outcome)])
-            return allowed and not self._run.stopped
+                    allowed = approvals.settle()
+            return bool(allowed) and not self._run.stopped
+
+    def _approvals_of_run(self) -> Approvals:
+        if not self._approvals:
+            self._approvals = Approvals(self._writer, self._checkpoints.checkpoint.decided if self._checkpoints else [])
+        return self._approvals
 
     # From the queue to the executor.
 
     async def _work(self) -> Ending | None:
-        """None if the run was stopped, or its task was no longer there to start."""
+        """None if the run was stopped or interrupted, or its task was no longer there to start."""
         run = self._run
         try:
+            if self._checkpoints:
+                await self._until_stopped(self._prepare_to_resume(self._checkpoints))
             while True:
                 settings = await self._checked_settings()
                 run.settings, name = self._deps.checks.guarded(settings), settings.executor_for(run.skill)
+                if self._checkpoints and name != self._checkpoints.checkpoint.executor:
+                    raise TaskFailed(_OTHER_EXECUTOR)
                 kind = self._deps.executors.kind_of(name)
                 acquiring = kind.acquire(run, name, self._say_waiting_for_capacity)
                 if not kind.has_limited_capacity:
                     async with acquiring as executor:
-                        return await self._drive(executor)
+                        return await self._drive(executor, name, kind.can_resume)
                 async with AsyncExitStack() as capacity:
                     executor = await self._until_stopped(capacity.enter_async_context(acquiring))
                     # The wait can be long, and an edit meanwhile may have added a guard.
-                    if self.has_started or await self._until_stopped(self._usable_settings()) == settings:
-                        return await self._drive(executor)
+                    if not self._can_wait or await self._until_stopped(self._usable_settings()) == settings:
+                        return await self._drive(executor, name, kind.can_resume)
         except _Stopped:
+            return None
+        except Interrupted as interruption:
+            self._crash = interruption.crash
             return None
         except (Exception, SystemExit) as error:
             return self._failed_ending(error)
+
+    @property
+    def _can_wait(self) -> bool:
+        return self._is_resuming or not self._has_started
+
+    async def _prepare_to_resume(self, checkpoints: Checkpoints) -> None:
+        """The wait for an approval goes on here, where it holds none of the executor's capacity."""
+        if refusal := checkpoints.refusal(self._run.settings.task_timeout_ms):
+            raise TaskFailed(refusal)
+        checkpoints.beat()
+        if self._approvals:
+            await self._approvals.wait(self._run.settings.approval_timeout_ms)
+            self._approvals.settle_for_later()
 
     async def _say_waiting_for_capacity(self) -> None:
         await self._writer.say_waiting(_WAITING_FOR_CAPACITY)
 
     async def _checked_settings(self) -> AgentSettings:
-        """A queued task waits for its agent to be mended. One that was stored as running cannot."""
-        if self.has_started:
+        """A queued or interrupted task waits for its agent to be mended. One that was admitted as running cannot."""
+        if not self._can_wait:
             if not self._may_run:
                 raise TaskRejected(_WITHDRAWN)
             if refusal := await self._deps.checks.refusal(self._run.agent, self._run.settings):
@@ -191,20 +231,32 @@ class RunDriver:
         config, name = self._deps.config, self._account_id.agent
         while is_trusted(snapshot := config.current(), self._account_id):
             agent = snapshot.settings.agents[name]
-            if not agent.enabled and not is_in_doubt(config, self._account_id):
+            is_broken = not agent.enabled and is_in_doubt(config, self._account_id)
+            if not (agent.enabled or is_broken or self._is_resuming):  # a disabled agent finishes what it has begun
                 raise TaskRejected(_WITHDRAWN)
-            if not agent.enabled or await self._deps.checks.refusal(name, agent):
+            if is_broken or await self._deps.checks.refusal(name, agent):
                 break
             if config.current() is snapshot:
                 return agent
         return None
 
-    async def _drive(self, executor: Executor) -> Ending | None:
-        if not self.has_started:
-            self.has_started = True
-            if not await self._writer.start(self._run.settings):
+    async def _drive(self, executor: Executor, name: str, can_resume: bool) -> Ending | None:
+        checkpoints = None
+        if can_resume:
+            checkpoints = self._checkpoints or Checkpoints(self._writer, self._claimed_task)
+            self._run.resumption = self._checkpoints = checkpoints
+            checkpoints.begin(name)
+        if not self._has_started:
+            self._has_started = True
+            if not await self._writer.start(self._run.settings, checkpoints.checkpoint if checkpoints else None):
                 return None
             self._is_running = True
+            if checkpoints:
+                checkpoints.beat()
+        elif self._is_resuming:
+            assert checkpoints
+            await self._until_stopped(checkpoints.save())
+            self._is_resuming = False
         self._output = OutputChecks(self._claimed_task, self._run.settings.max_output_bytes)
         updates = executor(self._run)
         if not hasattr(updates, "__anext__"):
@@ -254,10 +306,14 @@ class RunDriver:
                     raise TaskFailed("The executor yielded an artifact without an id or without parts.")
                 writer.add_output(output, size)
             case api.File():
+                if self._checkpoints and self._checkpoints.was_delivered():
+                    return None
                 base_url, limit = self._claimed_task.parameters.base_url, await self._inline_limit()
                 artifact = await self._deps.files.snapshot(update, self._run.task_id, base_url, limit)
                 self._output.count_file(artifact)
                 writer.add_output(*self._output.checked(api.Output(artifact, last_chunk=True), api.Output))
+                if self._checkpoints:
+                    self._checkpoints.count_file()
             case api.Progress():
                 progress, size = self._output.checked(update, api.Progress)
                 writer.add_progress(progress.text, size)
@@ -291,18 +347,7 @@ class RunDriver:
     # Stopping and ending.
 
     def _start_clock(self) -> None:
-        loop = self._deps.subscribers.loop
-        self._clock_started = loop.time()
-        if limit_ms := self._run.settings.task_timeout_ms:
-            self._deadline = loop.call_later((limit_ms - self._ran_ms) / 1000, self.stop, "deadline")
-
-    def _pause_clock(self) -> None:
-        if self._clock_started is not None:
-            self._ran_ms += round((self._deps.subscribers.loop.time() - self._clock_started) * 1000)
-            self._clock_started = None
-        if self._deadline:
-            self._deadline.cancel()
-            self._deadline = None
+        self._clock.start(self._run.settings.task_timeout_ms, partial(self.stop, "deadline"))
 
     def _stop_disowned(self) -> None:
         self.stop("shutdown")  # work that cannot be recorded must not go on
@@ -336,19 +381,27 @@ class RunDriver:
                     pass
 
     async def _end(self, ending: Ending | None) -> None:
+        run, checkpoints = self._run, self._checkpoints
         was_running, self._is_running = self._is_running, False
-        self._pause_clock()
-        if self._approval:
-            self.decide(ApprovalDecision(self._approval[0], allow=False))
+        self._clock.stop()
+        if self._approvals:
+            self._approvals.refuse()
         if self._is_disowned:
             return
         if not was_running:
             if ending and ending[1]:
                 await self._writer.end_queued(ending[0], text_of(ending[1]))
             return
-        state, parts = self._stopped_ending() if self._run.stopped or not ending else ending
         try:
-            await self._writer.end(state, parts, self._ran_ms, self._is_reply)
+            if checkpoints and (run.stopped == "shutdown" or not (run.stopped or ending)):
+                await checkpoints.suspend(self._crash)
+                self.is_suspended = True
+                return
+            if checkpoints and (self._is_resuming or (checkpoints.is_interrupted and not ending)):
+                context = ContextRef(run.agent, run.peer, run.context_id, run.memory)
+                await self._deps.executors.abandon(context, run.task_id)
+            state, parts = self._stopped_ending() if run.stopped or not ending else ending
+            await self._writer.end(state, parts, self._is_reply)
         except Disowned as error:
             log.error("A task's end could not be stored", extra={"task": self._run.task_id, "cause": str(error)})
 
@@ -356,7 +409,8 @@ class RunDriver:
         run = self._run
         if isinstance(error, TaskFailed | TaskRejected):
             reason = self._deps.config.current().redactor(run.settings.redact_key_shapes).clean(str(error))
-            return FAILED if isinstance(error, TaskFailed) else REJECTED, [Part(reason[:MAX_REASON_LENGTH])]
+            is_rejected = isinstance(error, TaskRejected) and not self._is_resuming
+            return REJECTED if is_rejected else FAILED, [Part(reason[:MAX_REASON_LENGTH])]
         fields = {"task": run.task_id, "context": run.context_id, "agent": run.agent, "peer": run.peer}
         log.error("An executor failed", exc_info=error, extra=fields)
         cause = "could not be loaded" if isinstance(error, ConfigError) else f"failed with {type(error).__name__}"

@@ -24,8 +24,9 @@ class OutputChecks:
         self._limit = limit
         self._has_large_file = earlier > SMALL_FILE_BYTES  # inline
         self._task_bytes = len(claimed_task.record.messages) + earlier
-        if claimed_task.history:
-            earlier += sum(len(codec.encode(message)) for message in claimed_task.history if message.role is Role.AGENT)
+        for message in (*claimed_task.history, *claimed_task.steps):
+            if message.role is Role.AGENT:
+                earlier += len(codec.encode(message))
         self._room = (limit or 2**62) - earlier
 
     def spend(self, size: int) -> int:

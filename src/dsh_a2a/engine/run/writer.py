@@ -23,13 +23,14 @@ from dsh_a2a.store import runs
 from dsh_a2a.store.accounts import Account, AccountId
 from dsh_a2a.store.database import Unavailable
 from dsh_a2a.store.events import NoteRow
-from dsh_a2a.store.records import Approval, Change, ClaimedTask, Record
+from dsh_a2a.store.records import Approval, Change, Checkpoint, ClaimedTask, Record
 from dsh_a2a.store.retry import until_available
 from dsh_a2a.store.writer import Batch, resolve
 
+from .clock import RunClock
 from .redaction import Redaction
 
-CHECKPOINT_BYTES = 64 << 10
+FOLD_BYTES = 64 << 10
 # An executor that outruns the commits has the rest of its chunks merged, so that each does not cost a frame.
 SEPARATE_CHUNKS = 32
 _UPDATE_BYTES = 64  # what an update adds to the backlog beside its content
@@ -46,6 +47,7 @@ class RunWriter:
         account_id: AccountId,
         claimed_task: ClaimedTask,
         settings: AgentSettings,
+        clock: RunClock,
         on_disowned: Callable[[], None],
     ) -> None:
         self.backlog = 0  # roughly, the bytes that are not yet in a write
@@ -53,6 +55,7 @@ class RunWriter:
         self._store = deps.store
         self._account_id = account_id
         self._claimed_task = claimed_task
+        self._clock = clock
         self._on_disowned: Callable[[], None] | None = on_disowned
         self._artifacts = lifecycle.Artifacts(claimed_task.record.load_artifacts())
         self._load(claimed_task.record, settings)
@@ -64,12 +67,14 @@ class RunWriter:
         self._memory: bytes | None = None
         self._approval: bytes | None = None
         self._status_time = 0  # 0 while the status is unchanged
+        self._is_checkpoint_due = False
 
         self._parameters = claimed_task.parameters
         self._has_text = False  # the next chunk continues the result, and does not replace it
-        self._was_restarted = False
+        # What an interrupted run had said of its answer is said again, or else dropped.
+        self._was_restarted = claimed_task.parameters.checkpoint is not None and RESULT in self._artifacts
         self._steps: list[bytes] = []  # messages that the stored history does not include
-        self._bytes_since_checkpoint = 0  # of events that the stored artifacts and history do not include
+        self._unfolded_bytes = 0  # of events that the stored artifacts and history do not include
         self._waiting_reason = ""
 
         self._write: runs.Write | None = None  # made, and not yet known to be committed
@@ -89,25 +94,32 @@ class RunWriter:
     # While the task is queued. Others may cancel it then, so each of these writes reads it first.
 
     async def say_waiting(self, reason: str) -> None:
-        """Gives the task a status message, unless it has left the queue."""
-        if self._record.state is SUBMITTED and reason != self._waiting_reason:
-            await self._move_queued(SUBMITTED, reason)
+        """Gives the task a status message, unless it has left the queue and is not waiting to be resumed."""
+        if reason != self._waiting_reason:
+            if self._record.state is SUBMITTED:
+                await self._move_queued(SUBMITTED, reason)
+            elif self._parameters.checkpoint:
+                self.add_progress(reason, 0)
             self._waiting_reason = reason
 
-    async def start(self, settings: AgentSettings) -> bool:
+    async def start(self, settings: AgentSettings, checkpoint: Checkpoint | None) -> bool:
         """Commits WORKING, with what has been remembered so far. False if the task is no longer this run's."""
         memory, self._memory = self._memory, None
-        if record := await self._move_queued(WORKING, "", memory):
+        self._parameters.checkpoint = checkpoint
+        if record := await self._move_queued(WORKING, "", memory, self._encoded_parameters() if checkpoint else None):
             self._load(record, settings)
         return record is not None
 
     async def end_queued(self, state: TaskState, reason: str) -> None:
         await self._move_queued(state, reason)
 
-    async def _move_queued(self, state: TaskState, reason: str, memory: bytes | None = None) -> Record | None:
+    async def _move_queued(
+        self, state: TaskState, reason: str, memory: bytes | None = None, parameters: bytes | None = None
+    ) -> Record | None:
         if self._failure:
             return None
-        move = partial(self._store.write, self._account_id, runs.move_queued, self._claimed_task, state, reason, memory)
+        change = (self._claimed_task, state, reason, memory, parameters)
+        move = partial(self._store.write, self._account_id, runs.move_queued, *change)
         try:
             record = await until_available(move, give_up=lambda: self._failure is not None)
         except Unavailable:
@@ -167,6 +179,11 @@ class RunWriter:
         """It is stored with the next write."""
         self._memory = codec.encode(memory)
 
+    def save_checkpoint(self) -> None:
+        """Without this, it is stored with the next status."""
+        self._is_checkpoint_due = True
+        self._commit_soon(0)
+
     def set_status(
         self, state: TaskState, parts: list[Part] | None, size: int = 0, approval: Approval | None = None
     ) -> None:
@@ -185,9 +202,9 @@ class RunWriter:
         self._approval = codec.encode(approval) if approval else None
         self._commit_now(size)
 
-    def end(self, state: TaskState, parts: list[Part] | None, ran_ms: int, is_reply: bool) -> asyncio.Future[None]:
+    def end(self, state: TaskState, parts: list[Part] | None, is_reply: bool) -> asyncio.Future[None]:
         """Sets the run's last status, and returns `committed`."""
-        self._parameters = replace(self._parameters, ran_ms=ran_ms, replied=is_reply)
+        self._parameters.replied, self._parameters.checkpoint = is_reply, None
         if self._task.status.state is not WORKING:
             self.set_status(WORKING, None)
         self.set_status(state, parts)
@@ -316,8 +333,19 @@ class RunWriter:
         if updates := self._updates:
             self._updates = []
             self._add_event(write, updates, is_watched)
-        self._can_wait = self._has_text
+        if self._is_checkpoint_due and not write.parameters:
+            write.parameters = self._encoded_parameters()
+            write.added_bytes += len(write.parameters) - len(record.parameters)
+            record.parameters = write.parameters
+        self._can_wait, self._is_checkpoint_due = self._has_text, False
         return write
+
+    def _encoded_parameters(self) -> bytes:
+        parameters = self._parameters
+        parameters.ran_ms = self._clock.ran_ms
+        if parameters.checkpoint:
+            parameters.checkpoint.alive = now_ms()
+        return codec.encode(parameters)
 
     def _add_event(self, write: runs.Write, updates: list[Output | Task], is_watched: bool) -> None:
         record, state, size = self._record, None, self._record.size()
@@ -325,21 +353,21 @@ class RunWriter:
             state = record.state = self._task.status.state
             write.updated, self._status_time = self._status_time, 0
             write.head = record.head = codec.encode(self._task)
-            write.parameters = record.parameters = codec.encode(self._parameters)
+            write.parameters = record.parameters = self._encoded_parameters()
             write.approval = self._approval
         # A run that fits in one write needs no event log: the finished task says all that its events would.
         is_whole = state in TERMINAL and record.seq == self._first_seq
         frames = None if is_whole and not is_watched else self._frames(updates)
         record.seq += 1
         if Output in map(type, updates):
-            self._bytes_since_checkpoint += len(frames or b" ")
-        # A checkpoint is made only when the log has outgrown what it rewrites, which keeps the total cost linear.
+            self._unfolded_bytes += len(frames or b" ")
+        # The log is folded only when it has outgrown what that rewrites, which keeps the total cost linear.
         has_ended = record.state not in RUNNING
         rewritten = len(record.artifacts or b"") + (len(record.messages) if self._steps else 0)
         messages: list[bytes] = []
-        if self._bytes_since_checkpoint > (0 if has_ended else max(CHECKPOINT_BYTES, rewritten)):
+        if self._unfolded_bytes > (0 if has_ended else max(FOLD_BYTES, rewritten)):
             write.artifacts = record.artifacts = codec.encode(self._artifacts.folded())
-            self._bytes_since_checkpoint, messages, self._steps = 0, self._steps, []
+            self._unfolded_bytes, messages, self._steps = 0, self._steps, []
         if state is INPUT_REQUIRED or (state is COMPLETED and self._parameters.replied):
             messages.append(codec.encode(self._task.status.message))
         if messages:

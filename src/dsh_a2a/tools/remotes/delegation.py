@@ -10,11 +10,12 @@ from collections.abc import Collection, Hashable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+import msgspec
 from msgspec.structs import replace
 
 from dsh_a2a.client import Call, Client, ClientError, NoAnswer, Refused, user_message
 from dsh_a2a.filters.secrets import Redactor
-from dsh_a2a.interfaces import ToolResult
+from dsh_a2a.interfaces import CallRecord, ToolResult
 from dsh_a2a.protocol import codec
 from dsh_a2a.protocol.errors import A2AError, Fault
 from dsh_a2a.protocol.lifecycle import AUTH_REQUIRED, CANCELED, COMPLETED, INPUT_REQUIRED, TERMINAL
@@ -46,6 +47,7 @@ class ToolCaller(NamedTuple):
     task_id: str = ""
     hops: int = 0
     headers: dict[str, str] | None = None
+    record: CallRecord | None = None
 
 
 class Delegation:
@@ -59,6 +61,11 @@ class Delegation:
     async def call(self, caller: ToolCaller, tool: str, arguments: Any) -> ToolResult:
         """`tool` has no prefix."""
         try:
+            if caller.record and caller.record.earlier:
+                remote_task, background = msgspec.convert(caller.record.earlier, tuple[RemoteTask, bool])
+                return await _ToolCall(caller, await self._remote_of(caller, remote_task), self).wait(
+                    remote_task, background
+                )
             if tool in (WAIT, CANCEL):
                 remote_task = caller.handles.find(read_arguments(arguments, HandleArguments).handle)
                 remote_task = replace(
@@ -124,16 +131,17 @@ class _ToolCall:
         try:
             return await self._wait_for(remote_task, active, background=bool(arguments.background), sent=True)
         except BaseException:
-            self._active_calls.abort(remote_task.key)  # the model will never get a handle for it
+            if not (caller.record and caller.record.will_be_picked_up):
+                self._active_calls.abort(remote_task.key)  # the model will never get a handle for it
             raise
 
-    async def wait(self, remote_task: RemoteTask) -> ToolResult:
+    async def wait(self, remote_task: RemoteTask, background: bool = False) -> ToolResult:
         active = self._active_calls.get(remote_task.key)
         if active is None:
             active = self._active_calls.start(
                 remote_task.key, await self._follow(remote_task), (self._caller.owner, "follows")
             )
-        return await self._wait_for(remote_task, active)
+        return await self._wait_for(remote_task, active, background)
 
     async def cancel(self, remote_task: RemoteTask) -> ToolResult:
         active = self._active_calls.get(remote_task.key)
@@ -233,6 +241,8 @@ class _ToolCall:
                 remote_task = await self._with_ids(remote_task, active.call)
                 await self._keep(remote_task)
                 active.findable = bool(remote_task.task_id)
+                if self._caller.record and active.findable and active.call.message is None:
+                    await self._caller.record.save(msgspec.to_builtins((remote_task, background)))
             if not background:
                 with suppress(TimeoutError):
                     async with asyncio.timeout_at(deadline):

@@ -5,7 +5,7 @@ from typing import Any
 from dsh_a2a.config.reload import Config
 from dsh_a2a.config.settings import AgentSettings
 from dsh_a2a.executor import Run
-from dsh_a2a.interfaces import ContextRef, Tool, ToolResult
+from dsh_a2a.interfaces import CallRecord, ContextRef, Tool, ToolResult
 from dsh_a2a.sandbox.workspace import Workspace
 
 from .definitions import PREFIX, definitions
@@ -30,7 +30,9 @@ class RemoteToolbox:
     async def tools(self, settings: AgentSettings, *, files: bool) -> list[Tool]:
         return definitions(await self._delegation.skills(settings.remotes), PREFIX, files=files, conversations=False)
 
-    async def call(self, run: Run, workspace: Workspace | None, name: str, arguments: Any) -> ToolResult:
+    async def call(
+        self, run: Run, workspace: Workspace | None, name: str, arguments: Any, record: CallRecord | None = None
+    ) -> ToolResult:
         snapshot = self._config.current()
         # A grant that has been withdrawn ends at once, even for a task that is running.
         granted = snapshot.settings.agents.get(run.agent, run.settings).remotes
@@ -44,6 +46,7 @@ class RemoteToolbox:
             task_id=run.task_id,
             hops=run.hops,
             headers={header: value for header, value in trace.items() if value},
+            record=record,
         )
         tool = name.removeprefix(PREFIX) if name.startswith(PREFIX) else ""
         return await self._delegation.call(caller, tool, arguments)

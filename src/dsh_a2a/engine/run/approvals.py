@@ -1,0 +1,69 @@
+"""The operator's approvals in one run, asked for one at a time. A decision applies to the call that was shown, once."""
+
+import asyncio
+import hashlib
+
+from dsh_a2a.protocol import codec
+from dsh_a2a.protocol.lifecycle import AUTH_REQUIRED, WORKING
+from dsh_a2a.protocol.time_and_ids import now_ms
+from dsh_a2a.protocol.types import Part
+from dsh_a2a.store.records import Approval, ApprovalDecision, DecidedCall
+
+from .writer import RunWriter
+
+
+class Approvals:
+    def __init__(self, writer: RunWriter, decided: list[DecidedCall]) -> None:
+        """`decided` holds the decisions that came while the task was interrupted, until their calls are made again."""
+        self.turn = asyncio.Lock()
+        self._writer = writer
+        self._decided = decided
+        self._awaited: Approval | None = None
+        self._answer: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
+
+    def ask(self, approval: Approval, size: int) -> None:
+        self.expect(approval)
+        waiting = [Part(f"Waiting for the operator to approve a call of the tool {approval.tool}.")]
+        self._writer.set_status(AUTH_REQUIRED, waiting, size, approval)
+
+    def expect(self, approval: Approval) -> None:
+        self._awaited, self._answer = approval, asyncio.get_running_loop().create_future()
+
+    def decide(self, decision: ApprovalDecision) -> None:
+        if self._awaited and self._awaited.id == decision.approval_id and not self._answer.done():
+            self._answer.set_result(decision.allow)
+
+    def refuse(self) -> None:
+        if not self._answer.done():
+            self._answer.set_result(False)
+
+    async def wait(self, timeout_ms: int) -> None:
+        """Until the operator decides, or `timeout_ms` (unless 0) after the call was first shown."""
+        assert self._awaited
+        left_ms = self._awaited.asked + timeout_ms - now_ms()
+        await asyncio.wait([self._answer], timeout=max(0, left_ms) / 1000 if timeout_ms else None)
+
+    def settle(self) -> bool:
+        """Puts the task back to WORKING, and says whether the call may run."""
+        assert self._awaited
+        tool, self._awaited = self._awaited.tool, None
+        allowed = self._answer.done() and self._answer.result()
+        self._writer.add_note("approval", {"tool": tool, "allowed": allowed, "answered": self._answer.done()})
+        self._writer.set_status(WORKING, [Part(f"The call of {tool} was {'' if allowed else 'not '}approved.")])
+        return allowed
+
+    def settle_for_later(self) -> None:
+        assert self._awaited
+        self._decided.append(DecidedCall(_call(self._awaited), self.settle()))
+
+    def take_decision(self, approval: Approval) -> bool | None:
+        """Uses up the decision on exactly this call, if there is one."""
+        for decided in self._decided:
+            if decided.call == _call(approval):
+                self._decided.remove(decided)
+                return decided.allow
+        return None
+
+
+def _call(approval: Approval) -> str:
+    return hashlib.sha256(codec.encode([approval.tool, approval.arguments])).hexdigest()

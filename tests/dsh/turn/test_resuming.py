@@ -1,0 +1,179 @@
+"""A task outlives its process. Each step appends to a file, which shows that none ran twice or unapproved."""
+
+import asyncio
+import os
+import signal
+
+import pytest
+
+from tests.dsh.support import admin, completed, needs_jail, runtimes, subagent, word, workspace
+from tests.support.model import INPUT_TOKENS, bash, call, calls, hold, once, say, script
+from tests.support.server import Refused, Server, answer, eventually, folded, reason, state
+
+pytestmark = needs_jail
+
+UNKNOWN = "Its outcome is unknown"
+RESUMED = "Your work was interrupted"
+
+
+@pytest.fixture(scope="module")
+async def server(folder, model):
+    agent = {"rateLimitPerMinute": 0, "card": {"skills": [{"id": "chat"}]}}
+    agents = {
+        "default": agent,
+        "delegating": agent | {"executor": "subagent"},
+        "gated": agent | {"approvals": ["bash"]},
+    }
+    async with Server(folder, {"agents": agents, "shutdownGraceMs": 60_000}, env=model.env) as server:
+        yield server
+
+
+class Journal:
+    """A file in a workspace, with the commands that append to it."""
+
+    def __init__(self, server, agent="default"):
+        self.name = word()
+        self.path = workspace(server, agent=agent) / self.name
+
+    @property
+    def lines(self):
+        return self.path.read_text().split() if self.path.exists() else []
+
+    def add(self, line, text=()):
+        return bash(f"echo {line} >> {self.name}", text)
+
+    def slow(self, line, text=()):
+        """Runs until `release`."""
+        wait = f"until [ -e {self.name}.go ]; do sleep 0.05; done"
+        return bash(f"echo {line} >> {self.name}; {wait}; echo {line}-ended >> {self.name}", text)
+
+    def release(self):
+        self.path.with_suffix(".go").touch()
+
+    async def has(self, line):
+        await eventually(lambda: line in self.lines)
+
+
+def together(*steps):
+    return calls(*(step["tools"][0] for step in steps))
+
+
+def steps_of(task):
+    return [message["parts"][0]["text"] for message in task["history"][1:]]
+
+
+def kill_runtimes(server):
+    for pid in runtimes(server):
+        os.kill(pid, signal.SIGKILL)
+
+
+async def finished(peer, task):
+    task = await peer.wait(task)
+    assert state(task) == "COMPLETED", reason(task)
+    return task
+
+
+async def approval_of(server, task):
+    return (await admin(server, f"tasks/{task['id']}"))["approval"]
+
+
+async def test_sigterm_pauses_each_task_at_its_next_step_and_the_restart_carries_it_on(server, model):
+    alice, writing, calling, (gate, marker) = server.peer(), Journal(server), Journal(server), (word(), word())
+    dropped = once(say("Half an ", hold(gate)), then=say("The ", "answer."))
+    first = script(writing.add("1", ["One."]), call("present", {"files": [{"path": writing.name}]}), dropped)
+    stream = await alice.stream(f"{marker} {first}")
+    second = script(together(calling.slow("1"), calling.add("2")), calling.add("3"), say("Done."))
+    blocking = asyncio.create_task(alice.send(second, messageId=marker))
+    await stream.until(lambda seen: folded(seen) == "Half an ")
+    await calling.has("1")
+
+    server.process.send_signal(signal.SIGTERM)
+    await model.left(gate)
+    await stream.until(lambda seen: "Paused" in str(seen[-1]))
+    calling.release()
+    for unanswered in (stream.rest(), blocking):
+        with pytest.raises(Refused, match="restarting") as refused:
+            await unanswered
+    assert await server.process.wait() == 0
+    assert calling.lines == ["1", "1-ended"]
+
+    await server.restart()
+    again = await alice.send(second, messageId=marker)
+    assert (answer(again), calling.lines) == ("Done.", ["1", "1-ended", "2", "3"])
+    assert again["id"] in refused.value.message
+    task = await finished(alice, stream.task)
+    assert (answer(task), steps_of(task), writing.lines) == ("The answer.", ["One."], ["1"])
+    assert [artifact["name"] for artifact in task["artifacts"]] == ["result", writing.name]
+    assert task["metadata"]["dsh"]["resumed"] is True
+    assert task["metadata"]["dsh"]["usage"] == {"inputTokens": 3 * INPUT_TOKENS, "outputTokens": 5}
+    last = model.calls(marker)[-1].text
+    assert RESUMED in last and "Half an" not in last and last.count(marker) == 1
+
+
+async def test_after_a_crash_no_call_runs_again_and_the_model_is_told_what_was_lost(server, model):
+    alice, journal, marker = server.peer(), Journal(server), word()
+    job = bash("sleep 617", run_in_background=True)
+    steps = script(job, journal.slow("1", ["One."]), journal.add("2"), journal.slow("3", ["Three."]), say("Done."))
+    stream = await alice.stream(f"{marker} {steps}")
+    await journal.has("1")
+    kill_runtimes(server)
+    await stream.until(lambda seen: "was resumed" in str(seen[-1]))
+    await journal.has("3")
+    told = model.calls(marker)[-1].text
+    assert told.count(UNKNOWN) == 1 and "sleep 617" in told.partition(RESUMED)[2]
+
+    await server.restart(kill=True)
+    task = await finished(alice, stream.task)
+    assert (answer(task), steps_of(task), journal.lines) == ("Done.", ["One.", "Three."], ["1", "2", "3"])
+    assert task["metadata"]["dsh"]["usage"]["inputTokens"] == 5 * INPUT_TOKENS
+    told = model.calls(marker)[-1].text
+    assert told.count(UNKNOWN) == 2 and "sleep 617" not in told.rpartition(RESUMED)[2]
+
+
+async def test_subagents_goals_and_delegated_tasks_carry_on(server, model):
+    alice, delegating = server.peer(), server.peer(agent="delegating")
+    child, delegated, (marker, gate) = Journal(server), Journal(server, "delegating"), (word(), word())
+    context = (await completed(delegating, f"remember {marker}"))["contextId"]
+    report = say(f"The child's report {marker}.")
+    parent = await alice.start(script(subagent(child.slow("1"), child.add("2"), report), say("Waiting."), say("Done.")))
+    task = await delegating.start(
+        script(delegated.add("1", ["One."]), delegated.slow("2"), delegated.add("3"), say("Done.")), contextId=context
+    )
+    goal = call("create_goal", {"objective": "test", "max_goal_rounds": 2})
+    rounds = [say("Set."), once(say(hold(gate)), then=say("First round.")), say("Second round.")]
+    pursuing = await alice.start(script(goal, *rounds))
+    await asyncio.gather(child.has("1"), delegated.has("2"), model.reached(gate))
+
+    await server.restart(kill=True)
+    parent, task = await finished(alice, parent), await finished(delegating, task)
+    assert (answer(parent), steps_of(parent), child.lines) == ("Done.", ["Waiting."], ["1", "2"])
+    assert [request for request in model.calls(f"report {marker}") if "Waiting." in request.text]
+    assert (answer(task), steps_of(task), delegated.lines) == ("Done.", ["One."], ["1", "2", "3"])
+    pursuing = await finished(alice, pursuing)
+    assert [*steps_of(pursuing), answer(pursuing)] == ["Set.", "First round.", "Second round."]
+    await completed(delegating, later := word(), contextId=context)
+    assert model.calls(later)[0].text.count("Done.") == 1
+
+
+async def test_an_approval_outlives_its_runtime_and_permits_the_call_that_was_shown_once(server, model):
+    alice, journal, marker = server.peer(agent="gated"), Journal(server, "gated"), word()
+    steps = script(journal.add("1", ["One."]), journal.add("1"), say("Done."))
+    task = await alice.send(f"{marker} {steps}")
+    shown = await approval_of(server, task)
+    kill_runtimes(server)
+    await eventually(lambda: "runtime failed" in server.log and not runtimes(server))
+    await server.restart(kill=True)
+    await server.restart()
+    assert (state(await alice.get(task)), await approval_of(server, task)) == ("AUTH_REQUIRED", shown)
+    assert not runtimes(server) and not journal.lines
+
+    await admin(server, f"tasks/{task['id']}/approve", {"approvalId": shown["id"]})
+    second = await eventually(lambda: approval_of(server, task))
+    assert second["id"] != shown["id"] and second["arguments"] == shown["arguments"]
+    assert journal.lines == ["1"] and len(model.calls(marker)) == 2 and UNKNOWN not in model.calls(marker)[1].text
+
+    await server.restart()
+    await admin(server, f"tasks/{task['id']}/deny", {})
+    task = await finished(alice, task)
+    assert (answer(task), steps_of(task), journal.lines) == ("Done.", ["One."], ["1"])
+    assert "did not approve" in model.calls(marker)[-1].text
