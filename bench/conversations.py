@@ -31,7 +31,7 @@ def _names(count):
 
 
 def _config(names):
-    return {"agents": {"default": {}}, "peers": peers(*names)}
+    return {"agents": {"default": {}}, "peers": peers(*names)} | servers.SPARES
 
 
 @asynccontextmanager

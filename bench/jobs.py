@@ -3,7 +3,20 @@
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
-from . import calls, clients, conversations, disk, dsh, dsh_streams, features, listing, operating, reports, streams
+from . import (
+    calls,
+    clients,
+    conversations,
+    disk,
+    dsh,
+    dsh_streams,
+    features,
+    listing,
+    operating,
+    reports,
+    runtimes,
+    streams,
+)
 from .servers import FASTA2A, JS, NAMES, OURS, SDK, SDK_SQL
 
 
@@ -29,7 +42,8 @@ class Job:
 
 JOBS = {
     "commit": Job(disk.commit),
-    "cold": Job(dsh.cold),
+    "cold": Job(runtimes.cold, repeats_itself=True),
+    "memory": Job(runtimes.memory, repeats_itself=True),
     "warm": Job(dsh.warm),
     "conversations": Job(conversations.conversations, repeats_itself=True),
     "restart": Job(conversations.restart, repeats_itself=True),

@@ -110,10 +110,27 @@ _TWICE_THE_BEST = (cheaper("2× the best peer", 2, PEERS),)
 ROWS = [
     Row(
         "cold",
-        "A peer's first task after eviction, ms",
-        (of_base(1.2),),
-        (of_base(1),),
+        "A peer with no runtime, to its first chunk, ms",
+        (of_base(1 / 5),),
+        (of_base(1 / 10),),
         base="A bare boot and turn",
+        chinese=("没有运行时的调用方收到首个分片的耗时，ms", "直接启动 DSH 并对话一轮"),
+    ),
+    Row(
+        "memory",
+        "Memory (PSS) for each resident peer, MiB",
+        (of_base(1 / 1.4),),
+        (of_base(1 / 2),),
+        base="DSH on Node's defaults",
+        chinese=("每个常驻调用方的内存（PSS），MiB", "使用 Node 默认设置的 DSH"),
+    ),
+    Row(
+        "memory-rested",
+        "The same after 20 s of rest, MiB",
+        (of_base(1 / 1.4),),
+        (of_base(1 / 2),),
+        base="DSH on Node's defaults",
+        chinese=("同上，空闲 20 秒之后，MiB", "使用 Node 默认设置的 DSH"),
     ),
     Row(
         "conversations",

@@ -9,6 +9,7 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from dsh_a2a.config.settings import Settings
 from tests.support.postgres import Cluster
 from tests.support.server import ROOT, Server, token_of
 
@@ -26,6 +27,7 @@ LIMITS = {
     "maxOpenRequests": 10_000,
     "maxContextTurns": 1_000_000,
 }
+SPARES = {"spareRuntimes": Settings().spare_runtimes}  # the default, which the tests' servers turn off
 
 
 @dataclass
@@ -96,7 +98,7 @@ def start(kind, executor=SCRIPTED, *, grpc=False, database=""):
 @asynccontextmanager
 async def ours(agent, settings=None, **options):
     with scratch() as folder:
-        config = {"agents": {"default": LIMITS | agent}} | (settings or {})
+        config = {"agents": {"default": LIMITS | agent}} | SPARES | (settings or {})
         async with Server(folder, config, forked=False, **options) as server:
             yield Target(OURS, server.peer().url, server.process.pid, folder, server)
 

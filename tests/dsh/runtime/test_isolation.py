@@ -12,9 +12,20 @@ from pathlib import Path
 import pytest
 
 from dsh_a2a.sandbox import bubblewrap
-from tests.dsh.support import alive, completed, descendants, needs_jail, shell, subagent, tool, word, workspace
+from tests.dsh.support import (
+    alive,
+    completed,
+    descendants,
+    needs_jail,
+    shell,
+    start_from_spare,
+    subagent,
+    tool,
+    word,
+    workspace,
+)
 from tests.support.model import KEY, bash, call, calls, echo, hold, say, script
-from tests.support.server import ADMIN_TOKEN, ROOT, Refused, Server, answer, eventually, reason, state, token_of
+from tests.support.server import ADMIN_TOKEN, ROOT, Refused, Server, answer, eventually, reason, token_of
 
 CANARY = "canary-" + word()
 BOUNDS = {"maxProcesses": 64, "maxTmpBytes": 1 << 20}
@@ -63,7 +74,13 @@ async def what_the_model_learns(peer, server, model, files):
 
 @pytest.fixture(scope="module")
 async def files(server):
-    return await plant(server)
+    """Alice's jail was a spare, which has one more step that could go wrong than a jail that is booted for her."""
+    planted = await plant(server)
+    if bubblewrap.probe().works:
+        server.configure(server.config | {"spareRuntimes": 1})
+        await start_from_spare(server, "alice")
+        server.configure(server.config | {"spareRuntimes": 0})
+    return planted
 
 
 @needs_jail
@@ -154,10 +171,12 @@ async def test_as_any_other_user_a_jail_cannot_start_too_many_processes(model, f
         # A long path, which no unix socket could have.
         temporary = Path(name, "t" * 120)
         temporary.mkdir()
-        server = Server(name, {"agents": AGENTS}, env=model.env | {"TMPDIR": str(temporary)})
+        server = Server(name, {"agents": AGENTS, "spareRuntimes": 1}, env=model.env | {"TMPDIR": str(temporary)})
         if os.geteuid() == 0:
             server.wrapper = as_nobody(Path(name))
         async with server:
+            await completed(server.peer("bob", "bounded"), "hello")
+            await start_from_spare(server, "alice", "bounded")
             task = await check_bounds(server, model)
             assert 0 < int(answer(task).split()[0]) < BOUNDS["maxProcesses"], reason(task)
             assert await server.stop() == 0

@@ -69,6 +69,12 @@ class RuntimeState(Reply):
     sessions: Shown[list[SessionState]]
 
 
+class SpareState(Reply):
+    agent: Shown[str]
+    pid: int | None
+    ready: Shown[bool]
+
+
 class Counts(Reply):
     agents: Shown[int]
     peers: Shown[int]
@@ -97,6 +103,7 @@ class Status(Reply):
     demo: Shown[bool]
     sandbox: Shown[SandboxState]
     runtimes: Shown[list[RuntimeState]]
+    spares: Shown[list[SpareState]]
     waiting: Shown[int]
     counts: Shown[Counts]
     tasks: Shown[dict[str, int]]
@@ -141,6 +148,7 @@ async def get(admin: AdminContext) -> Status:
         demo=dsh.demo,
         sandbox=SandboxState(dsh.sandbox_works, dsh.sandbox_reason),
         runtimes=[_runtime(each) for each in dsh.runtimes],
+        spares=[SpareState(each.agent, each.pid, each.ready) for each in dsh.spares],
         waiting=dsh.waiting,
         counts=Counts(len(settings.agents), len(settings.peers), len(settings.remotes)),
         tasks=task_counts(await admin.accounts()) or {},

@@ -40,6 +40,7 @@ def _show(status: Status) -> None:
             "Replicas": [each.name for each in status.replicas] if store.kind != "sqlite" and status.replicas else None,
             "Sandbox": "works" if sandbox.works else sandbox.reason,
             "Runtimes": f"{len(status.runtimes)} (sessions: {sessions}, tasks waiting for one: {status.waiting})",
+            "Spares": [each.agent + " (booting)" * (not each.ready) for each in status.spares] or None,
             "Tasks": output.states(status.tasks) or ("unknown" if store.failure else "none"),
             "Webhooks": [f"{count:,} {kind}" for kind, count in asdict(status.push).items() if count] or None,
         }
