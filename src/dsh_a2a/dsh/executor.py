@@ -15,14 +15,14 @@ from dsh_a2a.config.settings import DSH_EXECUTORS, AgentSettings, SkillSettings
 from dsh_a2a.config.trust import Settling, is_in_doubt, is_trusted
 from dsh_a2a.executor import Executor, Run, TaskFailed
 from dsh_a2a.interfaces import SESSION_KEY, Budget, ContextRef, Toolbox, Validation
-from dsh_a2a.sandbox import selection
+from dsh_a2a.sandbox import machine, selection
 from dsh_a2a.sandbox.watcher import WATCHER
 
 from . import spec
 from .demo import DemoModel
 from .listing import SkillLister
 from .model.relay import RelayDeps
-from .pool import Pool, PooledRuntime
+from .pool import Limits, Pool, PooledRuntime
 from .profile import install
 from .runtime import session_files, temp_folder
 from .runtime.runtime import Runtime
@@ -63,6 +63,9 @@ class DshStatus(NamedTuple):
     sandbox_works: bool
     sandbox_reason: str
     waiting: int  # tasks that wait for a runtime
+    pauses: int  # of tasks, to make room for others
+    memory_bytes: int  # what the runtimes count for against the limit
+    limits: Limits
     runtimes: list[RuntimeStatus]
     spares: list[SpareStatus]
 
@@ -76,8 +79,8 @@ class DshExecutor:
         self._config, self._budget, self._toolbox = config, budget, toolbox
         self._demo = DemoModel() if demo else None
         self._settling = Settling(config)
-        self._pool = Pool(self._create_for_peer, lambda: config.current().settings.max_runtimes)
-        self._spares = Spares(config, self._installed, self._build_spec, self._has_room)
+        self._pool = Pool(self._create_for_peer, self._limits)
+        self._spares = Spares(config, self._installed, self._build_spec, self._pool.has_room)
         self._skills = SkillLister(self._create, self._installed)
         self._validator = DshValidator(config, demo=demo)
         self._loading: asyncio.Task[install.DshInstall] | None = None
@@ -130,7 +133,7 @@ class DshExecutor:
         runtimes = [pooled for pooled in self._runtimes_of(context) if pooled.runtime.used_tools]
         for pooled in runtimes:
             pooled.tainted = True
-        self._pool.dispatch()
+            self._pool.end_if_spent(pooled)
         await asyncio.gather(*(asyncio.wait([pooled.life]) for pooled in runtimes if pooled.runtime.lost))
 
     async def release(self, context: ContextRef) -> None:
@@ -157,9 +160,17 @@ class DshExecutor:
             sandbox_works=probe.works,
             sandbox_reason=probe.reason,
             waiting=len(self._pool.waiting),
+            pauses=self._pool.pauses,
+            memory_bytes=self._pool.memory_bytes,
+            limits=self._limits(),
             runtimes=[_describe(pooled, now) for pooled in self._pool.runtimes],
             spares=[SpareStatus(each.spec.agent, each.pid, each.is_ready) for each in self._spares.waiting],
         )
+
+    def _limits(self) -> Limits:
+        settings = self._config.current().settings
+        memory = settings.max_runtime_memory_bytes
+        return Limits(settings.max_runtimes, machine.memory_bytes() // 2 if memory is None else memory, machine.cpus())
 
     def _build_spec(self, name: str, agent: AgentSettings, peer: str) -> RuntimeSpec:
         config = self._config
@@ -172,10 +183,6 @@ class DshExecutor:
         # The pool counts the runtime once it has it.
         asyncio.get_running_loop().call_soon(self._spares.make_room)
         return Runtime(spec, self._relay_deps, self._installed, self._spares.take(spec))
-
-    def _has_room(self, runtimes: int, memory_bytes: int) -> bool:
-        limit = self._config.current().settings.max_runtimes
-        return not limit or len(self._pool.runtimes) + runtimes <= limit
 
     def _runtimes_of(self, context: ContextRef) -> list[PooledRuntime]:
         return [pooled for pooled in self._pool.runtimes if pooled.key == (context.agent, context.peer)]
@@ -226,12 +233,9 @@ class DshExecutor:
         if agent and agent.context_idle_ttl_ms:
             expired = time.monotonic() - agent.context_idle_ttl_ms / 1000
             pooled.outdated |= not pooled.reservations and pooled.used < expired
-            for resident in [
-                resident
-                for resident in pooled.sessions.values()
-                if not resident.reservation and resident.used < expired
-            ]:
-                self._pool.evict(pooled, resident)
+            for resident in pooled.idle_sessions:
+                if resident.used < expired:
+                    self._pool.evict(pooled, resident)
 
 
 def _describe(pooled: PooledRuntime, now: float) -> RuntimeStatus:
