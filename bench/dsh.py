@@ -64,7 +64,7 @@ async def bare(folder, model, session):
         with bridge.run(inbox) as run:
             content = [{"type": "text", "text": text}]
             await bridge.call(
-                "start", session=session, run=run, task=str(run), content=content, skills=[], delegate=None
+                "start", session=session, run=run, task=str(run), request=str(run), content=content, skills=[]
             )
             while not isinstance(event := await inbox.get(), messages.End):
                 if isinstance(event, messages.Text):

@@ -13,7 +13,7 @@ from typing import Any
 from aiohttp import web
 
 from dsh_a2a.dsh.bridge import messages
-from dsh_a2a.dsh.bridge.connection import Bridge, Inbox
+from dsh_a2a.dsh.bridge.connection import Bridge, BridgeLost, Inbox
 from dsh_a2a.dsh.model.provider import COMPLETIONS, MESSAGES
 
 from . import launch
@@ -52,10 +52,14 @@ async def _turn(bridge: Bridge, session: str) -> None:
     inbox = Inbox[messages.Event]()
     with bridge.run(inbox) as run:
         content = [{"type": "text", "text": _TEXT}]
-        await bridge.call("start", session=session, run=run, task=str(run), content=content, skills=[])
+        await bridge.call(
+            "start", session=session, run=run, task=str(run), request=str(run), content=content, skills=[]
+        )
         while not isinstance(event := await inbox.get(), messages.End):
             if isinstance(event, messages.Request):
                 bridge.answer(event, "{}", error=not isinstance(event, messages.Unsettled))
+    if cause := event.error or event.failure:
+        raise BridgeLost(f"The warm-up turn failed: {cause.message}")
 
 
 @asynccontextmanager
