@@ -19,6 +19,8 @@ from dsh_a2a.store.accounts import STATES, AccountId
 from dsh_a2a.store.database import Reader, Unavailable
 from dsh_a2a.store.records import Change
 
+from . import resources
+
 if TYPE_CHECKING:
     from prometheus_client import Metric
 
@@ -49,6 +51,7 @@ class Metrics:
         from prometheus_client import PROCESS_COLLECTOR, generate_latest
 
         families = [*self._of_tasks(), *_of_replica(engine, runtimes.status(), directory), *PROCESS_COLLECTOR.collect()]
+        families += _of_peers(await resources.of_peers(engine))
         with suppress(Unavailable):
             families += await _of_store(engine.store.database.background)
         return generate_latest(_Collected(families))
@@ -107,6 +110,15 @@ def _of_replica(engine: "Engine", dsh: "DshStatus", directory: "Directory") -> I
         "remote",
         remotes,
     )
+
+
+def _of_peers(peers: list[resources.PeerResources]) -> Iterator["Metric"]:
+    memory = [((each.peer,), each.memory_bytes) for each in peers]
+    yield _family("peer_memory_bytes", "Memory that a peer's jails hold.", "peer", memory)
+    cpu = [((each.peer,), each.cpu_seconds) for each in peers]
+    yield _family("peer_cpu_seconds_total", "CPU time that a peer's jails have used.", "peer", cpu)
+    disk = [((each.peer,), each.disk_bytes) for each in peers if each.disk_bytes is not None]
+    yield _family("peer_disk_bytes", "A peer's workspaces, histories, delivered files and tasks.", "peer", disk)
 
 
 async def _of_store(db: Reader) -> list["Metric"]:

@@ -102,6 +102,13 @@ def duration(ms: int | None) -> str | None:
     return f"{ms} ms" if ms < 1000 else f"{ms / 1000:.1f} s" if ms < 120_000 else f"{ms // 60_000} min"
 
 
+def size(count: int | None) -> str | None:
+    if count is None:
+        return None
+    power = min(max(count.bit_length() - 1, 0) // 10, 3)
+    return f"{count / 1024**power:,.{min(power, 1)}f} {('B', 'KiB', 'MiB', 'GiB')[power]}"
+
+
 def brief(text: str | None) -> str | None:
     return text if not text or len(text) <= _CELL_CHARS else f"{text[: _CELL_CHARS - 1]}…"
 

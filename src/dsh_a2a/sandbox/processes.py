@@ -21,6 +21,7 @@ class ProcessInfo(Struct):
     state: str
     parent: int
     session: int
+    has_terminal: bool
     nice: int
     started: int  # with `pid`, this names one process for good
     cpu_seconds: float  # with that of the children that it has waited for
@@ -40,7 +41,7 @@ class Command(Struct):
     """A process that the program started, with all that has come of it."""
 
     processes: list[ProcessInfo]
-    is_helper: bool  # it shares the program's session, as a plugin's server does and a shell never does
+    is_helper: bool  # the program keeps it: a plugin's server in its own session, or a terminal's waiting shell
 
 
 class ProcessTree(Struct):
@@ -89,6 +90,7 @@ def describe(pid: int) -> ProcessInfo | None:
         state=fields[0],
         parent=int(fields[1]),
         session=int(fields[3]),
+        has_terminal=fields[4] != "0",
         nice=int(fields[16]),
         started=int(fields[19]),
         cpu_seconds=sum(map(int, fields[11:15])) / _TICKS_PER_SECOND,
@@ -110,6 +112,10 @@ def scan(root: int, *, root_is_init: bool) -> ProcessTree:
     commands: dict[int, Command] = {}
     seen = {process.pid for process in own}
     for top in tops:
+        if top.parent == own[-1].pid and top.has_terminal and top.state == "S":
+            commands[-top.pid] = Command([top], is_helper=True)
+            tops += children_of(top)
+            continue
         shares_session = top.session == own[-1].session
         is_helper = shares_session and top.parent == own[-1].pid
         command = commands.setdefault(top.pid if shares_session else top.session, Command([], is_helper))

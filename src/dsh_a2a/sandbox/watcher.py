@@ -18,7 +18,7 @@ from typing import NamedTuple, TypeVar
 
 from . import cpu, machine, memory, processes
 from .interface import SandboxProcess
-from .processes import Command, ProcessInfo, ProcessTree
+from .processes import Command, ProcessTree
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +27,8 @@ Tell = Callable[[dict[str, str]], Awaitable[None]]
 
 LEFTOVER_SECONDS = 30
 # The time between two looks at a sandbox.
-_IDLE_SECONDS, _TASK_SECONDS, _COMMAND_SECONDS, _LEAST_SECONDS = 5, 0.5, 0.25, 0.02
+_IDLE_SECONDS, _BUSY_SECONDS, _LEAST_SECONDS = 5, 0.25, 0.02
+_SMOOTHING_SECONDS = 0.5  # of the figures for the CPU
 _SETTLING_SECONDS = 2  # for this long after its start or a task, a sandbox is not taken to be idle
 _MEASURE_SECONDS = 1  # memory is measured this often, and also whenever it could have reached the limit
 _FILL_BYTES_PER_SECOND = min(machine.cpus(), 8) * (2 << 30)  # about the fastest that memory can be taken
@@ -103,6 +104,10 @@ class Watcher:
 WATCHER = Watcher()  # there is one, as there is one machine to share
 
 
+def _is_from_shell(command: Command) -> bool:
+    return not command.is_helper
+
+
 class Watch:
     """One sandbox. The figures are those of the last look."""
 
@@ -118,7 +123,6 @@ class Watch:
         self._growth = self._growth_when_measured = 0
         self._measure_due = self._look_cost = self._cpu_seconds = 0.0
         self._looked = time.monotonic()
-        self._running: list[ProcessInfo] = []
         self._killed: set[tuple[int, int]] = set()
         self._is_confined = False
 
@@ -133,23 +137,27 @@ class Watch:
         try:
             while True:
                 self.woken.clear()
-                self._count_cpu(peer, await WATCHER.in_thread(self._look))
+                self._count_cpu(peer, await WATCHER.in_thread(partial(self._look, WATCHER.watches_of(peer))))
                 if self.memory_bytes > self._limit:
                     await self._free_memory(peer)
                 if self.tree.commands or self._is_confined:
-                    await self._share_cpu(peer)
+                    await self._share_cores(peer)
+                await self._kill_leftovers(peer)
                 idle = min(WATCHER.seconds_without_task(peer), time.monotonic() - began)
-                if idle >= LEFTOVER_SECONDS and any(map(_is_from_shell, self.tree.commands)):
-                    await self._kill_leftovers()
                 await self._wait(is_idle=idle >= _SETTLING_SECONDS)
         finally:
             del WATCHER.watches[self]
 
-    async def kill_commands(self, reason: str, chosen: Callable[[Command], bool] | None = None) -> bool:
-        """Kills those that are `chosen`, or all that a shell has started. Returns whether they are gone."""
+    async def kill_commands(
+        self, reason: str, chosen: Callable[[Command], bool] = _is_from_shell, *, wait: bool = True
+    ) -> bool:
+        """With `wait` they get a moment to go. False if they start new processes faster than those are killed."""
+        has_new = False
         for attempt in range(_KILL_ROUNDS):
             tree = await WATCHER.in_thread(self._scan)
-            if not (commands := list(filter(chosen or _is_from_shell, tree.commands))):
+            commands = list(filter(chosen, tree.commands))
+            has_new = not all(map(self._is_dying, commands))
+            if not has_new and not (wait and commands):
                 return True
             if attempt == 0:
                 await self._announce(commands, reason)
@@ -157,7 +165,7 @@ class Watch:
             self._killed |= {(process.pid, process.started) for process in doomed}
             await WATCHER.in_thread(partial(processes.kill, doomed))
             await asyncio.sleep(_LEAST_SECONDS if attempt else 0)
-        return False
+        return not has_new
 
     async def _announce(self, commands: list[Command], reason: str) -> None:
         names = defaultdict[str, set[str]](set)
@@ -172,15 +180,10 @@ class Watch:
     def _scan(self) -> ProcessTree:
         return processes.scan(self._child.first_pid, root_is_init=self._child.has_init)
 
-    def _look(self) -> ProcessTree:
+    def _look(self, of_peer: "list[Watch]") -> ProcessTree:
         began = time.thread_time()
         tree = self._scan()
-        cpu.lower_threads(tree.every, nice := cpu.nice_for(1))
-        cpu.lower_sessions(tree.own[-1:], nice)
-        counts = [(process, processes.running_threads(process)) for process in tree.of_commands]
-        self._running = [process for process, count in counts if count]
-        self.running_threads = sum(count for _, count in counts)
-        self.running_sessions = len({process.session for process in self._running})
+        self._lower_priority(tree, of_peer)
         self._growth = WATCHER.growth.total()
         self._look_cost = time.thread_time() - began
         if time.monotonic() >= self._measure_due or self._headroom() < 0:
@@ -189,6 +192,16 @@ class Watch:
                 # A process that exits during a measurement leaves its shared pages to be counted again.
                 self._measure(tree := self._scan())
         return tree
+
+    def _lower_priority(self, tree: ProcessTree, of_peer: "list[Watch]") -> None:
+        counts = [(process, processes.running_threads(process)) for process in tree.of_commands]
+        running = [process for process, count in counts if count]
+        self.running_threads = sum(count for _, count in counts)
+        self.running_sessions = len({process.session for process in running})
+        self.sessions_to_lower = cpu.lower_sessions(running, cpu.nice_for(sum(w.running_sessions for w in of_peer)))
+        cpu.lower_sessions(tree.own[-1:], usual := cpu.nice_for(1))
+        cpu.lower_threads(tree.every, usual)
+        cpu.lower_threads(running, cpu.nice_for(sum(watch.running_threads for watch in of_peer)))
 
     def _measure(self, tree: ProcessTree) -> None:
         began, self._growth_when_measured = time.thread_time(), self._growth
@@ -205,9 +218,8 @@ class Watch:
                 async with asyncio.timeout(_IDLE_SECONDS):
                     await self.woken.wait()
             return
-        usual = _COMMAND_SECONDS if self.tree.commands else _TASK_SECONDS
         until_full = self._headroom() / _FILL_BYTES_PER_SECOND
-        await asyncio.sleep(min(usual, max(until_full, _LEAST_SECONDS, _REST_FACTOR * self._look_cost)))
+        await asyncio.sleep(min(_BUSY_SECONDS, max(until_full, _LEAST_SECONDS, _REST_FACTOR * self._look_cost)))
 
     def _count_cpu(self, peer: str, tree: ProcessTree) -> None:
         now, seconds = time.monotonic(), sum(process.cpu_seconds for process in tree.every)
@@ -215,30 +227,19 @@ class Watch:
         # The sum falls when a process ends and nobody waits for it.
         used = max(0, seconds - self._cpu_seconds)
         WATCHER.cpu_seconds[peer] += used
-        kept = math.exp(-elapsed / _TASK_SECONDS)
+        kept = math.exp(-elapsed / _SMOOTHING_SECONDS)
         self.cpu_cores = kept * self.cpu_cores + (1 - kept) * used / max(elapsed, _LEAST_SECONDS)
         waiting = self.running_threads + sum(process.state == "R" for process in tree.own)
         self.wanted_cores = max(self.cpu_cores, waiting, kept * self.wanted_cores)
         self.tree, self._looked, self._cpu_seconds = tree, now, seconds
         self._killed &= {(process.pid, process.started) for process in tree.every}
-        if not tree.commands:
-            self.sessions_to_lower = 0
 
-    async def _share_cpu(self, peer: str) -> None:
-        watches = WATCHER.watches_of(peer)
-        thread_nice = cpu.nice_for(sum(watch.running_threads for watch in watches))
-        session_nice = cpu.nice_for(sum(watch.running_sessions for watch in watches))
+    async def _share_cores(self, peer: str) -> None:
         every_core = sorted(os.sched_getaffinity(0))
         cores = WATCHER.cores_of(peer, every_core)
         was_confined, self._is_confined = self._is_confined, len(cores) < len(every_core)
-
-        def apply() -> int:
-            if was_confined or self._is_confined:
-                cpu.confine(self.tree.every, cores)
-            cpu.lower_threads(self._running, thread_nice)
-            return cpu.lower_sessions(self._running, session_nice)
-
-        self.sessions_to_lower = await WATCHER.in_thread(apply)
+        if was_confined or self._is_confined:
+            await WATCHER.in_thread(partial(cpu.confine, self.tree.every, cores))
 
     async def _free_memory(self, peer: str) -> None:
         """Kills the largest commands until the rest fits. The next look measures again."""
@@ -255,7 +256,10 @@ class Watch:
         if doomed:
             log.warning("A jail went over its memory limit.", extra={"peer": peer, "bytes": held.total})
             reason = f"The sandbox held {sizes}. Files in /tmp and /dev/shm count. Do the work with less memory."
-            await self.kill_commands(reason, lambda command: any(each.pid in doomed for each in command.processes))
+            # While this waits nothing is measured, so it waits only if the runtime's end depends on it.
+            await self.kill_commands(
+                reason, lambda command: any(each.pid in doomed for each in command.processes), wait=excess > 0
+            )
         if excess > 0:
             self._memory = await WATCHER.in_thread(self._measure_without_commands)
             if self.memory_bytes > self._limit:
@@ -267,8 +271,13 @@ class Watch:
     def _is_dying(self, command: Command) -> bool:
         return all((process.pid, process.started) in self._killed for process in command.processes)
 
-    async def _kill_leftovers(self) -> None:
-        if not await self.kill_commands(f"It was still running {LEFTOVER_SECONDS} s after your last task had ended."):
+    async def _kill_leftovers(self, peer: str) -> None:
+        def is_left(command: Command) -> bool:
+            """It is asked again in each round, as a task may begin meanwhile."""
+            return _is_from_shell(command) and WATCHER.seconds_without_task(peer) >= LEFTOVER_SECONDS
+
+        reason = f"It was still running {LEFTOVER_SECONDS} s after your last task had ended."
+        if any(map(is_left, self.tree.commands)) and not await self.kill_commands(reason, is_left):
             raise OverLimit("Processes were left in the jail after its last task, and they could not be killed.")
 
 
@@ -276,7 +285,3 @@ def default_memory_limit() -> int:
     """A quarter of the machine, and on a small one up to a third: a build should fit, and so should other peers."""
     total = machine.memory_bytes()
     return max(total // 4, min(total // 3, 2 << 30))
-
-
-def _is_from_shell(command: Command) -> bool:
-    return not command.is_helper

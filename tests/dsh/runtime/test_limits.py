@@ -3,7 +3,7 @@
 import pytest
 
 from tests.dsh.support import completed, needs_jail, running, runtimes, shell, word
-from tests.support.model import bash, hold, say, script
+from tests.support.model import bash, call, hold, say, script
 from tests.support.server import Server, answer, eventually
 from tests.support.timings import QUICK_LEFTOVERS
 
@@ -15,7 +15,7 @@ HOG = "perl -e 'push @all, q(x) x 1e7 for 1..60; sleep 20; print q(survived)'"
 
 @pytest.fixture(scope="module")
 async def server(folder, model):
-    config = {"agents": {"default": {"isolation": {"maxMemoryBytes": 300 * MIB}}}}
+    config = {"agents": {"default": {"isolation": {"maxMemoryBytes": 300 * MIB}}, "minimal": {"preset": "minimal"}}}
     async with Server(folder, config, env=model.env, timings=QUICK_LEFTOVERS) as server:
         yield server
 
@@ -48,3 +48,11 @@ async def test_what_is_left_is_killed_only_once_the_peer_has_no_task(server, mod
     await completed(alice, marker := word(), contextId=context)
     assert "after your last task had ended" in model.calls(marker)[0].text
     assert runtimes(server) >= before
+
+
+async def test_a_persistent_shell_outlasts_what_it_has_left(server):
+    bob, context = server.peer("bob", "minimal"), word()
+    await completed(bob, script(call("bash", {"command": "kept=yes; sleep 63.5 &"})), contextId=context)
+    await eventually(lambda: not running(server, "63.5"))
+    task = await completed(bob, script(call("bash", {"command": "echo $kept"})), contextId=context)
+    assert answer(task).startswith("yes\n")

@@ -9,8 +9,10 @@ from contextlib import suppress
 from functools import cache
 from typing import TYPE_CHECKING, Any, Literal
 
+from dsh_a2a.admin import resources
 from dsh_a2a.admin.chat_filter import Shown
 from dsh_a2a.admin.operation import Reply, operation
+from dsh_a2a.admin.resources import PeerResources
 from dsh_a2a.protocol.time_and_ids import DAY_MS, now_ms
 
 from .fields import task_counts, when
@@ -105,6 +107,7 @@ class Status(Reply):
     runtimes: Shown[list[RuntimeState]]
     spares: Shown[list[SpareState]]
     waiting: Shown[int]
+    resources: Shown[list[PeerResources]]
     counts: Shown[Counts]
     tasks: Shown[dict[str, int]]
     push: Shown[PushBacklog]
@@ -150,6 +153,7 @@ async def get(admin: AdminContext) -> Status:
         runtimes=[_runtime(each) for each in dsh.runtimes],
         spares=[SpareState(each.agent, each.pid, each.ready) for each in dsh.spares],
         waiting=dsh.waiting,
+        resources=await resources.of_peers(admin.engine),
         counts=Counts(len(settings.agents), len(settings.peers), len(settings.remotes)),
         tasks=task_counts(await admin.accounts()) or {},
         push=PushBacklog(**push),
@@ -194,6 +198,7 @@ async def _digest(admin: AdminContext) -> str:
         [server.started, server.metrics.changes, admin.engine.pusher.outcomes.total()],
         [(each.last_error, each.last_refresh) for each in server.directory.statuses()],
         [(each.pid, len(each.sessions)) for each in server.runtimes.status().runtimes],
+        resources.coarse_figures(),
         [(each.counters.tasks, each.counters.seen // _SEEN_MS) for each in await admin.accounts() or ()],
     ]
     with suppress(Unavailable):

@@ -5,6 +5,7 @@ from msgspec.structs import asdict
 
 from dsh_a2a.admin.operations.status import Status
 from dsh_a2a.admin.operations.status import get as get_status
+from dsh_a2a.admin.resources import PeerResources
 from dsh_a2a.cli import output
 from dsh_a2a.cli.admin_calls import AdminCall, admin_command
 from dsh_a2a.cli.options import JsonOption
@@ -20,6 +21,11 @@ def command(call: AdminCall, as_json: JsonOption = False) -> None:
     (output.print_json if as_json else _show)(status)
     if not status.ready:
         raise typer.Exit(1)
+
+
+def _resource_row(used: PeerResources) -> list[str | None]:
+    cpu = [f"{used.cpu_cores:.0%}", output.duration(int(used.cpu_seconds * 1000))]
+    return [used.peer, output.size(used.memory_bytes), *cpu, output.size(used.disk_bytes)]
 
 
 def _show(status: Status) -> None:
@@ -45,6 +51,9 @@ def _show(status: Status) -> None:
             "Webhooks": [f"{count:,} {kind}" for kind, count in asdict(status.push).items() if count] or None,
         }
     )
+    if status.resources:
+        output.say()
+        output.table(["peer", "memory", "cpu", "cpu time", "disk"], map(_resource_row, status.resources))
     if config.error:
         output.say(f"\nThe newest edit was refused, and the last good settings stay.\n{config.error}")
     for problem in status.problems:

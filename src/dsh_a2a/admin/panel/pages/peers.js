@@ -27,13 +27,19 @@ export function peersPage() {
       { title: t('peers.title'), note: t('peers.note') },
       button(t('peers.add'), addDialog, { kind: 'primary', symbol: 'plus' }),
     ),
-    loaded([read('peers'), read('agents')], ({ peers }) =>
-      frame(null, peers.length ? peerTable(peers) : empty('peers', t('peers.empty'), t('peers.emptyHint'))),
+    loaded([read('peers'), read('status'), read('agents')], ({ peers }, status) =>
+      frame(null, peers.length ? peerTable(peers, status) : empty('peers', t('peers.empty'), t('peers.emptyHint'))),
     ),
   ]
 }
 
-function peerTable(peers) {
+function peerTable(peers, { resources }) {
+  const used = new Map(resources.map((each) => [each.peer, each]))
+  const resource = (label, field, written) => ({
+    label,
+    kind: 'figure',
+    cell: ({ name }) => written(used.get(name)?.[field]),
+  })
   return table(
     [
       { label: t('peer.name'), kind: 'name', cell: ({ name }) => h('b', name) },
@@ -50,6 +56,9 @@ function peerTable(peers) {
         cell: ({ name, tasks }) =>
           h('a', { href: link(['tasks'], { peer: name }) }, format.number(tasks && countOf(tasks))),
       },
+      resource(t('peers.memory'), 'memoryBytes', format.size),
+      resource(t('peers.cpu'), 'cpuCores', format.percent),
+      resource(t('peers.disk'), 'diskBytes', format.size),
       {
         label: t('peers.lastSeen'),
         kind: 'figure',
