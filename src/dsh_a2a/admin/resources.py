@@ -4,14 +4,15 @@ from collections import Counter
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from msgspec import Struct
+
 from .chat_filter import Shown
-from .operation import Reply
 
 if TYPE_CHECKING:
     from dsh_a2a.engine.engine import Engine
 
 
-class PeerResources(Reply):
+class PeerResources(Struct, rename="camel"):
     peer: Shown[str]
     memory_bytes: Shown[int]
     cpu_cores: Shown[float]
