@@ -103,6 +103,9 @@ class Host(Protocol):
     async def approve(self, tool: str, arguments: Any) -> bool:
         """Holds the task in AUTH_REQUIRED until the operator decides. No answer in time means no."""
 
+    async def disk_refusal(self) -> str:
+        """Why the peer may use no tool now, having kept on writing past its disk quota. Empty if it may."""
+
     async def status_of(self, task_id: str) -> TaskStatus | None:
         """The stored status of a task of the run's context, or None if the context has no such task."""
 

@@ -51,12 +51,19 @@ class Validator(Protocol):
         """None if the agent has no executor of this kind."""
 
 
+class JailOwner(Protocol):
+    @property
+    def agent(self) -> str: ...
+
+    @property
+    def peer(self) -> str: ...
+
+
 class Jail(Protocol):
     """The processes that work for one peer of one agent."""
 
     @property
-    def key(self) -> tuple[str, str]:
-        """The agent and the peer."""
+    def spec(self) -> JailOwner: ...
 
     @property
     def pids(self) -> Sequence[int]: ...
@@ -94,6 +101,9 @@ class ExecutorKind(Validator, Protocol):
 
     async def erase(self, context: ContextRef) -> None:
         """Deletes what an idle context has outside the store."""
+
+    def jails(self) -> Sequence[Jail]:
+        """Those that run now, and can write to their peers' folders."""
 
     async def halt(self) -> None:
         """Kills every process of the kind's now. Later runs start new ones."""

@@ -14,7 +14,7 @@ from dsh_a2a.config.reload import Config
 from dsh_a2a.config.settings import DSH_EXECUTORS, AgentSettings, SkillSettings
 from dsh_a2a.config.trust import Settling, is_in_doubt, is_trusted
 from dsh_a2a.executor import Executor, Run, TaskFailed
-from dsh_a2a.interfaces import SESSION_KEY, Budget, ContextRef, Toolbox, Validation
+from dsh_a2a.interfaces import SESSION_KEY, Budget, ContextRef, Jail, Toolbox, Validation
 from dsh_a2a.sandbox import machine, selection
 from dsh_a2a.sandbox.watcher import WATCHER
 
@@ -149,6 +149,9 @@ class DshExecutor:
         if session := context.memory.get(SESSION_KEY):
             data = session_files.data_folder(self._config.home, context.agent, context.peer)
             await asyncio.to_thread(session_files.erase, data, session)
+
+    def jails(self) -> Sequence[Jail]:
+        return [pooled.runtime for pooled in self._pool.runtimes]
 
     async def halt(self) -> None:
         await self._pool.halt()

@@ -1,7 +1,7 @@
 """Which messages are taken, and the words in which the others are refused.
 
 These are functions of the settings and of what the store's transaction has read under the account's lock. They change
-nothing and never wait, so every limit is exact.
+nothing in the store and never wait, so every limit is exact.
 """
 
 from msgspec import Struct
@@ -16,6 +16,8 @@ from dsh_a2a.store.accounts import NUMBERS, Counters
 from dsh_a2a.store.admission import AdmissionFacts, IncomingMessage
 from dsh_a2a.store.records import Record
 
+from .disk.quota import AccountDisk
+
 MAX_HISTORY_BYTES = 32 << 20  # each follow-up rewrites the whole history
 MAX_WEBHOOKS_PER_TASK = 16
 
@@ -27,6 +29,8 @@ class AdmissionPolicy(Struct):
 
     settings: AgentSettings
     is_anonymous: bool
+    disk: AccountDisk | None = None
+    request_bytes: int = 0
 
     def decide(self, incoming: IncomingMessage, facts: AdmissionFacts) -> str:
         message = incoming.message
@@ -35,6 +39,8 @@ class AdmissionPolicy(Struct):
         if self.is_anonymous and message.context_id and facts.is_new_context:
             raise invalid("message.contextId", "must be one that this server issued; leave it out to start a context")
         _check_load(self.settings, facts.counters, facts.now)
+        if self.disk:
+            self.disk.check_message(facts.stored_bytes, self.request_bytes)
         return _rejection(self.settings, incoming.parameters.hops, facts.turn)
 
     def has_budget(self) -> bool:

@@ -6,6 +6,8 @@ from dsh_a2a.config.reload import Config
 from dsh_a2a.interfaces import Checks
 from dsh_a2a.store.writer import Store
 
+from .disk.quota import DiskQuotas
+from .disk.watcher import DiskWatcher
 from .executors import Executors
 from .files import Files
 from .subscribers import Subscribers
@@ -19,3 +21,5 @@ class EngineDeps:
     files: Files
     executors: Executors
     checks: Checks
+    disk: DiskQuotas
+    disk_watcher: DiskWatcher

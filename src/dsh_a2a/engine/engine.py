@@ -20,6 +20,7 @@ from .cards import Cards
 from .control import Control
 from .dependencies import EngineDeps
 from .disk.quota import DiskQuotas
+from .disk.watcher import DiskWatcher
 from .executors import Executors
 from .files import Files
 from .lease import Lease
@@ -58,8 +59,11 @@ class Engine:
         self.subscribers = Subscribers(store.reader)
         self.watchers: list[Callable[[Change], None]] = []  # told of each change of state that this replica commits
         self.disk = DiskQuotas(config, store)
-        executors, files = Executors(kinds), Files(config.home.artifacts)
-        self._deps = deps = EngineDeps(config, store, self.subscribers, files, executors, checks)
+        executors, files = Executors(kinds), Files(config.home.artifacts, store, self.disk)
+        disk_watcher = DiskWatcher(self.disk, executors.jails)
+        self._deps = deps = EngineDeps(
+            config, store, self.subscribers, files, executors, checks, self.disk, disk_watcher
+        )
         self.scheduler = Scheduler(deps)
         retention_jobs = Retention(deps, self.scheduler)
         self.withdrawals = Withdrawals(deps, self.scheduler)
@@ -79,6 +83,8 @@ class Engine:
             self.pusher.dispatching,
             self.withdrawals.periodic,
             retention_jobs.deleting,
+            disk_watcher.periodic,
+            files.recounting,
             OutcomeCounter(store).periodic,
             Periodic(self._check_subscribers, TICK_SECONDS),
             Periodic(self._end_expired_subscriptions, 1),
@@ -130,6 +136,7 @@ class Engine:
     async def close(self) -> None:
         for periodic in self._periodics:
             await periodic.close()
+        await self._deps.disk_watcher.close()
         await self.pusher.close()
 
     async def _end_subscribers(self, deadline: float) -> None:

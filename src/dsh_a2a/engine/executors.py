@@ -11,7 +11,7 @@ from dsh_a2a.config.errors import ConfigError
 from dsh_a2a.config.home import Home
 from dsh_a2a.config.settings import AgentSettings, SkillSettings
 from dsh_a2a.executor import Executor, Run, Update
-from dsh_a2a.interfaces import ContextRef, ExecutorKind, Problem, Validation
+from dsh_a2a.interfaces import ContextRef, ExecutorKind, Jail, Problem, Validation
 
 _WORD = re.compile(r"\S+\s*|\s+")
 
@@ -42,6 +42,9 @@ class Executors:
     async def erase(self, context: ContextRef) -> None:
         for kind in self._kinds:
             await kind.erase(context)
+
+    def jails(self) -> list[Jail]:
+        return [jail for kind in self._kinds for jail in kind.jails()]
 
     async def halt(self) -> None:
         for kind in self._kinds:
@@ -87,6 +90,9 @@ class FunctionExecutors:
 
     async def erase(self, context: ContextRef) -> None:
         pass
+
+    def jails(self) -> Sequence[Jail]:
+        return ()
 
     async def halt(self) -> None:
         pass

@@ -2,6 +2,9 @@
 
 import asyncio
 import mimetypes
+import os
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
@@ -11,6 +14,12 @@ from dsh_a2a.protocol.time_and_ids import new_id
 from dsh_a2a.protocol.types import Artifact, Part
 from dsh_a2a.sandbox.deletion import delete
 from dsh_a2a.sandbox.workspace import safe_name
+from dsh_a2a.store import reads, stored_bytes
+from dsh_a2a.store.retry import until_available
+from dsh_a2a.store.writer import Store
+
+from .disk.quota import DiskQuotas, Taken
+from .periodic import Periodic
 
 SMALL_FILE_BYTES = 256 << 10
 # The JS SDK refuses a frame of more than 4 MiB, and gRPC a message. The rest is for what follows the files.
@@ -18,6 +27,7 @@ INLINE_TASK_BYTES = 4_000_000
 MAX_FILE_BYTES = 1 << 30
 MAX_TASK_BYTES = 4 << 30
 _BLOCK_BYTES = 2 << 20
+_RECOUNT_SECONDS = 86_400
 
 
 def inline_limit(task_bytes: int, output_room: int, has_large_file: bool) -> int:
@@ -31,8 +41,10 @@ def inline_limit(task_bytes: int, output_room: int, has_large_file: bool) -> int
 
 
 class Files:
-    def __init__(self, root: Path) -> None:
-        self._root = root
+    def __init__(self, root: Path, store: Store, quotas: DiskQuotas) -> None:
+        self._root, self._store, self._quotas = root, store, quotas
+        self.recounting = Periodic(self._recount, _RECOUNT_SECONDS)
+        self.recounting.poke()
 
     def path(self, task_id: str, artifact_id: str) -> Path:
         """Both ids must be ones that we minted."""
@@ -63,23 +75,53 @@ class Files:
         await asyncio.to_thread(sync, self._root)
 
     async def _copy(self, block: bytes, source: BinaryIO, path: Path, name: str) -> int:
+        account_id = await until_available(partial(reads.account_of, self._store.reader, task_id := path.parent.name))
+        assert account_id
+        await self._quotas.refresh(disk := self._quotas.of(account_id))
         path.parent.mkdir(parents=True, exist_ok=True)
-        room = min(MAX_FILE_BYTES, MAX_TASK_BYTES - sum(other.stat().st_size for other in path.parent.iterdir()))
-        size = 0
+        earlier, taken = self._size(task_id), Taken(disk)
+        room = min(MAX_FILE_BYTES, MAX_TASK_BYTES - earlier)
         try:
             with path.open("xb") as target:
                 while block:
-                    if (size := size + len(block)) > room:
+                    if taken.bytes + len(block) > room:
                         raise TaskFailed(
                             f"The file {name!r} is too large: the limits are 1 GiB a file and 4 GiB a task."
                         )
-                    await asyncio.to_thread(target.write, block)
-                    block = await asyncio.to_thread(source.read, _BLOCK_BYTES)
+                    taken.add(len(block), f"The file {name!r}")
+                    block = await asyncio.to_thread(self._copy_block, block, source, target)
             await asyncio.to_thread(sync, path, path.parent, self._root)
+            size = taken.bytes
+            count = partial(self._store.write, account_id, stored_bytes.set_file_bytes, task_id, earlier + size)
+            disk.set_stored(await until_available(count))
         except BaseException:
             path.unlink(missing_ok=True)
             raise
+        finally:
+            taken.release()
         return size
+
+    def _copy_block(self, block: bytes, source: BinaryIO, target: BinaryIO) -> bytes:
+        """Returns the next one."""
+        target.write(block)
+        self._quotas.home.read()
+        return source.read(_BLOCK_BYTES)
+
+    def _size(self, task_id: str) -> int:
+        with suppress(OSError):
+            return sum(file.stat().st_size for file in (self._root / task_id).iterdir())
+        return 0
+
+    async def _recount(self) -> None:
+        """Counts the files that a crash left uncounted, or that were stored before any were counted."""
+
+        def sizes() -> dict[str, int]:
+            return {name: self._size(name) for name in os.listdir(self._root)} if self._root.exists() else {}
+
+        found = await asyncio.to_thread(sizes)
+        for account_id, task_id, counted in await stored_bytes.file_bytes(self._store.database.background, list(found)):
+            if counted != found[task_id] and (size := await asyncio.to_thread(self._size, task_id)) != counted:
+                await self._store.write(account_id, stored_bytes.set_file_bytes, task_id, size)
 
 
 def _guess_type(name: str) -> str:

@@ -93,7 +93,9 @@ class Sending:
                 subscriber.poke()  # another replica's signal may have come first
             answer.set_result((result.record, subscriber))
 
-        policy = AdmissionPolicy(caller.settings, caller.anonymous)
+        policy = AdmissionPolicy(
+            caller.settings, caller.anonymous, self._deps.disk.of(caller.account_id), caller.held_bytes
+        )
         store.submit(caller.account_id, admission.admit, (incoming, policy), admitted)
         try:
             return await answer

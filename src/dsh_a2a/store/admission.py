@@ -37,6 +37,7 @@ class AdmissionFacts(Struct):
 
     now: int
     counters: Counters
+    stored_bytes: int
     task: Record | None  # the one that the message names, if it exists
     is_new_context: bool
     turn: int  # the message's place in its context, from 1
@@ -83,7 +84,8 @@ async def admit(batch: Batch, account: Account, incoming: IncomingMessage, polic
         sql = "SELECT turns, owner FROM contexts WHERE account = ? AND id = ?"
         context = await db.one(sql, account.n, context_id, tables={"contexts"})
     turn = (context[0] if context else 0) + 1
-    rejection = policy.decide(incoming, AdmissionFacts(batch.now, account.counters, waiting, not context, turn))
+    facts = AdmissionFacts(batch.now, account.counters, account.stored_bytes, waiting, not context, turn)
+    rejection = policy.decide(incoming, facts)
     if policy.has_budget():
         policy.check_budget(*await usage.spent_today(batch, account.account_id))
     webhook = incoming.webhook and await webhooks.with_id(db, waiting.n if waiting else 0, incoming.webhook)

@@ -209,6 +209,8 @@ class ToolCalls:
     async def _admit(self, request: messages.ToolRequest, *, served_by_host: bool) -> None:
         if not _TOOL_NAME.fullmatch(request.tool):
             raise _Denied("That is not a tool's name.")
+        if refusal := await self._run.host.disk_refusal():
+            raise _Denied(refusal)
         progress = self.progress
         is_gated = needs_approval(self._run.settings.approvals, request.tool, served_by_host=served_by_host)
         if is_gated and not await self._approve(request, _arguments(request)):

@@ -85,7 +85,7 @@ class DiskWatcher:
     async def _tick(self) -> None:
         quotas, jailed = self._quotas, defaultdict[AccountDisk, list[Jail]](list)
         for jail in self._jails():
-            jailed[quotas.of(AccountId(*jail.key))].append(jail)
+            jailed[quotas.of(AccountId(jail.spec.agent, jail.spec.peer))].append(jail)
         pids = {disk: [pid for jail in jails for pid in jail.pids] for disk, jails in jailed.items()}
         _share_out({disk: pids.get(disk, []) for disk in (*self._jailed, *jailed)})
         self._jailed = jailed

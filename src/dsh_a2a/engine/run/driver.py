@@ -19,6 +19,7 @@ from dsh_a2a.config.errors import ConfigError
 from dsh_a2a.config.settings import AgentSettings
 from dsh_a2a.config.trust import is_in_doubt, is_trusted
 from dsh_a2a.engine.dependencies import EngineDeps
+from dsh_a2a.engine.disk.quota import Taken
 from dsh_a2a.engine.files import SMALL_FILE_BYTES
 from dsh_a2a.executor import Executor, Interrupted, Run, Stop, TaskFailed, TaskRejected, Update
 from dsh_a2a.interfaces import ContextRef
@@ -67,6 +68,8 @@ class RunDriver:
         self._deps = deps
         self._account_id = account_id
         self._claimed_task = claimed_task
+        self._disk = deps.disk.of(account_id)
+        self._disk_taken = Taken(self._disk)  # for output, until that is stored
         snapshot = deps.config.latest  # the access check or the scheduler has just refreshed it
         settings = snapshot.settings.agents.get(account_id.agent, _NO_SETTINGS)
         self._may_run = is_trusted(snapshot, account_id) and settings.enabled
@@ -97,6 +100,8 @@ class RunDriver:
                 await self._end(await self._work())
         finally:
             self._writer.close()
+            if self._disk_taken.bytes:
+                await self._deps.disk.give_back(self._disk_taken)
             if self._checkpoints:
                 self._checkpoints.close()
             self._run.host = _ENDED  # no cycle is left to keep the message in memory
@@ -138,6 +143,9 @@ class RunDriver:
         self._run.memory.update(memory)
         if self._is_running:
             await self._writer.committed()
+
+    async def disk_refusal(self) -> str:
+        return await self._deps.disk_watcher.tool_refusal(self._disk)
 
     async def status_of(self, task_id: str) -> TaskStatus | None:
         db, record = self._deps.store.reader, self._claimed_task.record
@@ -257,12 +265,16 @@ class RunDriver:
             assert checkpoints
             await self._until_stopped(checkpoints.save())
             self._is_resuming = False
-        self._output = OutputChecks(self._claimed_task, self._run.settings.max_output_bytes)
+        self._output = OutputChecks(self._claimed_task, self._run.settings.max_output_bytes, self._disk_taken)
         updates = executor(self._run)
         if not hasattr(updates, "__anext__"):
             raise TaskFailed("The executor is not an async generator: write it with `async def` and `yield`.")
         try:
-            return await self._until_stopped(self._consume(updates))
+            ending = await self._until_stopped(self._consume(updates))
+            may_be_full = self._disk.room() < 0 and not self._is_reply
+            if may_be_full and ending and ending[0] is COMPLETED and await self._deps.disk.is_full(self._disk):
+                return COMPLETED, [*(ending[1] or ()), Part(self._disk.explain())]
+            return ending
         finally:
             if isinstance(updates, AsyncGenerator) and getattr(updates, "ag_frame", True):
                 async with asyncio.timeout(CLEANUP_SECONDS):
@@ -432,6 +444,9 @@ class _EndedHost:
 
     async def approve(self, tool: str, arguments: Any) -> bool:
         return False
+
+    async def disk_refusal(self) -> str:
+        return ""
 
     async def status_of(self, task_id: str) -> None:
         raise RuntimeError("the task is not running")

@@ -1,9 +1,10 @@
-"""Whether what an executor yields can be stored and sent: its shape, and its size against `maxOutputBytes`."""
+"""Whether what an executor yields can be stored and sent: its shape, and its size against its limits."""
 
 from typing import TypeVar
 
 import msgspec
 
+from dsh_a2a.engine.disk.quota import SMALL_OUTPUT_BYTES, Taken
 from dsh_a2a.engine.files import SMALL_FILE_BYTES, inline_limit
 from dsh_a2a.executor import TaskFailed
 from dsh_a2a.protocol import codec
@@ -17,9 +18,10 @@ T = TypeVar("T")
 class OutputChecks:
     """For one run. What the task's earlier runs produced counts too. A check that fails raises `TaskFailed`."""
 
-    __slots__ = ("_has_large_file", "_limit", "_room", "_task_bytes")
+    __slots__ = ("_disk", "_disk_room", "_has_large_file", "_limit", "_room", "_task_bytes")
 
-    def __init__(self, claimed_task: ClaimedTask, limit: int) -> None:
+    def __init__(self, claimed_task: ClaimedTask, limit: int, disk: Taken) -> None:
+        self._disk, self._disk_room = disk, SMALL_OUTPUT_BYTES
         earlier = len(claimed_task.record.artifacts or b"")
         self._limit = limit
         self._has_large_file = earlier > SMALL_FILE_BYTES  # inline
@@ -34,6 +36,10 @@ class OutputChecks:
         self._task_bytes += size
         if self._room < 0:
             raise TaskFailed(f"The task's output passed its limit of {self._limit} bytes (maxOutputBytes).")
+        self._disk_room -= size
+        if self._disk_room < 0:
+            self._disk.add(-self._disk_room, "The task's output")
+            self._disk_room = 0
         return size
 
     def checked(self, value: T, shape: type[T]) -> tuple[T, int]:
