@@ -8,7 +8,7 @@ import pytest
 from dsh_a2a.store.runs import LOST
 from tests.cluster.support import all_ready, is_ready, replicas
 from tests.dsh.support import admin, alive, completed, runtimes
-from tests.support.model import INPUT_TOKENS, hold, say, script
+from tests.support.model import INPUT_TOKENS, hold, once, say, script
 from tests.support.postgres import Cluster, fresh_database
 from tests.support.puppet import PUPPET, marks, steps
 from tests.support.receiver import Receiver
@@ -49,7 +49,7 @@ async def conversation_moves(model, owner, survivor, name, strike):
     there, here = owner.peer(), survivor.peer()
     context = (await completed(there, script(say(f"{name}-first"))))["contextId"]
     await completed(here, script(say(f"{name}-second")), contextId=context)
-    running = await here.start(script(say("half", hold(name), "never")), contextId=context)
+    running = await here.start(script(once(say("half", hold(name)), then=say("whole"))), contextId=context)
     queued = await here.start(f"{name}-question {script(say('resumed'))}", contextId=context)
     await model.reached(name)
     processes = runtimes(owner)
@@ -57,7 +57,7 @@ async def conversation_moves(model, owner, survivor, name, strike):
     await strike(owner)
 
     running, queued = await here.wait(running), await here.wait(queued)
-    assert (state(running), reason(running)) == ("FAILED", LOST)
+    assert (state(running), answer(running)) == ("COMPLETED", "whole"), reason(running)
     assert (state(queued), answer(queued)) == ("COMPLETED", "resumed"), reason(queued)
     [call] = model.calls(f"{name}-question")
     assert f"{name}-first" in call.text and f"{name}-second" in call.text

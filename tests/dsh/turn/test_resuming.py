@@ -1,30 +1,37 @@
 """A task outlives its process. Each step appends to a file, which shows that none ran twice or unapproved."""
 
 import asyncio
+import json
 import os
+import shutil
 import signal
+import sqlite3
+from contextlib import closing
 
 import pytest
 
-from tests.dsh.support import admin, completed, needs_jail, runtimes, subagent, word, workspace
+from tests.cluster.support import replicas
+from tests.dsh.support import admin, completed, needs_jail, request_for, runtimes, subagent, word, workspace
 from tests.support.model import INPUT_TOKENS, bash, call, calls, hold, once, say, script
-from tests.support.server import Refused, Server, answer, eventually, folded, reason, state
+from tests.support.server import Refused, Server, answer, eventually, folded, peers, reason, state
+from tests.support.timings import QUICK_SETTLING
 
 pytestmark = needs_jail
 
+AGENT = {"rateLimitPerMinute": 0, "card": {"skills": [{"id": "chat"}]}}
 UNKNOWN = "Its outcome is unknown"
 RESUMED = "Your work was interrupted"
 
 
 @pytest.fixture(scope="module")
 async def server(folder, model):
-    agent = {"rateLimitPerMinute": 0, "card": {"skills": [{"id": "chat"}]}}
     agents = {
-        "default": agent,
-        "delegating": agent | {"executor": "subagent"},
-        "gated": agent | {"approvals": ["bash"]},
+        "default": AGENT,
+        "delegating": AGENT | {"executor": "subagent"},
+        "gated": AGENT | {"approvals": ["bash"]},
     }
-    async with Server(folder, {"agents": agents, "shutdownGraceMs": 60_000}, env=model.env) as server:
+    config = {"agents": agents, "shutdownGraceMs": 60_000, "spareRuntimes": 0}
+    async with Server(folder, config, env=model.env, timings=QUICK_SETTLING) as server:
         yield server
 
 
@@ -177,3 +184,107 @@ async def test_an_approval_outlives_its_runtime_and_permits_the_call_that_was_sh
     task = await finished(alice, task)
     assert (answer(task), steps_of(task), journal.lines) == ("Done.", ["One."], ["1"])
     assert "did not approve" in model.calls(marker)[-1].text
+
+
+async def test_three_crashes_with_no_progress_fail_the_task_and_the_model_is_told(server, model):
+    alice, crash = server.peer(), bash("kill -9 $PPID")
+    task = await alice.send(script(crash, bash("true"), crash, crash, crash, say("Never.")))
+    assert state(task) == "FAILED" and "stopped unexpectedly. The task was given up after 3 crashes" in reason(task)
+    await completed(alice, marker := word(), contextId=task["contextId"])
+    told = model.calls(marker)[0].text
+    assert told.count(UNKNOWN) == 4 and "no longer wanted" in told
+
+
+def rewrite(server, task, edit):
+    """Changes the stored checkpoint of a stopped server's task, as an older release or a backup would have it."""
+    with closing(sqlite3.connect(server.home / "store.sqlite3")) as db, db:
+        [(stored,)] = db.execute("SELECT origin FROM tasks WHERE id = ?", [task["id"]])
+        edit(parameters := json.loads(stored))
+        db.execute("UPDATE tasks SET origin = ? WHERE id = ?", [json.dumps(parameters).encode(), task["id"]])
+
+
+async def test_which_interrupted_tasks_do_not_carry_on(server, model):
+    alice, marker, tasks = server.peer(), word(), {}
+    for name in ("taskTimeoutMs)", "a crash or a restart", "another executor", "history", "deadline", "cancelled"):
+        tasks[name] = await alice.start(f"{marker} {script(bash('true'), say(hold(gate := word())))}")
+        await model.reached(gate)
+    revoked = await server.peer("bob").start(f"{marker} {script(say(hold(gate := word())))}")
+    await model.reached(gate)
+    await server.stop()
+    asked = len(model.calls(marker))
+
+    rewrite(server, tasks["taskTimeoutMs)"], lambda stored: stored["checkpoint"].update(alive=1))
+    rewrite(server, tasks["a crash or a restart"], lambda stored: stored.pop("checkpoint"))
+    rewrite(server, tasks["another executor"], lambda stored: stored["checkpoint"].update(executor="subagent"))
+    rewrite(server, tasks["deadline"], lambda stored: stored.update(ran_ms=stored["ran_ms"] + 10**9))
+    with closing(sqlite3.connect(server.home / "store.sqlite3")) as db, db:
+        [(memory,)] = db.execute("SELECT memory FROM contexts WHERE id = ?", [tasks["history"]["contextId"]])
+        db.execute("UPDATE tasks SET canceling = 1 WHERE id = ?", [tasks["cancelled"]["id"]])
+    [log] = server.home.glob(f"runtimes/default/alice/**/{json.loads(memory)['session']}")
+    shutil.rmtree(log)
+    server.configure(server.config | {"peers": peers("alice")})
+    await server.start()
+
+    assert state(await alice.wait(tasks.pop("cancelled"))) == "CANCELED"
+    for name, task in tasks.items():
+        task = await alice.wait(task)
+        assert state(task) == "FAILED" and name in reason(task)
+
+    async def is_cancelled():
+        return (await admin(server, f"tasks/{revoked['id']}"))["state"] == "TASK_STATE_CANCELED"
+
+    await eventually(is_cancelled)
+    assert len(model.calls(marker)) == asked
+
+
+async def test_a_store_that_is_behind_or_ahead_of_the_log_gives_the_same_task(server, model):
+    alice, journal, marker, gate = server.peer(), Journal(server), word(), word()
+    present = call("present", {"files": [{"path": journal.name}]}, ["Two."])
+    ended = await alice.start(
+        f"{marker} {script(journal.add('1', ['One.']), present, say('The ', hold(gate), 'end.'))}"
+    )
+    await model.reached(gate)
+    with closing(sqlite3.connect(server.home / "store.sqlite3")) as db, closing(sqlite3.connect(":memory:")) as copy:
+        db.backup(copy)
+        model.release(gate)
+        whole = await finished(alice, ended)
+        await server.stop(kill=True)
+        copy.backup(db)
+    await server.start()
+    again = await finished(alice, ended)
+    assert (answer(again), steps_of(again), journal.lines) == ("The end.", ["One.", "Two."], ["1"])
+    assert again["metadata"]["dsh"] == whole["metadata"]["dsh"] | {"resumed": True}
+    assert len(again["artifacts"]) == 2 and len(model.calls(marker)) == 3
+
+    [pid] = runtimes(server)
+    os.kill(pid, signal.SIGSTOP)  # so that the next request never reaches the log
+    unheard = await alice.stream(script(journal.add("2"), say("Done.")), contextId=ended["contextId"])
+    await unheard.until("WORKING")
+    os.kill(pid, signal.SIGKILL)
+    assert (folded(await unheard.rest()), journal.lines) == ("Done.", ["1", "2"])
+
+
+async def test_a_stopping_replica_hands_over_each_conversation_without_waiting_for_the_others(
+    tmp_path, model, postgres
+):
+    config = {
+        "store": postgres.fresh_database(),
+        "shutdownGraceMs": 60_000,
+        "spareRuntimes": 0,
+        "agents": {"default": AGENT},
+    }
+    async with replicas(tmp_path, config, 2, env=model.env) as (stopping, other):
+        there, here, journal, gate = stopping.peer(), other.peer(), Journal(stopping), word()
+        idle = (await completed(there, marker := word()))["contextId"]
+        busy = await there.start(script(journal.slow("1"), say("Done.")))
+        moving = await there.stream(script(once(say("Half", hold(gate)), then=say("Whole."))))
+        await asyncio.gather(journal.has("1"), moving.until(folded))
+
+        stopping.process.send_signal(signal.SIGTERM)
+        assert folded(await moving.rest()) == "Whole."
+        assert marker in (await request_for(model, here, "more", contextId=idle)).text
+        assert journal.lines == ["1"]
+
+        stopping.process.send_signal(signal.SIGTERM)  # the call has outlasted the grace period
+        assert answer(await finished(here, busy)) == "Done."
+        assert journal.lines == ["1"] and UNKNOWN in model.calls(journal.name)[-1].text

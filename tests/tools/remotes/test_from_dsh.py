@@ -12,7 +12,7 @@ from dsh_a2a.sandbox import bubblewrap
 from tests.support.model import bash, call, calls, script
 from tests.support.remote import Gate, MockRemote
 from tests.support.sdk import sdk_agent
-from tests.support.server import Server, answer, peers, reason, state, token_of
+from tests.support.server import Server, answer, eventually, peers, reason, state, token_of
 
 UPLOADS = ("session-log-deepseek", "plugin-package-inventory-deepseek", "session-telemetry-otel")
 HEARD = ["sdk 1.3 heard: one", "sdk 0.3 heard: two", "three"]
@@ -81,6 +81,20 @@ async def test_closing_a_context_cancels_the_remote_tasks_that_outlived_their_ta
     status, _, errors = await first.cli("context", "close", task["contextId"])
     assert status == 0, errors
     assert (await slow.called("CancelTask", times=cancels + 1)).params["id"] == list(slow.tasks)[-1]
+
+
+async def test_a_call_that_waits_for_a_remote_is_picked_up_after_a_restart_and_a_crash(first, slow, monkeypatch):
+    monkeypatch.setattr(slow, "behave", gate := Gate())
+    alice, sends, cancels = first.peer(), len(slow.sends), len(slow.calls("CancelTask"))
+    task = await alice.start(script(call("a2a__slow__ask", {"prompt": "e"})))
+    await eventually(lambda: len(slow.sends) > sends)
+    for kill in (False, True):
+        follows = len(slow.calls("SubscribeToTask"))
+        await first.restart(kill=kill)
+        await slow.called("SubscribeToTask", times=follows + 1)
+    gate.open.set()
+    assert blocks(answer(await alice.wait(task))) == ["done: e"]
+    assert (len(slow.sends), len(slow.calls("CancelTask"))) == (sends + 1, cancels)
 
 
 async def test_a_question_and_a_handle_survive_kill_9(first, slow):
