@@ -421,7 +421,7 @@ class AgentSettings(Section, frozen=True):
         ("Running time of a task", "任务运行时长"),
         default=3_600_000,
         help=NO_LIMIT,
-        details="A task may run for this long.",
+        details="A task may run for this long in all. One that has been down for longer is not resumed.",
         unit="ms",
         group=Group.TIMEOUTS,
     )
@@ -838,7 +838,8 @@ class Settings(Section, frozen=True):
     shutdown_grace_ms: Limit = setting(
         ("Time for tasks to end at shutdown", "停机时等待任务结束的时间"),
         default=30_000,
-        details="Running tasks get this long to end after SIGTERM.",
+        details="After SIGTERM, running tool calls and Python executors get this long to end. DSH tasks then carry on "
+        "after the restart.",
         unit="ms",
         advanced=True,
     )

@@ -12,6 +12,7 @@ import pytest
 
 from tests.cluster.support import replicas
 from tests.dsh.support import admin, completed, needs_jail, request_for, runtimes, subagent, word, workspace
+from tests.support import postgres
 from tests.support.model import INPUT_TOKENS, bash, call, calls, hold, once, say, script
 from tests.support.server import Refused, Server, answer, eventually, folded, peers, reason, state
 from tests.support.timings import QUICK_SETTLING
@@ -264,9 +265,7 @@ async def test_a_store_that_is_behind_or_ahead_of_the_log_gives_the_same_task(se
     assert (folded(await unheard.rest()), journal.lines) == ("Done.", ["1", "2"])
 
 
-async def test_a_stopping_replica_hands_over_each_conversation_without_waiting_for_the_others(
-    tmp_path, model, postgres
-):
+async def test_a_stopping_replica_hands_over_each_conversation_without_waiting_for_the_others(tmp_path, model):
     config = {
         "store": postgres.fresh_database(),
         "shutdownGraceMs": 60_000,

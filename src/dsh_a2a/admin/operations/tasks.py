@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 _STATUS_CHARS = 200
 _PART_CHARS = 100_000
 _MAX_NOTES = 2000
-_OUR_KINDS = ("state", "tool", "tool-refused", "approval", "model-retry", "model-error", "runtime-error")
+_OUR_KINDS = ("state", "tool", "tool-refused", "approval", "resumed", "model-retry", "model-error", "runtime-error")
 
 
 def _kind_in_chat(kind: str) -> str:

@@ -22,7 +22,7 @@ def command(
 ) -> None:
     """Publish the agents. The first start creates the home, a config and a peer.
 
-    SIGTERM or Ctrl-C lets running tasks finish for shutdownGraceMs. A second one stops them at once.
+    SIGTERM or Ctrl-C pauses DSH tasks and gives running work shutdownGraceMs to finish. A second one stops it at once.
 
     Example: dsh-a2a serve --demo
     """
@@ -86,7 +86,7 @@ async def _serve(config: "Config", first: "FirstStart | None", demo: bool) -> No
             await stopping.wait()
             for number in signals:
                 loop.add_signal_handler(number, running.engine.scheduler.stop_all)
-            print("Stopping once the running tasks have finished. Press Ctrl-C again to stop them.", flush=True)
+            print("Stopping once running tasks have paused or ended. Press Ctrl-C again to stop them.", flush=True)
     finally:
         log.finish()
     if running.engine.scheduler.drivers:
