@@ -2,51 +2,17 @@
 
 import json
 
-import pytest
-
-from dsh_a2a.admin.agent_checks import AgentChecks
-from dsh_a2a.config.home import Home
-from dsh_a2a.config.reload import Config
 from dsh_a2a.config.trust import OPERATOR
 from dsh_a2a.dsh.bridge.connection import Bridge
-from dsh_a2a.dsh.executor import DshExecutor
-from dsh_a2a.engine.budget import TokenBudget
 from dsh_a2a.engine.caller import Caller
-from dsh_a2a.engine.engine import Engine
 from dsh_a2a.interfaces import SESSION_KEY
 from dsh_a2a.protocol import codec
 from dsh_a2a.protocol.types import SendMessageRequest
 from dsh_a2a.store import task_control
 from dsh_a2a.store.accounts import AccountId
-from dsh_a2a.store.backends.sqlite import Sqlite
-from dsh_a2a.store.schema import migrate
-from dsh_a2a.store.writer import Store
-from dsh_a2a.tools.remotes.toolbox import RemoteToolbox
 from tests.support.server import message, state
 
 ACCOUNT = AccountId("default", OPERATOR)
-
-
-@pytest.fixture
-async def engine(tmp_path, model, monkeypatch):
-    for name, value in (model.env | {"DSH_HOME": str(tmp_path / "user-dsh")}).items():
-        monkeypatch.setenv(name, value)
-    monkeypatch.setattr("dsh_a2a.engine.run.checkpoints.HEARTBEAT_SECONDS", 3600)
-    agent = {"budget": {"tokensPerPeerPerDay": 10**9}, "card": {"skills": [{"id": "chat"}]}}
-    (home := tmp_path / "home").mkdir()
-    (home / "config.yaml").write_text(json.dumps({"agents": {"default": agent}}))
-    config = Config(Home.locate(home))
-    store = Store(Sqlite(config.home.store_file))
-    await migrate(store.database)
-    budget = TokenBudget(config, store)
-    dsh = DshExecutor(config, budget, RemoteToolbox(config))
-    engine = Engine(config, store, [dsh], AgentChecks(config, None, [dsh]), budget, None, None)
-    await dsh.start()
-    await engine.start()
-    await engine.close()  # its recurring work would be counted too
-    yield engine
-    await dsh.close()
-    await store.close()
 
 
 async def test_two_transactions_precede_the_prompt_of_a_first_message_and_of_a_follow_up(engine, monkeypatch):

@@ -103,6 +103,7 @@ class ToolCalls:
     def ended(self, key: str) -> None:
         if self._running.pop(key, None) is not None:
             if not (self.resumption.is_interrupted and key in self.progress.waiting):
+                self.progress.crash_notice = ""
                 self.resumption.progressed()
             self._tell_pool()
 

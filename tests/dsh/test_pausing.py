@@ -1,0 +1,52 @@
+"""Tasks are paused again and again, at seeded moments, and resumed in the runtime that they were paused in."""
+
+import asyncio
+import json
+import random
+
+from dsh_a2a.config.trust import OPERATOR
+from dsh_a2a.engine.caller import Caller
+from dsh_a2a.protocol import codec
+from dsh_a2a.protocol.types import SendMessageRequest
+from dsh_a2a.store.accounts import AccountId
+from tests.dsh.support import needs_jail, subagent
+from tests.support.model import bash, calls, echo, say, script
+from tests.support.server import answer, message, reason, state
+
+pytestmark = needs_jail
+
+
+def add(name, *lines):
+    return calls(
+        *(bash(f"sleep 0.05; echo {line} >> {name}")["tools"][0] for line in lines), text=[f"Step {lines[0]}."]
+    )
+
+
+async def test_pauses_repeat_no_step_and_lose_none(engine, model, tmp_path):
+    caller = Caller(AccountId("default", OPERATOR), engine.config.current(), "", lambda snapshot: True)
+    noise = random.Random(1)
+    done = say(*"Done.", delay=0.02)
+
+    async def send(*steps):
+        request = codec.convert({"message": message(script(*steps))}, SendMessageRequest)
+        task = json.loads(await engine.operations.call("SendMessage", caller, request))["task"]
+        assert state(task) == "COMPLETED", reason(task)
+        return task
+
+    await send(bash("true"), echo())
+    child = subagent(add("child", 1, 2), add("child", 3), say("The child's report."))
+    sending = asyncio.gather(send(add("own", 1, 2, 3), add("own", 4), done), send(child, say("Waiting."), done))
+    for _ in range(12):
+        await asyncio.wait([sending], timeout=noise.uniform(0.05, 0.4))
+        for driver in engine.scheduler.drivers.values():
+            if driver._checkpoints:
+                driver._checkpoints.request_pause()
+    own, parent = await sending
+
+    files = {name: next(tmp_path.glob(f"home/workspaces/**/{name}")).read_text().split() for name in ("own", "child")}
+    assert files == {"own": ["1", "2", "3", "4"], "child": ["1", "2", "3"]}
+    assert [each["parts"][0]["text"] for each in own["history"][1:]] == ["Step 1.", "Step 4."]
+    assert answer(own) == "Done." and [
+        request for request in model.calls("child's report") if "started subagent" in request.text
+    ]
+    assert own["metadata"]["dsh"]["resumed"] and parent["metadata"]["dsh"]["resumed"]
