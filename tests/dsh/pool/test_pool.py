@@ -28,6 +28,7 @@ pytestmark = needs_jail
 AGENTS = {
     "default": {},
     "narrow": {"maxResidentContexts": 1},
+    "guarded": {"approvals": ["bash"]},
     "brief": {"contextIdleTtlMs": 300},
 }
 
@@ -49,23 +50,34 @@ async def waiting_runs(server):
     return (await admin(server, "status"))["waiting"]
 
 
-async def test_a_task_says_that_it_waits_for_the_only_runtime_and_an_evicted_peer_remembers(server, model):
+async def approval_of(server, task):
+    return (await admin(server, f"tasks/{task['id']}"))["approval"]
+
+
+async def test_a_long_task_is_paused_for_a_peer_with_nothing_running_and_repeats_no_step(server, model):
     alice, bob, gate, context = server.peer("alice"), server.peer("bob"), word(), word()
-    await completed(alice, f"remember {context}", contextId=context)
-    first = await alice.start(script(say(hold(gate), "done")))
+    steps = script(bash("echo once >> steps"), say(hold(gate), "done"))
+    long = await alice.start(f"remember {context} {steps}", contextId=context)
     await model.reached(gate)
     evicted = runtimes(server)
-    waiting = await bob.start("hello")
-    await eventually(lambda: waiting_runs(server))
-    waiting = await bob.get(waiting)
-    assert state(waiting) == "SUBMITTED" and reason(waiting).startswith("Waiting for capacity")
-    assert (state(first), reason(first), reason(await alice.get(first))) == ("SUBMITTED", "", "")
+    frames = await (await bob.stream("hello")).rest()
+    assert "Waiting for capacity" in str(frames) and "TASK_STATE_COMPLETED" in str(frames[-1])
+    assert not alive(evicted) and state(await alice.get(long)) == "WORKING"
 
     model.release(gate)
-    for peer, task in ((alice, first), (bob, waiting)):
-        assert state(await peer.wait(task)) == "COMPLETED"
-        assert len(runtimes(server)) <= 1
-    assert not alive(evicted) and await remembers(alice, model, context)
+    long = await alice.wait(long)
+    assert (state(long), answer(long), len(runtimes(server))) == ("COMPLETED", "done", 1)
+    assert (await shell(alice, "cat steps")).strip() == "once" and await remembers(alice, model, context)
+
+
+async def test_a_waiting_approval_gives_up_the_only_runtime(server):
+    alice = server.peer("alice", "guarded")
+    task = await alice.start(script(bash("echo approved")))
+    approval = await eventually(lambda: approval_of(server, task))
+    await completed(server.peer("bob"), "hello")
+    assert state(await alice.get(task)) == "AUTH_REQUIRED" and not await waiting_runs(server)
+    await admin(server, f"tasks/{task['id']}/approve", {"approvalId": approval["id"]})
+    assert answer(await alice.wait(task)).strip() == "approved"
 
 
 async def test_a_task_that_waits_for_a_runtime_can_be_cancelled(server, model):
