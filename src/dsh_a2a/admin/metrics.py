@@ -93,9 +93,12 @@ def _of_replica(engine: "Engine", dsh: "DshStatus", directory: "Directory") -> I
         ("runtimes", "DSH processes.", len(dsh.runtimes)),
         ("sessions", "DSH sessions in memory.", sum(len(each.sessions) for each in dsh.runtimes)),
         ("runtime_waiters", "Tasks that wait for a runtime.", dsh.waiting),
+        ("runtime_memory_bytes", "What the runtimes count for against their limit.", dsh.memory_bytes),
+        ("runtime_memory_limit_bytes", "The memory that all runtimes may take, or 0.", dsh.limits.memory_bytes),
     ]
     for name, meaning, value in gauges:
         yield _family(name, meaning, "", [((), value)])
+    yield _family("task_pauses_total", "Tasks asked to pause, to make room for others.", "", [((), dsh.pauses)])
     refusals = [((reason.lower(),), count) for reason, count in engine.refusals.totals.items()]
     yield _family("refusals_total", "Requests refused by policy.", "reason", refusals)
     yield _family(

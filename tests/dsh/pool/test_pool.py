@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from dsh_a2a.sandbox import machine
 from tests.dsh.support import (
     admin,
     alive,
@@ -63,6 +64,8 @@ async def test_a_long_task_is_paused_for_a_peer_with_nothing_running_and_repeats
     frames = await (await bob.stream("hello")).rest()
     assert "Waiting for capacity" in str(frames) and "TASK_STATE_COMPLETED" in str(frames[-1])
     assert not alive(evicted) and state(await alice.get(long)) == "WORKING"
+    capacity = (await admin(server, "status"))["capacity"]
+    assert (capacity["maxRuntimes"], capacity["maxMemoryBytes"]) == (1, machine.memory_bytes() // 2)
 
     model.release(gate)
     long = await alice.wait(long)

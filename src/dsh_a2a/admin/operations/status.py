@@ -77,6 +77,12 @@ class SpareState(Reply):
     ready: Shown[bool]
 
 
+class Capacity(Reply):
+    memory_bytes: Shown[int]
+    max_memory_bytes: Shown[int]
+    max_runtimes: Shown[int]
+
+
 class Counts(Reply):
     agents: Shown[int]
     peers: Shown[int]
@@ -107,6 +113,7 @@ class Status(Reply):
     runtimes: Shown[list[RuntimeState]]
     spares: Shown[list[SpareState]]
     waiting: Shown[int]
+    capacity: Shown[Capacity]
     resources: Shown[list[PeerResources]]
     counts: Shown[Counts]
     tasks: Shown[dict[str, int]]
@@ -153,6 +160,7 @@ async def get(admin: AdminContext) -> Status:
         runtimes=[_runtime(each) for each in dsh.runtimes],
         spares=[SpareState(each.agent, each.pid, each.ready) for each in dsh.spares],
         waiting=dsh.waiting,
+        capacity=Capacity(dsh.memory_bytes, dsh.limits.memory_bytes, dsh.limits.runtimes),
         resources=await resources.of_peers(admin.engine),
         counts=Counts(len(settings.agents), len(settings.peers), len(settings.remotes)),
         tasks=task_counts(await admin.accounts()) or {},

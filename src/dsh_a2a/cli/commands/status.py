@@ -31,6 +31,7 @@ def _resource_row(used: PeerResources) -> list[str | None]:
 def _show(status: Status) -> None:
     store, config, sandbox = status.store, status.config, status.sandbox
     sessions = sum(len(runtime.sessions) for runtime in status.runtimes)
+    limit = output.size(status.capacity.max_memory_bytes or None) or "none"
     output.fields(
         {
             "Server": f"{'ready' if status.ready else 'not ready'}, version {status.version}" + ", demo" * status.demo,
@@ -46,6 +47,7 @@ def _show(status: Status) -> None:
             "Replicas": [each.name for each in status.replicas] if store.kind != "sqlite" and status.replicas else None,
             "Sandbox": "works" if sandbox.works else sandbox.reason,
             "Runtimes": f"{len(status.runtimes)} (sessions: {sessions}, tasks waiting for one: {status.waiting})",
+            "Runtime memory": f"{output.size(status.capacity.memory_bytes)} (limit: {limit})",
             "Spares": [each.agent + " (booting)" * (not each.ready) for each in status.spares] or None,
             "Tasks": output.states(status.tasks) or ("unknown" if store.failure else "none"),
             "Webhooks": [f"{count:,} {kind}" for kind, count in asdict(status.push).items() if count] or None,

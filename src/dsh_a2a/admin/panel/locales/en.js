@@ -169,6 +169,7 @@ export default {
   'health.replicas': '{count} replicas',
   'health.runtimes': 'Runtimes',
   'health.runtimeCount': '{count} running, {waiting} waiting',
+  'health.runtimeMemory': 'Runtime memory',
   'health.push': 'Push',
   'health.pushPending': '{count} to deliver, none failing',
   'health.pushTrouble': '{failing} failing, {abandoned} given up',

@@ -169,6 +169,7 @@ export default {
   'health.replicas': '{count} 个副本',
   'health.runtimes': '运行时',
   'health.runtimeCount': '{count} 个运行中，{waiting} 个等待',
+  'health.runtimeMemory': '运行时内存',
   'health.push': '推送',
   'health.pushPending': '{count} 个待发送，没有失败',
   'health.pushTrouble': '{failing} 个失败，{abandoned} 个已放弃',

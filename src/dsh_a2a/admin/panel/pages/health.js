@@ -33,7 +33,7 @@ export function healthNotices(status, agents, { settings }) {
 
 export const restartNotice = ({ needsRestart }) => notice('accent', t('health.restart'), needsRestart.join(', '))
 
-export function healthCard({ ready, url, started, sandbox, store, replicas, runtimes, waiting, push }) {
+export function healthCard({ ready, url, started, sandbox, store, replicas, runtimes, waiting, capacity, push }) {
   const undelivered = push.failing + push.abandoned
   return card(
     t('health.title'),
@@ -53,6 +53,10 @@ export function healthCard({ ready, url, started, sandbox, store, replicas, runt
         ],
       ],
       [t('health.runtimes'), t('health.runtimeCount', { count: runtimes.length, waiting })],
+      capacity.maxMemoryBytes > 0 && [
+        t('health.runtimeMemory'),
+        `${format.size(capacity.memoryBytes)} / ${format.size(capacity.maxMemoryBytes)}`,
+      ],
       !store.failure && [
         t('health.push'),
         undelivered
