@@ -323,6 +323,7 @@ export default {
   'timeline.approved': 'Approved',
   'timeline.denied': 'Denied',
   'timeline.unanswered': 'Denied for lack of an answer',
+  'timeline.resumed': 'The task was resumed',
   'timeline.model-retry': 'The model call was retried',
   'timeline.model-error': 'The model call failed',
   'timeline.runtime-error': 'The runtime failed',

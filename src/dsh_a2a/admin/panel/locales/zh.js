@@ -321,6 +321,7 @@ export default {
   'timeline.approved': '已批准',
   'timeline.denied': '已拒绝',
   'timeline.unanswered': '无人审批，已拒绝',
+  'timeline.resumed': '任务已恢复运行',
   'timeline.model-retry': '已重试模型调用',
   'timeline.model-error': '模型调用失败',
   'timeline.runtime-error': '运行时出错',
