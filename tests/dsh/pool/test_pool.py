@@ -22,7 +22,7 @@ from tests.dsh.support import (
     word,
 )
 from tests.support.model import bash, call, hold, say, script
-from tests.support.server import Server, answer, eventually, peers, reason, state, token_of
+from tests.support.server import Server, answer, eventually, peers, state, token_of
 
 pytestmark = needs_jail
 
