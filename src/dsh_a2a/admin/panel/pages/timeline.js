@@ -46,6 +46,8 @@ function describe(kind, detail) {
       const verdict = detail.allowed ? 'approved' : detail.answered ? 'denied' : 'unanswered'
       return { tone: detail.allowed ? 'good' : 'bad', title: [t(`timeline.${verdict}`), tool] }
     }
+    case 'resumed':
+      return { tone: 'warn', title: t('timeline.resumed') }
     case 'model-retry':
     case 'model-error':
     case 'runtime-error':
