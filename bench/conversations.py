@@ -118,13 +118,16 @@ async def _long_task(client, seconds, delay):
 
 async def restart(kind, options):
     async def restart_each():
-        began = time.monotonic()
+        """When each began."""
+        began, stops = time.monotonic(), []
         for server, share in zip(running, _RESTARTS_AT, strict=True):
             await asyncio.sleep(began + seconds * share - time.monotonic())
-            await server.restart()
+            stops.append(time.monotonic())
+            await server.stop()
+            print(f"A replica took {time.monotonic() - stops[-1]:.1f} s to stop", file=sys.stderr)
+            await server.start()
             await all_ready(running)
-        require(time.monotonic() < began + seconds, "both restarts while the tasks ran", "a later one")
-        return began + seconds * _RESTARTS_AT[0]
+        return stops
 
     names, seconds = _names(options.peers), TASK_S * options.seconds
     with servers.scratch() as folder, servers.postgres() as database:
@@ -137,8 +140,10 @@ async def restart(kind, options):
             await _warm(clients, 1)
             spread = STEP_S * options.seconds / len(clients)
             tasks = [_long_task(client, seconds, spread * index) for index, client in enumerate(clients)]
-            first_restart, *outcomes = await load.together([restart_each(), *tasks])
+            stops, *outcomes = await load.together([restart_each(), *tasks])
+    ends = [seen[-1] for completed, seen in outcomes if completed]
+    require(all(end > stops[-1] for end in ends), "tasks that ran through both restarts", "one that ended sooner")
     gaps = [(end, end - start) for _, seen in outcomes for start, end in itertools.pairwise(seen)]
-    calm = max(gap for end, gap in gaps if end < first_restart)
+    calm = max(gap for end, gap in gaps if end < stops[0])
     failed = sum(not completed for completed, _ in outcomes)
     return {"restart": Figure(max(gap for _, gap in gaps), base=calm, tasks=len(outcomes), failed=failed)}
