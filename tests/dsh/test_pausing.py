@@ -46,7 +46,6 @@ async def test_pauses_repeat_no_step_and_lose_none(engine, model, tmp_path):
     files = {name: next(tmp_path.glob(f"home/workspaces/**/{name}")).read_text().split() for name in ("own", "child")}
     assert files == {"own": ["1", "2", "3", "4"], "child": ["1", "2", "3"]}
     assert [each["parts"][0]["text"] for each in own["history"][1:]] == ["Step 1.", "Step 4."]
-    assert answer(own) == "Done." and [
-        request for request in model.calls("child's report") if "started subagent" in request.text
-    ]
+    assert answer(own) == "Done."
+    assert any("started subagent" in request.text for request in model.calls("child's report"))
     assert own["metadata"]["dsh"]["resumed"] and parent["metadata"]["dsh"]["resumed"]
