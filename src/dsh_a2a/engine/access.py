@@ -18,7 +18,7 @@ from dsh_a2a.store.writer import Store
 from .caller import Caller
 
 READS_PER_MESSAGE = 10
-MAX_HELD_BYTES = 256 << 20  # in the bodies and unread replies of one account's open requests
+MAX_HELD_BYTES = 256 << 20  # in the bodies and unread replies of one peer's open requests, over all agents
 
 _OUR_VERSION = re.compile(r"\s*1(\.0(\.[0-9]+)?)?\s*")
 
@@ -46,7 +46,7 @@ class Access:
         self._config = config
         self._store = store
         self._open: Counter[AccountId] = Counter()
-        self._held: Counter[AccountId] = Counter()
+        self._held: Counter[str] = Counter()  # by peer
         self._reads: dict[AccountId, _Reads] = {}
 
     def enter(self, caller: Caller) -> None:
@@ -60,14 +60,14 @@ class Access:
     def hold(self, caller: Caller, size: int) -> None:
         """Counts a body or a reply as in memory, until `leave` or a call with a negative size."""
         caller.held_bytes += size
-        self._held[caller.account_id] += size
-        if size > 0 and self._held[caller.account_id] > MAX_HELD_BYTES:
+        self._held[caller.account_id.peer] += size
+        if size > 0 and self._held[caller.account_id.peer] > MAX_HELD_BYTES:
             message = f"Your open requests and their replies hold over {MAX_HELD_BYTES >> 20} MiB. Let some end."
             raise A2AError(Fault.TOO_MANY_REQUESTS, message, retry_after=1)
 
     def leave(self, caller: Caller) -> None:
         self._open[caller.account_id] -= 1
-        self._held[caller.account_id] -= caller.held_bytes
+        self._held[caller.account_id.peer] -= caller.held_bytes
 
     def check(self, caller: Caller, tenant: str, *, is_read: bool, is_cancel: bool = False) -> None:
         snapshot = self._config.current()

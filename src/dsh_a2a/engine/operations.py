@@ -106,10 +106,10 @@ class Operations:
             record = await self._record(caller, request.id)
             if record.state in TERMINAL:
                 raise A2AError(Fault.UNSUPPORTED_OPERATION, f"The task has ended ({record.state.name}). Use GetTask.")
+            await stream.begin(record)
         except BaseException:
             stream.close()
             raise
-        stream.begin(record)
         return stream
 
     async def _create_push_config(self, caller: Caller, request: types.TaskPushNotificationConfig) -> bytes:

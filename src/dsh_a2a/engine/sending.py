@@ -3,6 +3,7 @@
 import asyncio
 from typing import TypeVar
 
+from dsh_a2a import fairness
 from dsh_a2a.protocol import codec
 from dsh_a2a.protocol.errors import A2AError, Fault, invalid
 from dsh_a2a.protocol.lifecycle import INTERRUPTED, SUBMITTED, TERMINAL
@@ -60,7 +61,11 @@ class Sending:
 
     async def stream(self, caller: Caller, request: SendMessageRequest) -> Stream:
         record, stream = await self._admit(caller, request, Stream, ENDS_A_SEND)
-        stream.begin(record, (request.configuration or _NO_CONFIGURATION).history_length)
+        try:
+            await stream.begin(record, (request.configuration or _NO_CONFIGURATION).history_length)
+        except BaseException:
+            stream.close()
+            raise
         if is_from_adk(record.messages):
             stream.rewrite = AdkStream().rewrite
         return stream
@@ -103,6 +108,8 @@ class Sending:
             if not answer.cancelled() and not answer.exception():
                 answer.result()[1].close()
             raise
+        finally:
+            fairness.release()  # the task may take hours, and the next large message need not wait for it
 
     async def _incoming(self, caller: Caller, request: SendMessageRequest) -> IncomingMessage:
         message, settings = request.message, caller.settings
@@ -110,7 +117,9 @@ class Sending:
         request_checks.check_message(message)
         request_checks.history_length(configuration.history_length)
         parameters = request_checks.parameters(caller, request)
-        fingerprint = codec.fingerprint(message) if settings.deduplicate and not caller.anonymous else b""
+        fingerprint = b""
+        if settings.deduplicate and not caller.anonymous:
+            fingerprint = await fairness.compute(caller.held_bytes, codec.fingerprint, message)
         incoming = IncomingMessage(message, fingerprint, parameters, None, False, None, type(request) is SendByContext)
         # These depend on settings, which may have changed since a message that is now being retried was accepted.
         try:

@@ -9,6 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
+from dsh_a2a import fairness
 from dsh_a2a.protocol.errors import A2AError, Fault, task_not_found
 from dsh_a2a.protocol.frames import artifact_frames, status_frame
 from dsh_a2a.protocol.lifecycle import INPUT_REQUIRED, TERMINAL
@@ -24,15 +25,19 @@ SNAPSHOT_BYTES = 48 << 10  # a larger snapshot is sent in several frames
 ENDS_A_SEND = TERMINAL | {INPUT_REQUIRED}
 
 
-def frames_of(record: Record) -> list[bytes]:
+async def _frames_of(record: Record) -> list[bytes]:
     """Frames that replace whatever a subscriber holds with the record's artifacts."""
-    artifacts = record.load_artifacts()
-    return [frame for artifact in artifacts for frame in artifact_frames(record.id, record.context_id, artifact)]
+
+    def frames() -> list[bytes]:
+        artifacts = record.load_artifacts()
+        return [frame for artifact in artifacts for frame in artifact_frames(record.id, record.context_id, artifact)]
+
+    return await fairness.compute(len(record.artifacts or b""), frames)
 
 
-def catch_up(record: Record) -> bytes:
+async def catch_up(record: Record) -> bytes:
     """Stands in for events that have been deleted."""
-    return b"\n".join([*frames_of(record), status_frame(record.load_head())])
+    return b"\n".join([*await _frames_of(record), status_frame(record.load_head())])
 
 
 class Subscriber(ABC):
@@ -139,7 +144,7 @@ class Stream(Subscriber):
         self._quiet = 0
         self._account = self._number = 0
 
-    def begin(self, record: Record, history_length: int | None = None) -> None:
+    async def begin(self, record: Record, history_length: int | None = None) -> None:
         self._account, self._number, self.cursor = record.account, record.n, record.seq
         self._done = record.state in self._until
         if len(record.messages) > SNAPSHOT_BYTES and history_length is None:
@@ -150,7 +155,7 @@ class Stream(Subscriber):
             self._opening = b'{"task":%b}' % record.json(history_length)
         else:
             task = b'{"task":%b}' % splice(record.head, record.messages, None, history_length)
-            self._opening = b"\n".join([task, *frames_of(record)])
+            self._opening = b"\n".join([task, *await _frames_of(record)])
 
     def receive(self, change: Change) -> None:
         if change.frames is None or self._held > reads.READ_BYTES:
@@ -170,6 +175,7 @@ class Stream(Subscriber):
         """The next frames, one to a line; empty when a keep-alive is due; None at the end."""
         frames, self._opening = self._opening, b""
         while not frames:
+            fairness.release()  # what was read for the last frames has been sent
             if self._done:
                 return None
             if self._error:
@@ -194,6 +200,7 @@ class Stream(Subscriber):
 
     async def _from_store(self) -> bytes:
         db = self._subscribers.db
+        await fairness.checkpoint()
         self._stale = False
         head = (await reads.heads(db, [self.task_id])).get(self.task_id)
         if head is not None and head <= self.cursor:
@@ -204,7 +211,7 @@ class Stream(Subscriber):
         if not (record := await reads.task(db, self._account, self.task_id)):
             raise task_not_found()
         self.cursor, self._done = record.seq, record.state in self._until
-        return catch_up(record)
+        return await catch_up(record)
 
     def _advance(self, events: list[Change] | list[reads.Event]) -> bytes:
         frames = []

@@ -24,6 +24,8 @@ FINGERPRINT_BYTES = 16
 TERMINAL_ESCAPES = {c: f"\\u{c:04x}" for c in (*range(0x7F, 0xA0), *range(0x2028, 0x202F), *range(0x2066, 0x206A))}
 
 _LONE_SURROGATE = re.compile(rb"\\u[dD](?:[89abAB]\w\w(?!\\u[dD][c-fC-F])|(?<!\\u[dD][89abAB]\w\w\\u[dD])[c-fC-F]\w\w)")
+_ESCAPE_OUTSIDE_A_PAIR = re.compile(rb"\\(?:(?!u[dD][c-fC-F])|(?<!\\u[dD][89abAB]\w\w\\))")
+_PIECE_BYTES = 16 << 10
 _INT32 = re.compile(r"-?[0-9]{1,10}")
 _URL_SAFE = str.maketrans("-_", "+/")
 _BOOLEANS = {"true": True, "false": False}
@@ -127,8 +129,13 @@ def _repaired(body: bytes) -> bytes:
     if b"\0" in body:
         return body
     # JSON holds no NUL, so one can stand for an escaped backslash, which must not be read as starting an escape.
-    body = _LONE_SURROGATE.sub("\ufffd".encode(), body.replace(b"\\\\", b"\0")).replace(b"\0", b"\\\\")
-    return body.removeprefix(b"\xef\xbb\xbf")
+    body, pieces, at = body.removeprefix(b"\xef\xbb\xbf").replace(b"\\\\", b"\0"), [], 0
+    # One call on the whole body would keep an object for each match, and hold the interpreter for a second.
+    while at < len(body):
+        end = cut.start() if (cut := _ESCAPE_OUTSIDE_A_PAIR.search(body, at + _PIECE_BYTES)) else len(body)
+        pieces.append(_LONE_SURROGATE.sub("\ufffd".encode(), body[at:end]).replace(b"\0", b"\\\\"))
+        at = end
+    return b"".join(pieces)
 
 
 def _has_more_values(body: bytes, limit: int) -> bool:

@@ -54,6 +54,8 @@ class Connection(Reader, Protocol):
     Those three may be deferred and sent together, so their failure may come from any later call.
     """
 
+    moved_bytes: int  # in the values of `one`, `insert` and `update`, which is where large ones go. It only grows.
+
     async def run(self, sql: str, *values: Any, tables: Tables = None) -> int:
         """Runs any change at once, and returns the number of rows changed."""
 
@@ -99,6 +101,14 @@ def insert_sql(table: str, columns: str, on_conflict: str = "") -> str:
 @cache
 def update_sql(table: str, clauses: str) -> str:
     return f"UPDATE {table} {clauses}"
+
+
+def size_of(values: Row) -> int:
+    size = 0
+    for value in values:
+        if type(value) is bytes:
+            size += len(value)
+    return size
 
 
 def marks(values: Sequence[object]) -> str:

@@ -4,6 +4,7 @@ from functools import cache
 
 from msgspec import Struct
 
+from dsh_a2a import fairness
 from dsh_a2a.protocol.lifecycle import TRANSITIONS
 from dsh_a2a.protocol.types import TaskState
 
@@ -82,6 +83,7 @@ async def page(db: Reader, scans: Reader, account: Account, query: Query) -> Pag
         conditions = [f"{condition} AND (updated, n) < (?, ?)" for condition in conditions]
         values += (query.after.updated, row[0] if row else 0)
     with_history = query.history_length != 0
+    await fairness.reserve(query.size * _SMALL * (with_history + query.with_artifacts))
     sql = _statement(tuple(conditions), with_history, query.with_artifacts)
     values = [*values, query.size + 1] * len(conditions) + [query.size + 1] * (len(conditions) > 1)
     # Sorting here spares the database from copying every body into a sorter.
@@ -91,6 +93,9 @@ async def page(db: Reader, scans: Reader, account: Account, query: Query) -> Pag
     size = 0
     for _, n, head, messages, artifacts in rows[: query.size]:
         if (with_history and messages is None) or (artifacts is None and query.with_artifacts):
+            if size > fairness.LARGE_BYTES:
+                await fairness.reserve(PAGE_BYTES)
+            await fairness.checkpoint()
             record = await reads.task(db, account.n, n)
             if record:
                 head, messages, artifacts = record.head, record.messages, query.with_artifacts and record.artifacts

@@ -4,29 +4,46 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
+from dsh_a2a import fairness
 from dsh_a2a.protocol import codec
 from dsh_a2a.protocol.frames import read_frames
 from dsh_a2a.protocol.lifecycle import RUNNING, Artifacts
 from dsh_a2a.protocol.types import Task, TaskState, TaskStatus
 
-from .accounts import STATES, AccountId
-from .database import Reader, all_among
+from .accounts import RUNNING_NUMBERS, STATES, AccountId
+from .database import Reader, Row, all_among
 from .records import Record
 
 READ_BYTES = 256 << 10  # how much of the event log a subscriber holds at once
 
 _TASK = """
-    SELECT t.n, t.id, t.account, t.context, t.state, t.created, t.seq, t.origin, t.head, h.messages, a.body, a.seq
+    SELECT t.n, t.id, t.account, t.context, t.state, t.created, t.seq, t.origin, t.head, {bodies}, a.seq
     FROM tasks t JOIN histories h ON h.task = t.n LEFT JOIN artifacts a ON a.task = t.n
+    WHERE t.{key} = ? AND t.account = ?
 """
 _TASK_TABLES = {"tasks", "histories", "artifacts"}
-_BY_ID = _TASK + "WHERE t.id = ? AND t.account = ?"
-_BY_NUMBER = _TASK + "WHERE t.n = ? AND t.account = ?"
+_FOLDED_SIZE = "length(h.messages) + coalesce(length(a.body), 0)"
+_IF_SMALL = f"CASE WHEN {_FOLDED_SIZE} <= {fairness.LARGE_BYTES} THEN {{}} END"
+_WHOLE, _SMALL = (
+    {str: _TASK.format(bodies=bodies, key="id"), int: _TASK.format(bodies=bodies, key="n")}
+    for bodies in ("h.messages, a.body", f"{_IF_SMALL.format('h.messages')}, {_IF_SMALL.format('a.body')}")
+)
+_SIZE = f"""
+    SELECT {_FOLDED_SIZE} + (
+        SELECT coalesce(sum(length(frames)), 0) FROM events
+        WHERE task = t.n AND seq > coalesce(a.seq, 0) AND t.state IN ({RUNNING_NUMBERS})
+    ) FROM tasks t JOIN histories h ON h.task = t.n LEFT JOIN artifacts a ON a.task = t.n WHERE t.n = ?
+"""
 
 
 async def task(db: Reader, account: int, key: str | int) -> Record | None:
-    """By id or by number. Another account's task is not found."""
-    row = await db.one(_BY_ID if isinstance(key, str) else _BY_NUMBER, key, account, tables=_TASK_TABLES)
+    """By id or by number. Another account's task is not found. A peer's job waits for room to hold a large one."""
+    statements = _SMALL if fairness.current_share() else _WHOLE
+    row = await db.one(statements[type(key)], key, account, tables=_TASK_TABLES)
+    if row and row[9] is None:
+        size = await db.one(_SIZE, row[0])
+        await fairness.reserve(size[0] if size else 0)
+        row = await db.one(_WHOLE[type(key)], key, account)
     if not row:
         return None
     n, task_id, account, context_id, state, created, seq, parameters, head, messages, artifacts, folded = row
@@ -40,8 +57,12 @@ async def _add_chunks(db: Reader, record: Record, folded: int) -> None:
     record.seq = max(record.seq, folded)  # folding chunks does not touch the row
     sql = "SELECT seq, state, frames FROM events WHERE task = ? AND seq > ? ORDER BY seq"
     rows = await db.all(sql, record.n, folded, tables={"events"})
-    if not rows:
-        return
+    if rows:
+        size = len(record.artifacts or b"") + sum(len(row[2]) for row in rows)
+        await fairness.compute(size, _fold, record, rows)
+
+
+def _fold(record: Record, rows: Sequence[Row]) -> None:
     artifacts, messages = Artifacts(record.load_artifacts()), [record.messages]
     for seq, state, frames in rows:
         if seq > record.seq and (state is not None or seq != record.seq + 1):

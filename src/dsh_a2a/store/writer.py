@@ -2,14 +2,19 @@
 
 Nobody learns a transaction's result, or of the events it made, before they are durable. A transaction refuses by
 raising `A2AError` before it changes anything; any other exception fails that transaction alone.
+
+A peer's transactions run in the order of their submission. Each peer has a limited place in a batch, and what does not
+fit is postponed to the next, so that another peer's transaction never waits for more than that.
 """
 
 import asyncio
+import itertools
 import logging
 from collections import deque
 from collections.abc import Awaitable, Callable, Container
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
+from dsh_a2a import fairness
 from dsh_a2a.protocol.errors import A2AError
 from dsh_a2a.protocol.time_and_ids import now_ms
 
@@ -24,8 +29,13 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 MAX_BATCH = 256
+PEER_BYTES = 2 << 20  # once a peer's transactions have moved this much, its others are postponed
+PEER_JOBS = 32  # or once it has had this many, in a batch that it shares
+SECONDS_PER_BYTE = 5e-9  # what a peer is charged for the store's time
 LINGER_SECONDS = 0.006
 MAX_UNRUN = 4096
+
+_SMALL_BYTES = 4096  # a transaction that moves less is counted only as one of `PEER_JOBS`
 
 # A signal is one of these letters and, for the first three, what it is about.
 TASK_CHANGED = "t"
@@ -40,7 +50,7 @@ class Fenced(Unavailable):
 
 
 class Batch:
-    __slots__ = ("changes", "db", "epoch", "now", "shared", "signals", "started", "unrun")
+    __slots__ = ("changes", "db", "epoch", "now", "postponed", "shared", "signals", "started", "unrun")
 
     def __init__(self, db: Connection, epoch: int, shared: bool, unrun: Container[str]) -> None:
         self.db = db
@@ -49,6 +59,7 @@ class Batch:
         self.now = now_ms()
         self.changes: list[Change] = []
         self.signals: set[str] = set()
+        self.postponed: list[_Job] = []
         self.started: list[str] = []  # tasks stored as running, which this commit hands out as claimed
         self.unrun = unrun  # those of commits that were not acknowledged: if one was stored, nothing has run it
 
@@ -131,10 +142,11 @@ class Store:
     async def flush(self) -> None:
         """Waits for everything that has been submitted."""
 
-        async def nothing(batch: Batch) -> None:
+        async def nothing(*_: object) -> None:
             pass
 
-        await self.write_global(nothing)
+        account_ids = {job[0] for job in self._jobs} | {None}
+        await asyncio.gather(*(self._submit_for_result(account_id, nothing, ()) for account_id in account_ids))
 
     async def recheck(self) -> None:
         """Finds out that a full disk has room again, where no message would come to show it."""
@@ -167,7 +179,7 @@ class Store:
     async def _write_batches(self) -> None:
         while self._jobs or not self._closing:
             if self._jobs and (self._is_urgent or self._closing):
-                jobs = [self._jobs.popleft() for _ in range(min(len(self._jobs), MAX_BATCH))]
+                jobs = self._take_batch()
                 self._is_urgent, self._began = bool(self._jobs), self._loop.time()
                 self._end_linger()
                 await self._commit(jobs)
@@ -177,6 +189,18 @@ class Store:
                 self._is_urgent = False
                 self._idle = self._loop.create_future()
                 await self._idle
+
+    def _take_batch(self) -> list[_Job]:
+        waiting = self._jobs
+        if len(waiting) > PEER_JOBS and len(peers := {_peer_of(job) for job in waiting}) > 1:
+            # The first of each peer come first, then the second of each, and so on.
+            counts = {peer: itertools.count() for peer in peers}
+            ranked = sorted(((next(counts[_peer_of(job)]), job) for job in waiting), key=lambda pair: pair[0])
+            waiting = self._jobs = deque(job for _, job in ranked)
+            size = sum(rank < PEER_JOBS for rank, _ in ranked)
+        else:
+            size = len(waiting)
+        return [waiting.popleft() for _ in range(min(size, MAX_BATCH))]
 
     async def _commit(self, jobs: list[_Job]) -> None:
         batch = None
@@ -208,11 +232,14 @@ class Store:
             # A full disk still takes a commit that writes nothing. On a shared store, every commit writes.
             if batch.changes or (batch.shared and batch.epoch):
                 self.failure = None
-            self._call_each([(job[3], result) for job, result in zip(jobs, results, strict=True)])
+            if batch.postponed:
+                self._jobs.extendleft(reversed(batch.postponed))
+                self._is_urgent = True
+            self._call_each(results)
             self._call_each([(self.on_change, change) for change in batch.changes])
             self._call_each([(self.on_signal, signal) for signal in batch.signals])
 
-    async def _run(self, batch: Batch, jobs: list[_Job]) -> list[Any]:
+    async def _run(self, batch: Batch, jobs: list[_Job]) -> list[tuple[Done, Any]]:
         db = batch.db
         # The lock keeps the replica from being reaped until this transaction ends.
         fence = "SELECT 1 FROM replicas WHERE epoch = ? FOR KEY SHARE"
@@ -222,15 +249,25 @@ class Store:
         account_ids = sorted({job[0] for job in jobs if job[0]})
         locked = {account_id: await accounts.lock(db, account_id, shared=batch.shared) for account_id in account_ids}
         results = []
-        for account_id, transaction, args, _ in jobs:
+        moved: dict[str, int] = {}  # by peer
+        for job in jobs:
+            account_id, transaction, args, done = job
+            if account_id and moved.get(account_id.peer, 0) >= PEER_BYTES:
+                batch.postponed.append(job)
+                continue
+            before = db.moved_bytes
             try:
-                results.append(
-                    await (transaction(batch, locked[account_id], *args) if account_id else transaction(batch, *args))
+                result = await (
+                    transaction(batch, locked[account_id], *args) if account_id else transaction(batch, *args)
                 )
             except Unavailable:
                 raise
             except A2AError as refusal:
-                results.append(refusal)
+                result = refusal
+            results.append((done, result))
+            if (size := db.moved_bytes - before) > _SMALL_BYTES and account_id:
+                moved[account_id.peer] = moved.get(account_id.peer, 0) + size
+                fairness.share_of(account_id.peer).charge(size * SECONDS_PER_BYTE)
         for account in locked.values():
             accounts.save(db, account)
         if batch.shared:
@@ -244,6 +281,10 @@ class Store:
                 listener(argument)
             except Exception:
                 log.exception("A listener to the store failed")
+
+
+def _peer_of(job: _Job) -> str | None:
+    return job[0] and job[0].peer
 
 
 def resolve(future: asyncio.Future[Any], result: Any) -> None:

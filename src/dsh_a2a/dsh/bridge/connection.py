@@ -12,6 +12,7 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 
+from dsh_a2a import fairness
 from dsh_a2a.protocol import codec
 
 from . import messages
@@ -115,6 +116,7 @@ class Bridge:
     async def read(self) -> None:
         """Raises `BridgeLost` when the connection ends."""
         while True:
+            await fairness.checkpoint()
             try:
                 line = await self._reader.readuntil()
                 message = _lines.decode(line)

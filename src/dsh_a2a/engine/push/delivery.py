@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Awaitable, Callable
 from functools import partial
 
+from dsh_a2a import fairness
 from dsh_a2a.config.settings import PushSettings
 from dsh_a2a.config.trust import is_trusted
 from dsh_a2a.engine import request_checks
@@ -17,14 +18,13 @@ from dsh_a2a.engine.dependencies import EngineDeps
 from dsh_a2a.engine.periodic import Periodic
 from dsh_a2a.engine.subscribers import catch_up
 from dsh_a2a.protocol import codec, v0_3
-from dsh_a2a.protocol.errors import invalid
+from dsh_a2a.protocol.errors import A2AError, invalid
 from dsh_a2a.protocol.frames import merged, read_frames
 from dsh_a2a.protocol.lifecycle import TERMINAL
 from dsh_a2a.protocol.time_and_ids import now_ms
 from dsh_a2a.protocol.types import StreamResponse, Task, TaskPushNotificationConfig
 from dsh_a2a.store import reads, webhooks
 from dsh_a2a.store.accounts import AccountId
-from dsh_a2a.store.database import Unavailable
 from dsh_a2a.store.retry import until_available
 from dsh_a2a.store.webhooks import NO_EVENT, Delivery, Webhook
 
@@ -55,6 +55,10 @@ def check_config(config: TaskPushNotificationConfig, settings: PushSettings, che
             raise invalid("authentication.scheme", "must be an HTTP authentication scheme, such as Bearer")
     if not all(map(_HEADER_VALUE.fullmatch, secrets)):
         raise invalid("token", "and authentication.credentials must be printable ASCII, at most 8192 characters")
+
+
+def _in_0_3(task: bytes) -> bytes:
+    return codec.encode(v0_3.JSON_RPC.write_task(codec.load(task, v0_3.Json)))
 
 
 class Pusher:
@@ -94,10 +98,10 @@ class Pusher:
     async def _take_and_deliver(self, account_id: AccountId, n: int) -> None:
         try:
             if delivery := await self._store.write(account_id, webhooks.take, n):
-                await self._deliver(account_id, delivery)
+                await fairness.share_of(account_id.peer).run(self._deliver(account_id, delivery))
                 self.dispatching.poke()
-        except Unavailable:
-            pass  # it is still owed
+        except A2AError:
+            pass  # the store is away, or the peer has no room for a large task; it is still owed
         except Exception:
             log.exception("A push delivery failed", extra={"agent": account_id.agent, "peer": account_id.peer})
         finally:
@@ -138,13 +142,13 @@ class Pusher:
             if delivery.delivered != NO_EVENT:
                 # The events have been deleted. The receiver may have had the next number, with another body.
                 delivery.delivered, delivery.posted, delivery.numbered = NO_EVENT, 0, delivery.numbered + 1
-            delivery.upto, frames = record.seq, catch_up(record)
+            delivery.upto, frames = record.seq, await catch_up(record)
         else:
             return [], False
-        updates, has_more = read_frames(frames), len(frames) >= reads.READ_BYTES
+        updates, has_more = await fairness.compute(len(frames), read_frames, frames), len(frames) >= reads.READ_BYTES
         if delivery.config.protocol_version == v0_3.VERSION:
             return await self._tasks(delivery, updates), has_more
-        return [codec.encode(update) for update in merged(updates)], has_more
+        return await fairness.compute(len(frames), lambda: [codec.encode(each) for each in merged(updates)]), has_more
 
     async def _tasks(self, delivery: Delivery, updates: list[StreamResponse]) -> list[bytes]:
         """What 0.3 posts: a Task for each status. Only an ended task is whole, as only it reads the same each time."""
@@ -154,7 +158,7 @@ class Pusher:
             if update.status.state in TERMINAL:
                 record = await reads.task(self._store.reader, delivery.account, delivery.task_number)
                 task = record.json() if record else task
-            bodies.append(codec.encode(v0_3.JSON_RPC.write_task(codec.load(task, v0_3.Json))))
+            bodies.append(await fairness.compute(len(task), _in_0_3, task))
         return bodies
 
     def _back_off(self, account_id: AccountId, delivery: Delivery, settings: PushSettings, problem: str) -> None:

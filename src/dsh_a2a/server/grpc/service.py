@@ -20,7 +20,7 @@ from google.protobuf import json_format, message_factory
 # An `Any` finds the type of an error's details only once that has been imported.
 from google.rpc import error_details_pb2, status_pb2  # type: ignore[import-untyped]  # noqa: F401
 
-from dsh_a2a.engine.access import MAX_HELD_BYTES
+from dsh_a2a import fairness
 from dsh_a2a.engine.caller import Caller
 from dsh_a2a.engine.engine import Engine
 from dsh_a2a.engine.subscribers import Stream
@@ -29,6 +29,7 @@ from dsh_a2a.protocol import codec
 from dsh_a2a.protocol.errors import A2AError, Fault
 from dsh_a2a.protocol.operations import OPERATIONS, Operation
 from dsh_a2a.server.auth.authenticator import Authenticator, caller_of, check_has_tasks, is_served, no_credential
+from dsh_a2a.server.auth.jwt import Identity
 from dsh_a2a.server.endpoints import endpoint
 from dsh_a2a.server.http.exchange import MAX_BODY_BYTES, as_a2a_error
 from dsh_a2a.server.tls import Certificate
@@ -40,8 +41,7 @@ T = TypeVar("T")
 Context = grpc.aio.ServicerContext[bytes, bytes]
 
 _SERVICE = a2a_pb2.DESCRIPTOR.services_by_name["A2AService"]
-_UPLOADS_PER_PEER = MAX_HELD_BYTES // MAX_BODY_BYTES  # a request's size is not known until it has been read
-_INLINE_BYTES = 64 << 10  # more is converted in a thread, so that other callers are served meanwhile
+_UPLOADS_PER_PEER = 8  # a request's size is not known until it has been read
 _MAX_MESSAGE_BYTES = 1000  # of an error, since clients refuse trailers of more than 8 KiB
 _OPTIONS = (
     ("grpc.so_reuseport", 0),  # by default a second server on the port would silently get half of the calls
@@ -63,7 +63,6 @@ class Service:
         self.engine = engine
         self.authenticator = authenticator
         self.uploads: dict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(_UPLOADS_PER_PEER))
-        self.threads: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     def handler(self) -> grpc.GenericRpcHandler:
         handlers: dict[str, grpc.RpcMethodHandler[bytes, bytes]] = {}
@@ -79,77 +78,78 @@ class Service:
     ) -> bytes | None:
         call = _Call(self, context)
         try:
-            result = await call.result(operation, request_type)
-            if isinstance(result, bytes):
-                return await call.convert(protobuf.encode, result, reply_type)
-            await call.stream(result, reply_type)
-            return None
+            identity = await call.identify()
+            return await fairness.share_of(identity[0]).run(call.serve(identity, operation, request_type, reply_type))
         except grpc.aio.BaseError:
             raise  # the caller has gone
         except Exception as failure:
-            await call.refuse(as_a2a_error(failure))
+            error = as_a2a_error(failure)
+        await fairness.share_of(call.peer).run(call.refuse(error))
 
 
 class _Call:
-    __slots__ = ("_agent", "_context", "_engine", "_peer", "_service", "_snapshot")
+    __slots__ = ("_agent", "_context", "_engine", "_headers", "_service", "_snapshot", "peer")
 
     def __init__(self, service: Service, context: Context) -> None:
         self._service = service
         self._engine = service.engine
         self._context = context
         self._snapshot = service.engine.config.current()
-        self._agent = self._peer = ""  # once they are known to be configured names
+        self._headers = _headers(context)
+        self._agent = self.peer = ""  # once they are known to be configured names
 
-    async def result(self, operation: Operation, request_type: Any) -> bytes | Stream:
-        snapshot, settings, headers = self._snapshot, self._snapshot.settings, self._headers()
-        authorization = headers.get("authorization")
+    async def identify(self) -> Identity:
+        snapshot, settings = self._snapshot, self._snapshot.settings
+        authorization = self._headers.get("authorization")
         if authorization is None and not any(agent.anonymous for agent in settings.agents.values()):
             raise no_credential()
         identity = await self._service.authenticator.identify(snapshot, authorization)
         if identity[0] in settings.peers:
-            self._peer = identity[0]
+            self.peer = identity[0]
+        return identity
+
+    async def serve(self, identity: Identity, operation: Operation, request_type: Any, reply_type: Any) -> bytes | None:
+        caller, result = await self._result(identity, operation, request_type)
+        if not isinstance(result, bytes):
+            await self._stream(result, reply_type)
+            return None
+        if len(result) > fairness.LARGE_BYTES:
+            self._engine.access.hold(caller, len(result))
+        return await fairness.compute(len(result), protobuf.encode, result, reply_type)
+
+    async def _result(
+        self, identity: Identity, operation: Operation, request_type: Any
+    ) -> tuple[Caller, bytes | Stream]:
+        snapshot, settings = self._snapshot, self._snapshot.settings
         fields, size = await self._request(self._service.uploads[identity[0]], request_type)
         agent = fields.get("tenant") or settings.default_agent() or ""
         if not is_served(snapshot, agent):
             await check_has_tasks(self._engine.store, snapshot, AccountId(agent, identity[0]))
         self._agent = agent
         url = endpoint(settings, agent, self._service.http_host, is_secure=settings.tls is not None)
-        caller = caller_of(identity, snapshot, agent, url, headers)
+        caller = caller_of(identity, snapshot, agent, url, self._headers)
         self._enter(caller, size)
         if active := caller.active_extensions():
             await self._context.send_initial_metadata([("a2a-extensions", ", ".join(active))])
-        return await self._engine.operations.call(operation.name, caller, codec.convert(fields, operation.request))
+        request = await fairness.compute(size, codec.convert, fields, operation.request)
+        return caller, await self._engine.operations.call(operation.name, caller, request)
 
-    async def stream(self, stream: Stream, reply_type: Any) -> None:
+    async def _stream(self, stream: Stream, reply_type: Any) -> None:
         try:
             while (frames := await stream.next()) is not None:
                 for frame in frames.split(b"\n") if frames else ():  # HTTP/2 pings keep a quiet stream alive
-                    message = await self.convert(protobuf.encode, frame, reply_type)
+                    message = await fairness.compute(len(frame), protobuf.encode, frame, reply_type)
                     await self._in_time(self._context.write(message), "You stopped reading. Subscribe again.")
         finally:
             stream.close()
 
-    async def convert(self, convert: Callable[[bytes, Any], T], body: bytes, kind: Any) -> T:
-        if len(body) <= _INLINE_BYTES:
-            return convert(body, kind)
-        async with self._service.threads[self._peer]:  # one for each peer, so that none takes them all
-            return await asyncio.to_thread(convert, body, kind)
-
     async def refuse(self, error: A2AError) -> NoReturn:
-        self._engine.refusals.refused(error, self._agent, self._peer, _source(self._context.peer()))
+        self._engine.refusals.refused(error, self._agent, self.peer, _source(self._context.peer()))
         error.message = error.message.encode(errors="replace")[:_MAX_MESSAGE_BYTES].decode(errors="ignore")
         code = grpc.StatusCode[error.fault.grpc_status]
         fields = {"code": code.value[0], "message": error.message, "details": error.details()}
         details = json_format.ParseDict(fields, status_pb2.Status()).SerializeToString()
         await self._context.abort(code, error.message, (("grpc-status-details-bin", details),))
-
-    def _headers(self) -> dict[str, str]:
-        """A repeated key is one list, as in HTTP."""
-        headers: dict[str, str] = {}
-        for key, value in self._context.invocation_metadata() or ():
-            if isinstance(value, str):
-                headers[key] = f"{headers[key]},{value}" if key in headers else value
-        return headers
 
     async def _request(self, uploads: asyncio.Semaphore, request_type: Any) -> tuple[dict[str, Any], int]:
         """Its fields and its size. Until the agent is known `Access` cannot count it, so `uploads` does."""
@@ -159,7 +159,8 @@ class _Call:
             await uploads.acquire()
         try:
             body = await self._read()
-            return await self.convert(protobuf.decode, body, request_type), len(body)
+            await fairness.reserve(len(body))
+            return await fairness.compute(len(body), protobuf.decode, body, request_type), len(body)
         finally:
             uploads.release()
 
@@ -174,7 +175,7 @@ class _Call:
 
     def _enter(self, caller: Caller, size: int) -> None:
         access = self._engine.access
-        self._peer = caller.account_id.peer
+        self.peer = caller.account_id.peer
         access.enter(caller)
         # gRPC keeps a reply until the caller takes it or goes, so the call keeps its place for as long.
         self._context.add_done_callback(lambda _: access.leave(caller))  # type: ignore[arg-type]
@@ -186,6 +187,15 @@ class _Call:
                 return await step
         except TimeoutError:
             raise A2AError(Fault.REQUEST_TIMEOUT, problem) from None
+
+
+def _headers(context: Context) -> dict[str, str]:
+    """A repeated key is one list, as in HTTP."""
+    headers: dict[str, str] = {}
+    for key, value in context.invocation_metadata() or ():
+        if isinstance(value, str):
+            headers[key] = f"{headers[key]},{value}" if key in headers else value
+    return headers
 
 
 def _source(peer: str) -> str:

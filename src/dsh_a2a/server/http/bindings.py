@@ -8,6 +8,7 @@ from urllib.parse import quote, unquote
 
 from aiohttp import web
 
+from dsh_a2a import fairness
 from dsh_a2a.engine.caller import Caller
 from dsh_a2a.protocol import codec, jsonrpc, v0_3
 from dsh_a2a.protocol.errors import A2AError, Fault
@@ -48,7 +49,7 @@ class JsonRpc:
         self._id = jsonrpc.NO_ID
 
     async def serve(self, exchange: Exchange, caller: Caller) -> web.StreamResponse:
-        envelope = codec.parse(await exchange.body())
+        envelope = await exchange.json()
         self._id = jsonrpc.read_id(envelope)
         method = jsonrpc.read_method(envelope)
         if method in _METHODS_0_3 and is_served(exchange, caller.version):
@@ -64,10 +65,12 @@ class JsonRpc:
             del envelope
             return await call.reply(exchange, result, jsonrpc.before_result(self._id), b"}", self.describe)
         operation = jsonrpc.find_operation(method)
-        request = codec.convert(jsonrpc.read_params(envelope), operation.request)
+        request = await fairness.compute(
+            exchange.body_size, codec.convert, jsonrpc.read_params(envelope), operation.request
+        )
         result = await exchange.engine.operations.call(operation.name, caller, request)
         if isinstance(result, bytes):
-            return await exchange.reply(b"".join((jsonrpc.before_result(self._id), result, b"}")))
+            return await exchange.reply(result, jsonrpc.before_result(self._id), b"}")
         del envelope, request  # a stream may outlast them by hours
         return await exchange.stream(result, jsonrpc.before_result(self._id), b"}", self.describe)
 
@@ -94,12 +97,12 @@ class Rest:
         if A2A_JSON in http.headers.get("Accept", "") or A2A_JSON in http.headers.get("Content-Type", ""):
             exchange.headers["Content-Type"] = A2A_JSON
         operation, in_path = self._route(_ROUTES, VERSION, http.method)
-        body = await exchange.body() if http.method == "POST" else b""
-        request = codec.convert(_fields(codec.parse(body) if body else dict(http.query), in_path), operation.request)
+        fields = await _fields(exchange, in_path)
+        request = await fairness.compute(exchange.body_size, codec.convert, fields, operation.request)
         result = await exchange.engine.operations.call(operation.name, caller, request)
         if isinstance(result, bytes):
             return await exchange.reply(result)
-        del body, request  # a stream may outlast them by hours
+        del fields, request  # a stream may outlast them by hours
         return await exchange.stream(result, b"", b"", self.describe)
 
     def describe(self, error: A2AError) -> bytes:
@@ -122,8 +125,7 @@ class Rest03(Rest):
     async def serve(self, exchange: Exchange, caller: Caller) -> web.StreamResponse:
         http = exchange.request
         operation, in_path = self._route(_ROUTES_0_3, v0_3.VERSION, http.method)
-        body = await exchange.body() if http.method == "POST" else b""
-        params, before, after = _fields(codec.parse(body) if body else dict(http.query), {}), b"", b""
+        params, before, after = await _fields(exchange, {}), b"", b""
         if "jsonrpc" in params:  # Agno posts a JSON-RPC request here, and reads a JSON-RPC reply
             before, after = jsonrpc.before_result(jsonrpc.read_id(params)), b"}"
             jsonrpc.read_method(params)
@@ -131,7 +133,7 @@ class Rest03(Rest):
         else:
             call = Call(operation, rest_dialect(http, self._path), Style.ANSWER_IN_STATUS)
         result = await call.start(exchange, caller, params, in_path)
-        del body, params  # a stream may outlast them by hours
+        del params  # a stream may outlast them by hours
         return await call.reply(exchange, result, before, after, self._describe_in_stream)
 
     def describe(self, error: A2AError) -> bytes:
@@ -144,7 +146,9 @@ class Rest03(Rest):
         return b'{"error":%b}' % self.describe(error)
 
 
-def _fields(given: Any, in_path: dict[str, str]) -> dict[str, Any]:
+async def _fields(exchange: Exchange, in_path: dict[str, str]) -> dict[str, Any]:
+    query = dict(exchange.request.query)
+    given = await exchange.json(if_empty=query) if exchange.request.method == "POST" else query
     if not isinstance(given, dict):
         raise A2AError(Fault.INVALID_REQUEST, "The body must be a JSON object.")
     if "tenant" in in_path and given.get("tenant") not in (None, "", in_path["tenant"]):

@@ -4,14 +4,16 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager
-from typing import Protocol
+from typing import Any, Protocol
 
 from aiohttp import hdrs, web
 from aiohttp.http import HttpProcessingError, HttpVersion11
 
+from dsh_a2a import fairness
 from dsh_a2a.config.snapshot import Snapshot
 from dsh_a2a.engine.caller import Caller
 from dsh_a2a.engine.engine import Engine
+from dsh_a2a.protocol import codec
 from dsh_a2a.protocol.errors import A2AError, Fault
 from dsh_a2a.protocol.frames import KEEP_ALIVE, events
 from dsh_a2a.server.auth.authenticator import CHALLENGE
@@ -35,12 +37,13 @@ class Stream(Protocol):
 
 
 class Exchange:
-    __slots__ = ("caller", "engine", "headers", "peer", "request", "snapshot")
+    __slots__ = ("body_size", "caller", "engine", "headers", "peer", "request", "snapshot")
 
     def __init__(self, engine: Engine, request: web.BaseRequest, snapshot: Snapshot) -> None:
         self.engine = engine
         self.request = request
         self.snapshot = snapshot
+        self.body_size = 0  # once read
         self.peer = ""  # once authenticated
         self.caller: Caller | None = None  # once let in
         self.headers: dict[str, str] = {"Content-Type": JSON, "Server": "dsh-a2a"}
@@ -64,7 +67,13 @@ class Exchange:
         if self.caller:
             self.engine.access.leave(self.caller)
 
-    async def body(self) -> bytes:
+    async def json(self, if_empty: Any = None) -> Any:
+        """The body as plain values. Without `if_empty`, an empty one is an error."""
+        body = await self._body()
+        self.body_size = len(body)
+        return await fairness.compute(len(body), codec.parse, body) if body or if_empty is None else if_empty
+
+    async def _body(self) -> bytes:
         request, content = self.request, self.request.content
         declared = int(request.headers.get(hdrs.CONTENT_LENGTH, 0))  # the HTTP parser has checked it
         if declared > MAX_BODY_BYTES:
@@ -75,14 +84,17 @@ class Exchange:
         try:
             if declared and declared <= _BLOCK and content.is_eof() and content.total_bytes == declared:
                 return content.read_nowait()
-            return await self._read_slowly()
+            return await self._read_slowly(declared)
         except TimeoutError:
             raise A2AError(Fault.REQUEST_TIMEOUT, "The request's body stopped arriving. Send it again.") from None
         except (web.RequestPayloadError, HttpProcessingError):
             raise A2AError(Fault.PARSE_ERROR, "The request's body is not framed or compressed as it says.") from None
 
-    async def _read_slowly(self) -> bytes:
-        request, loop = self.request, self.engine.subscribers.loop
+    async def _read_slowly(self, declared: int) -> bytes:
+        request, loop, caller = self.request, self.engine.subscribers.loop, self.caller
+        assert caller
+        self.engine.access.hold(caller, declared)
+        await fairness.reserve(declared)
         if request.version == HttpVersion11 and request.headers.get(hdrs.EXPECT, "").lower() == "100-continue":
             await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
             request.writer.output_size = 0
@@ -92,20 +104,26 @@ class Exchange:
             while block := await request.content.readany():
                 if (size := size + len(block)) > MAX_BODY_BYTES:
                     raise _too_large()
-                if self.caller:
-                    self.engine.access.hold(self.caller, len(block))
+                if size > declared:  # it is chunked or compressed, and may grow to the limit
+                    self.engine.access.hold(caller, min(len(block), size - declared))
+                    if size > fairness.LARGE_BYTES:
+                        limit.reschedule(None)
+                        began -= loop.time()
+                        await fairness.reserve(MAX_BODY_BYTES)
+                        began += loop.time()  # the wait was not the sender's doing
                 blocks.append(block)
                 limit.reschedule(idle + min(loop.time(), began + size / MIN_UPLOAD_RATE))
         return b"".join(blocks)
 
-    async def reply(self, body: bytes) -> web.StreamResponse:
+    async def reply(self, body: bytes, before: bytes = b"", after: bytes = b"") -> web.StreamResponse:
         if len(body) <= _BLOCK:
-            return web.Response(body=body, headers=self.headers)
+            return web.Response(body=b"".join((before, body, after)), headers=self.headers)
         response = web.StreamResponse(headers=self.headers)
-        response.content_length = len(body)
+        response.content_length = len(before) + len(body) + len(after)
         with self._holding(body):
             await response.prepare(self.request)
-            await self._write(response, body)
+            for piece in filter(None, (before, body, after)):
+                await self._write(response, piece)
         return response
 
     async def download(self, blocks: AsyncIterator[bytes], size: int) -> web.StreamResponse:
@@ -171,6 +189,7 @@ class Exchange:
             for at in range(0, len(data), _BLOCK):
                 async with asyncio.timeout(self._stall_seconds()):
                     await response.write(memoryview(data)[at : at + _BLOCK])
+                await fairness.checkpoint()
         except TimeoutError:
             if transport:
                 transport.abort()

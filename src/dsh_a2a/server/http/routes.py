@@ -10,6 +10,7 @@ from functools import lru_cache
 
 from aiohttp import hdrs, web
 
+from dsh_a2a import fairness
 from dsh_a2a.engine.access import agent_not_found
 from dsh_a2a.engine.caller import Caller
 from dsh_a2a.engine.cards import JWKS_PATH
@@ -52,15 +53,18 @@ class Routes:
             if rest in _DOCUMENTS and request.method in ("GET", "HEAD"):
                 if not is_named:
                     _check_card_is_certain(exchange, path)
-                return await (self._discovery.keys(exchange) if rest == JWKS_PATH else self._card(exchange, agent))
-            return await binding.serve(exchange, await self._enter(exchange, agent))
+                work = self._discovery.keys(exchange) if rest == JWKS_PATH else self._card(exchange, agent)
+            else:
+                work = binding.serve(exchange, await self._enter(exchange, agent))
+            return await fairness.share_of(exchange.peer).run(work)
         except ConnectionError:
             return web.Response(status=499)  # nobody is left to read it
         except Exception as failure:
             error = as_a2a_error(failure)
-            return exchange.refuse(error, agent, binding.describe(error), binding.status(error))
         finally:
             exchange.leave()
+        # Refusals take turns too, or a flood of them would have the loop to itself.
+        return await fairness.share_of(exchange.peer).run(_refuse(exchange, binding, error, agent))
 
     async def _enter(self, exchange: Exchange, agent: str) -> Caller:
         snapshot, headers = exchange.snapshot, exchange.request.headers
@@ -81,6 +85,10 @@ class Routes:
         if not exchange.snapshot.settings.agents[agent].card.public:
             await self._enter(exchange, agent)
         return await self._discovery.card(exchange, agent, _endpoint(exchange, agent))
+
+
+async def _refuse(exchange: Exchange, binding: JsonRpc | Rest, error: A2AError, agent: str) -> web.Response:
+    return exchange.refuse(error, agent, binding.describe(error), binding.status(error))
 
 
 @lru_cache(maxsize=256)

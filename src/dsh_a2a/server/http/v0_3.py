@@ -11,6 +11,7 @@ from typing import Any
 from aiohttp import hdrs, web
 from msgspec.structs import asdict
 
+from dsh_a2a import fairness
 from dsh_a2a.engine.caller import Caller
 from dsh_a2a.engine.sending import SendByContext
 from dsh_a2a.engine.subscribers import ENDS_A_SEND, Stream
@@ -95,8 +96,7 @@ class Call:
 
     async def start(self, exchange: Exchange, caller: Caller, params: Any, ids: dict[str, str]) -> bytes | Stream:
         """The engine's result. `ids` are those in the path."""
-        fields = self._dialect.read_request(self._operation.name, params)
-        request = codec.convert(fields | ids if ids and isinstance(fields, dict) else fields, self._operation.request)
+        request = await fairness.compute(exchange.body_size, self._read, params, ids)
         caller.version = ""  # from here on the request is one of 1.0
         if extensions := exchange.request.headers.get(_EXTENSIONS):
             caller.extensions += f",{extensions}"
@@ -128,11 +128,18 @@ class Call:
     ) -> web.StreamResponse:
         if not isinstance(result, bytes):
             return await exchange.stream(_Frames(result, self._dialect, self.style), before, after, describe)
+        return await exchange.reply(await fairness.compute(len(result), self._write, result), before, after)
+
+    def _read(self, params: Any, ids: dict[str, str]) -> Any:
+        fields = self._dialect.read_request(self._operation.name, params)
+        return codec.convert(fields | ids if ids and isinstance(fields, dict) else fields, self._operation.request)
+
+    def _write(self, result: bytes) -> bytes:
         name, value = self._operation.name, codec.load(result, v0_3.Json)
         if name == "SendMessage" and self._needs_arranging(value.get("task")):
             value = _plain(self._arranged(codec.load(result, StreamResponse)))
         written = v0_3.write_card(value) if name == "GetExtendedAgentCard" else self._dialect.write_result(name, value)
-        return await exchange.reply(b"".join((before, codec.encode(written), after)))
+        return codec.encode(written)
 
     def _needs_arranging(self, task: v0_3.Json | None) -> bool:
         """Most replies are right as they are, and are spared a second decoding."""
@@ -240,18 +247,21 @@ class _Frames:
         while not self._is_over:
             if not (lines := await self._stream.next()):
                 return lines
-            frames, written = read_frames(lines), []
-            for frame in merged(frames) if self._adds_up else frames:
-                for styled in self._styled(frame):
-                    written.append(codec.encode(self._dialect.write_frame(_plain(styled), final=self._is_over)))
-                if self._is_over:
-                    break
-            if written:
-                return b"\n".join(written)
+            if written := await fairness.compute(len(lines), self._write, lines):
+                return written
         return None
 
     def close(self) -> None:
         self._stream.close()
+
+    def _write(self, lines: bytes) -> bytes:
+        frames, written = read_frames(lines), []
+        for frame in merged(frames) if self._adds_up else frames:
+            for styled in self._styled(frame):
+                written.append(codec.encode(self._dialect.write_frame(_plain(styled), final=self._is_over)))
+            if self._is_over:
+                break
+        return b"\n".join(written)
 
     def _styled(self, frame: StreamResponse) -> Iterator[StreamResponse]:
         if frame.task:

@@ -22,6 +22,7 @@ from dsh_a2a.store.database import (
     Tables,
     Unavailable,
     insert_sql,
+    size_of,
     update_sql,
 )
 
@@ -56,6 +57,7 @@ class _Direct:
     """No method ever suspends, and no change is deferred."""
 
     def __init__(self, path: Path) -> None:
+        self.moved_bytes = 0
         self.raw = _connect(path)
         self._execute = self.raw.cursor().execute
 
@@ -65,7 +67,10 @@ class _Direct:
             rows: list[Row] = self._execute(sql, values).fetchall()
         except sqlite3.Error as error:
             raise _classified(error) from None
-        return rows[0] if rows else None
+        if not rows:
+            return None
+        self.moved_bytes += size_of(rows[0])
+        return rows[0]
 
     async def all(self, sql: str, *values: Any, tables: Tables = None) -> Sequence[Row]:
         try:
@@ -83,6 +88,7 @@ class _Direct:
         return await self.one(sql, *values)
 
     def insert(self, table: str, columns: str, *values: Any, on_conflict: str = "") -> None:
+        self.moved_bytes += size_of(values)
         try:
             self._execute(insert_sql(table, columns, on_conflict), values)
         except sqlite3.Error as error:
@@ -95,6 +101,7 @@ class _Direct:
             raise _classified(error) from None
 
     def update(self, table: str, clauses: str, *values: Any) -> None:
+        self.moved_bytes += size_of(values)
         try:
             if self._execute(sql := update_sql(table, clauses), values).rowcount != 1:
                 raise Conflict(sql)

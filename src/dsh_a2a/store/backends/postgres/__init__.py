@@ -37,7 +37,7 @@ class Postgres:
         name = secrets.token_hex(8)
         self._transaction = Transaction(connector, name)
         self._listener = SignalListener(connector, name)
-        self._readers = Readers(connector, 3, STATEMENT_SECONDS), Readers(connector, 3, SCAN_SECONDS)
+        self._readers = Readers(connector, 4, STATEMENT_SECONDS), Readers(connector, 3, SCAN_SECONDS)
         self.reader: ForegroundReader = self._readers[0]
         self.background: Reader = self._readers[1]
 

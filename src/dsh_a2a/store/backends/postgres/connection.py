@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 import asyncpg
 
+from dsh_a2a import fairness
 from dsh_a2a.store.database import Row, Tables, Unavailable
 from dsh_a2a.store.writer import resolve
 
@@ -48,6 +49,8 @@ _SETTINGS = {
 # authorisation, a missing database, deadlock, privileges, resources, locks, shutdown or time-out, and I/O.
 _TRANSIENT = ("08", "25006", "25P03", "28", "3D", "40", "42501", "53", "55006", "55P03", "57", "58")
 _Answer = asyncio.Future[Sequence[Row]]
+_Question = tuple[str, tuple[Any, ...], float, _Answer]  # the third is its deadline
+_URGENT = object()
 
 
 def _is_transient(error: Exception, is_closed: bool) -> bool:
@@ -135,10 +138,14 @@ class ManagedConnection:
 
 
 class Readers:
+    """Peers take turns, and none has every connection. The server's own statements count as one more peer's."""
+
     def __init__(self, connector: Connector, count: int, seconds: int) -> None:
         self._loop = asyncio.get_running_loop()
         self._seconds = seconds
-        self._asked: deque[tuple[str, tuple[Any, ...], float, _Answer]] = deque()
+        self._asked: dict[object, deque[_Question]] = {}  # by whoever asks; the one served longest ago is first
+        self._serving: list[object] = []  # who each busy connection works for
+        self._most = max(1, count - 1)
         self._idle: list[asyncio.Future[None]] = []
         self._workers = [asyncio.create_task(self._work(ManagedConnection(connector, seconds))) for _ in range(count)]
 
@@ -157,8 +164,9 @@ class Readers:
         if not self._workers:
             raise Unavailable("the store is closed")
         answer: _Answer = self._loop.create_future()
-        enqueue = self._asked.appendleft if is_urgent else self._asked.append
-        enqueue((sql, values, self._loop.time() + self._seconds, answer))
+        if (asker := _URGENT if is_urgent else fairness.current_share()) not in self._asked:
+            self._asked[asker] = deque()
+        self._asked[asker].append((sql, values, self._loop.time() + self._seconds, answer))
         if self._idle:
             self._idle.pop().set_result(None)
         return answer
@@ -169,13 +177,25 @@ class Readers:
             worker.cancel()
         await asyncio.gather(*workers, return_exceptions=True)
         while self._asked:
-            resolve(self._asked.pop()[3], Unavailable("the store is closed"))
+            for question in self._asked.popitem()[1]:
+                resolve(question[3], Unavailable("the store is closed"))
+
+    def _next(self) -> tuple[object, _Question] | None:
+        for asker in [_URGENT] if _URGENT in self._asked else self._asked:
+            if self._serving.count(asker) < self._most:
+                questions = self._asked.pop(asker)
+                if len(questions) > 1:
+                    self._asked[asker] = questions
+                return asker, questions.popleft()
+        return None
 
     async def _work(self, connection: ManagedConnection) -> None:
         try:
             while True:
-                while self._asked:
-                    await self._answer(connection, *self._asked.popleft())
+                while found := self._next():
+                    self._serving.append(found[0])
+                    await self._answer(connection, *found[1])
+                    self._serving.remove(found[0])
                 self._idle.append(self._loop.create_future())
                 await self._idle[-1]
         finally:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import asyncpg
 
-from dsh_a2a.store.database import Conflict, Connection, Row, Tables, Unavailable, insert_sql, update_sql
+from dsh_a2a.store.database import Conflict, Connection, Row, Tables, Unavailable, insert_sql, size_of, update_sql
 
 from .connection import Connector, ManagedConnection, numbered
 from .signals import CHANNEL, payloads
@@ -35,10 +35,7 @@ def pieces(rows: Iterable[Row]) -> Iterator[list[Row]]:
     size = 0
     for row in rows:
         piece.append(row)
-        size += 200
-        for value in row:
-            if type(value) is bytes:
-                size += len(value)
+        size += 200 + size_of(row)
         if size >= PIECE_BYTES:
             yield piece
             piece, size = [], 0
@@ -57,6 +54,7 @@ class _Deferred(NamedTuple):
 class Transaction:
     def __init__(self, connector: Connector, sender: str) -> None:
         self.connection = ManagedConnection(connector)
+        self.moved_bytes = 0
         self._sender = sender
         self._raw: asyncpg.Connection | None = None
         self._deferred: dict[str, list[_Deferred]] = {}  # by table, in order
@@ -83,7 +81,10 @@ class Transaction:
 
     async def one(self, sql: str, *values: Any, tables: Tables = None) -> Row | None:
         rows = await self.all(sql, *values, tables=tables)
-        return rows[0] if rows else None
+        if not rows:
+            return None
+        self.moved_bytes += size_of(rows[0])
+        return rows[0]
 
     async def all(self, sql: str, *values: Any, tables: Tables = None) -> Sequence[Row]:
         raw = await self._flush(tables)
@@ -123,6 +124,7 @@ class Transaction:
             await self.all("SELECT pg_notify(?, ?)", CHANNEL, payload, tables=set())
 
     def _defer(self, table: str, sql: str, values: Row, *, must_match: bool) -> None:
+        self.moved_bytes += size_of(values)
         deferred = self._deferred.setdefault(table, [])
         if deferred and deferred[-1].sql == sql:
             deferred[-1].rows.append(values)
