@@ -12,6 +12,7 @@ from . import (
     dsh_streams,
     features,
     listing,
+    neighbours,
     operating,
     reports,
     runtimes,
@@ -61,6 +62,7 @@ JOBS = {
     "grpc": Job(calls.grpc, (OURS, SDK)),
     "postgres": Job(calls.postgres, (OURS, SDK_SQL)),
     "client": Job(clients.calls, (OURS, SDK)),
+    "neighbours": Job(neighbours.neighbours, repeats_itself=True),
     "help": Job(operating.help_page),
 }
 # Each gives a list of `Growth`, for our server alone.

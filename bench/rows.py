@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from .neighbours import DATABASES, KINDS
 from .servers import FASTA2A, JS, OURS, SDK, SDK_SQL
 
 SDKS = (SDK, SDK_SQL, JS)
@@ -103,6 +104,22 @@ def _none_failed(figures, key):
 def _million(key, title):
     must = cheaper("10× the best peer at 10,000", 10, SDKS, "list"), within("at most 1.5× ours at 10,000", 1.5, "list")
     return Row(key, title, must, (cheaper("25× the best peer at 10,000", 25, SDKS, "list"),))
+
+
+def _rises_by(ms):
+    def judge(figures, key):
+        rise = figures[key][OURS].value - figures[key][OURS].base
+        return rise <= ms, f"{rise:+.0f} ms"
+
+    return Bar(f"at most {ms} ms more", judge)
+
+
+def _beside_greedy_peers():
+    for database, name in DATABASES.items():
+        for kind, words in KINDS.items():
+            title = f"A quiet peer's p99 on {name}, beside {words}, ms"
+            yield Row(f"beside-{kind}-{database}", title, (_rises_by(250),), (_rises_by(50),), base="Alone")
+        yield Row(f"greedy-memory-{database}", f"Peak memory beside greedy peers on {name}, MiB", (under(512),))
 
 
 _TWICE_THE_BEST = (cheaper("2× the best peer", 2, PEERS),)
@@ -209,6 +226,7 @@ ROWS = [
     Row("postgres", "First send on PostgreSQL, µs", (faster("5× a2a-sdk's rate", 5, SDK_SQL),)),
     Row("client32", "The client's own CPU, 32 calls at once, µs", (cheaper("3× a2a-sdk's client", 3, [SDK]),)),
     Row("client1", "The client's own CPU, 1 call at a time, µs", (cheaper("3× a2a-sdk's client", 3, [SDK]),)),
+    *_beside_greedy_peers(),
     Row("commit", "One SQLite commit on this disk, ms of wall time"),
     Row("help", "`dsh-a2a --help`, ms of wall time", (under(300),)),
 ]

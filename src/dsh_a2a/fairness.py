@@ -32,6 +32,7 @@ ACTIVE_SECONDS = 0.1  # for so long after a light peer's step, slices are follow
 LARGE_BYTES = 64 << 10  # less is neither reserved nor worth a thread
 RESERVABLE_BYTES = 32 << 20  # for each peer
 RESERVE_SECONDS = 30
+TRANSFER_SECONDS = 0.5
 
 _MAX_LOAD_SECONDS = 0.2  # so that a peer is light again two seconds after it stops
 _MAX_PAUSE_SECONDS = 0.25
@@ -255,6 +256,12 @@ async def reserve(size: int) -> None:
 def release() -> None:
     if _running and _running.reserved:
         _running.release()
+
+
+def release_soon() -> None:
+    """Before a transfer whose pace the other side sets. A slow one must not hold up the peer's other jobs."""
+    if _running and _running.reserved:
+        asyncio.get_running_loop().call_later(TRANSFER_SECONDS, _running.release)
 
 
 async def compute(size: int, function: Callable[..., T], *args: Any) -> T:

@@ -140,3 +140,9 @@ def test_values_are_counted_before_any_is_built_and_text_does_not_count():
     for body in (b"[0,1,2,3,4,5]", b"[[[[[[]]]]]]", rb'["\\",0,1,2,3,4]', b"[" + b'"a",' * 20 + b"0]"):
         with pytest.raises(A2AError, match="more than 5 values"):
             codec.parse(body, max_values=5)
+
+
+def test_surrogates_are_repaired_alike_wherever_a_long_body_is_cut():
+    escapes = [r"\ud83d", r"\ude00", r"\ud83d\ude00", "\\\\", "\\\\ud83d", "a"]
+    body = '"' + "".join(random.Random(1).choices(escapes, k=200_000)) + '"'
+    assert codec.parse(body.encode()) == codec.well_formed(json.loads(body))

@@ -53,7 +53,7 @@ def command(
             first = None
         else:
             print(f"The peer's token, shown only this once: {first.token}\n", flush=True)
-    settings = Config(place, listen=listen)
+    settings = Config(place, listen=listen, serving=True)
     toolless = (lack_of_tools(name, agent) for name, agent in settings.current().settings.agents.items())
     for warning in (*filter(None, toolless), *settings.warnings):
         print(f"Warning: {warning}", file=sys.stderr, flush=True)

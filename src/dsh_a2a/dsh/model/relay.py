@@ -16,6 +16,7 @@ import msgspec
 from aiohttp import web
 from yarl import URL
 
+from dsh_a2a import fairness
 from dsh_a2a.background import BackgroundTasks
 from dsh_a2a.client.transport import connection_failure
 from dsh_a2a.config.reload import Config
@@ -108,7 +109,7 @@ class Relay:
             return _error(refusal)
         self._held_bytes += size
         try:
-            return await self._calls.start(self._call(request, size))
+            return await self._calls.start(fairness.run(self._spec.peer, self._call(request, size)))
         except _RelayRefusal as refusal:
             return _error(refusal)
         finally:
@@ -132,7 +133,7 @@ class Relay:
     async def _call(self, request: web.BaseRequest, size: int) -> web.StreamResponse:
         relay_deps, spec = self._relay_deps, self._spec
         try:
-            asked = completion.read(await request.content.readexactly(size), spec)
+            asked = await fairness.compute(size, completion.read, await request.content.readexactly(size), spec)
         except NotRelayed as error:
             raise _RelayRefusal(400, str(error)) from None
         async with self._concurrency_limit():

@@ -18,9 +18,11 @@ export class Channel {
     let silent = 0
     setInterval(() => { if (++silent >= SILENT_SECONDS) process.exit(3) }, 1000)
     readline.createInterface({ input: this.#socket, crlfDelay: Infinity })
-      .on('line', line => { silent = 0; this.#receive(JSON.parse(line)) })
+      .on('line', line => this.#receive(JSON.parse(line)))
       .on('close', () => process.exit(0))
       .on('error', () => process.exit(0))
+    // Any byte counts, because a ping may be stuck behind a long line.
+    this.#socket.on('data', () => { silent = 0 })
   }
 
   // Each method takes the call's parameters. An error's name tells the host what kind it is.

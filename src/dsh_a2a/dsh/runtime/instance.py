@@ -8,6 +8,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from dsh_a2a import fairness
 from dsh_a2a.config.reload import Config
 from dsh_a2a.dsh.bridge.connection import BridgeLost
 from dsh_a2a.dsh.profile.install import DshInstall
@@ -42,7 +43,9 @@ class Instance(Struct):
             await work()
 
         process = self.process
-        monitors = [process.bridge.read(), process.bridge.ping(), boot_and_work(), process.watch_resources(peer)]
+        # The pings are no job of the peer's, so they never wait for its turn.
+        reading = fairness.run(peer or "", process.bridge.read())
+        monitors = [reading, process.bridge.ping(), boot_and_work(), process.watch_resources(peer)]
         monitors.append(process.watch_process_count(self.spec.isolation.max_processes))
         tasks = [asyncio.create_task(monitor) for monitor in (*monitors, until.wait())]
         try:

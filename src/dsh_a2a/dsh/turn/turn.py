@@ -7,10 +7,12 @@ import asyncio
 import logging
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, suppress
+from functools import partial
 from pathlib import PurePosixPath
 
 from msgspec import Struct
 
+from dsh_a2a import fairness
 from dsh_a2a.dsh.bridge import messages
 from dsh_a2a.dsh.bridge.connection import Bridge, BridgeLost, BridgeRefused, Inbox
 from dsh_a2a.dsh.model.relay import RelayDeps
@@ -131,9 +133,12 @@ class Turn:
         return bool(place == "latest")
 
     async def _prompt(self, lost: bool) -> list[prompt.Block]:
-        if all(part.raw is None for part in self._run.message.parts):
-            return prompt.build(self._run, self._workspace, history_lost=lost)
-        return await asyncio.to_thread(prompt.build, self._run, self._workspace, history_lost=lost)
+        parts, build = self._run.message.parts, partial(prompt.build, self._run, self._workspace, history_lost=lost)
+        if any(part.raw is not None for part in parts):
+            return await asyncio.to_thread(build)
+        # The size of data is not known until it has been written.
+        size = sum(len(part.text) if part.text is not None else fairness.LARGE_BYTES + 1 for part in parts)
+        return await fairness.compute(size, build)
 
     async def _work(self, bridge: Bridge, content: list[prompt.Block] | None) -> AsyncGenerator[Update]:
         """With no `content`, it carries on from the log."""

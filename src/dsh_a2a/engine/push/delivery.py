@@ -110,6 +110,7 @@ class Pusher:
 
     async def _deliver(self, account_id: AccountId, delivery: Delivery) -> None:
         bodies, has_more = await self._bodies(delivery)
+        fairness.release_soon()
         # Its saves outlast an outage. To give up would be to make the same post again for as long as that lasts.
         save = partial(self._store.write, account_id, webhooks.save, delivery)
         for body in bodies[delivery.posted :]:

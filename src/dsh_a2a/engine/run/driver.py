@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 from msgspec import UNSET
 
 from dsh_a2a import executor as api
+from dsh_a2a import fairness
 from dsh_a2a.config.errors import ConfigError
 from dsh_a2a.config.settings import AgentSettings
 from dsh_a2a.config.trust import is_in_doubt, is_trusted
@@ -270,7 +271,7 @@ class RunDriver:
         if not hasattr(updates, "__anext__"):
             raise TaskFailed("The executor is not an async generator: write it with `async def` and `yield`.")
         try:
-            ending = await self._until_stopped(self._consume(updates))
+            ending = await self._until_stopped(fairness.run(self._run.peer, self._consume(updates)))
             may_be_full = self._disk.room() < 0 and not self._is_reply
             if may_be_full and ending and ending[0] is COMPLETED and await self._deps.disk.is_full(self._disk):
                 return COMPLETED, [*(ending[1] or ()), Part(self._disk.explain())]

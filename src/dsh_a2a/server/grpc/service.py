@@ -76,6 +76,7 @@ class Service:
     async def _serve(
         self, operation: Operation, request_type: Any, reply_type: Any, _: Any, context: Context
     ) -> bytes | None:
+        await self.engine.config.refreshed()
         call = _Call(self, context)
         try:
             identity = await call.identify()

@@ -95,6 +95,7 @@ class Exchange:
         assert caller
         self.engine.access.hold(caller, declared)
         await fairness.reserve(declared)
+        fairness.release_soon()
         if request.version == HttpVersion11 and request.headers.get(hdrs.EXPECT, "").lower() == "100-continue":
             await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
             request.writer.output_size = 0
@@ -106,10 +107,11 @@ class Exchange:
                     raise _too_large()
                 if size > declared:  # it is chunked or compressed, and may grow to the limit
                     self.engine.access.hold(caller, min(len(block), size - declared))
-                    if size > fairness.LARGE_BYTES:
+                    if size - len(block) <= max(declared, fairness.LARGE_BYTES) < size:
                         limit.reschedule(None)
                         began -= loop.time()
                         await fairness.reserve(MAX_BODY_BYTES)
+                        fairness.release_soon()
                         began += loop.time()  # the wait was not the sender's doing
                 blocks.append(block)
                 limit.reschedule(idle + min(loop.time(), began + size / MIN_UPLOAD_RATE))
@@ -173,6 +175,7 @@ class Exchange:
         assert self.caller
         try:
             self.engine.access.hold(self.caller, len(reply))
+            fairness.release_soon()
             yield
         finally:
             self.engine.access.hold(self.caller, -len(reply))

@@ -42,7 +42,7 @@ class Routes:
         if path in ("/healthz", "/readyz") and request.method != "POST":
             is_well = path == "/healthz" or self._engine.is_ready
             return web.Response(text="ok\n" if is_well else "not ready\n", status=200 if is_well else 503)
-        snapshot = self._engine.config.current()
+        snapshot = await self._engine.config.refreshed()
         agent, rest = _locate(snapshot.settings.base_path, path)
         is_named = agent is not None
         if agent is None:

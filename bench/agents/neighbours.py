@@ -1,0 +1,12 @@
+"""The function executors that a greedy peer calls."""
+
+from dsh_a2a.executor import Question
+
+
+async def plain(run):
+    yield "ok"
+
+
+async def large(run):
+    yield "word " * (int(run.text) // 5)
+    yield Question("More?")

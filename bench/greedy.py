@@ -1,0 +1,148 @@
+"""A greedy peer, in a process of its own: `python -m bench.greedy KIND URL GRPC_ADDRESS`.
+
+It prints a line as it begins. When its input closes, or at its own caps, it prints how many requests were served.
+"""
+
+import asyncio
+import sys
+from contextlib import suppress
+
+import aiohttp
+import uvloop
+from msgspec import Raw
+from msgspec.json import decode, encode
+
+from tests.support.model import bash, say, script
+from tests.support.server import token_of
+
+from .wire import Connection, WrongReply, message, require
+
+PEER = "greedy"
+MAX_SECONDS = 30
+MAX_SENT_BYTES = 600 << 20
+TASK_BYTES = 8_000_000
+
+_NUMBERS = Raw(b"[%b]" % b",".join([b"123"] * 249_000))
+_DECIMALS = Raw(b"[%b]" % b",".join([b"1.10"] * 249_000))
+_SURROGATES = Raw(b'"%b"' % (rb"\ud800" * 2_790_000))
+_HEADERS = {"Authorization": f"Bearer {token_of(PEER)}", "Content-Type": "application/json"}
+# Each ends by itself, and takes no more than it says.
+_HOGS = {
+    "cpu": "for i in 1 2 3 4 5 6 7 8; do timeout 2 sh -c 'while :; do :; done' & done; wait",
+    "memory": "head -c 1500M /dev/zero | tail | wc -c",
+    "disk": "dd if=/dev/zero of=hog bs=1M count=500 conv=fsync; rm hog",
+}
+
+
+class Greedy:
+    def __init__(self, http, url, grpc_address):
+        self.served = self._sent_bytes = 0
+        self._http, self._url, self._grpc_address = http, url, grpc_address
+
+    async def request(self, path, document=None):
+        """Drops the reply. A refusal is no fault, since the server may refuse a greedy peer."""
+        body = encode(document) if document else b""
+        self._sent_bytes += len(body)
+        if self._sent_bytes > MAX_SENT_BYTES:
+            await asyncio.Future()
+        with suppress(aiohttp.ClientConnectionError):  # it was refused while still sending
+            async with self._http.request("POST" if body else "GET", self._url + path, data=body or None) as reply:
+                require(reply.status in (200, 429), "a reply, or a refusal for load", reply)
+                size = 0
+                async for block in reply.content.iter_any():
+                    size += len(block)
+                    if size > TASK_BYTES and reply.content_type == "text/event-stream":
+                        break
+                self.served += reply.status == 200
+
+    def send(self, part, agent="plain"):
+        configuration = {"historyLength": 0}
+        return self.request(
+            f"{agent}/message:send", {"message": message("", parts=[part]), "configuration": configuration}
+        )
+
+    async def large_task(self):
+        """The id of a task that waits for input, and can therefore be subscribed to."""
+        body = encode({"message": message(str(TASK_BYTES))})
+        async with self._http.post(f"{self._url}large/message:send", data=body) as reply:
+            return decode(await reply.read())["task"]["id"]
+
+    # Each kind gives its callers, which are called again and again.
+
+    async def numbers(self):
+        return [lambda: self.send({"data": _NUMBERS})] * 100
+
+    async def worst(self):
+        return [lambda: self.send({"data": _DECIMALS}), lambda: self.send({"text": _SURROGATES})] * 8
+
+    async def prompts(self):
+        return [lambda: self.send({"data": _DECIMALS}, "default")] * 8
+
+    async def reads(self):
+        task_id = await self.large_task()
+        return [lambda: self.request(f"large/tasks/{task_id}")] * 24
+
+    async def views(self):
+        import grpc
+        from a2a.types import a2a_pb2
+
+        task_id = await self.large_task()
+        channel = grpc.aio.insecure_channel(self._grpc_address, [("grpc.max_receive_message_length", -1)])
+        get_task = channel.unary_unary("/lf.a2a.v1.A2AService/GetTask")
+
+        async def over_grpc():
+            request = a2a_pb2.GetTaskRequest(id=task_id, tenant="large").SerializeToString()
+            await get_task(request, metadata=[("authorization", _HEADERS["Authorization"])])
+            self.served += 1
+
+        paths = f"v1/tasks/{task_id}", f"tasks/{task_id}:subscribe", "tasks?includeArtifacts=true"
+        return [over_grpc, *(lambda path=path: self.request(f"large/{path}") for path in paths)] * 6
+
+    async def flood(self):
+        def caller(connection):
+            async def call():
+                nonlocal connection
+                with suppress(WrongReply):
+                    await connection.send("hello")
+                    self.served += 1
+                    await connection.call("ListTasks")
+                    return
+                connection.close()  # the refusal's body is unread
+                connection = await Connection.open(f"{self._url}plain", token_of(PEER))
+
+            return call
+
+        return [caller(await Connection.open(f"{self._url}plain", token_of(PEER))) for _ in range(250)]
+
+    async def chunks(self):
+        return [lambda: self.send({"text": script(say("word ", repeat=2000))}, "default")] * 4
+
+    async def hog(self, kind):
+        await self.send({"text": "Boot."}, "default")
+        self.served = 0
+        return [lambda: self.send({"text": script(bash(_HOGS[kind]))}, "default")]
+
+
+async def main(kind, url, grpc_address):
+    async def repeat(call):
+        while True:
+            await call()
+
+    async with aiohttp.ClientSession(headers=_HEADERS, connector=aiohttp.TCPConnector(limit=0)) as http:
+        greedy = Greedy(http, url, grpc_address)
+        callers = await (greedy.hog(kind) if kind in _HOGS else getattr(greedy, kind)())
+        print(flush=True)
+        stop = asyncio.Event()
+        asyncio.get_running_loop().add_reader(sys.stdin, stop.set)
+        async with asyncio.timeout(MAX_SECONDS), asyncio.TaskGroup() as group:
+            tasks = [group.create_task(repeat(call)) for call in callers]
+            await stop.wait()
+            while not greedy.served:
+                await asyncio.sleep(0.05)
+            for task in tasks:
+                task.cancel()
+        print(greedy.served)
+
+
+if __name__ == "__main__":
+    uvloop.run(main(*sys.argv[1:]))

@@ -1,0 +1,111 @@
+"""A quiet peer's send, GetTask and DSH turn, alone and beside each kind of greedy peer, on one server."""
+
+import asyncio
+import itertools
+import random
+import re
+import sys
+import time
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+
+from tests.support.model import ScriptedModel, say, script
+from tests.support.server import ROOT, peers
+
+from . import servers
+from .greedy import PEER
+from .load import p99, together
+from .results import Figure
+from .wire import connections, require, require_answer
+
+# The keys are those of `greedy.py`.
+KINDS = {
+    "numbers": "100 messages of 249,000 numbers at once",
+    "reads": "24 reads of an 8 MB task at once",
+    "worst": "the bodies that are slowest to parse",
+    "views": "an 8 MB task in 0.3, gRPC, lists and subscriptions",
+    "flood": "small requests on 250 connections",
+    "prompts": "large data parts for DSH",
+    "chunks": "a runtime that streams without a pause",
+    "cpu": "a jail with eight busy loops",
+    "memory": "a jail that takes 1.5 GB",
+    "disk": "a jail that writes 500 MB",
+}
+DATABASES = {"sqlite": "SQLite", "postgres": "PostgreSQL"}
+
+_PHASE_SECONDS = 3
+_AGENTS = {
+    name: {"executor": f"bench.agents.neighbours:{name}", "rateLimitPerMinute": 10_000_000}
+    for name in ("plain", "large")
+}
+
+
+@asynccontextmanager
+async def _greedy(kind, server):
+    command = sys.executable, "-m", "bench.greedy", kind, f"{server.url}/a2a/", server.addresses["grpc"]
+    pipe = asyncio.subprocess.PIPE
+    process = await asyncio.create_subprocess_exec(*command, cwd=ROOT, stdin=pipe, stdout=pipe)
+    try:
+        require(await process.stdout.readline(), "a greedy peer that starts", kind)
+        yield
+        process.stdin.close()
+        require(int(await process.stdout.readline() or 0), "a greedy peer that is served too", kind)
+    finally:
+        with suppress(ProcessLookupError):
+            process.kill()
+        await process.wait()
+
+
+async def _p99s(operations, seconds):
+    """The gaps vary, so that some calls come after a silence."""
+    deadline, gaps = time.monotonic() + seconds, random.Random(1)
+
+    async def repeat(operation):
+        spans = []
+        while (began := time.monotonic()) < deadline:
+            await operation()
+            spans.append((time.monotonic() - began) * 1000)
+            await asyncio.sleep(gaps.uniform(0, 0.15))
+        return p99(spans)
+
+    return await together(map(repeat, operations))
+
+
+async def measure(database, settings, seconds, kinds=KINDS):
+    """Each figure is of the call whose p99 rose most. A task that does not complete raises."""
+
+    async def send():
+        require_answer(task := await sender.send("hello"), "ok")
+        return task
+
+    async def get():
+        require_answer(await reader.call("GetTask", id=task_id), "ok")
+
+    async def turn():
+        require_answer(await talker.send(script(say("Hello")), contextId=f"talk-{next(turns) // 20}"), "Hello")
+
+    agents = _AGENTS | {"default": {"rateLimitPerMinute": 10_000_000}}
+    settings = settings | {"agents": agents, "peers": peers("alice", PEER), "grpcListen": "127.0.0.1:0"}
+    async with (
+        ScriptedModel() as model,
+        servers.ours({}, settings, env=model.env) as target,
+        connections(target.server.peer("alice", "plain").url, 2) as [sender, reader],
+        connections(target.url, 1) as [talker],
+    ):
+        task_id, turns, figures = (await send())["id"], itertools.count(), {}
+        await turn()
+        alone = await _p99s([send, get, turn], seconds)
+        for kind in kinds:
+            async with _greedy(kind, target.server):
+                beside = await _p99s([send, get, turn], seconds)
+            value, base = max(zip(beside, alone, strict=True), key=lambda pair: pair[0] - pair[1])
+            figures[f"beside-{kind}-{database}"] = Figure(value, base=base)
+        peak = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{target.pid}/status").read_text())
+        return figures | {f"greedy-memory-{database}": Figure(int(peak[1]) / 1024)}
+
+
+async def neighbours(kind, options):
+    seconds = _PHASE_SECONDS * options.seconds
+    figures = await measure("sqlite", {}, seconds)
+    with servers.postgres() as url:
+        return figures | await measure("postgres", {"store": url}, seconds)

@@ -1,0 +1,64 @@
+"""The order in which peers' jobs get the loop, the thread and room in memory."""
+
+import asyncio
+import threading
+import time
+
+import pytest
+
+from dsh_a2a import fairness
+from dsh_a2a.protocol.errors import A2AError, Fault
+
+
+def burn(seconds):
+    end = time.thread_time() + seconds
+    while time.thread_time() < end:
+        pass
+
+
+async def test_a_light_peer_does_not_wait_for_a_heavy_peers_backlog():
+    order = []
+
+    async def heavy(number):
+        burn(fairness.SLICE_SECONDS * 2)
+        order.append(number)
+
+    async def light():
+        order.append("light")
+
+    fairness.share_of("hog").charge(1)
+    await asyncio.gather(*(fairness.run("hog", heavy(number)) for number in range(10)), fairness.run("calm", light()))
+    assert order.index("light") <= 1
+    assert [each for each in order if each != "light"] == list(range(10))
+
+
+async def test_a_peer_waits_for_its_own_room_and_for_nobody_elses(monkeypatch):
+    has_room, may_end = asyncio.Event(), asyncio.Event()
+
+    async def hold():
+        await fairness.reserve(fairness.RESERVABLE_BYTES)
+        has_room.set()
+        await may_end.wait()
+
+    holder = asyncio.create_task(fairness.run("full", hold()))
+    await has_room.wait()
+    await fairness.run("other", fairness.reserve(1 << 20))
+    with monkeypatch.context() as patch, pytest.raises(A2AError) as refusal:
+        patch.setattr(fairness, "RESERVE_SECONDS", 0)
+        await fairness.run("full", fairness.reserve(1 << 20))
+    assert refusal.value.fault is Fault.TOO_MANY_REQUESTS
+
+    waiter = asyncio.create_task(fairness.run("full", fairness.reserve(1 << 20)))
+    await asyncio.sleep(0)
+    assert not waiter.done()
+    may_end.set()
+    await asyncio.gather(holder, waiter)
+    assert fairness.share_of("full").reserved == 0
+
+
+async def test_only_large_input_goes_to_the_thread():
+    async def thread_for(size):
+        return await fairness.run("computing", fairness.compute(size, threading.current_thread))
+
+    assert await thread_for(fairness.LARGE_BYTES) is threading.current_thread()
+    assert await thread_for(fairness.LARGE_BYTES + 1) is not threading.current_thread()
