@@ -838,7 +838,7 @@ class Settings(Section, frozen=True):
     shutdown_grace_ms: Limit = setting(
         ("Time for tasks to end at shutdown", "停机时等待任务结束的时间"),
         default=30_000,
-        details="After SIGTERM, running tool calls and Python executors get this long to end. DSH tasks then carry on "
+        details="Running tool calls and Python executors get this long to end after SIGTERM. DSH tasks then carry on "
         "after the restart.",
         unit="ms",
         advanced=True,
