@@ -29,7 +29,9 @@ from dsh_a2a.store.database import Database, StoreError, Unavailable
 from dsh_a2a.store.records import Change
 from dsh_a2a.store.schema import migrate
 from dsh_a2a.store.writer import Store
+from dsh_a2a.tools.remotes import definitions as remote_tools
 from dsh_a2a.tools.remotes.toolbox import RemoteToolbox
+from dsh_a2a.tools.toolbox import CombinedToolbox
 
 _MAX_DESCRIPTORS = 65_536
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
@@ -62,15 +64,16 @@ async def replica(config: Config, log: Log, *, demo: bool = False) -> AsyncItera
         except Unavailable as error:
             raise StoreError(f"The store cannot be used: {error.cause}.") from None
 
-        budget, toolbox, webhooks = TokenBudget(config, store), RemoteToolbox(config), Webhooks()
+        budget, remotes, webhooks = TokenBudget(config, store), RemoteToolbox(config), Webhooks()
+        toolbox = CombinedToolbox({remote_tools.PREFIX: remotes})
         dsh = DshExecutor(config, budget, toolbox, demo=demo)
         kinds: list[ExecutorKind] = [FunctionExecutors(config.home), dsh]
-        checks = AgentChecks(config, toolbox.directory, kinds)
+        checks = AgentChecks(config, remotes.directory, kinds)
         engine = Engine(config, store, kinds, checks, budget, webhooks.post, webhooks.check_url)
         engine.watchers.append(partial(_log_change, config, log))
         parts.push_async_callback(webhooks.close)
-        await toolbox.start()
-        parts.push_async_callback(toolbox.close)
+        await remotes.start()
+        parts.push_async_callback(remotes.close)
         await dsh.start()
         parts.push_async_callback(dsh.close)
         parts.push_async_callback(checks.aclose)
@@ -79,7 +82,7 @@ async def replica(config: Config, log: Log, *, demo: bool = False) -> AsyncItera
 
         # The ports are taken first, so that a start that must fail runs no queued task.
         addresses, admit_callers = await parts.enter_async_context(listening(engine))
-        addresses = await parts.enter_async_context(administered(engine, dsh, toolbox.directory, addresses))
+        addresses = await parts.enter_async_context(administered(engine, dsh, remotes.directory, addresses))
         await engine.start()
         # Callers can still read, cancel and follow their tasks while the engine drains.
         parts.push_async_callback(engine.drain)

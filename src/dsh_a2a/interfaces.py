@@ -1,4 +1,4 @@
-"""Where the engine, the kinds of executor and the remotes meet. None of them imports another; `app` joins them."""
+"""Where the engine, the kinds of executor and the tools meet. None of them imports another; `app` joins them."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
@@ -166,7 +166,7 @@ class Toolbox(Protocol):
     """Tools that the host runs for a published agent."""
 
     async def tools(self, settings: AgentSettings, *, files: bool) -> list[Tool]:
-        """The tools of the remotes that the agent is granted now, with file parameters or without."""
+        """The tools that the agent is granted now, with file parameters or without."""
 
     async def call(
         self, run: Run, workspace: Workspace | None, name: str, arguments: Any, record: CallRecord | None = None
@@ -174,4 +174,4 @@ class Toolbox(Protocol):
         """`name` and `arguments` come from a jail: the grant is checked here. Cancelling it returns at once."""
 
     def cancel(self, context: ContextRef, task_id: str) -> None:
-        """Cancels, in the background, the remote tasks of a local task, or with no id those of the context."""
+        """Cancels, in the background, what a task's calls left running, or with no id those of the context."""

@@ -194,7 +194,7 @@ class ToolCalls:
 
     async def _serve(self, request: messages.ToolRequest) -> ToolResult:
         if self._run.anonymous:
-            raise _Denied("An anonymous caller's task cannot call remotes.")
+            raise _Denied("An anonymous caller's task cannot use the host's tools.")
         arguments, record = _arguments(request), _RemoteRecord(self, request)
         if record.earlier:
             self.begin_wait(request)

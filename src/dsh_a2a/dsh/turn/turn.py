@@ -178,8 +178,7 @@ class Turn:
 
     async def _register_host_tools(self, bridge: Bridge) -> None:
         run = self._run
-        granted = bool(run.settings.remotes) and not run.anonymous
-        tools = await self._deps.toolbox.tools(run.settings, files=bool(self._workspace)) if granted else []
+        tools = [] if run.anonymous else await self._deps.toolbox.tools(run.settings, files=bool(self._workspace))
         if tools != self._runtime.tools:
             self._runtime.tools = tools
             await bridge.call("tools", tools=tools)

@@ -28,6 +28,8 @@ class RemoteToolbox:
         await self.directory.close()
 
     async def tools(self, settings: AgentSettings, *, files: bool) -> list[Tool]:
+        if not settings.remotes:
+            return []
         return definitions(await self._delegation.skills(settings.remotes), PREFIX, files=files, conversations=False)
 
     async def call(
