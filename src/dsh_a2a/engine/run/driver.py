@@ -1,5 +1,5 @@
 """`RunDriver` takes a task through one run: it waits for a sound agent and for capacity, drives the executor, and
-hands what that yields to the `RunWriter`. It is also the run's `Host`.
+hands what that yields to an `UpdateConsumer`. It is also the run's `Host`.
 
 The end is committed only after the executor has finished cleaning up, so CANCELED means that the work has stopped.
 A run that is paused or crashes commits no end, and the scheduler claims its task again as it would after a restart.
@@ -7,49 +7,42 @@ A run that is paused or crashes commits no end, and the scheduler claims its tas
 
 import asyncio
 import logging
-from collections.abc import AsyncGenerator, AsyncIterator, Coroutine
+from collections.abc import AsyncGenerator, Coroutine
 from contextlib import AsyncExitStack
 from functools import partial
 from typing import Any, TypeVar
 
-from msgspec import UNSET
-
 from dsh_a2a import executor as api
 from dsh_a2a import fairness
-from dsh_a2a.config.errors import ConfigError
 from dsh_a2a.config.settings import AgentSettings
 from dsh_a2a.config.trust import is_in_doubt, is_trusted
 from dsh_a2a.engine.dependencies import EngineDeps
 from dsh_a2a.engine.disk.quota import Taken
-from dsh_a2a.engine.files import SMALL_FILE_BYTES
-from dsh_a2a.executor import Executor, Interrupted, Run, Stop, TaskFailed, TaskRejected, Update
+from dsh_a2a.executor import Executor, Interrupted, Run, Stop, TaskFailed, TaskRejected
 from dsh_a2a.interfaces import ContextRef
-from dsh_a2a.protocol.lifecycle import CANCELED, COMPLETED, FAILED, INPUT_REQUIRED, REJECTED, RUNNING
+from dsh_a2a.protocol.lifecycle import COMPLETED, RUNNING
 from dsh_a2a.protocol.time_and_ids import new_id, now_ms
-from dsh_a2a.protocol.types import Part, TaskState, TaskStatus, text_of
-from dsh_a2a.store import reads, webhooks
+from dsh_a2a.protocol.types import Part, TaskStatus, text_of
+from dsh_a2a.store import reads
 from dsh_a2a.store.accounts import AccountId
 from dsh_a2a.store.records import Approval, ApprovalDecision, ClaimedTask
 from dsh_a2a.store.retry import until_available
 
+from . import endings
 from .approvals import Approvals
 from .checkpoints import Checkpoints
 from .clock import RunClock
+from .endings import Ending
 from .output_checks import OutputChecks
+from .updates import UpdateConsumer
 from .writer import Disowned, RunWriter
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-Ending = tuple[TaskState, list[Part] | None]
-
 CLEANUP_SECONDS = 20  # an executor that takes longer to stop is cancelled again
 RECHECK_SECONDS = 0.25
-MAX_REASON_LENGTH = 4000
-MAX_BACKLOG_BYTES = 256 << 10  # an executor this far ahead of the store waits for it
-_MESSAGE_BYTES = 200  # what a message takes beside its text
-_PIECE_LENGTH = 1 << 20  # a longer text is committed in pieces
 
 _WAITING_FOR_CAPACITY = "Waiting for capacity: the server is busy with other tasks."
 _WAITING_FOR_AGENT = "Waiting for the operator to correct this agent's settings."
@@ -204,7 +197,7 @@ class RunDriver:
             self._crash = interruption.crash
             return None
         except (Exception, SystemExit) as error:
-            return self._failed_ending(error)
+            return endings.of_error(run, error, self._deps.config, may_reject=not self._is_resuming)
 
     @property
     def _can_wait(self) -> bool:
@@ -270,8 +263,11 @@ class RunDriver:
         updates = executor(self._run)
         if not hasattr(updates, "__anext__"):
             raise TaskFailed("The executor is not an async generator: write it with `async def` and `yield`.")
+        consumer = UpdateConsumer(self._deps, self._run, self._claimed_task, self._writer, self._output, checkpoints)
         try:
-            ending = await self._until_stopped(fairness.run(self._run.peer, self._consume(updates)))
+            self._start_clock()
+            ending = await self._until_stopped(fairness.run(self._run.peer, consumer.consume(updates)))
+            self._is_reply = consumer.is_reply
             may_be_full = self._disk.room() < 0 and not self._is_reply
             if may_be_full and ending and ending[0] is COMPLETED and await self._deps.disk.is_full(self._disk):
                 return COMPLETED, [*(ending[1] or ()), Part(self._disk.explain())]
@@ -280,82 +276,6 @@ class RunDriver:
             if isinstance(updates, AsyncGenerator) and getattr(updates, "ag_frame", True):
                 async with asyncio.timeout(CLEANUP_SECONDS):
                     await updates.aclose()
-
-    # The executor's updates.
-
-    async def _consume(self, updates: AsyncIterator[Update]) -> Ending:
-        run, writer = self._run, self._writer
-        self._start_clock()
-        async for update in updates:
-            if run.stopped:
-                break  # the executor swallowed its cancellation
-            # Waiting before an update, not after it, lets one large answer and its end share a commit.
-            if writer.backlog > MAX_BACKLOG_BYTES:
-                await writer.committed()
-            if not isinstance(update, str):
-                if ending := await self._apply(update):
-                    return ending
-            elif (length := len(update)) > _PIECE_LENGTH:
-                for at in range(0, length, _PIECE_LENGTH):
-                    piece = update[at : at + _PIECE_LENGTH]
-                    writer.add_text(piece, self._output.spend(len(piece.encode(errors="replace"))))
-                    await writer.committed()
-            else:
-                size = length if update.isascii() else len(update.encode(errors="replace"))
-                writer.add_text(update, self._output.spend(size))
-        return COMPLETED, None
-
-    async def _apply(self, update: Update) -> Ending | None:
-        writer = self._writer
-        match update:
-            case api.Restart():
-                writer.restart()
-            case api.EndStep():
-                self._output.spend(_MESSAGE_BYTES)
-                writer.end_step()
-            case api.Output():
-                output, size = self._output.checked(update, api.Output)
-                if not (output.artifact.artifact_id and output.artifact.parts):
-                    raise TaskFailed("The executor yielded an artifact without an id or without parts.")
-                writer.add_output(output, size)
-            case api.File():
-                if self._checkpoints and self._checkpoints.was_delivered():
-                    return None
-                base_url, limit = self._claimed_task.parameters.base_url, await self._inline_limit()
-                artifact = await self._deps.files.snapshot(update, self._run.task_id, base_url, limit)
-                self._output.count_file(artifact)
-                writer.add_output(*self._output.checked(api.Output(artifact, last_chunk=True), api.Output))
-                if self._checkpoints:
-                    self._checkpoints.count_file()
-            case api.Progress():
-                progress, size = self._output.checked(update, api.Progress)
-                writer.add_progress(progress.text, size)
-            case api.Facts():
-                facts, size = self._output.checked(update, api.Facts)
-                writer.add_facts(facts.values, size)
-            case api.Note():
-                note, _ = self._output.checked(update, api.Note)
-                writer.add_note(note.kind.replace("\0", ""), note.detail)
-            case api.Question():
-                question, _ = self._output.checked(update, api.Question)
-                options = [] if question.data is UNSET else [Part(data=question.data)]
-                return INPUT_REQUIRED, [Part(question.text), *options]
-            case api.Done():
-                done, _ = self._output.checked(update, api.Done)
-                return COMPLETED, [Part(done.text)]
-            case api.Reply(parts=[_, *_]):
-                reply, _ = self._output.checked(update, api.Reply)
-                self._is_reply = True
-                return COMPLETED, reply.parts
-            case _:
-                raise TaskFailed(f"The executor yielded a {type(update).__name__}, which is not a valid update.")
-        return None
-
-    async def _inline_limit(self) -> int:
-        db, record = self._deps.store.reader, self._claimed_task.record
-        if await until_available(partial(webhooks.count_others, db, record.n, "")):
-            return SMALL_FILE_BYTES  # many receivers refuse a body of 1 MB, and would then never learn of the end
-        return self._output.inline_limit()
 
     # Stopping and ending.
 
@@ -413,30 +333,10 @@ class RunDriver:
             if checkpoints and (self._is_resuming or (checkpoints.is_interrupted and not ending)):
                 context = ContextRef(run.agent, run.peer, run.context_id, run.memory)
                 await self._deps.executors.abandon(context, run.task_id)
-            state, parts = self._stopped_ending() if run.stopped or not ending else ending
+            state, parts = endings.of_stop(run, self._cancel_reason) if run.stopped or not ending else ending
             await self._writer.end(state, parts, self._is_reply)
         except Disowned as error:
             log.error("A task's end could not be stored", extra={"task": self._run.task_id, "cause": str(error)})
-
-    def _failed_ending(self, error: BaseException) -> Ending:
-        run = self._run
-        if isinstance(error, TaskFailed | TaskRejected):
-            reason = self._deps.config.current().redactor(run.settings.redact_key_shapes).clean(str(error))
-            is_rejected = isinstance(error, TaskRejected) and not self._is_resuming
-            return REJECTED if is_rejected else FAILED, [Part(reason[:MAX_REASON_LENGTH])]
-        fields = {"task": run.task_id, "context": run.context_id, "agent": run.agent, "peer": run.peer}
-        log.error("An executor failed", exc_info=error, extra=fields)
-        cause = "could not be loaded" if isinstance(error, ConfigError) else f"failed with {type(error).__name__}"
-        return FAILED, [Part(f"The agent's executor {cause}. The server's log has the details.")]
-
-    def _stopped_ending(self) -> Ending:
-        if self._run.stopped == "canceled":
-            return CANCELED, [Part(self._cancel_reason)] if self._cancel_reason else None
-        if self._run.stopped == "deadline":
-            limit = self._run.settings.task_timeout_ms
-            reason = f"The task was stopped at its deadline of {limit} ms of running time (taskTimeoutMs)."
-            return FAILED, [Part(reason)]
-        return FAILED, [Part("The server shut down before the task finished. Send a new message to carry on.")]
 
 
 class _EndedHost:
