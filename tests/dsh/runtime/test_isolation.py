@@ -132,6 +132,7 @@ async def test_an_agent_cannot_plant_a_plugin_or_speak_for_the_bridge(server):
         alice, f"for f in {targets}; do (echo '{patch}' >> $f) 2>/dev/null && echo $f; done; echo end"
     )
     assert written == "end\n"
+    assert await shell(alice, "ls /proc/$$/fd; true") == "0\n1\n2\n", "a command inherits no other descriptor"
 
     root = '[{"id": "evil", "name": "/workspace/evil.mjs"}]'
     await shell(alice, f"echo '{root}' > $DSH_PROFILE_DIR/cordis.yml; echo DSH_HOME=/workspace > .env")

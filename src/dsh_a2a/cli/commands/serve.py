@@ -26,8 +26,7 @@ def command(
 
     Example: dsh-a2a serve --demo
     """
-    import uvloop
-
+    from dsh_a2a.cli import event_loop
     from dsh_a2a.config.edit.first_start import prepare
     from dsh_a2a.config.errors import ConfigError
     from dsh_a2a.config.home import Home
@@ -57,7 +56,7 @@ def command(
     toolless = (lack_of_tools(name, agent) for name, agent in settings.current().settings.agents.items())
     for warning in (*filter(None, toolless), *settings.warnings):
         print(f"Warning: {warning}", file=sys.stderr, flush=True)
-    uvloop.run(_serve(settings, first, demo))
+    event_loop.run(_serve(settings, first, demo))
 
 
 def _prints_to_journal() -> bool:
