@@ -18,7 +18,7 @@ from dsh_a2a.interfaces import SESSION_KEY, Budget, ContextRef, Jail, Toolbox, V
 from dsh_a2a.sandbox import machine, selection
 from dsh_a2a.sandbox.watcher import WATCHER
 
-from . import spec
+from . import conversation_folder, spec
 from .demo import DemoModel
 from .listing import SkillLister
 from .model.relay import RelayDeps
@@ -121,6 +121,7 @@ class DshExecutor:
             if SESSION_KEY not in run.memory:
                 # Chosen now, the id is stored with the task's start and needs no commit of its own.
                 await run.host.remember(SESSION_KEY, str(uuid.uuid4()))
+                await conversation_folder.choose(run)
             yield lambda _: Turn(self._deps, reservation, executor, skills).updates()
 
     async def skills(self, agent: str, settings: AgentSettings) -> Sequence[SkillSettings]:
@@ -149,6 +150,9 @@ class DshExecutor:
         if session := context.memory.get(SESSION_KEY):
             data = session_files.data_folder(self._config.home, context.agent, context.peer)
             await asyncio.to_thread(session_files.erase, data, session)
+        agent = self._config.current().settings.agents.get(context.agent)
+        isolation = agent.isolation if agent else None
+        await asyncio.to_thread(conversation_folder.erase, self._config.home, isolation, context)
 
     def jails(self) -> Sequence[Jail]:
         return [pooled.runtime for pooled in self._pool.runtimes]

@@ -15,19 +15,22 @@ from pathlib import Path
 _MAX_DEPTH = 100_000  # a live jail could add levels for ever
 
 
-def delete(path: Path) -> None:
-    """No jail may be able to replace a folder above `path`. After `OSError` or a crash, another call carries on."""
+def delete(path: Path, parent: int | None = None) -> None:
+    """After `OSError` or a crash, another call carries on.
+
+    No jail may be able to replace a folder on `path`, which starts at the open folder `parent` if there is one.
+    """
     with suppress(FileNotFoundError):
-        if _unlink(path):
+        if _unlink(path, parent):
             return
-        with opened(path) as top:
+        with opened(path, parent) as top:
             # Each round lifts the next level to the top, so depth costs neither descriptors nor long paths.
             for _ in range(_MAX_DEPTH):
                 if not (names := os.listdir(top)):
                     break
                 for name in names:
                     _dissolve(name, top)
-        path.rmdir()
+        os.rmdir(path, dir_fd=parent)
 
 
 @contextmanager

@@ -7,8 +7,9 @@ can lead outside it, however it changes meanwhile.
 import os
 import re
 import stat
+import uuid
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
@@ -63,23 +64,49 @@ def unlock(path: Path | str, *levels: str, parent: int | None = None) -> bool:
     return locked
 
 
+def _make_folder(name: str, parent: int) -> None:
+    """Whatever else has the name, such as a link, is moved aside."""
+    with suppress(FileNotFoundError):
+        if not stat.S_ISDIR(os.lstat(name, dir_fd=parent).st_mode):
+            os.rename(name, f"{name}-{uuid.uuid4().hex[:8]}", src_dir_fd=parent, dst_dir_fd=parent)
+    with suppress(FileExistsError):
+        os.mkdir(name, dir_fd=parent)
+    unlock(name, parent=parent)
+
+
 class Workspace:
-    def __init__(self, root: Path, seen_as: str = "") -> None:
-        """`seen_as` is the root's path as the agent knows it, where that differs."""
-        self.root = root
-        self.seen_as = PurePosixPath(seen_as or root)
+    def __init__(self, root: Path, root_seen_as: str = "", within: Sequence[str] = ()) -> None:
+        """`root_seen_as` is the root's path as the agent knows it, where that differs.
+
+        `within` names the folders that lead from the root to the working folder, where relative paths start.
+        """
+        self.root, self.within = root, tuple(within)
+        self._root_seen_as = PurePosixPath(root_seen_as or root)
+        self.seen_as = self._root_seen_as.joinpath(*within)  # the working folder
 
     def restore_access(self, folder: str) -> None:
-        """Makes the root and one folder in it usable again. A root that is only read-only may be meant to be."""
+        """Makes the working folder, and one folder in it, usable again. Raises `WorkspaceError`.
+
+        A root that is itself the working folder and is only read-only may be meant to be.
+        """
         with suppress(OSError):
             self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
             mode, needed = stat.S_IMODE(self.root.stat().st_mode), stat.S_IRUSR | stat.S_IXUSR
+            needed |= stat.S_IWUSR if self.within else 0
             if mode & needed != needed:
                 self.root.chmod(mode | stat.S_IRWXU)
-        unlock(self.root / folder)
+        for depth, name in enumerate(self.within):
+            with self._folder(self.within[:depth], str(self.seen_as)) as parent:
+                _make_folder(name, parent)
+        first, *deeper = *self.within, folder
+        unlock(self.root / first, *deeper)
+
+    def opened(self) -> AbstractContextManager[int]:
+        """The working folder's descriptor. Raises `WorkspaceError`."""
+        return self._folder(self.within, str(self.seen_as))
 
     def open(self, path: str) -> BinaryIO:
-        """A regular file, by a path that is relative to the root or absolute beneath `seen_as`."""
+        """A regular file, by a path that is relative to the working folder or absolute in the workspace."""
         *folders, name = self._names(path)
         with self._folder(folders, path) as folder:
             # Without O_NONBLOCK, opening a named pipe would wait for a writer.
@@ -90,13 +117,13 @@ class Workspace:
         return os.fdopen(descriptor, "rb")
 
     def create(self, folder_path: str, name: str) -> tuple[str, BinaryIO]:
-        """A new file with its relative path. The name is made safe, and numbered if it is taken."""
+        """A new file in a relative folder, with its path. The name is made safe, and numbered if it is taken."""
         folders = self._names(folder_path)
         with self._folder(folders, folder_path, create=True) as folder:
             for free in numbered(name):
                 with suppress(FileExistsError):
                     descriptor = os.open(free, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644, dir_fd=folder)
-                    return "/".join([*folders, free]), os.fdopen(descriptor, "wb")
+                    return "/".join([*folders[len(self.within) :], free]), os.fdopen(descriptor, "wb")
         raise WorkspaceError(f"{folder_path!r} holds too many files named {safe_name(name)!r}.")
 
     def remove(self, path: str) -> None:
@@ -106,9 +133,9 @@ class Workspace:
 
     def _names(self, path: str) -> tuple[str, ...]:
         full = self.seen_as / path
-        if full == self.seen_as or not full.is_relative_to(self.seen_as) or ".." in full.parts:
+        if full == self._root_seen_as or not full.is_relative_to(self._root_seen_as) or ".." in full.parts:
             raise WorkspaceError(f"{path!r} is not a path inside the workspace.")
-        return full.relative_to(self.seen_as).parts
+        return full.relative_to(self._root_seen_as).parts
 
     @contextmanager
     def _folder(self, names: Sequence[str], path: str, *, create: bool = False) -> Iterator[int]:

@@ -60,7 +60,7 @@ def listen_for_proxy(spec: RuntimeSpec, folder: Path) -> tuple[socket.socket, En
 
 
 def working_folder(spec: RuntimeSpec) -> str:
-    """The folder that the agent is told it works in."""
+    """Where the runtime finds its workspace."""
     if spec.workspace is None:
         return "/"
     return spec.sandbox.path_inside(Mount(spec.workspace.resolve(), _WORKSPACE))

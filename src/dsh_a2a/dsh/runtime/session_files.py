@@ -20,6 +20,7 @@ from dsh_a2a.dsh.bridge.messages import SESSION_PATTERN
 from dsh_a2a.sandbox.deletion import delete, move, opened
 
 SESSIONS, IMAGES = "sessions", "images"
+CONVERSATIONS = "conversations"  # in a workspace: it holds a folder for each conversation
 
 _TRASH, _STRAYS, _WORKSPACES = "erased", "strays", "workspaces.json"
 _PROJECT = re.compile(r"--.*--|_no-cwd")  # how DSH names the folder that groups sessions
@@ -116,11 +117,15 @@ def _take_sessions(folder: Path, to_erase: Collection[str], trash: int) -> bool:
     is_any_left = False
     with suppress(FileNotFoundError), opened(folder) as projects:
         # DSH groups sessions by the folder that they began in.
-        for _, sessions in _folders(projects):
-            for name in to_erase:
+        for project, sessions in _folders(projects):
+            held = os.listdir(sessions)
+            for name in (taken := [name for name in held if name in to_erase]):
                 move(name, sessions, trash)
-            with os.scandir(sessions) as entries:
-                is_any_left |= any(entries)
+            is_any_left |= len(taken) < len(held)
+            # Nobody will write in a group that was one conversation's, and DSH looks through every group.
+            if taken and f"-{CONVERSATIONS}-" in project:
+                with suppress(OSError):
+                    os.rmdir(project, dir_fd=projects)
     return is_any_left
 
 

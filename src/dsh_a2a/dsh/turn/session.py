@@ -7,6 +7,7 @@ import uuid
 from pathlib import Path
 
 from dsh_a2a.dsh.bridge.connection import Bridge, BridgeRefused
+from dsh_a2a.dsh.conversation_folder import workspace_of
 from dsh_a2a.dsh.pool import Reservation
 from dsh_a2a.dsh.runtime import session_files
 from dsh_a2a.dsh.runtime.launch import session_options
@@ -74,10 +75,13 @@ async def open_session(reservation: Reservation, bridge: Bridge, data: Path) -> 
 async def _open(reservation: Reservation, bridge: Bridge, data: Path, session: str) -> int:
     """Returns the size of the session's history."""
     spec, resident = reservation.spec, reservation.resident
+    options = session_options(spec)
+    if workspace := workspace_of(spec, reservation.run.memory):
+        options["cwd"] = str(workspace.seen_as)
     deadline, has_tidied = time.monotonic() + LOCK_SECONDS, False
     while True:
         try:
-            size = await bridge.call("open", session=session, **session_options(spec))
+            size = await bridge.call("open", session=session, **options)
         except BridgeRefused as refusal:
             if _LOCKED in refusal.kinds:
                 if time.monotonic() > deadline:

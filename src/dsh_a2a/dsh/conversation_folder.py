@@ -1,0 +1,56 @@
+"""The folder that a conversation works in: `conversations/<name>` in its peer's workspace, or the workspace itself.
+
+The name is random and is kept in the context's memory, so no text of a caller's is ever part of the path.
+"""
+
+import secrets
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from dsh_a2a.config.home import Home
+from dsh_a2a.config.settings import IsolationSettings
+from dsh_a2a.executor import Run
+from dsh_a2a.interfaces import ContextRef
+from dsh_a2a.sandbox.deletion import delete, opened
+from dsh_a2a.sandbox.workspace import Workspace
+
+from .runtime import session_files
+from .runtime.launch import working_folder
+from .runtime.session_files import CONVERSATIONS
+from .spec import RuntimeSpec
+
+FOLDER_KEY = "folder"  # in a context's memory; absent if it works in the workspace itself
+
+
+async def choose(run: Run) -> None:
+    """Call it once, for a new conversation."""
+    isolation = run.settings.isolation
+    if isolation.workspace_mode == "per-context" and not (run.anonymous or run.peer in isolation.peer_workspaces):
+        await run.host.remember(FOLDER_KEY, secrets.token_hex(6))
+
+
+def workspace_of(spec: RuntimeSpec, memory: Mapping[str, Any]) -> Workspace | None:
+    """For the conversation with that memory. None if its runtime has no file tools."""
+    if spec.workspace is None:
+        return None
+    name = memory.get(FOLDER_KEY)
+    return Workspace(spec.workspace, working_folder(spec), (CONVERSATIONS, name) if name else ())
+
+
+def erase(home: Home, isolation: IsolationSettings | None, context: ContextRef) -> None:
+    """Deletes a conversation's own folder. After `OSError` or a crash, another call finishes the job.
+
+    `isolation` is the agent's, if the config still has it.
+    """
+    if not (name := context.memory.get(FOLDER_KEY)):
+        return
+    noted = session_files.noted_workspaces(session_files.data_folder(home, context.agent, context.peer))
+    for root in {home.workspace(context.agent, each, context.peer) for each in filter(None, [isolation, *noted])}:
+        with (
+            suppress(FileNotFoundError, NotADirectoryError),
+            opened(root.resolve()) as workspace,
+            opened(CONVERSATIONS, workspace) as conversations,
+        ):
+            delete(Path(name), conversations)
