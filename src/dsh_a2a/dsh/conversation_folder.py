@@ -14,7 +14,7 @@ from dsh_a2a.config.settings import IsolationSettings
 from dsh_a2a.executor import Run
 from dsh_a2a.interfaces import ContextRef
 from dsh_a2a.sandbox.deletion import delete, opened
-from dsh_a2a.sandbox.workspace import Workspace
+from dsh_a2a.sandbox.workspace import Workspace, WorkspaceError
 
 from .runtime import session_files
 from .runtime.launch import working_folder
@@ -37,6 +37,16 @@ def workspace_of(spec: RuntimeSpec, memory: Mapping[str, Any]) -> Workspace | No
         return None
     name = memory.get(FOLDER_KEY)
     return Workspace(spec.workspace, working_folder(spec), (CONVERSATIONS, name) if name else ())
+
+
+def prepare(spec: RuntimeSpec, memory: Mapping[str, Any], inbox: str) -> Workspace | None:
+    """`workspace_of`, with its working folder made and `inbox` in it usable. Raises `TaskFailed`."""
+    if workspace := workspace_of(spec, memory):
+        try:
+            workspace.restore_access(inbox)
+        except WorkspaceError as error:
+            raise TaskFailed(f"The conversation's folder could not be made. {error}") from None
+    return workspace
 
 
 def erase(home: Home, isolation: IsolationSettings | None, context: ContextRef) -> None:

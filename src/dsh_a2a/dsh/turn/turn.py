@@ -13,12 +13,12 @@ from pathlib import PurePosixPath
 from msgspec import Struct
 
 from dsh_a2a import fairness
+from dsh_a2a.dsh import conversation_folder
 from dsh_a2a.dsh.bridge import messages
 from dsh_a2a.dsh.bridge.connection import Bridge, BridgeLost, BridgeRefused, Inbox
 from dsh_a2a.dsh.model.relay import RelayDeps
 from dsh_a2a.dsh.pool import Pool, Reservation
 from dsh_a2a.dsh.runtime import session_files
-from dsh_a2a.dsh.runtime.launch import working_folder
 from dsh_a2a.dsh.runtime.process import OverMemory
 from dsh_a2a.dsh.spec import RuntimeSpec
 from dsh_a2a.executor import Done, EndStep, Facts, File, Interrupted, Note, Progress, Restart, TaskFailed, Update
@@ -80,9 +80,7 @@ class Turn:
         try:
             bridge = await self._runtime.bridge()
             failure = outcome.CRASHED
-            if folder := self._reservation.spec.workspace:
-                self._workspace = Workspace(folder, working_folder(self._reservation.spec))
-                self._workspace.restore_access(prompt.INBOX)
+            self._workspace = conversation_folder.prepare(self._reservation.spec, run.memory, prompt.INBOX)
             await restore_access(self._reservation, self._data)
             lost = await open_session(self._reservation, bridge, self._data)
             if self._resumption.is_resumed and await self._is_recorded(bridge):
