@@ -11,7 +11,7 @@ from typing import Any
 
 from dsh_a2a.config.home import Home
 from dsh_a2a.config.settings import IsolationSettings
-from dsh_a2a.executor import Run
+from dsh_a2a.executor import Run, TaskFailed
 from dsh_a2a.interfaces import ContextRef
 from dsh_a2a.sandbox.deletion import delete, opened
 from dsh_a2a.sandbox.workspace import Workspace, WorkspaceError
