@@ -1,12 +1,13 @@
 """Where everything is kept."""
 
+import hashlib
 import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from .settings import IsolationSettings
+    from .settings import IsolationSettings, RepositorySettings
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,17 @@ class Home:
     def dsh_cache(self) -> Path:
         """Where DSH is unpacked. Every runtime runs code from here."""
         return Path(os.environ.get("DSH_A2A_CACHE") or self.cache).absolute()
+
+    @property
+    def repositories(self) -> Path:
+        return self.root / "repositories"
+
+    def mirror(self, name: str, repository: "RepositorySettings") -> Path:
+        """A bare repository. Another URL gets another, so a name that is used again shows nothing of its past."""
+        return self.repositories / f"{name}-{hashlib.sha256(repository.url.encode()).hexdigest()[:12]}" / "git"
+
+    def local_repository(self, repository: "RepositorySettings") -> Path | None:
+        return self.path(repository.url.removeprefix("file://")) if repository.transport == "file" else None
 
     def runtime_data(self, agent: str, peer: str) -> Path:
         """Where a peer's histories and images are."""

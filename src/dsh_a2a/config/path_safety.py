@@ -109,6 +109,12 @@ def private_paths(settings: Settings, home: Home) -> Iterator[tuple[Path, str]]:
     yield home.dsh_cache, "the cache that DSH runs from"
     if settings.tls:
         yield home.path(settings.tls.key_file), "the TLS key"
+    yield home.repositories, "the repositories' mirrors"
+    for name, repository in settings.repositories.items():
+        if local := home.local_repository(repository):
+            yield local, f"the repository {shown(name)}"
+        if repository.ssh_key_file:
+            yield home.path(repository.ssh_key_file), "an ssh key"
     yield home.root / "workspaces", "other peers' workspaces"
     for name, agent in settings.agents.items():
         if agent.isolation.workspace_mode == "per-peer":
@@ -166,7 +172,8 @@ def _problems(settings: Settings, home: Home) -> Problems:
     private = _holders(private_paths(settings, home))
     trusted = _holders(_trusted(settings, home))
     root, dsh = real(home.root), real(user_dsh_home())
-    closed = {real(folder): "the home's own data" for folder in (home.runtimes, home.artifacts, home.cache)} | _CODE
+    own_data = (home.runtimes, home.artifacts, home.cache, home.repositories)
+    closed = {real(folder): "the home's own data" for folder in own_data} | _CODE
     seen: dict[Path, WorkspaceOwner] = {}
     workspaces = _workspaces(settings, home, [*private, *trusted, *closed, root, dsh])
     for folder, workspace in workspaces:

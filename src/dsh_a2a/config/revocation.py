@@ -18,6 +18,7 @@ from .settings import (
     IsolationSettings,
     PeerSettings,
     RemoteSettings,
+    RepositorySettings,
     Settings,
 )
 from .yaml_reader import as_list, as_mapping
@@ -50,6 +51,10 @@ def narrow(settings: Settings, data: dict[str, Any], unread: Collection[str] = (
             for name, agent in settings.agents.items()
         },
         remotes={name: _remote(remote, as_mapping(remotes.get(name))) for name, remote in settings.remotes.items()},
+        repositories={
+            name: _repository(repository, as_mapping(data.get("repositories")).get(name))
+            for name, repository in settings.repositories.items()
+        },
     )
 
 
@@ -103,6 +108,7 @@ def with_least_access(
         anonymous=access.anonymous,
         trusted_peers=access.trusted_peers and [peer for peer in access.trusted_peers if peer in peers],
         remotes=access.remotes,
+        repositories=access.repositories,
         card=replace(agent.card, public=access.card.public),
     )
 
@@ -145,6 +151,11 @@ def _remote(remote: RemoteSettings, entry: dict[str, Any]) -> RemoteSettings:
     return replace(remote, enabled=remote.enabled and _enabled(entry))
 
 
+def _repository(repository: RepositorySettings, entry: Any) -> RepositorySettings:
+    is_withdrawn = isinstance(entry, dict) and not boolean(entry.get("publish"))
+    return replace(repository, publish=False) if is_withdrawn else repository
+
+
 def _agent(agent: AgentSettings, entry: Any) -> AgentSettings:
     if not isinstance(entry, dict):
         return agent
@@ -157,6 +168,7 @@ def _agent(agent: AgentSettings, entry: Any) -> AgentSettings:
         enabled=agent.enabled and _enabled(entry),
         anonymous=agent.anonymous and bool(boolean(entry.get("anonymous"))),
         remotes=[remote for remote in agent.remotes if remote in _names(entry.get("remotes"))],
+        repositories=[name for name in agent.repositories if name in _names(entry.get("repositories"))],
     )
 
 

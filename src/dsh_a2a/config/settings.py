@@ -326,6 +326,14 @@ class AgentSettings(Section, frozen=True):
         refers_to="remotes",
         audited=True,
     )
+    repositories: list[str] = setting(
+        ("Repositories that it works on", "它处理的代码仓库"),
+        default=[],
+        help=("Every peer of the agent can read them.", "该智能体的每个调用方都能读取这些仓库。"),
+        details="Each conversation gets a checkout of these repositories.",
+        refers_to="repositories",
+        audited=True,
+    )
 
     approvals: list[str] = setting(
         ("Tools that wait for approval", "需要审批的工具"),
@@ -716,6 +724,72 @@ class RemoteSettings(Section, frozen=True):
     )
 
 
+class RepositorySettings(Section, frozen=True):
+    url: str = setting(
+        ("URL", "URL"),
+        help=("Give an https or ssh URL, or a path on this machine.", "https 或 ssh 地址，或本机路径。"),
+        details="The host fetches the repository from here.",
+        example="https://git.example.com/team/app.git",
+        wide=True,
+    )
+    ref: str = setting(
+        ("Branch, tag or commit", "分支、标签或提交"),
+        default="",
+        help=("If this is empty, the default branch is used.", "留空则使用默认分支。"),
+        details="A conversation begins from this branch, tag or commit, unless its caller sends `metadata.ref`.",
+        example="main",
+    )
+    setup: str = setting(
+        ("Set-up command", "初始化命令"),
+        default="",
+        help=("If it fails, so does the task.", "命令失败则任务失败。"),
+        details="This shell command is run once in each new checkout, in the jail.",
+        kind="paragraph",
+    )
+    publish: bool = setting(
+        ("Agents may push a branch", "允许智能体推送分支"),
+        default=False,
+        details="With `true`, an agent can have the host push to the branch `a2a/<peer>/<conversation>`.",
+        audited=True,
+    )
+    username: str = setting(
+        ("User name", "用户名"),
+        default="",
+        help=("If this is empty, x-access-token is sent.", "留空则发送 x-access-token。"),
+        details="Over https, the token is sent as this user's password.",
+    )
+    token_env: str = setting(
+        ("Name of the token's credential", "令牌的凭据名"),
+        default="",
+        details="This names the credential that holds the token or password for https.",
+        kind="credential",
+        sent_to=("url",),
+    )
+    ssh_key_file: str = setting(
+        ("SSH key file", "SSH 私钥文件"),
+        default="",
+        help=("If this is empty, ssh uses this account's own keys.", "留空则使用当前系统账号的密钥。"),
+        details="This file holds the private key for ssh, with no passphrase.",
+        kind="file",
+        advanced=True,
+    )
+    ssh_known_hosts_file: str = setting(
+        ("SSH known hosts file", "SSH known_hosts 文件"),
+        default="",
+        help=("If this is empty, ssh uses this account's own list.", "留空则使用当前系统账号的列表。"),
+        details="This file holds the ssh server's public key. An unknown server is refused.",
+        kind="file",
+        advanced=True,
+    )
+
+    @property
+    def transport(self) -> str:
+        """As git reads the URL: its scheme, `ssh` for host:path, or `file` for a path."""
+        if "://" in self.url:
+            return self.url.partition("://")[0]
+        return "ssh" if ":" in self.url.partition("/")[0] else "file"
+
+
 class TlsSettings(Section, frozen=True):
     cert_file: str = setting(
         ("Certificate file", "证书文件"), details="This PEM file holds the certificate.", kind="file"
@@ -901,6 +975,11 @@ class Settings(Section, frozen=True):
         ("Remotes", "远端"),
         default={},
         details="A remote is another A2A agent that [your agents may call](../how-to/remotes.md).",
+    )
+    repositories: dict[str, RepositorySettings] = setting(
+        ("Repositories", "代码仓库"),
+        default={},
+        details="A repository is a git repository that your agents may work on.",
     )
 
     def default_agent(self) -> str | None:

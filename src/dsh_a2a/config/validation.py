@@ -31,6 +31,7 @@ from .settings import (
     CardSettings,
     PeerSettings,
     RemoteSettings,
+    RepositorySettings,
     Settings,
 )
 from .yaml_reader import as_mapping
@@ -40,6 +41,7 @@ _ROUTES = {"tasks", "message", "extendedagentcard", "healthz", "readyz"}
 _EXECUTORS = [*sorted(DSH_EXECUTORS), "echo"]
 _FUNCTION = re.compile(r"[^\W\d]\w*(\.[^\W\d]\w*)*:[^\W\d]\w*")
 _BASE_PATH = re.compile(r"(/[A-Za-z0-9_~-][A-Za-z0-9._~-]*)*/?")
+_GIT_URL = re.compile(r"ssh://([\w.+-]+@)?[\w\[][^@/]*/.+|file:///.+|(?!-|.*://|[^/]*::|[^/@]*:[^/]*@).+")
 _HEADER = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
 
@@ -154,6 +156,8 @@ class Validator:
             self.refuse(f"providers.{DEEPSEEK_PROVIDER}", advice)
         for name, remote in self.settings.remotes.items():
             self.pinned_keys(f"remotes.{shown(name)}", remote)
+        for name, repository in self.settings.repositories.items():
+            self.repository(f"repositories.{shown(name)}", repository)
 
     def declared(self, prefix: str, section: Section) -> None:
         """The checks that follow from the declarations of a section's keys. A default needs none."""
@@ -264,6 +268,15 @@ class Validator:
             if "kty" not in jwk or {"d", "k"} & jwk.keys():
                 self.refuse(f"{key}.pinnedKeys[{at}]", "Write a public JWK: it has `kty`, and no `d` or `k`.")
 
+    def repository(self, key: str, repository: RepositorySettings) -> None:
+        url, is_http = repository.url, repository.transport in ("http", "https")
+        if is_http:
+            self.url(f"{key}.url", url, bare=True)
+        elif not (url.isprintable() and _GIT_URL.fullmatch(url)) or (url[0] == "~" and os.path.expanduser(url) == url):
+            self.refuse(f"{key}.url", "Write an https:// or ssh:// URL with no password, user@host:path, or a path.")
+        if repository.token_env and not is_http:
+            self.refuse(f"{key}.tokenEnv", "A token is sent only over https. For ssh, set sshKeyFile.")
+
     def agent(self, key: str, agent: AgentSettings) -> None:
         self.declared(f"{key}.", agent)
         self.executors(key, agent)
@@ -274,6 +287,7 @@ class Validator:
     def anonymous(self, key: str, agent: AgentSettings) -> None:
         for field, applies, reason in (
             ("remotes", agent.remotes, "Anonymous callers cannot use remotes"),
+            ("repositories", agent.repositories, "Anonymous callers get no files"),
             ("isolation.sandbox", agent.isolation.sandbox == "none", "Anonymous callers cannot have the OS account"),
             ("isolation.workspaceMode", agent.isolation.workspace_mode == "shared", "Anonymous callers share no files"),
             ("card.public", not agent.card.public, "Anonymous callers have no token to read a private card with"),
