@@ -15,6 +15,7 @@ from dsh_a2a.engine.push.webhook_client import Webhooks
 from dsh_a2a.store.webhooks import Webhook
 from tests.support.bindings import refused
 from tests.support.puppet import PUPPET, steps
+from tests.support.receiver import numbers, without_repeats
 from tests.support.server import Server, answer, eventually, folded, last_state, reason, state
 
 SECRETS = {"token": "hook-token-e1b7", "authentication": {"scheme": "Bearer", "credentials": "hook-secret-93af"}}
@@ -27,19 +28,6 @@ def inline(receiver, name="hook", **more):
 async def to_the_end(receiver, name="hook"):
     await receiver.until(lambda: "TASK_STATE_COMPLETED" in json.dumps(receiver.accepted(name)))
     return receiver.accepted(name)
-
-
-def numbers(arrivals):
-    return [int(arrival.headers["X-A2A-Delivery"]) for arrival in arrivals]
-
-
-def without_repeats(arrivals):
-    """The bodies that a receiver keeps if it goes by their numbers, as docs/how-to/push.md tells it to."""
-    kept, last = [], 0
-    for number, arrival in zip(numbers(arrivals), arrivals, strict=True):
-        if number > last:
-            kept, last = [*kept, arrival.body], number
-    return kept
 
 
 async def test_the_four_methods(peer, receiver):

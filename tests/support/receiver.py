@@ -14,6 +14,19 @@ class Arrival(NamedTuple):
     status: int | None
 
 
+def numbers(arrivals):
+    return [int(arrival.headers["X-A2A-Delivery"]) for arrival in arrivals]
+
+
+def without_repeats(arrivals):
+    """The bodies that a receiver keeps if it goes by their numbers, as docs/how-to/push.md tells it to."""
+    kept, last = [], 0
+    for number, arrival in zip(numbers(arrivals), arrivals, strict=True):
+        if number > last:
+            kept, last = [*kept, arrival.body], number
+    return kept
+
+
 class Receiver:
     """`scripts[name]` lists the statuses that a path gives, the last one for good. None never answers.
 
