@@ -22,6 +22,7 @@ from .settings import Settings
 from .yaml_reader import as_mapping
 
 _STORE: Origin = ("postgresql", "", 0)
+_PROGRAMS: Origin = ("command", "", 0)  # those that the host runs, which can read each other's environment
 
 
 class Use(NamedTuple):
@@ -83,7 +84,8 @@ def _declared_uses(
         if not key.section:
             beside = {each.name for each in keys_of(section)}
             urls = [(entry if url in beside else parent).get(url) for url in key.declaration.get("sent_to", ())]
-            origins = tuple(origin_of(str(url)) for url in urls)
+            is_for_program = "command" in key.declaration.get("sent_to", ())
+            origins = (_PROGRAMS,) if is_for_program else tuple(origin_of(str(url)) for url in urls)
             for name in value if key.type is not str and isinstance(value, list) else [value]:
                 yield Use(here, name if isinstance(name, str) else "", origins)
         elif key.is_named_entries:

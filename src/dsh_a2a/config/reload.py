@@ -213,7 +213,9 @@ class Config:
             self._settings = stop_garbled(self._settings, yaml_reader.garbled_names(text, "agents"))
             if isinstance(readable.get("peers"), dict):
                 # An agent, remote or provider may have a removed peer's name.
-                mentioned = yaml_reader.possible_keys(text, outside=("agents", "remotes", "providers", "repositories"))
+                mentioned = yaml_reader.possible_keys(
+                    text, outside=("agents", "remotes", "providers", "mcpServers", "repositories")
+                )
                 self._settings = narrow(self._settings, readable, mentioned)
                 raise
             self._settings = narrow(self._settings, readable, self._settings.peers)

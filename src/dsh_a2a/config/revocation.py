@@ -16,6 +16,7 @@ from .settings import (
     BudgetSettings,
     CardSettings,
     IsolationSettings,
+    McpServerSettings,
     PeerSettings,
     RemoteSettings,
     RepositorySettings,
@@ -51,6 +52,10 @@ def narrow(settings: Settings, data: dict[str, Any], unread: Collection[str] = (
             for name, agent in settings.agents.items()
         },
         remotes={name: _remote(remote, as_mapping(remotes.get(name))) for name, remote in settings.remotes.items()},
+        mcp_servers={
+            name: _mcp_server(server, as_mapping(as_mapping(data.get("mcpServers")).get(name)))
+            for name, server in settings.mcp_servers.items()
+        },
         repositories={
             name: _repository(repository, as_mapping(data.get("repositories")).get(name))
             for name, repository in settings.repositories.items()
@@ -108,6 +113,7 @@ def with_least_access(
         anonymous=access.anonymous,
         trusted_peers=access.trusted_peers and [peer for peer in access.trusted_peers if peer in peers],
         remotes=access.remotes,
+        mcp_servers=access.mcp_servers,
         repositories=access.repositories,
         card=replace(agent.card, public=access.card.public),
     )
@@ -156,6 +162,13 @@ def _repository(repository: RepositorySettings, entry: Any) -> RepositorySetting
     return replace(repository, publish=False) if is_withdrawn else repository
 
 
+def _mcp_server(server: McpServerSettings, entry: dict[str, Any]) -> McpServerSettings:
+    if "tools" in entry:
+        kept = [tool for tool in _names(entry["tools"]) if server.tools is None or tool in server.tools]
+        server = replace(server, tools=kept)
+    return replace(server, enabled=server.enabled and _enabled(entry))
+
+
 def _agent(agent: AgentSettings, entry: Any) -> AgentSettings:
     if not isinstance(entry, dict):
         return agent
@@ -168,6 +181,7 @@ def _agent(agent: AgentSettings, entry: Any) -> AgentSettings:
         enabled=agent.enabled and _enabled(entry),
         anonymous=agent.anonymous and bool(boolean(entry.get("anonymous"))),
         remotes=[remote for remote in agent.remotes if remote in _names(entry.get("remotes"))],
+        mcp_servers=[name for name in agent.mcp_servers if name in _names(entry.get("mcpServers"))],
         repositories=[name for name in agent.repositories if name in _names(entry.get("repositories"))],
     )
 

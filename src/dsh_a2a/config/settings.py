@@ -326,6 +326,13 @@ class AgentSettings(Section, frozen=True):
         refers_to="remotes",
         audited=True,
     )
+    mcp_servers: list[str] = setting(
+        ("MCP servers that it may use", "允许它使用的 MCP 服务器"),
+        default=[],
+        details="The agent gets the tools of these [MCP servers](../how-to/mcp-servers.md).",
+        refers_to="mcpServers",
+        audited=True,
+    )
     repositories: list[str] = setting(
         ("Repositories that it works on", "它处理的代码仓库"),
         default=[],
@@ -353,7 +360,8 @@ class AgentSettings(Section, frozen=True):
             "Callers without a token get no shell, files, remotes or push.",
             "匿名调用不能使用 shell、文件、远端和推送。",
         ),
-        details="With `true`, callers need no token. That is refused together with `remotes`, `sandbox: none`, a "
+        details="With `true`, callers need no token. That is refused together with `remotes`, `mcpServers`, "
+        "`sandbox: none`, a "
         "shared workspace or a private card.",
         group=Group.SAFETY,
         audited=True,
@@ -790,6 +798,100 @@ class RepositorySettings(Section, frozen=True):
         return "ssh" if ":" in self.url.partition("/")[0] else "file"
 
 
+class McpServerSettings(Section, frozen=True):
+    url: str = setting(
+        ("URL", "URL"),
+        default="",
+        help=("Give either this or a command.", "URL 与命令二选一。"),
+        details="This is the server's streamable HTTP endpoint.",
+        kind="url",
+        example="https://tickets.example.com/mcp",
+        wide=True,
+    )
+    command: list[str] = setting(
+        ("Command", "命令"),
+        default=[],
+        help=("It runs on the host, outside any jail.", "它在主机上运行，不在沙箱内。"),
+        details="This is a program that speaks MCP over stdio, and then its arguments.",
+        kind="free",
+    )
+    enabled: bool = setting(("Enabled", "启用"), default=True, details="With `false`, no agent can use the server.")
+    tools: list[str] | None = setting(
+        ("Tools to offer", "提供的工具"),
+        default=None,
+        help=("If this is unset, they get all.", "不设置则提供全部工具。"),
+        details="Agents get only these tools, named as the server names them.",
+    )
+    env: dict[str, str] = setting(
+        ("Environment variables", "环境变量"),
+        default={},
+        help=("Put no secret here.", "请勿在此填写密钥。"),
+        details="The command gets these environment variables.",
+        kind="free",
+        advanced=True,
+    )
+    credentials: list[str] = setting(
+        ("Credentials for the command", "命令所需的凭据"),
+        default=[],
+        help=("The command gets each as an environment variable of that name.", "每个凭据以同名环境变量传给命令。"),
+        details="These are the names of credentials.",
+        kind="credential",
+        sent_to=("command",),
+    )
+    token_env: str = setting(
+        ("Name of the token's credential", "令牌的凭据名"),
+        default="",
+        help=("This names the credential that is sent to the URL.", "发送给该 URL 的凭据的名称。"),
+        kind="credential",
+        sent_to=("url",),
+        advanced=True,
+    )
+    api_key_header: str = setting(
+        ("Header for the token", "携带令牌的请求头"),
+        default="",
+        help=("If this is empty, the token is sent as a bearer token.", "留空则作为 Bearer 令牌发送。"),
+        details="The token is sent in this header.",
+        kind="header",
+        example="X-API-Key",
+        advanced=True,
+    )
+    timeout_ms: Positive = setting(
+        ("Wait for a result", "等待结果"),
+        default=120_000,
+        details="A call waits this long for its result.",
+        unit="ms",
+        advanced=True,
+    )
+    start_timeout_ms: Positive = setting(
+        ("Wait for a connection", "等待连接"),
+        default=20_000,
+        details="The server has this long to start or connect, and as long again to list its tools.",
+        unit="ms",
+        advanced=True,
+    )
+    idle_ttl_ms: Positive = setting(
+        ("End an idle session after", "空闲会话的保留时间"),
+        default=300_000,
+        details="A peer's session ends when it has had no call for this long.",
+        unit="ms",
+        advanced=True,
+    )
+    max_sessions: Positive = setting(
+        ("Sessions at once", "同时存在的会话数"),
+        default=16,
+        details="Peers have at most this many sessions with the server. With a command, each is a process.",
+        advanced=True,
+    )
+    max_reply_bytes: Limit = setting(
+        ("Size of a reply", "回复大小"),
+        default=16 << 20,
+        help=NO_LIMIT,
+        details="One reply may be this large.",
+        unit="bytes",
+        advanced=True,
+    )
+
+
 class TlsSettings(Section, frozen=True):
     cert_file: str = setting(
         ("Certificate file", "证书文件"), details="This PEM file holds the certificate.", kind="file"
@@ -980,6 +1082,11 @@ class Settings(Section, frozen=True):
         ("Repositories", "代码仓库"),
         default={},
         details="A repository is a git repository that your agents may work on.",
+    )
+    mcp_servers: dict[str, McpServerSettings] = setting(
+        ("MCP servers", "MCP 服务器"),
+        default={},
+        details="An MCP server has [tools that the host calls for your agents](../how-to/mcp-servers.md).",
     )
 
     def default_agent(self) -> str | None:

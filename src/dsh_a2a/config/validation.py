@@ -29,6 +29,7 @@ from .settings import (
     DSH_EXECUTORS,
     AgentSettings,
     CardSettings,
+    McpServerSettings,
     PeerSettings,
     RemoteSettings,
     RepositorySettings,
@@ -42,6 +43,7 @@ _EXECUTORS = [*sorted(DSH_EXECUTORS), "echo"]
 _FUNCTION = re.compile(r"[^\W\d]\w*(\.[^\W\d]\w*)*:[^\W\d]\w*")
 _BASE_PATH = re.compile(r"(/[A-Za-z0-9_~-][A-Za-z0-9._~-]*)*/?")
 _GIT_URL = re.compile(r"ssh://([\w.+-]+@)?[\w\[][^@/]*/.+|file:///.+|(?!-|.*://|[^/]*::|[^/@]*:[^/]*@).+")
+_MCP_NAME = re.compile(r"(?!.*__).{0,23}[^_]")  # it stands between two __ in names of at most 64 characters
 _HEADER = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
 
@@ -156,6 +158,8 @@ class Validator:
             self.refuse(f"providers.{DEEPSEEK_PROVIDER}", advice)
         for name, remote in self.settings.remotes.items():
             self.pinned_keys(f"remotes.{shown(name)}", remote)
+        for name, server in self.settings.mcp_servers.items():
+            self.mcp_server(name, server)
         for name, repository in self.settings.repositories.items():
             self.repository(f"repositories.{shown(name)}", repository)
 
@@ -263,6 +267,20 @@ class Validator:
                 if url.scheme != "https" and not is_loopback(url.hostname or ""):
                     raise ValueError("Use https: whoever can change these keys on the way can sign in as this peer.")
 
+    def mcp_server(self, name: str, server: McpServerSettings) -> None:
+        key = f"mcpServers.{shown(name)}"
+        if not _MCP_NAME.fullmatch(name):
+            self.refuse(key, "The name is part of its tools' names. Use at most 24 characters, no __ and no final _.")
+        if bool(server.url) == bool(server.command):
+            return self.refuse(key, "Give it either a url or a command.")
+        for field, is_misplaced, advice in (
+            ("tokenEnv", server.command and server.token_env, "It is for a url. Give a command `credentials`."),
+            ("credentials", server.url and server.credentials, "They are for a command. Give a url a `tokenEnv`."),
+            ("env", server.url and server.env, "It is for a command. Remove it."),
+        ):
+            if is_misplaced:
+                self.refuse(f"{key}.{field}", advice)
+
     def pinned_keys(self, key: str, remote: RemoteSettings) -> None:
         for at, jwk in enumerate(remote.pinned_keys):
             if "kty" not in jwk or {"d", "k"} & jwk.keys():
@@ -287,6 +305,7 @@ class Validator:
     def anonymous(self, key: str, agent: AgentSettings) -> None:
         for field, applies, reason in (
             ("remotes", agent.remotes, "Anonymous callers cannot use remotes"),
+            ("mcpServers", agent.mcp_servers, "Anonymous callers cannot use MCP servers"),
             ("repositories", agent.repositories, "Anonymous callers get no files"),
             ("isolation.sandbox", agent.isolation.sandbox == "none", "Anonymous callers cannot have the OS account"),
             ("isolation.workspaceMode", agent.isolation.workspace_mode == "shared", "Anonymous callers share no files"),

@@ -1,0 +1,111 @@
+"""One session with one MCP server: a process, or a client of its URL. No wait for the server is without an end."""
+
+import asyncio
+import importlib
+import math
+import time
+from collections.abc import Callable, Coroutine
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import anyio
+
+from dsh_a2a.background import BackgroundTasks
+from dsh_a2a.filters.urls import masked
+
+from .endpoint import Endpoint, ServerFailed
+
+if TYPE_CHECKING:
+    from .connection import Connection
+
+T = TypeVar("T")
+
+_SHOWN_CHARS = 500
+
+
+class Session:
+    """It starts to connect when it is made, and has ended when `life` is done."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self.endpoint = endpoint
+        self.calls = 0
+        self.used = time.monotonic()
+        self.is_retired = False  # it takes no new call
+        self._connection: Connection | None = None
+        self._scope = anyio.CancelScope()
+        self._has_tried = asyncio.Event()
+        self._is_open = False
+        self._failure = ""
+        self._requests = BackgroundTasks()
+        self.life = asyncio.create_task(self._live())
+
+    def close(self) -> None:
+        self.is_retired = True
+        self._scope.cancel()
+
+    async def opened(self) -> None:
+        """Raises `ServerFailed` if it cannot be."""
+        await self._has_tried.wait()
+        if not self._is_open:
+            raise self._failed(self._failure)
+
+    async def list_tools(self) -> list[dict[str, Any]]:
+        await self.opened()
+        return await self._ask(lambda connection: connection.list_tools(), self.endpoint.settings.start_timeout_ms)
+
+    async def call(self, tool: str, arguments: dict[str, Any]) -> dict[str, Any] | None:
+        """See `Connection.call`. After `ServerFailed`, nobody knows whether the tool has run."""
+        return await self._ask(lambda connection: connection.call(tool, arguments), self.endpoint.settings.timeout_ms)
+
+    async def _ask(self, request: Callable[["Connection"], Coroutine[Any, Any, T]], timeout_ms: int) -> T:
+        """The request is a task of its own, because the SDK tells the server of a cancel, which can take long."""
+        assert self._connection
+        asking = self._requests.start(request(self._connection))
+        try:
+            await asyncio.wait([asking, self.life], timeout=timeout_ms / 1000, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            asking.cancel()
+        error = asking.exception() if asking.done() and not asking.cancelled() else None
+        if asking.done() and not asking.cancelled() and not error:
+            return asking.result()
+        is_late = not (asking.done() or self.life.done())
+        self.is_retired = True
+        raise self._failed(self._failure or (_late(timeout_ms) if is_late else _explained(error)))
+
+    async def _live(self) -> None:
+        endpoint = self.endpoint
+        try:
+            if missing := [name for name, value in endpoint.credentials.items() if not value]:
+                raise ServerFailed(f"The credential {missing[0]} is not set.")
+            module = await asyncio.to_thread(importlib.import_module, f"{__package__}.connection")
+            self._connection = connection = module.Connection(endpoint, self.close)
+            self._scope.deadline = anyio.current_time() + endpoint.settings.start_timeout_ms / 1000
+            with self._scope:
+                async with connection.opened():
+                    self._scope.deadline, self._is_open = math.inf, True
+                    self._has_tried.set()
+                    await anyio.sleep_forever()
+            if not (self._is_open or self.is_retired):
+                self._failure = _late(endpoint.settings.start_timeout_ms)
+        except Exception as error:
+            self._failure = _explained(error)
+        finally:
+            self.is_retired = True
+            self._has_tried.set()
+            await self._requests.cancel()
+
+    def _failed(self, reason: str) -> ServerFailed:
+        clean, connection = self.endpoint.clean, self._connection
+        reason = clean((connection and connection.cause) or reason or _explained(None))[:_SHOWN_CHARS]
+        if connection and (stderr := clean(connection.stderr.decode(errors="replace")).strip()):
+            reason += f" It last wrote: {stderr[-_SHOWN_CHARS:]}"
+        return ServerFailed(masked(" ".join("".join(c if c.isprintable() else " " for c in reason).split())))
+
+
+def _late(timeout_ms: int) -> str:
+    return f"It did not answer within {timeout_ms / 1000:g} s."
+
+
+def _explained(error: BaseException | None) -> str:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return f"{(str(error) or type(error).__name__).rstrip('.')}." if error else "The connection was closed."
