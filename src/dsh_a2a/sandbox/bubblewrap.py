@@ -13,29 +13,22 @@ from contextlib import AbstractAsyncContextManager, closing, suppress
 from functools import cache
 from pathlib import Path
 
-from . import remount
-from .interface import HOME, TMP, Endpoint, Forward, Mount, Probe, Remount, SandboxProcess, SandboxSpec, start_child
+from . import etc, remount
+from .interface import (
+    HOME,
+    SYSTEM,
+    TMP,
+    Endpoint,
+    Forward,
+    Mount,
+    Probe,
+    Remount,
+    SandboxProcess,
+    SandboxSpec,
+    start_child,
+)
 from .memory import SEGMENTS_DESCRIPTOR, SEGMENTS_FILE
 
-_SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64")
-# What programs need of /etc. None of it holds a secret or names a user.
-_ETC = (
-    "alternatives",
-    "ld.so.cache",
-    "localtime",
-    "fonts",
-    "ssl/certs",
-    "ssl/cert.pem",
-    "pki/tls/certs",
-    "pki/ca-trust/extracted",
-    "ca-certificates/extracted",
-)
-# These stand in for the host's own files in /etc.
-_OWN_ETC = {
-    "passwd": f"agent:x:1000:1000::{HOME}:/bin/bash\n",
-    "group": "agent:x:1000:\n",
-    "hosts": "127.0.0.1 localhost a2a\n::1 localhost\n",
-}
 _KILL_SECONDS = 10
 _COUNT_SECONDS = 0.1
 _SHM_BYTES = 64 << 20
@@ -56,7 +49,7 @@ def probe() -> Probe:
         return Probe(False, "bubblewrap is not installed. Install the package `bubblewrap`, version 0.8 or later.")
     try:
         spec = SandboxSpec(["true"], {"PATH": "/usr/bin:/bin"}, Path("/"))
-        done = subprocess.run(_command(spec), env=spec.env, capture_output=True, input=b"", timeout=20)
+        done = subprocess.run(_command(spec, ()), env=spec.env, capture_output=True, input=b"", timeout=20)
     except (OSError, subprocess.TimeoutExpired) as error:
         return Probe(False, f"bubblewrap does not start: {error}.")
     if done.returncode:
@@ -81,12 +74,12 @@ def listen(folder: Mount, name: str, port: int) -> tuple[socket.socket, Endpoint
 
 
 async def spawn(spec: SandboxSpec, stdin: int, output: int) -> SandboxProcess:
-    own_etc = await asyncio.to_thread(_write_own_etc, spec.folder)
+    in_etc = await asyncio.to_thread(etc.mounts, spec.folder, spec.env.get("http_proxy"))
     near, far = socket.socketpair()
     reader, writer = await asyncio.open_connection(sock=near)
     with closing(writer):
         with far:
-            argv = _command(spec, *_binds(own_etc), "--info-fd", str(far.fileno()))
+            argv = _command(spec, in_etc, "--info-fd", str(far.fileno()))
             # --die-with-parent follows the thread that spawns, so this must stay on the event loop's.
             child = await start_child(argv, spec, stdin, output, [far.fileno()])
         unfinished = SandboxProcess(child)
@@ -134,13 +127,7 @@ class _Jail(SandboxProcess):
             return 0
 
 
-def _write_own_etc(folder: Path) -> list[Mount]:
-    for name, text in _OWN_ETC.items():
-        (folder / name).write_text(text)
-    return [Mount(folder / name, f"/etc/{name}") for name in _OWN_ETC]
-
-
-def _command(spec: SandboxSpec, *options: str) -> list[str]:
+def _command(spec: SandboxSpec, in_etc: Iterable[Mount], *options: str) -> list[str]:
     isolation = spec.isolation
     tmp_size = ["--size", str(isolation.max_tmp_bytes)] if isolation.max_tmp_bytes else []
     shm_size = ["--size", str(min(isolation.max_tmp_bytes or _SHM_BYTES, _SHM_BYTES))]
@@ -149,6 +136,7 @@ def _command(spec: SandboxSpec, *options: str) -> list[str]:
         *("--uid", "1000", "--gid", "1000", "--cap-drop", "ALL", "--hostname", "a2a"),
         *("--die-with-parent", "--new-session"),
         *_system(),
+        *_binds(in_etc),
         *_covers(spec.hidden),
         *("--proc", "/proc", "--dev", "/dev", *shm_size, "--tmpfs", "/dev/shm", "--remount-ro", "/dev"),
         *(*tmp_size, "--tmpfs", TMP, "--dir", HOME),
@@ -162,10 +150,8 @@ def _command(spec: SandboxSpec, *options: str) -> list[str]:
 
 def _system() -> list[str]:
     options = []
-    for path in _SYSTEM:
+    for path in SYSTEM:
         options += ["--symlink", os.readlink(path), path] if os.path.islink(path) else ["--ro-bind-try", path, path]
-    for name in _ETC:
-        options += ["--ro-bind-try", f"/etc/{name}", f"/etc/{name}"]
     return options
 
 
@@ -181,7 +167,7 @@ def _covers(hidden: Iterable[Path]) -> list[str]:
     options: list[str] = []
     covered: list[Path] = []
     for path in sorted({path.resolve() for path in hidden}):
-        if path.exists() and any(map(path.is_relative_to, _SYSTEM)) and not any(map(path.is_relative_to, covered)):
+        if path.exists() and any(map(path.is_relative_to, SYSTEM)) and not any(map(path.is_relative_to, covered)):
             covered.append(path)
             name = str(path)
             options += _empty(name) if path.is_dir() else ["--ro-bind", "/dev/null", name]

@@ -20,6 +20,7 @@ from dsh_a2a.config.settings import IsolationSettings
 # A sandbox with a file system of its own has these two writable folders, within `isolation.maxTmpBytes`.
 TMP = "/tmp"
 HOME = "/tmp/home"
+SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64")  # it sees these folders of the host, read-only
 
 _EXIT_SECONDS = 1
 

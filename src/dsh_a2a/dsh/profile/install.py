@@ -40,6 +40,12 @@ class Shipped(msgspec.Struct):
     sdk: list[Row]
     web: list[Row]
 
+    @property
+    def left_to_presets(self) -> list[str]:
+        """The ids of the `sdk` rows that the web profile, which presets are written for, turns off."""
+        off = {row["id"] for row in self.web if row.get("disabled") is True}
+        return [row["id"] for row in self.sdk if row["id"] in off]
+
 
 class DshInstall(msgspec.Struct):
     natives: Path

@@ -13,12 +13,16 @@ from ruamel.yaml.error import YAMLError
 
 from dsh_a2a.config.errors import ConfigError
 from dsh_a2a.config.home import user_dsh_home
+from dsh_a2a.config.names import suggestion
 
 from . import rows
 from .install import DshInstall
 from .rows import Row
 
 SHIPPED = "shipped"
+
+_IN_PRESET = object()  # as a row's `disabled`: it is off unless a patch turns it on
+_OWN_PRESET = "To change a row in a preset, define a preset of your own"
 
 
 class Preset(Struct):
@@ -57,7 +61,7 @@ def saved_files() -> list[Path]:
 
 
 def catalog(installed: DshInstall, patch_files: Sequence[Path]) -> Catalog:
-    """Raises `ConfigError` for a patch file that cannot be read. The result is the caller's to change."""
+    """Raises `ConfigError` for a patch file that cannot be used. The result is the caller's to change."""
     found = {row["id"]: (copy.deepcopy(row), SHIPPED) for row in installed.shipped.web if _is_preset(row)}
     unread = []
     for path in filter(Path.exists, saved_files()):
@@ -65,9 +69,36 @@ def catalog(installed: DshInstall, patch_files: Sequence[Path]) -> Catalog:
             _take_presets(path, found)
         except ConfigError as error:
             unread.append(str(error))
-    patches = [patch for path in patch_files for patch in _take_presets(path, found)]
+    patches = []
+    targets = {row["id"]: row for row in rows.walk(installed.shipped.sdk)}
+    targets |= {name: targets[name] | {"disabled": _IN_PRESET} for name in installed.shipped.left_to_presets}
+    for path in patch_files:
+        for patch in _take_presets(path, found):
+            if reason := _apply(patch, targets):
+                raise ConfigError(f"Cannot use the patch file {path}: {reason}.")
+            patches.append(patch)
     presets = [_preset(row, source) for row, source in found.values() if row.get("disabled") is not True]
     return Catalog({preset.id: preset for preset in presets}, patches, unread)
+
+
+def _apply(patch: Row, targets: dict[str, Row]) -> str:
+    """Follows a patch's effect on the rows. Returns why it has none, which DSH would pass over in silence."""
+    name = str(patch.get("id") or "")
+    if name or "insert" not in patch:
+        if not name:
+            return "a row has neither `id` nor `insert`"
+        if name not in targets:
+            return f"no row has the id {name!r}. {_OWN_PRESET}.{suggestion(name, targets)}".rstrip(".")
+        target = targets[name]
+        if "insert" in patch and not target.get("group"):
+            return f"nothing can be inserted into {name!r}, which is not a group"
+        if patch.get("name") not in (None, target.get("name")):
+            return f"the row {name!r} has the name {target.get('name')!r}, and no other matches it"
+        targets[name] = target | patch
+        if target.get("disabled") is _IN_PRESET and patch.get("disabled") is not False:
+            return f"the row {name!r} is not in use, since presets have their own. {_OWN_PRESET}"
+    targets |= {str(row["id"]): row for row in rows.walk(patch.get("insert", [])) if "id" in row}
+    return ""
 
 
 def _is_preset(row: Row) -> bool:
