@@ -10,7 +10,7 @@ from dsh_a2a.config.reload import Config
 from tests.admin.support import Api, Denied, run
 from tests.dsh.support import completed, needs_jail, runtimes, word, workspace
 from tests.support.model import bash, hold, say, script
-from tests.support.server import Refused, Server, answer, eventually, peers, state, token_of
+from tests.support.server import PerPeerServer, Refused, answer, eventually, peers, state, token_of
 
 pytestmark = needs_jail
 
@@ -49,7 +49,7 @@ async def server(folder, model):
         "providers": {"local": {"baseUrl": "http://127.0.0.1:1/v1", "tokenEnv": "LOCAL_KEY"}},
         "remotes": {"down": {"url": "http://127.0.0.1:1"}},
     }
-    async with Server(folder, config, env=model.env, credentials={"OURS": token_of("us")}) as server:
+    async with PerPeerServer(folder, config, env=model.env, credentials={"OURS": token_of("us")}) as server:
         yield server
 
 

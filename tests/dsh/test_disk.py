@@ -8,7 +8,7 @@ import pytest
 
 from tests.dsh.support import completed, needs_jail, shell, workspace
 from tests.support.model import bash, call, say, script
-from tests.support.server import Refused, Server, answer, eventually, reason, state
+from tests.support.server import PerPeerServer, Refused, answer, eventually, reason, state
 
 pytestmark = needs_jail
 
@@ -26,7 +26,7 @@ async def is_killed(peer, model, command):
 
 async def test_a_command_is_killed_at_the_quota_and_its_peer_can_delete_files(tmp_path, model):
     config = {"agents": {"default": {"isolation": {"maxDiskBytes": 10 * MB}}}}
-    async with Server(tmp_path, config, env=model.env) as server:
+    async with PerPeerServer(tmp_path, config, env=model.env) as server:
         alice, folder = server.peer(), workspace(server)
         sparse = await alice.send(
             script(bash("truncate -s 64M f"), call("present", {"files": [{"path": "f"}]}), say("Here"))
@@ -62,7 +62,7 @@ async def test_a_peer_that_fills_the_disk_is_killed_and_the_others_go_on(tmp_pat
         'cp -a home copy && mount -t tmpfs -o size=100M,nr_inodes=30000 tmpfs home && cp -a copy/. home && exec "$@"'
     )
     wrapper = ["unshare", "--user", "--map-root-user", "--mount", "sh", "-c", mount, "sh"]
-    server = Server(tmp_path, {"agents": {"default": {}}}, env=model.env, wrapper=wrapper)
+    server = PerPeerServer(tmp_path, {"agents": {"default": {}}}, env=model.env, wrapper=wrapper)
     (server.home / "addresses.json").write_text(json.dumps({}))  # the real one is out of sight
     async with server:
         alice, bob = server.peer(), server.peer("bob")

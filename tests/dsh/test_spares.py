@@ -23,7 +23,7 @@ from tests.dsh.support import (
     word,
     workspace,
 )
-from tests.support.server import Server, eventually, peers
+from tests.support.server import PerPeerServer, eventually, peers
 from tests.support.timings import QUICK_SPARES
 
 pytestmark = needs_jail
@@ -39,7 +39,7 @@ SURVEY = (
 @pytest.fixture(scope="module")
 async def server(folder, model):
     config = {"agents": {"default": {}}, "peers": peers("alice", "bob", "carol", "dave"), "spareRuntimes": 1}
-    async with Server(folder, config, env=model.env, timings=QUICK_SPARES) as server:
+    async with PerPeerServer(folder, config, env=model.env, timings=QUICK_SPARES) as server:
         yield server
 
 

@@ -94,7 +94,7 @@ async def test_a_peer_sends_sources_answers_a_question_and_gets_a_patch_that_the
 
         async for frame in stream(client, "release", taskId=task_id):
             if "statusUpdate" in frame and state(frame["statusUpdate"]) == "AUTH_REQUIRED":
-                assert not (server.home / "workspaces/default/alice/stats").exists()
+                assert not list(server.home.glob("workspaces/**/stats"))
                 assert "tar xzf inbox/src.tar.gz" in (await server.cli("task", "get", task_id, "--json"))[1]
                 assert (await server.cli("task", "approve", task_id))[0] == 0
         task = await server.peer("alice").wait({"id": task_id})

@@ -6,7 +6,7 @@ from tests.admin.support import Api, Denied
 from tests.dsh.support import alive, completed, descendants, needs_jail, running, shell
 from tests.support.model import bash, call, script
 from tests.support.puppet import PUPPET, steps
-from tests.support.server import Server, eventually, peers, state, token_of
+from tests.support.server import PerPeerServer, eventually, peers, state, token_of
 
 pytestmark = needs_jail
 
@@ -14,7 +14,7 @@ pytestmark = needs_jail
 async def test_a_removed_peer_leaves_no_process_no_remote_task_and_no_workspace_to_inherit(tmp_path, model):
     agent = {"isolation": {"workspaceRoot": str(tmp_path / "elsewhere")}}
     config = {"agents": {"far": {"executor": PUPPET}}, "peers": peers("alice", "us")}
-    async with Server(tmp_path, config, env=model.env, credentials={"OURS": token_of("us")}) as server:
+    async with PerPeerServer(tmp_path, config, env=model.env, credentials={"OURS": token_of("us")}) as server:
         server.config["remotes"] = {"far": {"url": f"{server.url}/a2a/far", "tokenEnv": "OURS"}}
         server.config["agents"]["default"] = agent | {"remotes": ["far"]}
         server.configure()

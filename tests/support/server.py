@@ -320,3 +320,14 @@ class Server:
                 sep="\n",
                 file=sys.stderr,
             )
+
+
+class PerPeerServer(Server):
+    """For tests that pass files from one conversation to another, or look for them in the workspace itself."""
+
+    def configure(self, config=None):
+        config = config or self.config
+        for name, agent in config["agents"].items():
+            isolation = {"workspaceMode": "per-peer"} | agent.get("isolation", {})
+            config["agents"][name] = agent | {"isolation": isolation}
+        super().configure(config)

@@ -28,6 +28,7 @@ Kind = Literal[
     "credential",  # the name of one; its value is redacted from whatever an agent says
     "file",
     "folder",
+    "path",  # a file or a folder
     "created-folder",  # need not exist yet
 ]
 

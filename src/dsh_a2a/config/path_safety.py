@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from . import mounts
 from .broken_agents import broken
 from .conversion import Problems
 from .credentials import Credentials
@@ -117,7 +118,7 @@ def private_paths(settings: Settings, home: Home) -> Iterator[tuple[Path, str]]:
             yield home.path(repository.ssh_key_file), "an ssh key"
     yield home.root / "workspaces", "other peers' workspaces"
     for name, agent in settings.agents.items():
-        if agent.isolation.workspace_mode == "per-peer":
+        if agent.isolation.workspace_mode != "shared":
             yield home.workspaces(name, agent.isolation), "other peers' workspaces"
 
 
@@ -136,6 +137,15 @@ def hidden_paths(settings: Settings, home: Home) -> list[Path]:
     return [*map(real, private), *peer_writable_folders(settings, home)]
 
 
+def mount_refusal(path: Path, settings: Settings, home: Home) -> str:
+    """Why no jail may be shown `path`. A folder of the operator's own in the home may be shown."""
+    writable = peer_writable_folders(settings, home)
+    if is_within(path, writable):
+        return "It is in a workspace, or is reached through one. Move it out."
+    private = [(real(each), what) for each, what in private_paths(settings, home) if each != home.root]
+    return mounts.refusal(path, [*private, *((folder, "peers' workspaces") for folder in writable)])
+
+
 def contained(settings: Settings, home: Home, last: Mapping[str, AgentSettings]) -> Settings:
     """`settings`, in which each agent whose folders would expose something is broken and has its `last` ones again."""
     agents = dict(settings.agents)
@@ -145,7 +155,7 @@ def contained(settings: Settings, home: Home, last: Mapping[str, AgentSettings])
 
 
 def _paths(agent: AgentSettings) -> dict[str, Any]:
-    return {"isolation": agent.isolation, "patches": agent.patches, "skill_dirs": agent.skill_dirs}
+    return {name: getattr(agent, name) for name in ("isolation", "patches", "skill_dirs", "instructions_file")}
 
 
 def _at_fault(settings: Settings, home: Home, last: Mapping[str, AgentSettings]) -> dict[str, Problems]:
@@ -196,6 +206,10 @@ def _problems(settings: Settings, home: Home) -> Problems:
         if what:
             problems.add(workspace.key, f"This workspace is inside {what}. Choose a folder outside it.")
     _check_skill_folders(settings, home, private, seen, problems)
+    for name, agent in settings.agents.items():
+        for at, configured in enumerate(agent.isolation.mounts):
+            if refusal := mount_refusal(home.path(configured), settings, home):
+                problems.add(f"agents.{name}.isolation.mounts[{at}]", refusal)
     return problems
 
 
@@ -221,6 +235,8 @@ def _trusted(settings: Settings, home: Home) -> Iterator[tuple[Path, str]]:
     for name, agent in settings.agents.items():
         yield from ((home.path(path), f"a patch of agent {shown(name)} to changes") for path in agent.patches)
         yield from ((home.path(path), f"the skills of agent {shown(name)} to changes") for path in agent.skill_dirs)
+        if agent.instructions_file:
+            yield home.path(agent.instructions_file), f"the instructions of agent {shown(name)} to changes"
 
 
 def _holders(paths: Iterator[tuple[Path, str]]) -> dict[Path, str]:

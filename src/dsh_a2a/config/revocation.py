@@ -140,6 +140,7 @@ def _stopped(name: str, agent: AgentSettings, entry: Any) -> AgentSettings:
         for guard, is_new in (
             ("approvals", not set(wanted.approvals) <= set(agent.approvals)),
             ("isolation", wanted.isolation != agent.isolation),
+            ("webSearch", agent.web_search and not wanted.web_search),
             ("budget", wanted.budget != agent.budget),
             ("redactKeyShapes", wanted.redact_key_shapes and not agent.redact_key_shapes),
         ):

@@ -187,13 +187,35 @@ class IsolationSettings(Section, frozen=True):
         },
         audited=True,
     )
-    workspace_mode: Literal["per-peer", "shared"] = setting(
+    workspace_mode: Literal["per-context", "per-peer", "shared"] = setting(
         ("Workspaces", "工作区"),
-        default="per-peer",
+        default="per-context",
         help=("In a shared workspace, peers can read each other's files.", "共享工作区中，调用方可以读取彼此的文件。"),
-        details="This decides whether each peer has a workspace of its own.",
-        choices={"per-peer": ("One for each peer", "每个调用方一个"), "shared": ("One, shared", "共享一个")},
+        details="With `per-context` each peer has a workspace, and each new conversation works in a folder of its own "
+        "in it. With `per-peer` a peer's conversations work in the workspace itself, and with `shared` all peers' do.",
+        choices={
+            "per-context": ("A folder for each conversation", "每个对话一个目录"),
+            "per-peer": ("One for each peer", "每个调用方一个"),
+            "shared": ("One, shared", "共享一个"),
+        },
         audited=True,
+    )
+    mounts: list[str] = setting(
+        ("Folders that the jail may read", "沙箱可读取的目录"),
+        default=[],
+        help=("Every peer of the agent can read them.", "该智能体的每个调用方都能读取。"),
+        details="The jail sees each of these [folders or files](../how-to/toolchains.md) at its own path, read-only.",
+        kind="path",
+        example="/opt/python",
+        audited=True,
+    )
+    env: dict[str, str] = setting(
+        ("Environment of its commands", "命令的环境变量"),
+        default={},
+        help=("Peers can read the values, so put no secret here.", "调用方可以读取这些值，请勿填写密钥。"),
+        details="The agent's commands get these variables. In `PATH`, `$PATH` stands for the usual folders.",
+        kind="free",
+        columns=(("Name", "名称"), ("Value", "值")),
     )
     max_processes: Limit = setting(
         ("Processes in a jail", "每个沙箱的进程数"),
@@ -241,7 +263,7 @@ class IsolationSettings(Section, frozen=True):
     peer_workspaces: dict[str, str] = setting(
         ("Workspaces of particular peers", "指定调用方的工作区"),
         default={},
-        details="This maps a peer's name to another folder for its workspace.",
+        details="This maps a peer's name to another folder for its workspace, in which all its conversations work.",
         kind="created-folder",
         refers_to="peers",
         columns=(("Peer", "调用方"), ("Folder", "目录")),
@@ -312,6 +334,13 @@ class AgentSettings(Section, frozen=True):
         details="This is the model that the provider is asked for.",
         suggestions=("deepseek-flash", "deepseek-v4-pro"),
     )
+    instructions: str = setting(
+        ("Instructions", "指令"),
+        default="",
+        help=("A peer cannot change them, but may learn what they say.", "调用方无法修改，但可能得知其内容。"),
+        details="This text is added to the system prompt of the agent's preset.",
+        kind="paragraph",
+    )
     trusted_peers: list[str] | None = setting(
         ("Peers that may call it", "允许调用它的调用方"),
         default=None,
@@ -349,6 +378,14 @@ class AgentSettings(Section, frozen=True):
         details="A call to one of these tools waits for the operator. Each entry must [match a tool of the "
         "agent](../topics/security.md#approvals).",
         example="bash",
+        group=Group.SAFETY,
+        audited=True,
+    )
+    web_search: bool = setting(
+        ("Search the web", "搜索网页"),
+        default=False,
+        help=("Only DeepSeek's own models can search.", "仅 DeepSeek 自己的模型支持搜索。"),
+        details="With `true`, the agent may search the whole web, whatever `isolation.allowHosts` says.",
         group=Group.SAFETY,
         audited=True,
     )
@@ -502,6 +539,13 @@ class AgentSettings(Section, frozen=True):
         details="This chooses what a subagent knows when it starts. It always gets the context's messages and "
         "answers, and with `fork` also the tool steps.",
         suggestions=("spawn", "fork"),
+        group=Group.EXECUTION,
+    )
+    instructions_file: str = setting(
+        ("File of instructions", "指令文件"),
+        default="",
+        details="This file's text is added to the system prompt, before `instructions`. It may hold 256 KiB.",
+        kind="file",
         group=Group.EXECUTION,
     )
     skill_dirs: list[str] = setting(

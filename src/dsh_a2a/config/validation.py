@@ -44,6 +44,9 @@ _FUNCTION = re.compile(r"[^\W\d]\w*(\.[^\W\d]\w*)*:[^\W\d]\w*")
 _BASE_PATH = re.compile(r"(/[A-Za-z0-9_~-][A-Za-z0-9._~-]*)*/?")
 _GIT_URL = re.compile(r"ssh://([\w.+-]+@)?[\w\[][^@/]*/.+|file:///.+|(?!-|.*://|[^/]*::|[^/@]*:[^/]*@).+")
 _MCP_NAME = re.compile(r"(?!.*__).{0,23}[^_]")  # it stands between two __ in names of at most 64 characters
+_VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_OWN_VARIABLE = re.compile(r"(DSH|DEEPSEEK)_.*|(HTTPS?|ALL)_PROXY|PS1|PROMPT_COMMAND|SHELLOPTS", re.IGNORECASE)
+_MAX_VALUE_CHARS = 30_000  # in any script, within what Linux passes to a program
 _HEADER = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
 
@@ -116,7 +119,7 @@ def validate_edit(before: Any, after: Any, home: Home) -> Settings:
 
 def named_paths(entry: Any, home: Home) -> Iterator[Path]:
     """The files and folders that an agent's entry names, however wrong the rest of it is."""
-    for kind in ("file", "folder", "created-folder"):
+    for kind in ("file", "folder", "path", "created-folder"):
         for configured in _written(AgentSettings, entry, kind):
             if isinstance(configured, str) and "\0" not in configured:
                 with suppress(RuntimeError):
@@ -203,7 +206,7 @@ class Validator:
                     self.host_rule(path, value)
                 case "header" if not _HEADER.fullmatch(value):
                     raise ValueError("Write the name of an HTTP header, such as X-API-Key.")
-                case "file" | "folder":
+                case "file" | "folder" | "path":
                     self.path(path, value, kind)
                 case "created-folder":
                     self.path(path, value, "folder", must_exist=False)
@@ -299,8 +302,19 @@ class Validator:
         self.declared(f"{key}.", agent)
         self.executors(key, agent)
         self.card(f"{key}.card", agent.card)
+        self.environment(f"{key}.isolation.env", agent.isolation.env)
         if agent.anonymous:
             self.anonymous(key, agent)
+
+    def environment(self, key: str, env: dict[str, str]) -> None:
+        for name, value in env.items():
+            with self.at(f"{key}.{shown(name)}"):
+                if not _VARIABLE.fullmatch(name):
+                    raise ValueError("A variable's name has only letters, digits and _, and starts with no digit.")
+                if _OWN_VARIABLE.fullmatch(name):
+                    raise ValueError("DSH or the jail's proxy needs this variable as it is. Remove it.")
+                if "\0" in value or len(value) > _MAX_VALUE_CHARS:
+                    raise ValueError(f"A value has at most {_MAX_VALUE_CHARS:,} characters, and no NUL.")
 
     def anonymous(self, key: str, agent: AgentSettings) -> None:
         for field, applies, reason in (
@@ -379,7 +393,8 @@ class Validator:
             path = self.home.path(configured)
         except RuntimeError:
             return self.refuse(key, "It starts with ~ and an unknown user. Write the whole path.")
-        if not (os.path.isfile if kind == "file" else os.path.isdir)(path) and (must_exist or os.path.lexists(path)):
+        is_there = {"file": os.path.isfile, "folder": os.path.isdir, "path": os.path.exists}[kind]
+        if not is_there(path) and (must_exist or os.path.lexists(path)):
             # A TLS key or a token is sometimes pasted where its file's path belongs.
             where = "there" if shown(path.name) != path.name or "\n" in configured else f"at {path}"
             self.refuse(key, f"There is no {kind} {where}. Create it, or correct the path.")

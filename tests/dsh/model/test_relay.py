@@ -12,7 +12,7 @@ from aiohttp import web
 from tests.admin.support import Api
 from tests.dsh.support import completed, needs_jail, shell, tool, word, workspace
 from tests.support.model import INPUT_TOKENS, KEY, ScriptedModel, bash, cut, fail, hold, say, script, stall
-from tests.support.server import Refused, Server, answer, eventually, peers, reason, state
+from tests.support.server import PerPeerServer, Refused, answer, eventually, peers, reason, state
 
 pytestmark = [needs_jail, pytest.mark.skipif(not all(map(shutil.which, ("curl", "git"))), reason="needs curl and git")]
 
@@ -63,7 +63,7 @@ async def server(folder, model, sites):
     wrapper = ["bwrap", "--dev-bind", "/", "/", "--ro-bind", str(folder / "hosts"), "/etc/hosts", "--die-with-parent"]
     config = {"agents": agents, "providers": providers, "peers": peers("alice", "bob", "carol")}
     credentials = {"LOCAL_KEY": "local-key-0123456789"}
-    async with Server(folder, config, env=model.env, credentials=credentials, wrapper=wrapper) as server:
+    async with PerPeerServer(folder, config, env=model.env, credentials=credentials, wrapper=wrapper) as server:
         yield server
 
 

@@ -22,7 +22,7 @@ from tests.dsh.support import (
     word,
 )
 from tests.support.model import bash, call, hold, say, script
-from tests.support.server import Server, answer, eventually, peers, state, token_of
+from tests.support.server import PerPeerServer, answer, eventually, peers, state, token_of
 
 pytestmark = needs_jail
 
@@ -37,7 +37,7 @@ AGENTS = {
 @pytest.fixture(scope="module")
 async def server(folder, model):
     config = {"maxRuntimes": 1, "agents": dict(AGENTS), "peers": peers("alice", "bob", "ring")}
-    async with Server(folder, config, env=model.env) as server:
+    async with PerPeerServer(folder, config, env=model.env) as server:
         yield server
 
 
@@ -125,7 +125,7 @@ async def test_a_ring_is_refused_and_does_not_stall_on_the_runtime_cap(server):
 
 async def test_dsh_exits_when_its_host_is_frozen(tmp_path, model):
     agents = {"default": {}, "open": {"isolation": {"sandbox": "none"}}}
-    async with Server(tmp_path, {"agents": agents}, env=model.env) as server:
+    async with PerPeerServer(tmp_path, {"agents": agents}, env=model.env) as server:
         context = word()
         await completed(server.peer("alice"), f"remember {context}", contextId=context)
         await server.peer("alice", "open").start(script(bash("sleep 610")))

@@ -9,7 +9,7 @@ from dsh_a2a.config.settings import AgentSettings
 from dsh_a2a.dsh import listing
 from tests.dsh.support import alive, completed, needs_jail, request_for, running, runtimes, shell, tool, word, workspace
 from tests.support.model import CACHE, bash, hold, say, script
-from tests.support.server import Refused, Server, answer, eventually, state
+from tests.support.server import PerPeerServer, Refused, answer, eventually, state
 
 pytestmark = needs_jail
 
@@ -71,7 +71,7 @@ async def server(folder, model):
         "unknown": {"preset": "nonesuch"},
         **{name: {"preset": name} for name in ("minimal", "ptc", "cordis")},
     }
-    async with Server(folder, {"agents": agents}, env=model.env) as server:
+    async with PerPeerServer(folder, {"agents": agents}, env=model.env) as server:
         yield server
 
 

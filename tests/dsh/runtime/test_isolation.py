@@ -25,7 +25,7 @@ from tests.dsh.support import (
     workspace,
 )
 from tests.support.model import KEY, bash, call, calls, echo, hold, say, script
-from tests.support.server import ADMIN_TOKEN, ROOT, Refused, Server, answer, eventually, reason, token_of
+from tests.support.server import ADMIN_TOKEN, ROOT, PerPeerServer, Refused, Server, answer, eventually, reason, token_of
 
 CANARY = "canary-" + word()
 BOUNDS = {"maxProcesses": 64, "maxTmpBytes": 1 << 20}
@@ -37,7 +37,9 @@ SECRETS = (CANARY, KEY, ADMIN_TOKEN, token_of("bob"))
 async def server(folder, model):
     agents = AGENTS | {"public": {"anonymous": True}}
     # Only a new interpreter has its own environment in /proc, where these tests look for it.
-    async with Server(folder, {"agents": agents}, env=model.env | {"HOST_SECRET": CANARY}, forked=False) as server:
+    async with PerPeerServer(
+        folder, {"agents": agents}, env=model.env | {"HOST_SECRET": CANARY}, forked=False
+    ) as server:
         yield server
 
 
@@ -172,7 +174,7 @@ async def test_as_any_other_user_a_jail_cannot_start_too_many_processes(model, f
         # A long path, which no unix socket could have.
         temporary = Path(name, "t" * 120)
         temporary.mkdir()
-        server = Server(name, {"agents": AGENTS, "spareRuntimes": 1}, env=model.env | {"TMPDIR": str(temporary)})
+        server = PerPeerServer(name, {"agents": AGENTS, "spareRuntimes": 1}, env=model.env | {"TMPDIR": str(temporary)})
         if os.geteuid() == 0:
             server.wrapper = as_nobody(Path(name))
         async with server:
@@ -231,7 +233,7 @@ async def test_without_a_jail_an_agent_talks_but_has_no_tools(tmp_path, model):
 
 async def test_an_agent_that_requires_a_jail_takes_no_task_until_there_is_one(tmp_path, model):
     (programs := tmp_path / "programs").mkdir()
-    async with Server(tmp_path, {"agents": {}}, env=model.env | {"PATH": str(programs)}) as server:
+    async with PerPeerServer(tmp_path, {"agents": {}}, env=model.env | {"PATH": str(programs)}) as server:
         server.config["agents"] = {"default": {"isolation": {"sandbox": "bubblewrap"}}}
         server.configure()
         with pytest.raises(Refused, match="the sandbox that it requires is not available"):

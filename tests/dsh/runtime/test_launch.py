@@ -25,7 +25,7 @@ pytestmark = needs_jail
 # Each is made a link to a place of its own, so that no other entry covers it by chance.
 FILES = ("config.yaml", "key.pem", "home/.credentials.yaml", "home/store.sqlite3", "dsh/.credentials.yaml", "dsh/.env")
 FOLDERS = ("cache", "home/cache", "home/runtimes", "home/artifacts", "home/workspaces", "elsewhere/other")
-PRIVATE = ("home", "dsh", *FILES, *FOLDERS)
+PRIVATE = ("home", "dsh", "home/repositories", *FILES, *FOLDERS)
 
 
 @pytest.fixture(scope="module")

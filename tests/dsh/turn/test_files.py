@@ -11,7 +11,7 @@ import pytest
 
 from tests.dsh.support import completed, needs_jail, png, raw, shell, word, workspace
 from tests.support.model import bash, call, say, script
-from tests.support.server import Refused, Server, answer, message, peers, reason, token_of
+from tests.support.server import PerPeerServer, Refused, answer, message, peers, reason, token_of
 
 pytestmark = needs_jail
 
@@ -22,7 +22,7 @@ BODY_LIMIT = 16 << 20
 async def server(folder, model):
     shared = {"workspaceMode": "shared", "workspaceRoot": "../root", "peerWorkspaces": {"bob": "../bobs"}}
     config = {"agents": {"default": {}, "team": {"isolation": shared}}, "peers": peers("alice", "bob", "carol")}
-    async with Server(folder, config, env=model.env) as server:
+    async with PerPeerServer(folder, config, env=model.env) as server:
         yield server
 
 

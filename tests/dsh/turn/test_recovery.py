@@ -19,7 +19,7 @@ from tests.dsh.support import (
     workspace,
 )
 from tests.support.model import PROBE, bash, call, calls, cut, fail, once, say, script, stall
-from tests.support.server import Server, answer, folded, peers, reason, state, token_of
+from tests.support.server import PerPeerServer, answer, folded, peers, reason, state, token_of
 
 pytestmark = needs_jail
 
@@ -55,7 +55,7 @@ async def server(folder, model):
     agents["echo"] = {"executor": "echo"}
     providers = {"local": {"baseUrl": f"{model.url}/v1", "contextWindow": WINDOW, "maxTokens": 1000, "images": True}}
     config = {"agents": agents, "providers": providers, "peers": peers("alice", "bob", "us"), "shutdownGraceMs": 1}
-    async with Server(folder, config, env=model.env, credentials={"OURS": token_of("us")}) as server:
+    async with PerPeerServer(folder, config, env=model.env, credentials={"OURS": token_of("us")}) as server:
         server.config["remotes"] = {"echo": {"url": f"{server.url}/a2a/echo", "tokenEnv": "OURS"}}
         agents["default"]["remotes"] = ["echo"]
         server.configure()

@@ -14,7 +14,7 @@ from tests.cluster.support import replicas
 from tests.dsh.support import admin, completed, needs_jail, request_for, runtimes, subagent, word, workspace
 from tests.support import postgres
 from tests.support.model import INPUT_TOKENS, bash, call, calls, hold, once, say, script
-from tests.support.server import Refused, Server, answer, eventually, folded, peers, reason, state
+from tests.support.server import PerPeerServer, Refused, answer, eventually, folded, peers, reason, state
 from tests.support.timings import QUICK_SETTLING
 
 pytestmark = needs_jail
@@ -32,7 +32,7 @@ async def server(folder, model):
         "gated": AGENT | {"approvals": ["bash"]},
     }
     config = {"agents": agents, "shutdownGraceMs": 60_000, "spareRuntimes": 0}
-    async with Server(folder, config, env=model.env, timings=QUICK_SETTLING) as server:
+    async with PerPeerServer(folder, config, env=model.env, timings=QUICK_SETTLING) as server:
         yield server
 
 

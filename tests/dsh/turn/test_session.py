@@ -10,7 +10,7 @@ import pytest
 from dsh_a2a.dsh.runtime import session_files
 from tests.dsh.support import admin, completed, needs_jail, remembers, shell, subagent, word, workspace
 from tests.support.model import say, script
-from tests.support.server import Server, eventually, reason, state
+from tests.support.server import PerPeerServer, eventually, reason, state
 from tests.support.timings import SHORT_SESSION_LOCK
 
 DAMAGE = {
@@ -30,7 +30,7 @@ DAMAGE = {
 
 @pytest.fixture(scope="module")
 async def server(folder, model):
-    async with Server(folder, {"agents": {"default": {}}}, env=model.env, timings=SHORT_SESSION_LOCK) as server:
+    async with PerPeerServer(folder, {"agents": {"default": {}}}, env=model.env, timings=SHORT_SESSION_LOCK) as server:
         yield server
 
 

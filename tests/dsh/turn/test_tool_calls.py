@@ -6,7 +6,7 @@ import pytest
 
 from tests.dsh.support import admin, completed, needs_jail, png, raw, subagent, tool, word, workspace
 from tests.support.model import bash, call, calls, echo, hold, say, script
-from tests.support.server import Refused, Server, answer, eventually, peers, reason, state, token_of
+from tests.support.server import PerPeerServer, Refused, answer, eventually, peers, reason, state, token_of
 
 pytestmark = needs_jail
 
@@ -20,7 +20,7 @@ async def server(folder, model):
         "slow": {"preset": "minimal"},
     }
     config = {"agents": agents, "peers": peers("alice", "bob", "us")}
-    async with Server(folder, config, env=model.env, credentials={"OURS": token_of("us")}) as server:
+    async with PerPeerServer(folder, config, env=model.env, credentials={"OURS": token_of("us")}) as server:
         server.config["remotes"] = {
             name: {"url": f"{server.url}/a2a/{name}", "tokenEnv": "OURS"} for name in ("echo", "slow")
         }

@@ -20,7 +20,7 @@ from tests.dsh.support import (
     workspace,
 )
 from tests.support.model import INPUT_TOKENS, KEY, bash, call, cut, fail, hold, once, say, script
-from tests.support.server import Server, answer, eventually, folded, reason, state
+from tests.support.server import PerPeerServer, answer, eventually, folded, reason, state
 
 pytestmark = needs_jail
 
@@ -28,7 +28,7 @@ pytestmark = needs_jail
 @pytest.fixture(scope="module")
 async def server(folder, model):
     agents = {"default": {"patches": [quick_retries(folder)]}, "hasty": {"taskTimeoutMs": 4000}}
-    async with Server(folder, {"agents": agents}, env=model.env) as server:
+    async with PerPeerServer(folder, {"agents": agents}, env=model.env) as server:
         yield server
 
 
