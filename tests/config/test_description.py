@@ -44,26 +44,26 @@ class Service(Section, frozen=True):
 
 class Extended(Settings, frozen=True):
     remotes: dict[str, MirroredRemote] = setting(("Remotes", "远端"), default={})
-    services: dict[str, Service] = setting(("Services", "服务"), default={})
+    gadgets: dict[str, Service] = setting(("Gadgets", "服务"), default={})
 
 
 def test_a_new_setting_is_described_and_documented_with_no_other_edit():
     description = describe(Extended)
     field = next(each for each in description.sections["remotes"].fields if each.key == "mirrorUrl")
     assert (field.key, field.shape, field.label.zh, field.help.en) == ("mirrorUrl", "text", "镜像", "It is tried next.")
-    remotes, services = with_tables(PAGE, description).split("## Remotes")[1].split("## Services")
+    remotes, gadgets = with_tables(PAGE, description).split("## Remotes")[1].split("## Gadgets")
     assert "| `mirrorUrl` | not set | It is tried next. |" in remotes
-    assert "| `tokenEnv` | required | This names the credential. |" in services
+    assert "| `tokenEnv` | required | This names the credential. |" in gadgets
 
 
 @pytest.mark.parametrize(
     ("data", "expected"),
     [
         ({"remotes": {"r": {"url": "http://x.test", "mirrorUrl": "x"}}}, "remotes.r.mirrorUrl: Write a whole http"),
-        ({"services": {"s": {"tokenEnv": "1-x"}}}, "services.s.tokenEnv: Write the name of a credential"),
-        ({"services": {"s": {"tokenEnv": " "}}}, "services.s.tokenEnv: It is empty"),
-        ({"services": {"s": {"tokenEnv": "T", "peers": ["eve"]}}}, "services.s.peers: eve is not in peers"),
-        ({"services": {"../s": {"tokenEnv": "T"}}}, "services.../s: A name is"),
+        ({"gadgets": {"s": {"tokenEnv": "1-x"}}}, "gadgets.s.tokenEnv: Write the name of a credential"),
+        ({"gadgets": {"s": {"tokenEnv": " "}}}, "gadgets.s.tokenEnv: It is empty"),
+        ({"gadgets": {"s": {"tokenEnv": "T", "peers": ["eve"]}}}, "gadgets.s.peers: eve is not in peers"),
+        ({"gadgets": {"../s": {"tokenEnv": "T"}}}, "gadgets.../s: A name is"),
     ],
 )
 def test_a_new_setting_is_checked_by_its_kind(home, data, expected):
@@ -73,4 +73,4 @@ def test_a_new_setting_is_checked_by_its_kind(home, data, expected):
 
 
 def test_a_new_credential_counts_as_a_secret():
-    assert Extended(services={"s": Service("MIRROR_TOKEN")}).credential_names() == ["MIRROR_TOKEN"]
+    assert Extended(gadgets={"s": Service("MIRROR_TOKEN")}).credential_names() == ["MIRROR_TOKEN"]

@@ -20,6 +20,7 @@ from .settings import (
     PeerSettings,
     RemoteSettings,
     RepositorySettings,
+    ServiceSettings,
     Settings,
 )
 from .yaml_reader import as_list, as_mapping
@@ -59,6 +60,10 @@ def narrow(settings: Settings, data: dict[str, Any], unread: Collection[str] = (
         repositories={
             name: _repository(repository, as_mapping(data.get("repositories")).get(name))
             for name, repository in settings.repositories.items()
+        },
+        services={
+            name: _service(service, as_mapping(data.get("services")).get(name))
+            for name, service in settings.services.items()
         },
     )
 
@@ -115,6 +120,7 @@ def with_least_access(
         remotes=access.remotes,
         mcp_servers=access.mcp_servers,
         repositories=access.repositories,
+        services=access.services,
         card=replace(agent.card, public=access.card.public),
     )
 
@@ -170,6 +176,11 @@ def _mcp_server(server: McpServerSettings, entry: dict[str, Any]) -> McpServerSe
     return replace(server, enabled=server.enabled and _enabled(entry))
 
 
+def _service(service: ServiceSettings, entry: Any) -> ServiceSettings:
+    is_withdrawn = isinstance(entry, dict) and not boolean(entry.get("write"))
+    return replace(service, write=False) if is_withdrawn else service
+
+
 def _agent(agent: AgentSettings, entry: Any) -> AgentSettings:
     if not isinstance(entry, dict):
         return agent
@@ -184,6 +195,7 @@ def _agent(agent: AgentSettings, entry: Any) -> AgentSettings:
         remotes=[remote for remote in agent.remotes if remote in _names(entry.get("remotes"))],
         mcp_servers=[name for name in agent.mcp_servers if name in _names(entry.get("mcpServers"))],
         repositories=[name for name in agent.repositories if name in _names(entry.get("repositories"))],
+        services=[name for name in agent.services if name in _names(entry.get("services"))],
     )
 
 

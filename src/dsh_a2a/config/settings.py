@@ -370,6 +370,14 @@ class AgentSettings(Section, frozen=True):
         refers_to="repositories",
         audited=True,
     )
+    services: list[str] = setting(
+        ("Services that it may reach", "允许它访问的服务"),
+        default=[],
+        help=("Every peer of the agent can use them.", "该智能体的每个调用方都能使用这些服务。"),
+        details="The agent's jail reaches each of these services as `http://<name>.a2a/`.",
+        refers_to="services",
+        audited=True,
+    )
 
     approvals: list[str] = setting(
         ("Tools that wait for approval", "需要审批的工具"),
@@ -936,6 +944,47 @@ class McpServerSettings(Section, frozen=True):
     )
 
 
+class ServiceSettings(Section, frozen=True):
+    url: str = setting(
+        ("URL", "URL"),
+        help=(
+            "For a package mirror, give a path that holds both its index and its files.",
+            "若是软件包镜像，请填写同时包含索引和文件的路径。",
+        ),
+        details="A jail reaches this URL and whatever lies beneath it, and nothing else on that server.",
+        kind="base-url",
+        example="https://mirror.example.com/pypi/",
+        wide=True,
+    )
+    write: bool = setting(
+        ("Agents may write", "允许智能体写入"),
+        default=False,
+        details="With `true`, the service is also sent POST, PUT, PATCH and DELETE.",
+        audited=True,
+    )
+    username: str = setting(
+        ("User name", "用户名"),
+        default="",
+        help=("If this is empty, the token is sent as a bearer token.", "留空则作为 Bearer 令牌发送。"),
+        details="The token is sent as this user's password, with Basic authentication.",
+    )
+    token_env: str = setting(
+        ("Name of the token's credential", "令牌的凭据名"),
+        default="",
+        details="This names the credential that holds the token or password, which needs 8 characters or more.",
+        kind="credential",
+        sent_to=("url",),
+    )
+    api_key_header: str = setting(
+        ("Header for the token", "携带令牌的请求头"),
+        default="",
+        details="The token is sent in this header, in place of `Authorization`. It cannot go with `username`.",
+        kind="header",
+        example="X-API-Key",
+        advanced=True,
+    )
+
+
 class TlsSettings(Section, frozen=True):
     cert_file: str = setting(
         ("Certificate file", "证书文件"), details="This PEM file holds the certificate.", kind="file"
@@ -1131,6 +1180,12 @@ class Settings(Section, frozen=True):
         ("MCP servers", "MCP 服务器"),
         default={},
         details="An MCP server has [tools that the host calls for your agents](../how-to/mcp-servers.md).",
+    )
+    services: dict[str, ServiceSettings] = setting(
+        ("Services", "服务"),
+        default={},
+        details="A service is a package mirror or another HTTP server that a jail reaches while the host holds its "
+        "credential.",
     )
 
     def default_agent(self) -> str | None:

@@ -33,6 +33,7 @@ from .settings import (
     PeerSettings,
     RemoteSettings,
     RepositorySettings,
+    ServiceSettings,
     Settings,
 )
 from .yaml_reader import as_mapping
@@ -165,6 +166,8 @@ class Validator:
             self.mcp_server(name, server)
         for name, repository in self.settings.repositories.items():
             self.repository(f"repositories.{shown(name)}", repository)
+        for name, service in self.settings.services.items():
+            self.service(f"services.{shown(name)}", service)
 
     def declared(self, prefix: str, section: Section) -> None:
         """The checks that follow from the declarations of a section's keys. A default needs none."""
@@ -298,11 +301,19 @@ class Validator:
         if repository.token_env and not is_http:
             self.refuse(f"{key}.tokenEnv", "A token is sent only over https. For ssh, set sshKeyFile.")
 
+    def service(self, key: str, service: ServiceSettings) -> None:
+        if service.username and service.api_key_header:
+            self.refuse(f"{key}.apiKeyHeader", "With a username the token is a password. Remove one of the two keys.")
+        if ":" in service.username:
+            self.refuse(f"{key}.username", "Write the name alone, with no colon. The password goes in a credential.")
+
     def agent(self, key: str, agent: AgentSettings) -> None:
         self.declared(f"{key}.", agent)
         self.executors(key, agent)
         self.card(f"{key}.card", agent.card)
         self.environment(f"{key}.isolation.env", agent.isolation.env)
+        if agent.services and agent.isolation.sandbox == "none":
+            self.refuse(f"{key}.services", "Only a jail can reach a service. Remove this key, or isolation.sandbox.")
         if agent.anonymous:
             self.anonymous(key, agent)
 
@@ -321,6 +332,7 @@ class Validator:
             ("remotes", agent.remotes, "Anonymous callers cannot use remotes"),
             ("mcpServers", agent.mcp_servers, "Anonymous callers cannot use MCP servers"),
             ("repositories", agent.repositories, "Anonymous callers get no files"),
+            ("services", agent.services, "Anonymous callers get no network"),
             ("isolation.sandbox", agent.isolation.sandbox == "none", "Anonymous callers cannot have the OS account"),
             ("isolation.workspaceMode", agent.isolation.workspace_mode == "shared", "Anonymous callers share no files"),
             ("card.public", not agent.card.public, "Anonymous callers have no token to read a private card with"),
