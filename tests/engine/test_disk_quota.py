@@ -8,7 +8,6 @@ from dsh_a2a.store.accounts import AccountId
 from dsh_a2a.store.backends import read_only
 from tests.support.puppet import PUPPET, steps
 from tests.support.server import Refused, Server, eventually, reason, state
-from tests.support.timings import QUICK_SETTLING
 
 MB = 10**6
 ALICE = AccountId("default", "alice")
@@ -27,7 +26,7 @@ async def test_all_that_a_peer_stores_counts_and_a_full_one_keeps_small_tasks(tm
     isolation = {"maxDiskBytes": 10 * MB}
     config = on_store({"agents": {"default": {"executor": PUPPET, "isolation": isolation}}})
     (file := tmp_path / "file").write_bytes(bytes(4 * MB))
-    server = Server(tmp_path, config, timings=QUICK_SETTLING)
+    server = Server(tmp_path, config)
 
     async def figure():
         async with read_only.reading(config.get("store") or server.home / "store.sqlite3", None) as db:
@@ -64,11 +63,18 @@ async def test_all_that_a_peer_stores_counts_and_a_full_one_keeps_small_tasks(tm
         small = await alice.send(steps(["say", "hello"]))
         assert state(small) == "COMPLETED" and "ask the operator to delete your old tasks" in reason(small)
         with pytest.raises(Refused, match="Small messages are taken again in") as refused:
-            for _ in range(20):
+            for _ in range(80):
                 await alice.send(padded(60_000))
         assert 0 < int(refused.value.headers["Retry-After"]) <= 3600
         assert state(await bob.send(padded(MB // 2))) == "COMPLETED"
 
-        server.configure(server.config | {"retentionDays": 1e-9})
-        await eventually(lambda: grew_by(-before))
+        async def delete(peer, until):
+            return await server.cli("task", "delete", "--agent", "default", "--peer", peer, "--until", until)
+
+        assert "stored nothing" in (await delete("alicia", "0s"))[2]
+        assert await delete("alice", "1h") == (0, "Tasks deleted: 0.\n", "")
+        stored = (await alice.list())["totalSize"]
+        assert await delete("alice", "0s") == (0, f"Tasks deleted: {stored}.\n", "")
+        assert await figure() == 0 and not list(server.home.glob("artifacts/*/*"))
+        assert (await bob.list())["totalSize"] == 1
         assert reason(await alice.send(padded(MB // 2))) == ""

@@ -71,12 +71,17 @@ class Control:
             await self._store.write(account_id, task_control.close_context, context_id)
         return canceled
 
+    async def delete_tasks(self, account_id: AccountId, ended_before: int) -> int:
+        """Deletes finished tasks, and contexts that have no task left, with their files. Returns how many tasks."""
+        deleted = await self._retention.delete_tasks(account_id, ended_before)
+        await self._retention.delete_contexts(account_id, anyones=True)
+        await self._retention.delete_files()
+        return deleted
+
     async def purge(self, account_id: AccountId) -> None:
         """Deletes an account's tasks, files, contexts, sessions and usage. Its workspace is not touched."""
         await self.cancel_all(account_id)
-        await self._retention.delete_tasks(account_id, ended_before=2**62)
-        await self._retention.delete_contexts(account_id, anyones=True)
-        await self._retention.delete_files()
+        await self.delete_tasks(account_id, ended_before=2**62)
         await self._store.write(account_id, retention.forget_account)
 
     async def _ask_to_cancel(self, account_id: AccountId, task_id: str) -> Record:

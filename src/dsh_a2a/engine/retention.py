@@ -68,9 +68,12 @@ class Retention:
             for account_id in await retention.with_empty_contexts(self._scans):
                 await self.delete_contexts(account_id, anyones=False)
 
-    async def delete_tasks(self, account_id: AccountId, ended_before: int) -> None:
-        while await self._store.write(account_id, retention.delete_tasks, ended_before):
+    async def delete_tasks(self, account_id: AccountId, ended_before: int) -> int:
+        deleted = 0
+        while some := await self._store.write(account_id, retention.delete_tasks, ended_before):
+            deleted += some
             self.deleting.poke()
+        return deleted
 
     async def delete_contexts(self, account_id: AccountId, *, anyones: bool) -> None:
         while await self._store.write(account_id, retention.delete_contexts, anyones):

@@ -87,6 +87,10 @@ class TaskDetail(TaskRow):
     webhooks: Shown[list[Webhook]]
 
 
+class Deleted(Reply):
+    tasks: Shown[int]
+
+
 class Decided(Reply):
     id: str
     tool: str
@@ -158,6 +162,19 @@ async def cancel(admin: AdminContext, id: str) -> TaskRow:
     if row.state is not CANCELED:
         raise AdminError("conflict", f"The task has already ended ({row.state.name}).")
     return row_view(row)
+
+
+@operation("POST", "/api/tasks/delete")
+async def delete(admin: AdminContext, agent: str, peer: str, until: str) -> Deleted:
+    from dsh_a2a.store import accounts
+
+    if not until:
+        raise AdminError("invalid", "until must say up to when tasks are deleted.")
+    account_id, ended_before = accounts.AccountId(agent, peer), fields.scope(until=until).until
+    if not await accounts.find(admin.scans, account_id):
+        raise AdminError("not-found", "That peer has stored nothing with that agent. See `dsh-a2a status`.")
+    await admin.record("task.delete", agent=agent, peer=peer, until=timestamp(ended_before))
+    return Deleted(await admin.engine.control.delete_tasks(account_id, ended_before))
 
 
 @operation("POST", "/api/tasks/{id}/approve")

@@ -20,7 +20,7 @@ from dsh_a2a.cli.admin_calls import (
 )
 from dsh_a2a.cli.options import JsonOption
 
-app = typer.Typer(help="List, read, cancel and approve any peer's tasks. These commands need the running server.")
+app = typer.Typer(help="List, read, cancel, approve and delete any peer's tasks. These need the running server.")
 
 TaskId = Annotated[str, typer.Argument(metavar="ID", help="The task's id.")]
 ApprovalId = Annotated[
@@ -144,6 +144,29 @@ def deny(call: AdminCall, task_id: TaskId, approval: ApprovalId = "") -> None:
     Example: dsh-a2a task deny 01a2d69e-2ee3-769a-8c71-f50883408d5d
     """
     output.say(f"Denied the call of {call(tasks.deny, id=task_id, approval_id=approval).tool}.")
+
+
+@app.command()
+@admin_command
+def delete(
+    call: AdminCall,
+    agent: Annotated[str, typer.Option("--agent", metavar="NAME", help="The agent.")],
+    peer: Annotated[str, typer.Option("--peer", metavar="NAME", help="The peer.")],
+    until: Annotated[
+        str, typer.Option("--until", metavar="TIME", help="Those that had ended by then: 30d, 2027-01-02, or 0s.")
+    ],
+) -> None:
+    """Delete, for good, one peer's finished tasks with their files, and each conversation that is left empty.
+
+    A conversation goes with its history and its own folder. This makes room in the peer's disk quota. In a terminal it
+    asks first.
+
+    Example: dsh-a2a task delete --agent reviewer --peer alice --until 30d
+    """
+    end = admin_calls.time_of(until)
+    if sys.stdin.isatty():
+        typer.confirm(f"Delete {peer}'s tasks with {agent} that had ended by {output.moment(end)}?", abort=True)
+    output.say(f"Tasks deleted: {call(tasks.delete, agent=agent, peer=peer, until=end).tasks:,}.")
 
 
 def print_tasks(listed: list[tasks.TaskRow]) -> None:

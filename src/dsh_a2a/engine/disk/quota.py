@@ -26,7 +26,7 @@ from .volumes import Amount, Volume, Volumes
 
 SMALL_MESSAGE_BYTES = 64 << 10  # a peer that is full may still send this much
 SMALL_OUTPUT_BYTES = 256 << 10  # and its task may put out this much
-ALLOWANCE_BYTES = 1 << 20  # and all of its tasks may store this much
+ALLOWANCE_BYTES = 4 << 20  # and all of its tasks may store this much, with their histories
 ALLOWANCE_SECONDS = 3600  # in this time
 
 _NO_SETTINGS = AgentSettings()
@@ -93,7 +93,7 @@ class AccountDisk:
 
     def explain(self, size: int = 0) -> str:
         """Why `size` does not fit, and what the peer can do."""
-        usage, asked = self.usage(), "ask the operator to delete your old tasks (retentionDays)"
+        usage, asked = self.usage(), "ask the operator to delete your old tasks (`dsh-a2a task delete`)"
         if size <= self._room_in_quota():
             problem, asked = "The server's disk is nearly full, and you have no share of it left", "tell the operator"
         else:
@@ -103,7 +103,7 @@ class AccountDisk:
                 shares = f"{workspace} in the workspace, {histories} of histories, {shares}"
             problem = f"You use {_size(usage.total_bytes)} of your disk quota of {_size(usage.quota_bytes)}"
             problem, asked = f"{problem} (isolation.maxDiskBytes): {shares}", f"{asked} or to raise the quota"
-        if usage.workspace_bytes:
+        if usage.workspace_bytes > usage.total_bytes // 100:
             return f"{problem}. Have the agent delete files in the workspace, or {asked}."
         return f"{problem}. Please {asked}."
 
@@ -111,13 +111,16 @@ class AccountDisk:
         """`stored` is the store's figure, read under the account's lock. Raises `A2AError`."""
         self.set_stored(stored)
         if self.fits(size):
+            self._allowance_ends = -math.inf
             return
         if size > SMALL_MESSAGE_BYTES:
             small = f"Until then, only a message of up to {SMALL_MESSAGE_BYTES >> 10} KiB is taken."
             raise A2AError(Fault.QUOTA_EXCEEDED, f"The message does not fit. {self.explain(size)} {small}")
+        kept = stored + self.usage().history_bytes
         if (now := time.monotonic()) >= self._allowance_ends:
-            self._allowance_ends, self._allowance_start = now + ALLOWANCE_SECONDS, stored
-        if stored - self._allowance_start >= ALLOWANCE_BYTES:
+            self._allowance_ends, self._allowance_start = now + ALLOWANCE_SECONDS, kept
+        self._allowance_start = min(self._allowance_start, kept)
+        if kept - self._allowance_start >= ALLOWANCE_BYTES:
             wait = math.ceil(self._allowance_ends - now)
             again = f"Small messages are taken again in {wait} s."
             raise A2AError(Fault.QUOTA_EXCEEDED, f"{self.explain(size)} {again}", retry_after=wait)
