@@ -20,7 +20,7 @@ SEGMENTS_FILE, SEGMENTS_DESCRIPTOR = "/proc/sysvipc/shm", 9
 
 _PIDFD_GETFD = 438  # the system call, which Python does not wrap
 _INODE_BYTES = 1024  # about what the kernel keeps for each file in memory, even an empty one
-_SIZE = re.compile(rb"^(\w+): +(\d+) kB$", re.MULTILINE)
+_SIZE = re.compile(rb"^(\w+):[ \t]+(\d+) kB$", re.MULTILINE)
 _MAPPING = re.compile(rb"^[0-9a-f]+-[0-9a-f]+ \S+ \S+ (\w+):(\w+) (\d+).*\n((?:[A-Z].*\n)*)", re.MULTILINE)
 _SEGMENT = re.compile(rb"^ *-?\d+ +(\d+) .* (\d+) +(\d+)$", re.MULTILINE)  # its id, bytes in memory, bytes in swap
 
