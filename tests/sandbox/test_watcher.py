@@ -39,9 +39,9 @@ def hold(mib):
 
 
 @asynccontextmanager
-async def watched(folder, sandbox=bubblewrap, peer=None):
+async def watched(folder, sandbox=bubblewrap, peer=None, program=PROGRAM):
     prefix, peer, told = Path(sys.base_prefix), peer or word(), {}
-    spec = SandboxSpec(["bash", "--norc", "-c", PROGRAM], ENV, folder, mounts=[Mount(prefix, str(prefix))])
+    spec = SandboxSpec(["bash", "--norc", "-c", program], ENV, folder, mounts=[Mount(prefix, str(prefix))])
     child, reader, writer = await start(sandbox, spec)
 
     async def tell(notices):
@@ -101,6 +101,13 @@ async def test_memory_counts_once_however_it_is_held(tmp_path, way):
         assert not jail.told
 
 
+async def test_a_program_with_no_command_counts_with_its_own_memory(tmp_path):
+    async with watched(tmp_path, program=f"exec {hold(60)}") as jail:
+        await jail.run("", "", ready=1)
+        await eventually(lambda: 60 * MIB < jail.watch.memory_bytes < 80 * MIB)
+        assert not jail.watch.tree.commands and jail.watch.added_bytes < MIB
+
+
 @pytest.mark.parametrize("sandbox", [bubblewrap, none])
 async def test_only_the_largest_command_is_killed_and_with_all_its_processes(tmp_path, sandbox):
     async with watched(tmp_path, sandbox) as jail:
@@ -110,6 +117,19 @@ async def test_only_the_largest_command_is_killed_and_with_all_its_processes(tmp
         assert list(jail.told) == ["large"] and "over its limit of 100 MiB" in jail.told["large"]
         [survivor] = jail.watch.tree.of_commands
         assert processes.variable(survivor, "MARK") == "small" and not jail.life.done()
+
+
+async def test_when_all_jails_together_hold_too_much_the_peer_that_holds_most_gives_way(tmp_path, monkeypatch):
+    monkeypatch.setattr(watcher, "_LEAST_MARGIN_BYTES", 0)
+    monkeypatch.setattr(WATCHER, "max_memory_bytes", 128 * MIB)
+    async with watched(tmp_path) as one, watched(tmp_path, peer=one.peer) as two, watched(tmp_path) as other:
+        await one.run("a", hold(50), ready=1)
+        await two.run("a", hold(35), ready=1)
+        await eventually(lambda: WATCHER.usage()[one.peer].memory_bytes > 85 * MIB)
+        await other.run("a", hold(75), ready=1)
+        await eventually(lambda: one.told and WATCHER.memory_room() > 0)
+        assert "together were over 128 MiB (maxRuntimeMemoryBytes)" in one.told["a"]
+        assert not (two.told or other.told or one.life.done())
 
 
 async def test_growth_is_noticed_between_the_regular_measurements(tmp_path, monkeypatch):

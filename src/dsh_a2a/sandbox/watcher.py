@@ -33,6 +33,8 @@ _SETTLING_SECONDS = 2  # for this long after its start or a task, a sandbox is n
 _MEASURE_SECONDS = 1  # memory is measured this often, and also whenever it could have reached the limit
 _FILL_BYTES_PER_SECOND = min(machine.cpus(), 8) * (2 << 30)  # about the fastest that memory can be taken
 _REST_FACTOR = 20  # after costly work on a large sandbox, the pause is this many times as long
+_LEAST_MARGIN_BYTES = 256 << 20
+_SMALL_BYTES = 32 << 20  # a sandbox whose commands and files hold less is never the cause of a shortage
 _KILL_ROUNDS = 25
 _THREADS = 8
 
@@ -56,6 +58,7 @@ class Watcher:
 
     def __init__(self) -> None:
         self.watches: dict[Watch, str] = {}  # each with its peer
+        self.max_memory_bytes = 0  # of all sandboxes together; 0 for no limit
         self.growth = memory.Growth()
         self.cpu_seconds: dict[str, float] = defaultdict(float)
         self._tasks = Counter[str]()
@@ -89,6 +92,20 @@ class Watcher:
             cores[peer] += watch.cpu_cores
         return {peer: Usage(held[peer], cores[peer], seconds) for peer, seconds in self.cpu_seconds.items()}
 
+    def memory_room(self) -> float:
+        """What all sandboxes together may still take. The margin leaves time to end idle ones, which costs no work."""
+        if not (limit := self.max_memory_bytes):
+            return math.inf
+        return limit + max(limit // 4, _LEAST_MARGIN_BYTES) - sum(watch.memory_bytes for watch in self.watches)
+
+    def largest(self) -> "Watch | None":
+        """The sandbox whose commands and files hold most, of the peer whose sandboxes do."""
+        held = {watch: size for watch in self.watches if (size := watch.added_bytes) >= _SMALL_BYTES}
+        by_peer = Counter[str]()
+        for watch, size in held.items():
+            by_peer[self.watches[watch]] += size
+        return max(held, key=lambda watch: (by_peer[self.watches[watch]], held[watch]), default=None)
+
     def cores_of(self, peer: str, cores: Sequence[int]) -> Sequence[int]:
         wanted = defaultdict[str, float](float)
         for watch, owner in self.watches.items():
@@ -121,6 +138,7 @@ class Watch:
         self._limit = (default_memory_limit() if max_memory_bytes is None else max_memory_bytes) or math.inf
         self._memory = memory.Memory()
         self._growth = self._growth_when_measured = 0
+        self._shared_room = math.inf
         self._measure_due = self._look_cost = self._cpu_seconds = 0.0
         self._looked = time.monotonic()
         self._killed: set[tuple[int, int]] = set()
@@ -130,6 +148,11 @@ class Watch:
     def memory_bytes(self) -> int:
         return self._memory.total
 
+    @property
+    def added_bytes(self) -> int:
+        """What its commands and files hold."""
+        return self._memory.total - sum(self._memory.by_pid.get(process.pid, 0) for process in self.tree.own)
+
     async def run(self, peer: str) -> None:
         """Ends only when cancelled, or by raising `OverLimit`."""
         began = time.monotonic()
@@ -138,8 +161,11 @@ class Watch:
             while True:
                 self.woken.clear()
                 self._count_cpu(peer, await WATCHER.in_thread(partial(self._look, WATCHER.watches_of(peer))))
+                self._shared_room = WATCHER.memory_room()
                 if self.memory_bytes > self._limit:
-                    await self._free_memory(peer)
+                    await self._keep_own_limit(peer)
+                elif self._shared_room < 0 and WATCHER.largest() is self:
+                    await self._keep_shared_limit(peer)
                 if self.tree.commands or self._is_confined:
                     await self._share_cores(peer)
                 await self._kill_leftovers(peer)
@@ -186,9 +212,10 @@ class Watch:
         self._lower_priority(tree, of_peer)
         self._growth = WATCHER.growth.total()
         self._look_cost = time.thread_time() - began
-        if time.monotonic() >= self._measure_due or self._headroom() < 0:
+        if time.monotonic() >= self._measure_due or self._headroom(tree) < 0:
+            before = self.memory_bytes
             self._measure(tree)
-            if self.memory_bytes > self._limit:
+            if self.memory_bytes > min(self._limit, before + max(0, self._shared_room)):
                 # A process that exits during a measurement leaves its shared pages to be counted again.
                 self._measure(tree := self._scan())
         return tree
@@ -208,9 +235,10 @@ class Watch:
         self._memory = memory.measure(tree, self._child.memory_folders)
         self._measure_due = time.monotonic() + max(_MEASURE_SECONDS, _REST_FACTOR * (time.thread_time() - began))
 
-    def _headroom(self) -> float:
-        """What is left of the limit, even if all the machine's growth since the measurement was this sandbox's."""
-        return self._limit - self.memory_bytes - (self._growth - self._growth_when_measured)
+    def _headroom(self, tree: ProcessTree) -> float:
+        """What is left of the limits, even if all the machine's growth since the measurement was this sandbox's."""
+        room = min(self._limit - self.memory_bytes, self._shared_room if tree.commands else math.inf)
+        return room - (self._growth - self._growth_when_measured)
 
     async def _wait(self, *, is_idle: bool) -> None:
         if is_idle and not any(map(_is_from_shell, self.tree.commands)):
@@ -218,7 +246,7 @@ class Watch:
                 async with asyncio.timeout(_IDLE_SECONDS):
                     await self.woken.wait()
             return
-        until_full = self._headroom() / _FILL_BYTES_PER_SECOND
+        until_full = self._headroom(self.tree) / _FILL_BYTES_PER_SECOND
         await asyncio.sleep(min(_BUSY_SECONDS, max(until_full, _LEAST_SECONDS, _REST_FACTOR * self._look_cost)))
 
     def _count_cpu(self, peer: str, tree: ProcessTree) -> None:
@@ -241,29 +269,37 @@ class Watch:
         if was_confined or self._is_confined:
             await WATCHER.in_thread(partial(cpu.confine, self.tree.every, cores))
 
-    async def _free_memory(self, peer: str) -> None:
-        """Kills the largest commands until the rest fits. The next look measures again."""
+    async def _keep_own_limit(self, peer: str) -> None:
+        why = f"{_mib(self.memory_bytes)}, over its limit of {_mib(self._limit)} (isolation.maxMemoryBytes)"
+        if not await self._free_memory(peer, self.memory_bytes - self._limit, why):
+            self._memory = await WATCHER.in_thread(self._measure_without_commands)
+            if self.memory_bytes > self._limit:
+                raise OverMemoryLimit(f"The jail held {why}, and killing its commands was not enough.")
+
+    async def _keep_shared_limit(self, peer: str) -> None:
+        together = f"all sandboxes together were over {_mib(WATCHER.max_memory_bytes)} (maxRuntimeMemoryBytes)"
+        why = f"{_mib(self.memory_bytes)} while {together}, and its caller held most"
+        await self._free_memory(peer, -self._shared_room, why)
+
+    async def _free_memory(self, peer: str, excess: float, why: str) -> bool:
+        """Kills the largest commands, and says whether they held `excess`. The next look measures again."""
         held, self._measure_due = self._memory, 0
-        sizes = f"{held.total >> 20:,} MiB, over its limit of {int(self._limit) >> 20:,} MiB (isolation.maxMemoryBytes)"
         if not self.tree.commands:
-            raise OverMemoryLimit(f"The jail held {sizes}, with no command left to kill.")
-        excess, doomed = held.total - self._limit, set[int]()
+            raise OverMemoryLimit(f"The jail held {why}, with no command left to kill.")
+        doomed = set[int]()
         # Those that are dying already come first, so that no other is killed for what they have yet to give back.
         for command in sorted(self.tree.commands, key=lambda each: (self._is_dying(each), held.of(each)), reverse=True):
             if excess > 0 and not self._is_dying(command):
                 doomed.update(process.pid for process in command.processes)
             excess -= held.of(command)
         if doomed:
-            log.warning("A jail went over its memory limit.", extra={"peer": peer, "bytes": held.total})
-            reason = f"The sandbox held {sizes}. Files in /tmp and /dev/shm count. Do the work with less memory."
+            log.warning("A jail's command was killed for memory.", extra={"peer": peer, "reason": f"It held {why}."})
+            reason = f"The sandbox held {why}. Files in /tmp and /dev/shm count. Do the work with less memory."
             # While this waits nothing is measured, so it waits only if the runtime's end depends on it.
             await self.kill_commands(
                 reason, lambda command: any(each.pid in doomed for each in command.processes), wait=excess > 0
             )
-        if excess > 0:
-            self._memory = await WATCHER.in_thread(self._measure_without_commands)
-            if self.memory_bytes > self._limit:
-                raise OverMemoryLimit(f"The jail held {sizes}, and killing its commands was not enough.")
+        return excess <= 0
 
     def _measure_without_commands(self) -> memory.Memory:
         return memory.measure(ProcessTree(self.tree.own, has_program=True), self._child.memory_folders)
@@ -279,6 +315,10 @@ class Watch:
         reason = f"It was still running {LEFTOVER_SECONDS} s after your last task had ended."
         if any(map(is_left, self.tree.commands)) and not await self.kill_commands(reason, is_left):
             raise OverLimit("Processes were left in the jail after its last task, and they could not be killed.")
+
+
+def _mib(size: float) -> str:
+    return f"{int(size) >> 20:,} MiB"
 
 
 def default_memory_limit() -> int:

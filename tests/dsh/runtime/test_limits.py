@@ -4,7 +4,7 @@ import pytest
 
 from tests.dsh.support import completed, needs_jail, running, runtimes, shell, word
 from tests.support.model import bash, call, hold, say, script
-from tests.support.server import Server, answer, eventually
+from tests.support.server import Server, answer, eventually, reason, state
 from tests.support.timings import QUICK_LEFTOVERS
 
 pytestmark = needs_jail
@@ -15,8 +15,9 @@ HOG = "perl -e 'push @all, q(x) x 1e7 for 1..60; sleep 20; print q(survived)'"
 
 @pytest.fixture(scope="module")
 async def server(folder, model):
-    config = {"agents": {"default": {"isolation": {"maxMemoryBytes": 300 * MIB}}, "minimal": {"preset": "minimal"}}}
-    async with Server(folder, config, env=model.env, timings=QUICK_LEFTOVERS) as server:
+    agents = {"default": {"isolation": {"maxMemoryBytes": 300 * MIB}}, "minimal": {"preset": "minimal"}}
+    agents["tiny"] = {"isolation": {"maxMemoryBytes": 5 * MIB}}
+    async with Server(folder, {"agents": agents}, env=model.env, timings=QUICK_LEFTOVERS) as server:
         yield server
 
 
@@ -30,6 +31,11 @@ async def test_the_model_is_told_why_its_command_was_killed_and_the_runtime_stay
     assert "The host killed a command (perl)" in second.text and "over its limit of 300 MiB" in second.text
     assert third.text.count("The host killed") == 1
     assert answer(task) == "kept\n" and runtimes(server) == before
+
+
+async def test_the_caller_is_told_when_the_runtime_itself_does_not_fit(server):
+    task = await server.peer("alice", "tiny").send(script(say(hold(word()))))
+    assert state(task) == "FAILED" and "too much memory (isolation.maxMemoryBytes" in reason(task)
 
 
 async def test_what_is_left_is_killed_only_once_the_peer_has_no_task(server, model):

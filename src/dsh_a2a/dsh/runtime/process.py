@@ -20,7 +20,10 @@ _NOTIFY_SECONDS = 0.02
 
 
 class OverMemory(BridgeLost):
-    NOTICE = "The sandbox was ended for holding too much memory (isolation.maxMemoryBytes). Files in /tmp count."
+    NOTICE = (
+        "The sandbox was ended for holding too much memory (isolation.maxMemoryBytes, or maxRuntimeMemoryBytes for all "
+        "sandboxes together). Files in /tmp count."
+    )
 
 
 class _OutputTail(asyncio.Protocol):
