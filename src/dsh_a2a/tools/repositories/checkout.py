@@ -1,0 +1,82 @@
+"""One conversation's checkout of one repository, once it is in the workspace. All git on it runs in the jail.
+
+What comes back from there is untrusted: it is read as a file with no link followed, and its size is bounded.
+"""
+
+import asyncio
+import os
+import re
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path, PurePosixPath
+from typing import BinaryIO
+
+from dsh_a2a.interfaces import WorkingFolder
+from dsh_a2a.sandbox.workspace import WorkspaceError
+
+from .git import RepositoryError
+from .mirror import MAX_BYTES
+
+_SCRIPT = Path(__file__).with_name("in_jail.sh").read_text()
+_SECONDS = 600
+
+
+class Checkout:
+    def __init__(self, folder: WorkingFolder, name: str, commit: str) -> None:
+        self.name, self.commit = name, commit
+        self.path = str(PurePosixPath(folder.path, name))  # in the workspace
+        self.seen_as = str(folder.workspace.seen_as / self.path)
+        self._folder = folder
+        self._one_at_a_time = asyncio.Lock()
+
+    async def set_up(self, command: str) -> None:
+        """The files that it adds are none of the conversation's changes, so git ignores them from then on."""
+        status, output = await self._folder.run(["bash", "--norc", "-ec", command], self.seen_as)
+        if status:
+            raise RepositoryError(f"Its set-up command failed with status {status}: {output}")
+        await self._run("ignore-untracked")
+
+    @asynccontextmanager
+    async def patch(self) -> AsyncIterator[tuple[BinaryIO | None, list[str]]]:
+        """None if nothing has changed. It comes with the nested repositories that it leaves out."""
+        async with self._result("patch") as (file, output):
+            yield file if os.fstat(file.fileno()).st_size else None, _left_out(output)
+
+    @asynccontextmanager
+    async def pack(self, agent: str, message: str) -> AsyncIterator[tuple[BinaryIO, str, list[str]]]:
+        """The objects of a commit that holds every change, its id, and the nested repositories that it leaves out."""
+        async with self._result("pack", agent, message) as (file, output):
+            if not (found := re.search(r"^commit ([0-9a-f]{40})\Z", output, re.M)):
+                raise RepositoryError("git named no commit.")
+            yield file, found[1], _left_out(output)
+
+    @asynccontextmanager
+    async def _result(self, action: str, *arguments: str) -> AsyncIterator[tuple[BinaryIO, str]]:
+        workspace, path = self._folder.workspace, str(PurePosixPath(self._folder.path, f".{self.name}.out"))
+        async with self._one_at_a_time:
+            try:
+                output = await self._run(action, *arguments)
+                with workspace.open(path) as file:
+                    if os.fstat(file.fileno()).st_size > MAX_BYTES:
+                        raise RepositoryError(f"The changes take more than the limit of {MAX_BYTES >> 20} MiB.")
+                    yield file, output
+            finally:
+                with suppress(WorkspaceError):
+                    workspace.remove(path)
+
+    async def _run(self, action: str, *arguments: str) -> str:
+        folder = self._folder
+        known = (action, self.name, folder.mirrors[self.name], self.commit, str(MAX_BYTES))
+        try:
+            async with asyncio.timeout(_SECONDS):
+                argv = ["bash", "--norc", "-c", _SCRIPT, "git", *known, *arguments]
+                status, output = await folder.run(argv, str(folder.workspace.seen_as / folder.path))
+        except TimeoutError:
+            raise RepositoryError(f"git did not finish within {_SECONDS // 60} minutes.") from None
+        if status:
+            raise RepositoryError(f"git failed in the jail with status {status}: {output}")
+        return output
+
+
+def _left_out(output: str) -> list[str]:
+    return re.findall(r"^Ignoring path (.+)/$", output, re.M)

@@ -1,0 +1,283 @@
+"""The `Repositories` of `interfaces`, and the `Toolbox` with the tool that publishes a branch.
+
+A context's memory records each checkout before it is made, so a run that is resumed begins from the same commit.
+"""
+
+import asyncio
+import hashlib
+import logging
+import re
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from dsh_a2a.background import BackgroundTasks
+from dsh_a2a.config.reload import Config
+from dsh_a2a.config.settings import AgentSettings, RepositorySettings
+from dsh_a2a.executor import Facts, File, Progress, Run, TaskFailed
+from dsh_a2a.interfaces import CallRecord, ContextRef, Tool, ToolResult, WorkingFolder
+from dsh_a2a.sandbox.workspace import Workspace, WorkspaceError
+
+from .checkout import Checkout
+from .git import Origin, RepositoryError
+from .mirror import PUBLISHED, Mirror, Refs
+from .work_trees import Start, WorkTrees
+
+log = logging.getLogger(__name__)
+
+PUBLISH = "publish"
+
+_MEMORY_KEY = "checkout:{}"
+_INSTRUCTIONS = "AGENTS.md"
+_INSTRUCTION_CHARS = 32_000
+_MESSAGE_CHARS = 10_000
+_PLAIN_ID = re.compile("[A-Za-z0-9][A-Za-z0-9_-]{0,99}")
+
+
+class _Record(Struct, omit_defaults=True):
+    ref: str
+    commit: str
+    is_ready: bool = False  # in place, and set up
+    published: str = ""  # the commit that was pushed last
+
+
+def branch_of(run: Run) -> str:
+    """A caller may choose any text as a context's id."""
+    context = run.context_id
+    if not _PLAIN_ID.fullmatch(context):
+        context = "_" + hashlib.sha256(context.encode(errors="surrogatepass")).hexdigest()[:32]
+    return f"{PUBLISHED}{run.peer}/{context}"
+
+
+class GitRepositories:
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self._background = BackgroundTasks()
+        self._mirrors: dict[Path, tuple[Mirror, WorkTrees]] = {}
+        self._open: dict[str, RunCheckouts] = {}  # by task
+
+    def start(self) -> None:
+        settings = self._config.current().settings
+        used = {name for agent in settings.agents.values() if agent.enabled for name in agent.repositories}
+        for name in used & settings.repositories.keys():
+            self._background.start(self._prepare(name, settings.repositories[name]))
+
+    async def close(self) -> None:
+        await self._background.cancel()
+
+    @contextmanager
+    def checkouts(self, run: Run, folder: WorkingFolder) -> Iterator["RunCheckouts"]:
+        self._open[run.task_id] = opened = RunCheckouts(self, self._config, run, folder)
+        try:
+            yield opened
+        finally:
+            del self._open[run.task_id]
+
+    def mirror(self, name: str, repository: RepositorySettings) -> tuple[Mirror, WorkTrees]:
+        path = self._config.home.mirror(name, repository)
+        if path not in self._mirrors:
+            self._mirrors[path] = (mirror := Mirror(path, self._background)), WorkTrees(mirror, self._background)
+        return self._mirrors[path]
+
+    async def fetch(self, name: str, repository: RepositorySettings) -> Refs:
+        mirror, _ = self.mirror(name, repository)
+        return await mirror.fetch(Origin(self._config, name, repository), default_branch=not repository.ref)
+
+    async def tools(self, settings: AgentSettings, *, files: bool) -> list[Tool]:
+        if not (names := publishable(self._config, settings)) or not files:
+            return []
+        description = (
+            "Pushes your work in a repository to this conversation's own branch on its server. "
+            "Use it only when asked to publish or push. Changes that you have not committed go in one more commit."
+        )
+        properties = {
+            "repository": {"type": "string", "enum": names},
+            "message": {"type": "string", "description": "The commit message for changes that are not committed."},
+        }
+        return [Tool(PUBLISH, description, {"type": "object", "properties": properties, "required": ["repository"]})]
+
+    async def call(
+        self, run: Run, workspace: Workspace | None, name: str, arguments: Any, record: CallRecord | None = None
+    ) -> ToolResult:
+        # A grant that has been withdrawn ends at once, even for a task that is running.
+        granted = publishable(self._config, self._config.current().settings.agents.get(run.agent, AgentSettings()))
+        given = arguments if isinstance(arguments, dict) else {}
+        repository, message = given.get("repository"), given.get("message") or f"Changes for {run.peer}"
+        opened = self._open.get(run.task_id)
+        if name != PUBLISH or repository not in granted or not (opened and opened.has(repository)):
+            return ToolResult("That is not a repository that you may publish to.", is_error=True)
+        if not isinstance(message, str) or len(message) > _MESSAGE_CHARS or "\0" in message:
+            return ToolResult(f"The message must be text of at most {_MESSAGE_CHARS} characters.", is_error=True)
+        try:
+            with _explained(f"{repository} was not published"):
+                return ToolResult(await opened.publish(repository, message))
+        except TaskFailed as error:
+            return ToolResult(str(error), is_error=True)
+
+    def cancel(self, context: ContextRef, task_id: str) -> None:
+        """A push does not outlast its call."""
+
+    async def _prepare(self, name: str, repository: RepositorySettings) -> None:
+        mirror, trees = self.mirror(name, repository)
+        with suppress(TaskFailed), _explained(f"The repository {name} cannot be fetched"):
+            await asyncio.to_thread(mirror.sweep)
+            trees.prepare(await mirror.resolve(await self.fetch(name, repository), repository.ref))
+
+
+def publishable(config: Config, agent: AgentSettings) -> list[str]:
+    known = config.latest.settings.repositories
+    return [name for name in agent.repositories if name in known and known[name].publish]
+
+
+class RunCheckouts:
+    """The `Checkouts` of `interfaces`."""
+
+    def __init__(self, repositories: GitRepositories, config: Config, run: Run, folder: WorkingFolder) -> None:
+        self.notices: list[str] = []
+        self._repositories, self._config, self._run, self._folder = repositories, config, run, folder
+        known = config.current().settings.repositories
+        self._settings = {name: known[name] for name in run.settings.repositories if name in known}
+        self._checkouts: dict[str, Checkout] = {}
+        self._new: set[str] = set()
+
+    def has(self, name: str) -> bool:
+        return name in self._checkouts
+
+    async def prepare(self) -> AsyncGenerator[Progress | Facts]:
+        run = self._run
+        for name in run.settings.repositories:
+            with _explained(f"The repository {name} cannot be checked out"):
+                if name not in self._settings or name not in self._folder.mirrors:
+                    raise RepositoryError("Its settings have just changed. Send the message again.")
+                async for progress in self._prepare(name, run.ref if name == run.settings.repositories[0] else ""):
+                    yield progress
+        yield self._facts()
+
+    async def briefing(self, *, is_first: bool) -> str:
+        lines = []
+        for name, checkout in self._checkouts.items():
+            lines.append(
+                f"[The repository {name} is checked out in {checkout.seen_as}, from the commit {checkout.commit}. "
+                f"Follow its {_INSTRUCTIONS} files. When you finish, the caller is sent all your changes there, "
+                f"committed or not, as {name}.patch, so make no patch yourself.]"
+            )
+            if is_first or name in self._new:
+                with _explained(f"{_INSTRUCTIONS} of {name} cannot be read"):
+                    text = await self._mirror(name).read(checkout.commit, _INSTRUCTIONS)
+                if text:
+                    end = "It is cut short here, so read the rest" if text[_INSTRUCTION_CHARS:] else "End of the file"
+                    lines += [f"[{name}/{_INSTRUCTIONS} follows.]", text[:_INSTRUCTION_CHARS], f"[{end}.]"]
+        return "\n".join(lines)
+
+    async def patches(self) -> AsyncGenerator[File | Facts]:
+        failures = []
+        for name, checkout in self._checkouts.items():
+            try:
+                with _explained(f"{name}.patch could not be made"):
+                    async with checkout.patch() as (file, left_out):
+                        self.notices += _leaving_out(f"{name}.patch", left_out)
+                        if file:
+                            metadata = {"repository": name, "baseCommit": checkout.commit}
+                            yield File(f"{name}.patch", file, "text/x-diff", metadata)
+            except TaskFailed as error:
+                failures.append(str(error))
+        yield self._facts()
+        if failures:
+            raise TaskFailed(" ".join(failures))
+
+    async def publish(self, name: str, message: str) -> str:
+        record, branch = self._record(name), branch_of(self._run)
+        assert record
+        async with self._checkouts[name].pack(self._run.agent, message) as (pack, commit, left_out):
+            if commit == record.commit and not record.published:
+                raise RepositoryError("Nothing has changed.")
+            origin = Origin(self._config, name, self._settings[name])
+            await self._mirror(name).push(origin, pack, commit, branch, record.published)
+            record.published = commit
+            await self._remember(name, record)
+        return " ".join([f"The branch {branch} is now at {commit}.", *_leaving_out("It", left_out)])
+
+    async def _prepare(self, name: str, asked: str) -> AsyncIterator[Progress]:
+        settings, workspace, record = self._settings[name], self._folder.workspace, self._record(name)
+        mirror, trees = self._repositories.mirror(name, settings)
+        if record and asked not in ("", record.ref, record.commit):
+            if record.is_ready:
+                raise RepositoryError("This conversation began from another ref. Begin a new one for this metadata.ref.")
+            await self._discard(name, record)
+            record = None
+        elif record and not record.is_ready and not (self._run.resumption and self._run.resumption.is_resumed):
+            # The set-up failed, and the ref may have been mended since.
+            await self._discard(name, record)
+            asked, record = record.ref, None
+        is_there = record is not None and workspace.has_folder(self._checkout(name, record).path)
+        if not (is_there and mirror.was_fetched):
+            yield Progress(f"Fetching {name}")
+            refs = await self._repositories.fetch(name, settings)
+        if not (record and is_there):
+            if record and record.is_ready:
+                self.notices.append(f"The checkout of {name} was gone, and was made again without its changes.")
+            ref = asked or settings.ref
+            record = record or _Record(ref, await mirror.resolve(refs, ref))
+            record.is_ready = False
+            yield Progress(f"Checking out {name} at {record.commit[:12]}")
+            path = self._checkout(name, record).path
+            if aside := workspace.move_aside(path):
+                self.notices.append(f"Something else was named {name}, and is now {aside}.")
+            await self._remember(name, record)
+            start = Start(record.commit, refs, branch_of(self._run), self._run.agent, self._folder.mirrors[name])
+            try:
+                await trees.place(start, workspace, path)
+            except RepositoryError:
+                await self._remember(name, None)  # the next message must not be held to a commit that was refused
+                raise
+        checkout = self._checkouts[name] = self._checkout(name, record)
+        if not record.is_ready:
+            if settings.setup:
+                yield Progress(f"Setting up {name}")
+                await checkout.set_up(settings.setup)
+            record.is_ready = True
+            await self._remember(name, record)
+            self._new.add(name)
+
+    async def _discard(self, name: str, record: _Record) -> None:
+        """Only for a checkout that the agent was never given."""
+        await self._folder.run(["rm", "-rf", "--", self._checkout(name, record).seen_as], "/")
+
+    def _checkout(self, name: str, record: _Record) -> Checkout:
+        return Checkout(self._folder, name, record.commit)
+
+    def _mirror(self, name: str) -> Mirror:
+        return self._repositories.mirror(name, self._settings[name])[0]
+
+    def _record(self, name: str) -> _Record | None:
+        stored = self._run.memory.get(_MEMORY_KEY.format(name))
+        return msgspec.convert(stored, _Record) if stored else None
+
+    async def _remember(self, name: str, record: _Record | None) -> None:
+        await self._run.host.remember(_MEMORY_KEY.format(name), msgspec.to_builtins(record))
+
+    def _facts(self) -> Facts:
+        facts = {}
+        for name in self._checkouts:
+            if record := self._record(name):
+                published = {"branch": branch_of(self._run), "publishedCommit": record.published}
+                facts[name] = {"baseCommit": record.commit} | (published if record.published else {})
+        return Facts({"repositories": facts})
+
+
+def _leaving_out(subject: str, nested: list[str]) -> list[str]:
+    return [f"{subject} leaves out the nested git repositories {', '.join(nested)}."] if nested else []
+
+
+@contextmanager
+def _explained(what: str) -> Iterator[None]:
+    try:
+        yield
+    except (RepositoryError, WorkspaceError, OSError) as error:
+        cause = f"{error.strerror}." if isinstance(error, OSError) else str(error)
+        log.warning("A step on a repository failed.", extra={"step": what, "reason": cause})
+        raise TaskFailed(f"{what}. {cause}") from None

@@ -1,0 +1,114 @@
+"""Makes checkouts where no jail can reach, and then moves each into a workspace. The host never runs git in it again.
+
+Writing the files is most of the cost, so one work tree is kept ready and only brought to the commit that is wanted.
+"""
+
+import asyncio
+import os
+from contextlib import ExitStack
+from pathlib import Path
+from typing import NamedTuple
+
+from dsh_a2a.background import BackgroundTasks
+from dsh_a2a.sandbox.workspace import Workspace
+
+from .git import RepositoryError, git
+from .mirror import Mirror, Refs
+
+# A jail sees other owners, and another volume other inodes. Git would take either for a change, and read every file.
+_CONFIG = """\
+[core]
+\trepositoryformatversion = 0
+\tcheckStat = minimal
+[gc]
+\tauto = 0
+[user]
+\tname = {agent}
+\temail = {agent}@a2a.invalid
+"""
+_NAMES_SHOWN = 5
+
+
+class Start(NamedTuple):
+    """What one conversation's checkout begins with."""
+
+    commit: str
+    refs: Refs
+    branch: str
+    agent: str
+    mirror_seen_as: str
+
+
+class _Tree(NamedTuple):
+    path: Path
+    commit: str
+    unsupported: str
+    scratch: ExitStack
+
+
+class WorkTrees:
+    def __init__(self, mirror: Mirror, background: BackgroundTasks) -> None:
+        self._mirror, self._background = mirror, background
+        self._ready: asyncio.Task[_Tree] | None = None
+
+    def prepare(self, commit: str) -> None:
+        if self._ready is None:
+            self._ready = self._background.start(self._make(commit, None))
+
+    async def place(self, start: Start, workspace: Workspace, path: str) -> None:
+        """The checkout appears whole or not at all. Raises `RepositoryError`, `WorkspaceError` or `OSError`."""
+        tree = await self._make(start.commit, await self._take())
+        if tree.unsupported:
+            self._ready = self._ready or self._background.start(self._make(tree.commit, tree))
+            raise RepositoryError(tree.unsupported)
+        with tree.scratch:
+            await asyncio.to_thread(_hand_over, tree.path, start, workspace, path)
+        self.prepare(start.commit)
+        self._background.start(asyncio.to_thread(self._mirror.sweep))
+
+    async def _take(self) -> _Tree | None:
+        ready, self._ready = self._ready, None
+        try:
+            return await ready if ready else None
+        except (RepositoryError, OSError):
+            return None
+
+    async def _make(self, commit: str, earlier: _Tree | None) -> _Tree:
+        if earlier and earlier.commit == commit:
+            return earlier
+        with earlier.scratch if earlier else ExitStack() as scratch:
+            path = earlier.path if earlier else scratch.enter_context(self._mirror.scratch()) / "tree"
+            if not earlier:
+                await git(path.parent, "init", "--quiet", "--template=", path.name)
+                (path / ".git/objects/info/alternates").write_text(f"{self._mirror.path}/objects\n")
+            await git(path, "read-tree", "--reset", "-u", commit)
+            return _Tree(path, commit, await unsupported(path), scratch.pop_all())
+
+
+async def unsupported(folder: Path, env: dict[str, str] | None = None) -> str:
+    """Why a checkout of what is in the index would be incomplete. Empty if it would not."""
+    entries, large = await asyncio.gather(
+        git(folder, "ls-files", "-z", "--stage", env=env),
+        git(folder, "ls-files", "-z", "--", ":(attr:filter=lfs)", env=env),
+    )
+    submodules = [entry.partition(b"\t")[2].partition(b"\0")[0] for entry in (b"\0" + entries).split(b"\x00160000 ")[1:]]
+    for feature, paths in (("submodules", submodules), ("Git LFS", large.split(b"\0")[:-1])):
+        if paths:
+            names = b", ".join(paths[:_NAMES_SHOWN]).decode(errors="replace")
+            return f"It uses {feature} ({names}), which this server does not support."
+    return ""
+
+
+def _hand_over(tree: Path, start: Start, workspace: Workspace, path: str) -> None:
+    files = {
+        "config": _CONFIG.format(agent=start.agent),
+        "objects/info/alternates": f"{start.mirror_seen_as}/objects\n",
+        "packed-refs": start.refs.packed(),
+        "HEAD": f"ref: refs/heads/{start.branch}\n",
+        f"refs/heads/{start.branch}": f"{start.commit}\n",
+        "info/exclude": "",
+    }
+    for name, text in files.items():
+        (file := tree / ".git" / name).parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(os.fsencode(text))
+    workspace.move_in(tree, path)
