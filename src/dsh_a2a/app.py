@@ -31,6 +31,7 @@ from dsh_a2a.store.schema import migrate
 from dsh_a2a.store.writer import Store
 from dsh_a2a.tools.remotes import definitions as remote_tools
 from dsh_a2a.tools.remotes.toolbox import RemoteToolbox
+from dsh_a2a.tools.repositories.repositories import PUBLISH, GitRepositories
 from dsh_a2a.tools.toolbox import CombinedToolbox
 
 _MAX_DESCRIPTORS = 65_536
@@ -65,8 +66,9 @@ async def replica(config: Config, log: Log, *, demo: bool = False) -> AsyncItera
             raise StoreError(f"The store cannot be used: {error.cause}.") from None
 
         budget, remotes, webhooks = TokenBudget(config, store), RemoteToolbox(config), Webhooks()
-        toolbox = CombinedToolbox({remote_tools.PREFIX: remotes})
-        dsh = DshExecutor(config, budget, toolbox, demo=demo)
+        repositories = GitRepositories(config)
+        toolbox = CombinedToolbox({PUBLISH: repositories, remote_tools.PREFIX: remotes})
+        dsh = DshExecutor(config, budget, toolbox, repositories, demo=demo)
         kinds: list[ExecutorKind] = [FunctionExecutors(config.home), dsh]
         checks = AgentChecks(config, remotes.directory, kinds)
         engine = Engine(config, store, kinds, checks, budget, webhooks.post, webhooks.check_url)
@@ -74,6 +76,8 @@ async def replica(config: Config, log: Log, *, demo: bool = False) -> AsyncItera
         parts.push_async_callback(webhooks.close)
         await remotes.start()
         parts.push_async_callback(remotes.close)
+        repositories.start()
+        parts.push_async_callback(repositories.close)
         await dsh.start()
         parts.push_async_callback(dsh.close)
         parts.push_async_callback(checks.aclose)

@@ -42,6 +42,7 @@ class File(Struct):
     name: str
     content: BinaryIO
     media_type: str = ""  # empty: guessed from the name
+    metadata: dict[str, Any] | None = None  # of its artifact
 
 
 class Progress(Struct):
@@ -152,6 +153,7 @@ class Run(Struct, kw_only=True):
     history: list[Message] = []  # the task's earlier messages, steps and questions, oldest first
     memory: dict[str, Any] = {}  # what runs in this context have remembered
     skill: str = ""  # empty unless the caller chose one
+    ref: str = ""  # the caller's `metadata.ref`
     hops: int = 0  # how many agents have passed this work on
     traceparent: str = ""  # W3C trace context for calls made on the task's behalf
     tracestate: str = ""

@@ -1,14 +1,14 @@
 """Where the engine, the kinds of executor and the tools meet. None of them imports another; `app` joins them."""
 
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import AbstractAsyncContextManager
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol
 
 from msgspec import Struct
 
 from dsh_a2a.config.settings import AgentSettings, SkillSettings
-from dsh_a2a.executor import Executor, Run
+from dsh_a2a.executor import Executor, Facts, File, Progress, Run
 from dsh_a2a.sandbox.workspace import Workspace
 
 SESSION_KEY = "session"  # the key in a context's memory that holds its DSH session id
@@ -175,3 +175,32 @@ class Toolbox(Protocol):
 
     def cancel(self, context: ContextRef, task_id: str) -> None:
         """Cancels, in the background, what a task's calls left running, or with no id those of the context."""
+
+
+class WorkingFolder(Struct):
+    """Where one conversation's checkouts are, and how to work on them inside its jail."""
+
+    workspace: Workspace  # the checkouts lie in its working folder
+    mirrors: Mapping[str, str]  # by repository, where the jail finds its mirror
+    # Takes a program's arguments and folder. Gives its exit status and the end of its output, which are untrusted.
+    run: Callable[[Sequence[str], str], Awaitable[tuple[int, str]]]
+
+
+class Checkouts(Protocol):
+    """Those of one run's conversation. Each step raises `TaskFailed` with the cause, and is safe to repeat."""
+
+    notices: list[str]  # for the caller
+
+    def prepare(self) -> AsyncGenerator[Progress | Facts]:
+        """Makes and sets up each one that is not ready yet."""
+
+    async def briefing(self, *, is_first: bool) -> str:
+        """What the model is told with a message. The first of a history has the repositories' own instructions."""
+
+    def patches(self) -> AsyncGenerator[File | Facts]:
+        """All that the conversation has changed."""
+
+
+class Repositories(Protocol):
+    def checkouts(self, run: Run, folder: WorkingFolder) -> AbstractContextManager[Checkouts]:
+        """The run's tools can use them until the block ends."""

@@ -1,10 +1,10 @@
 """A real git server on loopback: `git http-backend` behind a password.
 
-    async with GitServer(tmp_path / "git") as server:
-        app = server.create("app", {"README.md": "Hello"})      # a bare repository, with one commit on main
-        app.commit({"a.txt": "new", "README.md": None})          # None deletes; `branch=` for another branch
-        config = {"repositories": {"app": app.settings}}         # with `credentials=CREDENTIALS` for the `Server`
-        app.git("rev-parse", "main")                             # `app.path` also serves as a local repository
+async with GitServer(tmp_path / "git") as server:
+    app = server.create("app", {"README.md": "Hello"})      # a bare repository, with one commit on main
+    app.commit({"a.txt": "new", "README.md": None})          # None deletes; `branch=` for another branch
+    config = {"repositories": {"app": app.settings}}         # with `credentials=CREDENTIALS` for the `Server`
+    app.git("rev-parse", "main")                             # `app.path` also serves as a local repository
 """
 
 import asyncio
@@ -12,11 +12,11 @@ import os
 import subprocess
 from pathlib import Path
 
-from aiohttp import BasicAuth, web
+from aiohttp import encode_basic_auth, web
 
 USERNAME, PASSWORD = "bot", "Z9-git-password-0123456789abcdef"
 CREDENTIALS = {"GIT_TOKEN": PASSWORD}
-AUTHORIZATION = BasicAuth(USERNAME, PASSWORD).encode()
+AUTHORIZATION = encode_basic_auth(USERNAME, PASSWORD)
 ENV = {"PATH": os.environ["PATH"], "GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
 
 

@@ -22,13 +22,19 @@ from .runtime.session_files import CONVERSATIONS
 from .spec import RuntimeSpec
 
 FOLDER_KEY = "folder"  # in a context's memory; absent if it works in the workspace itself
+_CHECKOUTS_KEY = "checkoutFolder"  # for such a conversation, if its agent is given repositories later
 
 
 async def choose(run: Run) -> None:
     """Call it once, for a new conversation."""
     isolation = run.settings.isolation
-    if isolation.workspace_mode == "per-context" and not (run.anonymous or run.peer in isolation.peer_workspaces):
-        await run.host.remember(FOLDER_KEY, secrets.token_hex(6))
+    is_per_context = isolation.workspace_mode == "per-context" and run.peer not in isolation.peer_workspaces
+    if (is_per_context or run.settings.repositories) and not run.anonymous:
+        await run.host.remember(FOLDER_KEY, _new_name())
+
+
+def _new_name() -> str:
+    return secrets.token_hex(6)
 
 
 def workspace_of(spec: RuntimeSpec, memory: Mapping[str, Any]) -> Workspace | None:
@@ -49,12 +55,23 @@ def prepare(spec: RuntimeSpec, memory: Mapping[str, Any], inbox: str) -> Workspa
     return workspace
 
 
+async def for_checkouts(spec: RuntimeSpec, run: Run) -> Workspace | None:
+    """`prepare`, for a folder that is the conversation's own even if its working folder is not."""
+    if not (FOLDER_KEY in run.memory or _CHECKOUTS_KEY in run.memory):
+        await run.host.remember(_CHECKOUTS_KEY, _new_name())
+    return prepare(spec, {FOLDER_KEY: _own_name(run.memory)}, ".")
+
+
+def _own_name(memory: Mapping[str, Any]) -> str | None:
+    return memory.get(FOLDER_KEY) or memory.get(_CHECKOUTS_KEY)
+
+
 def erase(home: Home, isolation: IsolationSettings | None, context: ContextRef) -> None:
     """Deletes a conversation's own folder. After `OSError` or a crash, another call finishes the job.
 
     `isolation` is the agent's, if the config still has it.
     """
-    if not (name := context.memory.get(FOLDER_KEY)):
+    if not (name := _own_name(context.memory)):
         return
     noted = session_files.noted_workspaces(session_files.data_folder(home, context.agent, context.peer))
     for root in {home.workspace(context.agent, each, context.peer) for each in filter(None, [isolation, *noted])}:

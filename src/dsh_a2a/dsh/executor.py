@@ -14,7 +14,7 @@ from dsh_a2a.config.reload import Config
 from dsh_a2a.config.settings import DSH_EXECUTORS, AgentSettings, SkillSettings
 from dsh_a2a.config.trust import Settling, is_in_doubt, is_trusted
 from dsh_a2a.executor import Executor, Run, TaskFailed
-from dsh_a2a.interfaces import SESSION_KEY, Budget, ContextRef, Jail, Toolbox, Validation
+from dsh_a2a.interfaces import SESSION_KEY, Budget, ContextRef, Jail, Repositories, Toolbox, Validation
 from dsh_a2a.sandbox import machine, selection
 from dsh_a2a.sandbox.watcher import WATCHER
 
@@ -75,8 +75,16 @@ class DshExecutor:
 
     has_limited_capacity = can_resume = True
 
-    def __init__(self, config: Config, budget: Budget, toolbox: Toolbox, *, demo: bool = False) -> None:
-        self._config, self._budget, self._toolbox = config, budget, toolbox
+    def __init__(
+        self,
+        config: Config,
+        budget: Budget,
+        toolbox: Toolbox,
+        repositories: Repositories | None = None,
+        *,
+        demo: bool = False,
+    ) -> None:
+        self._config, self._budget, self._toolbox, self._repositories = config, budget, toolbox, repositories
         self._demo = DemoModel() if demo else None
         self._settling = Settling(config)
         self._pool = Pool(self._create_for_peer, self._limits)
@@ -90,7 +98,7 @@ class DshExecutor:
             await self._demo.start()
         session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), cookie_jar=aiohttp.DummyCookieJar())
         self._relay_deps = RelayDeps(self._config, self._budget, session, self._demo.upstream if self._demo else None)
-        self._deps = TurnDeps(self._pool, self._relay_deps, self._toolbox)
+        self._deps = TurnDeps(self._pool, self._relay_deps, self._toolbox, self._repositories)
         self._background = [asyncio.create_task(self._warm()), asyncio.create_task(self._tidy())]
 
     async def close(self) -> None:

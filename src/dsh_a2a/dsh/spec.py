@@ -37,6 +37,7 @@ class RuntimeSpec(Struct, frozen=True):
     patches: list[Path]
     stamps: list[Stamp]  # of the files that define presets, so that an edit to one takes effect
     skill_dirs: list[Path]
+    mirrors: dict[str, Path]  # of the agent's repositories, by name
     provider: ProviderSettings | None  # None for DeepSeek
     model: str
 
@@ -60,6 +61,7 @@ def build_spec(
 ) -> RuntimeSpec:
     mode = Mode.NO_TOOLS if peer in (ANONYMOUS, NOBODY) else mode_of(agent.isolation)
     patches = [home.path(patch) for patch in agent.patches]
+    repositories = {}.items() if mode is Mode.NO_TOOLS else settings.repositories.items()
     return RuntimeSpec(
         agent=name,
         peer=peer,
@@ -71,6 +73,7 @@ def build_spec(
         patches=patches,
         stamps=[stamp(path) for path in (*presets.saved_files(), *patches)],
         skill_dirs=[home.path(folder) for folder in agent.skill_dirs],
+        mirrors={name: home.mirror(name, each) for name, each in repositories if name in agent.repositories},
         provider=None if demo else settings.providers.get(agent.provider),
         model=agent.model,
     )

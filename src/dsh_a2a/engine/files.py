@@ -56,15 +56,15 @@ class Files:
         media_type = file.media_type or _guess_type(name)
         start = await asyncio.to_thread(file.content.read, inline_bytes + 1)
         if len(start) <= inline_bytes:
-            return Artifact(artifact_id, [Part(raw=start, filename=name, media_type=media_type)], name)
+            part = Part(raw=start, filename=name, media_type=media_type)
+            return Artifact(artifact_id, [part], name, metadata=file.metadata)
         try:
             size = await self._copy(start, file.content, self.path(task_id, artifact_id), name)
         except OSError as error:
             raise TaskFailed(f"The file {name!r} could not be stored: {error.strerror}.") from None
         url = f"{endpoint}/tasks/{task_id}/files/{artifact_id}"
-        return Artifact(
-            artifact_id, [Part(url=url, filename=name, media_type=media_type, metadata={"size": size})], name
-        )
+        part = Part(url=url, filename=name, media_type=media_type, metadata={"size": size})
+        return Artifact(artifact_id, [part], name, metadata=file.metadata)
 
     async def having_any(self, task_ids: list[str]) -> set[str]:
         """Those of the tasks that have files here. Most have none."""

@@ -82,7 +82,7 @@ def parameters(caller: Caller, request: SendMessageRequest) -> RunParameters:
     found = RunParameters(caller.endpoint)
     if request.metadata or request.message.metadata:
         metadata = (request.metadata or {}) | (request.message.metadata or {})
-        found.skill, found.hops = _skill(metadata), _hops(metadata)
+        found.skill, found.ref, found.hops = _skill(metadata), _ref(metadata), _hops(metadata)
     if caller.extensions:
         found.extensions = caller.active_extensions()
     if caller.traceparent and _TRACEPARENT.fullmatch(caller.traceparent):
@@ -97,6 +97,12 @@ def _skill(metadata: dict[str, Any]) -> str:
     if not isinstance(skill, str | None):
         raise invalid("message.metadata.skill", "must be the id of a skill on the card")
     return skill or ""
+
+
+def _ref(metadata: dict[str, Any]) -> str:
+    """Any value is let in, since the key may mean something else to an agent that has no repositories."""
+    ref = metadata.get("ref")
+    return "" if ref is None else ref[:1024] if isinstance(ref, str) else "<not a string>"
 
 
 def _hops(metadata: dict[str, Any]) -> int:

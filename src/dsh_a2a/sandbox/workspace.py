@@ -7,11 +7,12 @@ can lead outside it, however it changes meanwhile.
 import os
 import re
 import stat
-import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO
+
+from .moving import move_aside
 
 _UNFIT = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _MAX_NAME_BYTES = 200
@@ -68,7 +69,7 @@ def _make_folder(name: str, parent: int) -> None:
     """Whatever else has the name, such as a link, is moved aside."""
     with suppress(FileNotFoundError):
         if not stat.S_ISDIR(os.lstat(name, dir_fd=parent).st_mode):
-            os.rename(name, f"{name}-{uuid.uuid4().hex[:8]}", src_dir_fd=parent, dst_dir_fd=parent)
+            move_aside(name, parent)
     with suppress(FileExistsError):
         os.mkdir(name, dir_fd=parent)
     unlock(name, parent=parent)
@@ -104,6 +105,11 @@ class Workspace:
     def opened(self) -> AbstractContextManager[int]:
         """The working folder's descriptor. Raises `WorkspaceError`."""
         return self._folder(self.within, str(self.seen_as))
+
+    def has_folder(self, path: str) -> bool:
+        with suppress(WorkspaceError), self._folder(self._names(path), path):
+            return True
+        return False
 
     def open(self, path: str) -> BinaryIO:
         """A regular file, by a path that is relative to the working folder or absolute in the workspace."""

@@ -34,6 +34,7 @@ class RunParameters(Struct, omit_defaults=True):
 
     base_url: str = ""  # the agent's endpoint as the caller reaches it
     skill: str = ""
+    ref: str = ""
     hops: int = 0
     traceparent: str = ""
     tracestate: str = ""

@@ -5,6 +5,7 @@ import { forward } from './forward.mjs'
 import { listingMethods } from './listing.mjs'
 import { useUnpacked } from './natives.mjs'
 import { notices } from './notices.mjs'
+import { programMethods } from './programs.mjs'
 import { supportResuming } from './resume.mjs'
 import { failureOf } from './run.mjs'
 import { Sessions } from './sessions.mjs'
@@ -60,6 +61,7 @@ export async function apply(ctx, { forwards }) {
     notify: notices(ctx, sessions, createUserMessage),
     tools: ({ tools }) => serveTools(tools),
     ...listingMethods(ctx),
+    ...programMethods(),
   }
   // The loader waits for this plugin, so the plugin cannot wait for the loader.
   ctx.loader.await().catch(() => {}).then(() => channel.send('Ready'))

@@ -29,6 +29,7 @@ from .session_files import IMAGES, SESSIONS, data_folder, move_strays, note_work
 # A stored session remembers its working folder and the paths of its images and skills, so these never change.
 _WORKSPACE = "/workspace"
 _DATA = "/var/dsh"
+_MIRRORS = "/var/git"
 _EXPOSED = "/opt/a2a/{number}/{name}"
 _FIRST_NUMBER, _FIRST_NUMBER_WITHOUT_WORKSPACE = 8, 7
 
@@ -64,6 +65,10 @@ def working_folder(spec: RuntimeSpec) -> str:
     if spec.workspace is None:
         return "/"
     return spec.sandbox.path_inside(Mount(spec.workspace.resolve(), _WORKSPACE))
+
+
+def mirror_mounts(spec: RuntimeSpec) -> dict[str, Mount]:
+    return {name: Mount(path, f"{_MIRRORS}/{name}") for name, path in spec.mirrors.items()}
 
 
 def session_options(spec: RuntimeSpec) -> dict[str, str]:
@@ -117,6 +122,9 @@ def prepare(
     seen = view.mount(folder, _RUN)
     _make_dsh_home(spec, folder, installed)
     view.mounts += peer_mounts(home, spec, folder)
+    for mirror in mirror_mounts(spec).values():
+        mirror.source.mkdir(mode=0o700, parents=True, exist_ok=True)
+        view.mounts.append(mirror)
 
     env = (
         _environment(spec, folder)

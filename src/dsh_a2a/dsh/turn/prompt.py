@@ -45,8 +45,8 @@ def build(run: Run, workspace: Workspace | None, *, history_lost: bool = False) 
         lines.append(_describe(part, workspace))
         if part.raw and (media_type := _media_type(part)) in _IMAGE_TYPES and len(blocks) < 2 * MAX_IMAGES:
             image = {"type": "image", "mediaType": media_type, "data": base64.b64encode(part.raw).decode()}
-            blocks, lines = [*blocks, _text(lines), image], []
-    return [*blocks, _text(lines)] if any(lines) else blocks
+            blocks, lines = [*blocks, text_block(lines), image], []
+    return [*blocks, text_block(lines)] if any(lines) else blocks
 
 
 def is_answer(run: Run) -> bool:
@@ -66,7 +66,7 @@ def _heading(run: Run, history_lost: bool) -> str:
     return "\n".join(lines)
 
 
-def _text(lines: list[str]) -> Block:
+def text_block(lines: list[str]) -> Block:
     """Parts go on lines of their own, so that two halves cannot join into a control token."""
     return {"type": "text", "text": neutralise("\n".join(lines))}
 

@@ -6,7 +6,7 @@ A run that is paused or loses its runtime raises `Interrupted`. A new `Turn` the
 import asyncio
 import logging
 from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import aclosing, suppress
+from contextlib import ExitStack, aclosing, suppress
 from functools import partial
 from pathlib import PurePosixPath
 
@@ -19,13 +19,15 @@ from dsh_a2a.dsh.bridge.connection import Bridge, BridgeLost, BridgeRefused, Inb
 from dsh_a2a.dsh.model.relay import RelayDeps
 from dsh_a2a.dsh.pool import Pool, Reservation
 from dsh_a2a.dsh.runtime import session_files
+from dsh_a2a.dsh.runtime.launch import mirror_mounts
 from dsh_a2a.dsh.runtime.process import OverMemory
 from dsh_a2a.dsh.spec import RuntimeSpec
 from dsh_a2a.executor import Done, EndStep, Facts, File, Interrupted, Note, Progress, Restart, TaskFailed, Update
-from dsh_a2a.interfaces import ContextRef, Toolbox
+from dsh_a2a.interfaces import Checkouts, ContextRef, Repositories, Toolbox, WorkingFolder
 from dsh_a2a.sandbox.workspace import Workspace, WorkspaceError
 
 from . import outcome, progress, prompt
+from .programs import run_program
 from .refused_content import Recovery
 from .session import SIZE_KEY, open_session, restore_access
 from .tool_calls import ToolCalls
@@ -44,6 +46,7 @@ class TurnDeps(Struct):
     pool: Pool
     relay_deps: RelayDeps
     toolbox: Toolbox
+    repositories: Repositories | None
 
 
 def _recap_chars(spec: RuntimeSpec) -> int:
@@ -60,6 +63,8 @@ class Turn:
         self._delegate = run.settings.subagent_provider if executor == "subagent" else None
         self._data = session_files.data_folder(deps.relay_deps.config.home, run.agent, run.peer)
         self._workspace: Workspace | None = None
+        self._checkouts: Checkouts | None = None
+        self._until_end = ExitStack()
         self._inbox = Inbox[messages.Event | Note | Progress]()
         self._reports = self._children = 0
         self._presented: dict[str, None] = {}
@@ -82,6 +87,10 @@ class Turn:
             failure = outcome.CRASHED
             self._workspace = conversation_folder.prepare(self._reservation.spec, run.memory, prompt.INBOX)
             await restore_access(self._reservation, self._data)
+            if run.settings.repositories:
+                async with aclosing(self._check_out(bridge)) as updates:
+                    async for update in updates:
+                        yield update
             lost = await open_session(self._reservation, bridge, self._data)
             if self._resumption.is_resumed and await self._is_recorded(bridge):
                 yield Facts({"usage": dict(self._usage)})
@@ -91,6 +100,9 @@ class Turn:
                     self._tell(outcome.HISTORY_LOST)
                     yield Facts({"historyLost": True})
                 content = await self._prompt(lost)
+                if self._checkouts:
+                    briefing = await self._checkouts.briefing(is_first=lost or not run.memory.get(SIZE_KEY))
+                    content.append(prompt.text_block([briefing]))
             if not self._reservation.pause_requested.is_set():
                 async with aclosing(self._work(bridge, content)) as updates:
                     async for update in updates:
@@ -111,6 +123,7 @@ class Turn:
             yield Note("runtime-error", {"message": str(error)})
             raise TaskFailed(outcome.NOT_OPENED) from None
         finally:
+            self._until_end.close()
             if run.stopped == "shutdown" or (is_resumable and not run.stopped):
                 self._resumption.is_interrupted = True
             else:
@@ -122,6 +135,26 @@ class Turn:
             self._deps.toolbox.cancel(ContextRef(run.agent, run.peer, run.context_id, run.memory), run.task_id)
         if (run.stopped or self._cut_short) and self._runtime.used_tools:
             self._reservation.pooled.tainted = True
+
+    async def _check_out(self, bridge: Bridge) -> AsyncGenerator[Update]:
+        reservation, spec = self._reservation, self._reservation.spec
+        assert self._deps.repositories
+        if not (workspace := await conversation_folder.for_checkouts(spec, self._run)):
+            raise TaskFailed("This agent cannot work on its repositories, because its server has no sandbox.")
+        mirrors = {name: spec.sandbox.path_inside(mount) for name, mount in mirror_mounts(spec).items()}
+        folder = WorkingFolder(workspace, mirrors, partial(run_program, reservation, bridge))
+        self._checkouts = checkouts = self._until_end.enter_context(
+            self._deps.repositories.checkouts(self._run, folder)
+        )
+        reservation.running_calls = 1  # like a tool call, a set-up holds up a pause
+        try:
+            async with aclosing(checkouts.prepare()) as updates:
+                async for update in updates:
+                    yield update
+        finally:
+            reservation.running_calls = 0
+        while checkouts.notices:
+            self._tell(checkouts.notices.pop(0))
 
     async def _is_recorded(self, bridge: Bridge) -> bool:
         """Whether the session's log ends with this run. If not, it begins anew, so it must have called no tool."""
@@ -266,6 +299,11 @@ class Turn:
             if cause := end.failure or end.error:
                 yield Note("model-error" if end.failure else "runtime-error", {"message": cause.message})
             raise TaskFailed(" ".join([await self._failure(end), *self._notices]))
+        if self._checkouts and not end.questions:
+            async with aclosing(self._checkouts.patches()) as patches:
+                async for patch in patches:
+                    yield patch
+            self._notices += self._checkouts.notices
         if reason == "max-tokens":
             self._notices.append(outcome.TOKEN_LIMIT)
         if end.questions:

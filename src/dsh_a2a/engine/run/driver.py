@@ -372,6 +372,7 @@ def _new_run(account_id: AccountId, claimed_task: ClaimedTask, settings: AgentSe
         history=claimed_task.history,
         memory=claimed_task.memory,
         skill=parameters.skill,
+        ref=parameters.ref,
         hops=parameters.hops,
         traceparent=f"{parent[:36]}{digits[16:]}{parent[52:]}",
         tracestate=parameters.tracestate,

@@ -8,7 +8,7 @@ import os
 import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import BinaryIO
 
 from dsh_a2a.interfaces import WorkingFolder
@@ -24,8 +24,7 @@ _SECONDS = 600
 class Checkout:
     def __init__(self, folder: WorkingFolder, name: str, commit: str) -> None:
         self.name, self.commit = name, commit
-        self.path = str(PurePosixPath(folder.path, name))  # in the workspace
-        self.seen_as = str(folder.workspace.seen_as / self.path)
+        self.seen_as = str(folder.workspace.seen_as / name)
         self._folder = folder
         self._one_at_a_time = asyncio.Lock()
 
@@ -52,7 +51,7 @@ class Checkout:
 
     @asynccontextmanager
     async def _result(self, action: str, *arguments: str) -> AsyncIterator[tuple[BinaryIO, str]]:
-        workspace, path = self._folder.workspace, str(PurePosixPath(self._folder.path, f".{self.name}.out"))
+        workspace, path = self._folder.workspace, f".{self.name}.out"
         async with self._one_at_a_time:
             try:
                 output = await self._run(action, *arguments)
@@ -70,7 +69,7 @@ class Checkout:
         try:
             async with asyncio.timeout(_SECONDS):
                 argv = ["bash", "--norc", "-c", _SCRIPT, "git", *known, *arguments]
-                status, output = await folder.run(argv, str(folder.workspace.seen_as / folder.path))
+                status, output = await folder.run(argv, str(folder.workspace.seen_as))
         except TimeoutError:
             raise RepositoryError(f"git did not finish within {_SECONDS // 60} minutes.") from None
         if status:

@@ -41,7 +41,7 @@ class RepositoryError(OperatorError):
 async def git(
     folder: Path,
     *arguments: str,
-    stdin: bytes | BinaryIO = b"",
+    stdin: BinaryIO | None = None,
     env: Mapping[str, str] | None = None,
     keep_open: Sequence[int] = (),
 ) -> bytes:
@@ -49,9 +49,9 @@ async def git(
     inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
     try:
         process = await asyncio.create_subprocess_exec(
-            *("git", "-C", folder, *arguments),
+            *("git", "-C", str(folder), *arguments),
             env={**inherited, **_OWN, "GIT_CEILING_DIRECTORIES": str(folder.parent), **(env or {})},
-            stdin=asyncio.subprocess.PIPE if isinstance(stdin, bytes) else stdin,
+            stdin=stdin or asyncio.subprocess.DEVNULL,
             stdout=asyncio.subprocess.PIPE,
             stderr=asyncio.subprocess.PIPE,
             pass_fds=keep_open,
@@ -61,7 +61,7 @@ async def git(
         raise RepositoryError("git is not installed on the server.") from None
     try:
         async with asyncio.timeout(_SECONDS):
-            output, errors = await process.communicate(stdin if isinstance(stdin, bytes) else None)
+            output, errors = await process.communicate()
     except TimeoutError:
         raise RepositoryError(f"git did not finish within {_SECONDS // 60} minutes.") from None
     finally:

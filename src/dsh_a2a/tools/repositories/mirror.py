@@ -10,7 +10,7 @@ import re
 import shutil
 import tempfile
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -25,8 +25,16 @@ MAX_BYTES = 100 << 20  # of a patch, and of what is pushed at once
 _BRANCHES = "refs/remotes/origin/"
 _REFSPECS = (f"+refs/heads/*:{_BRANCHES}*", f"^refs/heads/{PUBLISHED}*", "+refs/tags/*:refs/tags/*")
 _DEFAULT = "refs/default"  # where the server's HEAD is kept
-_FETCH = ("fetch", "--quiet", "--prune", "--no-tags", "--no-write-fetch-head", "--no-auto-gc", "--no-recurse-submodules")
-_COLLECT = ("-c", "gc.autoDetach=false", "-c", "gc.cruftPacks=true", "gc", "--auto", "--quiet", "--no-prune")
+_FETCH = (
+    "fetch",
+    "--quiet",
+    "--prune",
+    "--no-tags",
+    "--no-write-fetch-head",
+    "--no-auto-gc",
+    "--no-recurse-submodules",
+)
+COLLECT = ("-c", "gc.autoDetach=false", "-c", "gc.cruftPacks=true", "gc", "--auto", "--quiet", "--no-prune")
 _COMMIT_ID = re.compile("[0-9a-fA-F]{7,40}")
 _COLLECT_EVERY = 50  # fetches
 # A small pack can describe a huge object.
@@ -67,15 +75,17 @@ class Mirror:
         if name and not name.startswith("refs/tags/"):
             return refs.ids[name]
         if name or _COMMIT_ID.fullmatch(ref):
-            found = await git(self.path, "cat-file", "--batch-check", stdin=f"{refs.ids.get(name, ref)}^{{commit}}\n".encode())
-            if found.split()[1] == b"commit":
-                return found.split()[0].decode()
+            with suppress(RepositoryError):
+                found = await git(self.path, "rev-parse", "--verify", f"{refs.ids.get(name, ref)}^{{commit}}")
+                return found.decode().strip()
         hidden = f" Branches under {PUBLISHED} are never fetched." if PUBLISHED in ref else ""
         raise RepositoryError(f"It has no branch, tag or commit {ref[:200]!r}.{hidden}")
 
     async def read(self, commit: str, path: str) -> str:
         """The text of a file, or of the one that it links to. Empty if there is none."""
-        found = await git(self.path, "cat-file", "--batch", "--follow-symlinks", stdin=f"{commit}:{path}\n".encode())
+        with tempfile.TemporaryFile() as asked:
+            os.pwrite(asked.fileno(), f"{commit}:{path}\n".encode(), 0)
+            found = await git(self.path, "cat-file", "--batch", "--follow-symlinks", stdin=asked)
         heading, _, content = found.partition(b"\n")
         return content.decode(errors="replace").strip() if b" blob " in heading else ""
 
@@ -127,7 +137,7 @@ class Mirror:
             (self.path.parent / "fetched").touch()
         self._fetches += 1
         if self._fetches % _COLLECT_EVERY == 0:
-            self._background.start(git(self.path, *_COLLECT))
+            self._background.start(git(self.path, *COLLECT))
         return Refs(dict(os.fsdecode(line).split(" ") for line in listed.splitlines()))
 
     @asynccontextmanager

@@ -20,6 +20,7 @@ from dsh_a2a.config.reload import Config
 from dsh_a2a.config.settings import AgentSettings, RepositorySettings
 from dsh_a2a.executor import Facts, File, Progress, Run, TaskFailed
 from dsh_a2a.interfaces import CallRecord, ContextRef, Tool, ToolResult, WorkingFolder
+from dsh_a2a.sandbox.moving import move_aside
 from dsh_a2a.sandbox.workspace import Workspace, WorkspaceError
 
 from .checkout import Checkout
@@ -206,14 +207,16 @@ class RunCheckouts:
         mirror, trees = self._repositories.mirror(name, settings)
         if record and asked not in ("", record.ref, record.commit):
             if record.is_ready:
-                raise RepositoryError("This conversation began from another ref. Begin a new one for this metadata.ref.")
-            await self._discard(name, record)
+                raise RepositoryError(
+                    "This conversation began from another ref. Begin a new one for this metadata.ref."
+                )
+            await self._discard(name)
             record = None
         elif record and not record.is_ready and not (self._run.resumption and self._run.resumption.is_resumed):
             # The set-up failed, and the ref may have been mended since.
-            await self._discard(name, record)
+            await self._discard(name)
             asked, record = record.ref, None
-        is_there = record is not None and workspace.has_folder(self._checkout(name, record).path)
+        is_there = record is not None and workspace.has_folder(name)
         if not (is_there and mirror.was_fetched):
             yield Progress(f"Fetching {name}")
             refs = await self._repositories.fetch(name, settings)
@@ -224,17 +227,18 @@ class RunCheckouts:
             record = record or _Record(ref, await mirror.resolve(refs, ref))
             record.is_ready = False
             yield Progress(f"Checking out {name} at {record.commit[:12]}")
-            path = self._checkout(name, record).path
-            if aside := workspace.move_aside(path):
+            with workspace.opened() as folder:
+                aside = move_aside(name, folder)
+            if aside:
                 self.notices.append(f"Something else was named {name}, and is now {aside}.")
             await self._remember(name, record)
             start = Start(record.commit, refs, branch_of(self._run), self._run.agent, self._folder.mirrors[name])
             try:
-                await trees.place(start, workspace, path)
+                await trees.place(start, workspace, name)
             except RepositoryError:
                 await self._remember(name, None)  # the next message must not be held to a commit that was refused
                 raise
-        checkout = self._checkouts[name] = self._checkout(name, record)
+        checkout = self._checkouts[name] = Checkout(self._folder, name, record.commit)
         if not record.is_ready:
             if settings.setup:
                 yield Progress(f"Setting up {name}")
@@ -243,12 +247,9 @@ class RunCheckouts:
             await self._remember(name, record)
             self._new.add(name)
 
-    async def _discard(self, name: str, record: _Record) -> None:
+    async def _discard(self, name: str) -> None:
         """Only for a checkout that the agent was never given."""
-        await self._folder.run(["rm", "-rf", "--", self._checkout(name, record).seen_as], "/")
-
-    def _checkout(self, name: str, record: _Record) -> Checkout:
-        return Checkout(self._folder, name, record.commit)
+        await self._folder.run(["rm", "-rf", "--", name], str(self._folder.workspace.seen_as))
 
     def _mirror(self, name: str) -> Mirror:
         return self._repositories.mirror(name, self._settings[name])[0]

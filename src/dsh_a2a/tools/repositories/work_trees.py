@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dsh_a2a.background import BackgroundTasks
+from dsh_a2a.sandbox.moving import move_in
 from dsh_a2a.sandbox.workspace import Workspace
 
 from .git import RepositoryError, git
@@ -55,14 +56,14 @@ class WorkTrees:
         if self._ready is None:
             self._ready = self._background.start(self._make(commit, None))
 
-    async def place(self, start: Start, workspace: Workspace, path: str) -> None:
+    async def place(self, start: Start, workspace: Workspace, name: str) -> None:
         """The checkout appears whole or not at all. Raises `RepositoryError`, `WorkspaceError` or `OSError`."""
         tree = await self._make(start.commit, await self._take())
         if tree.unsupported:
             self._ready = self._ready or self._background.start(self._make(tree.commit, tree))
             raise RepositoryError(tree.unsupported)
         with tree.scratch:
-            await asyncio.to_thread(_hand_over, tree.path, start, workspace, path)
+            await asyncio.to_thread(_hand_over, tree.path, start, workspace, name)
         self.prepare(start.commit)
         self._background.start(asyncio.to_thread(self._mirror.sweep))
 
@@ -91,7 +92,9 @@ async def unsupported(folder: Path, env: dict[str, str] | None = None) -> str:
         git(folder, "ls-files", "-z", "--stage", env=env),
         git(folder, "ls-files", "-z", "--", ":(attr:filter=lfs)", env=env),
     )
-    submodules = [entry.partition(b"\t")[2].partition(b"\0")[0] for entry in (b"\0" + entries).split(b"\x00160000 ")[1:]]
+    submodules = [
+        entry.partition(b"\t")[2].partition(b"\0")[0] for entry in (b"\0" + entries).split(b"\x00160000 ")[1:]
+    ]
     for feature, paths in (("submodules", submodules), ("Git LFS", large.split(b"\0")[:-1])):
         if paths:
             names = b", ".join(paths[:_NAMES_SHOWN]).decode(errors="replace")
@@ -99,7 +102,7 @@ async def unsupported(folder: Path, env: dict[str, str] | None = None) -> str:
     return ""
 
 
-def _hand_over(tree: Path, start: Start, workspace: Workspace, path: str) -> None:
+def _hand_over(tree: Path, start: Start, workspace: Workspace, name: str) -> None:
     files = {
         "config": _CONFIG.format(agent=start.agent),
         "objects/info/alternates": f"{start.mirror_seen_as}/objects\n",
@@ -108,7 +111,8 @@ def _hand_over(tree: Path, start: Start, workspace: Workspace, path: str) -> Non
         f"refs/heads/{start.branch}": f"{start.commit}\n",
         "info/exclude": "",
     }
-    for name, text in files.items():
-        (file := tree / ".git" / name).parent.mkdir(parents=True, exist_ok=True)
+    for path, text in files.items():
+        (file := tree / ".git" / path).parent.mkdir(parents=True, exist_ok=True)
         file.write_bytes(os.fsencode(text))
-    workspace.move_in(tree, path)
+    with workspace.opened() as folder:
+        move_in(tree, name, folder)
