@@ -47,11 +47,25 @@ async def test_an_agent_from_start_to_end(place):
     assert list(await listed(place, "agent")) == ["default"] and COMMENT in (place.home / "config.yaml").read_text()
 
 
+async def test_an_agents_instructions_and_toolchain_have_options(place, tmp_path_factory):
+    tools = str(tmp_path_factory.mktemp("tools"))
+    options = ["--mount", tools, "--env", "A=1", "--env", "B=[x=y", "--instructions", "Be brief.", "--web-search"]
+    await succeed(place, "agent", "edit", "default", *options, "--workspace-mode", "per-peer")
+    await succeed(place, "agent", "edit", "default", "--unset", "isolation.env.A", "--env", "C=true")
+    settings = (await listed(place, "agent"))["default"]["settings"]
+    assert (settings["instructions"], settings["webSearch"]) == ("Be brief.", True)
+    isolation = [settings["isolation"][key] for key in ("mounts", "env", "workspaceMode")]
+    assert isolation == [[tools], {"B": "[x=y", "C": "true"}, "per-peer"]
+
+
 @pytest.mark.parametrize(
     ("words", "status", "said"),
     [
         ("agent add default", 1, "exists already"),
         ("agent add x --peer nobody", 1, "nobody"),
+        ("agent add x --repository app", 1, "app is not in repositories"),
+        ("agent add x --mcp-server notes", 1, "notes is not in mcpServers"),
+        ("agent edit default --mount /etc", 1, "would expose"),
         ("agent edit default --set maxHop=1", 1, "maxHops"),
         ("agent remove defualt", 1, "Did you mean default"),
         ("agent remove a/b?c", 1, "no agent named a/b?c"),

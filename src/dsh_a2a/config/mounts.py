@@ -24,7 +24,7 @@ _HOME_SECRETS = (
 )
 # A toolchain may keep these in its own folder, where they are harmless until they are given a password.
 _TOOL_SETTINGS = ("pip.conf", "uv.toml", "npmrc", ".npmrc", ".condarc", "condarc", "settings.xml")
-_PASSWORD = re.compile(rb"://[^/\s:@]+:[^/\s@$][^/\s@]*@|(_authToken|_auth|_password)\s*=\s*[^\s$]|<password>[^<$]")
+PASSWORD = re.compile(rb"://[^/\s:@]+:[^/\s@$][^/\s@]*@|(_authToken|_auth|_password)\s*=\s*[^\s$]|<password>[^<$]")
 _COMMENT = re.compile(rb"<!--.*?-->|^\s*[#;][^\n]*", re.DOTALL | re.MULTILINE)
 _SETTINGS_BYTES = 1 << 16
 
@@ -103,5 +103,5 @@ def _entries(real: str) -> Iterator[os.DirEntry[str]]:
 
 def _has_password(path: str) -> bool:
     with suppress(OSError), open(path, "rb") as file:
-        return bool(_PASSWORD.search(_COMMENT.sub(b"", file.read(_SETTINGS_BYTES))))
+        return bool(PASSWORD.search(_COMMENT.sub(b"", file.read(_SETTINGS_BYTES))))
     return False

@@ -182,6 +182,11 @@ async def test_presets_and_skills_are_listed_with_no_server(config):
         (b"id: x", "list of rows"),
         ("- id: 诗".encode("utf-16"), "not UTF-8"),
         (b"- insert: [{name: '@deepseek-ai/dsh-agent-preset', config: {id: x}}]", "needs an id and plugins"),
+        (b"- {id: llm-depseek, config: {}}", "no row has the id 'llm-depseek'.*Did you mean llm-deepseek"),
+        (b"- {id: tool-web, disabled: true}", "presets have their own"),
+        (b"- {id: llm-deepseek, name: other}", "no other matches it"),
+        (b"- {id: llm-deepseek, insert: [{id: x}]}", "not a group"),
+        (b"- {config: {}}", "neither"),
     ],
 )
 async def test_a_bad_patch_file_is_named_with_its_fault(config, tmp_path, content, message):

@@ -1,6 +1,7 @@
 """`dsh-a2a agent`."""
 
-from typing import Annotated
+import os
+from typing import Annotated, Any
 
 import typer
 
@@ -11,15 +12,26 @@ from dsh_a2a.cli.options import JsonOption
 
 app = typer.Typer(help="List and change the agents that you publish. All but `card` work while the server is down.")
 
+
+def _list_option(flag: str, what: str, metavar: str = "NAME") -> Any:
+    return typer.Option(flag, metavar=metavar, help=f"{what} Repeatable; replaces the list.")
+
+
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The agent's name, which ends its URL.")]
-Peers = Annotated[
-    list[str] | None,
-    typer.Option("--peer", metavar="NAME", help="A peer that it trusts. Repeatable; replaces the list."),
-]
+Peers = Annotated[list[str] | None, _list_option("--peer", "A peer that it trusts.")]
 Preset = Annotated[str | None, typer.Option(help="Its DSH preset. See `dsh-a2a presets`.")]
 Model = Annotated[str | None, typer.Option(help="Its model.")]
 Executor = Annotated[str | None, typer.Option(help="session, subagent, echo or package.module:function.")]
 Description = Annotated[str | None, typer.Option(help="What its card says that it does.")]
+Instructions = Annotated[str | None, typer.Option(help="Text to add to its preset's system prompt.")]
+InstructionsFile = Annotated[str | None, typer.Option(metavar="FILE", help="A file of such text.")]
+WebSearch = Annotated[bool | None, typer.Option("--web-search/--no-web-search", help="Whether it may search the web.")]
+WorkspaceMode = Annotated[str | None, typer.Option(metavar="MODE", help="per-context, per-peer or shared.")]
+Env = Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="A variable for its commands. Repeatable.")]
+Repositories = Annotated[list[str] | None, _list_option("--repository", "A repository that it works on.")]
+Services = Annotated[list[str] | None, _list_option("--service", "A service that its jail may reach.")]
+McpServers = Annotated[list[str] | None, _list_option("--mcp-server", "An MCP server whose tools it may call.")]
+Mounts = Annotated[list[str] | None, _list_option("--mount", "A folder that its jail may read.", "PATH")]
 
 
 @app.command("list")
@@ -55,12 +67,22 @@ def every(call: AdminCall, as_json: JsonOption = False) -> None:
 @admin_command
 def add(
     call: AdminCall,
+    context: typer.Context,
     name: Name,
     peers: Peers = None,
     preset: Preset = None,
     model: Model = None,
     executor: Executor = None,
     description: Description = None,
+    instructions: Instructions = None,
+    instructions_file: InstructionsFile = None,
+    repositories: Repositories = None,
+    services: Services = None,
+    mcp_servers: McpServers = None,
+    web_search: WebSearch = None,
+    workspace_mode: WorkspaceMode = None,
+    mounts: Mounts = None,
+    env: Env = None,
     assignments: SetOption = None,
     adopt: AdoptOption = False,
     purge: PurgeOption = False,
@@ -70,7 +92,7 @@ def add(
 
     Example: dsh-a2a agent add reviewer --peer alice --description "Reviews code." --set maxConcurrentTasks=4
     """
-    settings = admin_calls.settings(_named(peers, preset, model, executor, description), assignments)
+    settings = admin_calls.settings(_named(context.params), assignments)
     reply = admin_calls.add_named(
         lambda stored: call(agents.add, name=name, settings=settings, stored=stored), adopt=adopt, purge=purge
     )
@@ -85,12 +107,22 @@ def add(
 @admin_command
 def edit(
     call: AdminCall,
+    context: typer.Context,
     name: Name,
     peers: Peers = None,
     preset: Preset = None,
     model: Model = None,
     executor: Executor = None,
     description: Description = None,
+    instructions: Instructions = None,
+    instructions_file: InstructionsFile = None,
+    repositories: Repositories = None,
+    services: Services = None,
+    mcp_servers: McpServers = None,
+    web_search: WebSearch = None,
+    workspace_mode: WorkspaceMode = None,
+    mounts: Mounts = None,
+    env: Env = None,
     assignments: SetOption = None,
     unset: UnsetOption = None,
 ) -> None:
@@ -98,7 +130,7 @@ def edit(
 
     Example: dsh-a2a agent edit reviewer --set budget.tokensPerPeerPerDay=2000000 --unset maxConcurrentTasks
     """
-    if not (settings := admin_calls.settings(_named(peers, preset, model, executor, description), assignments, unset)):
+    if not (settings := admin_calls.settings(_named(context.params), assignments, unset)):
         raise typer.BadParameter("Name something to change, such as --set maxHops=3.")
     call(agents.edit, name=name, settings=settings)
     output.say(f"Changed the agent {name}." + (f" It now trusts only: {', '.join(peers)}" if peers else ""))
@@ -152,8 +184,31 @@ def card(
     output.print_json(call(agents.card, name=name, extended=extended))
 
 
-def _named(
-    peers: list[str] | None, preset: str | None, model: str | None, executor: str | None, description: str | None
-) -> dict[str, object]:
-    named = {"executor": executor, "preset": preset, "model": model, "card.description": description}
-    return {**named, "trustedPeers": peers or None}
+def _named(given: dict[str, Any]) -> dict[str, object]:
+    """The settings that the options of `add` or `edit` stand for. A path starts at the working folder."""
+    file = given["instructions_file"]
+    named = {
+        "executor": given["executor"],
+        "preset": given["preset"],
+        "model": given["model"],
+        "card.description": given["description"],
+        "trustedPeers": list(given["peers"] or ()) or None,
+        "instructions": given["instructions"],
+        "instructionsFile": file and _whole_path(file),
+        "repositories": list(given["repositories"] or ()) or None,
+        "services": list(given["services"] or ()) or None,
+        "mcpServers": list(given["mcp_servers"] or ()) or None,
+        "webSearch": given["web_search"],
+        "isolation.workspaceMode": given["workspace_mode"],
+        "isolation.mounts": [_whole_path(path) for path in given["mounts"] or ()] or None,
+    }
+    for assignment in given["env"] or ():
+        variable, equals, value = assignment.partition("=")
+        if not (equals and variable.isidentifier()):
+            raise typer.BadParameter("Write NAME=VALUE, such as JAVA_HOME=/opt/jdk.", param_hint="--env")
+        named[f"isolation.env.{variable}"] = value
+    return named
+
+
+def _whole_path(path: str) -> str:
+    return path and os.path.abspath(os.path.expanduser(path))
