@@ -9,7 +9,7 @@ final state only after its `finally` blocks have finished.
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from typing import Any, BinaryIO, Literal, Protocol
 
 from msgspec import UNSET, Struct
@@ -150,7 +150,7 @@ class Run(Struct, kw_only=True):
     message: Message
     settings: AgentSettings  # as they were when the run began
     host: Host
-    history: list[Message] = []  # the task's earlier messages, steps and questions, oldest first
+    history: Sequence[Message] = ()  # the task's earlier messages, steps and questions, oldest first
     memory: dict[str, Any] = {}  # what runs in this context have remembered
     skill: str = ""  # empty unless the caller chose one
     ref: str = ""  # the caller's `metadata.ref`

@@ -33,6 +33,7 @@ LARGE_BYTES = 64 << 10  # less is neither reserved nor worth a thread
 RESERVABLE_BYTES = 32 << 20  # for each peer
 RESERVE_SECONDS = 30
 TRANSFER_SECONDS = 0.5
+STORE_SECONDS_PER_BYTE = 5e-9  # what is charged for the database's own time
 
 _MAX_LOAD_SECONDS = 0.2  # so that a peer is light again two seconds after it stops
 _MAX_PAUSE_SECONDS = 0.25
@@ -114,8 +115,9 @@ class Share:
 
 
 class _Job:
-    __slots__ = ("began", "reserved", "share")
+    __slots__ = ("began", "reserved", "share", "timer")
     began: float  # the step that is running
+    timer: asyncio.TimerHandle | None  # ends the reservation, and is set only with one
 
     def __init__(self, share: Share) -> None:
         self.share = share
@@ -125,10 +127,15 @@ class _Job:
         return not self.share.reserved or self.share.reserved + size <= RESERVABLE_BYTES
 
     def take(self, size: int) -> None:
-        self.reserved = size
+        self.reserved, self.timer = size, None
         self.share.reserved += size
 
+    def keep(self) -> None:
+        if self.reserved and self.timer:
+            self.timer.cancel()
+
     def release(self) -> None:
+        self.keep()
         self.share.reserved -= self.reserved
         self.reserved = 0
         reserving = self.share.reserving
@@ -175,8 +182,11 @@ class _Queue:
         self.is_slice_ending = True
         self._loop.call_soon(self._pause)
 
+    def has_light_peer(self) -> bool:
+        return bool(self.light and perf_counter() - self.light_at < ACTIVE_SECONDS and not self.light.is_heavy)
+
     def _pause(self) -> None:
-        if self.light and perf_counter() - self.light_at < ACTIVE_SECONDS and not self.light.is_heavy:
+        if self.has_light_peer():
             self._loop.call_later(min(self.spent, _MAX_PAUSE_SECONDS), self._wake)
         elif self.waiting:
             self._wake()
@@ -225,6 +235,11 @@ def current_share() -> Share | None:
     return _running.share if _running else None
 
 
+def yields_to_others(peer: str) -> bool:
+    """Whether it is heavy while a light peer is active."""
+    return _queue_of(asyncio.get_running_loop()).has_light_peer() and share_of(peer).is_heavy
+
+
 async def checkpoint() -> None:
     """For a loop whose awaits may never suspend."""
     if _running and perf_counter() - _running.began > SLICE_SECONDS / 2:
@@ -236,7 +251,10 @@ async def reserve(size: int) -> None:
 
     A job has one reservation, which lasts until `release` or its end. A larger one replaces it.
     """
-    if not (job := _running) or size <= max(LARGE_BYTES, job.reserved):
+    if not (job := _running) or size <= LARGE_BYTES:
+        return
+    if size <= job.reserved:
+        job.keep()
         return
     reserving, granted = job.share.reserving, asyncio.get_running_loop().create_future()
     (reserving.appendleft if job.reserved else reserving.append)((job, size, granted))
@@ -259,9 +277,13 @@ def release() -> None:
 
 
 def release_soon() -> None:
-    """Before a transfer whose pace the other side sets. A slow one must not hold up the peer's other jobs."""
+    """Before a transfer whose pace the other side sets. A slow one must not hold up the peer's other jobs.
+
+    The next `reserve` calls that off.
+    """
     if _running and _running.reserved:
-        asyncio.get_running_loop().call_later(TRANSFER_SECONDS, _running.release)
+        _running.keep()
+        _running.timer = asyncio.get_running_loop().call_later(TRANSFER_SECONDS, _running.release)
 
 
 async def compute(size: int, function: Callable[..., T], *args: Any) -> T:

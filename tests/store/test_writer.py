@@ -29,7 +29,7 @@ async def test_a_transaction_sees_what_those_before_it_in_the_same_commit_change
     first, again, behind = await asyncio.gather(
         *(admit(store, message_id=name, context_id="one") for name in ("a", "a", "b"))
     )
-    assert (again.is_retry, again.record) == (True, first.record)
+    assert (again.is_retry, again.record.id) == (True, first.record.id)
     assert (first.record.state, behind.record.state) == (WORKING, SUBMITTED)
     assert await count(store, "tasks") == 2
 

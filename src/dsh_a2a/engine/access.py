@@ -18,7 +18,7 @@ from dsh_a2a.store.writer import Store
 from .caller import Caller
 
 READS_PER_MESSAGE = 10
-MAX_HELD_BYTES = 256 << 20  # in the bodies and unread replies of one peer's open requests, over all agents
+MAX_HELD_BYTES = 256 << 20  # in one peer's open requests, unread replies and runs' messages, over all agents
 
 _OUR_VERSION = re.compile(r"\s*1(\.0(\.[0-9]+)?)?\s*")
 
@@ -62,8 +62,12 @@ class Access:
         caller.held_bytes += size
         self._held[caller.account_id.peer] += size
         if size > 0 and self._held[caller.account_id.peer] > MAX_HELD_BYTES:
-            message = f"Your open requests and their replies hold over {MAX_HELD_BYTES >> 20} MiB. Let some end."
-            raise A2AError(Fault.TOO_MANY_REQUESTS, message, retry_after=1)
+            message = f"Your open requests, replies and running tasks hold over {MAX_HELD_BYTES >> 20} MiB."
+            raise A2AError(Fault.TOO_MANY_REQUESTS, f"{message} Let some end.", retry_after=1)
+
+    def hold_for_run(self, peer: str, size: int) -> None:
+        """The same for a task that has been accepted, so that only later requests can be refused."""
+        self._held[peer] += size
 
     def leave(self, caller: Caller) -> None:
         self._open[caller.account_id] -= 1

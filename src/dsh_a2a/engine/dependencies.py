@@ -6,6 +6,7 @@ from dsh_a2a.config.reload import Config
 from dsh_a2a.interfaces import Checks
 from dsh_a2a.store.writer import Store
 
+from .access import Access
 from .disk.quota import DiskQuotas
 from .disk.watcher import DiskWatcher
 from .executors import Executors
@@ -23,3 +24,4 @@ class EngineDeps:
     checks: Checks
     disk: DiskQuotas
     disk_watcher: DiskWatcher
+    access: Access

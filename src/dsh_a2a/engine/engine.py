@@ -61,13 +61,13 @@ class Engine:
         self.disk = DiskQuotas(config, store)
         executors, files = Executors(kinds), Files(config.home.artifacts, store, self.disk)
         disk_watcher = DiskWatcher(self.disk, executors.jails)
+        self.access = access.Access(config, store)
         self._deps = deps = EngineDeps(
-            config, store, self.subscribers, files, executors, checks, self.disk, disk_watcher
+            config, store, self.subscribers, files, executors, checks, self.disk, disk_watcher, self.access
         )
         self.scheduler = Scheduler(deps)
         retention_jobs = Retention(deps, self.scheduler)
         self.withdrawals = Withdrawals(deps, self.scheduler)
-        self.access = access.Access(config, store)
         self.cards = Cards(executors, store)
         self.control = Control(deps, self.scheduler, retention_jobs)
         sending = Sending(deps, self.scheduler, self.cards, check_url)

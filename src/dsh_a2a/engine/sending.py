@@ -3,12 +3,20 @@
 import asyncio
 from typing import TypeVar
 
+from msgspec.structs import replace
+
 from dsh_a2a import fairness
 from dsh_a2a.protocol import codec
-from dsh_a2a.protocol.errors import A2AError, Fault, invalid
+from dsh_a2a.protocol.errors import A2AError, Fault, invalid, task_not_found
 from dsh_a2a.protocol.lifecycle import INTERRUPTED, SUBMITTED, TERMINAL
-from dsh_a2a.protocol.types import SendMessageConfiguration, SendMessageRequest, TaskPushNotificationConfig, TaskState
-from dsh_a2a.store import admission
+from dsh_a2a.protocol.types import (
+    Message,
+    SendMessageConfiguration,
+    SendMessageRequest,
+    TaskPushNotificationConfig,
+    TaskState,
+)
+from dsh_a2a.store import admission, reads
 from dsh_a2a.store.admission import Admitted, IncomingMessage
 from dsh_a2a.store.records import Record
 
@@ -26,6 +34,7 @@ F = TypeVar("F", Stream, Waiter)
 
 SETTLED = TERMINAL | INTERRUPTED
 
+_MANY_VALUES = 10_000
 _NO_CONFIGURATION = SendMessageConfiguration()
 
 
@@ -37,6 +46,11 @@ def check_push_is_on(caller: Caller) -> None:
     if caller.anonymous or not caller.settings.push.enabled:
         problem = "need a credential" if caller.settings.push.enabled else "are off for this agent"
         raise A2AError(Fault.PUSH_NOTIFICATION_NOT_SUPPORTED, f"Push notifications {problem}.")
+
+
+def _encoded(message: Message) -> Message:
+    metadata = message.metadata and codec.encoded(message.metadata)
+    return replace(message, parts=codec.encoded(message.parts), metadata=metadata)
 
 
 class Sending:
@@ -80,8 +94,11 @@ class Sending:
         self, caller: Caller, request: SendMessageRequest, kind: type[F], until: frozenset[TaskState]
     ) -> tuple[Record, F]:
         subscribers, store = self._deps.subscribers, self._deps.store
+        policy = AdmissionPolicy(
+            caller.settings, caller.anonymous, self._deps.disk.of(caller.account_id), caller.held_bytes
+        )
         incoming = await self._incoming(caller, request)
-        answer: asyncio.Future[tuple[Record, F]] = subscribers.loop.create_future()
+        answer: asyncio.Future[tuple[Admitted, F]] = subscribers.loop.create_future()
 
         def admitted(result: Admitted | Exception) -> None:
             # This runs even if the caller has gone, and before any later event of the task is published.
@@ -96,16 +113,18 @@ class Sending:
             subscriber.cursor = result.record.seq  # earlier events of the same commit are published after this
             if store.database.shared and not result.claimed_task:
                 subscriber.poke()  # another replica's signal may have come first
-            answer.set_result((result.record, subscriber))
+            answer.set_result((result, subscriber))
 
-        policy = AdmissionPolicy(
-            caller.settings, caller.anonymous, self._deps.disk.of(caller.account_id), caller.held_bytes
-        )
         store.submit(caller.account_id, admission.admit, (incoming, policy), admitted)
         try:
-            return await answer
-        except asyncio.CancelledError:
-            if not answer.cancelled() and not answer.exception():
+            result, subscriber = await answer
+            if not result.is_retry:
+                return result.record, subscriber
+            if record := await reads.task(store.reader, result.record.account, result.record.id):
+                return record, subscriber
+            raise task_not_found()
+        except BaseException:
+            if answer.done() and not answer.cancelled() and not answer.exception():
                 answer.result()[1].close()
             raise
         finally:
@@ -121,6 +140,8 @@ class Sending:
         if settings.deduplicate and not caller.anonymous:
             fingerprint = await fairness.compute(caller.held_bytes, codec.fingerprint, message)
         incoming = IncomingMessage(message, fingerprint, parameters, None, False, None, type(request) is SendByContext)
+        if (size := caller.held_bytes) > fairness.LARGE_BYTES:
+            await self._set_data_aside(caller, incoming, size)
         # These depend on settings, which may have changed since a message that is now being retried was accepted.
         try:
             if reason := await self._deps.checks.refusal(caller.account_id.agent, settings):
@@ -138,6 +159,13 @@ class Sending:
         except A2AError as refusal:
             incoming.refusal = refusal
         return incoming
+
+    async def _set_data_aside(self, caller: Caller, incoming: IncomingMessage, size: int) -> None:
+        """Many values take far more memory than their text, and too long to encode inside a transaction."""
+        values = await fairness.compute(size, codec.count_values, incoming.message.plain_values())
+        if values > _MANY_VALUES:
+            self._deps.access.hold(caller, values * codec.VALUE_BYTES)
+            incoming.message, incoming.is_encoded = await fairness.compute(size, _encoded, incoming.message), True
 
     async def _check_skill(self, caller: Caller, skill: str) -> None:
         skills = await self._cards.skills(caller.account_id.agent, caller.settings, extended=not caller.anonymous)

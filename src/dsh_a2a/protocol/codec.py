@@ -7,6 +7,7 @@ Canonical input takes one pass through msgspec. Whatever else ProtoJSON allows (
 import hashlib
 import math
 import re
+from collections.abc import Iterator
 from functools import cache
 from typing import Any, TypeVar
 
@@ -19,6 +20,7 @@ T = TypeVar("T")
 
 MAX_DEPTH = 64
 MAX_VALUES = 250_000
+VALUE_BYTES = 100  # about the most that a parsed value takes in memory, beside its text
 FINGERPRINT_BYTES = 16
 # Characters that JSON allows raw and a terminal acts on. `str.translate` with this table keeps the JSON's value.
 TERMINAL_ESCAPES = {c: f"\\u{c:04x}" for c in (*range(0x7F, 0xA0), *range(0x2028, 0x202F), *range(0x2066, 0x206A))}
@@ -80,6 +82,11 @@ def encode(value: Any) -> bytes:
         return _encoder.encode(value)
     except UnicodeEncodeError:
         return _encoder.encode(_well_formed_tree(value))
+
+
+def encoded(value: Any) -> Any:
+    """Stands for the value in whatever is encoded later, and then costs only a copy."""
+    return msgspec.Raw(encode(value))
 
 
 def fingerprint(value: Any) -> bytes:
@@ -180,17 +187,32 @@ def _may_be_deep(body: bytes) -> bool:
 
 
 def check_depth(value: Any) -> None:
+    for depth, _ in enumerate(_levels(value)):
+        if depth == MAX_DEPTH:
+            raise _too_deep()
+
+
+def count_values(value: Any) -> int:
+    """How many plain values it holds, at any depth."""
+    return sum(len(node) for level in _levels(value) for node in level)
+
+
+def most_memory(body_size: int) -> int:
+    """What a body may take once `parse` has read it. An array of small objects takes thirty times its size."""
+    return body_size + min(body_size // 3, MAX_VALUES) * VALUE_BYTES
+
+
+def _levels(value: Any) -> Iterator[list[Any]]:
+    """The objects and arrays at each depth."""
     level = [value] if type(value) in (dict, list) else []
-    for _ in range(MAX_DEPTH):
+    while level:
+        yield level
         level = [
             item
             for node in level
             for item in (node.values() if type(node) is dict else node)
             if type(item) is dict or type(item) is list
         ]
-        if not level:
-            return
-    raise _too_deep()
 
 
 def too_many_values(limit: int) -> A2AError:

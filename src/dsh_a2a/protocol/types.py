@@ -76,6 +76,11 @@ class Message(Wire):
     extensions: list[str] = []
     reference_task_ids: list[str] = []
 
+    def plain_values(self) -> list[Any]:
+        """Those of its fields that can hold any number of values."""
+        of_parts = (value for part in self.parts for value in (part.data, part.metadata))
+        return [self.metadata, self.extensions, self.reference_task_ids, *of_parts]
+
 
 class Artifact(Wire):
     artifact_id: str = ""

@@ -18,7 +18,7 @@ from dsh_a2a.protocol.types import Message, Part, Task, TaskPushNotificationConf
 from . import events, reads, runs, stored_bytes, usage, webhooks
 from .accounts import NUMBERS, Account, Counters
 from .database import Row
-from .records import Change, ClaimedTask, Record, RunParameters
+from .records import NO_MESSAGES, Change, ClaimedTask, Record, RunParameters
 from .writer import QUEUE_CHANGED, Batch
 
 
@@ -30,6 +30,7 @@ class IncomingMessage(Struct):
     can_start: bool  # its executor never waits for capacity
     refusal: A2AError | None  # what to answer unless this is a retry
     answers_by_context: bool = False  # it names no task, even to answer a question
+    is_encoded: bool = False  # its parts and metadata are, so that it is quick to store and of no other use
 
 
 class AdmissionFacts(Struct):
@@ -59,7 +60,7 @@ class AdmissionRules(Protocol):
 
 class Admitted(Struct):
     record: Record
-    is_retry: bool = False
+    is_retry: bool = False  # the record then lacks its messages and artifacts, which may be large
     claimed_task: ClaimedTask | None = None  # nothing is ahead of it; if it was stored as running, it must be run now
 
 
@@ -69,7 +70,7 @@ async def admit(batch: Batch, account: Account, incoming: IncomingMessage, polic
     if incoming.fingerprint:
         sql = "SELECT task FROM receipts WHERE account = ? AND fingerprint = ?"
         row = await db.one(sql, account.n, incoming.fingerprint, tables={"receipts"})
-        if row and (record := await reads.task(db, account.n, row[0])):
+        if row and (record := await reads.without_content(db, row[0])):
             return Admitted(record, is_retry=True)
     if incoming.refusal:
         raise incoming.refusal
@@ -165,7 +166,8 @@ async def _create(
         return Admitted(record)
     if state is WORKING and batch.shared:
         batch.started.append(task_id)
-    return Admitted(record, claimed_task=ClaimedTask(record, incoming.parameters, message, [], {}, batch.epoch))
+    for_run = line if incoming.is_encoded else message
+    return Admitted(record, False, ClaimedTask(record, incoming.parameters, for_run, NO_MESSAGES, {}, batch.epoch))
 
 
 async def _resume(

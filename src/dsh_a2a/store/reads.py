@@ -41,9 +41,11 @@ async def task(db: Reader, account: int, key: str | int) -> Record | None:
     statements = _SMALL if fairness.current_share() else _WHOLE
     row = await db.one(statements[type(key)], key, account, tables=_TASK_TABLES)
     if row and row[9] is None:
-        size = await db.one(_SIZE, row[0])
-        await fairness.reserve(size[0] if size else 0)
+        [size] = await db.one(_SIZE, row[0]) or [0]
+        await fairness.reserve(size)
         row = await db.one(_WHOLE[type(key)], key, account)
+        if share := fairness.current_share():
+            share.charge(size * fairness.STORE_SECONDS_PER_BYTE)
     if not row:
         return None
     n, task_id, account, context_id, state, created, seq, parameters, head, messages, artifacts, folded = row
@@ -51,6 +53,14 @@ async def task(db: Reader, account: int, key: str | int) -> Record | None:
     if record.state in RUNNING:
         await _add_chunks(db, record, folded or 0)
     return record
+
+
+async def without_content(db: Reader, task_number: int) -> Record | None:
+    sql = "SELECT id, account, context, state, created, seq, origin, head FROM tasks WHERE n = ?"
+    if not (row := await db.one(sql, task_number, tables={"tasks"})):
+        return None
+    task_id, account, context_id, state, created, seq, parameters, head = row
+    return Record(task_number, task_id, account, context_id, STATES[state], created, seq, parameters, head, b"", None)
 
 
 async def _add_chunks(db: Reader, record: Record, folded: int) -> None:

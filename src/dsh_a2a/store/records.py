@@ -1,12 +1,12 @@
 """Tasks as they are stored. Their JSON is spliced into replies, not decoded and encoded again."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, overload
 
 from msgspec import Struct
 
 from dsh_a2a.protocol import codec
-from dsh_a2a.protocol.types import Artifact, Message, Task, TaskState
+from dsh_a2a.protocol.types import Artifact, Message, Role, Task, TaskState
 
 from .accounts import AccountId
 
@@ -44,6 +44,36 @@ class RunParameters(Struct, omit_defaults=True):
     checkpoint: Checkpoint | None = None  # only while a run that can be resumed is under way
 
 
+class _Sender(Struct):
+    role: Role = Role.UNSPECIFIED
+
+
+class StoredMessages(Sequence[Message]):
+    """Each is decoded when it is asked for, since a history of data would take thirty times its size."""
+
+    def __init__(self, lines: list[bytes]) -> None:
+        self.lines = lines
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    @overload
+    def __getitem__(self, at: int) -> Message: ...
+    @overload
+    def __getitem__(self, at: slice) -> list[Message]: ...
+    def __getitem__(self, at: int | slice) -> Message | list[Message]:
+        if isinstance(at, slice):
+            return [codec.load(line, Message) for line in self.lines[at]]
+        return codec.load(self.lines[at], Message)
+
+
+NO_MESSAGES = StoredMessages([])
+
+
+def role_of(line: bytes) -> Role:
+    return codec.load(line, _Sender).role
+
+
 class Record(Struct):
     n: int
     id: str
@@ -68,9 +98,6 @@ class Record(Struct):
 
     def load_parameters(self) -> RunParameters:
         return codec.load(self.parameters, RunParameters)
-
-    def load_history(self) -> list[Message]:
-        return [codec.load(line, Message) for line in self.messages.split(b"\n")]
 
     def load_artifacts(self) -> list[Artifact]:
         return codec.load(self.artifacts, list[Artifact]) if self.artifacts else []
@@ -113,11 +140,11 @@ class ClaimedTask(Struct):
 
     record: Record
     parameters: RunParameters
-    message: Message
-    history: list[Message]
+    message: Message | bytes  # a large one is decoded only when its run starts, outside any transaction
+    history: StoredMessages
     memory: dict[str, Any]
     epoch: int
-    steps: Sequence[Message] = ()  # what the interrupted run added to the history
+    steps: StoredMessages = NO_MESSAGES  # what the interrupted run added to the history
     approval: Approval | None = None  # what it waited for
 
 

@@ -4,14 +4,15 @@ from typing import Any
 
 from msgspec import Struct
 
+from dsh_a2a import fairness
 from dsh_a2a.protocol import codec, lifecycle
 from dsh_a2a.protocol.lifecycle import FAILED, RUNNING, SUBMITTED, WORKING
-from dsh_a2a.protocol.types import Role, TaskState, text_of
+from dsh_a2a.protocol.types import Message, Role, TaskState, text_of
 
 from . import events, reads, stored_bytes
 from .accounts import NUMBERS, RUNNING_NUMBERS, Account, AccountId, numbers
 from .database import Reader, all_among
-from .records import Approval, ApprovalDecision, Change, ClaimedTask, Record
+from .records import Approval, ApprovalDecision, Change, ClaimedTask, Record, StoredMessages, role_of
 from .writer import QUEUE_CHANGED, Batch
 
 LOST = (
@@ -96,17 +97,21 @@ async def _own_context(batch: Batch, account: Account, context_id: str) -> dict[
 
 
 def _claimed_task(batch: Batch, record: Record, memory: dict[str, Any]) -> ClaimedTask:
-    *history, message = record.load_history()
-    return ClaimedTask(record, record.load_parameters(), message, history, memory, batch.epoch)
+    *history, line = record.messages.split(b"\n")
+    return ClaimedTask(record, record.load_parameters(), _message(line), StoredMessages(history), memory, batch.epoch)
+
+
+def _message(line: bytes) -> Message | bytes:
+    return line if len(line) > fairness.LARGE_BYTES else codec.load(line, Message)
 
 
 async def _claim_interrupted(batch: Batch, record: Record, memory: dict[str, Any]) -> ClaimedTask:
     [(stored,)] = await batch.db.all("SELECT approval FROM tasks WHERE n = ?", record.n, tables={"tasks"})
     approval = codec.load(stored, Approval) if stored else None
     events.fold(batch, record)
-    messages = record.load_history()
-    at = max(at for at, message in enumerate(messages) if message.role is Role.USER)
-    history, message, steps = messages[:at], messages[at], messages[at + 1 :]
+    lines = record.messages.split(b"\n")
+    at = next(at for at in reversed(range(len(lines))) if role_of(lines[at]) is Role.USER)
+    history, message, steps = StoredMessages(lines[:at]), _message(lines[at]), StoredMessages(lines[at + 1 :])
     return ClaimedTask(record, record.load_parameters(), message, history, memory, batch.epoch, steps, approval)
 
 

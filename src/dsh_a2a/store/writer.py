@@ -8,9 +8,8 @@ fit is postponed to the next, so that another peer's transaction never waits for
 """
 
 import asyncio
-import itertools
 import logging
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Awaitable, Callable, Container
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
@@ -31,7 +30,7 @@ T = TypeVar("T")
 MAX_BATCH = 256
 PEER_BYTES = 2 << 20  # once a peer's transactions have moved this much, its others are postponed
 PEER_JOBS = 32  # or once it has had this many, in a batch that it shares
-SECONDS_PER_BYTE = 5e-9  # what a peer is charged for the store's time
+YIELDING_JOBS = 8  # or this many in any batch, while it is heavy and a light peer is active
 LINGER_SECONDS = 0.006
 MAX_UNRUN = 4096
 
@@ -192,14 +191,12 @@ class Store:
 
     def _take_batch(self) -> list[_Job]:
         waiting = self._jobs
-        if len(waiting) > PEER_JOBS and len(peers := {_peer_of(job) for job in waiting}) > 1:
-            # The first of each peer come first, then the second of each, and so on.
-            counts = {peer: itertools.count() for peer in peers}
-            ranked = sorted(((next(counts[_peer_of(job)]), job) for job in waiting), key=lambda pair: pair[0])
-            waiting = self._jobs = deque(job for _, job in ranked)
-            size = sum(rank < PEER_JOBS for rank, _ in ranked)
-        else:
-            size = len(waiting)
+        size = len(waiting)
+        if size > YIELDING_JOBS:
+            peers = {job[0] and job[0].peer for job in waiting}
+            usual = PEER_JOBS if len(peers) > 1 else MAX_BATCH
+            places = {peer: YIELDING_JOBS if peer and fairness.yields_to_others(peer) else usual for peer in peers}
+            size = _sort_in_turn(waiting, places) if len(peers) > 1 else min(size, *places.values())
         return [waiting.popleft() for _ in range(min(size, MAX_BATCH))]
 
     async def _commit(self, jobs: list[_Job]) -> None:
@@ -267,7 +264,7 @@ class Store:
             results.append((done, result))
             if (size := db.moved_bytes - before) > _SMALL_BYTES and account_id:
                 moved[account_id.peer] = moved.get(account_id.peer, 0) + size
-                fairness.share_of(account_id.peer).charge(size * SECONDS_PER_BYTE)
+                fairness.share_of(account_id.peer).charge(size * fairness.STORE_SECONDS_PER_BYTE)
         for account in locked.values():
             accounts.save(db, account)
         if batch.shared:
@@ -283,8 +280,15 @@ class Store:
                 log.exception("A listener to the store failed")
 
 
-def _peer_of(job: _Job) -> str | None:
-    return job[0] and job[0].peer
+def _sort_in_turn(jobs: deque[_Job], places: dict[str | None, int]) -> int:
+    """Puts the first of each peer first, then the second of each, and so on. Returns how many have a place."""
+    counts, ranked = Counter[str | None](), []
+    for job in jobs:
+        counts[peer := job[0] and job[0].peer] += 1
+        ranked.append(((counts[peer] > places[peer], counts[peer]), job))
+    jobs.clear()
+    jobs.extend(job for _, job in sorted(ranked, key=lambda pair: pair[0]))
+    return sum(min(count, places[peer]) for peer, count in counts.items())
 
 
 def resolve(future: asyncio.Future[Any], result: Any) -> None:

@@ -20,9 +20,10 @@ from dsh_a2a.engine.dependencies import EngineDeps
 from dsh_a2a.engine.disk.quota import Taken
 from dsh_a2a.executor import Executor, Interrupted, Run, Stop, TaskFailed, TaskRejected
 from dsh_a2a.interfaces import ContextRef
+from dsh_a2a.protocol import codec
 from dsh_a2a.protocol.lifecycle import COMPLETED, RUNNING
 from dsh_a2a.protocol.time_and_ids import new_id, now_ms
-from dsh_a2a.protocol.types import Part, TaskStatus, text_of
+from dsh_a2a.protocol.types import Message, Part, TaskStatus, text_of
 from dsh_a2a.store import reads
 from dsh_a2a.store.accounts import AccountId
 from dsh_a2a.store.records import Approval, ApprovalDecision, ClaimedTask
@@ -49,6 +50,7 @@ _WAITING_FOR_AGENT = "Waiting for the operator to correct this agent's settings.
 _WITHDRAWN = "The agent was withdrawn, or stopped trusting you, before this task could run."
 _OTHER_EXECUTOR = "The task was interrupted, and its agent now has another executor. Send a new message to carry on."
 _NO_SETTINGS = AgentSettings()
+_NOT_DECODED = Message()
 
 
 class _Stopped(Exception):
@@ -80,6 +82,7 @@ class RunDriver:
         self._approvals: Approvals | None = None
         self._is_resuming = claimed_task.parameters.checkpoint is not None  # until the executor is called
         self._crash = ""
+        self._held_bytes = 0
         self.is_suspended = False  # the task is left running, to be claimed again
         if self._is_resuming:
             self._checkpoints = Checkpoints(self._writer, claimed_task)
@@ -94,6 +97,8 @@ class RunDriver:
                 await self._end(await self._work())
         finally:
             self._writer.close()
+            if self._held_bytes:
+                self._deps.access.hold_for_run(self._run.peer, -self._held_bytes)
             if self._disk_taken.bytes:
                 await self._deps.disk.give_back(self._disk_taken)
             if self._checkpoints:
@@ -174,6 +179,8 @@ class RunDriver:
         """None if the run was stopped or interrupted, or its task was no longer there to start."""
         run = self._run
         try:
+            if len(self._claimed_task.record.messages) > fairness.LARGE_BYTES:
+                await self._until_stopped(self._load_large_message())
             if self._checkpoints:
                 await self._until_stopped(self._prepare_to_resume(self._checkpoints))
             while True:
@@ -202,6 +209,12 @@ class RunDriver:
     @property
     def _can_wait(self) -> bool:
         return self._is_resuming or not self._has_started
+
+    async def _load_large_message(self) -> None:
+        run, size = self._run, len(self._claimed_task.record.messages)
+        run.message, values = await fairness.run(run.peer, fairness.compute(size, _load, self._claimed_task.message))
+        self._held_bytes = size + values * codec.VALUE_BYTES
+        self._deps.access.hold_for_run(run.peer, self._held_bytes)
 
     async def _prepare_to_resume(self, checkpoints: Checkpoints) -> None:
         """The wait for an approval goes on here, where it holds none of the executor's capacity."""
@@ -356,6 +369,13 @@ class _EndedHost:
 _ENDED = _EndedHost()
 
 
+def _load(message: Message | bytes) -> tuple[Message, int]:
+    """The message, and how many values it holds."""
+    if isinstance(message, bytes):
+        message = codec.load(message, Message)
+    return message, codec.count_values(message.plain_values())
+
+
 def _new_run(account_id: AccountId, claimed_task: ClaimedTask, settings: AgentSettings, host: api.Host) -> Run:
     record, parameters = claimed_task.record, claimed_task.parameters
     # The task's id names its span, and its trace too where the caller began none.
@@ -366,7 +386,7 @@ def _new_run(account_id: AccountId, claimed_task: ClaimedTask, settings: AgentSe
         peer=account_id.peer,
         task_id=record.id,
         context_id=record.context_id,
-        message=claimed_task.message,
+        message=_NOT_DECODED if isinstance(claimed_task.message, bytes) else claimed_task.message,
         settings=settings,
         host=host,
         history=claimed_task.history,

@@ -10,7 +10,7 @@ from dsh_a2a.executor import TaskFailed
 from dsh_a2a.protocol import codec
 from dsh_a2a.protocol.errors import A2AError
 from dsh_a2a.protocol.types import Artifact, Role
-from dsh_a2a.store.records import ClaimedTask
+from dsh_a2a.store.records import ClaimedTask, role_of
 
 T = TypeVar("T")
 
@@ -26,9 +26,9 @@ class OutputChecks:
         self._limit = limit
         self._has_large_file = earlier > SMALL_FILE_BYTES  # inline
         self._task_bytes = len(claimed_task.record.messages) + earlier
-        for message in (*claimed_task.history, *claimed_task.steps):
-            if message.role is Role.AGENT:
-                earlier += len(codec.encode(message))
+        for line in (*claimed_task.history.lines, *claimed_task.steps.lines):
+            if role_of(line) is Role.AGENT:
+                earlier += len(line)
         self._room = (limit or 2**62) - earlier
 
     def spend(self, size: int) -> int:

@@ -160,7 +160,7 @@ class _Call:
             await uploads.acquire()
         try:
             body = await self._read()
-            await fairness.reserve(len(body))
+            await fairness.reserve(codec.most_memory(len(body)))
             return await fairness.compute(len(body), protobuf.decode, body, request_type), len(body)
         finally:
             uploads.release()

@@ -25,6 +25,7 @@ UPLOAD_IDLE_SECONDS = 10
 MIN_UPLOAD_RATE = 1024  # bytes a second
 JSON = "application/json"
 
+_SMALL_BODY_BYTES = 8 << 10
 _BLOCK = 128 << 10
 _STREAM_HEADERS = {"Content-Type": "text/event-stream", "Cache-Control": "no-store", "X-Accel-Buffering": "no"}
 
@@ -71,6 +72,8 @@ class Exchange:
         """The body as plain values. Without `if_empty`, an empty one is an error."""
         body = await self._body()
         self.body_size = len(body)
+        if len(body) > _SMALL_BODY_BYTES:
+            await fairness.reserve(codec.most_memory(len(body)))
         return await fairness.compute(len(body), codec.parse, body) if body or if_empty is None else if_empty
 
     async def _body(self) -> bytes:
