@@ -15,7 +15,7 @@ from msgspec.json import decode, encode
 from tests.support.model import bash, say, script
 from tests.support.server import token_of
 
-from .wire import Connection, WrongReply, message, require
+from .wire import Connection, WrongReply, message, require, text_of
 
 PEER = "greedy"
 MAX_SECONDS = 30
@@ -55,17 +55,35 @@ class Greedy:
                         break
                 self.served += reply.status == 200
 
-    def send(self, part, agent="plain"):
-        configuration = {"historyLength": 0}
-        return self.request(
-            f"{agent}/message:send", {"message": message("", parts=[part]), "configuration": configuration}
-        )
+    def send(self, part, agent="plain", **fields):
+        document = {"message": message("", parts=[part], **fields), "configuration": {"historyLength": 0}}
+        return self.request(f"{agent}/message:send", document)
+
+    async def task(self, text, agent):
+        async with self._http.post(
+            f"{self._url}{agent}/message:send", data=encode({"message": message(text)})
+        ) as reply:
+            require(reply.status == 200, "a task", reply)
+            return decode(await reply.read())["task"]
 
     async def large_task(self):
         """The id of a task that waits for input, and can therefore be subscribed to."""
-        body = encode({"message": message(str(TASK_BYTES))})
-        async with self._http.post(f"{self._url}large/message:send", data=body) as reply:
-            return decode(await reply.read())["task"]["id"]
+        return (await self.task(str(TASK_BYTES), "large"))["id"]
+
+    async def on_dsh(self, step, expected):
+        """A task that fails would put no load on the server."""
+        task = await self.task(script(step), "default")
+        require(expected in text_of(task.get("artifacts", ())), expected, task)
+        self.served += 1
+
+    async def cancel_dsh_tasks(self):
+        """They would run on beside the next kind of greedy peer."""
+        for state in ("SUBMITTED", "WORKING"):
+            async with self._http.get(f"{self._url}default/tasks?status=TASK_STATE_{state}&historyLength=0") as reply:
+                tasks = decode(await reply.read())["tasks"]
+            replies = (self._http.post(f"{self._url}default/tasks/{task['id']}:cancel") for task in tasks)
+            for reply in await asyncio.gather(*replies):
+                reply.close()
 
     # Each kind gives its callers, which are called again and again.
 
@@ -77,6 +95,14 @@ class Greedy:
 
     async def prompts(self):
         return [lambda: self.send({"data": _DECIMALS}, "default")] * 8
+
+    async def history(self):
+        async def fill_a_task():
+            task_id = (await self.task("Ask.", "asks"))["id"]
+            for _ in range(26):  # the next would pass the limit of a history
+                await self.send({"data": _DECIMALS}, "asks", taskId=task_id)
+
+        return [fill_a_task]
 
     async def reads(self):
         task_id = await self.large_task()
@@ -115,12 +141,12 @@ class Greedy:
         return [caller(await Connection.open(f"{self._url}plain", token_of(PEER))) for _ in range(250)]
 
     async def chunks(self):
-        return [lambda: self.send({"text": script(say("word ", repeat=2000))}, "default")] * 4
+        await self.task("Boot.", "default")
+        return [lambda: self.on_dsh(say("word ", repeat=2000), "word word")] * 4
 
     async def hog(self, kind):
-        await self.send({"text": "Boot."}, "default")
-        self.served = 0
-        return [lambda: self.send({"text": script(bash(_HOGS[kind]))}, "default")]
+        await self.task("Boot.", "default")
+        return [lambda: self.on_dsh(bash(f"echo began $((6 * 7)); {_HOGS[kind]}"), "began 42")]
 
 
 async def main(kind, url, grpc_address):
@@ -141,6 +167,7 @@ async def main(kind, url, grpc_address):
                 await asyncio.sleep(0.05)
             for task in tasks:
                 task.cancel()
+        await greedy.cancel_dsh_tasks()
         print(greedy.served)
 
 

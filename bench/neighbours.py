@@ -14,29 +14,30 @@ from tests.support.server import ROOT, peers
 
 from . import servers
 from .greedy import PEER
-from .load import p99, together
+from .load import together
 from .results import Figure
 from .wire import connections, require, require_answer
 
 # The keys are those of `greedy.py`.
 KINDS = {
     "numbers": "100 messages of 249,000 numbers at once",
+    "history": "follow-ups that fill a history with numbers",
     "reads": "24 reads of an 8 MB task at once",
     "worst": "the bodies that are slowest to parse",
     "views": "an 8 MB task in 0.3, gRPC, lists and subscriptions",
     "flood": "small requests on 250 connections",
-    "prompts": "large data parts for DSH",
     "chunks": "a runtime that streams without a pause",
     "cpu": "a jail with eight busy loops",
     "memory": "a jail that takes 1.5 GB",
     "disk": "a jail that writes 500 MB",
+    "prompts": "large data parts for DSH",
 }
 DATABASES = {"sqlite": "SQLite", "postgres": "PostgreSQL"}
 
 _PHASE_SECONDS = 3
 _AGENTS = {
     name: {"executor": f"bench.agents.neighbours:{name}", "rateLimitPerMinute": 10_000_000}
-    for name in ("plain", "large")
+    for name in ("plain", "asks", "large")
 }
 
 
@@ -56,8 +57,8 @@ async def _greedy(kind, server):
         await process.wait()
 
 
-async def _p99s(operations, seconds):
-    """The gaps vary, so that some calls come after a silence."""
+async def _slowest(operations, seconds):
+    """The slowest call of each. There are too few for a p99. The gaps vary, so that some calls come after a silence."""
     deadline, gaps = time.monotonic() + seconds, random.Random(1)
 
     async def repeat(operation):
@@ -66,13 +67,13 @@ async def _p99s(operations, seconds):
             await operation()
             spans.append((time.monotonic() - began) * 1000)
             await asyncio.sleep(gaps.uniform(0, 0.15))
-        return p99(spans)
+        return max(spans)
 
     return await together(map(repeat, operations))
 
 
 async def measure(database, settings, seconds, kinds=KINDS):
-    """Each figure is of the call whose p99 rose most. A task that does not complete raises."""
+    """Each figure is of the call whose slowest time rose most. A task that does not complete raises."""
 
     async def send():
         require_answer(task := await sender.send("hello"), "ok")
@@ -94,10 +95,10 @@ async def measure(database, settings, seconds, kinds=KINDS):
     ):
         task_id, turns, figures = (await send())["id"], itertools.count(), {}
         await turn()
-        alone = await _p99s([send, get, turn], seconds)
+        alone = await _slowest([send, get, turn], seconds)
         for kind in kinds:
             async with _greedy(kind, target.server):
-                beside = await _p99s([send, get, turn], seconds)
+                beside = await _slowest([send, get, turn], seconds)
             value, base = max(zip(beside, alone, strict=True), key=lambda pair: pair[0] - pair[1])
             figures[f"beside-{kind}-{database}"] = Figure(value, base=base)
         peak = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{target.pid}/status").read_text())

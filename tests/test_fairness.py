@@ -16,7 +16,9 @@ def burn(seconds):
         pass
 
 
-async def test_a_light_peer_does_not_wait_for_a_heavy_peers_backlog():
+@pytest.mark.parametrize("start", [lambda work: fairness.run("calm", work), asyncio.create_task])
+async def test_neither_a_light_peer_nor_the_servers_own_work_waits_for_a_heavy_peers_backlog(start):
+    """Pings to runtimes and the renewal of the lease are the server's own."""
     order = []
 
     async def heavy(number):
@@ -24,10 +26,11 @@ async def test_a_light_peer_does_not_wait_for_a_heavy_peers_backlog():
         order.append(number)
 
     async def light():
+        await asyncio.sleep(0)
         order.append("light")
 
     fairness.share_of("hog").charge(1)
-    await asyncio.gather(*(fairness.run("hog", heavy(number)) for number in range(10)), fairness.run("calm", light()))
+    await asyncio.gather(*(fairness.run("hog", heavy(number)) for number in range(10)), start(light()))
     assert order.index("light") <= 1
     assert [each for each in order if each != "light"] == list(range(10))
 
@@ -54,6 +57,21 @@ async def test_a_peer_waits_for_its_own_room_and_for_nobody_elses(monkeypatch):
     may_end.set()
     await asyncio.gather(holder, waiter)
     assert fairness.share_of("full").reserved == 0
+
+
+@pytest.mark.parametrize("has_arrived", [False, True])
+async def test_room_lapses_during_a_slow_transfer_but_not_after_it(monkeypatch, has_arrived):
+    monkeypatch.setattr(fairness, "TRANSFER_SECONDS", 0)
+
+    async def upload():
+        await fairness.reserve(2 << 20)
+        fairness.release_soon()
+        if has_arrived:
+            await fairness.reserve(1 << 20)
+        await asyncio.sleep(0.001)  # timers run in order
+        return fairness.current_share().reserved
+
+    assert await fairness.run("uploading", upload()) == (2 << 20 if has_arrived else 0)
 
 
 async def test_only_large_input_goes_to_the_thread():

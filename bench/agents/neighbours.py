@@ -7,6 +7,10 @@ async def plain(run):
     yield "ok"
 
 
+async def asks(run):
+    yield Question("More?")
+
+
 async def large(run):
     yield "word " * (int(run.text) // 5)
     yield Question("More?")

@@ -14,8 +14,9 @@ def on_store(request):
 
 @pytest.fixture(scope="module")
 async def server(request, on_store, tmp_path_factory):
-    """One server for a module, with the module's `CONFIG`."""
-    async with Server(tmp_path_factory.mktemp("engine"), on_store(request.module.CONFIG)) as running:
+    """One server for a module, with the module's `CONFIG` and any `TIMINGS`."""
+    config, timings = on_store(request.module.CONFIG), getattr(request.module, "TIMINGS", None)
+    async with Server(tmp_path_factory.mktemp("engine"), config, timings=timings) as running:
         yield running
 
 

@@ -13,6 +13,7 @@ CONFIG = {
     "heartbeatMs": 200,
     "agents": {name: {"executor": PUPPET, "rateLimitPerMinute": 0} for name in ("default", "listed", "bulky")},
 }
+TIMINGS = {"dsh_a2a.fairness.TRANSFER_SECONDS": 0.01}
 
 
 def numbers(first, last):

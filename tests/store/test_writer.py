@@ -7,13 +7,14 @@ from contextlib import asynccontextmanager
 
 import pytest
 
+from dsh_a2a import fairness
 from dsh_a2a.protocol.errors import A2AError, Fault
 from dsh_a2a.protocol.lifecycle import CANCELED, COMPLETED, FAILED, INPUT_REQUIRED, SUBMITTED, WORKING
 from dsh_a2a.store import accounts, reads, replicas, retention, runs, task_control
 from dsh_a2a.store.accounts import AccountId
 from dsh_a2a.store.backends.postgres.connection import ManagedConnection
 from dsh_a2a.store.database import Conflict, Unavailable
-from dsh_a2a.store.writer import Fenced
+from dsh_a2a.store.writer import PEER_BYTES, PEER_JOBS, YIELDING_JOBS, Fenced
 from tests.store.support import ALICE, admit, ending, joined
 
 
@@ -52,6 +53,42 @@ async def test_a_transaction_that_fails_or_refuses_spoils_no_other_in_its_commit
     assert await count(store, "events") == 1
 
 
+async def commits_of(store, peers, work=None):
+    """Submits a transaction for each of `peers` at once. Gives their positions in that list, commit by commit."""
+    commits = {}
+
+    async def note(batch, account, position):
+        commits.setdefault(batch, []).append(position)
+        if work:
+            work(batch, position)
+
+    await asyncio.gather(*(store.write(AccountId("default", peer), note, at) for at, peer in enumerate(peers)))
+    return list(commits.values())
+
+
+async def test_a_peers_large_writes_are_postponed_in_order_and_anothers_are_not(store):
+    record = (await admit(store)).record
+
+    def rewrite(batch, position):
+        batch.db.update("histories", "SET messages = ? WHERE task = ?", b"%d" % position * PEER_BYTES, record.n)
+
+    assert await commits_of(store, ["big", "big", "big", "other"], rewrite) == [[0, 3], [1], [2]]
+    assert (await store.reader.one("SELECT messages FROM histories"))[0][:1] == b"2"
+
+
+async def test_a_backlog_of_small_writes_is_cut_short_only_for_another_peer(store, monkeypatch):
+    backlog = ["many"] * 100
+    assert await commits_of(store, backlog) == [list(range(100))]
+    assert await commits_of(store, [*backlog, "one"]) == [[0, 100, *range(1, PEER_JOBS)], list(range(PEER_JOBS, 100))]
+
+    monkeypatch.setattr(fairness, "ACTIVE_SECONDS", 60)
+    monkeypatch.setattr(fairness, "LIGHT_RATE", 0)
+    fairness.share_of("busy").charge(1)
+    fairness.share_of("calm").charge(0)
+    commits = await commits_of(store, ["busy"] * 3 * YIELDING_JOBS)
+    assert [len(commit) for commit in commits] == [YIELDING_JOBS] * 3
+
+
 async def test_a_write_whose_commit_was_not_acknowledged_is_applied_once(store):
     write, told = ending((await admit(store)).record, COMPLETED), []
     await store.write(ALICE, runs.write, write, False)
@@ -78,7 +115,7 @@ async def test_a_follow_up_that_would_make_the_history_too_large_is_refused_and_
         await admit(store, task_id=record.id, text="y" * (16 << 20))
     assert refusal.value.fault is Fault.REQUEST_TOO_LARGE
     resumed = (await admit(store, task_id=record.id)).record
-    assert (resumed.state, len(resumed.load_history())) == (SUBMITTED, 2)
+    assert (resumed.state, len(resumed.messages.split(b"\n"))) == (SUBMITTED, 2)
     assert await count(store, "receipts") == 2
 
 

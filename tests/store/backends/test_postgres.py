@@ -7,6 +7,7 @@ import threading
 
 import pytest
 
+from dsh_a2a import fairness
 from dsh_a2a.store.backends.postgres import Postgres, signals
 from dsh_a2a.store.backends.postgres.connection import RETRY_SECONDS, Connector, ManagedConnection, Readers
 from dsh_a2a.store.database import StoreError, Unavailable
@@ -44,6 +45,21 @@ async def test_a_failure_to_connect_names_its_cause_and_no_password(cluster):
         assert "postgresql://USER@HOST" in await refusal(f"postgresql://{broken}")
     cluster.sql("CREATE DATABASE latin ENCODING 'LATIN1' TEMPLATE template0")
     assert "Create it with UTF8" in await refusal(cluster.url("latin"))
+
+
+async def test_a_peer_whose_reads_all_hang_leaves_a_connection_for_the_others_and_the_lease(cluster):
+    url = cluster.fresh_database()
+    async with connected(url) as database:
+        reader = database.reader
+        async with database.transaction() as db:
+            await db.one("SELECT pg_advisory_xact_lock(1)")
+            hanging = "SELECT pg_advisory_xact_lock_shared(1)"
+            reads = [asyncio.create_task(fairness.run("stuck", reader.one(hanging))) for _ in range(12)]
+            await eventually(lambda: db.one("SELECT 1 FROM pg_locks WHERE NOT granted HAVING count(*) >= 3"))
+            assert tuple(await fairness.run("other", reader.one("SELECT 1"))) == (1,)
+            assert tuple(await reader.write_urgently("SELECT 2")) == (2,)
+            assert not any(read.done() for read in reads)
+        await asyncio.gather(*reads)
 
 
 async def test_a_user_who_may_not_create_tables_is_told(cluster):
