@@ -1,5 +1,6 @@
 import base64
 import json
+import re
 import struct
 import uuid
 import zlib
@@ -94,6 +95,12 @@ async def admin(server, path, body=None):
     async with server.http.request("GET" if body is None else "POST", url, json=body, headers=headers) as response:
         assert response.status == 200, await response.text()
         return await response.json()
+
+
+async def metric(server, name):
+    url = f"{server.addresses['adminUrl'].rstrip('/')}/metrics"
+    async with server.http.get(url, headers={"Authorization": f"Bearer {ADMIN_TOKEN}"}) as response:
+        return int(float(re.search(rf"^dsh_a2a_{name} (\S+)", await response.text(), re.MULTILINE)[1]))
 
 
 async def spare_of(server, agent="default"):

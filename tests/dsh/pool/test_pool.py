@@ -14,6 +14,7 @@ from tests.dsh.support import (
     alive,
     completed,
     descendants,
+    metric,
     needs_jail,
     remembers,
     running,
@@ -60,12 +61,15 @@ async def test_a_long_task_is_paused_for_a_peer_with_nothing_running_and_repeats
     steps = script(bash("echo once >> steps"), say(hold(gate), "done"))
     long = await alice.start(f"remember {context} {steps}", contextId=context)
     await model.reached(gate)
-    evicted = runtimes(server)
+    evicted, pauses = runtimes(server), await metric(server, "task_pauses_total")
     frames = await (await bob.stream("hello")).rest()
     assert "Waiting for capacity" in str(frames) and "TASK_STATE_COMPLETED" in str(frames[-1])
     assert not alive(evicted) and state(await alice.get(long)) == "WORKING"
     capacity = (await admin(server, "status"))["capacity"]
     assert (capacity["maxRuntimes"], capacity["maxMemoryBytes"]) == (1, machine.memory_bytes() // 2)
+    assert await metric(server, "runtime_memory_limit_bytes") == capacity["maxMemoryBytes"]
+    assert await metric(server, "runtime_memory_bytes") >= 64 << 20
+    assert await metric(server, "task_pauses_total") == pauses + 1
 
     model.release(gate)
     long = await alice.wait(long)
