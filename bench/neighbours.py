@@ -14,7 +14,7 @@ from tests.support.server import ROOT, peers
 
 from . import servers
 from .greedy import PEER
-from .load import together
+from .load import prose, together
 from .results import Figure
 from .wire import connections, require, require_answer
 
@@ -79,6 +79,9 @@ async def measure(database, settings, seconds, kinds=KINDS):
         require_answer(task := await sender.send("hello"), "ok")
         return task
 
+    async def send_long():
+        require_answer(await long_sender.send(long_text), "ok")
+
     async def get():
         require_answer(await reader.call("GetTask", id=task_id), "ok")
 
@@ -90,15 +93,16 @@ async def measure(database, settings, seconds, kinds=KINDS):
     async with (
         ScriptedModel() as model,
         servers.ours({}, settings, env=model.env) as target,
-        connections(target.server.peer("alice", "plain").url, 2) as [sender, reader],
+        connections(target.server.peer("alice", "plain").url, 3) as [sender, long_sender, reader],
         connections(target.url, 1) as [talker],
     ):
         task_id, turns, figures = (await send())["id"], itertools.count(), {}
+        operations, long_text = [send, send_long, get, turn], prose(100_000)
         await turn()
-        alone = await _slowest([send, get, turn], seconds)
+        alone = await _slowest(operations, seconds)
         for kind in kinds:
             async with _greedy(kind, target.server):
-                beside = await _slowest([send, get, turn], seconds)
+                beside = await _slowest(operations, seconds)
             value, base = max(zip(beside, alone, strict=True), key=lambda pair: pair[0] - pair[1])
             figures[f"beside-{kind}-{database}"] = Figure(value, base=base)
         peak = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{target.pid}/status").read_text())

@@ -74,6 +74,15 @@ async def test_room_lapses_during_a_slow_transfer_but_not_after_it(monkeypatch, 
     assert await fairness.run("uploading", upload()) == (2 << 20 if has_arrived else 0)
 
 
+async def test_a_long_computation_holds_up_only_its_own_peers():
+    may_end, size = threading.Event(), fairness.LARGE_BYTES + 1
+    calls = [fairness.run("slow", fairness.compute(size, may_end.wait, 30)) for _ in range(5)]
+    slow = asyncio.gather(*calls)
+    assert await asyncio.create_task(fairness.run("quick", fairness.compute(size, may_end.is_set))) is False
+    may_end.set()
+    assert await slow == [True] * 5
+
+
 async def test_only_large_input_goes_to_the_thread():
     async def thread_for(size):
         return await fairness.run("computing", fairness.compute(size, threading.current_thread))

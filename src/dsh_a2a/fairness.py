@@ -10,6 +10,7 @@ A step cannot be interrupted, so a long one is cut up with `checkpoint`, or move
 """
 
 import asyncio
+import gc
 import heapq
 import itertools
 import sys
@@ -213,8 +214,10 @@ class _Queue:
 
 _queue_of = cache(_Queue)
 _running: _Job | None = None
-# Threads take turns at the interpreter, so a second one would only make the loop wait longer for it.
-_thread = ThreadPoolExecutor(1, "compute")
+# Threads take turns at the interpreter, so more are no faster. With these, a short call need not wait for a long one.
+_threads = ThreadPoolExecutor(3, "compute")
+_calls: set[asyncio.Future[Any]] = set()  # at those threads
+_USUAL_SWITCH_SECONDS = sys.getswitchinterval()
 
 
 def share_of(peer: str) -> Share:
@@ -293,21 +296,25 @@ async def compute(size: int, function: Callable[..., T], *args: Any) -> T:
     share, loop = _running.share, asyncio.get_running_loop()
 
     def timed() -> T:
-        usual, began = sys.getswitchinterval(), thread_time()
-        sys.setswitchinterval(_SWITCH_SECONDS)
+        began = thread_time()
+        gc.disable()  # or a decoder that builds many lists would hold the interpreter several times as long
         try:
             return function(*args)
         finally:
-            sys.setswitchinterval(usual)
+            gc.enable()
             spent.append(thread_time() - began)
 
-    def done(_: object) -> None:
+    def done(call: asyncio.Future[T]) -> None:
+        _calls.remove(call)
+        if not _calls:
+            sys.setswitchinterval(_USUAL_SWITCH_SECONDS)
         share.charge(sum(spent))
         share.computing.release()
 
-    # Each peer has one call at the thread, until that has ended: a caller that hangs up cannot queue up more.
+    # Each peer has one call at the threads, until that has ended: a caller that hangs up cannot queue up more.
     spent: list[float] = []
     await share.computing.acquire()
-    call = loop.run_in_executor(_thread, timed)
+    sys.setswitchinterval(_SWITCH_SECONDS)
+    _calls.add(call := loop.run_in_executor(_threads, timed))
     call.add_done_callback(done)
     return await asyncio.shield(call)

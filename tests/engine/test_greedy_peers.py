@@ -9,15 +9,14 @@ from tests.support.model import hold, say, script
 from tests.support.puppet import PUPPET, steps
 from tests.support.server import Refused, Server, answer, eventually, message, state
 
-HELD_BYTES = 48 << 20
 DATA = {"data": [[]] * 100_000}  # 0.4 MB of text, and 10 MB as it is counted
-TIMINGS = {"dsh_a2a.engine.access.MAX_HELD_BYTES": HELD_BYTES}
+LOW_LIMITS = {"dsh_a2a.engine.access.MAX_HELD_BYTES": 48 << 20, "dsh_a2a.protocol.codec.MAX_TRANSLATED_VALUES": 300_000}
 
 
 @pytest.fixture(scope="module")
 async def server(on_store, model, tmp_path_factory):
     config = on_store({"agents": {"default": {"executor": PUPPET}, "dsh": {}}})
-    async with Server(tmp_path_factory.mktemp("greedy"), config, env=model.env, timings=TIMINGS) as running:
+    async with Server(tmp_path_factory.mktemp("greedy"), config, env=model.env, timings=LOW_LIMITS) as running:
         yield running
 
 
@@ -88,3 +87,16 @@ async def test_large_data_reaches_a_queued_run_a_follow_up_and_a_retry_unchanged
     ended = await alice.send([{"text": steps(["mirror"], ["tell", "history"])}, data, data], taskId=queued["id"])
     assert (ended["artifacts"][0]["parts"], answer(ended)) == ([data, data], "2")
     assert (await alice.call("SendMessage", message=sent))["task"] == ended
+
+
+async def test_a_history_of_too_many_values_is_refused_only_where_it_would_have_to_be_translated(server, alice):
+    task = {"id": ""}
+    for _ in range(2):
+        task = await alice.send([{"text": steps(["ask", "?"])}, DATA], {"historyLength": 0}, taskId=task["id"])
+    assert len((await alice.get(task))["history"]) == 4
+
+    url, headers = f"{alice.url}/v1/tasks/{task['id']}", alice.headers | {"A2A-Version": "0.3"}
+    async with server.http.get(url, headers=headers) as reply:
+        assert reply.status == 413 and "lower historyLength" in await reply.text()
+    async with server.http.get(f"{url}?historyLength=1", headers=headers) as reply:
+        assert reply.status == 200

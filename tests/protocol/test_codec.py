@@ -142,6 +142,13 @@ def test_values_are_counted_before_any_is_built_and_text_does_not_count():
             codec.parse(body, max_values=5)
 
 
+def test_values_are_counted_alike_wherever_a_long_body_is_cut():
+    chance = random.Random(2)
+    texts = ["".join(chance.choices('\\\\",[{a', k=chance.randrange(30))) for _ in range(40_000)]
+    body = codec.encode(texts)
+    assert codec.has_more_values(body, len(texts) - 1) and not codec.has_more_values(body, len(texts))
+
+
 def test_surrogates_are_repaired_alike_wherever_a_long_body_is_cut():
     escapes = [r"\ud83d", r"\ude00", r"\ud83d\ude00", "\\\\", "\\\\ud83d", "a"]
     body = '"' + "".join(random.Random(1).choices(escapes, k=200_000)) + '"'

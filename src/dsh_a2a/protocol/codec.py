@@ -20,6 +20,7 @@ T = TypeVar("T")
 
 MAX_DEPTH = 64
 MAX_VALUES = 250_000
+MAX_TRANSLATED_VALUES = 1_000_000
 VALUE_BYTES = 100  # about the most that a parsed value takes in memory, beside its text
 FINGERPRINT_BYTES = 16
 # Characters that JSON allows raw and a terminal acts on. `str.translate` with this table keeps the JSON's value.
@@ -113,7 +114,7 @@ def _well_formed_tree(value: Any) -> Any:
 
 def parse(body: bytes, max_values: int = MAX_VALUES) -> Any:
     """Untrusted JSON of any shape, as plain values. Raises PARSE_ERROR, or INVALID_REQUEST if it is past a limit."""
-    if len(body) > max_values and _has_more_values(body, max_values):
+    if has_more_values(body, max_values):
         raise too_many_values(max_values)
     try:
         try:
@@ -145,16 +146,37 @@ def _repaired(body: bytes) -> bytes:
     return b"".join(pieces)
 
 
-def _has_more_values(body: bytes, limit: int) -> bool:
-    """Counts punctuation, since building millions of objects to count them would stall every other caller."""
-    if _count_values(body) <= limit:
+def has_more_values(body: bytes, limit: int) -> bool:
+    """Counts punctuation, in pieces. Building millions of objects to count them would stall every other caller."""
+    if len(body) <= limit or sum(map(_count_punctuation, _pieces(body))) <= limit:
         return False
-    pieces = body.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"', 4 * limit)
-    return len(pieces) > 4 * limit or _count_values(b"".join(pieces[::2])) > limit
+    count, in_string, is_escaped = 0, 0, False
+    for piece in _pieces(body):
+        unescaped = piece[is_escaped:].replace(b"\\\\", b"").replace(b'\\"', b"")
+        is_escaped, between_quotes = unescaped.endswith(b"\\"), unescaped.split(b'"')
+        count += _count_punctuation(b"".join(between_quotes[in_string::2]))
+        in_string = (in_string + len(between_quotes) - 1) % 2
+        if count > limit:
+            return True
+    return False
 
 
-def _count_values(text: bytes) -> int:
+def _pieces(body: bytes) -> Iterator[bytes]:
+    return (body[at : at + _PIECE_BYTES] for at in range(0, len(body), _PIECE_BYTES))
+
+
+def _count_punctuation(text: bytes) -> int:
     return len(text) - len(text.translate(None, b",[{"))
+
+
+def check_translatable(reply: bytes) -> None:
+    """Before a reply is decoded for 0.3 or gRPC. A history or a list can hold many messages' worth of values."""
+    if has_more_values(reply, MAX_TRANSLATED_VALUES):
+        raise A2AError(
+            Fault.REQUEST_TOO_LARGE,
+            f"The reply holds more than {MAX_TRANSLATED_VALUES:,} values, the most that gRPC and A2A 0.3 carry. "
+            "Read the task with a lower historyLength, list fewer tasks, or use A2A 1.0 over HTTP.",
+        )
 
 
 def decode(body: bytes, shape: type[T]) -> T:

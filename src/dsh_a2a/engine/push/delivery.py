@@ -25,6 +25,7 @@ from dsh_a2a.protocol.time_and_ids import now_ms
 from dsh_a2a.protocol.types import StreamResponse, Task, TaskPushNotificationConfig
 from dsh_a2a.store import reads, webhooks
 from dsh_a2a.store.accounts import AccountId
+from dsh_a2a.store.records import Record
 from dsh_a2a.store.retry import until_available
 from dsh_a2a.store.webhooks import NO_EVENT, Delivery, Webhook
 
@@ -55,6 +56,11 @@ def check_config(config: TaskPushNotificationConfig, settings: PushSettings, che
             raise invalid("authentication.scheme", "must be an HTTP authentication scheme, such as Bearer")
     if not all(map(_HEADER_VALUE.fullmatch, secrets)):
         raise invalid("token", "and authentication.credentials must be printable ASCII, at most 8192 characters")
+
+
+def _whole(record: Record) -> bytes:
+    """Without a history that is too large to translate, since nobody is there to be refused."""
+    return record.json(0 if codec.has_more_values(record.messages, codec.MAX_TRANSLATED_VALUES) else None)
 
 
 def _in_0_3(task: bytes) -> bytes:
@@ -158,7 +164,7 @@ class Pusher:
             task = codec.encode(Task(update.task_id, update.status, update.context_id, metadata=update.metadata))
             if update.status.state in TERMINAL:
                 record = await reads.task(self._store.reader, delivery.account, delivery.task_number)
-                task = record.json() if record else task
+                task = await fairness.compute(record.size(), _whole, record) if record else task
             bodies.append(await fairness.compute(len(task), _in_0_3, task))
         return bodies
 

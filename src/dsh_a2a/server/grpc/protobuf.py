@@ -18,7 +18,7 @@ from google.protobuf import json_format
 from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import DecodeError
 
-from dsh_a2a.protocol.codec import MAX_VALUES, too_many_values
+from dsh_a2a.protocol.codec import MAX_VALUES, check_translatable, too_many_values
 from dsh_a2a.protocol.errors import A2AError, Fault
 from dsh_a2a.protocol.time_and_ids import parse_timestamp
 
@@ -86,6 +86,7 @@ def _varint(body: bytes, at: int) -> tuple[int, int]:
 
 def encode(json: bytes, kind: Any) -> bytes:
     """Canonical JSON that the engine wrote, as a message of the class `kind`."""
+    check_translatable(json)
     message = kind()
     _write_message(message, msgspec.json.decode(json))
     body: bytes = message.SerializeToString()

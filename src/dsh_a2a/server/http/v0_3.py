@@ -135,6 +135,7 @@ class Call:
         return codec.convert(fields | ids if ids and isinstance(fields, dict) else fields, self._operation.request)
 
     def _write(self, result: bytes) -> bytes:
+        codec.check_translatable(result)
         name, value = self._operation.name, codec.load(result, v0_3.Json)
         if name == "SendMessage" and self._needs_arranging(value.get("task")):
             value = _plain(self._arranged(codec.load(result, StreamResponse)))
@@ -255,6 +256,7 @@ class _Frames:
         self._stream.close()
 
     def _write(self, lines: bytes) -> bytes:
+        codec.check_translatable(lines.partition(b"\n")[0])  # only a first frame holds a history
         frames, written = read_frames(lines), []
         for frame in merged(frames) if self._adds_up else frames:
             for styled in self._styled(frame):
