@@ -44,7 +44,11 @@ class Target:
 
     def children_cpu(self):
         """The same for the processes under it that are alive: for ours, the runtimes and their jails."""
-        return sum(map(_cpu, descendants(self.pid)))
+        total = 0
+        for pid in descendants(self.pid):
+            with suppress(ProcessLookupError):
+                total += _cpu(pid)
+        return total
 
     def warm_up_seconds(self, seconds):
         return seconds * (3 if self.kind == JS else 0.4)  # Node's compiler needs longer

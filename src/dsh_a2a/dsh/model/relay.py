@@ -5,7 +5,9 @@ Anything in the jail can call it, so it forwards one path, for one model, and on
 
 import asyncio
 import hmac
+import itertools
 import logging
+import math
 import secrets
 import socket
 from collections.abc import AsyncIterator, Callable
@@ -34,10 +36,15 @@ MAX_CONNECTIONS = 256
 MAX_BODY_BYTES = 64 << 20
 MAX_HELD_BYTES = 256 << 20  # in all the calls of one runtime
 BUDGETED_CALLS = 4  # calls at once under a budget: so many can be in flight when it runs out
+# A piece of a reply costs the host and DSH about the same whether it holds one token or many. So once a reply has come
+# in this many pieces, the rest gathers in the socket and is read once a tick. What follows a silence is read at once.
+UNPACED_READS = 8
+TICK_SECONDS = 0.1
 
+_FULL_READ_BYTES = 16 << 10  # after a read this large more is probably waiting, and a pause would hold the provider up
 _ERROR_BYTES = 64 << 10
-# DSH hangs up on a silent model itself, and a task's end cuts its calls. A read timeout would cost a timer a chunk.
-_TIMEOUT = aiohttp.ClientTimeout(sock_connect=30)
+# DSH hangs up on a silent model sooner, but a command in the jail need not.
+_TIMEOUT = aiohttp.ClientTimeout(sock_connect=30, sock_read=600)
 _HEADERS_OUT = ("accept", "anthropic-version", "anthropic-beta", "user-agent")
 _HEADERS_BACK = ("content-type", "retry-after")
 
@@ -198,7 +205,11 @@ async def _stream(
 ) -> web.StreamResponse:
     try:
         await response.prepare(request)
-        while chunk := await reply.content.readany():
+        for reads in itertools.count(1):
+            if not (chunk := await reply.content.readany()):
+                break
+            if reads >= UNPACED_READS and len(chunk) < _FULL_READ_BYTES:
+                _pause_until_tick(reply)
             try:
                 await response.write(chunk)
             finally:
@@ -208,6 +219,15 @@ async def _stream(
         if request.transport:
             request.transport.close()
     return response
+
+
+def _pause_until_tick(reply: aiohttp.ClientResponse) -> None:
+    """The ticks are the same for all calls, so that their text shares wake-ups and commits."""
+    if reply.connection and (transport := reply.connection.transport):  # it has none once the whole reply is in
+        loop = asyncio.get_running_loop()
+        transport.pause_reading()
+        next_tick = math.ceil(loop.time() / TICK_SECONDS + 0.1)  # the last one's timer may have fired a little early
+        loop.call_at(next_tick * TICK_SECONDS, transport.resume_reading)
 
 
 async def _without_key(reply: aiohttp.ClientResponse, key: str) -> bytes:

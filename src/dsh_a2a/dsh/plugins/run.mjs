@@ -3,10 +3,9 @@ import { Steps } from './steps.mjs'
 import { callsTools, textOf } from './transcript.mjs'
 
 const MAX_TEXT_CHARS = 16384
-// Each line of text costs the host a share of a commit and a frame, so a run that writes steadily sends one a tick.
-// The ticks are the wall clock's, so the lines of all runtimes arrive together. Nothing but text ever waits for one.
-const TICK_MS = 50
-const TIMER_SLACK_MS = 5 // a timer can fire this much before its tick
+// Each line of text costs the host a share of a commit and a frame, so the chunks that the relay passes on together go
+// in one line. A run's first text does not wait for others, and nothing but text ever waits.
+const GATHER_MS = 5
 
 const endsInHalfAPair = text => /[\ud800-\udbff]/.test(text.at(-1))
 
@@ -27,8 +26,9 @@ export class Run {
   #reason
   #shown = ''
   #held = ''
-  #unsent = '' // shown, and waiting for the tick
-  #tick // set while text keeps coming
+  #unsent = '' // shown, and waiting for more
+  #gathering // the timer that will send it
+  #hasSentText = false
   #stale = false
   #message = ''
   #spoken = false // the text so far is a whole message
@@ -179,18 +179,17 @@ export class Run {
     this.#shown += text
     if (this.#unsent.length + text.length > MAX_TEXT_CHARS) this.#sendText()
     this.#unsent += text
-    if (!this.#tick) this.#onTick()
-  }
-
-  #onTick = () => {
-    const untilNext = TICK_MS + TIMER_SLACK_MS - (Date.now() + TIMER_SLACK_MS) % TICK_MS
-    this.#tick = this.#unsent ? setTimeout(this.#onTick, untilNext) : undefined
-    this.#sendText()
+    if (this.#hasSentText) this.#gathering ??= setTimeout(() => this.#sendText(), GATHER_MS)
+    else this.#sendText()
   }
 
   #sendText() {
-    if (this.#unsent) this.channel.send('Text', { run: this.id, text: this.#unsent })
+    if (!this.#unsent) return
+    this.channel.send('Text', { run: this.id, text: this.#unsent })
+    clearTimeout(this.#gathering)
     this.#unsent = ''
+    this.#gathering = undefined
+    this.#hasSentText = true
   }
 
   #send(type, fields) {
