@@ -1,10 +1,20 @@
 // Keeps an idle runtime small. Node holds on to the memory of its busiest moment, and this gives it back.
+import { createRequire } from 'node:module'
 import v8 from 'node:v8'
 import vm from 'node:vm'
 
 export const name = 'a2a-memory'
 
 const IDLE_SHARE = 0.01
+
+// By itself glibc returns only the end of its heap, and keeps the free pages below that. Koffi is part of DSH.
+function trimHeap() {
+  try {
+    createRequire('/snapshot/node/node_modules/')('koffi').load('libc.so.6').func('int malloc_trim(size_t)')(0)
+  } catch {
+    // Other C libraries have no such call.
+  }
+}
 
 // `unset` names what was set in the environment for this process alone. What the boot left is collected at the first
 // idle moment. A later collection takes `restSeconds` of idleness, and `growthBytes` more than the last one left.
@@ -22,6 +32,7 @@ export function apply(ctx, { unset, restSeconds, growthBytes }) {
     if (idleSeconds === (left ? restSeconds : 1) && process.memoryUsage.rss() > left + growthBytes) {
       // No other kind of collection shrinks the young generation and returns the free pages.
       collect({ type: 'major', execution: 'sync', flavor: 'last-resort' })
+      trimHeap()
       left = process.memoryUsage.rss()
     }
     before = performance.eventLoopUtilization()
