@@ -37,12 +37,16 @@ def _new_name() -> str:
     return secrets.token_hex(6)
 
 
+def within(memory: Mapping[str, Any]) -> tuple[str, ...]:
+    """The folders that lead from the workspace to that of the conversation with this memory."""
+    return (CONVERSATIONS, memory[FOLDER_KEY]) if FOLDER_KEY in memory else ()
+
+
 def workspace_of(spec: RuntimeSpec, memory: Mapping[str, Any]) -> Workspace | None:
     """For the conversation with that memory. None if its runtime has no file tools."""
     if spec.workspace is None:
         return None
-    name = memory.get(FOLDER_KEY)
-    return Workspace(spec.workspace, working_folder(spec), (CONVERSATIONS, name) if name else ())
+    return Workspace(spec.workspace, working_folder(spec), within(memory))
 
 
 def prepare(spec: RuntimeSpec, memory: Mapping[str, Any], inbox: str) -> Workspace | None:

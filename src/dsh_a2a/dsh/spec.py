@@ -35,11 +35,14 @@ class RuntimeSpec(Struct, frozen=True):
     workspace: Path | None  # None without tools
     preset: str
     patches: list[Path]
-    stamps: list[Stamp]  # of the files that define presets, so that an edit to one takes effect
+    stamps: list[Stamp]  # of the files that define presets and instructions, so that an edit to one takes effect
     skill_dirs: list[Path]
     mirrors: dict[str, Path]  # of the agent's repositories, by name
     provider: ProviderSettings | None  # None for DeepSeek
     model: str
+    instructions: str = ""
+    instructions_file: Path | None = None
+    web_search: bool = False
 
     @property
     def uses_proxy(self) -> bool:
@@ -47,7 +50,7 @@ class RuntimeSpec(Struct, frozen=True):
 
     @property
     def online(self) -> bool:
-        return self.mode is Mode.NO_SANDBOX or self.uses_proxy
+        return self.mode is Mode.NO_SANDBOX or (self.mode is Mode.JAIL and bool(self.isolation.allow_hosts))
 
 
 def mode_of(isolation: IsolationSettings) -> Mode:
@@ -62,6 +65,7 @@ def build_spec(
     mode = Mode.NO_TOOLS if peer in (ANONYMOUS, NOBODY) else mode_of(agent.isolation)
     patches = [home.path(patch) for patch in agent.patches]
     repositories = {}.items() if mode is Mode.NO_TOOLS else settings.repositories.items()
+    instructions_file = home.path(agent.instructions_file) if agent.instructions_file else None
     return RuntimeSpec(
         agent=name,
         peer=peer,
@@ -71,11 +75,14 @@ def build_spec(
         workspace=None if mode is Mode.NO_TOOLS else home.workspace(name, agent.isolation, peer),
         preset=agent.preset,
         patches=patches,
-        stamps=[stamp(path) for path in (*presets.saved_files(), *patches)],
+        stamps=[stamp(path) for path in (*presets.saved_files(), *patches, instructions_file) if path],
         skill_dirs=[home.path(folder) for folder in agent.skill_dirs],
         mirrors={name: home.mirror(name, each) for name, each in repositories if name in agent.repositories},
         provider=None if demo else settings.providers.get(agent.provider),
         model=agent.model,
+        instructions=agent.instructions,
+        instructions_file=instructions_file,
+        web_search=agent.web_search and mode is not Mode.NO_TOOLS,
     )
 
 

@@ -5,13 +5,14 @@ import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from dsh_a2a.config import mounts
 from dsh_a2a.config.errors import ConfigError
 from dsh_a2a.config.reload import Config
 from dsh_a2a.config.settings import DEEPSEEK_PROVIDER, AgentSettings
 from dsh_a2a.interfaces import Problem, Validation
 from dsh_a2a.sandbox import selection
 
-from . import listing
+from . import instructions, listing
 from .model import provider
 from .profile import presets
 from .spec import RuntimeSpec, Stamp, build_tool_listing_spec, stamp
@@ -63,6 +64,7 @@ class DshValidator:
         found = _DshValidation(config=self._config, name=name, agent=agent, needs_key=not self._demo)
         self._check_jail(found)
         try:
+            await asyncio.to_thread(self._check_files, found)
             await self._check_preset(found)
         except ConfigError as error:
             found.problems.append(Problem("dsh", f"agents.{name}.{error}"))
@@ -79,6 +81,21 @@ class DshValidator:
         if not (probe := sandbox.probe()).works:
             advice = "With `auto` the agent runs without tools."
             found.problems.append(Problem("jail", f"agents.{found.name}.isolation.sandbox: {probe.reason} {advice}"))
+
+    def _check_files(self, found: _DshValidation) -> None:
+        """Raises as `_check_preset` does."""
+        home, agent = self._config.home, found.agent
+        for at, path in enumerate(map(home.path, agent.isolation.mounts)):
+            found.watch([path])
+            if exposed := mounts.exposed_in(path):
+                found.watch([exposed.path])
+                raise ConfigError(f"isolation.mounts[{at}]: {exposed.path} {exposed.why}. Move it out.")
+        if agent.instructions_file:
+            found.watch([path := home.path(agent.instructions_file)])
+            try:
+                instructions.read(path)
+            except ConfigError as error:
+                raise ConfigError(f"instructionsFile: {error}") from None
 
     async def _check_preset(self, found: _DshValidation) -> None:
         """Raises `ConfigError`, which starts with the key at fault."""

@@ -21,6 +21,7 @@ from .subscribers import Waiter
 
 CANCEL_SECONDS = 30
 
+_EVER = 2**62  # later than any task's end
 _NOT_RUNNING = frozenset(TRANSITIONS) - RUNNING
 
 
@@ -71,17 +72,24 @@ class Control:
             await self._store.write(account_id, task_control.close_context, context_id)
         return canceled
 
-    async def delete_tasks(self, account_id: AccountId, ended_before: int) -> int:
+    async def delete_tasks(self, account_id: AccountId, ended_before: int, context_id: str = "") -> int:
         """Deletes finished tasks, and contexts that have no task left, with their files. Returns how many tasks."""
-        deleted = await self._retention.delete_tasks(account_id, ended_before)
-        await self._retention.delete_contexts(account_id, anyones=True)
+        deleted = await self._retention.delete_tasks(account_id, ended_before, context_id)
+        await self._retention.delete_contexts(account_id, anyones=True, only=context_id)
         await self._retention.delete_files()
         return deleted
 
+    async def delete_context(self, account_id: AccountId, context_id: str) -> bool:
+        """Deletes a context with its tasks, files, session and folder. False if a task that still runs keeps it."""
+        await self.cancel_all(account_id, context_id)
+        await self.delete_tasks(account_id, _EVER, context_id)
+        account = await self._store.account_number(account_id)
+        return await task_control.memory_of(self._store.reader, account, context_id) is None
+
     async def purge(self, account_id: AccountId) -> None:
-        """Deletes an account's tasks, files, contexts, sessions and usage. Its workspace is not touched."""
+        """Deletes an account's tasks, files, contexts, sessions and usage. Of its workspace, only their folders go."""
         await self.cancel_all(account_id)
-        await self.delete_tasks(account_id, ended_before=2**62)
+        await self.delete_tasks(account_id, _EVER)
         await self._store.write(account_id, retention.forget_account)
 
     async def _ask_to_cancel(self, account_id: AccountId, task_id: str) -> Record:

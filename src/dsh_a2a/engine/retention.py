@@ -68,15 +68,15 @@ class Retention:
             for account_id in await retention.with_empty_contexts(self._scans):
                 await self.delete_contexts(account_id, anyones=False)
 
-    async def delete_tasks(self, account_id: AccountId, ended_before: int) -> int:
+    async def delete_tasks(self, account_id: AccountId, ended_before: int, only: str = "") -> int:
         deleted = 0
-        while some := await self._store.write(account_id, retention.delete_tasks, ended_before):
+        while some := await self._store.write(account_id, retention.delete_tasks, ended_before, only):
             deleted += some
             self.deleting.poke()
         return deleted
 
-    async def delete_contexts(self, account_id: AccountId, *, anyones: bool) -> None:
-        while await self._store.write(account_id, retention.delete_contexts, anyones):
+    async def delete_contexts(self, account_id: AccountId, *, anyones: bool, only: str = "") -> None:
+        while await self._store.write(account_id, retention.delete_contexts, anyones, only):
             self.deleting.poke()
 
     async def delete_files(self) -> None:

@@ -60,13 +60,14 @@ async def with_old_tasks(db: Reader, ended_before: int) -> list[AccountId]:
     ]
 
 
-async def delete_tasks(batch: Batch, account: Account, ended_before: int) -> int:
-    """Deletes some finished tasks with all that hangs on them, and returns how many."""
+async def delete_tasks(batch: Batch, account: Account, ended_before: int, only: str = "") -> int:
+    """Deletes some finished tasks with all that hangs on them, and returns how many. `only` may name a context."""
     db = batch.db
     rows = await db.all(
         f"SELECT n, id, context, state, receipts, stored_bytes + file_bytes FROM tasks JOIN histories ON task = n "
-        f"WHERE account = ? AND {_ENDED} AND updated <= ? ORDER BY state, updated LIMIT {AT_ONCE}",
-        *(account.n, ended_before),
+        f"WHERE account = ? AND {_ENDED} AND updated <= ? AND ? IN ('', context) "
+        f"ORDER BY state, updated LIMIT {AT_ONCE}",
+        *(account.n, ended_before, only),
     )
     if not rows:
         return 0
@@ -92,14 +93,15 @@ async def with_empty_contexts(db: Reader) -> list[AccountId]:
     return [AccountId(*row) for row in await db.all(f"SELECT agent, peer FROM accounts WHERE n IN ({empty})")]
 
 
-async def delete_contexts(batch: Batch, account: Account, anyones: bool) -> int:
-    """Deletes some contexts that have no task left, and returns how many.
+async def delete_contexts(batch: Batch, account: Account, anyones: bool, only: str = "") -> int:
+    """Deletes some contexts that have no task left, and returns how many. `only` may name one.
 
     Another replica's are left to it unless `anyones` is set, since it may hold their sessions.
     """
     free = "" if anyones else f"AND {_ours(batch.epoch)}"
     rows = await batch.db.all(
-        f"SELECT id, memory FROM contexts WHERE account = ? AND tasks = 0 {free} LIMIT {AT_ONCE}", account.n
+        f"SELECT id, memory FROM contexts WHERE account = ? AND tasks = 0 AND ? IN ('', id) {free} LIMIT {AT_ONCE}",
+        *(account.n, only),
     )
     for context_id, memory in rows:
         await batch.db.run("DELETE FROM contexts WHERE account = ? AND id = ?", account.n, context_id)

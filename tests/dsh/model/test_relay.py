@@ -53,6 +53,7 @@ async def server(folder, model, sites):
     port = sites[0].port
     agents = {
         "default": {},
+        "searching": {"webSearch": True},
         "thrifty": {"budget": {"tokensPerPeerPerDay": 1000}},
         "local": {"provider": "local", "model": "qwen", "preset": "minimal", "budget": {"tokensPerPeerPerDay": 100}},
         "online": {"isolation": {"allowHosts": [f"mock.test:{port}", f"127.0.0.1:{port}", "rebound.test"]}},
@@ -222,8 +223,11 @@ async def test_pip_works_through_the_proxy(server, sites, folder):
     assert await shell(server.peer("alice", "online"), command) == "installed\n"
 
 
-async def test_a_web_search_goes_through_the_relay(server, model):
+async def test_a_web_search_must_be_asked_for_and_goes_through_the_relay(server, model):
     await tool(server.peer("alice", "online"), "web_search", queries=[query := word()])
+    assert "web_search" not in model.requests[-1].tools and not model.calls(f"search for the query: {query}")
+    await tool(server.peer("alice", "searching"), "web_search", queries=[query])
+    assert "web_fetch" not in model.requests[-1].tools
     [search] = model.calls(f"search for the query: {query}")
     assert (search.headers["x-api-key"], search.body["model"]) == (KEY, "deepseek-flash")
 

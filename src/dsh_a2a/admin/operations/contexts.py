@@ -38,6 +38,7 @@ class Context(Reply):
 
 
 class ContextDetail(Context):
+    folder: Shown[str | None]  # in the peer's workspace
     latest: Shown[list[TaskRow]]
 
 
@@ -55,6 +56,12 @@ class Stopped(Reply):
     agent: Shown[str]
     peer: Shown[str]
     tasks: Shown[list[StoppedTask]]
+
+
+class Deleted(Reply):
+    agent: Shown[str]
+    peer: Shown[str]
+    tasks: Shown[int]
 
 
 @operation("GET", "/api/contexts")
@@ -79,13 +86,18 @@ async def page(
 
 @operation("GET", "/api/context")
 async def get(admin: AdminContext, id: str, agent: str = "", peer: str = "") -> ContextDetail:
+    from dsh_a2a.dsh.conversation_folder import within
     from dsh_a2a.store import admin_queries
 
     row = await _find(admin, id, agent, peer)
     latest = await admin_queries.tasks(
         admin.scans, admin_queries.TaskFilter(admin_queries.Scope(*row.account_id), context_id=row.id), None, _LATEST
     )
-    return ContextDetail(**msgspec.structs.asdict(_views(admin, [row])[0]), latest=[row_view(task) for task in latest])
+    return ContextDetail(
+        **msgspec.structs.asdict(_views(admin, [row])[0]),
+        folder="/".join(within(row.memory)) or None,
+        latest=[row_view(task) for task in latest],
+    )
 
 
 @operation("POST", "/api/context/cancel")
@@ -100,6 +112,15 @@ async def close(admin: AdminContext, id: str, agent: str = "", peer: str = "") -
     row = await _find(admin, id, agent, peer)
     await _record(admin, "context.close", row)
     return _outcome(row, await admin.engine.control.close_context(row.account_id, row.id))
+
+
+@operation("POST", "/api/context/delete")
+async def delete(admin: AdminContext, id: str, agent: str = "", peer: str = "") -> Deleted:
+    row = await _find(admin, id, agent, peer)
+    await _record(admin, "context.delete", row)
+    if not await admin.engine.control.delete_context(row.account_id, row.id):
+        raise AdminError("conflict", "A task of the context has not stopped, or has just come. Try again shortly.")
+    return Deleted(row.account_id.agent, row.account_id.peer, row.tasks)
 
 
 async def _find(admin: AdminContext, name: str, agent: str, peer: str) -> admin_queries.ContextRow:

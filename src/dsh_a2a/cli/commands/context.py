@@ -20,7 +20,7 @@ from dsh_a2a.cli.options import JsonOption
 
 from .task import print_tasks
 
-app = typer.Typer(help="List, read and close any peer's conversations. These commands need the running server.")
+app = typer.Typer(help="List, read, close and delete any peer's conversations. These need the running server.")
 
 Id = Annotated[str, typer.Argument(metavar="ID", help="The contextId, or the id of any task in the context.")]
 
@@ -82,6 +82,7 @@ def show(
             "Tasks": f"{context.tasks:,}, of which {context.open_tasks} open",
             "Changed": output.moment(context.updated),
             "Session": context.session,
+            "Folder": context.folder,
             "In memory": context.resident if context.session else None,
         }
     )
@@ -108,6 +109,17 @@ def close(call: AdminCall, name: Id, agent: AgentFilter = "", peer: PeerFilter =
     """
     _report(call(contexts.close, id=name, agent=agent, peer=peer))
     output.say("Closed the context.")
+
+
+@app.command()
+@admin_command
+def delete(call: AdminCall, name: Id, agent: AgentFilter = "", peer: PeerFilter = "") -> None:
+    """Cancel a context's tasks, and delete them for good with their files, its history and its own folder.
+
+    Example: dsh-a2a context delete release-notes --peer alice
+    """
+    reply = call(contexts.delete, id=name, agent=agent, peer=peer)
+    output.say(f"Deleted the context of {reply.peer} with the agent {reply.agent}. Tasks deleted: {reply.tasks:,}.")
 
 
 def _report(reply: contexts.Stopped) -> None:

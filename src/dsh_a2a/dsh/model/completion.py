@@ -64,6 +64,7 @@ def read(body: bytes, spec: RuntimeSpec) -> Completion:
     if spec.provider and 0 < (completion.max_tokens or 0) < min(spec.provider.max_tokens, MIN_OUTPUT_TOKENS):
         raise NotRelayed("The request leaves no room for an answer in the model's maximum context length.")
     # A tool that the provider runs, such as a web search, is a way out of the jail.
-    if not spec.online and any(tool.type not in ("custom", "function") for tool in tools or ()):
+    provided = [tool.type for tool in tools or () if tool.type not in ("custom", "function")]
+    if not all(spec.web_search and kind.startswith("web_search") for kind in provided):
         raise NotRelayed("Tools that the provider runs are not relayed.")
     return completion

@@ -9,11 +9,12 @@ import { programMethods } from './programs.mjs'
 import { supportResuming } from './resume.mjs'
 import { failureOf } from './run.mjs'
 import { Sessions } from './sessions.mjs'
+import { addInstructions, setShellEnvironment } from './shaping.mjs'
 import { NOT_STARTED } from './steps.mjs'
 import { ModelView } from './withheld.mjs'
 
 export const name = 'a2a-bridge'
-export const inject = ['agents', 'llm', 'loader', 'sessions', 'sessionPersistence', 'tools', 'workingDirectory']
+export const inject = ['agents', 'llm', 'loader', 'sessions', 'sessionPersistence', 'systemPrompt', 'tools', 'workingDirectory']
 
 const MAX_ARGUMENT_CHARS = 1 << 20
 const DEFERRED = 'The task was paused before this call had a result.'
@@ -25,12 +26,14 @@ useUnpacked()
 // By default this signal opens a debugger port, which any process in the jail could use.
 process.on('SIGUSR1', () => {})
 
-export async function apply(ctx, { forwards }) {
+export async function apply(ctx, { forwards, instructions, shell }) {
   // Static imports of DSH's packages do not resolve from outside its profile folder.
   const { createUserMessage, HarnessError } = await ctx.loader.import('@deepseek-ai/dsh-llm')
   const { appendPluginRecord } = await ctx.loader.import('@deepseek-ai/dsh-session')
   await Promise.all(forwards.map(forward))
   const sessions = new Sessions(ctx, channel, { appendPluginRecord, createUserMessage })
+  if (instructions) addInstructions(ctx, instructions)
+  if (shell) setShellEnvironment(ctx, shell)
   mendRequests()
   reportEvents(ctx, sessions)
   requireAnswers(ctx, sessions)

@@ -13,18 +13,18 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from dsh_a2a.config import path_safety
+from dsh_a2a.config import mounts, path_safety
 from dsh_a2a.config.errors import ConfigError
 from dsh_a2a.config.home import Home
 from dsh_a2a.config.settings import Settings
 from dsh_a2a.dsh.profile.install import DshInstall, executable
 from dsh_a2a.dsh.profile.rows import Row
 from dsh_a2a.dsh.spec import NOBODY, Mode, RuntimeSpec
-from dsh_a2a.sandbox.interface import HOME, TMP, Endpoint, Mount, SandboxSpec
+from dsh_a2a.sandbox.interface import HOME, SYSTEM, TMP, Endpoint, Mount, SandboxSpec
 from dsh_a2a.sandbox.workspace import EVERYTHING, unlock
 
 from . import patch
-from .session_files import IMAGES, SESSIONS, data_folder, move_strays, note_workspace
+from .session_files import CONVERSATIONS, IMAGES, SESSIONS, data_folder, move_strays, note_workspace
 
 # A stored session remembers its working folder and the paths of its images and skills, so these never change.
 _WORKSPACE = "/workspace"
@@ -101,15 +101,29 @@ class _View:
         self.mounts.append(mount := Mount(path, target))
         return self._sandbox.path_inside(mount)
 
+    def show(self, path: Path, refusal: str) -> None:
+        """Mounts one of `isolation.mounts` at its own path. A link or a socket may have come since it was checked."""
+        real, *_ = places = mounts.places(path)
+        if refusal := refusal or mounts.socket_refusal(path):
+            raise ConfigError(f"{path} cannot be mounted. {refusal}")
+        self._check_holds_nothing_hidden(path, real)
+        for place in places:
+            # What is in view already may be a link there, which cannot be mounted on.
+            if not any(place.is_relative_to(each) for each in (*SYSTEM, *(mount.target for mount in self.mounts))):
+                self.mount(real, str(place))
+
     def expose(self, path: Path) -> str:
         """Mounts a plugin or a skill folder, after checking that it is safe to."""
         self.check_trusted(path)
         real = path.resolve()
         if not real.exists():
             raise ConfigError(f"{path} does not exist. Create it, or take it out of the agent's patches or skillDirs.")
+        self._check_holds_nothing_hidden(path, real)
+        return self.mount(real, _EXPOSED.format(number=next(self._numbers), name=real.name))
+
+    def _check_holds_nothing_hidden(self, path: Path, real: Path) -> None:
         if held := next((hidden for hidden in self.hidden if hidden.is_relative_to(real)), None):
             raise ConfigError(f"{path} holds {held}, which an agent must not read. Name a folder of its own.")
-        return self.mount(real, _EXPOSED.format(number=next(self._numbers), name=real.name))
 
 
 def prepare(
@@ -117,8 +131,10 @@ def prepare(
 ) -> SandboxSpec:
     """Fills the runtime's own `folder`. Raises `ConfigError` or `OSError`."""
     view = _View(spec, home, settings)
-    for path in spec.patches:
+    for path in filter(None, (*spec.patches, spec.instructions_file)):
         view.check_trusted(path)
+    for path in shown_paths(home, spec):
+        view.show(path, path_safety.mount_refusal(path, settings, home))
     seen = view.mount(folder, _RUN)
     _make_dsh_home(spec, folder, installed)
     view.mounts += peer_mounts(home, spec, folder)
@@ -132,6 +148,8 @@ def prepare(
         | {
             "DSH_HOME": f"{seen}/home",
             "DSH_TELEMETRY_DISABLED": "1",
+            # A repository in the workspace itself is not a conversation's.
+            "GIT_CEILING_DIRECTORIES": f"{working_folder(spec)}/{CONVERSATIONS}",
             "DSH_PERMISSION_MODE": "read-only" if spec.mode is Mode.NO_TOOLS else "danger-full-access",
             "DEEPSEEK_BASE_URL": host.relay.url,
             "DEEPSEEK_API_KEY": host.relay_key,
@@ -141,11 +159,26 @@ def prepare(
     if host.proxy:
         env |= dict.fromkeys(_PROXY_NAMES, host.proxy.url)
     forwards = [msgspec.to_builtins(each.forward) for each in (host.relay, host.proxy) if each and each.forward]
-    rows = patch.compose(installed, spec, view.expose, host.relay.url, forwards)
+    bridge = {"forwards": forwards, "shell": _shell(spec, env.get("PATH", _PATH))}
+    rows = patch.compose(installed, spec, view.expose, host.relay.url, bridge)
     (folder / "patch.json").write_text(json.dumps(rows + _stores(spec, _data(home, spec, folder))))
     dsh = f"{view.mount(executable().parent, '/opt/a2a/dsh')}/{executable().name}"
     program = [dsh, "--profile", "sdk", "--patch", f"{seen}/patch.json"]
     return SandboxSpec(program, env, folder, spec.isolation, view.mounts, view.hidden, _MODULE_FOLDERS)
+
+
+def shown_paths(home: Home, spec: RuntimeSpec) -> list[Path]:
+    """What the runtime is shown of `isolation.mounts`, the outermost first."""
+    return sorted(map(home.path, spec.isolation.mounts)) if spec.mode is Mode.JAIL else []
+
+
+def _shell(spec: RuntimeSpec, usual_path: str) -> Row | None:
+    """What the bridge starts the agent's shells with."""
+    if not (env := dict(spec.isolation.env)):
+        return None
+    if "PATH" in env:
+        env["PATH"] = ":".join(usual_path if each in ("$PATH", "${PATH}") else each for each in env["PATH"].split(":"))
+    return {"bash": shutil.which("bash", path=usual_path), "env": env}
 
 
 def _make_dsh_home(spec: RuntimeSpec, folder: Path, installed: DshInstall) -> None:
@@ -160,8 +193,8 @@ def peer_mounts(home: Home, spec: RuntimeSpec, folder: Path) -> list[Mount]:
     """Makes the peer's folders ready. They are all that two peers' runtimes differ in. Raises as `prepare` does."""
     data = _data(home, spec, folder)
     move_strays(data)
-    mounts = [_store(data, name) for name in (SESSIONS, IMAGES)]
-    for mount in mounts:
+    found = [_store(data, name) for name in (SESSIONS, IMAGES)]
+    for mount in found:
         mount.source.mkdir(mode=0o700, parents=True, exist_ok=True)
         # DSH opens no session at all if it finds one that it cannot read.
         unlock(mount.source, *EVERYTHING)
@@ -170,8 +203,8 @@ def peer_mounts(home: Home, spec: RuntimeSpec, folder: Path) -> list[Mount]:
             raise ConfigError(f"The workspace {spec.workspace} holds the temporary folder. Choose another.")
         spec.workspace.mkdir(mode=0o700, parents=True, exist_ok=True)
         note_workspace(data, spec.isolation, spec.peer)
-        mounts.append(Mount(spec.workspace, _WORKSPACE, writable=True))
-    return mounts
+        found.append(Mount(spec.workspace, _WORKSPACE, writable=True))
+    return found
 
 
 def _data(home: Home, spec: RuntimeSpec, folder: Path) -> Path:

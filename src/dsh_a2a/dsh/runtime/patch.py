@@ -3,12 +3,16 @@
 from collections.abc import Callable
 from pathlib import Path
 
+from dsh_a2a.config.errors import ConfigError
+from dsh_a2a.dsh import instructions
 from dsh_a2a.dsh.profile import presets, rows
 from dsh_a2a.dsh.profile.install import PLUGINS, UPLOADS, DshInstall
 from dsh_a2a.dsh.profile.rows import PACKAGE, Row
 from dsh_a2a.dsh.spec import Mode, RuntimeSpec
 
 PROVIDER = "a2a"  # DSH's name for any provider but DeepSeek
+
+_INSTRUCTIONS = "a2a_instructions"  # a variable of the system prompt
 
 # For DSH's own process, which takes them out of its environment as it loads. They keep the C allocator from holding
 # freed memory: in an arena for each thread, or as large blocks in its heap.
@@ -36,15 +40,13 @@ _HARMLESS = frozenset(
 Expose = Callable[[Path], str]  # lets the runtime read a path of the host, and says where it will find it
 
 
-def compose(installed: DshInstall, spec: RuntimeSpec, expose: Expose, relay_url: str, forwards: list[Row]) -> list[Row]:
-    """Raises `ConfigError` for an unknown preset or a bad patch file."""
+def compose(installed: DshInstall, spec: RuntimeSpec, expose: Expose, relay_url: str, bridge: Row) -> list[Row]:
+    """`bridge` is the bridge's config. Raises `ConfigError` for an unknown preset, or a file that cannot be used."""
     catalog = presets.catalog(installed, spec.patches)
     plugins = _preset_plugins(catalog.preset(spec.preset).plugins, spec, expose)
     for patch in catalog.patches:
         _expose_plugins(patch.get("insert", []), expose)
     web = {row["id"]: row for row in installed.shipped.web}
-    # In the web profile, which presets are written for, tools belong to the preset.
-    in_preset = [row["id"] for row in installed.shipped.sdk if web.get(row["id"], {}).get("disabled") is True]
     lifted = ["subagent-model-selection-settings"]
     if any(rows.plugin(row) == "tool-cordis" for row in rows.walk(plugins)):
         lifted += ["cordis-host-runner", "cordis-inspect-providers"]
@@ -55,16 +57,29 @@ def compose(installed: DshInstall, spec: RuntimeSpec, expose: Expose, relay_url:
         web["agent-preset-registry"] | {"config": {"default": spec.preset}},
         {"id": "a2a-preset", "name": PACKAGE + "agent-preset", "config": preset},
         {"id": "a2a-memory", "name": f"{our_plugins}/memory.mjs", "config": _MEMORY},
-        {"id": "a2a-bridge", "name": f"{our_plugins}/bridge.mjs", "config": {"forwards": forwards}},
+        {"id": "a2a-bridge", "name": f"{our_plugins}/bridge.mjs", "config": bridge | _instructions(spec, plugins)},
     ]
     without_tools = ["tool-working-directory", "mcp-resources", "spill-policy"] * (spec.mode is Mode.NO_TOOLS)
     return [
-        *_disabled(*in_preset, *_UNUSED),
+        *_disabled(*installed.shipped.left_to_presets, *_UNUSED),
         *catalog.patches,
         *_disabled(*UPLOADS, *without_tools),
         *_provider(spec, relay_url),
         {"insert": ours},
     ]
+
+
+def _instructions(spec: RuntimeSpec, plugins: list[Row]) -> Row:
+    """For the bridge's config. A persona that is the whole system prompt is made to include them."""
+    texts = [instructions.read(spec.instructions_file) if spec.instructions_file else "", spec.instructions]
+    if not (text := "\n\n".join(filter(None, map(str.strip, texts)))):
+        return {}
+    for row in rows.walk(plugins):
+        if rows.plugin(row) == "persona" and (config := _config(row)).get("complete"):
+            if not isinstance(config.get("prefix"), str):
+                raise ConfigError("Instructions cannot be added to a complete persona whose prefix is not plain text.")
+            config["prefix"] += "\n\n{{" + _INSTRUCTIONS + "}}"
+    return {"instructions": {"variable": _INSTRUCTIONS, "text": text}}
 
 
 def _disabled(*names: str) -> list[Row]:
@@ -108,8 +123,9 @@ def _preset_plugins(plugins: list[Row], spec: RuntimeSpec, expose: Expose) -> li
                 extra_dirs = []
             case "tool-jobs":
                 _config(row).update(completionDelivery="quiet")
-            case "tool-web" if spec.provider:
-                _config(row).update(search=False)
+            case "tool-web":
+                allowed = {"search": spec.web_search and not spec.provider, "fetch": spec.online}
+                _config(row).update({tool: False for tool, is_allowed in allowed.items() if not is_allowed})
     _expose_plugins(plugins, expose)
     return plugins
 
@@ -118,7 +134,7 @@ def _kept(plugins: list[Row], spec: RuntimeSpec) -> list[Row]:
     def keeps(name: str) -> bool:
         if spec.mode is Mode.NO_TOOLS:
             return name in _HARMLESS
-        return name not in _NEVER and (name != "tool-web" or spec.online)
+        return name not in _NEVER and (name != "tool-web" or spec.online or spec.web_search)
 
     return [
         row | {"config": _kept(row["config"], spec)} if row.get("group") else row

@@ -89,6 +89,7 @@ class Spare:
     async def _live(self, stack: AsyncExitStack) -> None:
         installed = await self._installed()
         sources = await asyncio.to_thread(_sources, installed, self.spec)
+        sources += launch.shown_paths(self._config.home, self.spec)
         view = await asyncio.to_thread(self._view, sources)
         folder = stack.enter_context(temp_folder())
         spec = replace(self.spec, workspace=folder / launch.SCRATCH / "workspace")
