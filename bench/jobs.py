@@ -15,6 +15,7 @@ from . import (
     neighbours,
     operating,
     reports,
+    repositories,
     runtimes,
     streams,
 )
@@ -46,6 +47,7 @@ JOBS = {
     "cold": Job(runtimes.cold, repeats_itself=True),
     "memory": Job(runtimes.memory, repeats_itself=True),
     "warm": Job(dsh.warm),
+    "checkout": Job(repositories.checkout, repeats_itself=True),
     "conversations": Job(conversations.conversations, repeats_itself=True),
     "restart": Job(conversations.restart, repeats_itself=True),
     "chunk": Job(dsh_streams.chunk, repeats_itself=True),

@@ -173,6 +173,17 @@ ROWS = [
         base="Before the restart",
         chinese=("50 个调用方运行 2 分钟任务时，滚动重启中最长的停顿，s", "重启之前"),
     ),
+    Row(
+        "checkout",
+        "A new conversation on a repository of 20,000 files, to its first chunk, ms",
+        (of_base(1 / 2),),
+        (of_base(1 / 10),),
+        base="`git clone`",
+        chinese=("在 20,000 个文件的仓库上开始新对话，收到首个分片的耗时，ms", "`git clone`"),
+    ),
+    Row("checkout-pushed", "The same just after a push, ms", (of_base(1 / 2),), (of_base(1 / 10),), base="`git clone`"),
+    Row("checkout-history", "The same with 2,000 more commits, ms", (of_base(1.25),), base="With a few commits"),
+    Row("checkout-disk", "That conversation's disk, MiB", (of_base(1.01),), base="With a few commits"),
     Row("warm", "A warm turn, to its first chunk, ms", (over_bridge(5),), (over_bridge(2),), base="Bare DSH"),
     Row(
         "send32",

@@ -48,6 +48,7 @@ class SendOptions(NamedTuple):
     context: str
     task: str
     skill: str
+    ref: str
     token_env: str
     allow_origins: list[str]
     save: Path | None
@@ -77,7 +78,7 @@ def _message(options: SendOptions) -> Message:
     parts = ([Part(text)] if text else []) + read_files((path.name, path.open("rb")) for path in options.files)
     if not parts:
         raise ClientError("The message is empty.")
-    metadata = {"skill": options.skill} if options.skill else None
+    metadata = {key: value for key, value in (("skill", options.skill), ("ref", options.ref)) if value} or None
     return user_message(*parts, context_id=options.context, task_id=options.task, metadata=metadata)
 
 

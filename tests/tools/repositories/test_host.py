@@ -60,7 +60,10 @@ def app(tmp_path):
         *[("https://git.test/a.git", "https"), ("ssh://git@git.test:22/a", "ssh"), ("git@git.test:team/a.git", "ssh")],
         *[("/srv/a:b.git", "file"), ("../a", "file"), ("file:///srv/a", "file")],
         *[(url, None) for url in ("https://bot:pw@git.test/a", "ssh://bot:pw@git.test/a", "bot:pw@git.test:a", "")],
-        *[(url, None) for url in ("ext::sh -c id", "--upload-pack=id", "ssh://-oProxyCommand=id/a", "git://git.test/a")],
+        *[
+            (url, None)
+            for url in ("ext::sh -c id", "--upload-pack=id", "ssh://-oProxyCommand=id/a", "git://git.test/a")
+        ],
     ],
 )
 def test_urls(tmp_path, url, transport):
@@ -104,7 +107,8 @@ async def test_a_credential_follows_no_redirect_and_is_in_no_error(tmp_path):
     (site := web.Application()).router.add_get("/{path:.*}", serve)
     async with HttpServer(site) as server:
         moved, echoing = (
-            {"url": str(server.make_url(path)), "username": USERNAME, "tokenEnv": "GIT_TOKEN"} for path in ("/moved", "/a")
+            {"url": str(server.make_url(path)), "username": USERNAME, "tokenEnv": "GIT_TOKEN"}
+            for path in ("/moved", "/a")
         )
         assert "redirects" in await failure(configured(tmp_path, moved)) and asked == ["/moved/info/refs"]
         said = await failure(configured(tmp_path, echoing))
@@ -161,7 +165,7 @@ async def test_a_checkout_on_any_volume_gives_bounded_and_checked_results(tmp_pa
     with tempfile.TemporaryDirectory(dir=volume or tmp_path) as name:
         workspace, tree = Workspace(Path(name)), Path(name, "app")
         await trees.place(Start(commit, refs, "a2a/alice/one", "default", str(mirror.path)), workspace, "app")
-        await background.wait()
+        await background.cancel()
         assert git(tree, "status", "--short") == "" and git(tree, "rev-parse", "origin/main") == commit
         assert not any(path.stat().st_nlink > 1 for path in tree.rglob("*") if path.is_file() and not path.is_symlink())
         assert git(tree, "count-objects").startswith("0 objects")

@@ -18,6 +18,7 @@ def command(
     context: Annotated[str, typer.Option(metavar="ID", help="Continue this conversation.")] = "",
     task: Annotated[str, typer.Option(metavar="ID", help="Answer this task's question.")] = "",
     skill: Annotated[str, typer.Option(metavar="ID", help="Ask for this skill.")] = "",
+    ref: Annotated[str, typer.Option("--ref", metavar="REF", help="Begin from this branch, tag or commit.")] = "",
     token_env: Annotated[str, typer.Option(metavar="NAME", help="The credential to send as a bearer token.")] = "",
     allow_origin: Annotated[
         list[str] | None, typer.Option(metavar="ORIGIN", help="Trust another origin that the card names. Repeatable.")
@@ -53,6 +54,7 @@ def command(
         context=context,
         task=task,
         skill=skill,
+        ref=ref,
         token_env=token_env,
         allow_origins=allow_origin or [],
         save=save or (None if json else Path("remote-files")),

@@ -18,6 +18,8 @@ from dsh_a2a.config.reload import Config
 from dsh_a2a.config.settings import RepositorySettings
 from dsh_a2a.errors import OperatorError
 
+REMOTE = "origin"  # in a command that `Origin` runs
+
 _SECONDS = 1800
 _ERROR_CHARS = 600
 _INHERITED = (
@@ -81,11 +83,15 @@ class Origin:
     def __init__(self, config: Config, name: str, repository: RepositorySettings) -> None:
         snapshot, home = config.current(), config.home
         self._name, self._redactor, self._basic = name, snapshot.redactor(False), ""
-        self.url, options = repository.url, dict(_HTTP)
+        self._url, options = repository.url, dict(_HTTP)
         if local := home.local_repository(repository):
             if path_safety.is_within(local, path_safety.peer_writable_folders(snapshot.settings, home)):
                 raise RepositoryError("Its path is in a workspace, where a peer can change it.")
-            self.url = str(local)
+            self._url = str(local)
+            # The operator has named it, so it may belong to another account.
+            for program in ("upload", "receive"):
+                options[f"remote.{REMOTE}.{program}pack"] = f"git -c 'safe.directory=*' {program}-pack"
+        options[f"remote.{REMOTE}.url"] = self._url
         if repository.token_env:
             if not (token := snapshot.credential(repository.token_env)):
                 raise RepositoryError(f"The credential that repositories.{name}.tokenEnv names has no value.")
@@ -109,6 +115,6 @@ class Origin:
         except RepositoryError as error:
             # A server may repeat what it was sent.
             said = str(error).replace(self._basic, "***") if self._basic else str(error)
-            said = self._redactor.clean(said).replace(self.url, self._name)[-_ERROR_CHARS:]
+            said = self._redactor.clean(said).replace(self._url, self._name)[-_ERROR_CHARS:]
             causes = [cause for sign, cause in _LIKELY_CAUSES.items() if sign in said]
             raise RepositoryError(" ".join([*causes, said])) from None

@@ -12,12 +12,12 @@ import tempfile
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO
 
 from dsh_a2a.background import BackgroundTasks
 from dsh_a2a.sandbox.deletion import delete
 
-from .git import Origin, RepositoryError, git
+from .git import REMOTE, Origin, RepositoryError, git
 
 PUBLISHED = "a2a/"  # how the branches that conversations publish begin
 MAX_BYTES = 100 << 20  # of a patch, and of what is pushed at once
@@ -41,14 +41,12 @@ _COLLECT_EVERY = 50  # fetches
 _BOUNDED = {"GIT_ALLOC_LIMIT": "256m"}
 
 
-class Refs(NamedTuple):
-    """What one fetch found."""
+Refs = dict[str, str]  # what one fetch found: ids, by full name
 
-    ids: dict[str, str]  # by full name
 
-    def packed(self) -> str:
-        """The branches and tags, as the file `packed-refs`."""
-        return "".join(f"{target} {name}\n" for name, target in self.ids.items() if name != _DEFAULT)
+def packed(refs: Refs) -> str:
+    """The branches and tags, as the file `packed-refs`."""
+    return "".join(f"{target} {name}\n" for name, target in refs.items() if name != _DEFAULT)
 
 
 class Mirror:
@@ -71,12 +69,12 @@ class Mirror:
     async def resolve(self, refs: Refs, ref: str) -> str:
         """The commit of a branch, a tag or an id. An empty `ref` is the default branch."""
         names = [_BRANCHES + ref.removeprefix("refs/heads/"), f"refs/tags/{ref.removeprefix('refs/tags/')}"]
-        name = next((name for name in (names if ref else [_DEFAULT]) if name in refs.ids), "")
+        name = next((name for name in (names if ref else [_DEFAULT]) if name in refs), "")
         if name and not name.startswith("refs/tags/"):
-            return refs.ids[name]
+            return refs[name]
         if name or _COMMIT_ID.fullmatch(ref):
             with suppress(RepositoryError):
-                found = await git(self.path, "rev-parse", "--verify", f"{refs.ids.get(name, ref)}^{{commit}}")
+                found = await git(self.path, "rev-parse", "--verify", f"{refs.get(name, ref)}^{{commit}}")
                 return found.decode().strip()
         hidden = f" Branches under {PUBLISHED} are never fetched." if PUBLISHED in ref else ""
         raise RepositoryError(f"It has no branch, tag or commit {ref[:200]!r}.{hidden}")
@@ -97,7 +95,7 @@ class Mirror:
                 (folder / "objects/info/alternates").write_text(f"{self.path}/objects\n")
                 checked = ("--stdin", "--strict", "--threads=1", f"--max-input-size={MAX_BYTES}")
                 await git(folder, "index-pack", *checked, stdin=pack, env=_BOUNDED)
-                push, target = ("push", "--quiet"), ("--", origin.url, f"{commit}:refs/heads/{branch}")
+                push, target = ("push", "--quiet"), (REMOTE, f"{commit}:refs/heads/{branch}")
                 try:
                     await origin.git(folder, *push, *target)
                 except RepositoryError as error:
@@ -132,13 +130,13 @@ class Mirror:
             if not self.was_fetched:
                 await git(self.path, "init", "--quiet", "--bare", "--template=")
             refspecs = [*_REFSPECS, *[f"+HEAD:{_DEFAULT}"] * default_branch]
-            await origin.git(self.path, *_FETCH, "--", origin.url, *refspecs, keep_open=[lock])
+            await origin.git(self.path, *_FETCH, REMOTE, *refspecs, keep_open=[lock])
             listed = await git(self.path, "for-each-ref", "--format=%(refname) %(objectname)")
             (self.path.parent / "fetched").touch()
         self._fetches += 1
         if self._fetches % _COLLECT_EVERY == 0:
             self._background.start(git(self.path, *COLLECT))
-        return Refs(dict(os.fsdecode(line).split(" ") for line in listed.splitlines()))
+        return dict(os.fsdecode(line).split(" ") for line in listed.splitlines())
 
     @asynccontextmanager
     async def _locked(self) -> AsyncIterator[int]:

@@ -3,7 +3,6 @@
 A context's memory records each checkout before it is made, so a run that is resumed begins from the same commit.
 """
 
-import asyncio
 import hashlib
 import logging
 import re
@@ -125,7 +124,6 @@ class GitRepositories:
     async def _prepare(self, name: str, repository: RepositorySettings) -> None:
         mirror, trees = self.mirror(name, repository)
         with suppress(TaskFailed), _explained(f"The repository {name} cannot be fetched"):
-            await asyncio.to_thread(mirror.sweep)
             trees.prepare(await mirror.resolve(await self.fetch(name, repository), repository.ref))
 
 

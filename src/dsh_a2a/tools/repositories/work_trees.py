@@ -5,7 +5,7 @@ Writing the files is most of the cost, so one work tree is kept ready and only b
 
 import asyncio
 import os
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ from dsh_a2a.sandbox.moving import move_in
 from dsh_a2a.sandbox.workspace import Workspace
 
 from .git import RepositoryError, git
-from .mirror import Mirror, Refs
+from .mirror import Mirror, Refs, packed
 
 # A jail sees other owners, and another volume other inodes. Git would take either for a change, and read every file.
 _CONFIG = """\
@@ -28,6 +28,7 @@ _CONFIG = """\
 \temail = {agent}@a2a.invalid
 """
 _NAMES_SHOWN = 5
+_REST_SECONDS = 0.5  # the next tree is not written while the conversation that took the last one is starting
 
 
 class Start(NamedTuple):
@@ -51,10 +52,12 @@ class WorkTrees:
     def __init__(self, mirror: Mirror, background: BackgroundTasks) -> None:
         self._mirror, self._background = mirror, background
         self._ready: asyncio.Task[_Tree] | None = None
+        self._is_wanted = asyncio.Event()
 
     def prepare(self, commit: str) -> None:
         if self._ready is None:
-            self._ready = self._background.start(self._make(commit, None))
+            self._is_wanted = asyncio.Event()
+            self._ready = self._background.start(self._make_ahead(commit, self._is_wanted))
 
     async def place(self, start: Start, workspace: Workspace, name: str) -> None:
         """The checkout appears whole or not at all. Raises `RepositoryError`, `WorkspaceError` or `OSError`."""
@@ -65,10 +68,16 @@ class WorkTrees:
         with tree.scratch:
             await asyncio.to_thread(_hand_over, tree.path, start, workspace, name)
         self.prepare(start.commit)
+
+    async def _make_ahead(self, commit: str, is_wanted: asyncio.Event) -> _Tree:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(is_wanted.wait(), _REST_SECONDS)
         self._background.start(asyncio.to_thread(self._mirror.sweep))
+        return await self._make(commit, None)
 
     async def _take(self) -> _Tree | None:
         ready, self._ready = self._ready, None
+        self._is_wanted.set()
         try:
             return await ready if ready else None
         except (RepositoryError, OSError):
@@ -106,7 +115,7 @@ def _hand_over(tree: Path, start: Start, workspace: Workspace, name: str) -> Non
     files = {
         "config": _CONFIG.format(agent=start.agent),
         "objects/info/alternates": f"{start.mirror_seen_as}/objects\n",
-        "packed-refs": start.refs.packed(),
+        "packed-refs": packed(start.refs),
         "HEAD": f"ref: refs/heads/{start.branch}\n",
         f"refs/heads/{start.branch}": f"{start.commit}\n",
         "info/exclude": "",
