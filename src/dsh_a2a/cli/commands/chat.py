@@ -24,7 +24,7 @@ _HELP = """\
 /a2a remote  list | add NAME URL | edit NAME --set KEY=VALUE | refresh NAME
 /a2a remote  enable NAME | disable NAME | remove NAME
 /a2a task    list [--state STATE] [--agent NAME] [--peer NAME] | get ID | cancel ID | approve ID | deny ID
-/a2a context list | show ID | cancel ID | close ID    (ID: that of any task in the context)
+/a2a context list | show ID | cancel ID | close ID | delete ID    (ID: that of any task in the context)
 
 Add --help to a command for its options. This chat is uploaded, so it shows only ids and states.
 For tokens, and for what peers and remotes have written, use `dsh-a2a panel` or a terminal."""
