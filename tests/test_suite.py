@@ -6,7 +6,7 @@ from pkgutil import resolve_name
 import pytest
 
 from tests.support.server import ROOT, Server
-from tests.support.timings import QUICK_LEFTOVERS, QUICK_SETTLING, SHORT_SESSION_LOCK
+from tests.support.timings import QUICK_DISK_WATCH, QUICK_LEFTOVERS, QUICK_SETTLING, SHORT_SESSION_LOCK
 
 
 @pytest.mark.parametrize(
@@ -15,6 +15,7 @@ from tests.support.timings import QUICK_LEFTOVERS, QUICK_SETTLING, SHORT_SESSION
         (*QUICK_SETTLING, 3, r"stood unchanged[^.]* 3 s"),
         (*QUICK_LEFTOVERS, 30, r"no task with any agent for 30 s"),
         (*SHORT_SESSION_LOCK, 13, r"locked[^.]* 13 s"),
+        (*QUICK_DISK_WATCH, 0.2, r"write counters five times a second"),
         ("dsh_a2a.engine.lease.LEASE_MS", 11_000, r"\b11[ -]s[^.]*lease|lease[^.]* 11 s"),
     ],
 )

@@ -12,3 +12,4 @@ QUICK_LEFTOVERS = {"dsh_a2a.sandbox.watcher.LEFTOVER_SECONDS": 0.5}
 QUICK_SPARES = {"dsh_a2a.dsh.spares.QUIET_SECONDS": 0}
 QUICK_SHARING = {"dsh_a2a.dsh.pool.sharing.PATIENCE_SECONDS": 0.1, "dsh_a2a.dsh.pool.sharing.MIN_SLICE_SECONDS": 0.5}
 SHORT_LEASE = {"dsh_a2a.engine.lease.LEASE_MS": 5000, "dsh_a2a.engine.lease.PATIENCE_SECONDS": 4}
+QUICK_DISK_WATCH = {"dsh_a2a.engine.disk.watcher.TICK_SECONDS": 0.05}
