@@ -236,6 +236,7 @@ class DshExecutor:
                 self._review(pooled, has_settled)
             self._pool.dispatch()
             self._spares.review()
+            WATCHER.max_memory_bytes = self._limits().memory_bytes
 
     def _review(self, pooled: PooledRuntime, has_settled: bool) -> None:
         snapshot, (name, peer) = self._config.current(), pooled.key
