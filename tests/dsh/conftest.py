@@ -33,7 +33,7 @@ async def engine(tmp_path, model, monkeypatch):
     await migrate(store.database)
     budget = TokenBudget(config, store)
     dsh = DshExecutor(config, budget, RemoteToolbox(config))
-    engine = Engine(config, store, [dsh], AgentChecks(config, None, [dsh]), budget, None, None)
+    engine = Engine(config, store, [dsh], AgentChecks(config, None, None, [dsh]), budget, None, None)
     await dsh.start()
     await engine.start()
     await engine.close()  # its recurring work would be counted too

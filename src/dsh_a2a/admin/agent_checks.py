@@ -11,7 +11,7 @@ import math
 import re
 import time
 from collections.abc import AsyncIterator, Sequence
-from contextlib import aclosing, asynccontextmanager
+from contextlib import aclosing, asynccontextmanager, suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
@@ -25,6 +25,8 @@ from dsh_a2a.config.settings import AgentSettings
 from dsh_a2a.dsh.validation import DshValidator
 from dsh_a2a.engine.executors import FunctionExecutors
 from dsh_a2a.interfaces import Check, Problem, Validation, Validator
+from dsh_a2a.tools.mcp_servers import definitions as mcp_tools
+from dsh_a2a.tools.mcp_servers.catalog import Catalog
 from dsh_a2a.tools.remotes import definitions as remote_tools
 from dsh_a2a.tools.remotes.directory import Directory
 
@@ -41,6 +43,7 @@ _CAUSES: dict[Check, str] = {
 }
 # A failure whose fix no file shows is tried again after a second, and this many times as long as the try took.
 _RETRY_FACTOR = 10
+_FIRST_LISTING_SECONDS = 3  # a message waits this long for the MCP tools that `approvals` is checked against
 
 
 @dataclass
@@ -61,7 +64,8 @@ class _Findings:
 class AgentChecks:
     """The `Checks` of `interfaces`."""
 
-    def __init__(self, config: Config, directory: Directory, kinds: Sequence[Validator]) -> None:
+    def __init__(self, config: Config, directory: Directory, mcp_catalog: Catalog, kinds: Sequence[Validator]) -> None:
+        self.mcp_catalog = mcp_catalog
         self._config, self._directory, self._kinds = config, directory, kinds
         self._findings: dict[str, _Findings] = {}
         self._examining: dict[str, asyncio.Task[None]] = {}
@@ -82,18 +86,21 @@ class AgentChecks:
         return self._complete(name, findings)
 
     async def refusal(self, name: str, agent: AgentSettings) -> str:
+        if agent.approvals and agent.mcp_servers:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self.mcp_catalog.tried(agent.mcp_servers), _FIRST_LISTING_SECONDS)
         if not (problems := await self.problems(name, agent)):
             return ""
         causes = ", and ".join(dict.fromkeys(_CAUSES[problem.check] for problem in problems))
         return f"This agent takes no task, because {causes}. Its operator can see the fix with `dsh-a2a doctor`."
 
     def guarded(self, agent: AgentSettings) -> AgentSettings:
-        if not (agent.approvals and agent.remotes):
+        if not (agent.approvals and (agent.remotes or agent.mcp_servers)):
             return agent
-        names, unseen = self._remote_tools(agent)
-        # Its card may come while the task runs, and show that the entry was misspelt.
+        names, unseen = self._host_tools(agent)
+        # A card or a list of tools may come while the task runs, and show that the entry was misspelt.
         wider = [
-            f"{prefix}*" if entry.startswith(remote_tools.PREFIX) else "*"
+            f"{prefix}*" if entry.startswith((remote_tools.PREFIX, mcp_tools.PREFIX)) else "*"
             for entry in agent.approvals
             for prefix in unseen
             if _may_match(entry, prefix) and not any(fnmatchcase(tool, entry) for tool in names)
@@ -147,17 +154,17 @@ class AgentChecks:
         findings = _Findings(agent, [found for kind in self._kinds if (found := await kind.validate(name, agent))])
         for found in findings.validations:
             # An MCP server that a patch names has no tools while it is down.
-            if found.problems or any(entry.startswith("mcp__") for entry in found.unmatched):
+            if found.problems or any(_may_be_from_patch(entry, agent) for entry in found.unmatched):
                 findings.retry_at = time.monotonic() + 1 + _RETRY_FACTOR * (time.monotonic() - began)
         return findings
 
     def _complete(self, name: str, findings: _Findings) -> list[Problem]:
-        """Adds what depends on remotes' cards and on credentials, which is quick to find."""
+        """Adds what depends on the host's tools and on credentials, which is quick to find."""
         problems: list[Problem] = []
         for found in findings.validations:
             problems += found.problems
             if found.unmatched:
-                names, unseen = self._remote_tools(findings.agent)
+                names, unseen = self._host_tools(findings.agent)
                 problems += [
                     Problem("approvals", f"agents.{name}.approvals: {_no_tool(entry, [*found.tools, *names])}")
                     for entry in found.unmatched
@@ -167,8 +174,17 @@ class AgentChecks:
             problems += found.credential_problems()
         return problems
 
+    def _host_tools(self, agent: AgentSettings) -> tuple[list[str], list[str]]:
+        """Those that the agent is granted, switched off or not, and the prefix of each source that never listed any."""
+        names, unseen = self._remote_tools(agent)
+        for name in agent.mcp_servers:
+            if (server := self.mcp_catalog.servers().get(name)) and server.offer:
+                names += server.offer.all_names
+            else:
+                unseen.append(mcp_tools.prefix_of(name))
+        return names, unseen
+
     def _remote_tools(self, agent: AgentSettings) -> tuple[list[str], list[str]]:
-        """The tools of the agent's remotes, switched off or not, and the prefix of each whose card was never seen."""
         prefix, known = remote_tools.PREFIX, self._directory.remotes()
         remotes = [known[name] for name in agent.remotes if name in known]
         names = [remote_tools.WAIT, remote_tools.CANCEL] if remotes else []
@@ -183,8 +199,17 @@ class AgentChecks:
 async def without_server(config: Config) -> AsyncIterator[AgentChecks]:
     """For one command. Remotes are known by their saved cards, and none is called."""
     kinds: list[Validator] = [FunctionExecutors(config.home), DshValidator(config)]
-    async with Directory(config) as directory, aclosing(AgentChecks(config, directory, kinds)) as checks:
+    async with (
+        Directory(config) as directory,
+        aclosing(Catalog(config)) as catalog,
+        aclosing(AgentChecks(config, directory, catalog, kinds)) as checks,
+    ):
         yield checks
+
+
+def _may_be_from_patch(entry: str, agent: AgentSettings) -> bool:
+    granted = map(mcp_tools.prefix_of, agent.mcp_servers)
+    return entry.startswith(mcp_tools.PREFIX) and not any(_may_match(entry, prefix) for prefix in granted)
 
 
 def _may_match(entry: str, prefix: str) -> bool:

@@ -22,6 +22,7 @@ from .metrics import Metrics
 if TYPE_CHECKING:
     from dsh_a2a.dsh.executor import DshExecutor
     from dsh_a2a.engine.engine import Engine
+    from dsh_a2a.tools.mcp_servers.catalog import Catalog
     from dsh_a2a.tools.remotes.directory import Directory
 
 
@@ -34,6 +35,7 @@ class RunningServer:
     engine: "Engine"
     runtimes: "DshExecutor"
     directory: "Directory"
+    mcp_catalog: "Catalog"
     metrics: Metrics
     codes: SignInCodes
     spool_reader: audit_spool.SpoolReader

@@ -6,7 +6,7 @@ import os
 import shutil
 import socket
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from importlib.metadata import version
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -24,7 +24,7 @@ from dsh_a2a.sandbox import bubblewrap
 from . import agent_checks
 from .client import AdminClient
 from .errors import AdminError
-from .operations.status import Status
+from .operations.status import McpServerState, Status, mcp_states, try_mcp_servers
 from .operations.status import get as get_status
 
 _LOW_DISK_BYTES = 1 << 30
@@ -93,10 +93,27 @@ def _config(config: Config, status: Status | None) -> Iterator[Finding]:
 async def _problems(config: Config, agents: dict[str, AgentSettings], status: Status | None) -> list[Finding]:
     """A running server is asked, since it may have credentials and modules that this command lacks."""
     if status:
-        return [Finding(each.check, "fail", each.detail) for each in status.problems]
+        return [*(Finding(each.check, "fail", each.detail) for each in status.problems), *_served_mcp(config, status)]
     async with agent_checks.without_server(config) as checks:
+        servers = mcp_states(await checks.mcp_catalog.tried_now())  # first, since `approvals` may name their tools
         found = [problem for name, agent in agents.items() for problem in await checks.problems(name, agent)]
-    return [Finding(check, "fail", detail) for check, detail in found]
+    return [*(Finding(check, "fail", detail) for check, detail in found), *_mcp(servers)]
+
+
+def _served_mcp(config: Config, status: Status) -> Iterable[Finding]:
+    try:
+        return _mcp(AdminClient(config.home).call(try_mcp_servers).mcp_servers if status.mcp_servers else [])
+    except AdminError as error:
+        return [Finding("mcp", "fail", str(error))]
+
+
+def _mcp(servers: list[McpServerState]) -> Iterator[Finding]:
+    for server in servers:
+        if server.error:
+            yield Finding("mcp", "fail", f"The MCP server {server.name} cannot be reached. {server.error}")
+            continue
+        yield Finding("mcp", "ok", f"The MCP server {server.name} offers {', '.join(server.tools) or 'no tool'}.")
+        yield from (Finding("mcp", "warn", f"{server.name}: {warning}") for warning in server.warnings)
 
 
 async def _dsh(config: Config, agents: dict[str, AgentSettings]) -> Finding:

@@ -61,6 +61,7 @@ _CONTEXT = web.RequestKey("admin", AdminContext)
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 if TYPE_CHECKING:
     from dsh_a2a.dsh.executor import DshExecutor
+    from dsh_a2a.tools.mcp_servers.catalog import Catalog
     from dsh_a2a.tools.remotes.directory import Directory
 
 
@@ -215,12 +216,12 @@ def _json(value: Any, status: int = 200) -> web.Response:
 
 @asynccontextmanager
 async def administered(
-    engine: Engine, runtimes: "DshExecutor", directory: "Directory", addresses: dict[str, str]
+    engine: Engine, runtimes: "DshExecutor", directory: "Directory", mcp: "Catalog", addresses: dict[str, str]
 ) -> AsyncIterator[dict[str, str]]:
     """Gives `addresses` with `adminUrl` added."""
     home, store = engine.config.home, engine.store
     metrics, spool_reader = Metrics(), SpoolReader(home, store, partial(enforce, engine.withdrawals))
-    server = RunningServer(engine, runtimes, directory, metrics, auth.SignInCodes(), spool_reader, dict(addresses))
+    server = RunningServer(engine, runtimes, directory, mcp, metrics, auth.SignInCodes(), spool_reader, dict(addresses))
     engine.watchers.append(metrics.watch)
     async with admin_listening(server) as url:
         server.addresses["adminUrl"] = url

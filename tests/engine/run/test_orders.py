@@ -44,7 +44,7 @@ class Replica:
         await migrate(store.database)
         budget = TokenBudget(self.config, store)
         kinds = [FunctionExecutors(self.config.home)]
-        checks = AgentChecks(self.config, None, kinds)
+        checks = AgentChecks(self.config, None, None, kinds)
         self.engine = Engine(self.config, store, kinds, checks, budget, webhooks.post, webhooks.check_url)
         await self.engine.start()
 

@@ -22,7 +22,17 @@ if TYPE_CHECKING:
     from dsh_a2a.interfaces import Checks
 
 # What `AgentChecks` looks at. An edit to other keys, such as one that withdraws access, waits for no check.
-_CHECKED_KEYS = {"executor", "skillExecutors", "preset", "patches", "skillDirs", "approvals", "remotes", "isolation"}
+_CHECKED_KEYS = {
+    "executor",
+    "skillExecutors",
+    "preset",
+    "patches",
+    "skillDirs",
+    "approvals",
+    "remotes",
+    "mcpServers",
+    "isolation",
+}
 
 
 def _settings_in_chat(settings: dict[str, Any]) -> dict[str, Any]:

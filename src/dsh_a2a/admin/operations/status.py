@@ -5,6 +5,7 @@ The cursor for changes is a digest of the state itself, so it holds across repli
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
 from typing import TYPE_CHECKING, Any, Literal
@@ -20,6 +21,7 @@ from .fields import task_counts, when
 if TYPE_CHECKING:
     from dsh_a2a.admin.context import AdminContext
     from dsh_a2a.dsh.executor import RuntimeStatus
+    from dsh_a2a.tools.mcp_servers.catalog import KnownServer
 
 WAIT_SECONDS = 20
 _POLL_SECONDS = 0.4  # also the least time between two answers, however busy the server is
@@ -47,6 +49,17 @@ class ReportedProblem(Reply):
     agent: Shown[str]
     check: Shown[str]
     detail: str
+
+
+class McpServerState(Reply):
+    name: Shown[str]
+    tools: list[str]
+    error: str | None
+    warnings: list[str]
+
+
+class McpServerStates(Reply):
+    mcp_servers: Shown[list[McpServerState]]
 
 
 class SandboxState(Reply):
@@ -108,6 +121,7 @@ class Status(Reply):
     replicas: Shown[list[ReplicaState]]
     config: Shown[ConfigState]
     problems: Shown[list[ReportedProblem]]
+    mcp_servers: Shown[list[McpServerState]]
     demo: Shown[bool]
     sandbox: Shown[SandboxState]
     runtimes: Shown[list[RuntimeState]]
@@ -155,6 +169,7 @@ async def get(admin: AdminContext) -> Status:
             for name, problems in (await admin.engine.checks.review()).items()
             for problem in problems
         ],
+        mcp_servers=mcp_states(server.mcp_catalog.servers().values()),
         demo=dsh.demo,
         sandbox=SandboxState(dsh.sandbox_works, dsh.sandbox_reason),
         runtimes=[_runtime(each) for each in dsh.runtimes],
@@ -166,6 +181,23 @@ async def get(admin: AdminContext) -> Status:
         tasks=task_counts(await admin.accounts()) or {},
         push=PushBacklog(**push),
     )
+
+
+@operation("POST", "/api/status/mcp-servers")
+async def try_mcp_servers(admin: AdminContext) -> McpServerStates:
+    return McpServerStates(mcp_states(await admin.running.mcp_catalog.tried_now()))
+
+
+def mcp_states(servers: Iterable[KnownServer]) -> list[McpServerState]:
+    return [
+        McpServerState(
+            name=each.endpoint.name,
+            tools=[*each.offer.own_names] if each.offer else [],
+            error=each.error or None,
+            warnings=each.offer.warnings if each.offer else [],
+        )
+        for each in servers
+    ]
 
 
 def _runtime(runtime: RuntimeStatus) -> RuntimeState:
@@ -205,6 +237,7 @@ async def _digest(admin: AdminContext) -> str:
         [admin.settings, config.error, config.warnings, config.needs_restart, admin.engine.is_ready],
         [server.started, server.metrics.changes, admin.engine.pusher.outcomes.total()],
         [(each.last_error, each.last_refresh) for each in server.directory.statuses()],
+        mcp_states(server.mcp_catalog.servers().values()),
         [(each.pid, len(each.sessions)) for each in server.runtimes.status().runtimes],
         resources.coarse_figures(),
         [(each.counters.tasks, each.counters.seen // _SEEN_MS) for each in await admin.accounts() or ()],

@@ -39,7 +39,7 @@ class KnownServer:
 
 
 class Catalog:
-    """It reaches no server unless `refresh` is called."""
+    """It reaches no server unless it is asked to: `servers` gives only what is known."""
 
     def __init__(self, config: Config) -> None:
         self._config = config
@@ -47,7 +47,7 @@ class Catalog:
         self._servers: dict[str, KnownServer] = {}
         self._listings = BackgroundTasks("An MCP server's tools could not be listed.")
 
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         await self._listings.cancel()
 
     def servers(self) -> dict[str, KnownServer]:
@@ -72,6 +72,15 @@ class Catalog:
         for server in servers:
             await server.tried.wait()
         return servers
+
+    async def tried_now(self) -> list[KnownServer]:
+        """Every server, once it has been listed anew."""
+        for server in self.servers().values():
+            if server.due < math.inf:
+                server.due = 0
+        self.refresh()
+        await self._listings.wait()
+        return [*self.servers().values()]
 
     def _updated(self, endpoint: Endpoint) -> KnownServer:
         if (known := self._servers.get(endpoint.name)) and known.endpoint == endpoint:

@@ -46,7 +46,7 @@ class McpToolbox:
 
     async def close(self) -> None:
         await self._background.cancel()
-        await asyncio.gather(self.catalog.close(), self._sessions.close())
+        await asyncio.gather(self.catalog.aclose(), self._sessions.close())
 
     async def tools(self, settings: AgentSettings, *, files: bool) -> list[Tool]:
         servers = await self.catalog.tried(settings.mcp_servers) if settings.mcp_servers else []

@@ -183,6 +183,8 @@ export default {
   'health.noSandbox': 'There is no sandbox here, so agents that need one get no shell and no file tools',
   'health.restart': 'Restart the server to apply these settings',
   'health.pushFailing': 'Push notifications are not reaching {count} {count|webhook|webhooks}.',
+  'health.mcpDown': 'The MCP server {name} cannot be reached',
+  'health.mcpToolsMissing': 'Some tools of the MCP server {name} are not offered',
   'health.demo': 'This is a demo: no real model is called.',
 
   'approval.waiting': 'Waiting for approval',

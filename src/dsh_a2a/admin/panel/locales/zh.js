@@ -183,6 +183,8 @@ export default {
   'health.noSandbox': '本机没有可用的沙箱，需要沙箱的智能体不能使用 shell 和文件工具',
   'health.restart': '以下设置需要重启服务器才能生效',
   'health.pushFailing': '有 {count} 个 webhook 未能收到推送通知。',
+  'health.mcpDown': '无法连接 MCP 服务器 {name}',
+  'health.mcpToolsMissing': 'MCP 服务器 {name} 的部分工具未提供',
   'health.demo': '当前为演示模式，不会调用真实模型。',
 
   'approval.waiting': '等待审批',

@@ -17,6 +17,11 @@ export function healthNotices(status, agents, { settings }) {
     store.failure && notice('bad', t('health.storeFailed'), `${store.failure}\n${t('health.storeFailedText')}`),
     config.error && notice('bad', t('health.configError'), config.error),
     problemNotices(agents, settings.providers),
+    status.mcpServers.map(({ name, error, warnings }) =>
+      error
+        ? notice('bad', t('health.mcpDown', { name }), error)
+        : warnings.length > 0 && notice('warn', t('health.mcpToolsMissing', { name }), warnings.join('\n')),
+    ),
     !sandbox.works && onDsh.length > 0 && notice('warn', t('health.noSandbox'), sandbox.reason),
     config.needsRestart.length > 0 && restartNotice(config),
     config.warnings.map((warning) => notice('warn', '', warning)),
