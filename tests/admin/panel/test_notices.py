@@ -43,6 +43,21 @@ async def test_an_agent_that_takes_no_task_is_shown_with_its_fix(panel, server):
     await expect(panel.main.get_by_role("alert")).to_have_count(0)
 
 
+async def test_an_mcp_server_that_cannot_connect_is_shown_in_both_languages(browser, panel, server):
+    await panel.open("overview")
+    before = server.config
+    server.configure(before | {"mcpServers": {"notes": {"command": ["<b>missing"]}}})
+    try:
+        await expect(panel.main.get_by_role("alert")).to_contain_text("The MCP server notes cannot be reached")
+        await expect(panel.main.get_by_role("alert")).to_contain_text("There is no program <b>missing.")
+        async with Panel(browser, server, locale="zh-CN") as chinese:
+            await chinese.sign_in()
+            await expect(chinese.main.get_by_role("alert")).to_contain_text("无法连接 MCP 服务器 notes")
+    finally:
+        server.configure(before)
+    await expect(panel.main.get_by_role("alert")).to_have_count(0)
+
+
 async def test_a_failing_store_is_reported_until_it_recovers(panel, server):
     await panel.open("overview")
     resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (4096, resource.RLIM_INFINITY))

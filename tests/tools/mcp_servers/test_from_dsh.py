@@ -62,15 +62,13 @@ async def test_a_gated_call_waits_for_approval_and_a_crash_does_not_repeat_it(se
     assert task["metadata"]["dsh"]["resumed"] and "unknown" in answer(task) and file.read_text() == "called\n"
 
 
-async def test_approvals_fail_closed_while_a_server_is_down_and_doctor_names_it(server):
+async def test_doctor_names_a_server_that_is_down_and_a_misspelt_approval_stops_its_agent_once_it_is_up(server):
     status, output, _ = await server.cli("doctor")
     output = " ".join(output.split())
     assert status and "The MCP server late cannot be reached. The credential LATE_TOKEN is not set." in output
     assert "The MCP server tickets offers mcp__tickets__echo" in output
 
-    await admin(server, "status/mcp-servers", {})
-    task = await server.peer("alice", "typo").send(script(call("mcp__late__echo", {"text": "ran"})))
-    assert "untrusted" not in answer(task)
+    assert not (await admin(server, "status"))["problems"]
 
     server.credentials["LATE_TOKEN"] = CREDENTIALS["TICKETS_TOKEN"]
     server.configure()

@@ -8,10 +8,13 @@ import sys
 from contextlib import asynccontextmanager
 
 import pytest
+from msgspec.structs import replace
 
+from dsh_a2a.admin.agent_checks import without_server
 from dsh_a2a.config.home import Home
 from dsh_a2a.config.reload import Config
 from dsh_a2a.config.settings import ANONYMOUS
+from dsh_a2a.dsh.turn.tool_calls import needs_approval
 from dsh_a2a.errors import OperatorError
 from dsh_a2a.executor import Run
 from dsh_a2a.sandbox.workspace import Workspace
@@ -118,6 +121,9 @@ async def test_only_listed_tools_of_a_granted_server_can_be_called(hosting):
         assert await check(host.config, "s") == "It offers mcp__s__echo. It has no tool gone, which `tools` names."
         assert not (await host.call("echo", text="a")).is_error
         refused = [await host.call("leak"), await host.call("echo", ANONYMOUS, text="a")]
+        await host.grant(anonymous=True, mcpServers=["s"])
+        assert "Anonymous callers cannot use MCP servers" in host.config.agent_errors["default"]
+        refused.append(await host.call("echo", ANONYMOUS, text="a"))
         await host.grant()
         assert all("no such tool" in each.text for each in [*refused, await host.call("echo", text="a")])
 
@@ -177,3 +183,26 @@ async def test_tools_that_clash_or_are_too_many_are_left_out_by_name(hosting):
         offer = definitions.offer_of(host.toolbox.catalog.servers()["s"].endpoint, listed)
     assert [*offer.own_names.values()] == [f"t{n}" for n in range(100)]
     assert [each.split()[0].removeprefix("mcp__s__") for each in offer.warnings] == ["a_b", "a_b", "huge", "t100"]
+
+
+async def test_until_a_server_has_listed_its_tools_all_of_them_need_approval(hosting):
+    async with http_server() as server, hosting(server.entry | {"tools": ["echo"]}) as host:
+        agent = replace(host.settings, approvals=["mcp__s__leak"])
+        async with without_server(host.config) as checks:
+            assert needs_approval(checks.guarded(agent).approvals, "mcp__s__echo", served_by_host=True)
+            await checks.mcp_catalog.tried_now()
+            assert checks.guarded(agent).approvals == ["mcp__s__leak"]
+
+
+@pytest.mark.parametrize(
+    ("name", "entry", "problem"),
+    [
+        ("s", {}, "either a url or a command"),
+        ("a__b", {"command": ["x"]}, "no __"),
+        ("s", {"command": ["x"], "tokenEnv": "KEY"}, "It is for a url"),
+        ("s", {"command": ["x"], "credentials": ["A2A_ADMIN_TOKEN"]}, "That is the admin token"),
+    ],
+)
+def test_a_wrong_entry_is_refused(tmp_path, name, entry, problem):
+    with pytest.raises(OperatorError, match=problem):
+        Host(tmp_path, {name: entry})
