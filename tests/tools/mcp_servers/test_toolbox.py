@@ -128,13 +128,17 @@ async def test_only_listed_tools_of_a_granted_server_can_be_called(hosting):
         assert all("no such tool" in each.text for each in [*refused, await host.call("echo", text="a")])
 
 
-async def test_peers_share_no_http_session_and_a_forgotten_one_is_replaced(hosting):
+async def test_peers_share_no_http_session_and_one_that_is_forgotten_or_outdated_is_replaced(hosting):
     async with http_server(is_old=True) as server, hosting(server.entry) as host:
         for peer in ("alice", "bob", "alice"):
             await host.call("echo", peer, text="a")
         assert len(server.sessions) == 2
         server.forgotten, server.sessions = server.sessions, set()
         assert words((await host.call("notes_add", note={"title": "once"})).text) == "once"
+        assert server.sessions
+        host.data["mcpServers"]["s"]["timeoutMs"] = 99_000
+        await host.grant(mcpServers=["s"])
+        await eventually(lambda: not server.sessions)
 
 
 async def test_a_call_that_hangs_ends_and_holds_up_no_other_peer_and_idle_sessions_end(hosting, tmp_path):

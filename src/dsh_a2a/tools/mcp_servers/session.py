@@ -38,6 +38,12 @@ class Session:
         self._requests = BackgroundTasks()
         self.life = asyncio.create_task(self._live())
 
+    def retire(self) -> None:
+        """It ends as soon as it has no call."""
+        self.is_retired = True
+        if not self.calls:
+            self.close()
+
     def close(self) -> None:
         self.is_retired = True
         self._scope.cancel()
@@ -64,8 +70,8 @@ class Session:
             await asyncio.wait([asking, self.life], timeout=timeout_ms / 1000, return_when=asyncio.FIRST_COMPLETED)
         finally:
             asking.cancel()
-        error = asking.exception() if asking.done() and not asking.cancelled() else None
-        if asking.done() and not asking.cancelled() and not error:
+        error = None
+        if asking.done() and not asking.cancelled() and not (error := asking.exception()):
             return asking.result()
         is_late = not (asking.done() or self.life.done())
         self.is_retired = True

@@ -38,16 +38,22 @@ class Sessions:
         finally:
             session.calls -= 1
             session.used = time.monotonic()
-            if session.is_retired and not session.calls:
-                session.close()
+            if session.is_retired:
+                session.retire()
             self._changed.set()
 
-    def review(self, is_revoked: Callable[[str, Account], bool]) -> None:
-        """Ends those that have been idle too long, and those whose account has lost the server that is named."""
-        for session, account in self._owners.items():
-            idle_ms = 0 if session.calls else (time.monotonic() - session.used) * 1000
-            if idle_ms > session.endpoint.settings.idle_ttl_ms or is_revoked(session.endpoint.name, account):
+    def end_idle(self) -> None:
+        for session in self._owners:
+            if not session.calls and time.monotonic() - session.used > session.endpoint.settings.idle_ttl_ms / 1000:
                 session.close()
+
+    def end_outdated(self, granted: Callable[[str, Account], Endpoint | None]) -> None:
+        """`granted` says how an account may reach the server of a name now. A revocation waits for no call."""
+        for session, account in self._owners.items():
+            if not (endpoint := granted(session.endpoint.name, account)):
+                session.close()
+            elif endpoint != session.endpoint:
+                session.retire()
 
     def _with(self, endpoint: Endpoint) -> list[Session]:
         return [session for session in self._owners if session.endpoint.name == endpoint.name]
@@ -57,9 +63,7 @@ class Sessions:
             if self._owners[session] == account and not session.is_retired:
                 if session.endpoint == endpoint:
                     return session
-                session.is_retired = True
-                if not session.calls:
-                    session.close()
+                session.retire()
         return None
 
     def _start(self, endpoint: Endpoint, account: Account) -> Session | None:

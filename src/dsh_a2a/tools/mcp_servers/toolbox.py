@@ -20,7 +20,7 @@ from dsh_a2a.sandbox.workspace import Workspace
 from . import results
 from .catalog import Catalog, KnownServer
 from .definitions import server_of
-from .endpoint import ServerFailed
+from .endpoint import Endpoint, ServerFailed
 from .sessions import Account, Sessions
 
 log = logging.getLogger(__name__)
@@ -57,7 +57,7 @@ class McpToolbox:
     ) -> ToolResult:
         account, wanted = (run.agent, run.peer), server_of(name)
         # The run's `approvals` were checked only against the servers that it began with.
-        is_granted = wanted in run.settings.mcp_servers and self._is_granted(wanted, account)
+        is_granted = wanted in run.settings.mcp_servers and self._granted(wanted, account)
         server = next(iter(await self.catalog.tried([wanted])), None) if is_granted else None
         if not (server and server.offer and name in server.offer.own_names):
             return ToolResult(_NO_TOOL, is_error=True)
@@ -89,17 +89,17 @@ class McpToolbox:
         server.doubt()
         return ToolResult(outcome, is_error=True)
 
-    def _is_granted(self, server: str, account: Account) -> bool:
-        snapshot, (name, peer) = self._config.current(), account
+    def _granted(self, name: str, account: Account) -> Endpoint | None:
+        snapshot, (agent, peer) = self._config.current(), account
         if peer == ANONYMOUS or not is_trusted(snapshot, account):
-            return False
-        return server in snapshot.settings.agents[name].mcp_servers and server in self.catalog.servers()
+            return None
+        server = self.catalog.servers().get(name)
+        return server.endpoint if server and name in snapshot.settings.agents[agent].mcp_servers else None
 
     async def _tidy(self) -> None:
         while True:
             self.catalog.refresh()
-            self._sessions.review(self._is_revoked if self._settling.has_settled() else lambda *_: False)
+            self._sessions.end_idle()
+            if self._settling.has_settled():
+                self._sessions.end_outdated(self._granted)
             await asyncio.sleep(_TIDY_SECONDS)
-
-    def _is_revoked(self, server: str, account: Account) -> bool:
-        return not self._is_granted(server, account)
