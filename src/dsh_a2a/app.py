@@ -29,6 +29,8 @@ from dsh_a2a.store.database import Database, StoreError, Unavailable
 from dsh_a2a.store.records import Change
 from dsh_a2a.store.schema import migrate
 from dsh_a2a.store.writer import Store
+from dsh_a2a.tools.mcp_servers import definitions as mcp_tools
+from dsh_a2a.tools.mcp_servers.toolbox import McpToolbox
 from dsh_a2a.tools.remotes import definitions as remote_tools
 from dsh_a2a.tools.remotes.toolbox import RemoteToolbox
 from dsh_a2a.tools.repositories.repositories import PUBLISH, GitRepositories
@@ -67,15 +69,18 @@ async def replica(config: Config, log: Log, *, demo: bool = False) -> AsyncItera
 
         budget, remotes, webhooks = TokenBudget(config, store), RemoteToolbox(config), Webhooks()
         repositories = GitRepositories(config)
-        toolbox = CombinedToolbox({PUBLISH: repositories, remote_tools.PREFIX: remotes})
+        mcp = McpToolbox(config)
+        toolbox = CombinedToolbox({PUBLISH: repositories, remote_tools.PREFIX: remotes, mcp_tools.PREFIX: mcp})
         dsh = DshExecutor(config, budget, toolbox, repositories, demo=demo)
         kinds: list[ExecutorKind] = [FunctionExecutors(config.home), dsh]
-        checks = AgentChecks(config, remotes.directory, kinds)
+        checks = AgentChecks(config, remotes.directory, mcp.catalog, kinds)
         engine = Engine(config, store, kinds, checks, budget, webhooks.post, webhooks.check_url)
         engine.watchers.append(partial(_log_change, config, log))
         parts.push_async_callback(webhooks.close)
         await remotes.start()
         parts.push_async_callback(remotes.close)
+        mcp.start()
+        parts.push_async_callback(mcp.close)
         repositories.start()
         parts.push_async_callback(repositories.close)
         await dsh.start()
@@ -86,7 +91,9 @@ async def replica(config: Config, log: Log, *, demo: bool = False) -> AsyncItera
 
         # The ports are taken first, so that a start that must fail runs no queued task.
         addresses, admit_callers = await parts.enter_async_context(listening(engine))
-        addresses = await parts.enter_async_context(administered(engine, dsh, remotes.directory, addresses))
+        addresses = await parts.enter_async_context(
+            administered(engine, dsh, remotes.directory, mcp.catalog, addresses)
+        )
         await engine.start()
         # Callers can still read, cancel and follow their tasks while the engine drains.
         parts.push_async_callback(engine.drain)
