@@ -80,7 +80,7 @@ def test_no_part_of_our_own_code_is_a_workspace(home):
 
 async def test_every_private_path_is_hidden_in_a_jail(home, installed, tmp_path, monkeypatch):
     """They lie where the system's programs do, which is all of the host that a jail sees."""
-    monkeypatch.setattr(bubblewrap, "_SYSTEM", (*bubblewrap._SYSTEM, str(tmp_path / "system")))
+    monkeypatch.setattr(bubblewrap, "SYSTEM", (*bubblewrap.SYSTEM, str(tmp_path / "system")))
     monkeypatch.setattr(bubblewrap, "TMP", "/scratch")  # the jail's own /tmp would cover the test's files
     spec, command = prepare(home, installed, AgentSettings()), f"cat {tmp_path}/system/*/secret"
     assert (await output_of(bubblewrap, spec.folder, command)).count("canary") == len(PRIVATE) + 1
