@@ -34,7 +34,7 @@ KINDS = {
 }
 DATABASES = {"sqlite": "SQLite", "postgres": "PostgreSQL"}
 
-_PHASE_SECONDS = 3
+_PHASE_SECONDS = 4
 _AGENTS = {
     name: {"executor": f"bench.agents.neighbours:{name}", "rateLimitPerMinute": 10_000_000}
     for name in ("plain", "asks", "large")
