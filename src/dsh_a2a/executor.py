@@ -130,6 +130,9 @@ class Resumption(Protocol):
     def pause_by(self, requested: asyncio.Event) -> None:
         """The engine sets this event when the run should pause, and raise `Interrupted`."""
 
+    def note_model_call(self, is_under_way: bool) -> None:
+        """While the run only waits for its model, the engine may put a pause off."""
+
     def progressed(self) -> None:
         """The run's crashes so far no longer count against it."""
 

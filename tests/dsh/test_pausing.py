@@ -3,14 +3,16 @@
 import asyncio
 import json
 import random
+from functools import partial
 
 from dsh_a2a.config.trust import OPERATOR
 from dsh_a2a.engine.caller import Caller
+from dsh_a2a.engine.files import Files
 from dsh_a2a.protocol import codec
 from dsh_a2a.protocol.types import SendMessageRequest
 from dsh_a2a.store.accounts import AccountId
 from tests.dsh.support import needs_jail, subagent
-from tests.support.model import bash, calls, echo, say, script
+from tests.support.model import bash, call, calls, echo, say, script
 from tests.support.server import answer, message, reason, state
 
 pytestmark = needs_jail
@@ -22,17 +24,33 @@ def add(name, *lines):
     )
 
 
-async def test_pauses_repeat_no_step_and_lose_none(engine, model, tmp_path):
+async def completed(engine, *steps):
     caller = Caller(AccountId("default", OPERATOR), engine.config.current(), "", lambda snapshot: True)
-    noise = random.Random(1)
-    done = say(*"Done.", delay=0.02)
+    request = codec.convert({"message": message(script(*steps))}, SendMessageRequest)
+    task = json.loads(await engine.operations.call("SendMessage", caller, request))["task"]
+    assert state(task) == "COMPLETED", reason(task)
+    return task
 
-    async def send(*steps):
-        request = codec.convert({"message": message(script(*steps))}, SendMessageRequest)
-        task = json.loads(await engine.operations.call("SendMessage", caller, request))["task"]
-        assert state(task) == "COMPLETED", reason(task)
-        return task
 
+async def test_a_stop_between_two_files_delivers_each_once(engine, model, monkeypatch):
+    snapshot, asked = Files.snapshot, []
+
+    async def stop_at_the_second(files, file, *rest):
+        asked.append(file.name)
+        if len(asked) == 2:
+            engine.scheduler.stop_all()
+            await asyncio.Event().wait()
+        return await snapshot(files, file, *rest)
+
+    monkeypatch.setattr(Files, "snapshot", stop_at_the_second)
+    present = call("present", {"files": [{"path": name} for name in "abc"]})
+    task = await completed(engine, bash("touch a b c"), present, say("Done."))
+    assert [artifact["name"] for artifact in task["artifacts"]] == ["result", "a", "b", "c"]
+    assert (answer(task), asked, len(task["history"])) == ("Done.", ["a", "b", "b", "c"], 1)
+
+
+async def test_pauses_repeat_no_step_and_lose_none(engine, model, tmp_path):
+    noise, done, send = random.Random(1), say(*"Done.", delay=0.02), partial(completed, engine)
     await send(bash("true"), echo())
     child = subagent(add("child", 1, 2), add("child", 3), say("The child's report."))
     sending = asyncio.gather(send(add("own", 1, 2, 3), add("own", 4), done), send(child, say("Waiting."), done))

@@ -9,6 +9,7 @@ from contextlib import suppress
 from dsh_a2a.config.reload import Config
 from dsh_a2a.interfaces import Checks, ExecutorKind
 from dsh_a2a.protocol.errors import A2AError, Fault
+from dsh_a2a.store import replicas
 from dsh_a2a.store.database import Unavailable
 from dsh_a2a.store.records import Change
 from dsh_a2a.store.task_control import closed_context
@@ -76,7 +77,7 @@ class Engine:
         self.pusher = delivery.Pusher(deps, post)
         self._lease = Lease(deps, self.scheduler)
         self._checked_snapshot = config.current()
-        self._last_heartbeat = 0.0
+        self._last_heartbeat = self._grace_ends = 0.0
         self._periodics = [
             self.scheduler.sweeping,
             self.scheduler.rechecking,
@@ -117,9 +118,11 @@ class Engine:
     async def drain(self) -> None:
         """Takes no more messages, gives running tasks the grace period to pause or finish, and then stops them."""
         grace = self.config.current().settings.shutdown_grace_ms / 1000
-        deadline = self.subscribers.loop.time() + grace
-        self.scheduler.pause()
-        if not await self.scheduler.idle(grace):
+        self._grace_ends = self.subscribers.loop.time() + grace
+        self.scheduler.pause(within=grace / 2 if self.store.database.shared else 0)
+        if not (has_successor := await self._has_other_replicas()):
+            self.scheduler.pause()
+        if not await self.scheduler.idle(self._grace_ends - self.subscribers.loop.time()):
             self.scheduler.stop_all()
             if not await self.scheduler.idle(STOP_SECONDS):
                 log.error("Some runs did not stop", extra={"tasks": list(self.scheduler.drivers)})
@@ -131,7 +134,14 @@ class Engine:
         with suppress(Unavailable):
             await self.refusals.write(everything=True)
             await self._lease.leave()
-        await self._end_subscribers(deadline if self.store.database.shared else 0)
+        if has_successor:
+            await self._wait_for_open_sends()
+        self._end_subscribers()
+
+    def end_grace(self) -> None:
+        """Makes `drain` stop the runs and end the open sends now."""
+        self._grace_ends = 0
+        self.scheduler.stop_all()
 
     async def close(self) -> None:
         for periodic in self._periodics:
@@ -139,12 +149,23 @@ class Engine:
         await self._deps.disk_watcher.close()
         await self.pusher.close()
 
-    async def _end_subscribers(self, deadline: float) -> None:
-        """Callers of tasks that other replicas run may wait until the deadline."""
-        while self.subscribers.loop.time() < deadline and any(
+    async def _has_other_replicas(self) -> bool:
+        database = self.store.database
+        with suppress(Unavailable, TimeoutError):
+            async with asyncio.timeout(1):
+                return database.shared and await replicas.has_others(
+                    self.store.reader, database.clock, self.store.epoch
+                )
+        return database.shared
+
+    async def _wait_for_open_sends(self) -> None:
+        """Other replicas run their tasks now, and many callers would not come back for the answer."""
+        while self.subscribers.loop.time() < self._grace_ends and any(
             subscriber.is_of_a_send for subscriber in self.subscribers
         ):
             await asyncio.sleep(TICK_SECONDS)
+
+    def _end_subscribers(self) -> None:
         for subscriber in self.subscribers:
             if isinstance(subscriber, Stream):
                 subscriber.dismiss()

@@ -6,6 +6,7 @@ woken like any other, and claiming it resumes or fails the task that was running
 
 import asyncio
 import logging
+from collections import defaultdict
 
 from dsh_a2a.background import BackgroundTasks
 from dsh_a2a.config.trust import is_in_doubt, is_trusted
@@ -23,6 +24,8 @@ from .periodic import Periodic
 from .run.driver import RunDriver
 
 log = logging.getLogger(__name__)
+
+MOVE_SECONDS = 0.5  # what another replica needs for each runtime that it boots
 
 
 class _ContextWorker:
@@ -98,11 +101,23 @@ class Scheduler:
     def release(self, account_id: AccountId, context_id: str) -> None:
         self._releasing.start(self._deps.executors.release(ContextRef(*account_id, context_id, {})))
 
-    def pause(self) -> None:
-        """Tasks that are waiting for capacity go back to the queue, and those that can be resumed are paused."""
+    def pause(self, within: float = 0) -> None:
+        """Tasks that are waiting for capacity go back to the queue, and those that can be resumed are paused.
+
+        Model calls in flight are dropped one account after another, `within` so many seconds. Dropped together, their
+        tasks would only wait for each other's boots on the next replica.
+        """
         self.paused = True
+        in_model_call: dict[AccountId, list[RunDriver]] = defaultdict(list)
         for driver in self.drivers.values():
-            driver.pause()
+            if within and driver.pause_after_model_call():
+                in_model_call[driver.account_id].append(driver)
+            else:
+                driver.pause()
+        for turn, drivers in enumerate(in_model_call.values()):
+            for driver in drivers:
+                delay = turn * min(MOVE_SECONDS, within / len(in_model_call))
+                self._deps.subscribers.loop.call_later(delay, driver.pause)
         self.sweeping.poke()
 
     def stop_all(self) -> None:

@@ -1,6 +1,6 @@
 """Leases, by the database's own clock. Whoever finds one expired deletes it, and with it all that its holder owned."""
 
-from .database import ForegroundReader
+from .database import ForegroundReader, Reader
 from .writer import QUEUE_CHANGED, Batch
 
 
@@ -30,3 +30,7 @@ async def reap(batch: Batch, clock: str) -> None:
 async def leave(batch: Batch, epoch: int) -> None:
     await batch.db.run("DELETE FROM replicas WHERE epoch = ?", epoch)
     batch.signals.add(QUEUE_CHANGED)
+
+
+async def has_others(db: Reader, clock: str, epoch: int) -> bool:
+    return bool(await db.one(f"SELECT 1 FROM replicas WHERE epoch <> ? AND expires >= {clock} LIMIT 1", epoch))

@@ -39,9 +39,9 @@ async def server(folder, model):
 class Journal:
     """A file in a workspace, with the commands that append to it."""
 
-    def __init__(self, server, agent="default"):
+    def __init__(self, server, agent="default", peer="alice"):
         self.name = word()
-        self.path = workspace(server, agent=agent) / self.name
+        self.path = workspace(server, peer, agent) / self.name
 
     @property
     def lines(self):
@@ -204,11 +204,25 @@ def rewrite(server, task, edit):
         db.execute("UPDATE tasks SET origin = ? WHERE id = ?", [json.dumps(parameters).encode(), task["id"]])
 
 
+def session_of(server, task):
+    with closing(sqlite3.connect(server.home / "store.sqlite3")) as db:
+        [(memory,)] = db.execute("SELECT memory FROM contexts WHERE id = ?", [task["contextId"]])
+    [folder] = server.home.glob(f"runtimes/default/alice/**/sessions/*/{json.loads(memory)['session']}")
+    return folder
+
+
 async def test_which_interrupted_tasks_do_not_carry_on(server, model):
     alice, marker, tasks = server.peer(), word(), {}
     for name in ("taskTimeoutMs)", "a crash or a restart", "another executor", "history", "deadline", "cancelled"):
         tasks[name] = await alice.start(f"{marker} {script(bash('true'), say(hold(gate := word())))}")
         await model.reached(gate)
+    journal, early, late = Journal(server), word(), word()
+    tasks["no longer ends"] = await alice.start(f"{marker} {script(journal.add('1', [hold(early)]), say(hold(late)))}")
+    await model.reached(early)
+    [shortened] = session_of(server, tasks["no longer ends"]).glob("*.zstd")
+    before_the_call = shortened.read_bytes()
+    model.release(early)
+    await model.reached(late)
     revoked = await server.peer("bob").start(f"{marker} {script(say(hold(gate := word())))}")
     await model.reached(gate)
     await server.stop()
@@ -219,10 +233,9 @@ async def test_which_interrupted_tasks_do_not_carry_on(server, model):
     rewrite(server, tasks["another executor"], lambda stored: stored["checkpoint"].update(executor="subagent"))
     rewrite(server, tasks["deadline"], lambda stored: stored.update(ran_ms=stored["ran_ms"] + 10**9))
     with closing(sqlite3.connect(server.home / "store.sqlite3")) as db, db:
-        [(memory,)] = db.execute("SELECT memory FROM contexts WHERE id = ?", [tasks["history"]["contextId"]])
         db.execute("UPDATE tasks SET canceling = 1 WHERE id = ?", [tasks["cancelled"]["id"]])
-    [log] = server.home.glob(f"runtimes/default/alice/**/{json.loads(memory)['session']}")
-    shutil.rmtree(log)
+    shutil.rmtree(session_of(server, tasks["history"]))
+    shortened.write_bytes(before_the_call)
     server.configure(server.config | {"peers": peers("alice")})
     await server.start()
 
@@ -235,7 +248,7 @@ async def test_which_interrupted_tasks_do_not_carry_on(server, model):
         return (await admin(server, f"tasks/{revoked['id']}"))["state"] == "TASK_STATE_CANCELED"
 
     await eventually(is_cancelled)
-    assert len(model.calls(marker)) == asked
+    assert len(model.calls(marker)) == asked and journal.lines == ["1"]
 
 
 async def test_a_store_that_is_behind_or_ahead_of_the_log_gives_the_same_task(server, model):
@@ -268,22 +281,39 @@ async def test_a_store_that_is_behind_or_ahead_of_the_log_gives_the_same_task(se
 async def test_a_stopping_replica_hands_over_each_conversation_without_waiting_for_the_others(tmp_path, model):
     config = {
         "store": postgres.fresh_database(),
-        "shutdownGraceMs": 60_000,
+        "shutdownGraceMs": 600_000,
         "spareRuntimes": 0,
-        "agents": {"default": AGENT},
+        "agents": {"default": AGENT | {"isolation": {"workspaceMode": "per-peer"}}},
     }
-    async with replicas(tmp_path, config, 2, env=model.env) as (stopping, other):
+    async with replicas(tmp_path, config, 2, env=model.env, timings={"dsh_a2a.engine.scheduler.MOVE_SECONDS": 600}) as (
+        stopping,
+        other,
+    ):
         there, here, journal, gate = stopping.peer(), other.peer(), Journal(stopping), word()
         idle = (await completed(there, marker := word()))["contextId"]
         busy = await there.start(script(journal.slow("1"), say("Done.")))
         moving = await there.stream(script(once(say("Half", hold(gate)), then=say("Whole."))))
         await asyncio.gather(journal.has("1"), moving.until(folded))
+        # The first peer's model call is dropped. The second's go on, until they would call a tool.
+        bob, going_on, bobs = stopping.peer("bob"), word(), Journal(stopping, peer="bob")
+        ending = await bob.stream(script(say("Said ", hold(going_on), "here.")))
+        calling = await bob.stream(script(bobs.add("1", ["One", hold(going_on)]), say("Done.")))
+        await asyncio.gather(ending.until(folded), calling.until(folded))
 
         stopping.process.send_signal(signal.SIGTERM)
         assert folded(await moving.rest()) == "Whole."
+        model.release(going_on)
+        assert folded(await ending.rest()) == "Said here." and "resumed" not in str(ending.seen)
+        assert folded(await calling.rest()) == "Done." and "resumed" in str(calling.seen)
+        assert (bobs.lines, len(model.calls(bobs.name))) == (["1"], 1)
         assert marker in (await request_for(model, here, "more", contextId=idle)).text
         assert journal.lines == ["1"]
 
         stopping.process.send_signal(signal.SIGTERM)  # the call has outlasted the grace period
         assert answer(await finished(here, busy)) == "Done."
         assert journal.lines == ["1"] and UNKNOWN in model.calls(journal.name)[-1].text
+
+        await stopping.process.wait()
+        unanswered = await here.stream(script(say("Half", hold(word()))))
+        await unanswered.until(folded)
+        assert await other.stop() == 0  # the last replica has nobody to wait for

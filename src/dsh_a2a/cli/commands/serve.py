@@ -84,7 +84,7 @@ async def _serve(config: "Config", first: "FirstStart | None", demo: bool) -> No
             print(_greeting(config, running.addresses, await running.engine.checks.review(), first, demo), flush=True)
             await stopping.wait()
             for number in signals:
-                loop.add_signal_handler(number, running.engine.scheduler.stop_all)
+                loop.add_signal_handler(number, running.engine.end_grace)
             print("Stopping once running tasks have paused or ended. Press Ctrl-C again to stop them.", flush=True)
     finally:
         log.finish()

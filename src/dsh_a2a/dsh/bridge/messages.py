@@ -100,6 +100,7 @@ class Resuming(Request):
 
     jobs: Annotated[list[Short], Meta(max_length=20)]  # the background jobs that were lost
     subagents: Annotated[list[Short], Meta(max_length=20)]  # those that cannot be woken
+    forgets: bool  # its log no longer has the last call that it was permitted
 
 
 class ToolRequest(Request):

@@ -17,8 +17,8 @@ export class Resumption {
   replays = new Map() // session id -> the chunks that stand in for its next model call
 
   // `since` is when the run's request was recorded. The other fields are the host's.
-  constructor(sessions, run, since, { steps, counted, waiting }) {
-    Object.assign(this, { sessions, run, since, steps, counted, waiting }, { ctx: sessions.ctx, dsh: sessions.dsh })
+  constructor(sessions, run, since, { steps, counted, waiting, lastCall }) {
+    Object.assign(this, { sessions, run, since, steps, counted, waiting, lastCall }, { ctx: sessions.ctx, dsh: sessions.dsh })
   }
 
   wakeRoot(agent) {
@@ -46,7 +46,8 @@ export class Resumption {
     const made = steps.last ? toolCalls(steps.last.message).length - unmade.length : 0
     const replays = unmade.length > 0 || (Boolean(steps.last) && !made && !hasNews)
 
-    const lost = { jobs: lostJobs(events), subagents: await this.#wakeChildren(agent, events) }
+    const forgets = run.speaks(session) && steps.lacks(this.lastCall, this.waiting)
+    const lost = { forgets, jobs: lostJobs(events), subagents: forgets ? [] : await this.#wakeChildren(agent, events) }
     const { text, error } = await run.ask('Resuming', lost, signal)
     if (error) throw new Error(text)
     const words = JSON.parse(text)

@@ -3,6 +3,7 @@ import { callsTools } from './transcript.mjs'
 
 export const NOT_STARTED = 'TOOL_NOT_STARTED'
 const UNKNOWN = 'TOOL_OUTCOME_UNKNOWN'
+const NESTED = 'nested/'
 const QUESTION = 'ask_user_question'
 
 export const toolCalls = ({ content }) => content.filter(block => block.type === 'tool-call')
@@ -11,6 +12,7 @@ export class Steps {
   last // the newest whole reply, until the model is given something new
   isCalling = false // that reply's tool calls are under way
   isReplay = false // the step under way makes no model call: it repeats `last`
+  begun = new Set() // the keys of the calls that may have run
   #keys = new Map() // id of a call in `last` -> the key that the host knows it by, which a replay keeps
   #replayed = []
   #results = new Map()
@@ -18,8 +20,13 @@ export class Steps {
   observe(event) {
     const { type, data, surfaceOp } = event
     if (type === 'step/end') this.isCalling = this.isReplay = false
+    if (type === 'tool/call') this.begun.add(this.keyOf(data.callId))
     if (surfaceOp !== 'append') return
-    if (type === 'tool/result') this.#results.set(data.message.source.callId, data)
+    if (type === 'tool/result') {
+      const { callId } = data.message.source
+      this.#results.set(callId, data)
+      if (data.error?.code === NOT_STARTED) this.begun.delete(this.keyOf(callId))
+    }
     if (type === 'user/message') {
       if (data.source.replays) [this.isReplay, this.#replayed] = [true, data.source.replays]
       if (!this.isReplay) this.last = undefined
@@ -35,7 +42,12 @@ export class Steps {
 
   // A call that another tool makes has no key but its id.
   keyOf(id) {
-    return this.#keys.get(id) ?? String(id).slice(-200)
+    return this.#keys.get(id) ?? `${NESTED}${String(id).slice(-190)}`
+  }
+
+  // Whether the log has lost a call that the host permitted, and so cannot say what has run.
+  lacks(key, waiting) {
+    return Boolean(key) && !key.startsWith(NESTED) && !this.begun.has(key) && !waiting.includes(key)
   }
 
   resultOf(id) {

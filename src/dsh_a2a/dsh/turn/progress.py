@@ -12,6 +12,7 @@ class SavedProgress(msgspec.Struct, omit_defaults=True):
     counted: int = 0  # the last event of the answering session that `usage` includes
     notices: list[str] = []  # for the final status message
     has_called: bool = False  # a tool may have run, so the request must never be given anew
+    last_call: str = ""  # the key of the answering session's last permitted call, which its log must still have
     crash_notice: str = ""  # what the model is told of the last crash
     # Calls that can be made again, by key: None for one that waits for approval, or how to find its remote task.
     waiting: dict[str, object] = {}

@@ -52,6 +52,10 @@ class _Denied(Exception):
     """The message is for the model."""
 
 
+class _Deferred(Exception):
+    """The run is being interrupted, and the call is made when it is resumed."""
+
+
 class _RemoteRecord:
     """The `CallRecord` of one call."""
 
@@ -109,6 +113,7 @@ class ToolCalls:
 
     def pause_on_request(self) -> None:
         self._pending[_PAUSING] = asyncio.create_task(self._pause())
+        self.resumption.note_model_call(True)
 
     async def _pause(self) -> None:
         """Lets the running calls end, defers the others, and has DSH end the run without another step."""
@@ -138,6 +143,7 @@ class ToolCalls:
         reservation.running_calls = len(self._running.keys() - self._unapproved)
         if not self.resumption.is_interrupted:
             reservation.waits_for_approval = bool(self._unapproved)
+        self.resumption.note_model_call(not (self._running or self._unapproved))
         self._changed.set()
         self._pool.dispatch()
 
@@ -163,8 +169,6 @@ class ToolCalls:
                     result = ToolResult(await self._recovery.answer(request))
                 case messages.Resuming():
                     result = ToolResult(codec.encode(prompt.resuming(request, self.progress.crash_notice)).decode())
-                case _ if self.resumption.is_interrupted:
-                    result = ToolResult(_DEFERRED, is_error=True)
                 case _:
                     result = await self._use_tool(request)
         except BridgeLost:
@@ -175,11 +179,21 @@ class ToolCalls:
         self._bridge.answer(request, result.text, error=result.is_error)
 
     async def _use_tool(self, request: messages.ToolRequest) -> ToolResult:
+        self.resumption.note_model_call(False)
+        if self._reservation.pause_requested.is_set():
+            await asyncio.sleep(0)  # a pause that was put off until now comes first
         try:
+            self._defer_if_interrupted()
             return await (self._serve(request) if isinstance(request, messages.ToolCall) else self._permit(request))
+        except _Deferred:
+            return ToolResult(_DEFERRED, is_error=True)
         except _Denied as denial:
             self._note("tool-refused", request, reason=str(denial))
             return ToolResult(str(denial), is_error=True)
+
+    def _defer_if_interrupted(self) -> None:
+        if self.resumption.is_interrupted:
+            raise _Deferred
 
     async def _permit(self, request: messages.ToolRequest) -> ToolResult:
         # The host's own tools are checked when they are called, which a jail cannot skip.
@@ -212,13 +226,17 @@ class ToolCalls:
             raise _Denied("That is not a tool's name.")
         if refusal := await self._run.host.disk_refusal():
             raise _Denied(refusal)
+        self._defer_if_interrupted()
         progress = self.progress
         is_gated = needs_approval(self._run.settings.approvals, request.tool, served_by_host=served_by_host)
         if is_gated and not await self._approve(request, _arguments(request)):
+            self._defer_if_interrupted()  # then the approval has not been settled
             raise _Denied("The operator did not approve this call. Do not try it another way.")
         self._count(request)
         self._note("tool", request)
         self._report(Progress(f"Running {request.tool}"))
+        if not request.subagent:
+            progress.last_call = request.call
         # Before the call runs, the store must no longer say that it has not.
         if is_gated or request.call in progress.waiting or not self._is_call_saved:
             progress.waiting.pop(request.call, None)

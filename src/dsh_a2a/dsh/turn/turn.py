@@ -186,7 +186,12 @@ class Turn:
             "recapChars": _recap_chars(self._reservation.spec),
         }
         if self._resumption.is_resumed:
-            params["resume"] = {"steps": self._resumption.steps, "counted": saved.counted, "waiting": [*saved.waiting]}
+            params["resume"] = {
+                "steps": self._resumption.steps,
+                "counted": saved.counted,
+                "waiting": [*saved.waiting],
+                "lastCall": saved.last_call,
+            }
         async with self._runtime.relay.task():
             try:
                 with bridge.run(self._inbox) as number:
@@ -246,6 +251,8 @@ class Turn:
                 return EndStep() if is_kept else Restart()
             case Note() | Progress():
                 return event
+            case messages.Resuming(forgets=True):
+                raise TaskFailed(outcome.NOT_RESUMABLE)
             case messages.Request():
                 calls.receive(event)
             case messages.CallEnded():

@@ -33,6 +33,7 @@ class Checkpoints:
         self.is_interrupted = False
         self._writer = writer
         self._pause_requested = asyncio.Event()
+        self._is_pause_due = self._is_in_model_call = False
         self._heartbeat: asyncio.TimerHandle | None = None
         self._down_ms = now_ms() - checkpoint.alive
         self._delivered = checkpoint.files
@@ -55,6 +56,11 @@ class Checkpoints:
         if self._pause_requested.is_set():
             requested.set()
         self._pause_requested = requested
+
+    def note_model_call(self, is_under_way: bool) -> None:
+        self._is_in_model_call = is_under_way
+        if self._is_pause_due and not is_under_way:
+            self.request_pause()
 
     def progressed(self) -> None:
         if self.checkpoint.crashes:
@@ -102,6 +108,11 @@ class Checkpoints:
 
     def request_pause(self) -> None:
         self._pause_requested.set()
+
+    def put_pause_off(self) -> bool:
+        """Until the model call in flight has ended. False if there is none."""
+        self._is_pause_due = self._is_in_model_call
+        return self._is_pause_due
 
     def was_delivered(self) -> bool:
         """Asked for each file. A resumed executor yields again those that it yielded before, in the same order."""

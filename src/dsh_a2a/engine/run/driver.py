@@ -62,7 +62,7 @@ class RunDriver:
 
     def __init__(self, deps: EngineDeps, account_id: AccountId, claimed_task: ClaimedTask) -> None:
         self._deps = deps
-        self._account_id = account_id
+        self.account_id = account_id
         self._claimed_task = claimed_task
         self._disk = deps.disk.of(account_id)
         self._disk_taken = Taken(self._disk)  # for output, until that is stored
@@ -116,6 +116,10 @@ class RunDriver:
             self.stop("shutdown")
         elif self._checkpoints:
             self._checkpoints.request_pause()
+
+    def pause_after_model_call(self) -> bool:
+        """False, and nothing is done, if the run is not in one."""
+        return bool(self._checkpoints and self._checkpoints.put_pause_off())
 
     def cancel(self, reason: str) -> None:
         """`reason`, if any, is for the task's status."""
@@ -243,10 +247,10 @@ class RunDriver:
 
     async def _usable_settings(self) -> AgentSettings | None:
         """The agent's settings as they are now, or None while the task must stay in the queue."""
-        config, name = self._deps.config, self._account_id.agent
-        while is_trusted(snapshot := config.current(), self._account_id):
+        config, name = self._deps.config, self.account_id.agent
+        while is_trusted(snapshot := config.current(), self.account_id):
             agent = snapshot.settings.agents[name]
-            is_broken = not agent.enabled and is_in_doubt(config, self._account_id)
+            is_broken = not agent.enabled and is_in_doubt(config, self.account_id)
             if not (agent.enabled or is_broken or self._is_resuming):  # a disabled agent finishes what it has begun
                 raise TaskRejected(_WITHDRAWN)
             if is_broken or await self._deps.checks.refusal(name, agent):
