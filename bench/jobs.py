@@ -17,6 +17,7 @@ from . import (
     reports,
     repositories,
     runtimes,
+    services,
     streams,
 )
 from .servers import FASTA2A, JS, NAMES, OURS, SDK, SDK_SQL
@@ -51,6 +52,7 @@ JOBS = {
     "conversations": Job(conversations.conversations, repeats_itself=True),
     "restart": Job(conversations.restart, repeats_itself=True),
     "chunk": Job(dsh_streams.chunk, repeats_itself=True),
+    "service": Job(services.download, repeats_itself=True),
     "send32": Job(calls.send32, NAMES),
     "send1": Job(calls.send1, NAMES),
     "get": Job(calls.get, NAMES),

@@ -237,6 +237,8 @@ ROWS = [
     Row("postgres", "First send on PostgreSQL, µs", (faster("5× a2a-sdk's rate", 5, SDK_SQL),)),
     Row("client32", "The client's own CPU, 32 calls at once, µs", (cheaper("3× a2a-sdk's client", 3, [SDK]),)),
     Row("client1", "The client's own CPU, 1 call at a time, µs", (cheaper("3× a2a-sdk's client", 3, [SDK]),)),
+    Row("service-1g", "200 MB through a service, at 1 Gbit/s, ms", (of_base(1 / 0.8),), base="curl on the host"),
+    Row("service", "The same with no limit on the rate, ms", (of_base(1 / 0.8),), base="curl on the host"),
     *_beside_greedy_peers(),
     Row("commit", "One SQLite commit on this disk, ms of wall time"),
     Row("help", "`dsh-a2a --help`, ms of wall time", (under(300),)),

@@ -4,6 +4,7 @@ import asyncio
 import random
 import socket
 from contextlib import closing
+from types import SimpleNamespace
 
 import h11
 import pytest
@@ -54,7 +55,7 @@ async def exchange(sites, caplog):
             reply = await reader.read()
         return reply, [each.replace(allowed.address, b"ALLOWED") for each in allowed.received]
 
-    async with proxy.serve(listener, [allowed.address.decode()]):
+    async with proxy.serve(listener, [allowed.address.decode()], SimpleNamespace(advice=lambda *_: ""), "alice"):
         yield exchange
     assert not other.received and not caplog.get_records("call")
 

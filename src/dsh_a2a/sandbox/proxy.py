@@ -1,4 +1,4 @@
-"""A jail's HTTP proxy. Each connection leads to one address that `isolation.allowHosts` allows, and to no other.
+"""A jail's HTTP proxy. Each connection leads to one service, or to one address that `isolation.allowHosts` allows.
 
 A connection carries one tunnel or one request. The request is parsed and written anew, so the far side gets nothing
 that the proxy has not understood, and no second request, which could name another host at the same address.
@@ -8,35 +8,99 @@ import asyncio
 import socket
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager, closing, suppress
+from http.client import responses
+from typing import Protocol
 
 import h11
 from yarl import URL
 
+from dsh_a2a import fairness
 from dsh_a2a.background import BackgroundTasks
 from dsh_a2a.net.egress import EgressRefused, Policy
 
+SERVICE_SUFFIX = ".a2a"
 MAX_CONNECTIONS = 64
 _SETUP_SECONDS = 30
 _MAX_HEAD_BYTES = _READ_BYTES = 1 << 16
 _HOP_HEADERS = (b"host", b"connection", b"keep-alive", b"upgrade")
+_ESTABLISHED = b"HTTP/1.1 200 Connection established\r\n\r\n"
 
 _Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 
+class Refusal(Exception):
+    """A reply of the proxy's own. The jail reads its message."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Exchange:
+    """A request that the host answers itself. A reply that is begun and not ended reaches the jail as cut short."""
+
+    def __init__(self, incoming: h11.Connection, request: h11.Request, url: URL, streams: _Streams, peer: str) -> None:
+        self.method, self.url = request.method.decode(), url
+        self.headers = [(name.decode(), value.decode(errors="replace")) for name, value in request.headers]
+        named = dict(self.headers)
+        self.has_body = "transfer-encoding" in named or int(named.get("content-length", 0)) > 0
+        self._incoming, self._peer = incoming, peer
+        self._reader, self._writer = streams
+
+    async def body(self) -> AsyncIterator[bytes]:
+        """For a task of its own, since each read is a job of the peer's."""
+        if self._incoming.they_are_waiting_for_100_continue:
+            self._send(h11.InformationalResponse(status_code=100, headers=[]))
+        while isinstance(event := await fairness.run(self._peer, _next_event(self._incoming, self._reader)), h11.Data):
+            yield bytes(event.data)
+
+    def begin(self, status: int, headers: list[tuple[str, str]]) -> None:
+        fields = [(name.encode("latin-1"), value.encode("latin-1")) for name, value in headers]
+        fields.append((b"connection", b"close"))
+        try:
+            self._send(h11.Response(status_code=status, reason=responses.get(status, ""), headers=fields))
+        except h11.LocalProtocolError:
+            raise Refusal(502, "The reply has a malformed header.") from None
+
+    async def write(self, data: bytes | memoryview) -> None:
+        if data:
+            self._send(h11.Data(data))  # type: ignore[arg-type]  # h11 only takes its length
+            await self._writer.drain()
+
+    def end(self) -> None:
+        self._send(h11.EndOfMessage())
+
+    def _send(self, event: h11.Event) -> None:
+        if self._writer.is_closing():
+            raise ConnectionResetError
+        self._writer.writelines(self._incoming.send_with_data_passthrough(event) or ())
+
+
+class Services(Protocol):
+    async def answer(self, name: str, exchange: Exchange) -> None:
+        """Answers a request for `http://<name>.a2a/`, or raises `Refusal` before it begins to."""
+
+    def advice(self, host: str, port: int) -> str:
+        """What to add when this host is refused."""
+
+
 @asynccontextmanager
-async def serve(listener: socket.socket, allow_hosts: list[str]) -> AsyncIterator[None]:
+async def serve(listener: socket.socket, allow_hosts: list[str], services: Services, peer: str) -> AsyncIterator[None]:
     policy = Policy(allow_hosts, public=False)
     connections = BackgroundTasks("A connection through a jail's proxy failed")
 
     async def connection(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with closing(writer), suppress(OSError):
-            await _proxy(reader, writer, policy)
+            try:
+                await _proxy(reader, writer, policy, services, peer)
+            except Refusal as refusal:
+                _refuse(writer, refusal)
 
     def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         if len(connections) >= MAX_CONNECTIONS:
             writer.close()
             return
-        connections.start(connection(reader, writer))
+        connections.start(fairness.run(peer, connection(reader, writer)))
 
     server = await asyncio.start_server(accept, sock=listener)
     try:
@@ -46,24 +110,32 @@ async def serve(listener: socket.socket, allow_hosts: list[str]) -> AsyncIterato
         await connections.cancel()
 
 
-async def _proxy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter, policy: Policy) -> None:
+async def _proxy(
+    reader: asyncio.StreamReader, writer: asyncio.StreamWriter, policy: Policy, services: Services, peer: str
+) -> None:
     incoming, outgoing = h11.Connection(h11.SERVER, _MAX_HEAD_BYTES), h11.Connection(h11.CLIENT)
+    exchange = None
     try:
         async with asyncio.timeout(_SETUP_SECONDS):
             request = await _read_head(incoming, reader)
             is_tunnel = request.method == b"CONNECT"
             url, host, port = _target(request)
-            head = b"" if is_tunnel else _forwarded_head(outgoing, request, url)
-            far_reader, far_writer = await _connect(policy, host, port)
+            if host.lower().endswith(SERVICE_SUFFIX):
+                exchange = await _exchange(incoming, request, url, (reader, writer), peer)
+            else:
+                head = b"" if is_tunnel else _forwarded_head(outgoing, request, url)
+                far_reader, far_writer = await _connect(policy, host, port)
     except EgressRefused as refusal:
-        return _refuse(writer, "403 Forbidden", str(refusal))
+        raise Refusal(403, f"{refusal}{services.advice(host, port)}") from None
     except OSError:
-        return _refuse(writer, "502 Bad Gateway", "The host cannot be reached.")
+        raise Refusal(502, "The host cannot be reached.") from None
     except (ValueError, h11.ProtocolError):
-        return _refuse(writer, "400 Bad Request", "Send CONNECT, or a request for an http URL.")
+        raise Refusal(400, "Send CONNECT, or a request for an http URL.") from None
+    if exchange:
+        return await services.answer(host.lower().removesuffix(SERVICE_SUFFIX), exchange)
     with closing(far_writer):
         if is_tunnel:
-            writer.write(b"HTTP/1.1 200 Connection established\r\n\r\n")
+            writer.write(_ESTABLISHED)
             far_writer.write(incoming.trailing_data[0])
             upload = _copy(reader, far_writer)
         else:
@@ -73,6 +145,22 @@ async def _proxy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter, pol
             uploading = group.create_task(upload)
             await _copy(far_reader, writer)
             uploading.cancel()
+
+
+async def _exchange(incoming: h11.Connection, request: h11.Request, url: URL, streams: _Streams, peer: str) -> Exchange:
+    """Some clients, such as Node's fetch, ask for a tunnel even for plain HTTP. Their request is read from it."""
+    if url.port != 80:
+        raise Refusal(403, "Reach a service by http and with no port. The host speaks TLS to it.")
+    if request.method == b"CONNECT":
+        streams[1].write(_ESTABLISHED)
+        early, incoming = incoming.trailing_data[0], h11.Connection(h11.SERVER, _MAX_HEAD_BYTES)
+        if early:
+            incoming.receive_data(early)
+        request = await _read_head(incoming, streams[0])
+        if not request.target.startswith(b"/"):
+            raise ValueError("no path")
+        url = URL(f"http://{url.raw_host}{request.target.decode('ascii')}", encoded=True)
+    return Exchange(incoming, request, url, streams, peer)
 
 
 async def _next_event(incoming: h11.Connection, reader: asyncio.StreamReader) -> object:
@@ -154,7 +242,8 @@ async def _copy(source: asyncio.StreamReader, sink: asyncio.StreamWriter) -> Non
             sink.write_eof()
 
 
-def _refuse(writer: asyncio.StreamWriter, status: str, reason: str) -> None:
-    body = f"{reason}\n".encode()
+def _refuse(writer: asyncio.StreamWriter, refusal: Refusal) -> None:
+    body, status = f"{refusal}\n".encode(), f"{refusal.status} {responses[refusal.status]}"
     head = f"HTTP/1.1 {status}\r\nContent-Type: text/plain\r\nContent-Length: {len(body)}\r\nConnection: close\r\n\r\n"
-    writer.write(head.encode() + body)
+    if not writer.is_closing():
+        writer.write(head.encode() + body)

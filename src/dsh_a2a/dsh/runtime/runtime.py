@@ -9,6 +9,7 @@ from dsh_a2a.config.errors import ConfigError
 from dsh_a2a.dsh.bridge.connection import Bridge, BridgeLost
 from dsh_a2a.dsh.model.relay import Relay, RelayDeps
 from dsh_a2a.dsh.profile.install import DshInstall, InstallError
+from dsh_a2a.dsh.services.gateway import Gateway
 from dsh_a2a.dsh.spec import RuntimeSpec
 from dsh_a2a.interfaces import Tool
 from dsh_a2a.sandbox import proxy
@@ -123,7 +124,11 @@ class Runtime:
         """Each server closes the socket that it is given, and so gets a copy."""
         await stack.enter_async_context(self.relay.serve(started.relay_listener.dup()))
         if listener := started.proxy_listener:
-            await stack.enter_async_context(proxy.serve(listener.dup(), self.spec.isolation.allow_hosts))
+            spec, deps = self.spec, self._relay_deps
+            services = Gateway(deps.config, deps.session, spec.agent, spec.peer)
+            await stack.enter_async_context(
+                proxy.serve(listener.dup(), spec.isolation.allow_hosts, services, spec.peer)
+            )
 
     async def _announce_boot(self) -> None:
         self._settled.set()

@@ -1,0 +1,1 @@
+"""Services: HTTP servers that a jail reaches as `http://<name>.a2a/`, while the host holds their credentials."""

@@ -1,0 +1,110 @@
+"""Answers one jail's requests to its agent's services.
+
+The settings are read at each request, so a grant that is withdrawn or a credential that is replaced takes effect at
+once, also in a running task.
+"""
+
+import logging
+from collections import deque
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+
+import aiohttp
+
+from dsh_a2a import fairness
+from dsh_a2a.config.reload import Config
+from dsh_a2a.config.snapshot import Snapshot
+from dsh_a2a.net.addresses import origin_of
+from dsh_a2a.sandbox.proxy import Exchange, Refusal
+
+from . import echoes, rules
+from .links import Links, Rewriter, jail_url
+from .upstream import Upstream, decoded, is_compressed
+
+log = logging.getLogger(__name__)
+
+_GIT_FETCH = "/git-upload-pack"
+_GIT_REFS = "/info/refs"
+_OF_THE_BYTES = ("content-length", "content-encoding", "content-md5", "content-digest", "repr-digest", "digest")
+
+
+class Gateway:
+    def __init__(self, config: Config, session: aiohttp.ClientSession, agent: str, peer: str) -> None:
+        self._config, self._session, self._agent, self._peer = config, session, agent, peer
+        # git fetches with a POST. It counts as a read only where the server has shown itself to be git's.
+        self._git_fetches: deque[str] = deque(maxlen=256)
+
+    def advice(self, host: str, port: int) -> str:
+        for name, url in self._granted(self._config.current()).items():
+            if origin_of(url)[1:] == (host.lower(), port):
+                return (
+                    f" Only what lies beneath {url} is offered, as {jail_url(name)}. If the "
+                    "service linked here, its operator must shorten its url, or add a service for this path."
+                )
+        return ""
+
+    async def answer(self, name: str, exchange: Exchange) -> None:
+        try:
+            await self._answer(name, exchange)
+        except Refusal as refusal:
+            if refusal.status == 502:
+                fields = {"agent": self._agent, "peer": self._peer, "service": name, "reason": str(refusal)}
+                log.warning("A service cannot be used.", extra=fields)
+            raise
+
+    def _granted(self, snapshot: Snapshot) -> dict[str, str]:
+        """The URL of each of the agent's services, by name."""
+        agent, services = snapshot.settings.agents.get(self._agent), snapshot.settings.services
+        return {name: services[name].url for name in (agent.services if agent else ()) if name in services}
+
+    async def _answer(self, label: str, exchange: Exchange) -> None:
+        snapshot = self._config.current()
+        urls = self._granted(snapshot)
+        if not (name := next((name for name in urls if name.lower() == label), None)):
+            known = ", ".join(map(jail_url, urls)) or "none"
+            raise Refusal(403, f"This agent has no such service. It has {known}.")
+        upstream, path, query = Upstream(snapshot, name), exchange.url.raw_path, exchange.url.raw_query_string
+        rules.check_path(path)
+        url = upstream.url_of(path, query)
+        may_write = upstream.settings.write or (exchange.method == "POST" and str(url) in self._git_fetches)
+        rules.check_method(exchange.method, query, has_body=exchange.has_body, may_write=may_write)
+        takes_gzip = "gzip" in dict(exchange.headers).get("accept-encoding", "")
+        headers = rules.sent(exchange.headers, upstream.headers)
+        headers.append(("Accept-Encoding", "gzip" if takes_gzip else "identity"))
+        body = exchange.body() if exchange.has_body else None
+        async with await upstream.request(self._session, exchange.method, url, headers, body) as reply:
+            if reply.content_type == "application/x-git-upload-pack-advertisement" and path.endswith(_GIT_REFS):
+                self._git_fetches.append(str(upstream.url_of(path.removesuffix(_GIT_REFS) + _GIT_FETCH)))
+            await _pass_back(reply, exchange, Links({name: urls[name]} | urls), upstream.secret_forms)
+
+
+async def _pass_back(reply: aiohttp.ClientResponse, exchange: Exchange, links: Links, forms: frozenset[bytes]) -> None:
+    if reply.status < 200 or reply.status == 206:
+        raise Refusal(502, "The service sent a part of a reply, or changed the protocol.")
+    page = str(reply.url)
+    rewriter = links.rewriter(reply.content_type, page)
+    is_altered = is_compressed(reply) or rewriter
+    headers = []
+    raw = ((name.decode("latin-1").lower(), value.decode("latin-1")) for name, value in reply.raw_headers)
+    for name, value in rules.returned(raw):
+        value = links.resolve(value, page) if name in ("location", "content-location") else links.in_text(value)
+        if not (is_altered and name in _OF_THE_BYTES) and not echoes.is_in(f"{name}: {value}", forms):
+            headers.append((name, value))
+    exchange.begin(reply.status, headers)
+    try:
+        async with aclosing(_filtered(reply, rewriter, echoes.Masker(forms))) as pieces:
+            async for piece in pieces:
+                await exchange.write(piece)
+                await fairness.checkpoint()
+    except (aiohttp.ClientError, TimeoutError):
+        return  # the jail sees the reply cut short too
+    exchange.end()
+
+
+async def _filtered(
+    reply: aiohttp.ClientResponse, rewriter: Rewriter | None, masker: echoes.Masker
+) -> AsyncGenerator[bytes | memoryview, None]:
+    """Masking comes last, since rewriting a link can undo its escapes."""
+    async for piece in decoded(reply):
+        yield masker.feed(rewriter.feed(piece) if rewriter else piece)
+    yield masker.feed(rewriter.feed(b"", is_last=True) if rewriter else b"", is_last=True)
