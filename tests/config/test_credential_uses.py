@@ -86,15 +86,15 @@ MOVES = {
         lambda settings: (settings.providers["p"].base_url, settings.providers["p"].token_env),
     ),
     "remote": (
-        lambda home, url, secret: entries.edit_remote(home, "r", {"url": url}, token=secret),
+        lambda home, url, secret: entries.edit_entry(home, "remotes", "r", {"url": url}, token=secret),
         lambda settings: (settings.remotes["r"].url, settings.remotes["r"].token_env),
     ),
     "remote with oauth": (
-        lambda home, url, secret: entries.edit_remote(home, "o", {"url": url}, token=secret),
+        lambda home, url, secret: entries.edit_entry(home, "remotes", "o", {"url": url}, token=secret),
         lambda settings: (settings.remotes["o"].url, settings.remotes["o"].oauth.client_secret_env),
     ),
     "token url": (
-        lambda home, url, secret: entries.edit_remote(home, "o", {"oauth": {"tokenUrl": url}}, token=secret),
+        lambda home, url, secret: entries.edit_entry(home, "remotes", "o", {"oauth": {"tokenUrl": url}}, token=secret),
         lambda settings: (settings.remotes["o"].oauth.token_url, settings.remotes["o"].oauth.client_secret_env),
     ),
 }
@@ -127,7 +127,7 @@ def test_a_secret_never_follows_its_entry_to_another_origin(config, home, monkey
 
 
 def test_repeating_a_credentials_name_does_not_give_its_secret_again(config, home):
-    assert entries.edit_remote(home, "r", {"url": "https://new.test", "tokenEnv": "R_KEY"})
+    assert entries.edit_entry(home, "remotes", "r", {"url": "https://new.test", "tokenEnv": "R_KEY"})
     assert config.current().settings.remotes["r"].token_env == ""
 
 
@@ -154,8 +154,8 @@ def name_in_each_place(home, name):
     oauth = {"tokenUrl": "https://x.test", "clientId": "c", "clientSecretEnv": name}
     return [
         lambda: entries.edit_settings(home, {"providers": {"x": {"baseUrl": "https://x.test", "tokenEnv": name}}}),
-        lambda: entries.add_remote(home, "x", {"url": "https://x.test", "tokenEnv": name}),
-        lambda: entries.add_remote(home, "x", {"url": "https://x.test", "oauth": oauth}, token="t"),
+        lambda: entries.add_entry(home, "remotes", "x", {"url": "https://x.test", "tokenEnv": name}),
+        lambda: entries.add_entry(home, "remotes", "x", {"url": "https://x.test", "oauth": oauth}, token="t"),
         lambda: entries.edit_settings(home, {"peers": {"x": {"tokenEnv": name}}}),
     ]
 
@@ -184,7 +184,7 @@ def test_one_origin_may_share_a_key_and_a_server_may_call_itself(config, home):
     providers = {"q": {"baseUrl": "https://old.test/v2", "tokenEnv": "P_KEY"}}
     providers["d"] = {"baseUrl": "https://api.deepseek.com/v1", "tokenEnv": "DEEPSEEK_API_KEY"}
     entries.edit_settings(home, {"providers": providers})
-    entries.add_remote(home, "us", {"url": "http://localhost:9900/a2a/other", "tokenEnv": "ALICE"})
+    entries.add_entry(home, "remotes", "us", {"url": "http://localhost:9900/a2a/other", "tokenEnv": "ALICE"})
     edit_provider(home, {"baseUrl": "https://new.test"})
     snapshot = config.current()
     assert (snapshot.peer_for_token("alice"), snapshot.credential("P_KEY"), config.warnings) == ("alice", "old", [])
@@ -234,9 +234,9 @@ def test_a_secret_in_a_names_place_is_neither_saved_nor_shown(config, home):
 
 
 def test_a_mask_is_never_saved(config, home):
-    entries.edit_remote(home, "r", {"url": "https://old.test/a2a?key=***", "maxRounds": 3})
+    entries.edit_entry(home, "remotes", "r", {"url": "https://old.test/a2a?key=***", "maxRounds": 3})
     with pytest.raises(ConfigError, match=r"remotes\.r\.url: \*\*\* stands for"):
-        entries.edit_remote(home, "r", {"url": "https://old.test/b?key=***"})
+        entries.edit_entry(home, "remotes", "r", {"url": "https://old.test/b?key=***"})
     assert config.current().settings.remotes["r"].url == "https://old.test/a2a?key=in-the-url"
 
 

@@ -24,6 +24,7 @@ from dsh_a2a.sandbox import bubblewrap
 from . import agent_checks
 from .client import AdminClient
 from .errors import AdminError
+from .operations import entries
 from .operations.status import McpServerState, Status, mcp_states, try_mcp_servers
 from .operations.status import get as get_status
 
@@ -55,6 +56,7 @@ def diagnose(home: Home) -> list[Finding]:
         *(finding for finding in others if finding.result != "ok" or finding.check not in failed),
         *[Finding("config", "warn", "No agent is enabled. Add one with `dsh-a2a agent add NAME`.")] * (not agents),
         *problems,
+        *_entries(home),
         *_store(home, config.current().settings, status),
         *_ports(config.current().settings, status),
         server,
@@ -114,6 +116,15 @@ def _mcp(servers: list[McpServerState]) -> Iterator[Finding]:
             continue
         yield Finding("mcp", "ok", f"The MCP server {server.name} offers {', '.join(server.tools) or 'no tool'}.")
         yield from (Finding("mcp", "warn", f"{server.name}: {warning}") for warning in server.warnings)
+
+
+def _entries(home: Home) -> list[Finding]:
+    """A running server makes the tests, since it may have credentials that this command lacks."""
+    try:
+        tested = AdminClient(home, is_chosen=True).call(entries.test_all).entries
+    except AdminError as error:
+        return [Finding("entries", "skip", str(error))]
+    return [Finding(each.kind, "ok" if each.ok else "fail", f"{each.name}: {each.detail}") for each in tested]
 
 
 async def _dsh(config: Config, agents: dict[str, AgentSettings]) -> Finding:

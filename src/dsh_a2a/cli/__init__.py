@@ -10,6 +10,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand, TyperGroup
 
+from dsh_a2a.config.entry_kinds import BY_COMMAND, KINDS
 from dsh_a2a.errors import OperatorError
 
 from .output import terminal_safe
@@ -25,6 +26,7 @@ COMMANDS = {
         "agent": "List and change the agents that you publish.",
         "peer": "List and change who may call them.",
         "remote": "List and change the remote agents that DSH can call.",
+        **{kind.command: f"List, change and test the agents' {kind.plural}." for kind in KINDS},
         "presets": "List the DSH presets that an agent can use.",
     },
     "Inspect": {
@@ -65,9 +67,12 @@ class _Root(TyperGroup):
 
 
 def _load(name: str) -> Any:
-    module = importlib.import_module(f"{__name__}.commands.{name}")
     holder = typer.Typer(add_completion=False)
-    if hasattr(module, "command"):
+    if kind := BY_COMMAND.get(name):
+        from .entry_commands import commands_for
+
+        holder.add_typer(commands_for(kind), name=name, no_args_is_help=True)
+    elif hasattr(module := importlib.import_module(f"{__name__}.commands.{name}"), "command"):
         holder.command(name)(module.command)
     else:
         holder.add_typer(module.app, name=name, no_args_is_help=True)

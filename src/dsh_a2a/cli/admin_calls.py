@@ -45,6 +45,9 @@ SetOption = Annotated[
 UnsetOption = Annotated[
     list[str] | None, typer.Option("--unset", metavar="KEY", help="Give a key its default again. Repeatable.")
 ]
+TokenStdin = Annotated[
+    bool, typer.Option("--token-stdin", help="Read its token from stdin, and save it in the credentials file.")
+]
 AdoptOption = Annotated[
     bool, typer.Option("--adopt", help="Give it the tasks, history and workspaces stored under this name.")
 ]
@@ -55,6 +58,7 @@ PurgeOption = Annotated[
     ),
 ]
 
+_MAX_TOKEN_BYTES = 64 << 10
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 
@@ -84,6 +88,22 @@ def _call_for(home: Path | None, config: Path | None) -> AdminCall:
     if config and not place.config_file.exists():
         raise ConfigError(f"{place.config_file} does not exist. Check --config.")
     return AdminClient(place, is_chosen=bool(config)).call
+
+
+def token(wanted: bool) -> str | None:
+    """It is read from stdin, so that it is in no process list and no shell history."""
+    if not wanted:
+        return None
+    if chat_call.get():
+        raise OperatorError("A chat is uploaded, so it is no place for a token. Use the panel, or a terminal.")
+    if sys.stdin.isatty():
+        return str(typer.prompt("Token", hide_input=True, err=True))
+    if len(content := sys.stdin.buffer.read(_MAX_TOKEN_BYTES + 1)) > _MAX_TOKEN_BYTES:
+        raise OperatorError(f"Stdin holds more than {_MAX_TOKEN_BYTES >> 10} KiB. Send the token alone.")
+    try:
+        return content.decode("utf-8-sig").strip()
+    except UnicodeDecodeError:
+        raise OperatorError("The token on stdin is not UTF-8 text. Save it as UTF-8.") from None
 
 
 def time_of(text: str | None) -> str:

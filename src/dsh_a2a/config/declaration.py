@@ -125,6 +125,11 @@ def keys_of(section: Any) -> tuple[Key, ...]:
     return tuple(keys)
 
 
+def value_of(section: Section, name: str) -> Any:
+    """The value of the key that the config file writes as `name`."""
+    return next(getattr(section, key.attribute) for key in keys_of(type(section)) if key.name == name)
+
+
 def all_keys(section: type[Section]) -> Iterator[Key]:
     """The keys of a section and of every section under it."""
     for key in keys_of(section):

@@ -65,6 +65,6 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     return f" Did you mean {shown(folded[near[0]])}?" if near else ""
 
 
-def no_such(kind: str, name: str, known: Iterable[str]) -> NoSuchName:
-    advice = suggestion(name, known) or f" See `dsh-a2a {kind} list`."
+def no_such(kind: str, name: str, known: Iterable[str], command: str = "") -> NoSuchName:
+    advice = suggestion(name, known) or f" See `dsh-a2a {command or kind} list`."
     return NoSuchName(f"There is no {kind} named {shown(name)}.{advice}")

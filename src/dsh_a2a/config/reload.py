@@ -18,6 +18,7 @@ from .broken_agents import error_of, new_mistakes
 from .conversion import Problems
 from .credentials import Credentials, Values
 from .declaration import keys_of
+from .entry_kinds import BY_SECTION
 from .errors import ConfigError
 from .home import Home
 from .path_safety import in_workspace
@@ -212,10 +213,8 @@ class Config:
             readable = yaml_reader.salvage(text)
             self._settings = stop_garbled(self._settings, yaml_reader.garbled_names(text, "agents"))
             if isinstance(readable.get("peers"), dict):
-                # An agent, remote or provider may have a removed peer's name.
-                mentioned = yaml_reader.possible_keys(
-                    text, outside=("agents", "remotes", "providers", "mcpServers", "repositories")
-                )
+                # An entry of another kind may have a removed peer's name.
+                mentioned = yaml_reader.possible_keys(text, outside=("agents", "remotes", "providers", *BY_SECTION))
                 self._settings = narrow(self._settings, readable, mentioned)
                 raise
             self._settings = narrow(self._settings, readable, self._settings.peers)

@@ -19,7 +19,7 @@ from . import path_safety
 from .broken_agents import agent_entries, broken, new_mistakes, plain, sound_part
 from .conversion import Problems, convert
 from .credentials import ADMIN_TOKEN, MODEL_KEY
-from .declaration import Key, Kind, Section, items_of, keys_holding, keys_of
+from .declaration import Key, Kind, Section, items_of, keys_holding, keys_of, value_of
 from .errors import ConfigError
 from .home import Home
 from .names import NAME, NAME_RULE, REMOTE_NAME_RULE, is_credential_name, is_remote_name, shown, suggestion
@@ -215,8 +215,7 @@ class Validator:
                     self.path(path, value, "folder", must_exist=False)
 
     def references(self, path: str, names: list[str], section: str, key: Key) -> None:
-        attribute = next(each.attribute for each in keys_of(type(self.settings)) if each.name == section)
-        entries = getattr(self.settings, attribute)
+        entries = value_of(self.settings, section)
         for name in names:
             if name not in entries:
                 self.reference(path, name, section, [*key.declaration.get("suggestions", ()), *entries])

@@ -132,21 +132,23 @@ def test_agents(config, home):
 
 def test_a_new_remote_and_its_grants_are_one_edit(config, home):
     with pytest.raises(NoSuchName):
-        entries.add_remote(home, "tr", {"url": "https://t.test/"}, agents=["open", "nobody"])
+        entries.add_entry(home, "remotes", "tr", {"url": "https://t.test/"}, agents=["open", "nobody"])
     with pytest.raises(ConfigError, match="tokenEnv"):
-        entries.add_remote(home, "tr", {"url": "https://t.test/", "tokenEnv": ["A"]}, token="first", agents=["open"])
-    entries.add_remote(home, "tr", {"url": "https://t.test/"}, token="first", agents=["open", "open"])
+        entries.add_entry(
+            home, "remotes", "tr", {"url": "https://t.test/", "tokenEnv": ["A"]}, token="first", agents=["open"]
+        )
+    entries.add_entry(home, "remotes", "tr", {"url": "https://t.test/"}, token="first", agents=["open", "open"])
     assert config.current().settings.agents["open"].remotes == ["tr"]
 
 
 def test_a_remotes_token_stays_out_of_the_config(config, home):
-    entries.add_remote(home, "tr", {"url": "https://t.test/"}, token="first\n")
+    entries.add_entry(home, "remotes", "tr", {"url": "https://t.test/"}, token="first\n")
     entries.edit_agent(home, "open", {"remotes": ["tr"]})
     assert config.current().credential(config.current().settings.remotes["tr"].token_env) == "first"
-    entries.edit_remote(home, "tr", {"timeoutMs": 5}, token="'second\" #")
+    entries.edit_entry(home, "remotes", "tr", {"timeoutMs": 5}, token="'second\" #")
     assert config.current().credential("A2A_OUTBOUND_TR") == "'second\" #"
     assert "second" not in home.config_file.read_text()
-    entries.remove_remote(home, "tr")
+    entries.remove_entry(home, "remotes", "tr")
     assert config.current().credential("A2A_OUTBOUND_TR") is None
     assert config.current().settings.agents["open"].remotes == []
 
@@ -168,9 +170,11 @@ def test_credentials_outlive_a_key_that_is_pointed_elsewhere(config, home):
         (lambda home: entries.rotate_peer(home, "carol"), NoSuchName),
         (lambda home: entries.edit_agent(home, "solo", {"trustedPeers": ["carol"]}), ConfigError),
         (lambda home: entries.edit_agent(home, "solo", {"maxHop": 1}), ConfigError),
-        (lambda home: entries.add_remote(home, "r", {"url": "nowhere"}, token="t"), ConfigError),
+        (lambda home: entries.add_entry(home, "remotes", "r", {"url": "nowhere"}, token="t"), ConfigError),
         (
-            lambda home: entries.add_remote(home, "r", {"url": "http://r.test", "tokenEnv": "A2A_PEER_BOB"}, token="t"),
+            lambda home: entries.add_entry(
+                home, "remotes", "r", {"url": "http://r.test", "tokenEnv": "A2A_PEER_BOB"}, token="t"
+            ),
             ConfigError,
         ),
         (lambda home: entries.set_credential(home, "A", "two\nlines"), ConfigError),

@@ -34,7 +34,7 @@ async def claim(
     """The block may add `entry` to the config under `name`."""
     async with admin.server.naming if admin.server else nullcontext():
         # Nothing may be purged for an entry that is then refused.
-        section: entries.Section = "agents" if kind == "agent" else "peers"
+        section = "agents" if kind == "agent" else "peers"
         settings = await admin.read(entries.dry_run, section, name, entry, is_new=True)
         if stored != "adopt":
             await _clear(admin, settings, kind, name, purge=stored == "purge")

@@ -84,7 +84,7 @@ async def add(
     from dsh_a2a.admin.audit_spool import summary
     from dsh_a2a.config.edit import entries
 
-    await admin.edit(entries.add_remote, name, settings, token=token, agents=agents)
+    await admin.edit(entries.add_entry, "remotes", name, settings, token=token, agents=agents)
     await admin.record("remote.add", name=name, settings=summary(settings), agents=agents)
     return await _describe(admin, name, fetch=admin.settings.remotes[name].enabled)
 
@@ -96,7 +96,7 @@ async def edit(
     from dsh_a2a.admin.audit_spool import summary
     from dsh_a2a.config.edit import entries
 
-    notices = await admin.edit(entries.edit_remote, name, settings or {}, token=token)
+    notices = await admin.edit(entries.edit_entry, "remotes", name, settings or {}, token=token)
     await admin.record("remote.edit", name=name, settings=summary(settings or {}), newToken=token is not None)
     return Edited(notices)
 
@@ -110,7 +110,7 @@ async def refresh(admin: AdminContext, name: str) -> Remote:
 async def remove(admin: AdminContext, name: str) -> Reply:
     from dsh_a2a.config.edit import entries
 
-    await admin.edit(entries.remove_remote, name)
+    await admin.edit(entries.remove_entry, "remotes", name)
     await admin.record("remote.remove", name=name)
     return Reply()
 

@@ -1,24 +1,17 @@
-"""`dsh-a2a remote`. A token is read from stdin, so that it is in no process list and no shell history."""
+"""`dsh-a2a remote`."""
 
-import sys
 from typing import Annotated
 
 import typer
 
 from dsh_a2a.admin.operations import remotes
 from dsh_a2a.cli import admin_calls, output
-from dsh_a2a.cli.admin_calls import AdminCall, SetOption, UnsetOption, admin_command
+from dsh_a2a.cli.admin_calls import AdminCall, SetOption, TokenStdin, UnsetOption, admin_command
 from dsh_a2a.cli.options import JsonOption
-from dsh_a2a.errors import OperatorError
 
 app = typer.Typer(help="List and change the remote agents that DSH can call. These work while the server is down.")
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The remote's name, which becomes part of its tools' names.")]
-TokenStdin = Annotated[
-    bool, typer.Option("--token-stdin", help="Read its token from stdin, and save it in the credentials file.")
-]
-
-_MAX_TOKEN_BYTES = 64 << 10
 
 
 @app.command("list")
@@ -61,7 +54,9 @@ def add(
     Example: dsh-a2a remote add translator https://t.example.com --agent reviewer --token-stdin < token.txt
     """
     settings = admin_calls.settings({"url": url}, assignments)
-    reply = call(remotes.add, name=name, settings=settings, token=_token(token_stdin), agents=tuple(agents or ()))
+    reply = call(
+        remotes.add, name=name, settings=settings, token=admin_calls.token(token_stdin), agents=tuple(agents or ())
+    )
     if as_json:
         return output.print_json(reply)
     output.say(f"Added the remote {name}.")
@@ -84,7 +79,7 @@ def edit(
     """
     if not ((settings := admin_calls.settings({"url": url}, assignments, unset)) or token_stdin):
         raise typer.BadParameter("Name something to change, such as --set timeoutMs=120000.")
-    reply = call(remotes.edit, name=name, settings=settings, token=_token(token_stdin))
+    reply = call(remotes.edit, name=name, settings=settings, token=admin_calls.token(token_stdin))
     output.say(f"Changed the remote {name}.")
     for notice in reply.notices:
         output.say(notice)
@@ -134,21 +129,6 @@ def remove(call: AdminCall, name: Name) -> None:
     """
     call(remotes.remove, name=name)
     output.say(f"Removed the remote {name}.")
-
-
-def _token(wanted: bool) -> str | None:
-    if not wanted:
-        return None
-    if admin_calls.chat_call.get():
-        raise OperatorError("A chat is uploaded, so it is no place for a token. Use the panel, or a terminal.")
-    if sys.stdin.isatty():
-        return str(typer.prompt("Token", hide_input=True, err=True))
-    if len(content := sys.stdin.buffer.read(_MAX_TOKEN_BYTES + 1)) > _MAX_TOKEN_BYTES:
-        raise OperatorError(f"Stdin holds more than {_MAX_TOKEN_BYTES >> 10} KiB. Send the token alone.")
-    try:
-        return content.decode("utf-8-sig").strip()
-    except UnicodeDecodeError:
-        raise OperatorError("The token on stdin is not UTF-8 text. Save it as UTF-8.") from None
 
 
 def _state(remote: remotes.Remote) -> str:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from dsh_a2a.config.credential_uses import Use, clashes, uses
 from dsh_a2a.config.credentials import WITHDRAWN, Values, new_token
+from dsh_a2a.config.entry_kinds import KINDS, noun_of
 from dsh_a2a.config.errors import ConfigError
 from dsh_a2a.config.names import CREDENTIAL_NAME, may_be_token, shown
 from dsh_a2a.config.yaml_reader import as_mapping
@@ -22,6 +23,7 @@ Given = Mapping[tuple[str, str], str]  # new secrets, by the section and name of
 
 _URL_KEYS = ("url", "baseUrl", "tokenUrl", "jwksUrl", "store")
 _PREFIXES = {"providers": "A2A_PROVIDER", "remotes": "A2A_OUTBOUND"}
+_PREFIXES |= {kind.section: kind.credential_prefix for kind in KINDS}
 
 
 class Plan(NamedTuple):
@@ -42,7 +44,7 @@ def plan(data: Any, changes: Changes, given: Given, values: Values) -> Plan:
     taken = {*names, *(use.name for use in before.values())}
     secrets, dropped, notices = {}, [], []
     for section, name in given.keys() - takers.keys():
-        raise ConfigError(f"There is no {section[:-1]} named {shown(name)} to give this secret to.")
+        raise ConfigError(f"There is no {noun_of(section)} named {shown(name)} to give this secret to.")
     for use in after:
         if use.signs_in or not use.path:
             continue
@@ -57,8 +59,8 @@ def plan(data: Any, changes: Changes, given: Given, values: Values) -> Plan:
         if (is_kept and has_moved) or (secret is not None and (is_shared or not name)):
             name = unused_name(_PREFIXES[use.path[0]], use.path[1] + (_origin_tag(use) if has_moved else ""), taken)
             taken.add(name)
-            # A remote may need no token, while a provider or an OAuth client keeps a name for `Set key`.
-            needs_none = secret is None and use.path[::2] == ("remotes", "tokenEnv")
+            # Most entries may need no token, while a provider or an OAuth client keeps a name for `Set key`.
+            needs_none = secret is None and use.path[0] != "providers" and use.path[2] == "tokenEnv"
             if _is_text(merged(data, changes), use.path):
                 changes = _with(changes, use.path, None if needs_none else name)
         if secret is not None:
@@ -175,6 +177,6 @@ def _notice(old: Use) -> str:
     section, name, *_, key = old.path
     what = "key" if section == "providers" else "client secret" if "oauth" in old.path else "token"
     return (
-        f"The {section[:-1]} {shown(name)} has moved to another origin, so its {what} was dropped. If it needs one "
+        f"The {noun_of(section)} {shown(name)} has moved to another origin, so its {what} was dropped. If it needs one "
         f"there, give it again. If it is kept outside our credentials file, set {key} to {shown(old.name)}."
     )

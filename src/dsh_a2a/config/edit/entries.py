@@ -6,12 +6,14 @@ that only takes access away: it is written whatever else is wrong with the file.
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, Literal
+from typing import Any
 
 from dsh_a2a.config import credentials, files, yaml_reader
 from dsh_a2a.config.conversion import check_keys
 from dsh_a2a.config.credential_uses import uses
 from dsh_a2a.config.credentials import MODEL_URL, Credentials, new_token
+from dsh_a2a.config.declaration import keys_of
+from dsh_a2a.config.entry_kinds import BY_SECTION, command_of, noun_of
 from dsh_a2a.config.errors import ConfigError, NameTaken
 from dsh_a2a.config.home import Home
 from dsh_a2a.config.names import is_credential_name, no_such, shown
@@ -24,7 +26,7 @@ from dsh_a2a.net.addresses import origin_of
 from . import credential_plan
 from .credential_plan import Given, Plan
 
-Section = Literal["agents", "peers", "remotes"]
+_PERMISSIONS = ("enabled", "anonymous", "write", "publish")
 
 
 def edit_settings(home: Home, changes: Changes, *, provider_keys: Mapping[str, str] | None = None) -> list[str]:
@@ -43,7 +45,7 @@ def add_agent(home: Home, name: str, settings: Changes) -> None:
 
 
 def edit_agent(home: Home, name: str, changes: Changes) -> None:
-    _edit_entry(home, "agents", name, changes)
+    _edit_in_place(home, "agents", name, changes)
 
 
 def remove_agent(home: Home, name: str) -> None:
@@ -69,7 +71,7 @@ def add_peer(home: Home, name: str, *, agents: Sequence[str] = ()) -> str:
 
 
 def edit_peer(home: Home, name: str, changes: Changes) -> None:
-    _edit_entry(home, "peers", name, changes)
+    _edit_in_place(home, "peers", name, changes)
 
 
 def rotate_peer(home: Home, name: str) -> str:
@@ -99,24 +101,38 @@ def remove_peer(home: Home, name: str) -> None:
         edit.write({"peers": {name: None}} | ({"agents": agents} if agents else {}), revokes=True)
 
 
-def add_remote(
-    home: Home, name: str, settings: Changes, *, token: str | None = None, agents: Sequence[str] = ()
+def add_entry(
+    home: Home, section: str, name: str, settings: Changes, *, token: str | None = None, agents: Sequence[str] = ()
 ) -> None:
-    """`settings` holds at least `url`. Under OAuth `token` is the client secret. `agents` are granted it."""
+    """Adds a remote, or an entry of one of `entry_kinds`. Under OAuth `token` is the client secret."""
     with _edit(home) as edit:
-        edit.require_free("remotes", name)
-        grants = {agent: {"remotes": [*as_list(edit.entry("agents", agent).get("remotes")), name]} for agent in agents}
-        edit.apply({"remotes": {name: settings}} | ({"agents": grants} if grants else {}), _remote_secret(name, token))
+        edit.require_free(section, name)
+        edit.apply({section: {name: settings}, **edit.grants(section, name, agents)}, _given(section, name, token))
 
 
-def edit_remote(home: Home, name: str, changes: Changes, *, token: str | None = None) -> list[str]:
+def edit_entry(
+    home: Home,
+    section: str,
+    name: str,
+    changes: Changes,
+    *,
+    token: str | None = None,
+    grant: Sequence[str] = (),
+    revoke: Sequence[str] = (),
+) -> list[str]:
     """With `token`, replaces the stored one. `{"tokenEnv": None}` removes it. Returns notices for the operator."""
-    if token is None and changes == {"enabled": False}:
-        _edit_entry(home, "remotes", name, changes)
-        return []
     with _edit(home) as edit:
-        edit.entry("remotes", name)
-        return edit.apply({"remotes": {name: changes}}, _remote_secret(name, token))
+        entry = edit.entry(section, name)
+        whole = ({section: {name: changes}} if changes else {}) | edit.grants(section, name, grant, revoke)
+        if token is None and not grant and all(edit.withdraws(section, entry, *each) for each in changes.items()):
+            edit.write(whole, revokes=True)
+            return []
+        notices = edit.apply(whole, _given(section, name, token))
+    is_redirected = any(changes.get(key) not in (None, entry.get(key)) for key in ("url", "command"))
+    has_secret = any(entry.get(key) and key not in changes for key in ("tokenEnv", "credentials"))
+    if section in BY_SECTION and is_redirected and has_secret and token is None and not notices:
+        return [f"The {noun_of(section)} {shown(name)} keeps its credential, which will be used at the new place."]
+    return notices
 
 
 def rehearse_remote(home: Home, name: str, settings: Changes, *, has_token: bool) -> RemoteSettings:
@@ -135,14 +151,15 @@ def rehearse_remote(home: Home, name: str, settings: Changes, *, has_token: bool
     return remote
 
 
-def remove_remote(home: Home, name: str) -> None:
-    """Also removes its stored token and every reference to it."""
+def remove_entry(home: Home, section: str, name: str) -> list[str]:
+    """Also removes its stored token and every reference to it. Returns the agents that had it."""
     with _edit(home) as edit:
-        edit.entry("remotes", name)
-        agents = edit.without("remotes", name)
-        changes = {"remotes": {name: None}} | ({"agents": agents} if agents else {})
+        edit.entry(section, name)
+        agents = edit.without(section, name)
+        changes = {section: {name: None}} | ({"agents": agents} if agents else {})
         credential_plan.check_still_shut_out(edit.data, merged(edit.data, changes), edit.values, {})
         edit.write(changes, revokes=True)
+    return list(agents)
 
 
 def set_credential(home: Home, name: str, value: str) -> None:
@@ -159,22 +176,22 @@ def set_credential(home: Home, name: str, value: str) -> None:
         edit.store(secrets)
 
 
-def dry_run(home: Home, section: Section, name: str, changes: Changes, *, is_new: bool) -> Settings:
+def dry_run(home: Home, section: str, name: str, changes: Changes, *, is_new: bool) -> Settings:
     """The settings as they would be with this entry added or changed. Nothing is written."""
     edit = _Edit(home)
     (edit.require_free if is_new else edit.entry)(section, name)
     return edit.validated(edit.plan({section: {name: changes}}, {}).changes)[1]
 
 
-def _edit_entry(home: Home, section: Section, name: str, changes: Changes) -> None:
+def _edit_in_place(home: Home, section: str, name: str, changes: Changes) -> None:
     with _edit(home) as edit:
         entry = edit.entry(section, name)
         revokes = all(edit.withdraws(section, entry, key, value) for key, value in changes.items())
         edit.write(credential_plan.unmasked(edit.data, {section: {name: changes}}), revokes=revokes)
 
 
-def _remote_secret(name: str, token: str | None) -> Given:
-    return {} if token is None else {("remotes", name): _secret(token)}
+def _given(section: str, name: str, token: str | None) -> Given:
+    return {} if token is None else {(section, name): _secret(token)}
 
 
 def _secret(value: str) -> str:
@@ -223,18 +240,18 @@ class _Edit:
         except ConfigError as error:
             self.data, self._broken = yaml_reader.salvage(self._text or ""), error.located(home.config_file)
 
-    def section(self, section: Section) -> dict[str, Any]:
+    def section(self, section: str) -> dict[str, Any]:
         return as_mapping(self.data.get(section))
 
-    def entry(self, section: Section, name: str) -> dict[str, Any]:
+    def entry(self, section: str, name: str) -> dict[str, Any]:
         if name not in self.section(section):
-            raise self._broken or no_such(section[:-1], name, self.section(section))
+            raise self._broken or no_such(noun_of(section), name, self.section(section), command_of(section))
         return as_mapping(self.section(section)[name])
 
-    def require_free(self, section: Section, name: str) -> None:
+    def require_free(self, section: str, name: str) -> None:
         if name in self.section(section):
             advice = "Rotate its token" if section == "peers" else "Edit it"
-            raise NameTaken(f"The {section[:-1]} {shown(name)} exists already. {advice}, or choose another name.")
+            raise NameTaken(f"The {noun_of(section)} {shown(name)} exists already. {advice}, or choose another name.")
 
     def credentials_in_use(self) -> list[str]:
         return [use.name for use in uses(self.data, self.values) if use.name]
@@ -247,11 +264,22 @@ class _Edit:
         lists = {agent: as_list(as_mapping(entry).get(key)) for agent, entry in self.section("agents").items()}
         return {agent: {key: [n for n in names if n != name]} for agent, names in lists.items() if name in names}
 
-    def withdraws(self, section: Section, entry: dict[str, Any], key: str, value: Any) -> bool:
+    def grants(self, section: str, name: str, grant: Sequence[str], revoke: Sequence[str] = ()) -> dict[str, Any]:
+        """The changes that give an entry to some agents, and take it from others."""
+        if both := set(grant) & set(revoke):
+            raise ConfigError(f"It cannot be both granted to {shown(min(both))} and revoked. Choose one.")
+        agents = {}
+        for agent in (*grant, *revoke):
+            others = [each for each in as_list(self.entry("agents", agent).get(section)) if each != name]
+            agents[agent] = {section: others + [name] * (agent in grant)}
+        return {"agents": agents} if agents else {}
+
+    def withdraws(self, section: str, entry: dict[str, Any], key: str, value: Any) -> bool:
         if section == "agents" and key == "trustedPeers" and isinstance(value, list):
             trusted = as_list(entry[key]) if key in entry else list(self.section("peers"))
             return all(peer in trusted for peer in value)
-        return value is False and (key == "enabled" or (section, key) == ("agents", "anonymous"))
+        entries = next(each.section for each in keys_of(Settings) if each.name == section)
+        return value is False and key in _PERMISSIONS and any(each.name == key for each in keys_of(entries))
 
     def validated(self, changes: Changes, secrets: Mapping[str, str] | None = None) -> tuple[str, Settings]:
         """The new text, and its settings."""
@@ -277,7 +305,7 @@ class _Edit:
         return credential_plan.plan(self.data, changes, given, self.values)
 
     def apply(self, changes: Changes, given: Given) -> list[str]:
-        """Writes changes that may move a provider or a remote. Returns notices for the operator."""
+        """Writes changes that may move an entry that has a credential. Returns notices for the operator."""
         plan = self.plan(changes, given)
         self.write(plan.changes, plan.secrets, drops=[use.name for use in plan.dropped])
         return plan.notices
