@@ -27,9 +27,10 @@ def warnings(home: Home, agent: AgentSettings) -> Iterator[str]:
 
 def _missing(home: Home, agent: AgentSettings) -> Iterator[str]:
     shown = [place for path in agent.isolation.mounts for place in mounts.places(home.path(path))]
+    shown += map(Path, (*SYSTEM, *_MADE_IN_THE_JAIL))
 
     def is_seen(path: str | Path) -> bool:
-        return any(map(Path(os.path.normpath(path)).is_relative_to, [*SYSTEM, *_MADE_IN_THE_JAIL, *shown]))
+        return any(map(Path(os.path.normpath(path)).is_relative_to, shown))
 
     for folder in agent.isolation.env.get("PATH", "").split(":"):
         if folder.startswith(("/", "~")) and not is_seen(folder):
