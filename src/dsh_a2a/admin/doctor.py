@@ -21,7 +21,7 @@ from dsh_a2a.dsh.validation import lack_of_tools
 from dsh_a2a.net.addresses import is_loopback, split_address
 from dsh_a2a.sandbox import bubblewrap
 
-from . import agent_checks
+from . import agent_checks, agent_warnings
 from .client import AdminClient
 from .errors import AdminError
 from .operations import entries
@@ -56,6 +56,7 @@ def diagnose(home: Home) -> list[Finding]:
         *(finding for finding in others if finding.result != "ok" or finding.check not in failed),
         *[Finding("config", "warn", "No agent is enabled. Add one with `dsh-a2a agent add NAME`.")] * (not agents),
         *problems,
+        *_warnings(home, on_dsh),
         *_entries(home),
         *_store(home, config.current().settings, status),
         *_ports(config.current().settings, status),
@@ -149,6 +150,12 @@ def _jail(agents: dict[str, AgentSettings]) -> Iterator[Finding]:
             yield Finding("jail", "warn", f"Agent {name} has no jail: {advice}")
         elif warning := lack_of_tools(name, agent):
             yield Finding("jail", "warn", warning)
+
+
+def _warnings(home: Home, agents: dict[str, AgentSettings]) -> Iterator[Finding]:
+    for name, agent in agents.items():
+        for warning in agent_warnings.warnings(home, agent):
+            yield Finding("config", "warn", f"agents.{name}.{warning}")
 
 
 def _model_key(agents: dict[str, AgentSettings], status: Status | None) -> Finding:
