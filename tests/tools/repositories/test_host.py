@@ -4,6 +4,8 @@ import asyncio
 import getpass
 import json
 import os
+import random
+import shlex
 import shutil
 import socket
 import ssl
@@ -148,7 +150,7 @@ async def test_a_local_repository_that_a_jail_can_write_is_refused(tmp_path):
     assert "in a workspace" in await failure(configured(tmp_path, {"url": str(inside.path)}))
 
 
-async def run_here(argv, cwd):
+async def run_here(argv, cwd, **options):
     done = subprocess.run(argv, cwd=cwd, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
     return done.returncode, done.stdout.strip()
 
@@ -185,3 +187,39 @@ async def test_a_checkout_on_any_volume_gives_bounded_and_checked_results(tmp_pa
             with pytest.raises(RepositoryError, match="more than the limit"):
                 await result.__aenter__()
         assert os.listdir(name) == ["app"]
+
+
+@pytest.mark.parametrize("seed", range(2))
+async def test_a_patch_rebuilds_any_changes_and_none_of_the_set_ups(tmp_path, seed):
+    seeded, names = random.Random(seed), ["a", "b c", "[x]", "*", "!n", "#h", "é ", "-f", 'q"', "back\\slash", "x"]
+    contents = [b"", b"line\n" * 30, b"\0\xff", b"dos\r\n", b"no end", b"caf\xe9\n"]
+
+    def scatter(root, count):
+        for _ in range(count):
+            path = root.joinpath(*seeded.choices(names, k=seeded.randint(1, 2)))
+            for obstacle in {path, path.parent} - {root}:
+                if obstacle.is_symlink() or obstacle.is_file():
+                    obstacle.unlink()
+            shutil.rmtree(path, ignore_errors=True)
+            path.parent.mkdir(exist_ok=True)
+            if (kind := seeded.randrange(5)) == 0:
+                path.symlink_to(seeded.choice(names))
+            elif kind > 1:
+                path.write_bytes(seeded.choice(contents))
+                path.chmod(seeded.choice([0o644, 0o755]))
+
+    mirror, tree, clone = Repository(tmp_path / "mirror"), tmp_path / "app", tmp_path / "clone"
+    git(tmp_path, "init", "--quiet", tree)
+    scatter(tree, 20)
+    git(tree, "add", "--all")
+    git(tree, "-c", "user.name=a", "-c", "user.email=a@b", "commit", "-m", "Begin")
+    git(tree, "push", mirror.path, "HEAD:refs/heads/main")
+    git(tmp_path, "clone", mirror.path, clone)
+    folder = WorkingFolder(Workspace(tmp_path), {"app": str(mirror.path)}, run_here)
+    work = checkout.Checkout(folder, "app", mirror.git("rev-parse", "main"))
+    await work.set_up("touch " + " ".join(shlex.quote(f"./{name}.made ") for name in [*names, "new\nline"]))
+    scatter(tree, 20)
+    async with work.patch() as (file, _):
+        git(clone, "apply", "--index", stdin=(patch := file.read()))
+    git(tree, "add", "--all")
+    assert git(clone, "write-tree") == git(tree, "write-tree") and b".made" not in patch
