@@ -150,7 +150,7 @@ async def test_a_local_repository_that_a_jail_can_write_is_refused(tmp_path):
     assert "in a workspace" in await failure(configured(tmp_path, {"url": str(inside.path)}))
 
 
-async def run_here(argv, cwd, **options):
+async def run_here(argv, cwd):
     done = subprocess.run(argv, cwd=cwd, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
     return done.returncode, done.stdout.strip()
 
@@ -189,7 +189,7 @@ async def test_a_checkout_on_any_volume_gives_bounded_and_checked_results(tmp_pa
         assert os.listdir(name) == ["app"]
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", range(3))
 async def test_a_patch_rebuilds_any_changes_and_none_of_the_set_ups(tmp_path, seed):
     seeded, names = random.Random(seed), ["a", "b c", "[x]", "*", "!n", "#h", "é ", "-f", 'q"', "back\\slash", "x"]
     contents = [b"", b"line\n" * 30, b"\0\xff", b"dos\r\n", b"no end", b"caf\xe9\n"]

@@ -64,7 +64,7 @@ export async function apply(ctx, { forwards, instructions, shell }) {
     notify: notices(ctx, sessions, createUserMessage),
     tools: ({ tools }) => serveTools(tools),
     ...listingMethods(ctx),
-    ...programMethods(),
+    ...programMethods(shell),
   }
   // The loader waits for this plugin, so the plugin cannot wait for the loader.
   ctx.loader.await().catch(() => {}).then(() => channel.send('Ready'))

@@ -4,14 +4,16 @@ import { spawn } from 'node:child_process'
 const OUTPUT_CHARS = 2000
 const DRAIN_MS = 200
 
-export function programMethods() {
+// As with DSH's own commands, only the program `bash` gets the variables of `shell`.
+export function programMethods(shell) {
   const running = new Map()
   const kill = child => { try { process.kill(-child.pid, 'SIGKILL') } catch {} }
   process.on('exit', () => running.forEach(kill))
   return {
     runProgram: ({ key, argv: [program, ...args], cwd }) => new Promise(resolve => {
       const env = Object.fromEntries(Object.entries(process.env).filter(([name]) => !/^(DSH|DEEPSEEK)_/.test(name)))
-      const child = spawn(program, args, { cwd, env, detached: true, stdio: ['ignore', 'pipe', 'pipe'] })
+      const own = program === 'bash' ? shell : undefined
+      const child = spawn(own?.bash ?? program, args, { cwd, env: { ...env, ...own?.env }, detached: true, stdio: ['ignore', 'pipe', 'pipe'] })
       let output = ''
       const end = status => { running.delete(key); resolve({ status, output }) }
       running.set(key, child)

@@ -21,7 +21,7 @@ class _Exit(msgspec.Struct):
 
 
 async def run_program(reservation: Reservation, bridge: Bridge, argv: Sequence[str], cwd: str) -> tuple[int, str]:
-    """The `run` of a `WorkingFolder`. Raises as `Bridge.call` does."""
+    """The `run` of a `WorkingFolder`. Only the program `bash` gets `isolation.env`. Raises as `Bridge.call` does."""
     key, runtime = uuid.uuid4().hex, reservation.pooled.runtime
     runtime.used_tools = True
     try:

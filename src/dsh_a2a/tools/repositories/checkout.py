@@ -68,7 +68,8 @@ class Checkout:
         known = (action, self.name, folder.mirrors[self.name], self.commit, str(MAX_BYTES))
         try:
             async with asyncio.timeout(_SECONDS):
-                argv = ["bash", "--norc", "-c", _SCRIPT, "git", *known, *arguments]
+                # Through `env` it does not get `isolation.env`, whose PATH may lead to programs of the agent's.
+                argv = ["env", "bash", "--norc", "-c", _SCRIPT, "git", *known, *arguments]
                 status, output = await folder.run(argv, str(folder.workspace.seen_as))
         except TimeoutError:
             raise RepositoryError(f"git did not finish within {_SECONDS // 60} minutes.") from None

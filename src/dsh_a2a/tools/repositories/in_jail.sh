@@ -14,7 +14,7 @@ mkdir -p -- "$scratch/objects/info"
 trap 'rm -rf -- "$scratch"' EXIT
 printf '%s\n' "$mirror/objects" "$own/objects" >"$scratch/objects/info/alternates"
 unset "${!GIT_@}"
-export GIT_CONFIG_GLOBAL=/dev/null GIT_CONFIG_NOSYSTEM=1 GIT_ALLOW_PROTOCOL=none
+export LC_ALL=C GIT_CONFIG_GLOBAL=/dev/null GIT_CONFIG_NOSYSTEM=1 GIT_ALLOW_PROTOCOL=none
 export GIT_DIR=$mirror GIT_WORK_TREE=$PWD GIT_INDEX_FILE=$scratch/index GIT_OBJECT_DIRECTORY=$scratch/objects
 
 git() { command git -c core.checkStat=minimal "$@"; }
@@ -25,12 +25,19 @@ untracked() {
   git ls-files -z --others --exclude-standard "${excluded[@]}" "$@"
 }
 
+changed() { git diff-files -z --name-only --ignore-submodules=dirty "$@"; }
+
 # Prints the id of a tree of the files as they are now. `git add` would run git inside any nested repository.
 snapshot() {
-  { untracked && git ls-files -z --modified; } >"$scratch/paths" 2>"$scratch/warnings" || { cat "$scratch/warnings" >&2; return 1; }
+  local status=0
+  {
+    changed --diff-filter=D | git update-index -z --force-remove --stdin &&
+      { changed && untracked; } | git update-index -z --add --remove --replace --stdin &&
+      git write-tree
+  } 2>"$scratch/warnings" || status=$?
+  cat -- "$scratch/warnings" >&2
   # A folder that cannot be read is only a warning to git.
-  ! grep -E 'could not open|Permission denied' "$scratch/warnings" >&2 || return 1
-  git update-index -z --add --remove --replace --stdin <"$scratch/paths" && git write-tree
+  ! grep -q 'Permission denied' "$scratch/warnings" && return "$status"
 }
 
 # Keeps one byte more than the limit, which tells the host that it was passed.
