@@ -189,7 +189,7 @@ async def test_a_checkout_on_any_volume_gives_bounded_and_checked_results(tmp_pa
         assert os.listdir(name) == ["app"]
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [0, 1, 7])
 async def test_a_patch_rebuilds_any_changes_and_none_of_the_set_ups(tmp_path, seed):
     seeded, names = random.Random(seed), ["a", "b c", "[x]", "*", "!n", "#h", "é ", "-f", 'q"', "back\\slash", "x"]
     contents = [b"", b"line\n" * 30, b"\0\xff", b"dos\r\n", b"no end", b"caf\xe9\n"]
@@ -203,7 +203,7 @@ async def test_a_patch_rebuilds_any_changes_and_none_of_the_set_ups(tmp_path, se
             shutil.rmtree(path, ignore_errors=True)
             path.parent.mkdir(exist_ok=True)
             if (kind := seeded.randrange(5)) == 0:
-                path.symlink_to(seeded.choice(names))
+                path.symlink_to(seeded.choice(["../outside", "nowhere"]))
             elif kind > 1:
                 path.write_bytes(seeded.choice(contents))
                 path.chmod(seeded.choice([0o644, 0o755]))

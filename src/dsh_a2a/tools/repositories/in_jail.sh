@@ -59,7 +59,10 @@ case $action in
     difference() {
       git diff-tree -r --quiet "$base" "$tree" && return
       printf 'base-commit: %s\n\n' "$base"
-      git diff-tree -r --patch --binary --find-renames "$base" "$tree"
+      local renames=--find-renames
+      # `git apply` refuses files under the old name of a link that was renamed.
+      ! grep -q '^:120000' < <(git diff-tree -r "$base" "$tree") || renames=--no-renames
+      git diff-tree -r --patch --binary "$renames" "$base" "$tree"
     }
     bounded difference
     ;;
