@@ -47,6 +47,7 @@ class HttpServer:
 async def http_server(*, is_old=False, **options):
     app = HttpServer(is_old, options)
     with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         app.entry = {"url": f"http://127.0.0.1:{listener.getsockname()[1]}/mcp", "tokenEnv": "TICKETS_TOKEN"}
         server = uvicorn.Server(uvicorn.Config(app, log_config=None, interface="asgi3", timeout_graceful_shutdown=1))
         serving = asyncio.create_task(server._serve([listener]))  # `serve` would take over the signals
