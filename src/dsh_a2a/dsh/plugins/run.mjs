@@ -32,6 +32,7 @@ export class Run {
   #stale = false
   #message = ''
   #spoken = false // the text so far is a whole message
+  #callsTools = false // that message is a step. It ends once it is on disk, or a crash would have it said twice.
 
   constructor(channel, { id, session, skills, delegated, transcript }) {
     Object.assign(this, { channel, id, session, skills, delegated, transcript })
@@ -84,6 +85,7 @@ export class Run {
   }
 
   ask(type, fields, signal = this.abort.signal) {
+    if (this.#callsTools && type === 'Permit' && !fields.subagent) this.#endStep()
     this.#sendText()
     return this.channel.ask(type, { run: this.id, ...fields }, signal)
   }
@@ -142,6 +144,7 @@ export class Run {
   }
 
   end(error, historySize) {
+    if (this.#callsTools) this.#endStep()
     this.#show(this.#held)
     const failure = this.failure && failureOf(this.failure)
     const { questions, paused } = this
@@ -159,13 +162,13 @@ export class Run {
     this.#held = ''
     this.#message = text || this.#message
     this.#spoken = true
-    if (callsTools(content)) this.#endStep()
+    this.#callsTools = callsTools(content)
   }
 
   #endStep() {
     if (this.#shown) this.#send('EndStep')
     this.#shown = ''
-    this.#spoken = false
+    this.#spoken = this.#callsTools = false
   }
 
   #restart() {
