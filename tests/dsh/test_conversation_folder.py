@@ -9,7 +9,7 @@ from dsh_a2a.config.settings import IsolationSettings
 from dsh_a2a.dsh import conversation_folder
 from dsh_a2a.dsh.runtime.session_files import data_folder, note_workspace
 from dsh_a2a.interfaces import ContextRef
-from tests.dsh.support import admin, completed, needs_jail, raw, request_for, shell, word, workspace
+from tests.dsh.support import admin, completed, needs_jail, raw, request_for, shell, subagent, word, workspace
 from tests.support.model import bash, call, say, script
 from tests.support.server import Refused, Server, eventually
 
@@ -45,7 +45,11 @@ async def test_files_and_agents_md_stay_with_their_conversation(server, model):
 @needs_jail
 async def test_a_folder_that_is_removed_or_made_a_link_is_made_again(server, tmp_path):
     alice, context = server.peer(), word()
-    await completed(alice, script(bash("touch file"), say(".")), contextId=context)
+    steps = bash("rm -r $PWD"), subagent(bash("touch child"), say(".")), bash("touch file"), say("."), say(".")
+    await completed(alice, script(*steps), contextId=context)
+    assert sorted(path.name for path in (await folder_of(server, context)).iterdir()) == ["child", "file"]
+    # Opening a session costs DSH a look at each group of sessions.
+    assert len(list(server.home.glob("runtimes/default/alice/sessions/*"))) == 1
     (workspace(server) / "conversations").rename(workspace(server) / "moved")
     (workspace(server) / "conversations").symlink_to(tmp_path)
     await completed(alice, [raw(b"x", "file")], contextId=context)
@@ -59,7 +63,6 @@ async def test_the_operator_deletes_one_conversation_with_its_folder(server):
     folders = [await folder_of(server, name) for name in names]
     assert (await server.cli("context", "delete", names[0]))[0] == 0
     assert [folder.exists() for folder in folders] == [False, True] and await alice.get(kept)
-    assert not list(server.home.glob(f"runtimes/default/alice/sessions/*{folders[0].name}*"))
     with pytest.raises(Refused):
         await alice.get(gone)
     assert await shell(alice, "ls -A | wc -l", contextId=names[0]) == "0\n"

@@ -10,7 +10,7 @@ const JOB_WAIT_MS = 2000
 const BY_USER = { kind: 'user' }
 
 export class Sessions {
-  #open = new Map() // session id -> { handle, transcript, cwd, run, ended }
+  #open = new Map() // session id -> { handle, transcript, folder, run, ended }
   #closing = new Map() // session id -> promise
   #roots = new Map() // live subagent's session id -> the open session that it descends from
 
@@ -23,6 +23,7 @@ export class Sessions {
       root.run?.adopt(id)
     })
     ctx.on('session/disposed', ({ id }) => { this.#roots.delete(id) })
+    ctx.on('tools/execute', (call, next) => next().finally(() => this.#leaveLostFolder(call.agent).catch(() => {})))
   }
 
   runOf(id) {
@@ -39,8 +40,9 @@ export class Sessions {
     return this.#open.get(id) ?? this.#roots.get(id)
   }
 
-  // Resolves to the size of the session's history.
-  async open({ session, cwd, preset, provider, model }) {
+  // Resolves to the size of the session's history. A session begins in `cwd`, the workspace, and then moves to its own
+  // `folder`: DSH groups sessions by where they began, and looks through every group each time that it opens one.
+  async open({ session, cwd, folder = cwd, preset, provider, model }) {
     const { ctx } = this
     await this.#closing.get(session)
     const stored = Boolean(await ctx.sessionPersistence.stat(session))
@@ -52,14 +54,15 @@ export class Sessions {
       ? ctx.agents.resume({ resumeSessionId: session, ...common })
       : ctx.agents.create({ sessionId: session, meta: { cwd, agentPreset: preset }, ...common }))
     // A session keeps the folder that it began in, but the operator may have moved the workspace since.
-    if (handle.agent.session.header.cwd !== cwd) {
-      await ctx.workingDirectory.set(handle.agent, cwd).catch(async error => {
+    const hasYetToMove = folder !== cwd && ctx.workingDirectory.get(handle.agent.session) === cwd
+    if (hasYetToMove || handle.agent.session.header.cwd !== cwd) {
+      await ctx.workingDirectory.set(handle.agent, folder).catch(async error => {
         await handle.dispose()
         throw error
       })
     }
     const transcript = new Transcript(handle.agent.session, this.dsh)
-    this.#open.set(session, { handle, transcript, cwd })
+    this.#open.set(session, { handle, transcript, folder })
     return transcript.size
   }
 
@@ -87,7 +90,7 @@ export class Sessions {
     record.ended = (async () => {
       let error
       try {
-        await this.#leaveLockedFolder(agent)
+        await this.#leaveLostFolder(agent)
         const found = resume && transcript.find(request)
         run.requestKey = delegate ? found?.key : undefined
         if (!content) {
@@ -153,13 +156,14 @@ export class Sessions {
     return admitted
   }
 
-  // DSH leaves a folder that is gone, but stays in one that it cannot enter, where every step fails.
-  async #leaveLockedFolder(agent) {
+  // DSH leaves a folder that is gone for the workspace, and stays in one that it cannot enter, where every step fails.
+  async #leaveLostFolder(agent) {
     const { workingDirectory } = this.ctx
-    const { cwd } = this.#open.get(agent.id)
-    const current = workingDirectory.get(agent.session)
-    if (current === cwd) return
-    await fs.access(current, fs.constants.R_OK | fs.constants.X_OK).catch(() => workingDirectory.set(agent, cwd))
+    const { folder } = this.#rootOf(agent.id)
+    await fs.access(workingDirectory.get(agent.session), fs.constants.R_OK | fs.constants.X_OK).catch(async () => {
+      await fs.mkdir(folder, { recursive: true })
+      await workingDirectory.set(agent, folder)
+    })
   }
 
   async #turn({ handle: { agent }, run }, names, content) {

@@ -117,15 +117,11 @@ def _take_sessions(folder: Path, to_erase: Collection[str], trash: int) -> bool:
     is_any_left = False
     with suppress(FileNotFoundError), opened(folder) as projects:
         # DSH groups sessions by the folder that they began in.
-        for project, sessions in _folders(projects):
-            held = os.listdir(sessions)
-            for name in (taken := [name for name in held if name in to_erase]):
+        for _, sessions in _folders(projects):
+            for name in to_erase:
                 move(name, sessions, trash)
-            is_any_left |= len(taken) < len(held)
-            # Nobody will write in a group that was one conversation's, and DSH looks through every group.
-            if taken and f"-{CONVERSATIONS}-" in project:
-                with suppress(OSError):
-                    os.rmdir(project, dir_fd=projects)
+            with os.scandir(sessions) as entries:
+                is_any_left |= any(entries)
     return is_any_left
 
 

@@ -77,7 +77,7 @@ async def _open(reservation: Reservation, bridge: Bridge, data: Path, session: s
     spec, resident = reservation.spec, reservation.resident
     options = session_options(spec)
     if workspace := workspace_of(spec, reservation.run.memory):
-        options["cwd"] = str(workspace.seen_as)
+        options["folder"] = str(workspace.seen_as)
     deadline, has_tidied = time.monotonic() + LOCK_SECONDS, False
     while True:
         try:
