@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.dsh.support import completed, needs_jail, request_for, shell, start_from_spare
-from tests.support.model import bash, call, say, script
-from tests.support.server import ROOT, Server
+from tests.dsh.support import alive, completed, needs_jail, pid_of, request_for, shell, start_from_spare, word
+from tests.support.model import bash, call, hold, say, script
+from tests.support.server import ROOT, Server, eventually, state
 from tests.support.timings import QUICK_SPARES
 
 pytestmark = needs_jail
@@ -60,6 +60,18 @@ async def test_git_java_and_maven_work(server):
     command = "git init -q . 2>&-; git commit -q --allow-empty -m x && git log --format=%an; mvn -o -B validate"
     printed = await shell(server.peer(), command)
     assert printed.startswith("A2A agent\n") and "there is no POM in this directory" in printed
+
+
+async def test_a_jail_ends_when_an_edit_puts_a_secret_in_its_mount(server, model):
+    task = await server.peer().start(script(bash("echo"), say(hold(gate := word()))))
+    await model.reached(gate)
+    pid = await pid_of(server, "alice")
+    key = server.folder / "venv/key"
+    key.touch()
+    server.config["repositories"] = {"app": {"url": "git@example.invalid:app", "sshKeyFile": str(key)}}
+    server.configure()
+    await eventually(lambda: not alive([pid]))
+    assert state(await server.peer().wait(task)) == "FAILED"
 
 
 async def test_a_preset_with_its_own_whole_prompt_and_shell_gets_them_too(server, model):

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import aiohttp
 
 from dsh_a2a.config.broken_agents import error_of
+from dsh_a2a.config.path_safety import mount_refusal
 from dsh_a2a.config.reload import Config
 from dsh_a2a.config.settings import DSH_EXECUTORS, AgentSettings, SkillSettings
 from dsh_a2a.config.trust import Settling, is_in_doubt, is_trusted
@@ -25,6 +26,7 @@ from .model.relay import RelayDeps
 from .pool import Limits, Pool, PooledRuntime
 from .profile import install
 from .runtime import session_files, temp_folder
+from .runtime.launch import shown_paths
 from .runtime.runtime import Runtime
 from .spares import Spares
 from .spec import RuntimeSpec
@@ -91,6 +93,7 @@ class DshExecutor:
         self._spares = Spares(config, self._installed, self._build_spec, self._pool.has_room)
         self._skills = SkillLister(self._create, self._installed)
         self._validator = DshValidator(config, demo=demo)
+        self._checked = config.current().settings  # what the jails' mounts were last checked against
         self._loading: asyncio.Task[install.DshInstall] | None = None
 
     async def start(self) -> None:
@@ -232,11 +235,24 @@ class DshExecutor:
         while True:
             await asyncio.sleep(_TIDY_SECONDS)
             has_settled = self._settling.has_settled()
+            await self._stop_exposing()
             for pooled in self._pool.runtimes:
                 self._review(pooled, has_settled)
             self._pool.dispatch()
             self._spares.review()
             WATCHER.max_memory_bytes = self._limits().memory_bytes
+
+    async def _stop_exposing(self) -> None:
+        """Ends each jail with a mount in which an edit of the config has put something private."""
+        home, settings = self._config.home, self._config.current().settings
+        if settings is self._checked:
+            return
+        self._checked = settings
+        mounted = [(each.runtime, shown_paths(home, each.runtime.spec)) for each in self._pool.runtimes]
+        for path in {path for _, paths in mounted for path in paths}:
+            if refusal := await asyncio.to_thread(mount_refusal, path, settings, home):
+                for runtime in (runtime for runtime, paths in mounted if path in paths):
+                    runtime.abort(f"{path} may no longer be mounted. {refusal}")
 
     def _review(self, pooled: PooledRuntime, has_settled: bool) -> None:
         snapshot, (name, peer) = self._config.current(), pooled.key

@@ -59,8 +59,12 @@ class Runtime:
     async def kill_commands(self, reason: str) -> None:
         """Returns when they are gone. The model is told `reason` at its next step."""
         if self._process and not self.lost and not await self._process.watch.kill_commands(reason):
-            self._fail(BridgeLost("The jail's commands could not be killed."))
-            self.stop()
+            self.abort("The jail's commands could not be killed.")
+
+    def abort(self, reason: str) -> None:
+        """Ends the process under the runs that use it, which take it as a crash."""
+        self._fail(BridgeLost(reason))
+        self.stop()
 
     async def bridge(self) -> Bridge:
         """Waits for the boot. Raises `BridgeLost` with a reason for the operator."""
