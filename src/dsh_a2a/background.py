@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Coroutine, Iterator
 from typing import Any, TypeVar
 
@@ -44,3 +45,9 @@ class BackgroundTasks:
         self._tasks.discard(task)
         if not task.cancelled() and (error := task.exception()) and self._failure:
             log.error(self._failure, exc_info=error)
+
+
+def until_tick(period: float) -> float:
+    """The seconds to the clock's next multiple of `period`. Those who wait for the same one share a wake-up."""
+    early = period / 10  # the timer for the last tick may have fired this much before it
+    return period + early - (time.monotonic() + early) % period

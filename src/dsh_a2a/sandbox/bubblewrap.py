@@ -13,6 +13,8 @@ from contextlib import AbstractAsyncContextManager, closing, suppress
 from functools import cache
 from pathlib import Path
 
+from dsh_a2a.background import until_tick
+
 from . import etc, remount
 from .interface import (
     HOME,
@@ -105,8 +107,8 @@ class _Jail(SandboxProcess):
         # The kernel applies the limit to every user but root.
         if not self._max_processes or os.geteuid() != 0:
             return await super().wait_for_excess_processes()
-        while self._count_processes() <= self._max_processes:
-            await asyncio.sleep(_COUNT_SECONDS)
+        while self.count_processes() <= self._max_processes:
+            await asyncio.sleep(until_tick(_COUNT_SECONDS))
 
     def prepare_remount(self) -> AbstractAsyncContextManager[Remount]:
         return remount.prepare(self.first_pid)
@@ -119,10 +121,10 @@ class _Jail(SandboxProcess):
                 os.kill(self.first_pid, signal.SIGKILL)
         await self._kill_after(_KILL_SECONDS)
 
-    def _count_processes(self) -> int:
+    def count_processes(self) -> int:
         """Until the jail is built, its first process still sees the host's /proc."""
         try:
-            return sum(name.isdigit() for name in os.listdir(f"/proc/{self.first_pid}/root/proc"))
+            return sum(map(str.isdigit, os.listdir(f"/proc/{self.first_pid}/root/proc")))
         except OSError:
             return 0
 

@@ -73,6 +73,10 @@ class SandboxProcess:
         self.pid = self.first_pid = child.pid
         self._child = child
 
+    def count_processes(self) -> int:
+        """It is quick enough for the event loop. 0 if the sandbox cannot tell."""
+        return 0
+
     async def wait_for_excess_processes(self) -> None:
         """Returns once the sandbox holds more than `isolation.maxProcesses`, if that is for the host to notice.
 

@@ -1,7 +1,8 @@
 """The host's watch over each sandbox: its memory, its peer's share of the CPU, and what is left after the last task.
 
-It needs no root and no cgroup. /proc is read only in the watcher's own threads, and what is decided from it is decided
-on the loop. A sandbox is looked at more often the nearer it is to its limit, and seldom while its peer has no task.
+It needs no root and no cgroup. A process's files in /proc are read only in the watcher's own threads, and what is
+decided from them is decided on the loop. A sandbox is looked at more often the nearer it is to its limit, and seldom
+while it runs no command.
 """
 
 import asyncio
@@ -15,6 +16,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import NamedTuple, TypeVar
+
+from dsh_a2a.background import until_tick
 
 from . import cpu, machine, memory, processes
 from .interface import SandboxProcess
@@ -63,6 +66,7 @@ class Watcher:
         self.cpu_seconds: dict[str, float] = defaultdict(float)
         self._tasks = Counter[str]()
         self._last_task: dict[str, float] = {}
+        self._recent_growth, self._growth_read = 0, -math.inf
         self._threads = ThreadPoolExecutor(_THREADS, "jail-watcher")
 
     @asynccontextmanager
@@ -91,6 +95,12 @@ class Watcher:
             held[peer] += watch.memory_bytes
             cores[peer] += watch.cpu_cores
         return {peer: Usage(held[peer], cores[peer], seconds) for peer, seconds in self.cpu_seconds.items()}
+
+    def recent_growth(self) -> int:
+        """The watches that wake together share one reading."""
+        if (now := time.monotonic()) - self._growth_read > _LEAST_SECONDS:
+            self._recent_growth, self._growth_read = self.growth.total(), now
+        return self._recent_growth
 
     def memory_room(self) -> float:
         """What all sandboxes together may still take. The margin leaves time to end idle ones, which costs no work."""
@@ -169,8 +179,7 @@ class Watch:
                 if self.tree.commands or self._is_confined:
                     await self._share_cores(peer)
                 await self._kill_leftovers(peer)
-                idle = min(WATCHER.seconds_without_task(peer), time.monotonic() - began)
-                await self._wait(is_idle=idle >= _SETTLING_SECONDS)
+                await self._wait(peer, has_settled=time.monotonic() - began >= _SETTLING_SECONDS)
         finally:
             del WATCHER.watches[self]
 
@@ -240,14 +249,29 @@ class Watch:
         room = min(self._limit - self.memory_bytes, self._shared_room if tree.commands else math.inf)
         return room - (self._growth - self._growth_when_measured)
 
-    async def _wait(self, *, is_idle: bool) -> None:
+    async def _wait(self, peer: str, *, has_settled: bool) -> None:
+        is_idle = has_settled and WATCHER.seconds_without_task(peer) >= _SETTLING_SECONDS
         if is_idle and not any(map(_is_from_shell, self.tree.commands)):
             with suppress(TimeoutError):
                 async with asyncio.timeout(_IDLE_SECONDS):
                     await self.woken.wait()
             return
-        until_full = self._headroom(self.tree) / _FILL_BYTES_PER_SECOND
-        await asyncio.sleep(min(_BUSY_SECONDS, max(until_full, _LEAST_SECONDS, _REST_FACTOR * self._look_cost)))
+        pause = max(self._seconds_until_full(), _LEAST_SECONDS, _REST_FACTOR * self._look_cost)
+        if has_settled and pause >= _BUSY_SECONDS and not self.tree.commands:
+            await self._wait_for_change()
+        else:
+            await asyncio.sleep(min(pause, _BUSY_SECONDS))
+
+    async def _wait_for_change(self) -> None:
+        """Most of a task is a wait for the model. Two cheap figures then show whether a look could find anything."""
+        for _ in range(round(_IDLE_SECONDS / _BUSY_SECONDS)):
+            await asyncio.sleep(until_tick(_BUSY_SECONDS))
+            self._growth = max(self._growth, WATCHER.recent_growth())
+            if self._child.count_processes() != len(self.tree.own) or self._seconds_until_full() < _BUSY_SECONDS:
+                return
+
+    def _seconds_until_full(self) -> float:
+        return self._headroom(self.tree) / _FILL_BYTES_PER_SECOND
 
     def _count_cpu(self, peer: str, tree: ProcessTree) -> None:
         now, seconds = time.monotonic(), sum(process.cpu_seconds for process in tree.every)

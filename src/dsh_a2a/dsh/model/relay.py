@@ -7,7 +7,6 @@ import asyncio
 import hmac
 import itertools
 import logging
-import math
 import secrets
 import socket
 from collections.abc import AsyncIterator, Callable
@@ -19,7 +18,7 @@ from aiohttp import web
 from yarl import URL
 
 from dsh_a2a import fairness
-from dsh_a2a.background import BackgroundTasks
+from dsh_a2a.background import BackgroundTasks, until_tick
 from dsh_a2a.client.transport import connection_failure
 from dsh_a2a.config.reload import Config
 from dsh_a2a.dsh.spec import RuntimeSpec
@@ -224,10 +223,8 @@ async def _stream(
 def _pause_until_tick(reply: aiohttp.ClientResponse) -> None:
     """The ticks are the same for all calls, so that their text shares wake-ups and commits."""
     if reply.connection and (transport := reply.connection.transport):  # it has none once the whole reply is in
-        loop = asyncio.get_running_loop()
         transport.pause_reading()
-        next_tick = math.ceil(loop.time() / TICK_SECONDS + 0.1)  # the last one's timer may have fired a little early
-        loop.call_at(next_tick * TICK_SECONDS, transport.resume_reading)
+        asyncio.get_running_loop().call_later(until_tick(TICK_SECONDS), transport.resume_reading)
 
 
 async def _without_key(reply: aiohttp.ClientResponse, key: str) -> bytes:

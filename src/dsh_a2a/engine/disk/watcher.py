@@ -147,7 +147,7 @@ class DiskWatcher:
         if has_jail and (added > folder.amount.volume.room or (is_writing and added > room)):
             return folder.has_paused(_URGENT_PAUSES)
         has_moved = added + folder.most_freed > SLACK_BYTES // 2
-        may_have_changed = has_moved and (folder.is_quick or is_writing or added > room)
+        may_have_changed = has_moved and (is_writing or added > room)
         if (has_jail and may_have_changed) or (room < 0 and folder.most_freed):
             return folder.has_paused(_EARLY_PAUSES)
         return folder.has_paused(_ROUTINE_PAUSES, _JAILED_SECONDS if has_jail else _IDLE_SECONDS)
