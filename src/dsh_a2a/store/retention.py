@@ -63,11 +63,12 @@ async def with_old_tasks(db: Reader, ended_before: int) -> list[AccountId]:
 async def delete_tasks(batch: Batch, account: Account, ended_before: int, only: str = "") -> int:
     """Deletes some finished tasks with all that hangs on them, and returns how many. `only` may name a context."""
     db = batch.db
+    # Each is the order of an index.
+    which, values = ("AND context = ? ORDER BY updated", [only]) if only else ("ORDER BY state, updated", [])
     rows = await db.all(
-        f"SELECT n, id, context, state, receipts, stored_bytes + file_bytes FROM tasks JOIN histories ON task = n "
-        f"WHERE account = ? AND {_ENDED} AND updated <= ? AND ? IN ('', context) "
-        f"ORDER BY state, updated LIMIT {AT_ONCE}",
-        *(account.n, ended_before, only),
+        "SELECT n, id, context, state, (SELECT receipts FROM histories WHERE task = n), stored_bytes + file_bytes "
+        f"FROM tasks WHERE account = ? AND {_ENDED} AND updated <= ? {which} LIMIT {AT_ONCE}",
+        *(account.n, ended_before, *values),
     )
     if not rows:
         return 0
@@ -99,9 +100,10 @@ async def delete_contexts(batch: Batch, account: Account, anyones: bool, only: s
     Another replica's are left to it unless `anyones` is set, since it may hold their sessions.
     """
     free = "" if anyones else f"AND {_ours(batch.epoch)}"
+    which, values = ("AND id = ?", [only]) if only else ("", [])
     rows = await batch.db.all(
-        f"SELECT id, memory FROM contexts WHERE account = ? AND tasks = 0 AND ? IN ('', id) {free} LIMIT {AT_ONCE}",
-        *(account.n, only),
+        f"SELECT id, memory FROM contexts WHERE account = ? AND tasks = 0 {which} {free} LIMIT {AT_ONCE}",
+        *(account.n, *values),
     )
     for context_id, memory in rows:
         await batch.db.run("DELETE FROM contexts WHERE account = ? AND id = ?", account.n, context_id)

@@ -77,6 +77,8 @@ async def exercise(store, name):
     await store.write_global(retention.delete_events, [record.n])
     await retention.with_old_tasks(db, 0)
     await retention.with_empty_contexts(db)
+    assert not await store.write(ALICE, retention.delete_tasks, 2**62, "no such context")
+    assert not await store.write(ALICE, retention.delete_contexts, False, "no such context")
     assert await store.write(ALICE, retention.delete_tasks, 8 * 10**12)
     assert await store.write(ALICE, retention.delete_contexts, False)
 
