@@ -125,7 +125,9 @@ async def test_the_forms_reach_every_setting(panel):
     await panel.button("Add remote").click()
     assert await unreached(panel, RemoteSettings, panel.dialog, ["oauth"]) == {"enabled"}  # a button on its card
     await panel.open("settings")
-    assert await unreached(panel, Settings, panel.main, ["tls"]) == {"agents", "peers", "remotes", "providers"}
+    elsewhere = {"agents", "peers", "remotes", "providers"}
+    only_by_command = {"repositories", "services", "mcpServers"}
+    assert await unreached(panel, Settings, panel.main, ["tls"]) == elsewhere | only_by_command
     await panel.button("Discard").click()
     await panel.button("Add provider").click()
     await expect(panel.field("Name", panel.dialog)).to_have_value("")
