@@ -10,7 +10,7 @@ import pytest
 
 from tests.dsh.support import alive, completed, needs_jail, pid_of, request_for, shell, start_from_spare, word
 from tests.support.model import bash, call, hold, say, script
-from tests.support.server import ROOT, Server, eventually, state
+from tests.support.server import ROOT, Server, eventually, folded
 from tests.support.timings import QUICK_SPARES
 
 pytestmark = needs_jail
@@ -63,7 +63,8 @@ async def test_git_java_and_maven_work(server):
 
 
 async def test_a_jail_ends_when_an_edit_puts_a_secret_in_its_mount(server, model):
-    task = await server.peer().start(script(bash("echo"), say(hold(gate := word()))))
+    """The interrupted task waits, as any does whose agent has a mistake, and then carries on in a new jail."""
+    frames = await server.peer().stream(script(bash("echo"), say(hold(gate := word()), "Done.")))
     await model.reached(gate)
     pid = await pid_of(server, "alice")
     key = server.folder / "venv/key"
@@ -71,7 +72,12 @@ async def test_a_jail_ends_when_an_edit_puts_a_secret_in_its_mount(server, model
     server.config["repositories"] = {"app": {"url": "git@example.invalid:app", "sshKeyFile": str(key)}}
     server.configure()
     await eventually(lambda: not alive([pid]))
-    assert state(await server.peer().wait(task)) == "FAILED"
+    await frames.until(lambda seen: "correct this agent's settings" in str(seen[-1]))
+    key.unlink()
+    del server.config["repositories"]
+    server.configure()
+    model.release(gate)
+    assert folded(await frames.until("COMPLETED")) == "Done."
 
 
 async def test_a_preset_with_its_own_whole_prompt_and_shell_gets_them_too(server, model):
