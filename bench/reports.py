@@ -1,4 +1,4 @@
-"""The overview and the context list, on both databases, from stores of two sizes.
+"""The overview and the lists of tasks and contexts, on both databases, from stores of two sizes.
 
 SQL fills the two tables that they read: the tasks of 50 peers, spread evenly over 100 days, each in its own context.
 The server then counts them, as it would after an upgrade.
@@ -67,8 +67,8 @@ async def _costs(count, url):
                 most, least = most // PEERS, least // PEERS  # the first peer has every fiftieth
             require(least <= reply["total"]["tasks"] <= most, f"{most} tasks", reply["total"])
         else:
-            times = [context["updated"] for context in reply["contexts"]]
-            require(len(times) == 50 and times == sorted(times, reverse=True), "50 contexts, newest first", times)
+            times = [row["updated"] for row in reply[path.removeprefix("/api/").partition("?")[0]]]
+            require(len(times) == 50 and times == sorted(times, reverse=True), "50 rows, newest first", times)
 
     config = {"peers": peers(*(f"peer{n}" for n in range(1, PEERS + 1)))} | ({"store": url} if url else {})
     async with servers.ours({"executor": "echo"}, config) as target:
@@ -77,7 +77,7 @@ async def _costs(count, url):
         step = await _fill(place := url or server.home / "store.sqlite3", count, now)
         await server.start()
         await _until_counted(place, now - step)
-        paths = ["contexts", "contexts?peer=peer1", "overview?hours=24", "overview?hours=2160"]
+        paths = ["tasks", "contexts", "contexts?peer=peer1", "overview?hours=24", "overview?hours=2160"]
         async with connections(server.addresses["adminUrl"], 1, ADMIN_TOKEN) as [connection]:
             return {
                 path: await load.median_ms(partial(ask, f"/api/{path}"), 15)

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from dsh_a2a.protocol import codec
 from dsh_a2a.protocol.types import Task, TaskState
 
-from .accounts import OPEN_NUMBERS, STATES, AccountId, numbers
+from .accounts import NUMBERS, OPEN_NUMBERS, STATES, AccountId, Counters, numbers
 from .audit import Entry
 from .database import Reader, Row
 from .records import Approval, ApprovalDecision
@@ -51,11 +51,16 @@ class _Where:
                 self.add(f"{column} = ?", value)
 
 
+def _accounts(scope: Scope) -> _Where:
+    where = _Where()
+    where.match(agent=scope.agent, peer=scope.peer)
+    return where
+
+
 def of_accounts(scope: Scope) -> _Where:
     """Accounts are always listed, since every index starts with one."""
-    account_ids, where = _Where(), _Where()
-    account_ids.match(agent=scope.agent, peer=scope.peer)
-    where.add(f"account IN (SELECT n FROM accounts WHERE {account_ids})", *account_ids.values)
+    accounts, where = _accounts(scope), _Where()
+    where.add(f"account IN (SELECT n FROM accounts WHERE {accounts})", *accounts.values)
     return where
 
 
@@ -104,6 +109,10 @@ class TaskFilter(Struct):
     context_id: str = ""
     push_failing: bool = False
 
+    @property
+    def is_by_state_alone(self) -> bool:
+        return not (self.context_id or self.push_failing)
+
     def where(self) -> _Where:
         where = _within(self.scope)
         where.match(context=self.context_id)
@@ -118,6 +127,9 @@ class TaskFilter(Struct):
 
 async def tasks(db: Reader, wanted: TaskFilter, before: tuple[int, int] | None, limit: int) -> list[TaskRow]:
     """Last changed first. `before` is the (updated, n) of the previous page's last row."""
+    if wanted.is_by_state_alone:
+        lists = [f"tasks WHERE state = {numbers(state)} AND" for state in wanted.states or STATES]
+        wanted = replace(wanted, scope=await _span_of_page(db, wanted.scope, lists, before, limit))
     where = wanted.where()
     if before:
         where.add("(updated, n) < (?, ?)", *before)
@@ -127,6 +139,11 @@ async def tasks(db: Reader, wanted: TaskFilter, before: tuple[int, int] | None, 
 
 
 async def count_tasks(db: Reader, wanted: TaskFilter) -> int:
+    if wanted.is_by_state_alone and (wanted.scope.since, wanted.scope.until) == (0, LATEST):
+        accounts = _accounts(wanted.scope)
+        rows = await db.all(f"SELECT figures FROM accounts WHERE {accounts}", *accounts.values)
+        counts = [codec.load(figures, Counters).tasks for (figures,) in rows]
+        return sum(each[NUMBERS[state]] for state in set(wanted.states or STATES) for each in counts)
     where = wanted.where()
     [(count,)] = await db.all(f"SELECT count(*) FROM tasks WHERE {where}", *where.values)
     return int(count)
@@ -187,7 +204,7 @@ async def contexts(
 ) -> list[ContextRow]:
     """Last changed first. `before` is the (updated, account, id) of the previous page's last row."""
     if not context_id:
-        scope = await _span_of_page(db, replace(scope, until=min(scope.until, before[0])) if before else scope, limit)
+        scope = await _span_of_page(db, scope, ["contexts WHERE"], before, limit)
     where = _within(scope)
     where.match(id=context_id)
     if before:
@@ -210,15 +227,17 @@ async def contexts(
     ]
 
 
-async def _span_of_page(db: Reader, scope: Scope, limit: int) -> Scope:
-    """A page of contexts reaches back no further than it would in any one account."""
-    accounts = _Where()
-    accounts.match(agent=scope.agent, peer=scope.peer)
+async def _span_of_page(db: Reader, scope: Scope, lists: list[str], before: Sequence[Any] | None, limit: int) -> Scope:
+    """A page reaches back no further than it would in any one of the lists that it merges, of any one account.
+
+    Each of `lists` is a table and the start of a condition. `before` begins with the time of the previous page's end.
+    """
+    accounts, until = _accounts(scope), min(scope.until, before[0]) if before else scope.until
     # Those that changed at `until` itself may have been on the page before.
-    last = f"""SELECT updated FROM contexts WHERE account = a.n AND updated < {scope.until}
-        ORDER BY updated DESC LIMIT 1 OFFSET {limit - 1}"""
-    [(oldest,)] = await db.all(f"SELECT max(({last})) FROM accounts a WHERE {accounts}", *accounts.values)
-    return replace(scope, since=max(scope.since, oldest or 0))
+    last = f"account = a.n AND updated < {until} ORDER BY updated DESC LIMIT 1 OFFSET {limit - 1}"
+    oldest = ", ".join(f"max((SELECT updated FROM {each} {last}))" for each in lists)
+    [row] = await db.all(f"SELECT {oldest} FROM accounts a WHERE {accounts}", *accounts.values)
+    return replace(scope, since=max(scope.since, *(at or 0 for at in row)), until=until)
 
 
 async def usage(db: Reader, agent: str, peer: str, first_day: int) -> Sequence[Row]:
