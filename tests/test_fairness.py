@@ -83,6 +83,15 @@ async def test_a_long_computation_holds_up_only_its_own_peers():
     assert await slow == [True] * 5
 
 
+async def test_a_peer_that_waits_for_the_disk_leaves_threads_to_other_peers_and_to_the_server():
+    may_end = threading.Event()
+    slow = asyncio.gather(*(fairness.run("slow", fairness.in_thread(may_end.wait, 5)) for _ in range(100)))
+    assert await asyncio.create_task(fairness.run("quick", fairness.in_thread(may_end.is_set))) is False
+    assert await asyncio.to_thread(may_end.is_set) is False
+    may_end.set()
+    assert await slow == [True] * 100
+
+
 async def test_only_large_input_goes_to_the_thread():
     async def thread_for(size):
         return await fairness.run("computing", fairness.compute(size, threading.current_thread))

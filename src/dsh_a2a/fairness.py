@@ -6,7 +6,8 @@ little of late is *light*, and its steps never wait. The steps of the *heavy* pe
 has had least going first. While a light peer is active each slice is followed by a pause, so a request that takes many
 turns of the loop does not meet a slice in each. A peer that is alone never meets a pause.
 
-A step cannot be interrupted, so a long one is cut up with `checkpoint`, or moved to a thread with `compute`.
+A step cannot be interrupted, so a long one is cut up with `checkpoint`, or moved to a thread with `compute`. One
+that waits for the disk goes to a thread with `in_thread`.
 """
 
 import asyncio
@@ -34,6 +35,7 @@ LARGE_BYTES = 64 << 10  # less is neither reserved nor worth a thread
 RESERVABLE_BYTES = 32 << 20  # for each peer
 RESERVE_SECONDS = 30
 TRANSFER_SECONDS = 0.5
+PEER_THREADS = 4  # that wait for the disk at once
 STORE_SECONDS_PER_BYTE = 5e-9  # what is charged for the database's own time
 
 _MAX_LOAD_SECONDS = 0.2  # so that a peer is light again two seconds after it stops
@@ -46,8 +48,6 @@ _SWITCH_SECONDS = 0.0002  # the loop waits this long for the interpreter after e
 class Share:
     """What one peer has used, over all agents."""
 
-    __slots__ = ("_charged_at", "_queue", "computing", "load", "peer", "reserved", "reserving", "used", "waiting")
-
     def __init__(self, peer: str, queue: "_Queue") -> None:
         self.peer = peer
         self.load = 0.0  # seconds used, which drain at `LIGHT_RATE`
@@ -56,6 +56,7 @@ class Share:
         self.reserved = 0
         self.reserving: deque[tuple[_Job, int, asyncio.Future[None]]] = deque()
         self.computing = asyncio.Lock()
+        self.threads = asyncio.Semaphore(PEER_THREADS)
         self._queue = queue
         self._charged_at = 0.0
 
@@ -218,6 +219,8 @@ _running: _Job | None = None
 _threads = ThreadPoolExecutor(3, "compute")
 _calls: set[asyncio.Future[Any]] = set()  # at those threads
 _USUAL_SWITCH_SECONDS = sys.getswitchinterval()
+# The loop's own few threads are left to the server's work, such as watching the disk and starting runtimes.
+_disk_threads = ThreadPoolExecutor(16 * PEER_THREADS, "peer-files")
 
 
 def share_of(peer: str) -> Share:
@@ -287,6 +290,17 @@ def release_soon() -> None:
     if _running and _running.reserved:
         _running.keep()
         _running.timer = asyncio.get_running_loop().call_later(TRANSFER_SECONDS, _running.release)
+
+
+async def in_thread(function: Callable[..., T], *args: Any) -> T:
+    """Calls a function that may wait long for the disk. A call that is cancelled keeps its place until it has ended."""
+    if not _running:
+        return await asyncio.to_thread(function, *args)
+    threads = _running.share.threads
+    await threads.acquire()
+    call = asyncio.get_running_loop().run_in_executor(_disk_threads, function, *args)
+    call.add_done_callback(lambda _: threads.release())
+    return await asyncio.shield(call)
 
 
 async def compute(size: int, function: Callable[..., T], *args: Any) -> T:

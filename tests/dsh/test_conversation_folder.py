@@ -7,7 +7,7 @@ import pytest
 from dsh_a2a.config.home import Home
 from dsh_a2a.config.settings import IsolationSettings
 from dsh_a2a.dsh import conversation_folder
-from dsh_a2a.dsh.runtime.session_files import data_folder, note_workspace
+from dsh_a2a.dsh.runtime.session_files import note_workspace
 from dsh_a2a.interfaces import ContextRef
 from tests.dsh.support import admin, completed, needs_jail, raw, request_for, shell, subagent, word, workspace
 from tests.support.model import bash, call, say, script
@@ -89,8 +89,8 @@ async def test_a_conversation_keeps_its_folder_when_the_mode_changes_and_retenti
 @pytest.mark.parametrize("linked", ["conversations", "conversations/abc", "conversations/abc/sub", None])
 def test_erasing_follows_no_link_and_finds_an_earlier_root(tmp_path, linked):
     home, root = Home.locate(tmp_path / "home"), tmp_path / "earlier/a/alice"
-    data_folder(home, "a", "alice").mkdir(parents=True)
-    note_workspace(data_folder(home, "a", "alice"), IsolationSettings(workspace_root="../earlier"), "alice")
+    home.runtime_data("a", "alice").mkdir(parents=True)
+    note_workspace(home.runtime_data("a", "alice"), IsolationSettings(workspace_root="../earlier"), "alice")
     (root / "conversations/abc/sub").mkdir(parents=True)
     (root / "conversations/abc/sub/file").touch()
     if linked:

@@ -77,7 +77,7 @@ def erase(home: Home, isolation: IsolationSettings | None, context: ContextRef) 
     """
     if not (name := _own_name(context.memory)):
         return
-    noted = session_files.noted_workspaces(session_files.data_folder(home, context.agent, context.peer))
+    noted = session_files.noted_workspaces(home.runtime_data(context.agent, context.peer))
     for root in {home.workspace(context.agent, each, context.peer) for each in filter(None, [isolation, *noted])}:
         with (
             suppress(FileNotFoundError, NotADirectoryError),

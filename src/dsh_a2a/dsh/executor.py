@@ -159,7 +159,7 @@ class DshExecutor:
     async def erase(self, context: ContextRef) -> None:
         await self.release(context)
         if session := context.memory.get(SESSION_KEY):
-            data = session_files.data_folder(self._config.home, context.agent, context.peer)
+            data = self._config.home.runtime_data(context.agent, context.peer)
             await asyncio.to_thread(session_files.erase, data, session)
         agent = self._config.current().settings.agents.get(context.agent)
         isolation = agent.isolation if agent else None

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
+from dsh_a2a import fairness
 from dsh_a2a.config.files import sync
 from dsh_a2a.executor import File, TaskFailed
 from dsh_a2a.protocol.time_and_ids import new_id
@@ -54,7 +55,7 @@ class Files:
         """A file of more than `inline_bytes` is stored here, and the artifact holds its URL."""
         name, artifact_id = safe_name(file.name), new_id()
         media_type = file.media_type or _guess_type(name)
-        start = await asyncio.to_thread(file.content.read, inline_bytes + 1)
+        start = await fairness.in_thread(file.content.read, inline_bytes + 1)
         if len(start) <= inline_bytes:
             part = Part(raw=start, filename=name, media_type=media_type)
             return Artifact(artifact_id, [part], name, metadata=file.metadata)
@@ -89,8 +90,8 @@ class Files:
                             f"The file {name!r} is too large: the limits are 1 GiB a file and 4 GiB a task."
                         )
                     taken.add(len(block), f"The file {name!r}")
-                    block = await asyncio.to_thread(self._copy_block, block, source, target)
-            await asyncio.to_thread(sync, path, path.parent, self._root)
+                    block = await fairness.in_thread(self._copy_block, block, source, target)
+            await fairness.in_thread(sync, path, path.parent, self._root)
             size = taken.bytes
             count = partial(self._store.write, account_id, stored_bytes.set_file_bytes, task_id, earlier + size)
             disk.set_stored(await until_available(count))

@@ -24,7 +24,7 @@ from dsh_a2a.sandbox.interface import HOME, SYSTEM, TMP, Endpoint, Mount, Sandbo
 from dsh_a2a.sandbox.workspace import EVERYTHING, unlock
 
 from . import patch
-from .session_files import CONVERSATIONS, IMAGES, SESSIONS, data_folder, move_strays, note_workspace
+from .session_files import CONVERSATIONS, IMAGES, SESSIONS, move_strays, note_workspace
 
 # A stored session remembers its working folder and the paths of its images and skills, so these never change.
 _WORKSPACE = "/workspace"
@@ -208,7 +208,7 @@ def peer_mounts(home: Home, spec: RuntimeSpec, folder: Path) -> list[Mount]:
 
 
 def _data(home: Home, spec: RuntimeSpec, folder: Path) -> Path:
-    return folder / SCRATCH if spec.peer == NOBODY else data_folder(home, spec.agent, spec.peer)
+    return folder / SCRATCH if spec.peer == NOBODY else home.runtime_data(spec.agent, spec.peer)
 
 
 def _store(data: Path, name: str) -> Mount:

@@ -14,7 +14,6 @@ import msgspec
 
 from dsh_a2a.config import files
 from dsh_a2a.config.errors import ConfigError
-from dsh_a2a.config.home import Home
 from dsh_a2a.config.settings import IsolationSettings
 from dsh_a2a.dsh.bridge.messages import SESSION_PATTERN
 from dsh_a2a.sandbox.deletion import delete, move, opened
@@ -24,10 +23,6 @@ CONVERSATIONS = "conversations"  # in a workspace: it holds a folder for each co
 
 _TRASH, _STRAYS, _WORKSPACES = "erased", "strays", "workspaces.json"
 _PROJECT = re.compile(r"--.*--|_no-cwd")  # how DSH names the folder that groups sessions
-
-
-def data_folder(home: Home, agent: str, peer: str) -> Path:
-    return home.runtimes / agent / peer
 
 
 def relate(data: Path, session: str, other: str) -> None:

@@ -6,6 +6,7 @@ import time
 import uuid
 from pathlib import Path
 
+from dsh_a2a import fairness
 from dsh_a2a.dsh.bridge.connection import Bridge, BridgeRefused
 from dsh_a2a.dsh.conversation_folder import workspace_of
 from dsh_a2a.dsh.pool import Reservation
@@ -43,7 +44,7 @@ async def restore_access(reservation: Reservation, data: Path) -> None:
             unlock(data / session_files.IMAGES, *EVERYTHING)
 
     if reservation.pooled.runtime.used_tools:
-        await asyncio.to_thread(restore)
+        await fairness.in_thread(restore)
 
 
 async def open_session(reservation: Reservation, bridge: Bridge, data: Path) -> bool:
@@ -87,7 +88,7 @@ async def _open(reservation: Reservation, bridge: Bridge, data: Path, session: s
                 if time.monotonic() > deadline:
                     raise TaskFailed(outcome.LOCKED) from None
                 await asyncio.sleep(0.1)
-            elif has_tidied or not (has_tidied := await asyncio.to_thread(session_files.move_strays, data)):
+            elif has_tidied or not (has_tidied := await fairness.in_thread(session_files.move_strays, data)):
                 raise
         except asyncio.CancelledError:
             # DSH may yet open it, with no resident session to account for it.

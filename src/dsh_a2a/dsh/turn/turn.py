@@ -61,7 +61,7 @@ class Turn:
         self._run = run = reservation.run
         self._runtime = reservation.pooled.runtime
         self._delegate = run.settings.subagent_provider if executor == "subagent" else None
-        self._data = session_files.data_folder(deps.relay_deps.config.home, run.agent, run.peer)
+        self._data = deps.relay_deps.config.home.runtime_data(run.agent, run.peer)
         self._workspace: Workspace | None = None
         self._checkouts: Checkouts | None = None
         self._until_end = ExitStack()
@@ -166,7 +166,7 @@ class Turn:
     async def _prompt(self, lost: bool) -> list[prompt.Block]:
         parts, build = self._run.message.parts, partial(prompt.build, self._run, self._workspace, history_lost=lost)
         if any(part.raw is not None for part in parts):
-            return await asyncio.to_thread(build)
+            return await fairness.in_thread(build)
         # The size of data is not known until it has been written.
         size = sum(len(part.text) if part.text is not None else fairness.LARGE_BYTES + 1 for part in parts)
         return await fairness.compute(size, build)

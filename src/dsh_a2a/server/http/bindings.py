@@ -1,6 +1,5 @@
 """The HTTP bindings: JSON-RPC (A2A §9) and HTTP+JSON (A2A §11) in 1.0 and 0.3, and files too large to go inline."""
 
-import asyncio
 import re
 from collections.abc import AsyncIterator, Callable
 from typing import Any, BinaryIO
@@ -183,5 +182,5 @@ class Download(Rest):
 
 
 async def _blocks(file: BinaryIO) -> AsyncIterator[bytes]:
-    while block := await asyncio.to_thread(file.read, _BLOCK):
+    while block := await fairness.in_thread(file.read, _BLOCK):
         yield block

@@ -9,6 +9,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from dsh_a2a import fairness
 from dsh_a2a.background import BackgroundTasks
 from dsh_a2a.sandbox.moving import move_in
 from dsh_a2a.sandbox.workspace import Workspace
@@ -66,7 +67,7 @@ class WorkTrees:
             self._ready = self._ready or self._background.start(self._make(tree.commit, tree))
             raise RepositoryError(tree.unsupported)
         with tree.scratch:
-            await asyncio.to_thread(_hand_over, tree.path, start, workspace, name)
+            await fairness.in_thread(_hand_over, tree.path, start, workspace, name)
         self.prepare(start.commit)
 
     async def _make_ahead(self, commit: str, is_wanted: asyncio.Event) -> _Tree:
