@@ -1,12 +1,18 @@
 """An agent that fails a check takes no task, hurts no other, and comes back when it is corrected."""
 
 import json
+from unittest.mock import AsyncMock
 
 import pytest
+from msgspec.structs import replace
 
 from dsh_a2a.admin import agent_checks
 from dsh_a2a.config.home import Home
 from dsh_a2a.config.reload import Config
+from dsh_a2a.config.settings import AgentSettings
+from dsh_a2a.dsh import listing
+from dsh_a2a.dsh.profile import install
+from dsh_a2a.dsh.spec import build_tool_listing_spec
 from tests.admin.support import Api, Denied, run
 from tests.dsh.support import completed, needs_jail, runtimes, word, workspace
 from tests.support.model import bash, hold, say, script
@@ -142,6 +148,26 @@ async def test_a_tool_of_a_patch_counts_for_as_long_as_the_patch_has_it(server, 
     assert "its approvals" in await refusal(server, "patched")
     (folder / "ship.yml").unlink()
     assert "patches" in await refusal(server, "patched")
+
+
+async def test_the_tools_of_a_shipped_preset_are_asked_for_once_and_kept_on_disk(tmp_path, model, monkeypatch):
+    for name, value in (model.env | {"DSH_HOME": str(tmp_path / "user-dsh")}).items():
+        monkeypatch.setenv(name, value)
+    config = Config(Home.locate(tmp_path / "home"))
+    installed = replace(await install.load(config.home), tool_lists=tmp_path / "lists")
+    monkeypatch.setattr(install, "load", AsyncMock(return_value=installed))
+    monkeypatch.setattr(listing, "ask_once", boots := AsyncMock(wraps=listing.ask_once))
+
+    async def tools(**agent):
+        spec = build_tool_listing_spec(config.home, config.current().settings, AgentSettings(**agent))
+        return await listing.list_tools(config, spec)
+
+    minimal = await tools(preset="minimal")
+    assert await tools(preset="minimal", instructions="Be brief.") == minimal and boots.await_count == 1
+    [saved] = installed.tool_lists.iterdir()
+    saved.write_text('["ba')
+    assert await tools(preset="minimal") == json.loads(saved.read_text()) == minimal
+    assert "write" in await tools() and "write" not in minimal
 
 
 async def test_a_remotes_tools_are_checked_once_its_card_is_known(server):

@@ -1,17 +1,22 @@
 """The skills and tools that a preset gives an agent, as DSH itself lists them. No workspace is looked at."""
 
 import asyncio
+import hashlib
+import json
 import logging
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
 from typing import TypeVar
 
 import aiohttp
 import msgspec
+from msgspec.structs import replace
 
+from dsh_a2a.config import files
 from dsh_a2a.config.errors import ConfigError
 from dsh_a2a.config.reload import Config
 from dsh_a2a.config.settings import AgentSettings, SkillSettings
@@ -22,6 +27,7 @@ from .model.relay import RelayDeps
 from .profile import install, presets, rows
 from .profile.install import DshInstall, InstallError
 from .profile.presets import Preset
+from .runtime import patch
 from .runtime.runtime import Runtime
 from .spec import NOBODY, RuntimeSpec, Stamp, build_spec, stamp
 
@@ -40,7 +46,7 @@ def skill_folders(installed: DshInstall, spec: RuntimeSpec) -> list[Path] | None
     catalog = presets.catalog(installed, spec.patches)
     preset = catalog.preset(spec.preset)
     named = preset.skill_dirs
-    inserts = any(patch.get("insert") for patch in catalog.patches)
+    inserts = any(each.get("insert") for each in catalog.patches)
     if preset.source == presets.SHIPPED and not (named or spec.skill_dirs or inserts):
         return None
     return [*spec.skill_dirs, *(Path(folder) for folder in named if isinstance(folder, str))]
@@ -134,22 +140,43 @@ class _NoBudget:
 
 async def list_presets(config: Config, agent: AgentSettings | None = None) -> list[Preset]:
     """The shipped presets and the operator's saved ones, with those in `agent`'s patches. Raises `ConfigError`."""
-    catalog = await _catalog(config, [config.home.path(patch) for patch in (agent.patches if agent else ())])
+    catalog = await _catalog(config, [config.home.path(each) for each in (agent.patches if agent else ())])
     return list(catalog.presets.values())
 
 
 async def plugin_files(config: Config, agent: AgentSettings) -> list[Path]:
     """The operator's own plugins that `agent` loads. Raises `ConfigError` for an unknown preset or a bad patch."""
-    catalog = await _catalog(config, [config.home.path(patch) for patch in agent.patches])
+    catalog = await _catalog(config, [config.home.path(each) for each in agent.patches])
     return [Path(row["name"]) for row in catalog.loaded_rows(catalog.preset(agent.preset)) if rows.is_file(row)]
 
 
 async def list_tools(config: Config, spec: RuntimeSpec) -> list[str]:
     """The names of the tools that DSH gives an agent, with those it gives only online. Raises `ConfigError`."""
-    plugins = (await _catalog(config, spec.patches)).preset(spec.preset).plugins
-    online = _WEB_TOOLS if any(rows.plugin(row) == "tool-web" for row in rows.walk(plugins)) else ()
+    preset = (await _catalog(config, spec.patches)).preset(spec.preset)
+    online = _WEB_TOOLS if any(rows.plugin(row) == "tool-web" for row in rows.walk(preset.plugins)) else ()
+    # The operator's own plugins, skills and MCP servers can change what they give at any time.
+    is_as_shipped = preset.source == presets.SHIPPED and not (spec.patches or spec.skill_dirs)
+    names = await (_shipped_tools if is_as_shipped else _ask_for_tools)(config, spec)
+    return sorted({*names, *online})
+
+
+async def _ask_for_tools(config: Config, spec: RuntimeSpec) -> list[str]:
     async with _runtime(config, spec) as runtime:
-        return sorted({*await ask_once(runtime, "toolNames", list[str]), *online})
+        return await ask_once(runtime, "toolNames", list[str])
+
+
+async def _shipped_tools(config: Config, spec: RuntimeSpec) -> list[str]:
+    """DSH's answer is kept in the cache, under a digest of its rows, so that a restart need not wait for a boot."""
+    installed, plain = await _installed(config), replace(spec, instructions="", instructions_file=None)
+    composed = await asyncio.to_thread(patch.compose, installed, plain, str, "", {})
+    digest = hashlib.sha256(msgspec.json.encode([version("dsh-a2a"), spec.mode, composed])).hexdigest()
+    saved = installed.tool_lists / f"{digest}.json"
+    with suppress(OSError, msgspec.DecodeError):
+        return msgspec.json.decode(await asyncio.to_thread(saved.read_bytes), type=list[str])
+    names = await _ask_for_tools(config, spec)
+    with suppress(ConfigError):  # the cache may be read-only
+        await asyncio.to_thread(files.replace, saved, json.dumps(sorted(names)))
+    return names
 
 
 async def list_skills(config: Config, agent: AgentSettings) -> list[SkillSettings]:

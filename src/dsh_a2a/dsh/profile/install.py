@@ -51,6 +51,7 @@ class DshInstall(msgspec.Struct):
     natives: Path
     profile: Path
     shipped: Shipped
+    tool_lists: Path  # a folder for what this DSH has said about its presets, which no runtime sees
 
 
 @cache
@@ -66,7 +67,7 @@ async def load(home: Home) -> DshInstall:
         shipped = msgspec.json.decode((folder / "rows.json").read_bytes(), type=Shipped)
     except (OSError, msgspec.DecodeError) as error:
         raise InstallError(f"Cannot prepare DSH in {folder}: {error}. The folder is safe to delete.") from None
-    return DshInstall(folder / "natives", folder / "profile", shipped)
+    return DshInstall(folder / "natives", folder / "profile", shipped, folder / "tool-lists")
 
 
 async def _build(folder: Path) -> None:
