@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 
@@ -15,6 +16,17 @@ sys.dont_write_bytecode = False
 
 # Workers take whole files in this order, and then the rest, so that none is left with a long file at the end.
 SLOWEST_FIRST = ("dsh/turn/test_recovery", "cluster/", "faults/", "dsh/", "admin/panel/", "tools/", "engine/")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """What is imported stays for good, so the garbage collector need never look at it."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.hookimpl(trylast=True)

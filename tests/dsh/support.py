@@ -1,11 +1,11 @@
 import base64
 import json
+import os
 import re
 import struct
 import uuid
 import zlib
 from contextlib import asynccontextmanager, suppress
-from pathlib import Path
 
 import httpx
 import pytest
@@ -57,24 +57,26 @@ def workspace(server, peer="alice", agent="default"):
     return server.home / "workspaces" / agent / peer
 
 
-def _processes():
-    """Each live process's parent and command line."""
-    found = {}
-    for entry in Path("/proc").glob("[0-9]*"):
-        with suppress(OSError):
-            status, parent = (entry / "stat").read_text().rpartition(")")[2].split()[:2]
-            if status != "Z":
-                found[int(entry.name)] = (int(parent), (entry / "cmdline").read_text(errors="replace").split("\0"))
-    return found
+def _read(pid, name):
+    """Empty if the process has gone."""
+    with suppress(OSError), open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:
+        return file.read().decode(errors="replace")
+    return ""
+
+
+def _parent(pid):
+    """None unless the process is alive."""
+    fields = _read(pid, "stat").rpartition(")")[2].split(maxsplit=2)
+    return int(fields[1]) if fields and fields[0] != "Z" else None
 
 
 def descendants(server):
     """The command line of every process beneath a server, by its id."""
-    processes, found, parents = _processes(), {}, {server.process.pid}
-    while parents:
-        children = {pid: argv for pid, (parent, argv) in processes.items() if parent in parents}
-        found, parents = found | children, set(children)
-    return found
+    parent_of = {int(name): _parent(name) for name in os.listdir("/proc") if name.isdigit()}
+    found, generation = [], {server.process.pid}
+    while generation := {pid for pid, parent in parent_of.items() if parent in generation}:
+        found += generation
+    return {pid: _read(pid, "cmdline").split("\0") for pid in found}
 
 
 def runtimes(server):
@@ -86,7 +88,7 @@ def running(server, marker):
 
 
 def alive(pids):
-    return set(pids) & set(_processes())
+    return {pid for pid in pids if _parent(pid) is not None}
 
 
 async def admin(server, path, body=None):

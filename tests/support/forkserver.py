@@ -14,6 +14,7 @@ import gc
 import importlib
 import json
 import os
+import pkgutil
 import signal
 import socket
 import subprocess
@@ -24,7 +25,8 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 PYTHONPATH = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
 
-_PRELOADED = ("dsh_a2a.app", "dsh_a2a.cli", "dsh_a2a.cli.admin_calls", "asyncpg", "uvloop")
+_PRELOADED = ("dsh_a2a.app", "dsh_a2a.store.backends.postgres", "uvloop", "rich.table")
+_PRELOADED_PACKAGES = ("dsh_a2a.cli", "dsh_a2a.admin.operations", "dsh_a2a.config.edit")
 _READ_AT_START = ("PYTHON", "SSL_", "LANG", "LC_", "TZ")  # aiohttp loads the trusted certificates on import
 _ENV = os.environ | {"PYTHONPATH": PYTHONPATH}
 
@@ -133,5 +135,8 @@ def _run(arguments, env, cwd, timings):
 if __name__ == "__main__":
     for name in _PRELOADED:
         importlib.import_module(name)
+    for name in _PRELOADED_PACKAGES:
+        for module in pkgutil.walk_packages(importlib.import_module(name).__path__, f"{name}."):
+            importlib.import_module(module.name)
     gc.freeze()  # a collection would touch, and so copy, every page
     _run(**_serve())

@@ -18,6 +18,7 @@ import os
 import signal
 import socket
 import sys
+import time
 import uuid
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -78,11 +79,16 @@ def last_state(frames):
 
 
 async def eventually(probe, seconds=30):
-    """For what gives no signal: asks until `probe` (plain or async) returns something true."""
+    """For what gives no signal: asks until `probe` (plain or async) returns something true.
+
+    A slow probe is asked less often, or it would take the CPU from what it waits for.
+    """
     async with asyncio.timeout(seconds):
-        while not (found := await result if asyncio.iscoroutine(result := probe()) else result):
-            await asyncio.sleep(0.02)
-    return found
+        while True:
+            began = time.monotonic()
+            if found := await result if asyncio.iscoroutine(result := probe()) else result:
+                return found
+            await asyncio.sleep(min(0.02 + 10 * (time.monotonic() - began), 0.1))
 
 
 class Refused(Exception):
