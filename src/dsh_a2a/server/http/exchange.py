@@ -18,6 +18,8 @@ from dsh_a2a.protocol.errors import A2AError, Fault
 from dsh_a2a.protocol.frames import KEEP_ALIVE, events
 from dsh_a2a.server.auth.authenticator import CHALLENGE
 
+from . import small_reply
+
 log = logging.getLogger(__name__)
 
 MAX_BODY_BYTES = 16 << 20
@@ -47,7 +49,7 @@ class Exchange:
         self.body_size = 0  # once read
         self.peer = ""  # once authenticated
         self.caller: Caller | None = None  # once let in
-        self.headers: dict[str, str] = {"Content-Type": JSON, "Server": "dsh-a2a"}
+        self.headers = small_reply.USUAL_HEADERS.copy()
 
     def enter(self, caller: Caller) -> Caller:
         """`leave` must follow."""
@@ -122,7 +124,7 @@ class Exchange:
 
     async def reply(self, body: bytes, before: bytes = b"", after: bytes = b"") -> web.StreamResponse:
         if len(body) <= _BLOCK:
-            return web.Response(body=b"".join((before, body, after)), headers=self.headers)
+            return small_reply.send(self.request, self.headers, b"".join((before, body, after)))
         response = web.StreamResponse(headers=self.headers)
         response.content_length = len(before) + len(body) + len(after)
         with self._holding(body):
