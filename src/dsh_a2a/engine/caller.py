@@ -2,15 +2,15 @@
 
 import math
 from collections.abc import Callable
-
-from msgspec import Struct
+from dataclasses import dataclass, field
 
 from dsh_a2a.config.settings import ANONYMOUS, AgentSettings
 from dsh_a2a.config.snapshot import Snapshot
 from dsh_a2a.store.accounts import AccountId
 
 
-class Caller(Struct, eq=False):
+@dataclass(slots=True, eq=False)
+class Caller:
     account_id: AccountId
     snapshot: Snapshot  # the settings under which the credential was checked
     endpoint: str  # the agent's URL, as this caller reaches it
@@ -21,14 +21,12 @@ class Caller(Struct, eq=False):
     tracestate: str = ""
     expires: float = math.inf  # when the credential does, in seconds since 1970
     held_bytes: int = 0
+    settings: AgentSettings = field(init=False)
+    anonymous: bool = field(init=False)
 
-    @property
-    def settings(self) -> AgentSettings:
-        return self.snapshot.settings.agents[self.account_id.agent]
-
-    @property
-    def anonymous(self) -> bool:
-        return self.account_id.peer == ANONYMOUS
+    def __post_init__(self) -> None:
+        self.settings = self.snapshot.settings.agents[self.account_id.agent]
+        self.anonymous = self.account_id.peer == ANONYMOUS
 
     def active_extensions(self) -> list[str]:
         """Those that the agent declares and the caller asked for."""

@@ -41,6 +41,14 @@ class Disowned(Exception):
 
 
 class RunWriter:
+    __slots__ = (
+        *("backlog", "_deps", "_store", "_account_id", "_claimed_task", "_clock", "_on_disowned", "_artifacts"),
+        *("_record", "_first_seq", "_task", "_redaction"),
+        *("_texts", "_updates", "_notes", "_memory", "_approval", "_status_time", "_is_checkpoint_due"),
+        *("_parameters", "_has_text", "_was_restarted", "_steps", "_unfolded_bytes", "_waiting_reason"),
+        *("_write", "_is_submitted", "_can_wait", "_waiting_for_next", "_waiting_for_write", "_retrying", "_failure"),
+    )
+
     def __init__(
         self,
         deps: EngineDeps,
