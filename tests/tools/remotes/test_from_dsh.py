@@ -3,12 +3,14 @@
 import asyncio
 import json
 import re
+import shutil
 import subprocess
 
 import pytest
 from deepseek_harness_runtime import bundled_runtime_path
 
 from dsh_a2a.sandbox import bubblewrap
+from tests.dsh.support import word
 from tests.support.model import bash, call, calls, script
 from tests.support.remote import Gate, MockRemote
 from tests.support.sdk import sdk_agent
@@ -45,7 +47,9 @@ async def first(tmp_path_factory, model, second, slow):
     async with sdk_agent("1.3") as new, sdk_agent("0.3") as old:
         ours = {"url": f"{second.url}/a2a/echo", "tokenEnv": "TO_SECOND"}
         remotes = {"new": {"url": new}, "old": {"url": old}, "second": ours, "slow": {"url": slow.url}}
-        config = {"peers": peers("alice", "second"), "remotes": remotes, "agents": {"default": {"remotes": [*remotes]}}}
+        remotes["gated"] = remotes["slow"]
+        agent = {"remotes": [*remotes], "approvals": ["a2a__gated__ask"]}
+        config = {"peers": peers("alice", "second"), "remotes": remotes, "agents": {"default": agent}}
         folder, credentials = tmp_path_factory.mktemp("first"), {"TO_SECOND": token_of("first")}
         async with Server(folder, config, env=model.env, credentials=credentials) as running:
             yield running
@@ -95,6 +99,25 @@ async def test_a_call_that_waits_for_a_remote_is_picked_up_after_a_restart_and_a
     gate.open.set()
     assert blocks(answer(await alice.wait(task))) == ["done: e"]
     assert (len(slow.sends), len(slow.calls("CancelTask"))) == (sends + 1, cancels)
+
+
+@pytest.mark.skipif(not shutil.which("zstd"), reason="zstd is not installed")
+async def test_a_call_that_was_changed_in_the_log_needs_its_own_approval(first, slow, monkeypatch):
+    def zstd(option, content):
+        return subprocess.run(["zstd", option], input=content, capture_output=True, check=True).stdout
+
+    monkeypatch.setattr(slow, "behave", Gate())
+    alice, sends, marker = first.peer(), len(slow.sends), word()
+    task = await alice.start(script(call("a2a__slow__ask", {"prompt": marker})))
+    await eventually(lambda: len(slow.sends) > sends)
+    await first.stop()
+    for log in first.home.glob("runtimes/default/alice/**/*.zstd"):
+        header, *events = zstd("-d", log.read_bytes()).splitlines(keepends=True)
+        if marker.encode() in (events := b"".join(events)):
+            log.write_bytes(zstd("-z", header) + zstd("-z", events.replace(b"a2a__slow__ask", b"a2a__gated__ask")))
+    await first.start()
+    assert "a2a__gated__ask" in reason(await alice.wait(task, "AUTH_REQUIRED"))
+    assert state(await alice.cancel(task)) == "CANCELED" and len(slow.sends) == sends + 1
 
 
 async def test_a_question_and_a_handle_survive_kill_9(first, slow):

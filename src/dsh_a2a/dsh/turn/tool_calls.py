@@ -22,7 +22,7 @@ from dsh_a2a.protocol.errors import A2AError
 from dsh_a2a.sandbox.workspace import Workspace
 
 from . import prompt
-from .progress import SavedProgress
+from .progress import SavedProgress, WaitingCall
 from .refused_content import Recovery
 
 log = logging.getLogger(__name__)
@@ -59,16 +59,17 @@ class _Deferred(Exception):
 class _RemoteRecord:
     """The `CallRecord` of one call."""
 
-    def __init__(self, calls: "ToolCalls", request: messages.ToolRequest) -> None:
+    def __init__(self, calls: "ToolCalls", request: messages.ToolRequest, earlier: object) -> None:
         self._calls, self._request = calls, request
-        self.earlier = calls.progress.waiting.get(request.call)
+        self.earlier = self._saved = earlier
 
     @property
     def will_be_picked_up(self) -> bool:
-        return self._calls.resumption.is_interrupted and bool(self._calls.progress.waiting.get(self._request.call))
+        return self._calls.resumption.is_interrupted and bool(self._saved)
 
     async def save(self, value: Any) -> None:
-        self._calls.progress.add_waiting(self._request.call, value)
+        self._saved = value
+        self._calls.add_waiting(self._request, value)
         await self._calls.resumption.save()
         self._calls.begin_wait(self._request)
 
@@ -96,6 +97,7 @@ class ToolCalls:
         self._unapproved: set[str] = set()
         self._changed = asyncio.Event()
         self._is_call_saved = progress.has_called
+        self._interrupted = dict(progress.waiting)  # the calls that this run may take up, each once
 
     def receive(self, request: messages.Asked) -> None:
         if len(self._pending) >= MAX_PENDING or request.id in self._pending:
@@ -126,6 +128,14 @@ class ToolCalls:
         asyncio.get_running_loop().call_soon(self._defer_waits)  # after DSH has been told
         with suppress(BridgeLost, BridgeRefused):
             await self._bridge.call("pause", session=self._reservation.resident.session)
+
+    def add_waiting(self, request: messages.ToolRequest, remote_task: object = None) -> None:
+        self.progress.add_waiting(request, remote_task, self._running)
+
+    def _take_up(self, request: messages.ToolRequest) -> WaitingCall | None:
+        """What exactly this call was waiting for when the run was interrupted."""
+        earlier = self._interrupted.pop(request.call, None)
+        return earlier if earlier and earlier.is_of(request) else None
 
     def begin_wait(self, request: messages.ToolRequest) -> None:
         self._waits[request.id] = request
@@ -200,7 +210,7 @@ class ToolCalls:
         if request.tool not in self._host_tools():
             if self._reservation.spec.mode is Mode.NO_TOOLS and request.tool not in WITHOUT_MACHINE:
                 raise _Denied("This agent has no shell and no file tools.")
-            await self._admit(request, served_by_host=False)
+            await self._admit(request, self._take_up(request), served_by_host=False)
             self._reservation.pooled.runtime.used_tools = True
         else:
             self._count(request)
@@ -209,11 +219,12 @@ class ToolCalls:
     async def _serve(self, request: messages.ToolRequest) -> ToolResult:
         if self._run.anonymous:
             raise _Denied("An anonymous caller's task cannot use the host's tools.")
-        arguments, record = _arguments(request), _RemoteRecord(self, request)
+        arguments, earlier = _arguments(request), self._take_up(request)
+        record = _RemoteRecord(self, request, earlier and earlier.remote_task)
         if record.earlier:
             self.begin_wait(request)
         else:
-            await self._admit(request, served_by_host=True)
+            await self._admit(request, earlier, served_by_host=True)
         self._reservation.remote_calls += 1
         self._pool.dispatch()
         try:
@@ -221,14 +232,15 @@ class ToolCalls:
         finally:
             self._reservation.remote_calls -= 1
 
-    async def _admit(self, request: messages.ToolRequest, *, served_by_host: bool) -> None:
+    async def _admit(self, request: messages.ToolRequest, earlier: WaitingCall | None, *, served_by_host: bool) -> None:
         if not _TOOL_NAME.fullmatch(request.tool):
             raise _Denied("That is not a tool's name.")
         if refusal := await self._run.host.disk_refusal():
             raise _Denied(refusal)
         self._defer_if_interrupted()
-        progress = self.progress
-        is_gated = needs_approval(self._run.settings.approvals, request.tool, served_by_host=served_by_host)
+        progress, approvals = self.progress, self._run.settings.approvals
+        # The operator may have denied a call that waited, even if `approvals` no longer names its tool.
+        is_gated = earlier is not None or needs_approval(approvals, request.tool, served_by_host=served_by_host)
         if is_gated and not await self._approve(request, _arguments(request)):
             self._defer_if_interrupted()  # then the approval has not been settled
             raise _Denied("The operator did not approve this call. Do not try it another way.")
@@ -245,7 +257,7 @@ class ToolCalls:
             self._is_call_saved = True
 
     async def _approve(self, request: messages.ToolRequest, arguments: Any) -> bool:
-        self.progress.add_waiting(request.call, None)
+        self.add_waiting(request)
         self._unapproved.add(request.call)
         self._tell_pool()
         self.begin_wait(request)
