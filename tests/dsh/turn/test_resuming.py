@@ -22,12 +22,22 @@ pytestmark = needs_jail
 AGENT = {"rateLimitPerMinute": 0, "card": {"skills": [{"id": "chat"}]}}
 UNKNOWN = "Its outcome is unknown"
 RESUMED = "Your work was interrupted"
+# Stands for a replica whose clock is ahead, for as long as the workspace has the file `ahead`.
+FAST_CLOCK = """
+import { existsSync } from 'node:fs'
+export function apply() {
+  const { now } = Date
+  Date.now = () => now() + (existsSync('/workspace/ahead') ? 60_000 : 0)
+}
+"""
 
 
 @pytest.fixture(scope="module")
 async def server(folder, model):
+    (folder / "clock.mjs").write_text(FAST_CLOCK)
+    (patch := folder / "clock.yml").write_text("- insert: [{id: clock, name: ./clock.mjs}]")
     agents = {
-        "default": AGENT,
+        "default": AGENT | {"patches": [str(patch)]},
         "delegating": AGENT | {"executor": "subagent"},
         "gated": AGENT | {"approvals": ["bash"]},
     }
@@ -85,7 +95,8 @@ async def approval_of(server, task):
     return (await admin(server, f"tasks/{task['id']}"))["approval"]
 
 
-async def test_sigterm_pauses_each_task_at_its_next_step_and_the_restart_carries_it_on(server, model):
+async def test_sigterm_pauses_each_task_at_its_next_step_and_the_restart_carries_it_on(server, model, monkeypatch):
+    monkeypatch.setattr("tests.support.model._call_id", lambda: "call_0")  # as some providers have it
     alice, writing, calling, (gate, marker) = server.peer(), Journal(server), Journal(server), (word(), word())
     dropped = once(say("Half an ", hold(gate)), then=say("The ", "answer."))
     first = script(writing.add("1", ["One."]), call("present", {"files": [{"path": writing.name}]}), dropped)
@@ -120,9 +131,11 @@ async def test_sigterm_pauses_each_task_at_its_next_step_and_the_restart_carries
 
 async def test_after_a_crash_no_call_runs_again_and_the_model_is_told_what_was_lost(server, model):
     alice, journal, marker = server.peer(), Journal(server), word()
+    context = (await completed(alice, script(bash("touch ahead"), say("Earlier."))))["contextId"]
+    (workspace(server) / "ahead").unlink()
     job = bash("sleep 617", run_in_background=True)
     steps = script(job, journal.slow("1", ["One."]), journal.add("2"), journal.slow("3", ["Three."]), say("Done."))
-    stream = await alice.stream(f"{marker} {steps}")
+    stream = await alice.stream(f"{marker} {steps}", contextId=context)
     await journal.has("1")
     kill_runtimes(server)
     await stream.until(lambda seen: "was resumed" in str(seen[-1]))
@@ -180,7 +193,10 @@ async def test_an_approval_outlives_its_runtime_and_permits_the_call_that_was_sh
     assert second["id"] != shown["id"] and second["arguments"] == shown["arguments"]
     assert journal.lines == ["1"] and len(model.calls(marker)) == 2 and UNKNOWN not in model.calls(marker)[1].text
 
-    await server.restart()
+    await server.stop()
+    server.config["agents"]["gated"]["approvals"] = []  # the call that was shown still waits, and a denial holds
+    server.configure()
+    await server.start()
     await admin(server, f"tasks/{task['id']}/deny", {})
     task = await finished(alice, task)
     assert (answer(task), steps_of(task), journal.lines) == ("Done.", ["One."], ["1"])

@@ -1,5 +1,6 @@
 // Lets the host drive DSH sessions. It holds no policy: the host decides on every tool call, and with no run in
 // progress a session can neither call the model nor use a tool.
+import { keepCallIdsUnique } from './call_ids.mjs'
 import { Channel, wellFormed } from './channel.mjs'
 import { forward } from './forward.mjs'
 import { listingMethods } from './listing.mjs'
@@ -41,6 +42,7 @@ export async function apply(ctx, { forwards, instructions, shell }) {
   checkSteps(ctx, sessions)
   checkToolCalls(ctx, sessions)
   supportResuming(ctx, sessions)
+  keepCallIdsUnique(ctx) // after that, so that a replay does not pass through it
   const serveTools = hostTools(ctx, sessions, HarnessError)
 
   channel.methods = {

@@ -1,7 +1,7 @@
 // Carries an interrupted run on from its sessions' logs. Each session is woken with a placeholder, and its first step
 // then takes up what was left. A reply whose calls were not made, or that ended the turn, is replayed in place of a
 // model call, so DSH makes exactly those calls, or ends the turn, in its ordinary way.
-import { randomBytes } from 'node:crypto'
+import { renamed } from './call_ids.mjs'
 import { Steps, toolCalls } from './steps.mjs'
 import { ModelView } from './withheld.mjs'
 
@@ -16,7 +16,7 @@ const PLACEHOLDER = [{ type: 'text', text: '…' }]
 export class Resumption {
   replays = new Map() // session id -> the chunks that stand in for its next model call
 
-  // `since` is when the run's request was recorded. The other fields are the host's.
+  // `since` has the `seq` and the `time` of the run's request. The other fields are the host's.
   constructor(sessions, run, since, { steps, counted, waiting, lastCall }) {
     Object.assign(this, { sessions, run, since, steps, counted, waiting, lastCall }, { ctx: sessions.ctx, dsh: sessions.dsh })
   }
@@ -33,7 +33,7 @@ export class Resumption {
   async takeUp(agent, claimed, signal) {
     const { run, dsh } = this
     const { session } = agent
-    const events = session.ownEvents().filter(({ time }) => time >= this.since)
+    const events = this.#eventsOf(session)
     const steps = new Steps()
     const replies = []
     for (const event of events) {
@@ -62,6 +62,16 @@ export class Resumption {
 
     const source = { ...SOURCE, ...replays && { replays: unmade.map(({ id }) => steps.keyOf(id)) } }
     return [dsh.createUserMessage({ content: [{ type: 'text', text: words.note }], source }), ...missed]
+  }
+
+  // Those of this run. Replicas' clocks may differ, so time decides only where the log's order cannot.
+  #eventsOf(session) {
+    const { run, since } = this
+    const events = session.ownEvents()
+    if (session.id === run.session) return events.filter(({ seq }) => seq >= since.seq)
+    if (run.speaks(session)) return events
+    const first = events.findIndex(({ time }) => time >= since.time)
+    return first < 0 ? [] : events.slice(first)
   }
 
   // Resolves to those that cannot be woken. One that had finished replays its last message, so its parent hears it.
@@ -141,8 +151,7 @@ function lostJobs(events) {
 // on the reasoning that led to them.
 function chunksOf({ message, stream }, calls) {
   const finish = stream.findLast(({ chunk }) => chunk?.type === 'finish').chunk
-  const renamed = calls?.map(call => ({ ...call, id: call.id.slice(0, -6) + randomBytes(3).toString('hex') }))
-  const blocks = calls ? [...message.content.filter(({ type }) => type === 'reasoning'), ...renamed] : message.content
+  const blocks = calls ? [...message.content.filter(({ type }) => type === 'reasoning'), ...calls.map(renamed)] : message.content
   return [
     ...blocks.flatMap((block, index) => [{ type: 'block-start', index, blockType: block.type }, { type: 'block-end', index, block }]),
     calls ? { type: 'finish', reason: finish.reason } : finish,

@@ -187,8 +187,8 @@ export class Sessions {
     }
   }
 
-  async #resume({ handle: { agent }, run }, { time, child, isAnswered }, resume) {
-    run.resumption = new Resumption(this, run, time, resume)
+  async #resume({ handle: { agent }, run }, { seq, time, child, isAnswered }, resume) {
+    run.resumption = new Resumption(this, run, { seq, time }, resume)
     agent.cancel(BY_USER)
     if (!run.delegated) {
       run.resumption.wakeRoot(agent)
