@@ -179,7 +179,7 @@ async def test_a_checkout_on_any_volume_gives_bounded_and_checked_results(tmp_pa
         for damaged in (content[:-30], content[:100] + b"\0" * 9 + content[109:], b""):
             (tmp_path / "pack").write_bytes(damaged)
             with pytest.raises(RepositoryError), (tmp_path / "pack").open("rb") as pack:
-                await mirror.push(origin, pack, made, "a2a/alice/one", "")
+                await mirror.push(origin, pack, made, "a2a/alice/one", [])
         assert app.git("branch") == "* main"
 
         monkeypatch.setattr(checkout, "MAX_BYTES", 1000)

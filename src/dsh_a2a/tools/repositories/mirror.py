@@ -9,7 +9,7 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Collection, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -87,21 +87,25 @@ class Mirror:
         heading, _, content = found.partition(b"\n")
         return content.decode(errors="replace").strip() if b" blob " in heading else ""
 
-    async def push(self, origin: Origin, pack: BinaryIO, commit: str, branch: str, replacing: str) -> None:
-        """`pack` is untrusted, and stays out of the mirror. Only the commit `replacing` may be overwritten."""
+    async def push(self, origin: Origin, pack: BinaryIO, commit: str, branch: str, replacing: Collection[str]) -> None:
+        """`pack` is untrusted, and stays out of the mirror. Only a commit in `replacing` may be overwritten."""
         with self.scratch() as folder:
             try:
                 await git(folder, "init", "--quiet", "--bare", "--template=")
                 (folder / "objects/info/alternates").write_text(f"{self.path}/objects\n")
                 checked = ("--stdin", "--strict", "--threads=1", f"--max-input-size={MAX_BYTES}")
                 await git(folder, "index-pack", *checked, stdin=pack, env=_BOUNDED)
-                push, target = ("push", "--quiet"), (REMOTE, f"{commit}:refs/heads/{branch}")
+                ref = f"refs/heads/{branch}"
+                push, target = ("push", "--quiet"), (REMOTE, f"{commit}:{ref}")
                 try:
                     await origin.git(folder, *push, *target)
                 except RepositoryError as error:
                     if not (replacing and "[rejected]" in str(error)):
                         raise
-                    await origin.git(folder, *push, f"--force-with-lease=refs/heads/{branch}:{replacing}", *target)
+                    listed = os.fsdecode(await origin.git(folder, "ls-remote", REMOTE, ref)).splitlines()
+                    if not (found := next((each for each in replacing if f"{each}\t{ref}" in listed), None)):
+                        raise
+                    await origin.git(folder, *push, f"--force-with-lease={ref}:{found}", *target)
             finally:
                 await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
 

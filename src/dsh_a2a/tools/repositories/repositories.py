@@ -35,6 +35,7 @@ _MEMORY_KEY = "checkout:{}"
 _INSTRUCTIONS = "AGENTS.md"
 _INSTRUCTION_CHARS = 32_000
 _MESSAGE_CHARS = 10_000
+_MAX_UNCONFIRMED = 100
 _PLAIN_ID = re.compile("[A-Za-z0-9][A-Za-z0-9_-]{0,99}")
 
 
@@ -43,6 +44,7 @@ class _Record(Struct, omit_defaults=True):
     commit: str
     is_ready: bool = False  # in place, and set up
     published: str = ""  # the commit that was pushed last
+    unconfirmed: list[str] = []  # those that it tried to push since, any of which may have arrived
 
 
 def branch_of(run: Run) -> str:
@@ -192,11 +194,14 @@ class RunCheckouts:
         record, branch = self._record(name), branch_of(self._run)
         assert record
         async with self._checkouts[name].pack(self._run.agent, message) as (pack, commit, left_out):
-            if commit == record.commit and not record.published:
+            if commit == record.commit and not (record.published or record.unconfirmed):
                 raise RepositoryError("Nothing has changed.")
             origin = Origin(self._config, name, self._settings[name])
-            await self._mirror(name).push(origin, pack, commit, branch, record.published)
-            record.published = commit
+            own = [each for each in (record.published, *record.unconfirmed) if each]
+            record.unconfirmed = [*record.unconfirmed, commit][-_MAX_UNCONFIRMED:]
+            await self._remember(name, record)
+            await self._mirror(name).push(origin, pack, commit, branch, own)
+            record.published, record.unconfirmed = commit, []
             await self._remember(name, record)
         return " ".join([f"The branch {branch} is now at {commit}.", *_leaving_out("It", left_out)])
 
