@@ -10,9 +10,16 @@ from dsh_a2a.config import path_safety
 from dsh_a2a.config.broken_agents import error_of
 from dsh_a2a.config.errors import ConfigError
 from dsh_a2a.config.home import Home
-from dsh_a2a.config.settings import ANONYMOUS, AgentSettings, IsolationSettings, Settings, TlsSettings
+from dsh_a2a.config.settings import (
+    ANONYMOUS,
+    AgentSettings,
+    IsolationSettings,
+    RepositorySettings,
+    Settings,
+    TlsSettings,
+)
 from dsh_a2a.dsh.profile import install
-from dsh_a2a.dsh.runtime import launch
+from dsh_a2a.dsh.runtime import launch, spare
 from dsh_a2a.dsh.spec import build_spec
 from dsh_a2a.sandbox import bubblewrap
 from dsh_a2a.sandbox.interface import Endpoint
@@ -63,6 +70,15 @@ def prepare(home, installed, agent, peer="alice"):
 def refusal_of_workspace(home, folder):
     agent = AgentSettings(isolation=IsolationSettings(peer_workspaces={"alice": str(folder)}))
     return error_of(path_safety.contained(settings_with(agent), home, {}).agents["a"])
+
+
+def test_a_spare_watches_each_folder_that_its_jail_mounts_and_that_can_be_replaced(home, installed, tmp_path):
+    isolation = IsolationSettings(mounts=[str(tmp_path / "python")])
+    agent = AgentSettings(skill_dirs=["skills"], repositories=["app"], isolation=isolation)
+    settings = Settings(agents={"a": agent}, repositories={"app": RepositorySettings(url="/srv/app.git")})
+    spec = spare.without_peer(build_spec(home, settings, "a", agent, "alice"))
+    mirror = home.mirror("app", settings.repositories["app"])
+    assert {tmp_path / "skills", tmp_path / "python", mirror} <= set(spare.sources_of(home, installed, spec))
 
 
 def test_every_private_path_is_refused_as_a_workspace(home, tmp_path):

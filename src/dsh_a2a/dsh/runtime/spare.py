@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from dsh_a2a.config import path_safety
 from dsh_a2a.config.errors import ConfigError
+from dsh_a2a.config.home import Home
 from dsh_a2a.config.reload import Config
 from dsh_a2a.dsh.bridge.connection import BridgeLost, BridgeRefused
 from dsh_a2a.dsh.profile import presets, rows
@@ -88,8 +89,7 @@ class Spare:
 
     async def _live(self, stack: AsyncExitStack) -> None:
         installed = await self._installed()
-        sources = await asyncio.to_thread(_sources, installed, self.spec)
-        sources += launch.shown_paths(self._config.home, self.spec)
+        sources = await asyncio.to_thread(sources_of, self._config.home, installed, self.spec)
         view = await asyncio.to_thread(self._view, sources)
         folder = stack.enter_context(temp_folder())
         spec = replace(self.spec, workspace=folder / launch.SCRATCH / "workspace")
@@ -132,7 +132,7 @@ class Spare:
         return hidden, {path: _identity(path) for path in (*outermost, *sources)}
 
 
-def _sources(installed: DshInstall, spec: RuntimeSpec) -> list[Path]:
+def sources_of(home: Home, installed: DshInstall, spec: RuntimeSpec) -> list[Path]:
     """The folders that the jail mounts and that may be replaced meanwhile. Raises `ConfigError`."""
     catalog = presets.catalog(installed, spec.patches)
     preset = catalog.preset(spec.preset)
@@ -140,7 +140,8 @@ def _sources(installed: DshInstall, spec: RuntimeSpec) -> list[Path]:
         # As it loads, such a plugin would find the wrong workspace and no network, and might never look again.
         if rows.is_file(row) or rows.plugin(row) == "mcp-client":
             raise ConfigError(f"Its plugin {row['name']} may need the peer's workspace or the network as it loads.")
-    return [installed.natives, *spec.skill_dirs, *(Path(str(folder)) for folder in preset.skill_dirs)]
+    skills = [*spec.skill_dirs, *(Path(str(folder)) for folder in preset.skill_dirs)]
+    return [installed.natives, *skills, *launch.shown_paths(home, spec), *spec.mirrors.values()]
 
 
 def _identity(path: Path) -> tuple[int, int] | None:
