@@ -271,7 +271,6 @@ class DshSoak:
 
         assert answer(task) == streamed == TEXT, about
         assert [message["parts"][0]["text"] for message in task["history"][1:]] == job.texts, about
-        assert [artifact["name"] for artifact in task["artifacts"]] == ["result", *FILES], about
         # A reply that a crash took before it was on disk has been paid for, and is asked for again.
         replies, rest = divmod(facts["usage"]["inputTokens"], INPUT_TOKENS)
         assert not rest and len(job.steps) <= replies <= len(job.steps) + crashes, about
@@ -280,9 +279,15 @@ class DshSoak:
         ran = {number for number in numbers if f"{job.name}-ran-{number}-" in told}
         unknown, denied = told.count(UNKNOWN), told.count("did not approve")
         assert ran <= set(lines) and unknown <= crashes * 2, about
+        self.counts["unknown outcomes"] += unknown
+        delivered = [artifact["name"] for artifact in task["artifacts"]]
+        if f"Presented /workspace/{FILES[0]}" in told:
+            assert delivered == ["result", *FILES], about
+        else:  # a crash came during that call, and the scripted model does not make it again
+            assert delivered in (["result"], ["result", *FILES]) and unknown, about
+            unknown -= 1
         assert len(ran) + denied <= len(numbers) <= len(ran) + denied + unknown, f"{told[-3000:]}, {about}"
         assert denied <= (len(job.unwanted) if is_gated else 0), about
-        self.counts["unknown outcomes"] += unknown
         self.model.requests[:] = [request for request in self.model.requests if job.name not in request.text]
 
     async def strike(self, fault, noise):
