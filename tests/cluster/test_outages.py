@@ -1,6 +1,7 @@
 """The lease and the token budget on a real store, while it is away or behind."""
 
 import asyncio
+import random
 from contextlib import asynccontextmanager
 from types import SimpleNamespace
 
@@ -11,6 +12,7 @@ from dsh_a2a.engine import budget, lease
 from dsh_a2a.engine.budget import TokenBudget
 from dsh_a2a.engine.lease import LEASE_MS, PATIENCE_SECONDS, RENEW_SECONDS, Lease
 from dsh_a2a.store import replicas
+from dsh_a2a.store.database import Unavailable
 from tests.store.support import ALICE, joined
 from tests.support.postgres import fresh_database, outage
 from tests.support.server import eventually
@@ -152,3 +154,34 @@ async def test_a_charge_counts_while_it_is_on_its_way(store):
         both = asyncio.gather(tokens.charge(*ALICE, 4, 6), tokens.refusal(*ALICE))
         await asyncio.wait([both], timeout=0.1)
     assert "is spent" in (await both)[1]
+
+
+@pytest.mark.parametrize("database", ["sqlite", "postgres"])
+async def test_a_charge_counts_once_whichever_commits_fail_or_get_no_reply(tmp_path, database):
+    async with joined(fresh_database() if database == "postgres" else tmp_path / "store.db") as store:
+        choices, transaction, faults, total = random.Random(5), store.database.transaction, [], 0
+
+        @asynccontextmanager
+        async def unreliable():
+            fault = faults.pop() if faults else None
+            async with transaction() as db:
+                yield db
+                if fault == "fails":
+                    raise Unavailable("the commit failed")
+            if fault == "no reply":
+                raise Unavailable("the reply to the commit was lost")
+
+        store.database.transaction = unreliable
+        settings = Settings(agents={})
+        config = SimpleNamespace(current=lambda: SimpleNamespace(settings=settings))
+        tokens = TokenBudget(config, store)
+        for _ in range(30):
+            faults.append(choices.choice(["fails", "no reply", None]))
+            counts = [choices.randint(1, 99) for _ in range(choices.randint(1, 3))]
+            await asyncio.gather(*(tokens.charge(*ALICE, count, 0) for count in counts), tokens.retry())
+            total += sum(counts)
+            for limit in (total, total + 1):
+                settings.agents[ALICE.agent] = AgentSettings(budget=BudgetSettings(tokens_per_peer_per_day=limit))
+                assert bool(await tokens.refusal(*ALICE)) == (limit == total)
+        await tokens.retry()
+        assert tuple(await store.reader.one("SELECT input_tokens FROM usage")) == (total,)

@@ -1,12 +1,13 @@
-"""Daily token budgets. A charge counts from the moment it is made, even while the store cannot take it."""
+"""Daily token budgets. A charge counts once, from the moment it is made, even while the store cannot take it."""
 
 import asyncio
-from collections import Counter
+import itertools
+import secrets
 from functools import partial
 
 from dsh_a2a.config.reload import Config
 from dsh_a2a.protocol.errors import A2AError
-from dsh_a2a.protocol.time_and_ids import now_ms
+from dsh_a2a.protocol.time_and_ids import DAY_MS, now_ms
 from dsh_a2a.store import usage
 from dsh_a2a.store.accounts import AccountId
 from dsh_a2a.store.database import Unavailable
@@ -22,8 +23,9 @@ class TokenBudget:
     def __init__(self, config: Config, store: Store) -> None:
         self._config = config
         self._store = store
-        self._unsaved: dict[AccountId, tuple[int, int]] = {}
-        self._committing: Counter[AccountId] = Counter()  # charges on their way to the store
+        self._sender = secrets.randbits(63)
+        self._numbers = itertools.count(1)
+        self._unconfirmed: dict[AccountId, tuple[usage.Charge, ...]] = {}  # the store may or may not have them
 
     async def refusal(self, agent: str, peer: str) -> str | None:
         settings, account_id = self._config.current().settings.agents.get(agent), AccountId(agent, peer)
@@ -41,28 +43,30 @@ class TokenBudget:
 
     async def _spent(self, account_id: AccountId) -> tuple[int, int]:
         """The day's tokens, and the time that fixed the day."""
-        # Read first: whatever `retry` takes from here later is queued behind the query.
-        unsaved = sum(self._unsaved.get(account_id, ()))
-        if unsaved or self._committing[account_id]:
-            spent, now = await self._store.write_global(usage.spent_today, account_id)
-            return spent + unsaved, now
+        if charges := self._unconfirmed.get(account_id):
+            return await self._store.write(account_id, usage.spent_today, self._sender, charges)
         now = now_ms()
         return await usage.spent(self._store.reader, account_id, now), now
 
     async def charge(self, agent: str, peer: str, input_tokens: int, output_tokens: int) -> None:
-        account_id, charged = AccountId(agent, peer), asyncio.get_running_loop().create_future()
-
-        def done(error: Exception | None) -> None:
-            self._committing[account_id] -= 1
-            if isinstance(error, Unavailable):
-                earlier, error = self._unsaved.get(account_id, (0, 0)), None
-                self._unsaved[account_id] = earlier[0] + input_tokens, earlier[1] + output_tokens
-            resolve(charged, error)
-
-        self._committing[account_id] += 1
-        self._store.submit(account_id, usage.charge, (input_tokens, output_tokens), done)
-        await charged
+        account_id = AccountId(agent, peer)
+        charge = usage.Charge(next(self._numbers), now_ms() // DAY_MS, input_tokens, output_tokens)
+        self._unconfirmed[account_id] = (*self._unconfirmed.get(account_id, ()), charge)
+        await self._save(account_id)
 
     async def retry(self) -> None:
-        for account_id in list(self._unsaved):
-            await self.charge(*account_id, *self._unsaved.pop(account_id))
+        await asyncio.gather(*[self._save(account_id) for account_id in self._unconfirmed])
+
+    def _save(self, account_id: AccountId) -> asyncio.Future[None]:
+        charges, saved = self._unconfirmed[account_id], asyncio.get_running_loop().create_future()
+        newest = charges[-1].number
+
+        def done(error: Exception | None) -> None:
+            if isinstance(error, Unavailable):
+                return resolve(saved, None)
+            if later := tuple(each for each in self._unconfirmed.pop(account_id, ()) if each.number > newest):
+                self._unconfirmed[account_id] = later
+            resolve(saved, error)
+
+        self._store.submit(account_id, usage.charge, (self._sender, charges), done)
+        return saved

@@ -88,7 +88,7 @@ async def admit(batch: Batch, account: Account, incoming: IncomingMessage, polic
     facts = AdmissionFacts(batch.now, account.counters, account.stored_bytes, waiting, not context, turn)
     rejection = policy.decide(incoming, facts)
     if policy.has_budget():
-        policy.check_budget(*await usage.spent_today(batch, account.account_id))
+        policy.check_budget(*await usage.spent_today(batch, account))
     webhook = incoming.webhook and await webhooks.with_id(db, waiting.n if waiting else 0, incoming.webhook)
     if waiting and webhook:
         policy.check_webhook_room(await webhooks.count_others(db, waiting.n, webhook.id))

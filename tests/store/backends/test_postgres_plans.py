@@ -59,7 +59,7 @@ async def exercise(store, name):
     await reads.account_of(db, started.id)
     await reads.events(db, started.n, 0)
     await store.write(ALICE, runs.write, ending(started, COMPLETED), False)
-    await store.write(ALICE, usage.charge, 1, 1)
+    await store.write(ALICE, usage.charge, len(name), [usage.Charge(1, 1, 1, 1)])
     await store.write(ALICE, task_control.expire, 2**62, "late")
 
     [(_, n), *_] = await webhooks.due(db, epoch, 2**62, 10)
