@@ -29,6 +29,7 @@ from dsh_a2a.tools.mcp_servers import definitions as mcp_tools
 from dsh_a2a.tools.mcp_servers.catalog import Catalog
 from dsh_a2a.tools.remotes import definitions as remote_tools
 from dsh_a2a.tools.remotes.directory import Directory
+from dsh_a2a.tools.repositories.repositories import PUBLISH
 
 log = logging.getLogger(__name__)
 
@@ -177,6 +178,7 @@ class AgentChecks:
     def _host_tools(self, agent: AgentSettings) -> tuple[list[str], list[str]]:
         """Those that the agent is granted, switched off or not, and the prefix of each source that never listed any."""
         names, unseen = self._remote_tools(agent)
+        names += [PUBLISH] if agent.repositories else []
         for name in agent.mcp_servers:
             if (server := self.mcp_catalog.servers().get(name)) and server.offer:
                 names += server.offer.all_names

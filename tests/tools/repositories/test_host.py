@@ -1,17 +1,12 @@
-"""The host's side, with real git and no DSH: each way to reach a server, and what comes back from a jail."""
+"""The host's side, with real git and no DSH: each way to reach a server, and each way that it fails."""
 
 import asyncio
 import getpass
-import json
 import os
-import random
-import shlex
 import shutil
 import socket
 import ssl
 import subprocess
-import tempfile
-from pathlib import Path
 
 import pytest
 from aiohttp import web
@@ -20,27 +15,14 @@ from aiohttp.test_utils import TestServer as HttpServer
 from dsh_a2a.background import BackgroundTasks
 from dsh_a2a.config.errors import ConfigError
 from dsh_a2a.config.home import Home
-from dsh_a2a.config.reload import Config
 from dsh_a2a.config.validation import validate
-from dsh_a2a.interfaces import WorkingFolder
-from dsh_a2a.sandbox.workspace import Workspace
-from dsh_a2a.tools.repositories import checkout
 from dsh_a2a.tools.repositories.check import check
-from dsh_a2a.tools.repositories.git import Origin, RepositoryError
-from dsh_a2a.tools.repositories.mirror import Mirror
-from dsh_a2a.tools.repositories.work_trees import Start, WorkTrees
+from dsh_a2a.tools.repositories.git import RepositoryError
 from tests.support.certificates import issue
 from tests.support.git_server import AUTHORIZATION, PASSWORD, USERNAME, GitServer, Repository, git
+from tests.tools.repositories.support import configured
 
 SSHD = shutil.which("sshd", path=f"{os.environ['PATH']}:/usr/sbin")
-
-
-def configured(folder, repository, token=PASSWORD):
-    (home := Home.locate(folder / "home")).root.mkdir(exist_ok=True)
-    home.config_file.write_text(json.dumps({"repositories": {"app": repository}}))
-    home.credentials_file.touch(0o600)
-    home.credentials_file.write_text(json.dumps({"version": 1, "refs": {"GIT_TOKEN": token}}))
-    return Config(home)
 
 
 async def failure(config):
@@ -150,76 +132,16 @@ async def test_a_local_repository_that_a_jail_can_write_is_refused(tmp_path):
     assert "in a workspace" in await failure(configured(tmp_path, {"url": str(inside.path)}))
 
 
-async def run_here(argv, cwd):
-    done = subprocess.run(argv, cwd=cwd, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
-    return done.returncode, done.stdout.strip()
+async def test_a_mirror_outlasts_a_fetch_that_was_killed(tmp_path, app):
+    await check(config := configured(tmp_path, {"url": str(app.path)}), "app")
+    [mirror] = config.home.repositories.glob("*/git")
+    (mirror / "refs/remotes/origin/main.lock").touch()
+    assert app.commit({"b.txt": "b"})[:12] in await check(config, "app")
 
 
-@pytest.mark.parametrize("volume", [None, "/dev/shm"])
-async def test_a_checkout_on_any_volume_gives_bounded_and_checked_results(tmp_path, app, monkeypatch, volume):
-    config, background = configured(tmp_path, {"url": str(app.path)}), BackgroundTasks()
-    settings = config.current().settings.repositories["app"]
-    mirror, origin = Mirror(config.home.mirror("app", settings), background), Origin(config, "app", settings)
-    trees, _ = WorkTrees(mirror, background), await mirror.fetch(origin, default_branch=True)
-    trees.prepare(app.git("rev-parse", "main"))
-    commit = app.commit({"a.txt": None, "a.txt/b": "now a folder\n"})
-    refs = await mirror.fetch(origin, default_branch=True)
-    with tempfile.TemporaryDirectory(dir=volume or tmp_path) as name:
-        workspace, tree = Workspace(Path(name)), Path(name, "app")
-        await trees.place(Start(commit, refs, "a2a/alice/one", "default", str(mirror.path)), workspace, "app")
-        await background.cancel()
-        assert git(tree, "status", "--short") == "" and git(tree, "rev-parse", "origin/main") == commit
-        assert not any(path.stat().st_nlink > 1 for path in tree.rglob("*") if path.is_file() and not path.is_symlink())
-        assert git(tree, "count-objects").startswith("0 objects")
-
-        work = checkout.Checkout(WorkingFolder(workspace, {"app": str(mirror.path)}, run_here), "app", commit)
-        (tree / "large").write_bytes(os.urandom(200_000))
-        async with work.pack("default", "Add it") as (pack, made, _):
-            content = pack.read()
-        for damaged in (content[:-30], content[:100] + b"\0" * 9 + content[109:], b""):
-            (tmp_path / "pack").write_bytes(damaged)
-            with pytest.raises(RepositoryError), (tmp_path / "pack").open("rb") as pack:
-                await mirror.push(origin, pack, made, "a2a/alice/one", [])
-        assert app.git("branch") == "* main"
-
-        monkeypatch.setattr(checkout, "MAX_BYTES", 1000)
-        for result in (work.patch(), work.pack("default", "Add it")):
-            with pytest.raises(RepositoryError, match="more than the limit"):
-                await result.__aenter__()
-        assert os.listdir(name) == ["app"]
-
-
-@pytest.mark.parametrize("seed", [0, 1, 7])
-async def test_a_patch_rebuilds_any_changes_and_none_of_the_set_ups(tmp_path, seed):
-    seeded, names = random.Random(seed), ["a", "b c", "[x]", "*", "!n", "#h", "é ", "-f", 'q"', "back\\slash", "x"]
-    contents = [b"", b"line\n" * 30, b"\0\xff", b"dos\r\n", b"no end", b"caf\xe9\n"]
-
-    def scatter(root, count):
-        for _ in range(count):
-            path = root.joinpath(*seeded.choices(names, k=seeded.randint(1, 2)))
-            for obstacle in {path, path.parent} - {root}:
-                if obstacle.is_symlink() or obstacle.is_file():
-                    obstacle.unlink()
-            shutil.rmtree(path, ignore_errors=True)
-            path.parent.mkdir(exist_ok=True)
-            if (kind := seeded.randrange(5)) == 0:
-                path.symlink_to(seeded.choice(["../outside", "nowhere"]))
-            elif kind > 1:
-                path.write_bytes(seeded.choice(contents))
-                path.chmod(seeded.choice([0o644, 0o755]))
-
-    mirror, tree, clone = Repository(tmp_path / "mirror"), tmp_path / "app", tmp_path / "clone"
-    git(tmp_path, "init", "--quiet", tree)
-    scatter(tree, 20)
-    git(tree, "add", "--all")
-    git(tree, "-c", "user.name=a", "-c", "user.email=a@b", "commit", "-m", "Begin")
-    git(tree, "push", mirror.path, "HEAD:refs/heads/main")
-    git(tmp_path, "clone", mirror.path, clone)
-    folder = WorkingFolder(Workspace(tmp_path), {"app": str(mirror.path)}, run_here)
-    work = checkout.Checkout(folder, "app", mirror.git("rev-parse", "main"))
-    await work.set_up("touch " + " ".join(shlex.quote(f"./{name}.made ") for name in [*names, "new\nline"]))
-    scatter(tree, 20)
-    async with work.patch() as (file, _):
-        git(clone, "apply", "--index", stdin=(patch := file.read()))
-    git(tree, "add", "--all")
-    assert git(clone, "write-tree") == git(tree, "write-tree") and b".made" not in patch
+async def test_a_repository_that_has_no_whole_history_to_give_says_so(tmp_path, app):
+    app.commit({"b.txt": "b"})
+    git(tmp_path, "clone", "--depth=1", f"file://{app.path}", "shallow")
+    for ref in ("", "main"):
+        assert "shallow clone" in await failure(configured(tmp_path, {"url": str(tmp_path / "shallow"), "ref": ref}))
+    assert "no default branch" in await failure(configured(tmp_path, {"url": str(Repository(tmp_path / "new").path)}))

@@ -19,6 +19,7 @@ from .mirror import MAX_BYTES
 
 _SCRIPT = Path(__file__).with_name("in_jail.sh").read_text()
 _SECONDS = 600
+_LEFT_OUT = {"nested": "the nested git repositories", "set-up": "the set-up's edits to"}
 
 
 class Checkout:
@@ -29,21 +30,21 @@ class Checkout:
         self._one_at_a_time = asyncio.Lock()
 
     async def set_up(self, command: str) -> None:
-        """The files that it adds are none of the conversation's changes, so git ignores them from then on."""
+        """What it does is none of the conversation's changes. Git ignores the files that it adds from then on."""
         status, output = await self._folder.run(["bash", "--norc", "-ec", command], self.seen_as)
         if status:
             raise RepositoryError(f"Its set-up command failed with status {status}: {output}")
-        await self._run("ignore-untracked")
+        await self._run("note-set-up")
 
     @asynccontextmanager
     async def patch(self) -> AsyncIterator[tuple[BinaryIO | None, list[str]]]:
-        """None if nothing has changed. It comes with the nested repositories that it leaves out."""
+        """None if nothing has changed. It comes with a phrase for each kind of thing that it leaves out."""
         async with self._result("patch") as (file, output):
             yield file if os.fstat(file.fileno()).st_size else None, _left_out(output)
 
     @asynccontextmanager
     async def pack(self, agent: str, message: str) -> AsyncIterator[tuple[BinaryIO, str, list[str]]]:
-        """The objects of a commit that holds every change, its id, and the nested repositories that it leaves out."""
+        """The objects of a commit that holds every change, its id, and what it leaves out."""
         async with self._result("pack", agent, message) as (file, output):
             if not (found := re.search(r"^commit ([0-9a-f]{40})\Z", output, re.M)):
                 raise RepositoryError("git named no commit.")
@@ -73,10 +74,16 @@ class Checkout:
                 status, output = await folder.run(argv, str(folder.workspace.seen_as))
         except TimeoutError:
             raise RepositoryError(f"git did not finish within {_SECONDS // 60} minutes.") from None
+        if huge := _reported("huge", output):
+            raise RepositoryError(f"These files are over the limit of {MAX_BYTES >> 20} MiB: {huge}.")
         if status:
             raise RepositoryError(f"git failed in the jail with status {status}: {output}")
         return output
 
 
 def _left_out(output: str) -> list[str]:
-    return re.findall(r"^Ignoring path (.+)/$", output, re.M)
+    return [f"{phrase} {paths}" for kind, phrase in _LEFT_OUT.items() if (paths := _reported(kind, output))]
+
+
+def _reported(kind: str, output: str) -> str:
+    return ", ".join(re.findall(rf"^{kind}: (.+)$", output, re.M))

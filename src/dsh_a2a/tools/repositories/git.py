@@ -32,6 +32,7 @@ _HTTP = {"http.followRedirects": "false", "http.lowSpeedLimit": "1", "http.lowSp
 _SSH = ("BatchMode=yes", "StrictHostKeyChecking=yes", "ConnectTimeout=30", "ServerAliveInterval=30")
 _LIKELY_CAUSES = {
     "could not read Username": "The server refused the credential, or wants one.",
+    "couldn't find remote ref HEAD": "It has no default branch, so the operator must set its `ref`.",
     "returned error: 30": "The server redirects this URL, and the operator must give the final one.",
 }
 
@@ -87,6 +88,8 @@ class Origin:
         if local := home.local_repository(repository):
             if path_safety.is_within(local, path_safety.peer_writable_folders(snapshot.settings, home)):
                 raise RepositoryError("Its path is in a workspace, where a peer can change it.")
+            if any(os.path.exists(local / each) for each in ("shallow", ".git/shallow")):
+                raise RepositoryError("It is a shallow clone. The operator can run `git fetch --unshallow` there.")
             self._url = str(local)
             # The operator has named it, so it may belong to another account.
             for program in ("upload", "receive"):

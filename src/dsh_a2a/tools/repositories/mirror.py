@@ -34,7 +34,10 @@ _FETCH = (
     "--no-auto-gc",
     "--no-recurse-submodules",
 )
-COLLECT = ("-c", "gc.autoDetach=false", "-c", "gc.cruftPacks=true", "gc", "--auto", "--quiet", "--no-prune")
+COLLECT = (
+    *("-c", "gc.autoDetach=false", "-c", "gc.cruftPacks=true", "-c", "gc.packRefs=false"),
+    *("gc", "--auto", "--quiet", "--no-prune"),
+)
 _COMMIT_ID = re.compile("[0-9a-fA-F]{7,40}")
 _COLLECT_EVERY = 50  # fetches
 # A small pack can describe a huge object.
@@ -100,11 +103,11 @@ class Mirror:
                 try:
                     await origin.git(folder, *push, *target)
                 except RepositoryError as error:
-                    if not (replacing and "[rejected]" in str(error)):
+                    if "[rejected]" not in str(error):
                         raise
                     listed = os.fsdecode(await origin.git(folder, "ls-remote", REMOTE, ref)).splitlines()
                     if not (found := next((each for each in replacing if f"{each}\t{ref}" in listed), None)):
-                        raise
+                        raise RepositoryError(f"{branch} has commits that this conversation did not push.") from None
                     await origin.git(folder, *push, f"--force-with-lease={ref}:{found}", *target)
             finally:
                 await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
@@ -131,6 +134,7 @@ class Mirror:
             await asyncio.wait([self._running])
         self._running, self._next = self._next, None
         async with self._locked() as lock:
+            await asyncio.to_thread(self._remove_stale_locks)
             if not self.was_fetched:
                 await git(self.path, "init", "--quiet", "--bare", "--template=")
             refspecs = [*_REFSPECS, *[f"+HEAD:{_DEFAULT}"] * default_branch]
@@ -139,8 +143,20 @@ class Mirror:
             (self.path.parent / "fetched").touch()
         self._fetches += 1
         if self._fetches % _COLLECT_EVERY == 0:
-            self._background.start(git(self.path, *COLLECT))
+            self._background.start(self._collect())
         return dict(os.fsdecode(line).split(" ") for line in listed.splitlines())
+
+    async def _collect(self) -> None:
+        """Refs are written only under the lock. Packing the objects may take minutes, and holds up no fetch."""
+        async with self._locked() as lock:
+            await git(self.path, "pack-refs", "--all", keep_open=[lock])
+        await git(self.path, *COLLECT)
+
+    def _remove_stale_locks(self) -> None:
+        """Those of a git that was killed would fail every later fetch."""
+        for pattern in ("config.lock", "packed-refs.*", "refs/**/*.lock"):
+            for file in self.path.glob(pattern):
+                file.unlink()
 
     @asynccontextmanager
     async def _locked(self) -> AsyncIterator[int]:

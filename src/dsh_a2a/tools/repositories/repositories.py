@@ -7,7 +7,7 @@ import hashlib
 import logging
 import re
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -40,9 +40,11 @@ _PLAIN_ID = re.compile("[A-Za-z0-9][A-Za-z0-9_-]{0,99}")
 
 
 class _Record(Struct, omit_defaults=True):
-    ref: str
-    commit: str
+    ref: str = ""
+    commit: str = ""
     is_ready: bool = False  # in place, and set up
+    has_begun: bool = False  # it has been ready once, so its commit stays
+    has_patch: bool = False  # as the last task found
     published: str = ""  # the commit that was pushed last
     unconfirmed: list[str] = []  # those that it tried to push since, any of which may have arrived
 
@@ -184,6 +186,7 @@ class RunCheckouts:
                         if file:
                             metadata = {"repository": name, "baseCommit": checkout.commit}
                             yield File(f"{name}.patch", file, "text/x-diff", metadata)
+                        await self._note_patch(name, has_patch=bool(file))
             except TaskFailed as error:
                 failures.append(str(error))
         yield self._facts()
@@ -206,53 +209,69 @@ class RunCheckouts:
         return " ".join([f"The branch {branch} is now at {commit}.", *_leaving_out("It", left_out)])
 
     async def _prepare(self, name: str, asked: str) -> AsyncIterator[Progress]:
-        settings, workspace, record = self._settings[name], self._folder.workspace, self._record(name)
+        settings, workspace = self._settings[name], self._folder.workspace
+        record = self._record(name) or _Record()
+        if record.commit and not record.is_ready:
+            # The agent was never given it, and a set-up need not be one that can run twice.
+            await self._folder.run(["rm", "-rf", "--", name], str(workspace.seen_as))
+        await self._choose_ref(name, record, asked)
         mirror, trees = self._repositories.mirror(name, settings)
-        if record and asked not in ("", record.ref, record.commit):
-            if record.is_ready:
-                raise RepositoryError(
-                    "This conversation began from another ref. Begin a new one for this metadata.ref."
-                )
-            await self._discard(name)
-            record = None
-        elif record and not record.is_ready and not (self._run.resumption and self._run.resumption.is_resumed):
-            # The set-up failed, and the ref may have been mended since.
-            await self._discard(name)
-            asked, record = record.ref, None
-        is_there = record is not None and workspace.has_folder(name)
+        is_there = record.is_ready and workspace.has_folder(name)
         if not (is_there and mirror.was_fetched):
             yield Progress(f"Fetching {name}")
             refs = await self._repositories.fetch(name, settings)
-        if not (record and is_there):
-            if record and record.is_ready:
-                self.notices.append(f"The checkout of {name} was gone, and was made again without its changes.")
-            ref = asked or settings.ref
-            record = record or _Record(ref, await mirror.resolve(refs, ref))
-            record.is_ready = False
-            yield Progress(f"Checking out {name} at {record.commit[:12]}")
-            with workspace.opened() as folder:
-                aside = move_aside(name, folder)
-            if aside:
-                self.notices.append(f"Something else was named {name}, and is now {aside}.")
-            await self._remember(name, record)
-            start = Start(record.commit, refs, branch_of(self._run), self._run.agent, self._folder.mirrors[name])
-            try:
-                await trees.place(start, workspace, name)
-            except RepositoryError:
-                await self._remember(name, None)  # the next message must not be held to a commit that was refused
-                raise
+        async with self._forgetting_refused_ref(name, record):
+            record.commit = record.commit or await mirror.resolve(refs, record.ref or settings.ref)
         checkout = self._checkouts[name] = Checkout(self._folder, name, record.commit)
-        if not record.is_ready:
-            if settings.setup:
-                yield Progress(f"Setting up {name}")
-                await checkout.set_up(settings.setup)
-            record.is_ready = True
-            await self._remember(name, record)
-            self._new.add(name)
+        if is_there:
+            return
+        yield Progress(f"Checking out {name} at {record.commit[:12]}")
+        if record.has_begun:
+            self.notices.append(f"The checkout of {name} was gone, and was made again without its changes.")
+        with workspace.opened() as folder:
+            if aside := move_aside(name, folder):
+                self.notices.append(f"Something else was named {name}, and is now {aside}.")
+        record.is_ready = False
+        await self._remember(name, record)
+        start = Start(record.commit, refs, branch_of(self._run), self._run.agent, self._folder.mirrors[name])
+        async with self._forgetting_refused_ref(name, record):
+            await trees.place(start, workspace, name)
+        if settings.setup:
+            yield Progress(f"Setting up {name}")
+            await checkout.set_up(settings.setup)
+        record.ref, record.is_ready, record.has_begun = record.ref or settings.ref, True, True
+        await self._remember(name, record)
+        self._new.add(name)
 
-    async def _discard(self, name: str) -> None:
-        """Only for a checkout that the agent was never given."""
-        await self._folder.run(["rm", "-rf", "--", name], str(self._folder.workspace.seen_as))
+    async def _choose_ref(self, name: str, record: _Record, asked: str) -> None:
+        """The caller's choice outlasts a failed fetch or set-up, so that the next message begins from that ref."""
+        if record.has_begun:
+            if asked not in ("", record.ref, record.commit):
+                raise RepositoryError(
+                    "This conversation began from another ref. Begin a new one for this metadata.ref."
+                )
+        elif asked not in ("", record.ref):
+            record.ref, record.commit = asked, ""
+            await self._remember(name, record)
+        elif not (self._run.resumption and self._run.resumption.is_resumed):
+            record.commit = ""  # the ref may have been mended since a task failed
+
+    @asynccontextmanager
+    async def _forgetting_refused_ref(self, name: str, record: _Record) -> AsyncIterator[None]:
+        """A ref that is unknown or unsupported must not fail the next message too."""
+        try:
+            yield
+        except RepositoryError:
+            if not record.has_begun:
+                await self._remember(name, _Record())
+            raise
+
+    async def _note_patch(self, name: str, *, has_patch: bool) -> None:
+        if (record := self._record(name)) and record.has_patch != has_patch:
+            if not has_patch:
+                self.notices.append(f"The changes to {name} were undone, so apply no earlier {name}.patch.")
+            record.has_patch = has_patch
+            await self._remember(name, record)
 
     def _mirror(self, name: str) -> Mirror:
         return self._repositories.mirror(name, self._settings[name])[0]
@@ -261,7 +280,7 @@ class RunCheckouts:
         stored = self._run.memory.get(_MEMORY_KEY.format(name))
         return msgspec.convert(stored, _Record) if stored else None
 
-    async def _remember(self, name: str, record: _Record | None) -> None:
+    async def _remember(self, name: str, record: _Record) -> None:
         await self._run.host.remember(_MEMORY_KEY.format(name), msgspec.to_builtins(record))
 
     def _facts(self) -> Facts:
@@ -273,8 +292,8 @@ class RunCheckouts:
         return Facts({"repositories": facts})
 
 
-def _leaving_out(subject: str, nested: list[str]) -> list[str]:
-    return [f"{subject} leaves out the nested git repositories {', '.join(nested)}."] if nested else []
+def _leaving_out(subject: str, left_out: list[str]) -> list[str]:
+    return [f"{subject} leaves out {each}." for each in left_out]
 
 
 @contextmanager

@@ -17,11 +17,9 @@ from dsh_a2a.sandbox.workspace import Workspace
 from .git import RepositoryError, git
 from .mirror import Mirror, Refs, packed
 
-# A jail sees other owners, and another volume other inodes. Git would take either for a change, and read every file.
 _CONFIG = """\
 [core]
 \trepositoryformatversion = 0
-\tcheckStat = minimal
 [gc]
 \tauto = 0
 [user]
