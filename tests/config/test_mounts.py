@@ -51,12 +51,21 @@ def test_a_mount_is_refused_once_another_agents_workspaces_are_in_it(home):
         ("pip.conf", "index-url = https://bot:secret@mirror.test/", True),
         ("pip.conf", "index-url = https://mirror.test:8443/", False),
         ("npmrc", "//mirror.test/:_authToken=secret", True),
+        (".git/config", "url = https://0123456789abcdef01234567@git.test/pyenv", True),
+        (".git/config", "url = https://bot@git.test/pyenv\nsigningkey = 0123456789abcdef", False),
+        (".condarc", "channels: [https://conda.test/t/ab-0123456789abcdef0123/team]", True),
+        (".yarnrc.yml", "npmAuthToken: 0123456789abcdef", True),
+        (".yarnrc.yml", "npmAuthToken: ${THE_TOKEN_OF_THE_MIRROR}", False),
+        ("credentials.toml", 'token = "0123456789abcdef"', True),
+        (".env", "export API_KEY=sk-0123456789abcdef", True),
+        (".env", "API_KEY=\nTLS_KEY=/etc/ssl/private/server", False),
         ("settings.xml", "<password>secret</password>", True),
         ("settings.xml", "<!--\n<password>example</password> -->", False),
     ],
 )
 def test_credentials_in_a_mount_are_found(home, name, text, is_refused):
-    (file := home.root / "tools/bin" / name).write_text(text)
+    (file := home.root / "tools/bin" / name).parent.mkdir(exist_ok=True)
+    file.write_text(text)
     assert bool(mounts.exposed_in(home.root / "tools")) == bool(mounts.exposed_in(file)) == is_refused
 
 
@@ -80,6 +89,15 @@ def test_instructions_that_a_peer_could_change_are_refused(home):
     data = {"agents": {"a": {"instructionsFile": str(file), "isolation": {"peerWorkspaces": {"bob": "tools"}}}}}
     broken = validate(data | {"peers": {"bob": {"tokenEnv": "BOB"}}}, home).agents["a"]
     assert "the instructions of agent a" in str(error_of(broken))
+
+
+@pytest.mark.parametrize("command", [["tools/a/server"], ["python3", "{home}/tools/a/server"]])
+def test_an_mcp_servers_program_that_a_peer_could_change_is_refused(home, command):
+    (home.root / "tools/a").mkdir()
+    (home.root / "tools/a/server").touch()
+    data = {"mcpServers": {"notes": {"command": [each.format(home=home.root) for each in command]}}}
+    agents = {"a": {"isolation": {"workspaceMode": "shared", "workspaceRoot": "tools"}}}
+    assert "MCP server notes" in error_of(validate(data | {"agents": agents}, home).agents["a"])
 
 
 def test_what_will_not_work_as_meant_gets_a_warning(home):

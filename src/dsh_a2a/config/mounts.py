@@ -23,8 +23,18 @@ _HOME_SECRETS = (
     *(".mozilla", ".bash_history", ".zsh_history"),
 )
 # A toolchain may keep these in its own folder, where they are harmless until they are given a password.
-_TOOL_SETTINGS = ("pip.conf", "uv.toml", "npmrc", ".npmrc", ".condarc", "condarc", "settings.xml")
-PASSWORD = re.compile(rb"://[^/\s:@]+:[^/\s@$][^/\s@]*@|(_authToken|_auth|_password)\s*=\s*[^\s$]|<password>[^<$]")
+_TOOL_SETTINGS = (
+    *("/pip.conf", "/uv.toml", "/npmrc", "/.npmrc", "/.yarnrc.yml", "/.condarc", "/condarc", "/settings.xml"),
+    *("/gradle.properties", "/credentials.toml", "/.git/config", "/.env"),
+)
+PASSWORD = re.compile(
+    rb"""
+    ://[^/\s:@]+:[^/\s@$][^/\s@]*@ | https?://[\w-]{20,}@ | /t/[\w-]{20,}/  # in a URL; the last is conda's way
+    | (_authToken|_auth|_password)\s*=\s*[^\s$] | <password>[^<$]
+    | (?i:token|password|secret|[_.]key)[ \t]*[=:][ \t]*["']?[\w+-][\w+/=-]{15}
+    """,
+    re.VERBOSE,
+)
 _COMMENT = re.compile(rb"<!--.*?-->|^\s*[#;][^\n]*", re.DOTALL | re.MULTILINE)
 _SETTINGS_BYTES = 1 << 16
 
@@ -60,7 +70,7 @@ def exposed_in(path: Path) -> Exposed | None:
             continue
         if not (entry.is_dir() or entry.is_file()):
             return Exposed(Path(entry.path), "is a socket, a pipe or a device, which would let a peer out of the jail")
-        if entry.name in _KEYS or (entry.name in _TOOL_SETTINGS and _has_password(entry.path)):
+        if entry.name in _KEYS or (entry.path.endswith(_TOOL_SETTINGS) and _has_password(entry.path)):
             return Exposed(Path(entry.path), "holds credentials, which every peer could read")
     return None
 

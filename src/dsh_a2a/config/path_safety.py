@@ -232,6 +232,10 @@ def _check_skill_folders(
 def _trusted(settings: Settings, home: Home) -> Iterator[tuple[Path, str]]:
     """What no peer may write, because it runs as the operator's own."""
     yield from _CODE.items()
+    for name, server in settings.mcp_servers.items():
+        programs = [home.path(each) for each in server.command[:1] if "/" in each]
+        scripts = [Path(each) for each in server.command[1:] if os.path.isabs(each) and os.path.isfile(each)]
+        yield from ((path, f"the program of the MCP server {shown(name)} to changes") for path in programs + scripts)
     for name, agent in settings.agents.items():
         yield from ((home.path(path), f"a patch of agent {shown(name)} to changes") for path in agent.patches)
         yield from ((home.path(path), f"the skills of agent {shown(name)} to changes") for path in agent.skill_dirs)
