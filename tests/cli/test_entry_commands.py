@@ -49,7 +49,8 @@ async def test_an_entry_from_start_to_end(place, kind):
 
 async def test_a_command_gets_a_named_credential(tmp_path):
     place = Server(tmp_path, CONFIG)
-    sets = ("--set", "command=[false]", "--set", "credentials=[NOTES_TOKEN]")
+    sets = ("--set", "command=[false]")
+    assert "--credential-stdin" in (await run(place, "mcp-server", "add", "n", *sets, "--token-stdin")).err
     said = await succeed(place, "mcp-server", "add", "n", *sets, "--credential-stdin", "NOTES_TOKEN", stdin=b"a-value")
     assert "The test failed" in said and "a-value" in stored(place)
     refused = await run(place, "mcp-server", "edit", "n", "--credential-stdin", "A2A_PEER_BOB", stdin=b"taken-over")

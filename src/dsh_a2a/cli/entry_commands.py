@@ -58,6 +58,10 @@ def commands_for(kind: EntryKind) -> typer.Typer:
         tests: Annotated[bool, typer.Option("--test/--no-test", help="Test it once it is saved.")] = True,
     ) -> None:
         settings = admin_calls.settings({"url": url}, assignments)
+        if "command" in settings and token_stdin:
+            raise typer.BadParameter("A command finds its secret in a variable. Name that: --credential-stdin NAME.")
+        if "command" in settings and credential:
+            settings.setdefault("credentials", [credential])
         token, value = _secrets(token_stdin, credential)
         call(entries.add, kind=kind.command, name=name, settings=settings, token=token, agents=tuple(agents or ()))
         output.say(f"Added the {kind.noun} {name}.")
