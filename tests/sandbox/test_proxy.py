@@ -55,7 +55,7 @@ async def exchange(sites, caplog):
             reply = await reader.read()
         return reply, [each.replace(allowed.address, b"ALLOWED") for each in allowed.received]
 
-    async with proxy.serve(listener, [allowed.address.decode()], SimpleNamespace(advice=lambda *_: ""), "alice"):
+    async with proxy.serve(listener, [allowed.address.decode()], SimpleNamespace(serves=lambda _: False), "alice"):
         yield exchange
     assert not other.received and not caplog.get_records("call")
 

@@ -30,8 +30,8 @@ class _Quiet(WSGIRequestHandler):
 
 
 class PackageIndex:
-    def __init__(self, folder):
-        self.folder = Path(folder)
+    def __init__(self, folder, tls=None):
+        self.folder, self._tls = Path(folder), tls
 
     def add(self, name, source, version="1.0"):
         about = f"{name}-{version}.dist-info"
@@ -55,8 +55,10 @@ class PackageIndex:
             backend_arg="simple-dir",
         )
         self._server = make_server("127.0.0.1", 0, app, _Server, _Quiet)
+        if self._tls:
+            self._server.socket = self._tls.wrap_socket(self._server.socket, server_side=True)
         threading.Thread(target=self._server.serve_forever, args=[0.02], daemon=True).start()
-        self.url = f"http://127.0.0.1:{self._server.server_port}"
+        self.url = f"http{'s' * bool(self._tls)}://127.0.0.1:{self._server.server_port}"
         self.settings = {"url": f"{self.url}/", "username": USERNAME, "tokenEnv": "INDEX_TOKEN"}
         return self
 

@@ -40,14 +40,14 @@ class RuntimeSpec(Struct, frozen=True):
     mirrors: dict[str, Path]  # of the agent's repositories, by name
     provider: ProviderSettings | None  # None for DeepSeek
     model: str
-    has_services: bool = False  # which ones is read at each request
+    services: tuple[str, ...] = ()  # what its tools are told of; the grant itself is read at each request
     instructions: str = ""
     instructions_file: Path | None = None
     web_search: bool = False
 
     @property
     def uses_proxy(self) -> bool:
-        return self.mode is Mode.JAIL and (self.has_services or bool(self.isolation.allow_hosts))
+        return self.mode is Mode.JAIL and bool(self.services or self.isolation.allow_hosts)
 
     @property
     def online(self) -> bool:
@@ -81,7 +81,7 @@ def build_spec(
         mirrors={name: home.mirror(name, each) for name, each in repositories if name in agent.repositories},
         provider=None if demo else settings.providers.get(agent.provider),
         model=agent.model,
-        has_services=bool(agent.services),
+        services=tuple(agent.services),
         instructions=agent.instructions,
         instructions_file=instructions_file,
         web_search=agent.web_search and mode is not Mode.NO_TOOLS,

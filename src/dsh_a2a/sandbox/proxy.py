@@ -6,6 +6,7 @@ that the proxy has not understood, and no second request, which could name anoth
 
 import asyncio
 import socket
+import ssl
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager, closing, suppress
 from http.client import responses
@@ -20,6 +21,7 @@ from dsh_a2a.net.egress import EgressRefused, Policy
 
 SERVICE_SUFFIX = ".a2a"
 MAX_CONNECTIONS = 64
+MAX_WAITING = 192  # further connections, as a package manager opens for a large install
 _SETUP_SECONDS = 30
 _MAX_HEAD_BYTES = _READ_BYTES = 1 << 16
 _HOP_HEADERS = (b"host", b"connection", b"keep-alive", b"upgrade")
@@ -77,27 +79,32 @@ class Exchange:
 
 
 class Services(Protocol):
-    async def answer(self, name: str, exchange: Exchange) -> None:
-        """Answers a request for `http://<name>.a2a/`, or raises `Refusal` before it begins to."""
+    def serves(self, url: URL) -> bool:
+        """Whether a service's own URL has this host and port."""
 
-    def advice(self, host: str, port: int) -> str:
-        """What to add when this host is refused."""
+    def tls(self, url: URL) -> ssl.SSLContext | None:
+        """What to answer a tunnel to this host and port with. None if it carries plain HTTP."""
+
+    async def answer(self, exchange: Exchange) -> None:
+        """Answers a request for a service, or raises `Refusal` before it begins to."""
 
 
 @asynccontextmanager
 async def serve(listener: socket.socket, allow_hosts: list[str], services: Services, peer: str) -> AsyncIterator[None]:
     policy = Policy(allow_hosts, public=False)
     connections = BackgroundTasks("A connection through a jail's proxy failed")
+    places = asyncio.Semaphore(MAX_CONNECTIONS)
 
     async def connection(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with closing(writer), suppress(OSError):
             try:
-                await _proxy(reader, writer, policy, services, peer)
+                async with places:
+                    await _proxy(reader, writer, policy, services, peer)
             except Refusal as refusal:
                 _refuse(writer, refusal)
 
     def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        if len(connections) >= MAX_CONNECTIONS:
+        if len(connections) >= MAX_CONNECTIONS + MAX_WAITING:
             writer.close()
             return
         connections.start(fairness.run(peer, connection(reader, writer)))
@@ -114,25 +121,27 @@ async def _proxy(
     reader: asyncio.StreamReader, writer: asyncio.StreamWriter, policy: Policy, services: Services, peer: str
 ) -> None:
     incoming, outgoing = h11.Connection(h11.SERVER, _MAX_HEAD_BYTES), h11.Connection(h11.CLIENT)
-    exchange = None
     try:
         async with asyncio.timeout(_SETUP_SECONDS):
             request = await _read_head(incoming, reader)
             is_tunnel = request.method == b"CONNECT"
             url, host, port = _target(request)
-            if host.lower().endswith(SERVICE_SUFFIX):
-                exchange = await _exchange(incoming, request, url, (reader, writer), peer)
-            else:
+            exchange = None
+            if addresses := await _addresses(policy, services, url, host, port):
                 head = b"" if is_tunnel else _forwarded_head(outgoing, request, url)
-                far_reader, far_writer = await _connect(policy, host, port)
+                far_reader, far_writer = await _connect(addresses, port)
+            else:
+                if is_tunnel:
+                    incoming, request, url = await _from_tunnel(incoming, url, (reader, writer), services.tls(url))
+                exchange = Exchange(incoming, request, url, (reader, writer), peer)
     except EgressRefused as refusal:
-        raise Refusal(403, f"{refusal}{services.advice(host, port)}") from None
+        raise Refusal(403, str(refusal)) from None
     except OSError:
         raise Refusal(502, "The host cannot be reached.") from None
     except (ValueError, h11.ProtocolError):
         raise Refusal(400, "Send CONNECT, or a request for an http URL.") from None
     if exchange:
-        return await services.answer(host.lower().removesuffix(SERVICE_SUFFIX), exchange)
+        return await services.answer(exchange)
     with closing(far_writer):
         if is_tunnel:
             writer.write(_ESTABLISHED)
@@ -147,20 +156,35 @@ async def _proxy(
             uploading.cancel()
 
 
-async def _exchange(incoming: h11.Connection, request: h11.Request, url: URL, streams: _Streams, peer: str) -> Exchange:
-    """Some clients, such as Node's fetch, ask for a tunnel even for plain HTTP. Their request is read from it."""
-    if url.port != 80:
-        raise Refusal(403, "Reach a service by http and with no port. The host speaks TLS to it.")
-    if request.method == b"CONNECT":
-        streams[1].write(_ESTABLISHED)
-        early, incoming = incoming.trailing_data[0], h11.Connection(h11.SERVER, _MAX_HEAD_BYTES)
-        if early:
-            incoming.receive_data(early)
-        request = await _read_head(incoming, streams[0])
-        if not request.target.startswith(b"/"):
-            raise ValueError("no path")
-        url = URL(f"http://{url.raw_host}{request.target.decode('ascii')}", encoded=True)
-    return Exchange(incoming, request, url, streams, peer)
+async def _addresses(policy: Policy, services: Services, url: URL, host: str, port: int) -> list[str]:
+    """There are none for a service. A host that `allowHosts` allows is reached directly, even if it has a service."""
+    if host.lower().endswith(SERVICE_SUFFIX):
+        if port != 80:
+            raise Refusal(403, "Reach a service by http and with no port. The host speaks TLS to it.")
+        return []
+    try:
+        return [each["host"] for each in await policy.resolve(host, port)]
+    except EgressRefused:
+        if services.serves(url):
+            return []
+        raise
+
+
+async def _from_tunnel(
+    outer: h11.Connection, target: URL, streams: _Streams, tls: ssl.SSLContext | None
+) -> tuple[h11.Connection, h11.Request, URL]:
+    """The request to a service in a tunnel. Some clients, such as Node's fetch, ask for one even for plain HTTP."""
+    (reader, writer), incoming = streams, h11.Connection(h11.SERVER, _MAX_HEAD_BYTES)
+    writer.write(_ESTABLISHED)
+    if tls:
+        await writer.start_tls(tls)
+    elif early := outer.trailing_data[0]:
+        incoming.receive_data(early)
+    request = await _read_head(incoming, reader)
+    if not request.target.startswith(b"/"):
+        raise ValueError("no path")
+    origin = f"{'https' if tls else 'http'}://{target.host_subcomponent}:{target.port}"
+    return incoming, request, URL(origin + request.target.decode("ascii"), encoded=True)
 
 
 async def _next_event(incoming: h11.Connection, reader: asyncio.StreamReader) -> object:
@@ -226,11 +250,11 @@ async def _forward_body(
             sink.write_eof()
 
 
-async def _connect(policy: Policy, host: str, port: int) -> _Streams:
-    for address in await policy.resolve(host, port):
+async def _connect(addresses: list[str], port: int) -> _Streams:
+    for address in addresses:
         with suppress(OSError):
-            return await asyncio.open_connection(address["host"], port)
-    raise ConnectionError(host)
+            return await asyncio.open_connection(address, port)
+    raise ConnectionError
 
 
 async def _copy(source: asyncio.StreamReader, sink: asyncio.StreamWriter) -> None:

@@ -21,9 +21,9 @@ from aiohttp.test_utils import RawTestServer
 from dsh_a2a import fairness
 from dsh_a2a.config.home import Home
 from dsh_a2a.config.reload import Config
-from dsh_a2a.dsh.services import echoes
 from dsh_a2a.dsh.services.gateway import Gateway
 from dsh_a2a.dsh.services.links import Links
+from dsh_a2a.filters import echoes
 from dsh_a2a.sandbox import proxy
 from tests.support.server import Server
 
@@ -96,7 +96,8 @@ async def test_nothing_else_is_reached(rig):
     lines = [f"GET http://api.a2a{path}" for path in paths.split()]
     lines += [f"{method} http://api.a2a/x" for method in ("POST", "PUT", "PATCH", "DELETE")]
     lines += ["GET http://api.a2a/x?%5Fmethod=DELETE", "POST http://api.a2a/x/git-upload-pack", "CONNECT api.a2a:443"]
-    lines += ["GET http://others.a2a/", "GET http://api.a2a:81/", f"GET {rig.url}/team/api/"]
+    lines += ["GET http://others.a2a/", "GET http://api.a2a:81/", f"GET {rig.url}/others/"]
+    lines += [f"GET {rig.url}/team/api{path}" for path in (*paths.split(), "2/", "%2fx")] + [f"PUT {rig.url}/team/api/"]
     assert {line: (await rig.ask(line)).status for line in lines} == dict.fromkeys(lines, 403)
     assert (await rig.ask("GET http://api.a2a/", body=b"_method=DELETE")).status == 403
     assert [(await rig.ask(f"{method} http://files.a2a/x")).status for method in ("TRACE", "MOVE")] == [405, 405]
@@ -113,6 +114,45 @@ async def test_a_writable_service_gets_the_body_also_through_a_tunnel(rig):
     assert (await rig.raw(b"CONNECT files.a2a:80 HTTP/1.1\r\nHost: x\r\n\r\n" + inner)).endswith(b"ok")
     got = [(each.line, each.body) for each in rig.seen]
     assert got == [("PUT /team/files/a..b/.x", body), ("POST /team/files/y", b"hi")]
+
+
+async def test_a_service_is_also_reached_by_its_own_url_and_its_links_then_stay(rig):
+    link = f"{rig.url}/team/files/a"
+    rig.reply = lambda request: web.json_response([link, TOKEN], headers={"Location": link})
+    got = await rig.ask(f"GET {rig.url}/team/api/@a%2fb?c=%20")
+    assert (json.loads(got.body), got.headers["Location"]) == ([link, "*" * len(TOKEN)], link)
+    assert [(each.line, each.headers["Authorization"]) for each in rig.seen] == [("GET /team/api/@a%2fb?c=%20", BASIC)]
+
+
+async def test_a_redirect_that_only_adds_the_final_slash_does_not_go_round_in_a_circle(rig):
+    moved = {"status": 301, "headers": {"Location": f"{rig.url}/team/files/?a"}}
+    rig.reply = lambda request: web.Response(text="ok") if request.path.endswith("/") else web.Response(**moved)
+    assert (await rig.ask("GET http://files.a2a/?a")).body == b"ok"
+    assert [each.line for each in rig.seen] == ["GET /team/files?a", "GET /team/files/?a"]
+
+
+async def test_an_archive_that_is_labelled_as_encoded_keeps_its_checksum(rig):
+    packed = gzip.compress(b"tar")
+    rig.reply = lambda request: web.Response(
+        body=packed, content_type=request.query["type"], headers={"Content-Encoding": "gzip"}
+    )
+    assert (await rig.ask("GET http://api.a2a/a.tar.gz?type=application/x-tar")).body == packed
+    assert (await rig.ask("GET http://api.a2a/a.tar.gz?type=text/html")).body == b"tar"
+    assert (await rig.ask("GET http://api.a2a/a.gz?type=application/gzip", "Accept-Encoding: gzip")).body == b"tar"
+
+
+async def test_connections_past_the_limit_wait_their_turn(rig):
+    is_full = asyncio.Event()
+
+    async def reply(request):
+        if len(rig.seen) == proxy.MAX_CONNECTIONS:
+            is_full.set()
+        await is_full.wait()
+        return web.Response(text="ok")
+
+    rig.reply = reply
+    got = await asyncio.gather(*(rig.ask("GET http://api.a2a/") for _ in range(proxy.MAX_CONNECTIONS + 20)))
+    assert {each.body for each in got} == {b"ok"}
 
 
 async def test_a_withdrawn_grant_applies_to_the_next_request(rig):
@@ -141,6 +181,9 @@ async def test_a_redirect_is_passed_back_and_never_followed(rig):
 @pytest.mark.parametrize("encoding", ["identity", "gzip", "deflate"])
 async def test_an_echoed_credential_does_not_enter_the_jail(rig, encoding):
     echoed = [TOKEN, BASIC.split()[1], quote(TOKEN, safe=""), json.dumps(TOKEN).replace("/", "\\/")]
+    # As Go, .NET and others escape it, for JSON and for HTML.
+    for escaped, spelling in (("&>", "\\u{:04x}"), ("+&>", "\\u{:04X}"), ("+&", "&#{};"), ("/&", "&#x{:X};")):
+        echoed.append("".join(spelling.format(ord(each)) if each in escaped else each for each in TOKEN))
     echoed += [base64.b64encode(f"{pad}{each}".encode()).decode() for pad in ("", "a", "ab") for each in (TOKEN, BASIC)]
     text = f"start {' '.join(echoed)} end".encode()
     packed = {
@@ -192,11 +235,13 @@ def fed(filter, data, chance):
 
 def test_masking_does_not_depend_on_the_chunks():
     chance, secret = random.Random(3), "abababab"
+    spellings = echoes.Spellings([secret, "c/d&é"])
     for _ in range(200):
         data = "".join(chance.choices([secret, "ab", "a", "\n", "x" * 9], k=30)).encode()
         covered = {at + step for at in range(len(data)) if data.startswith(b"abababab", at) for step in range(8)}
         expected = bytes(42 if at in covered else byte for at, byte in enumerate(data))
-        assert fed(echoes.Masker(echoes.spellings([secret])), data, chance) == expected
+        escaped = chance.choice(["c/d&é", "c%2fd%26%C3%A9", "c\\/d\\u0026\\u00e9", "c&#x2F;d&amp;&#233;"]).encode()
+        assert fed(echoes.Masker(spellings), escaped + data, chance) == b"*" * len(escaped) + expected
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ import os
 import shutil
 import ssl
 import tarfile
+from contextlib import asynccontextmanager
 
 import pytest
 from aiohttp import web
@@ -26,7 +27,8 @@ def needs(program):
     return pytest.mark.skipif(not shutil.which(program, path="/usr/local/bin:/usr/bin"), reason=f"needs {program}")
 
 
-def npm_registry():
+@asynccontextmanager
+async def npm_registry(tls):
     """Serves one package, whose metadata links to its tarball by an absolute URL, as the registry API prescribes."""
     about, packed = {"name": "@team/greeting", "version": "1.0.0"}, io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w:gz") as archive:
@@ -48,73 +50,86 @@ def npm_registry():
         reply.enable_compression()
         return reply
 
-    return RawTestServer(serve)
+    await (registry := RawTestServer(serve)).start_server(ssl=tls)
+    try:
+        yield f"https://localhost:{registry.port}/npm/"
+    finally:
+        await registry.close()
 
 
 @pytest.fixture(scope="module")
 async def server(folder, model):
-    certificates.issue(folder)
+    certificates.issue(folder, names=["localhost"])
     tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     tls.load_cert_chain(folder / "cert.pem", folder / "key.pem")
     async with (
-        package_index.PackageIndex(folder / "index") as index,
+        package_index.PackageIndex(folder / "index", tls) as index,
         git_server.GitServer(folder / "git", tls) as git,
-        npm_registry() as npm,
+        npm_registry(tls) as npm,
     ):
         index.add("greeting", "print('from the index')")
         services = {
             "pypi": index.settings,
             "simple": index.settings | {"url": f"{index.url}/simple/"},
             "packages": index.settings | {"url": f"{index.url}/packages/"},
-            "npm": {"url": f"http://127.0.0.1:{npm.port}/npm/", "tokenEnv": "NPM_TOKEN"},
+            "npm": {"url": npm, "tokenEnv": "NPM_TOKEN"},
             "app": git.create("app", {"a.txt": "from git"}).settings,
         }
-        agent = {"services": ["packages", "simple", "pypi", "npm", "app"]}
+        # The servers here are on loopback, which commands otherwise take to be the jail's own.
+        env = {"NO_PROXY": "", "no_proxy": "", "PATH": f"{os.path.dirname(find_uv_bin())}:$PATH"}
+        isolation = {"mounts": [find_uv_bin()], "env": env}
+        agent = {"services": ["packages", "simple", "pypi", "npm", "app"], "isolation": isolation}
         config = {"services": services, "agents": {"default": agent}, "spareRuntimes": 1}
         credentials = package_index.CREDENTIALS | git_server.CREDENTIALS | {"NPM_TOKEN": NPM_TOKEN}
         env = model.env | {"SSL_CERT_FILE": str(folder / "cert.pem")}
         async with Server(folder, config, env=env, credentials=credentials) as server:
             await completed(server.peer("bob"), "hello")
             await start_from_spare(server, "alice")
-            server.index = index
+            server.index, server.urls = index, {name: each["url"] for name, each in services.items()}
             yield server
 
 
 @needs("pip3")
 async def test_pip_installs_from_an_index_whose_files_are_a_second_service(server):
-    pip = "pip3 install -q --disable-pip-version-check --trusted-host simple.a2a --trusted-host packages.a2a"
+    pip = "pip3 install -q --disable-pip-version-check"
     command = f"{pip} -i http://simple.a2a/ -t /tmp/pip greeting && python3 /tmp/pip/greeting.py"
     assert "from the index" in await shell(server.peer(), command)
 
 
 @needs("python3")
 async def test_uv_installs_from_an_index_that_holds_its_files(server):
-    await shell(server.peer(), "touch here")
-    copy = next((server.home / "workspaces").rglob("here")).with_name("uv")
-    try:
-        os.link(find_uv_bin(), copy)
-    except OSError:
-        shutil.copy(find_uv_bin(), copy)
-    uv = "$(find /workspace -name uv) pip install -q --no-python-downloads --default-index http://pypi.a2a/simple/"
+    uv = "uv pip install -q --no-python-downloads --default-index http://pypi.a2a/simple/"
     assert "from the index" in await shell(server.peer(), f"{uv} -t /tmp/uv greeting && python3 /tmp/uv/greeting.py")
+
+
+@needs("python3")
+async def test_a_lock_file_with_the_mirrors_own_urls_is_written_and_followed(server):
+    index = server.urls["simple"]
+    lock = f"uv init -q --bare --name app && uv add -q --no-sync --default-index {index} greeting"
+    command = f"{lock} && uv sync -q --no-cache --locked && .venv/bin/python -m greeting && cat uv.lock pyproject.toml"
+    printed = await shell(server.peer(), command)
+    assert "from the index" in printed and server.urls["packages"] in printed and ".a2a" not in printed
 
 
 @needs("npm")
 async def test_npm_follows_its_absolute_links(server):
-    npm = "npm install --no-update-notifier --registry http://npm.a2a/ @team/greeting"
-    command = f"mkdir /tmp/npm && cd /tmp/npm && {npm} && node node_modules/@team/greeting/index.js"
-    assert "from npm" in await shell(server.peer(), command)
+    npm, run = "npm --no-update-notifier --fetch-retries 0 --cache ./cache", "node node_modules/@team/greeting/index.js"
+    command = f"{npm} install --registry http://npm.a2a/ @team/greeting && {run} && rm -r cache node_modules"
+    as_committed = f"sed -i 's|http://npm.a2a/|{server.urls['npm']}|' package-lock.json"
+    printed = await shell(server.peer(), f"{command} && {as_committed} && {npm} ci --no-audit && {run}")
+    assert printed.count("from npm") == 2, printed
 
 
 @needs("git")
 async def test_git_clones_over_tls_and_cannot_push(server):
-    push = "git push origin main:other 2>&1"
-    printed = await shell(server.peer(), f"git clone -q http://app.a2a/ /tmp/app && cd /tmp/app && cat a.txt && {push}")
-    assert "from git" in printed and "403" in printed
+    for url in ("http://app.a2a/", server.urls["app"]):
+        printed = await shell(server.peer(), f"git clone -q {url} . && cat a.txt && git push origin main:other 2>&1")
+        assert "from git" in printed and "403" in printed
 
 
 @needs("curl")
 async def test_services_open_nothing_else(server, model):
-    printed = await shell(server.peer("bob"), f"curl -s --noproxy '' {server.index.url}/simple/; env")
+    printed = await shell(server.peer("bob"), f"curl -s {model.url} {server.urls['npm'].removesuffix('npm/')}; env")
+    assert "only what lies beneath" in printed
     assert "allowHosts does not name" in printed and package_index.PASSWORD not in printed
     assert not [tool for tool in model.calls("hello")[0].body["tools"] if tool["name"].startswith("web_")]

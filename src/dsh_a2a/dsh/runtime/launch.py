@@ -19,6 +19,7 @@ from dsh_a2a.config.home import Home
 from dsh_a2a.config.settings import Settings
 from dsh_a2a.dsh.profile.install import DshInstall, executable
 from dsh_a2a.dsh.profile.rows import Row
+from dsh_a2a.dsh.services import environment as service_environment
 from dsh_a2a.dsh.spec import NOBODY, Mode, RuntimeSpec
 from dsh_a2a.sandbox.interface import HOME, SYSTEM, TMP, Endpoint, Mount, SandboxSpec
 from dsh_a2a.sandbox.workspace import EVERYTHING, unlock
@@ -159,7 +160,10 @@ def prepare(
     if host.proxy:
         env |= dict.fromkeys(_PROXY_NAMES, host.proxy.url)
     forwards = [msgspec.to_builtins(each.forward) for each in (host.relay, host.proxy) if each and each.forward]
-    bridge = {"forwards": forwards, "shell": _shell(spec, env.get("PATH", _PATH))}
+    shell_env = spec.isolation.env
+    if spec.services and spec.uses_proxy:
+        shell_env = service_environment.prepare(spec.services, folder, view.mount) | shell_env
+    bridge = {"forwards": forwards, "shell": _shell(shell_env, env.get("PATH", _PATH))}
     rows = patch.compose(installed, spec, view.expose, host.relay.url, bridge)
     (folder / "patch.json").write_text(json.dumps(rows + _stores(spec, _data(home, spec, folder))))
     dsh = f"{view.mount(executable().parent, '/opt/a2a/dsh')}/{executable().name}"
@@ -172,9 +176,9 @@ def shown_paths(home: Home, spec: RuntimeSpec) -> list[Path]:
     return sorted(map(home.path, spec.isolation.mounts)) if spec.mode is Mode.JAIL else []
 
 
-def _shell(spec: RuntimeSpec, usual_path: str) -> Row | None:
+def _shell(env: dict[str, str], usual_path: str) -> Row | None:
     """What the bridge starts the agent's shells with."""
-    if not (env := dict(spec.isolation.env)):
+    if not env:
         return None
     if "PATH" in env:
         env["PATH"] = ":".join(usual_path if each in ("$PATH", "${PATH}") else each for each in env["PATH"].split(":"))

@@ -12,7 +12,6 @@ from dsh_a2a.errors import OperatorError
 from dsh_a2a.net.addresses import origin_of
 from dsh_a2a.sandbox.proxy import Refusal
 
-from . import echoes
 from .links import Links, jail_url
 from .upstream import Upstream, decoded
 
@@ -60,6 +59,6 @@ async def _first_link(session: aiohttp.ClientSession, upstream: Upstream, url: U
                     break
     found = _LINK.search(page.decode("latin-1"))
     with suppress(ValueError):
-        if found and not echoes.is_in(found[1], upstream.secret_forms):
+        if found and not upstream.spellings.are_in_header(found[1]):
             return reply.status, urldefrag(urljoin(str(url), found[1])).url
     return reply.status, ""

@@ -20,8 +20,12 @@ _IN_PYTHON_INDEX = re.compile(rf'{_ABSOLUTE}|(?P<before>"url" ?: ?"){_RELATIVE}'
 _JSON_TYPE = re.compile(r"application/(?!vnd\.(oci|docker|org\.gradle))(\S+\+)?json")
 
 
+def jail_host(name: str) -> str:
+    return name.lower() + SERVICE_SUFFIX
+
+
 def jail_url(name: str) -> str:
-    return f"http://{name.lower()}{SERVICE_SUFFIX}/"
+    return f"http://{jail_host(name)}/"
 
 
 class Links:

@@ -1,8 +1,10 @@
 """A service as the host calls it: its URL, its credential, and the decoding of its replies."""
 
 import base64
+import re
 import zlib
 from collections.abc import AsyncIterable, AsyncIterator
+from contextlib import suppress
 from functools import lru_cache
 
 import aiohttp
@@ -10,15 +12,17 @@ from yarl import URL
 
 from dsh_a2a.client.transport import connection_failure
 from dsh_a2a.config.snapshot import Snapshot
+from dsh_a2a.filters import echoes
 from dsh_a2a.net.proxies import proxy_for
 from dsh_a2a.sandbox.proxy import Refusal
 
-from . import echoes
 from .rules import Headers
 
 _TIMEOUT = aiohttp.ClientTimeout(sock_connect=30, sock_read=300)
 _PIECE_BYTES = 256 << 10
+_REDIRECTS = (301, 302, 303, 307, 308)
 _COMPRESSED = ("gzip", "x-gzip", "deflate")
+_ARCHIVE_TYPE = re.compile(r"(application|binary)/(x-)?(g?tar(-gz)?|gzip|tgz|compressed(-tar)?|octet-stream)")
 
 
 class Upstream:
@@ -31,7 +35,7 @@ class Upstream:
             problem = f"is not one line of at least {echoes.MIN_LENGTH} characters" if token else "has no value"
             advice = f"Its operator can set it with `dsh-a2a service edit {name} --token-stdin`."
             raise Refusal(502, f"The credential of the service {name} {problem}. {advice}")
-        self.headers, self.secret_forms = _credential(settings.username, settings.api_key_header, token)
+        self.headers, self.spellings = _credential(settings.username, settings.api_key_header, token)
 
     def url_of(self, path: str, query: str = "") -> URL:
         """`path` is as the jail wrote it, and has been checked."""
@@ -47,7 +51,23 @@ class Upstream:
         headers: Headers,
         body: AsyncIterable[bytes] | None = None,
     ) -> aiohttp.ClientResponse:
-        """Follows no redirect. Raises `Refusal`."""
+        """Raises `Refusal`. The only redirect that is followed adds or drops the slash at the end of the service's URL.
+
+        A jail has one address for both of those, so it would be sent round in a circle.
+        """
+        reply = await self._request(session, method, url, headers, body)
+        if reply.status in _REDIRECTS and not body and url.raw_path == self._root.raw_path != "/":
+            path = url.raw_path.removesuffix("/") if url.raw_path.endswith("/") else f"{url.raw_path}/"
+            with suppress(ValueError):
+                if url.join(URL(reply.headers.get("Location", ""), encoded=True)).raw_path == path:
+                    reply.close()
+                    url = url.with_path(path, encoded=True, keep_query=True)
+                    return await self._request(session, method, url, headers, None)
+        return reply
+
+    async def _request(
+        self, session: aiohttp.ClientSession, method: str, url: URL, headers: Headers, body: AsyncIterable[bytes] | None
+    ) -> aiohttp.ClientResponse:
         try:
             return await session.request(
                 method,
@@ -69,13 +89,13 @@ class Upstream:
 
 
 @lru_cache(256)
-def _credential(username: str, header: str, token: str) -> tuple[dict[str, str], frozenset[bytes]]:
+def _credential(username: str, header: str, token: str) -> tuple[dict[str, str], echoes.Spellings]:
     if not token:
-        return {}, frozenset()
+        return {}, echoes.Spellings([])
     if username:
         basic = base64.b64encode(f"{username}:{token}".encode()).decode()
-        return {"Authorization": f"Basic {basic}"}, echoes.spellings([token, basic.rstrip("=")])
-    return {header: token} if header else {"Authorization": f"Bearer {token}"}, echoes.spellings([token])
+        return {"Authorization": f"Basic {basic}"}, echoes.Spellings([token, basic.rstrip("=")])
+    return {header: token} if header else {"Authorization": f"Bearer {token}"}, echoes.Spellings([token])
 
 
 def is_compressed(reply: aiohttp.ClientResponse) -> bool:
@@ -85,7 +105,13 @@ def is_compressed(reply: aiohttp.ClientResponse) -> bool:
     is_wide = (reply.charset or "").lower().startswith(("utf-16", "utf-32"))
     if encoding not in ("", "identity", *_COMPRESSED) or transfer not in ("", "chunked") or is_wide:
         raise Refusal(502, "The service replied in an encoding that it was not asked for.")
-    return encoding in _COMPRESSED
+    return encoding in _COMPRESSED and not _is_stored_compressed(reply)
+
+
+def _is_stored_compressed(reply: aiohttp.ClientResponse) -> bool:
+    """Some servers say of a .tar.gz that they have encoded it. Its checksum covers the compressed bytes."""
+    is_archive = reply.url.path.endswith((".gz", ".tgz")) and _ARCHIVE_TYPE.fullmatch(reply.content_type)
+    return bool(is_archive) and reply.request_info.headers.get("Accept-Encoding") == "identity"
 
 
 async def decoded(reply: aiohttp.ClientResponse) -> AsyncIterator[bytes]:

@@ -1,18 +1,17 @@
 """How to reach one MCP server, and the secrets that must be taken out of whatever it says."""
 
 import base64
-import json
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Self
-from urllib.parse import quote
 
 from dsh_a2a.config.home import Home
 from dsh_a2a.config.settings import McpServerSettings
 from dsh_a2a.config.snapshot import Snapshot
 from dsh_a2a.errors import OperatorError
 from dsh_a2a.filters.control_tokens import neutralise
-from dsh_a2a.filters.secrets import MARK, Redactor
+from dsh_a2a.filters.echoes import Spellings
+from dsh_a2a.filters.secrets import Redactor
 from dsh_a2a.filters.urls import secrets_in
 
 
@@ -42,19 +41,12 @@ class Endpoint:
 
     def clean(self, text: str) -> str:
         """The server's own secrets go whatever their length, unlike those that `redactor` knows."""
-        for spelling in self._spellings:
-            text = text.replace(spelling, MARK)
-        return neutralise(self.redactor.clean(text))
+        return neutralise(self.redactor.clean(self._spellings.redact(text)))
 
     def holds_secret(self, content: bytes) -> bool:
-        return any(spelling.encode() in content for spelling in self._spellings)
+        return any(self._spellings.spans(content))
 
     @cached_property
-    def _spellings(self) -> list[str]:
-        """Each secret as it is, and as an echoed request would spell it. The longest come first."""
-        secrets = {*self.credentials.values(), *secrets_in(self.settings.url)} - {""}
-        found = set(secrets)
-        for secret in secrets:
-            encoded = base64.b64encode(secret.encode()).decode().rstrip("=")
-            found |= {json.dumps(secret)[1:-1], quote(secret, safe=""), encoded}
-        return sorted(found, key=len, reverse=True)
+    def _spellings(self) -> Spellings:
+        secrets = {*self.credentials.values(), *secrets_in(self.settings.url)}
+        return Spellings([*secrets, *(base64.b64encode(secret.encode()).decode().rstrip("=") for secret in secrets)])
