@@ -5,6 +5,7 @@ import time
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
+from functools import cache
 from typing import NamedTuple
 
 import aiohttp
@@ -12,8 +13,8 @@ import aiohttp
 from dsh_a2a.config.broken_agents import error_of
 from dsh_a2a.config.path_safety import mount_refusal
 from dsh_a2a.config.reload import Config
-from dsh_a2a.config.settings import DSH_EXECUTORS, AgentSettings, SkillSettings
-from dsh_a2a.config.trust import Settling, is_in_doubt, is_trusted
+from dsh_a2a.config.settings import ANONYMOUS, DSH_EXECUTORS, AgentSettings, SkillSettings
+from dsh_a2a.config.trust import OPERATOR, Settling, is_in_doubt, is_trusted
 from dsh_a2a.executor import Executor, Run, TaskFailed
 from dsh_a2a.interfaces import SESSION_KEY, Budget, ContextRef, Jail, Repositories, Toolbox, Validation
 from dsh_a2a.sandbox import machine, selection
@@ -28,6 +29,7 @@ from .profile import install
 from .runtime import session_files, temp_folder
 from .runtime.launch import shown_paths
 from .runtime.runtime import Runtime
+from .runtime.spare import without_peer
 from .spares import Spares
 from .spec import RuntimeSpec
 from .turn import prompt
@@ -236,8 +238,9 @@ class DshExecutor:
             await asyncio.sleep(_TIDY_SECONDS)
             has_settled = self._settling.has_settled()
             await self._stop_exposing()
+            common_spec = cache(self._common_spec)
             for pooled in self._pool.runtimes:
-                self._review(pooled, has_settled)
+                self._review(pooled, has_settled, common_spec)
             self._pool.dispatch()
             self._spares.review()
             WATCHER.max_memory_bytes = self._limits().memory_bytes
@@ -254,11 +257,17 @@ class DshExecutor:
                 for runtime in (runtime for runtime, paths in mounted if path in paths):
                     runtime.abort(f"{path} may no longer be mounted. {refusal}")
 
-    def _review(self, pooled: PooledRuntime, has_settled: bool) -> None:
+    def _common_spec(self, name: str, is_anonymous: bool) -> RuntimeSpec:
+        agent = self._config.current().settings.agents[name]
+        return without_peer(self._build_spec(name, agent, ANONYMOUS if is_anonymous else OPERATOR))
+
+    def _review(
+        self, pooled: PooledRuntime, has_settled: bool, common_spec: Callable[[str, bool], RuntimeSpec]
+    ) -> None:
         snapshot, (name, peer) = self._config.current(), pooled.key
         agent = snapshot.settings.agents.get(name)
         if agent and agent.enabled and is_trusted(snapshot, pooled.key):
-            pooled.outdated |= self._build_spec(name, agent, peer) != pooled.runtime.spec
+            pooled.outdated |= common_spec(name, peer == ANONYMOUS) != without_peer(pooled.runtime.spec)
         else:
             # Ending a jail ends what the peer left running in it, which a half-written config must not cost.
             pooled.outdated |= has_settled and not is_in_doubt(self._config, pooled.key)

@@ -20,6 +20,7 @@ SEGMENTS_FILE, SEGMENTS_DESCRIPTOR = "/proc/sysvipc/shm", 9
 
 _PIDFD_GETFD = 438  # the system call, which Python does not wrap
 _INODE_BYTES = 1024  # about what the kernel keeps for each file in memory, even an empty one
+_RING_BYTES = 256 << 10  # Node always shares less than this with the kernel, which is not worth a walk of its pages
 _SIZE = re.compile(rb"^(\w+):[ \t]+(\d+) kB$", re.MULTILINE)
 _MAPPING = re.compile(rb"^[0-9a-f]+-[0-9a-f]+ \S+ \S+ (\w+):(\w+) (\d+).*\n((?:[A-Z].*\n)*)", re.MULTILINE)
 _SEGMENT = re.compile(rb"^ *-?\d+ +(\d+) .* (\d+) +(\d+)$", re.MULTILINE)  # its id, bytes in memory, bytes in swap
@@ -87,7 +88,7 @@ def _pages(process: ProcessInfo, shares: dict[bytes, int], devices: set[int], fi
     whole = _sizes(read(f"{process.folder}/status"))
     private = shares.get(b"Pss_Anon", shares.get(b"Pss", whole.get(b"RssAnon", 0)))
     shared = shares.get(b"Pss_Shmem", 0) if shares else whole.get(b"RssShmem", 0)
-    if shared:
+    if shared > _RING_BYTES:
         shared = max(0, shared - _mapped(process, devices, files))
     return private + shared + shares.get(b"SwapPss", whole.get(b"VmSwap", 0)) + whole.get(b"VmPTE", 0)
 

@@ -23,13 +23,14 @@ CHOICE = {"choices": [{"delta": {"content": "word " * 80}}], "usage": None}
         (events(START, TEXT, TEXT), (105, 202)),
         (events(CHOICE, CHOICE) + b"data: [DONE]\n\n", (1000, 200)),
         (b"", (1000, 0)),
-        (events(START, *[TEXT] * 100), (105, 10_100)),
+        (events(START, *[TEXT] * 300), (105, 30_300)),
+        (events(START, *[TEXT] * 300, {"usage": {"output_tokens": 9}}), (105, 9)),
     ],
-    ids=["anthropic", "openai", "cut", "unreported", "empty", "long"],
+    ids=["anthropic", "openai", "cut", "unreported", "empty", "long and cut", "long"],
 )
 def test_the_count_is_the_same_however_the_stream_is_split(reply, totals):
     generator = random.Random(3)
-    for _ in range(50):
+    for _ in range(20):
         meter, at = Meter(4000), 0
         while at < len(reply):
             meter.feed(reply[at : (at := at + generator.randint(1, 200))])

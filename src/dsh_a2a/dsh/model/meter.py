@@ -1,10 +1,12 @@
 """The tokens of one model call, read from the provider's reply. What a reply leaves unsaid is estimated."""
 
+import re
+
 import msgspec
 
 _BYTES_PER_TOKEN = 4
 _MAX_LINE_BYTES = 8 << 20
-_BATCH_BYTES = 16 << 10  # lines cost far less to read together than one at each wake-up
+_BATCH_BYTES = 128 << 10  # most replies end before this, and then state their usage, so the rest need not be read
 
 
 class _Usage(msgspec.Struct):
@@ -35,6 +37,7 @@ class _Frame(msgspec.Struct):
     choices: list[_Choice] | None = None
 
 
+_USAGE = re.compile(rb'"usage"\s*:\s*\{')
 _frames = msgspec.json.Decoder(_Frame)
 _DELTA_WRAPPING = len('{"type":"text_delta","text":""}')
 _CHOICE_WRAPPING = len('{"content":""}')
@@ -63,7 +66,7 @@ class Meter:
 
     def totals(self) -> tuple[int, int]:
         """Input and output tokens, once the reply has ended or been cut."""
-        if self.streamed:
+        if self.streamed and not self._read_usage():
             self._read_lines()
         if self._unread:
             self._read(self._unread)
@@ -72,11 +75,25 @@ class Meter:
         estimated_output = max(self._estimate, self._unseen)
         return self._input or estimated_input, estimated_output if self._output is None else self._output
 
+    def _read_usage(self) -> bool:
+        """Reads only the lines that state usage. False, with all still to read, if the output has to be estimated."""
+        unread, estimate = self._unread, self._estimate
+        for found in _USAGE.finditer(unread):
+            if (end := unread.find(b"\n", found.end())) >= 0:
+                self._read_line(unread[unread.rfind(b"\n", 0, found.start()) + 1 : end])
+        self._estimate = estimate
+        if self._output is not None:
+            del unread[: unread.rfind(b"\n") + 1]
+        return self._output is not None
+
     def _read_lines(self) -> None:
         *lines, self._unread = self._unread.split(b"\n")
         for line in lines:
-            if line.startswith(b"data:") and not line.rstrip().endswith(b"[DONE]"):
-                self._read(line[5:])
+            self._read_line(line)
+
+    def _read_line(self, line: bytearray) -> None:
+        if line.startswith(b"data:") and not line.rstrip().endswith(b"[DONE]"):
+            self._read(line[5:])
 
     def _read(self, data: bytearray) -> None:
         try:

@@ -26,6 +26,7 @@ from .volumes import Ballast, Volume
 log = logging.getLogger(__name__)
 
 TICK_SECONDS = 0.2
+STILL_TICKS = 10  # the most between two looks at the jails, while no volume moves
 SLACK_BYTES = 2 << 20  # what a full peer's folders may grow by, since a task that deletes files adds to its history
 FREE_TRIES = 2  # kills of a peer that was full already, before the first wait
 FIRST_WAIT_SECONDS = 10
@@ -58,6 +59,8 @@ class DiskWatcher:
         self._jailed: dict[AccountDisk, list[Jail]] = {}
         self._net_taken: dict[Volume, int] = {}
         self._full_ticks = 0
+        self._ticks_to_look = self._moved = 0
+        self._seen: Sequence[Jail] = ()
         self._idle_due: dict[AccountDisk, None] = {}
         self._background, self._idle_walks = BackgroundTasks(_FAILURE), BackgroundTasks(_FAILURE)
 
@@ -72,6 +75,7 @@ class DiskWatcher:
         if writes.killing:
             await asyncio.wait([writes.killing])
         if writes.base is None:
+            self._ticks_to_look = 0
             self.periodic.poke()
             with suppress(TimeoutError):
                 async with asyncio.timeout(_GATE_SECONDS):
@@ -83,8 +87,26 @@ class DiskWatcher:
         return ""
 
     async def _tick(self) -> None:
+        self._ticks_to_look -= 1
+        if self._ticks_to_look <= 0 or not await self._is_still():
+            self._ticks_to_look, self._moved, self._seen = STILL_TICKS, self._moved_bytes(), self._jails()
+            await self._look()
+
+    async def _is_still(self) -> bool:
+        """Whether nothing that matters can have been written since the last look, and there is nothing new to walk."""
+        quotas = self._quotas
+        if self._jails() != self._seen or any(not folder.amount for disk in quotas.wanted for folder in disk.folders):
+            return False
+        await asyncio.to_thread(quotas.volumes.read)
+        is_low = any(volume.is_low for volume in list(quotas.volumes.values()))
+        return not is_low and self._moved_bytes() - self._moved < _WRITING_BYTES
+
+    def _moved_bytes(self) -> int:
+        return sum(volume.taken + volume.freed for volume in list(self._quotas.volumes.values()))
+
+    async def _look(self) -> None:
         quotas, jailed = self._quotas, defaultdict[AccountDisk, list[Jail]](list)
-        for jail in self._jails():
+        for jail in self._seen:
             jailed[quotas.of(AccountId(jail.spec.agent, jail.spec.peer))].append(jail)
         pids = {disk: [pid for jail in jails for pid in jail.pids] for disk, jails in jailed.items()}
         _share_out({disk: pids.get(disk, []) for disk in (*self._jailed, *jailed)})
