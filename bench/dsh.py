@@ -56,10 +56,10 @@ def _undo_memory_settings(prepared):
 
 
 @asynccontextmanager
-async def bare(folder, model, session):
-    """Boots DSH and opens the session. Gives a function that streams one turn, and the process id."""
+async def bare(folder, model, *sessions):
+    """Boots DSH and opens the sessions. Gives a function that streams one turn, and the process id."""
 
-    async def turn(text):
+    async def turn(text, session=sessions[0]):
         inbox = Inbox()
         with bridge.run(inbox) as run:
             content = [{"type": "text", "text": text}]
@@ -85,7 +85,8 @@ async def bare(folder, model, session):
             bridge = process.bridge
             duties = [group.create_task(bridge.read()), group.create_task(bridge.ping())]
             await bridge.ready.wait()
-            await bridge.call("open", session=session, **launch.session_options(plan))
+            for session in sessions:
+                await bridge.call("open", session=session, **launch.session_options(plan))
             yield turn, process.pid
             for duty in duties:
                 duty.cancel()

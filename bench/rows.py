@@ -162,9 +162,10 @@ ROWS = [
         "The host's CPU for a streamed chunk, with 32 DSH tasks, µs",
         (of_base(0.2),),
         (of_base(0.1),),
-        base="DSH's own",
-        chinese=("32 个 DSH 任务同时输出时，宿主处理一个分片的 CPU，µs", "DSH 自身"),
+        base="Bare DSH's",
+        chinese=("32 个 DSH 任务同时输出时，宿主处理一个分片的 CPU，µs", "直接运行的 DSH"),
     ),
+    Row("chunk-runtimes", "The runtimes' CPU for the same chunk, µs", base="Bare DSH's"),
     Row(
         "restart",
         "The longest stall in a rolling restart, with 50 peers' 2-minute tasks, s",

@@ -44,11 +44,7 @@ class Target:
 
     def children_cpu(self):
         """The same for the processes under it that are alive: for ours, the runtimes and their jails."""
-        total = 0
-        for pid in descendants(self.pid):
-            with suppress(ProcessLookupError):
-                total += _cpu(pid)
-        return total
+        return cpu_of(descendants(self.pid))
 
     def warm_up_seconds(self, seconds):
         return seconds * (3 if self.kind == JS else 0.4)  # Node's compiler needs longer
@@ -66,6 +62,15 @@ def _cpu(pid):
     if error := ctypes.CDLL(None).clock_getcpuclockid(pid, ctypes.byref(clock)):
         raise OSError(error, f"Process {pid} has exited")
     return time.clock_gettime(clock.value)
+
+
+def cpu_of(pids):
+    """Seconds used by those of the processes that are alive."""
+    total = 0
+    for pid in pids:
+        with suppress(ProcessLookupError):
+            total += _cpu(pid)
+    return total
 
 
 def descendants(pid):

@@ -12,14 +12,14 @@ PACED_STREAMS = 32
 IDLE_STREAMS = 5000
 
 
-async def read_paced(callers, make_text, count):
-    """The delay in ms of every chunk, when each caller streams `count` that are `stamped`."""
+async def read_paced(senders, make_text, count):
+    """The delay in ms of every chunk, when each of the functions `senders` streams `count` that are `stamped`."""
 
-    async def stream(index, connection):
+    async def stream(index, send):
         # Spread over one period: streams that tick together would share commits and wake-ups.
-        await asyncio.sleep(PACE_S * index / len(callers))
+        await asyncio.sleep(PACE_S * index / len(senders))
         delays = []
-        async for piece in connection.stream(make_text()):
+        async for piece in send(make_text()):
             now = time.monotonic_ns() // 1000
             for chunk in piece.split():
                 number, made = map(int, chunk.split(":"))
@@ -28,14 +28,14 @@ async def read_paced(callers, make_text, count):
         require(len(delays) == count, f"{count} chunks", len(delays))
         return delays
 
-    streams = await load.together(stream(index, caller) for index, caller in enumerate(callers))
+    streams = await load.together(stream(index, send) for index, send in enumerate(senders))
     return [delay for delays in streams for delay in delays]
 
 
 async def paced(kind, options):
     async def run(seconds):
         count = max(1, round(seconds / PACE_S))
-        return await read_paced(callers, lambda: f"paced {count}", count)
+        return await read_paced([caller.stream for caller in callers], lambda: f"paced {count}", count)
 
     async with servers.start(kind) as target, connections(target.url, PACED_STREAMS) as callers:
         await run(target.warm_up_seconds(options.seconds))
