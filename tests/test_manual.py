@@ -11,6 +11,7 @@ import pytest
 from ruamel.yaml import YAML
 
 from tests.dsh.support import needs_jail
+from tests.support import git_server
 from tests.support.server import ROOT, Server
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
@@ -83,13 +84,17 @@ def test_the_readmes_show_an_exchange_of_the_tutorial():
     assert set(english) <= set(exchanges(TUTORIAL))
 
 
+def test_the_tutorial_has_the_same_commands_in_both_languages():
+    assert FENCE.findall((ROOT / "docs/tutorial.zh-CN.md").read_text()) == FENCE.findall(TUTORIAL.read_text())
+
+
 @needs_jail
-@pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
+@pytest.mark.skipif(not all(map(shutil.which, ("curl", "git"))), reason="needs curl and git")
 async def test_the_tutorial_runs_as_it_is_shown(tmp_path, model):
     (serve, greeting), *steps = exchanges(TUTORIAL)
     async with Server(tmp_path, arguments=serve.split()[2:]) as server:
         path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-        env = server.env | {"PATH": path, "DSH_A2A_HOME": str(server.home)}
+        env = server.env | git_server.ENV | {"PATH": path, "DSH_A2A_HOME": str(server.home)}
 
         def here(text):
             return text.replace("http://127.0.0.1:9900", server.url).replace("~/.local/share/dsh-a2a", str(server.home))
@@ -111,6 +116,7 @@ async def test_the_tutorial_runs_as_it_is_shown(tmp_path, model):
 
         await server.stop()
         yaml, file = YAML(), server.home / "config.yaml"
+        assert len(file.read_text().splitlines()) < 25
         config = yaml.load(file)
         edit = yaml.load(blocks(TUTORIAL, "yaml")[0].replace("http://127.0.0.1:8000", model.url))
         config["providers"] = edit["providers"]
@@ -118,7 +124,9 @@ async def test_the_tutorial_runs_as_it_is_shown(tmp_path, model):
         yaml.dump(config, file)
         server.arguments = []
         await server.start()
-        await run(blocks(TUTORIAL, "sh")[-1])
+        for command in blocks(TUTORIAL, "sh")[-1].splitlines():
+            await run(command)
         request = model.calls("What is in note.txt?")[-1]
         assert request.body["model"] == "qwen3"
         assert "What did I say first?" in request.text
+        assert "Run the test with" in model.calls("Fix the failing test")[-1].text

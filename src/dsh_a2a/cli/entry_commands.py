@@ -7,13 +7,13 @@ import typer
 
 from dsh_a2a.admin.operations import entries
 from dsh_a2a.admin.operations.settings import set_credential
-from dsh_a2a.config.entry_kinds import EntryKind
+from dsh_a2a.config.entry_kinds import REPOSITORY, EntryKind
 from dsh_a2a.config.names import shown
 from dsh_a2a.errors import OperatorError
 
 from . import admin_calls, output
 from .admin_calls import AdminCall, SetOption, TokenStdin, UnsetOption, admin_command
-from .options import JsonOption
+from .options import JsonOption, whole_path
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="Its name in the config.")]
 Grant = Annotated[list[str] | None, typer.Option("--agent", metavar="NAME", help="Grant it to an agent. Repeatable.")]
@@ -57,7 +57,7 @@ def commands_for(kind: EntryKind) -> typer.Typer:
         assignments: SetOption = None,
         tests: Annotated[bool, typer.Option("--test/--no-test", help="Test it once it is saved.")] = True,
     ) -> None:
-        settings = admin_calls.settings({"url": url}, assignments)
+        settings = admin_calls.settings({"url": _located(kind, url)}, assignments)
         if "command" in settings and token_stdin:
             raise typer.BadParameter("A command finds its secret in a variable. Name that: --credential-stdin NAME.")
         if "command" in settings and credential:
@@ -84,7 +84,7 @@ def commands_for(kind: EntryKind) -> typer.Typer:
         assignments: SetOption = None,
         unset: UnsetOption = None,
     ) -> None:
-        settings = admin_calls.settings({"url": url}, assignments, unset)
+        settings = admin_calls.settings({"url": _located(kind, url)}, assignments, unset)
         if not (settings or token_stdin or credential or agents or revoke):
             raise typer.BadParameter("Name something to change, such as --agent NAME or --set KEY=VALUE.")
         token, value = _secrets(token_stdin, credential)
@@ -109,6 +109,11 @@ def commands_for(kind: EntryKind) -> typer.Typer:
             raise typer.Exit(1)
 
     return app
+
+
+def _located(kind: EntryKind, url: str | None) -> str | None:
+    """To git, what has no colon before its first slash is a path."""
+    return whole_path(url) if kind is REPOSITORY and url and ":" not in url.partition("/")[0] else url
 
 
 def _secrets(token_stdin: bool, credential: str | None) -> tuple[str | None, str | None]:

@@ -1,5 +1,6 @@
 """The options that every command shares."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -13,3 +14,8 @@ ConfigOption = Annotated[
     Path | None, typer.Option("--config", metavar="FILE", help="The config file. Default: config.yaml in the home.")
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
+
+
+def whole_path(path: str) -> str:
+    """For the config, where a relative path would start at that file's folder."""
+    return path and os.path.abspath(os.path.expanduser(path))

@@ -1,6 +1,5 @@
 """`dsh-a2a agent`."""
 
-import os
 from typing import Annotated, Any
 
 import typer
@@ -8,7 +7,7 @@ import typer
 from dsh_a2a.admin.operations import agents
 from dsh_a2a.cli import admin_calls, output
 from dsh_a2a.cli.admin_calls import AdminCall, AdoptOption, PurgeOption, SetOption, UnsetOption, admin_command
-from dsh_a2a.cli.options import JsonOption
+from dsh_a2a.cli.options import JsonOption, whole_path
 
 app = typer.Typer(help="List and change the agents that you publish. All but `card` work while the server is down.")
 
@@ -194,13 +193,13 @@ def _named(given: dict[str, Any]) -> dict[str, object]:
         "card.description": given["description"],
         "trustedPeers": list(given["peers"] or ()) or None,
         "instructions": given["instructions"],
-        "instructionsFile": file and _whole_path(file),
+        "instructionsFile": file and whole_path(file),
         "repositories": list(given["repositories"] or ()) or None,
         "services": list(given["services"] or ()) or None,
         "mcpServers": list(given["mcp_servers"] or ()) or None,
         "webSearch": given["web_search"],
         "isolation.workspaceMode": given["workspace_mode"],
-        "isolation.mounts": [_whole_path(path) for path in given["mounts"] or ()] or None,
+        "isolation.mounts": [whole_path(path) for path in given["mounts"] or ()] or None,
     }
     for assignment in given["env"] or ():
         variable, equals, value = assignment.partition("=")
@@ -208,7 +207,3 @@ def _named(given: dict[str, Any]) -> dict[str, object]:
             raise typer.BadParameter("Write NAME=VALUE, such as JAVA_HOME=/opt/jdk.", param_hint="--env")
         named[f"isolation.env.{variable}"] = value
     return named
-
-
-def _whole_path(path: str) -> str:
-    return path and os.path.abspath(os.path.expanduser(path))

@@ -33,6 +33,7 @@ _SSH = ("BatchMode=yes", "StrictHostKeyChecking=yes", "ConnectTimeout=30", "Serv
 _LIKELY_CAUSES = {
     "could not read Username": "The server refused the credential, or wants one.",
     "couldn't find remote ref HEAD": "It has no default branch, so the operator must set its `ref`.",
+    "does not appear to be a git repository": "There is no repository at its URL or path.",
     "returned error: 30": "The server redirects this URL, and the operator must give the final one.",
 }
 
