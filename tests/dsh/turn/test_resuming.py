@@ -39,9 +39,10 @@ async def server(folder, model):
     agents = {
         "default": AGENT | {"patches": [str(patch)]},
         "delegating": AGENT | {"executor": "subagent"},
-        "gated": AGENT | {"approvals": ["bash"]},
+        "gated": AGENT | {"approvals": ["bash"], "provider": "local", "model": "scripted"},
     }
     config = {"agents": agents, "shutdownGraceMs": 60_000, "spareRuntimes": 0}
+    config["providers"] = {"local": {"baseUrl": f"{model.url}/v1", "contextWindow": 200_000}}
     async with PerPeerServer(folder, config, env=model.env, timings=QUICK_SETTLING) as server:
         yield server
 
@@ -178,7 +179,8 @@ async def test_subagents_goals_and_delegated_tasks_carry_on(server, model):
 
 async def test_an_approval_outlives_its_runtime_and_permits_the_call_that_was_shown_once(server, model):
     alice, journal, marker = server.peer(agent="gated"), Journal(server, "gated"), word()
-    steps = script(journal.add("1", ["One."]), journal.add("1"), say("Done."))
+    first = together(call("glob", {"pattern": "*"}), journal.add("1")) | {"chunks": ["One."], "thinking": "Hm."}
+    steps = script(first, journal.add("1"), say("Done."))
     task = await alice.send(f"{marker} {steps}")
     shown = await approval_of(server, task)
     kill_runtimes(server)
@@ -192,6 +194,8 @@ async def test_an_approval_outlives_its_runtime_and_permits_the_call_that_was_sh
     second = await eventually(lambda: approval_of(server, task))
     assert second["id"] != shown["id"] and second["arguments"] == shown["arguments"]
     assert journal.lines == ["1"] and len(model.calls(marker)) == 2 and UNKNOWN not in model.calls(marker)[1].text
+    replies = [each for each in model.calls(marker)[1].body["messages"] if each["role"] == "assistant"]
+    assert [(len(each["tool_calls"]), each.get("reasoning_content")) for each in replies] == [(2, "Hm."), (1, "Hm.")]
 
     await server.stop()
     server.config["agents"]["gated"]["approvals"] = []  # the call that was shown still waits, and a denial holds

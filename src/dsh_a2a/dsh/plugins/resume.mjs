@@ -148,12 +148,19 @@ function lostJobs(events) {
 }
 
 // With `calls`, the reply stays in the conversation, so only they are repeated, under new ids. A provider may insist
-// on the reasoning that led to them.
-function chunksOf({ message, stream }, calls) {
+// on the reasoning that led to them, which DSH sends back as reasoning only if it has the provider's own record of it.
+function chunksOf({ message: { content }, stream }, calls) {
   const finish = stream.findLast(({ chunk }) => chunk?.type === 'finish').chunk
-  const blocks = calls ? [...message.content.filter(({ type }) => type === 'reasoning'), ...calls.map(renamed)] : message.content
-  return [
-    ...blocks.flatMap((block, index) => [{ type: 'block-start', index, blockType: block.type }, { type: 'block-end', index, block }]),
-    calls ? { type: 'finish', reason: finish.reason } : finish,
-  ]
+  if (!calls) return [...blockChunks(content), finish]
+  const isKept = content.map(block => block.type === 'reasoning' || calls.includes(block))
+  const kept = blocks => blocks.filter((_, index) => isKept[index])
+  const { response, blocks } = finish.replayState ?? {}
+  // The Responses API names each piece of reasoning, and takes no name twice.
+  const state = blocks && response.api !== 'openai-responses' && { replayState: { response, blocks: kept(blocks) } }
+  const repeated = kept(content).map(block => block.type === 'reasoning' ? block : renamed(block))
+  return [...blockChunks(repeated), { type: 'finish', reason: finish.reason, ...state }]
+}
+
+function blockChunks(blocks) {
+  return blocks.flatMap((block, index) => [{ type: 'block-start', index, blockType: block.type }, { type: 'block-end', index, block }])
 }
