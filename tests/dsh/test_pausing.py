@@ -6,12 +6,13 @@ import random
 from functools import partial
 
 from dsh_a2a.config.trust import OPERATOR
+from dsh_a2a.dsh.turn.session import open_session
 from dsh_a2a.engine.caller import Caller
 from dsh_a2a.engine.files import Files
 from dsh_a2a.protocol import codec
 from dsh_a2a.protocol.types import SendMessageRequest
 from dsh_a2a.store.accounts import AccountId
-from tests.dsh.support import needs_jail, subagent
+from tests.dsh.support import needs_jail, raw, subagent
 from tests.support.model import bash, call, calls, echo, say, script
 from tests.support.server import answer, message, reason, state
 
@@ -24,16 +25,21 @@ def add(name, *lines):
     )
 
 
-async def completed(engine, *steps):
+async def completed(engine, *steps, files=()):
     caller = Caller(AccountId("default", OPERATOR), engine.config.current(), "", lambda snapshot: True)
-    request = codec.convert({"message": message(script(*steps))}, SendMessageRequest)
+    request = codec.convert({"message": message([{"text": script(*steps)}, *files])}, SendMessageRequest)
     task = json.loads(await engine.operations.call("SendMessage", caller, request))["task"]
     assert state(task) == "COMPLETED", reason(task)
     return task
 
 
-async def test_a_stop_between_two_files_delivers_each_once(engine, model, monkeypatch):
+async def test_each_file_arrives_once_and_is_delivered_once(engine, model, monkeypatch, tmp_path):
     snapshot, asked = Files.snapshot, []
+
+    async def pause_before_the_first_step(reservation, *rest):
+        if not reservation.run.resumption.is_resumed:
+            reservation.pause_requested.set()
+        return await open_session(reservation, *rest)
 
     async def stop_at_the_second(files, file, *rest):
         asked.append(file.name)
@@ -43,8 +49,10 @@ async def test_a_stop_between_two_files_delivers_each_once(engine, model, monkey
         return await snapshot(files, file, *rest)
 
     monkeypatch.setattr(Files, "snapshot", stop_at_the_second)
+    monkeypatch.setattr("dsh_a2a.dsh.turn.turn.open_session", pause_before_the_first_step)
     present = call("present", {"files": [{"path": name} for name in "abc"]})
-    task = await completed(engine, bash("touch a b c"), present, say("Done."))
+    task = await completed(engine, bash("touch a b c"), present, say("Done."), files=[raw(b"given", "given.txt")])
+    assert [path.name for path in tmp_path.glob("home/workspaces/**/inbox/*")] == ["given.txt"]
     assert [artifact["name"] for artifact in task["artifacts"]] == ["result", "a", "b", "c"]
     assert (answer(task), asked, len(task["history"])) == ("Done.", ["a", "b", "b", "c"], 1)
 

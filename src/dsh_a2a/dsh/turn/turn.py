@@ -92,18 +92,13 @@ class Turn:
                     async for update in updates:
                         yield update
             lost = await open_session(self._reservation, bridge, self._data)
-            if self._resumption.is_resumed and await self._is_recorded(bridge):
+            if is_recorded := self._resumption.is_resumed and await self._is_recorded(bridge):
                 yield Facts({"usage": dict(self._usage)})
-                content = None
-            else:
-                if lost:
-                    self._tell(outcome.HISTORY_LOST)
-                    yield Facts({"historyLost": True})
-                content = await self._prompt(lost)
-                if self._checkouts:
-                    briefing = await self._checkouts.briefing(is_first=lost or not run.memory.get(SIZE_KEY))
-                    content.append(prompt.text_block([briefing]))
+            elif lost:
+                self._tell(outcome.HISTORY_LOST)
+                yield Facts({"historyLost": True})
             if not self._reservation.pause_requested.is_set():
+                content = None if is_recorded else await self._prompt()
                 async with aclosing(self._work(bridge, content)) as updates:
                     async for update in updates:
                         yield update
@@ -163,7 +158,16 @@ class Turn:
             raise TaskFailed(outcome.NOT_RESUMABLE)
         return bool(place == "latest")
 
-    async def _prompt(self, lost: bool) -> list[prompt.Block]:
+    async def _prompt(self) -> list[prompt.Block]:
+        """It saves the message's files in the workspace, so call it only when DSH is about to be given it."""
+        lost = outcome.HISTORY_LOST in self._notices  # perhaps found before a pause
+        content = await self._message(lost)
+        if self._checkouts:
+            briefing = await self._checkouts.briefing(is_first=lost or not self._run.memory.get(SIZE_KEY))
+            content.append(prompt.text_block([briefing]))
+        return content
+
+    async def _message(self, lost: bool) -> list[prompt.Block]:
         parts, build = self._run.message.parts, partial(prompt.build, self._run, self._workspace, history_lost=lost)
         if any(part.raw is not None for part in parts):
             return await fairness.in_thread(build)
