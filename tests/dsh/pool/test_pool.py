@@ -103,6 +103,7 @@ async def test_resident_contexts_are_bounded_and_the_rest_wait(server, model):
     await model.reached(gate)
     second = await alice.start(f"remember {contexts[1]}", contextId=contexts[1])
     await eventually(lambda: waiting_runs(server))
+    assert [await metric(server, name) for name in ("runtimes", "sessions", "runtime_waiters")] == [1, 1, 1]
     model.release(gate)
     assert [state(await alice.wait(task)) for task in (first, second)] == ["COMPLETED"] * 2
     for context in contexts * 2:
