@@ -1,7 +1,8 @@
 """Seeded soaks: of a Python executor under `kill -9`, and of DSH under every kind of interruption.
 
-DSH_A2A_SOAK is the number of faults in each, and twice the rounds over which use must level off. DSH_A2A_SOAK_SEED
-chooses the tasks and the faults, though not the exact moments at which they meet.
+DSH_A2A_SOAK is the number of faults in each, and twice the rounds over which use must level off. Without it, the DSH
+soak gives half of its faults to each database. DSH_A2A_SOAK_SEED chooses the tasks and the faults, though not the exact
+moments at which they meet.
 """
 
 import asyncio
@@ -12,6 +13,7 @@ import random
 import signal
 import sqlite3
 from collections import Counter
+from functools import partial
 
 import aiohttp
 import pytest
@@ -25,6 +27,7 @@ from tests.support.receiver import Receiver, without_repeats
 from tests.support.server import TERMINAL, Refused, Server, answer, eventually, folded, peers, reason, state
 from tests.support.timings import QUICK_SHARING, QUICK_SPARES, SHORT_LEASE
 
+IS_LONG = "DSH_A2A_SOAK" in os.environ
 LENGTH = int(os.environ.get("DSH_A2A_SOAK", "4"))
 SEED = int(os.environ.get("DSH_A2A_SOAK_SEED", "1"))
 PEERS = [f"peer{number}" for number in range(8)]
@@ -158,6 +161,7 @@ async def test_memory_descriptors_processes_and_disk_level_off(tmp_path):
 
 
 FAULTS = ("newcomer", "kill a runtime", "SIGTERM", "kill the server")
+SHORT_RUN = {"sqlite": ["newcomer", "kill the server"], "postgresql": ["kill a runtime", "SIGTERM"]}
 FILES = ["first.txt", "second.txt", "third.txt"]
 UNKNOWN = "Its outcome is unknown"
 DSH_AGENT = LIMITS | {
@@ -290,10 +294,16 @@ class DshSoak:
         assert denied <= (len(job.unwanted) if is_gated else 0), about
         self.model.requests[:] = [request for request in self.model.requests if job.name not in request.text]
 
-    async def strike(self, fault, noise):
+    async def busy_server(self, servers):
+        for server in servers:
+            listed = (await admin(server, "status"))["runtimes"]
+            if any(runtime["pid"] and session["taskId"] for runtime in listed for session in runtime["sessions"]):
+                return server
+
+    async def strike(self, fault, noise, is_last):
         self.counts[fault] += 1
-        await eventually(lambda: any(map(runtimes, self.servers)), 90)
-        server = max(noise.sample(self.servers, len(self.servers)), key=lambda each: bool(runtimes(each)))
+        server = await eventually(partial(self.busy_server, noise.sample(self.servers, len(self.servers))), 90)
+        self.is_leaving = is_last
         if fault == "newcomer":
             pauses = await metric(server, "task_pauses_total")
             server.configure(server.config | {"maxRuntimes": 1})
@@ -332,7 +342,7 @@ async def test_dsh_tasks_complete_with_no_step_run_twice_or_unapproved(tmp_path,
         "peers": peers("alice", "bob", "carol"),
         "providers": {"local": {"baseUrl": f"{model.url}/v1", "contextWindow": 200_000}},
         "agents": agents | {openai: agents[openai] | {"provider": "local", "model": "scripted"}},
-        "spareRuntimes": 1,
+        "spareRuntimes": int(IS_LONG or not is_shared),  # on two replicas they are half of all boots
         "shutdownGraceMs": 30_000,
     } | ({"store": postgres.fresh_database()} if is_shared else {})
     options = {"env": model.env, "timings": QUICK_SHARING | QUICK_SPARES | SHORT_LEASE}
@@ -341,12 +351,12 @@ async def test_dsh_tasks_complete_with_no_step_run_twice_or_unapproved(tmp_path,
         async with soak.callers as callers:
             for number, caller in enumerate([("alice", "default"), ("bob", "gated")] * 2):
                 callers.create_task(soak.call_until_told_to_leave(*caller, random.Random(SEED * 100 + number)))
-            for fault in itertools.islice(shuffled_rounds(FAULTS, noise), LENGTH):
+            faults = list(itertools.islice(shuffled_rounds(FAULTS, noise), LENGTH)) if IS_LONG else SHORT_RUN[database]
+            for number, fault in enumerate(faults, 1):
                 for _ in range(noise.choice([0, 2, 4, 8])):
                     await eventually(lambda last=model.requests[-1:]: model.requests[-1:] != last, 90)
                 await asyncio.sleep(noise.uniform(0, 0.3))
-                await soak.strike(fault, noise)
-            soak.is_leaving = True
+                await soak.strike(fault, noise, is_last=number == len(faults))
         assert not [error for server in servers for error in unexpected_errors(server)]
         assert soak.counts["resumed"] and soak.counts["approvals"]
         print(database, dict(soak.counts))
