@@ -5,13 +5,12 @@ import sys
 from pathlib import Path
 
 import pytest
-from deepseek_harness_runtime import bundled_runtime_path
 
 import dsh_a2a
-from dsh_a2a.dsh.profile.install import UPLOADS
 from dsh_a2a.dsh.profile.user_profile import patch_file
 from tests.admin.support import run, succeed
 from tests.support.model import ScriptedModel
+from tests.support.own_dsh import OWN_DSH_ENV, web_command
 from tests.support.puppet import PUPPET, steps
 from tests.support.remote import MockRemote, skill
 from tests.support.server import folded
@@ -148,11 +147,9 @@ async def test_it_runs_inside_dshs_web_profile(server, tmp_path, rows):
         patch_file(Path(server.env["DSH_HOME"]), "web").write_text(json.dumps([{"insert": released_rows(server)}]))
     typed = {"lines": [f"/a2a task cancel {task['id']}", "/a2a peer add eve"], "cwd": str(tmp_path)}
     typist = {"id": "typist", "name": str(Path(__file__).with_name("typist.mjs")), "config": typed}
-    patch = tmp_path / "patch.yml"
-    patch.write_text(json.dumps([*({"id": row, "disabled": True} for row in UPLOADS), {"insert": [typist]}]))
-    command = [bundled_runtime_path(), "--profile", "web", "--patch", patch, "--no-open", "--port", "0"]
+    command = [*web_command(tmp_path, {"insert": [typist]}), "--no-open", "--port", "0"]
     async with ScriptedModel() as model:
-        env = server.env | model.env | {"DSH_TELEMETRY_DISABLED": "1", "DEEPSEEK_SEARCH_BASE_URL": model.url}
+        env = server.env | model.env | OWN_DSH_ENV | {"DEEPSEEK_SEARCH_BASE_URL": model.url}
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE}
         dsh = await asyncio.create_subprocess_exec(*command, env=env, cwd=tmp_path, **pipes)
         try:

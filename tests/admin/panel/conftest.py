@@ -9,22 +9,16 @@ from tests.support.server import Server
 
 OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 OFFLINE += ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
-# Chromium draws parts of each window, which no test sees, as web pages of their own.
-WINDOW_PARTS = ["WebUIOmniboxPopup", "WebUIOmniboxAimPopup", "InitialWebUI", "WebUIReloadButton"]
-# Our list replaces Playwright's, so it repeats those that call out or hold a page back.
-SERVICES = ["MediaRouter", "OptimizationHints", "NetworkTimeServiceQuerying", "AimEnabled", "PreconnectToSearch"]
-SERVICES += ["LensOverlay", "HttpsUpgrades", "HttpsFirstBalancedModeAutoEnable", "PaintHolding"]
-FLAGS = [*OFFLINE, f"--disable-features={','.join(WINDOW_PARTS + SERVICES)}"]
 
 expect.set_options(timeout=PATIENCE_MS)
 
 
 @pytest.fixture(scope="session")
 async def browser():
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("chromium is not on PATH")
+    if not (chromium := shutil.which("chromium-headless-shell")):  # it starts sooner than the whole browser
+        pytest.skip("chromium-headless-shell is not on PATH")
     async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=chromium, args=FLAGS)
+        browser = await playwright.chromium.launch(executable_path=chromium, args=[*OFFLINE, "--disable-gpu"])
         yield browser
         await browser.close()
 

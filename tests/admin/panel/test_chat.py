@@ -1,35 +1,27 @@
 """`/a2a`, typed into the chat box of DSH's own web app after `dsh-a2a dsh install`."""
 
 import asyncio
-import json
 import re
 from pathlib import Path
 
 import pytest
 from playwright.async_api import expect
 
-from dsh_a2a.dsh.profile.install import UPLOADS, executable
-from dsh_a2a.dsh.profile.user_profile import MCP_ROW
 from tests.admin.panel.support import PATIENCE_MS
 from tests.admin.support import succeed
-from tests.support.model import CACHE
+from tests.support.own_dsh import OWN_DSH_ENV, web_command
 from tests.support.puppet import steps
 from tests.support.server import state
 
 WEB_PATCH = Path(__file__).parents[3] / "examples/dsh-web/patch.yml"
-# They cost seconds to start, and the chat box uses none of them.
-UNUSED = (MCP_ROW, "office-to-pdf", "ui-sidebar-documentpreview", "ui-sidebar-terminal", "ui-trajectory")
 
 
 @pytest.fixture
 async def web_url(server, tmp_path):
     await succeed(server, "dsh", "install")
-    private = tmp_path / "private.yml"
-    private.write_text(json.dumps([{"id": row, "disabled": True} for row in (*UPLOADS, *UNUSED)]))
-    command = [executable(), "--profile", "web", "--patch", private, "--patch", WEB_PATCH, "--no-open", "--port", "0"]
+    command = [*web_command(tmp_path), "--patch", WEB_PATCH, "--no-open", "--port", "0"]
     # On a desktop, DSH would ask for a workspace in a window of the system's, unless it is reached over SSH.
-    env = server.env | {"HOME": str(tmp_path), "DSH_TELEMETRY_DISABLED": "1", "SSH_CONNECTION": "test"}
-    env["PKG_NATIVE_CACHE_PATH"] = str(CACHE / "web-natives")
+    env = server.env | OWN_DSH_ENV | {"HOME": str(tmp_path), "SSH_CONNECTION": "test"}
     dsh = await asyncio.create_subprocess_exec(*command, env=env, cwd=tmp_path, stdout=asyncio.subprocess.PIPE)
     try:
         while not (found := re.search(r"http://127\.0\.0\.1\S+", line := (await dsh.stdout.readline()).decode())):
