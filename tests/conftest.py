@@ -1,3 +1,4 @@
+import fcntl
 import gc
 import os
 import sys
@@ -5,7 +6,10 @@ import sys
 import pytest
 from hypothesis import settings
 
-from tests.support.model import ScriptedModel
+from dsh_a2a.config.home import Home
+from dsh_a2a.dsh.profile import install
+from tests.support.model import CACHE, ScriptedModel
+from tests.support.timings import NO_IDLE_COLLECTION
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -14,8 +18,19 @@ settings.load_profile("seeded")
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
 
-# Workers take whole files in this order, and then the rest, so that none is left with a long file at the end.
-SLOWEST_FIRST = ("dsh/turn/test_recovery", "cluster/", "faults/", "dsh/", "admin/panel/", "tools/", "engine/")
+# Workers take whole files, in order. Some kinds keep the CPU busy and others mostly wait, so each kind is spread evenly
+# over the run. The files of no kind are short and come last, so that all workers end together.
+KINDS = (
+    ("faults/", "dsh/turn/", "dsh/model/", "dsh/runtime/", "dsh/profile/", "dsh/services/", "dsh/"),
+    ("cluster/", "engine/test_withdrawal", "engine/", "sandbox/", "store/backends/"),
+    ("admin/panel/", "tools/", "cli/test_chat", "test_manual"),
+)
+
+
+def pytest_configure():
+    from tests.support.server import Server  # its fork server notes the environment, so not before that is settled
+
+    Server.usual_timings = NO_IDLE_COLLECTION
 
 
 @pytest.hookimpl(wrapper=True)
@@ -31,14 +46,25 @@ def pytest_collection():
 
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(items):
-    def rank(item):
-        return [not item.nodeid.startswith(f"tests/{start}") for start in SLOWEST_FIRST]
+    files, places = dict.fromkeys(item.nodeid.partition("::")[0] for item in items), {}
+    for starts in KINDS:
+        kind = dict.fromkeys(file for start in starts for file in files if file.startswith(f"tests/{start}"))
+        places |= {file: number / len(kind) for number, file in enumerate(kind)}
+    items.sort(key=lambda item: (places.get(file := item.nodeid.partition("::")[0], 1), file))
 
-    items.sort(key=rank)
+
+@pytest.fixture(scope="session")
+async def unpacked_dsh():
+    """On a new checkout, every server that starts before one has finished would unpack DSH for itself."""
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with (CACHE / "lock").open("w") as lock, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("DSH_A2A_CACHE", str(CACHE))
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        await install.load(Home.locate(CACHE))
 
 
 @pytest.fixture(scope="module")
-async def model():
+async def model(unpacked_dsh):
     async with ScriptedModel() as running:
         yield running
 

@@ -25,7 +25,7 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 PYTHONPATH = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
 
-_PRELOADED = ("dsh_a2a.app", "dsh_a2a.store.backends.postgres", "uvloop", "rich.table")
+_PRELOADED = ("dsh_a2a.app", "dsh_a2a.store.backends.postgres", "uvloop", "rich.table", "platformdirs")
 _PRELOADED_PACKAGES = ("dsh_a2a.cli", "dsh_a2a.admin.operations", "dsh_a2a.config.edit")
 _READ_AT_START = ("PYTHON", "SSL_", "LANG", "LC_", "TZ")  # aiohttp loads the trusted certificates on import
 _ENV = os.environ | {"PYTHONPATH": PYTHONPATH}
@@ -132,11 +132,27 @@ def _run(arguments, env, cwd, timings):
     importlib.import_module("dsh_a2a.__main__")
 
 
-if __name__ == "__main__":
+def _preload():
+    """Does once what every command would. It must leave nothing that was read from the environment or from a home."""
     for name in _PRELOADED:
         importlib.import_module(name)
     for name in _PRELOADED_PACKAGES:
         for module in pkgutil.walk_packages(importlib.import_module(name).__path__, f"{name}."):
             importlib.import_module(module.name)
+
+    import typer
+
+    from dsh_a2a.cli.commands import serve
+    from dsh_a2a.config.conversion import Problems, convert
+    from dsh_a2a.config.settings import Settings
+
+    # Typer imports pydantic only as it parses an option, and that is half of a server's start.
+    (app := typer.Typer()).command()(serve.command)
+    typer.main.get_command(app).make_context("serve", ["--home", "/"])
+    convert({"agents": {"a": {"isolation": {}, "card": {}}}, "peers": {"a": {}}}, Settings, Problems())
+
+
+if __name__ == "__main__":
+    _preload()
     gc.freeze()  # a collection would touch, and so copy, every page
     _run(**_serve())

@@ -205,6 +205,8 @@ async def _pipe():
 
 
 class Server:
+    usual_timings = {}  # noqa: RUF012 - for every forked process. Only the tests set them, and not the benchmark.
+
     def __init__(
         self, folder, config=None, *, env=None, arguments=(), credentials=None, wrapper=(), timings=None, forked=True
     ):
@@ -276,7 +278,8 @@ class Server:
         options = {"env": self.env, "cwd": self.folder}
         options |= {"stdin": stdin.fileno(), "stdout": stdout.fileno(), "stderr": stderr.fileno()}
         if self.forked and not wrapper and can_fork(self.env):
-            return await fork([*arguments, "--home", self.home], timings=self.timings, **options)
+            timings = self.usual_timings | (self.timings or {})
+            return await fork([*arguments, "--home", self.home], timings=timings, **options)
         assert not self.timings, "only a forked process can be given timings"
         return await asyncio.create_subprocess_exec(*wrapper, *self.command(*arguments), **options)
 

@@ -5,6 +5,8 @@
 Each names a constant that the product reads when it needs it. `tests/test_suite.py` holds the real values.
 """
 
+from dsh_a2a.dsh.runtime import patch
+
 QUICK_SETTLE_SECONDS = 0.5
 QUICK_SETTLING = {"dsh_a2a.config.trust.SETTLE_SECONDS": QUICK_SETTLE_SECONDS}
 SHORT_SESSION_LOCK = {"dsh_a2a.dsh.turn.session.LOCK_SECONDS": 4}
@@ -13,3 +15,5 @@ QUICK_SPARES = {"dsh_a2a.dsh.spares.QUIET_SECONDS": 0}
 QUICK_SHARING = {"dsh_a2a.dsh.pool.sharing.PATIENCE_SECONDS": 0.1, "dsh_a2a.dsh.pool.sharing.MIN_SLICE_SECONDS": 0.5}
 SHORT_LEASE = {"dsh_a2a.engine.lease.LEASE_MS": 5000, "dsh_a2a.engine.lease.PATIENCE_SECONDS": 4}
 QUICK_DISK_WATCH = {"dsh_a2a.engine.disk.watcher.TICK_SECONDS": 0.05}
+# Every forked server of the tests has this. An idle runtime's collection is a tenth of its CPU in a short test.
+NO_IDLE_COLLECTION = {"dsh_a2a.dsh.runtime.patch._MEMORY": patch._MEMORY | {"growthBytes": 1 << 40}}
