@@ -1,6 +1,7 @@
 """A greedy peer, in a process of its own: `python -m bench.greedy KIND URL GRPC_ADDRESS`.
 
 It prints a line as it begins. When its input closes, or at its own caps, it prints how many requests were served.
+`python -m bench.greedy model` is the model of its DSH agent, and prints its URL.
 """
 
 import asyncio
@@ -12,12 +13,13 @@ import uvloop
 from msgspec import Raw
 from msgspec.json import decode, encode
 
-from tests.support.model import bash, say, script
+from tests.support.model import ScriptedModel, bash, say, script
 from tests.support.server import token_of
 
 from .wire import Connection, WrongReply, message, require, text_of
 
 PEER = "greedy"
+DSH_AGENT = "other"
 MAX_SECONDS = 30
 MAX_SENT_BYTES = 600 << 20
 TASK_BYTES = 8_000_000
@@ -72,16 +74,17 @@ class Greedy:
 
     async def on_dsh(self, step, expected):
         """A task that fails would put no load on the server."""
-        task = await self.task(script(step), "default")
+        task = await self.task(script(step), DSH_AGENT)
         require(expected in text_of(task.get("artifacts", ())), expected, task)
         self.served += 1
 
     async def cancel_dsh_tasks(self):
         """They would run on beside the next kind of greedy peer."""
+        url = f"{self._url}{DSH_AGENT}/tasks"
         for state in ("SUBMITTED", "WORKING"):
-            async with self._http.get(f"{self._url}default/tasks?status=TASK_STATE_{state}&historyLength=0") as reply:
+            async with self._http.get(f"{url}?status=TASK_STATE_{state}&historyLength=0") as reply:
                 tasks = decode(await reply.read())["tasks"]
-            replies = (self._http.post(f"{self._url}default/tasks/{task['id']}:cancel") for task in tasks)
+            replies = (self._http.post(f"{url}/{task['id']}:cancel") for task in tasks)
             for reply in await asyncio.gather(*replies):
                 reply.close()
 
@@ -94,7 +97,7 @@ class Greedy:
         return [lambda: self.send({"data": _DECIMALS}), lambda: self.send({"text": _SURROGATES})] * 8
 
     async def prompts(self):
-        return [lambda: self.send({"data": _DECIMALS}, "default")] * 8
+        return [lambda: self.send({"data": _DECIMALS}, DSH_AGENT)] * 8
 
     async def history(self):
         async def fill_a_task():
@@ -141,12 +144,25 @@ class Greedy:
         return [caller(await Connection.open(f"{self._url}plain", token_of(PEER))) for _ in range(250)]
 
     async def chunks(self):
-        await self.task("Boot.", "default")
+        await self.task("Boot.", DSH_AGENT)
         return [lambda: self.on_dsh(say("word ", repeat=2000), "word word")] * 4
 
     async def hog(self, kind):
-        await self.task("Boot.", "default")
+        await self.task("Boot.", DSH_AGENT)
         return [lambda: self.on_dsh(bash(f"echo began $((6 * 7)); {_HOGS[kind]}"), "began 42")]
+
+
+async def _until_input_closes():
+    closed = asyncio.Event()
+    asyncio.get_running_loop().add_reader(sys.stdin, closed.set)
+    await closed.wait()
+    asyncio.get_running_loop().remove_reader(sys.stdin)
+
+
+async def serve_model():
+    async with ScriptedModel() as model:
+        print(model.url, flush=True)
+        await _until_input_closes()
 
 
 async def main(kind, url, grpc_address):
@@ -158,11 +174,9 @@ async def main(kind, url, grpc_address):
         greedy = Greedy(http, url, grpc_address)
         callers = await (greedy.hog(kind) if kind in _HOGS else getattr(greedy, kind)())
         print(flush=True)
-        stop = asyncio.Event()
-        asyncio.get_running_loop().add_reader(sys.stdin, stop.set)
         async with asyncio.timeout(MAX_SECONDS), asyncio.TaskGroup() as group:
             tasks = [group.create_task(repeat(call)) for call in callers]
-            await stop.wait()
+            await _until_input_closes()
             while not greedy.served:
                 await asyncio.sleep(0.05)
             for task in tasks:
@@ -172,4 +186,4 @@ async def main(kind, url, grpc_address):
 
 
 if __name__ == "__main__":
-    uvloop.run(main(*sys.argv[1:]))
+    uvloop.run(serve_model() if sys.argv[1] == "model" else main(*sys.argv[1:]))

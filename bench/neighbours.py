@@ -9,11 +9,12 @@ import time
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
+from tests.dsh.support import spare_of
 from tests.support.model import ScriptedModel, say, script
 from tests.support.server import ROOT, peers
 
 from . import servers
-from .greedy import PEER
+from .greedy import DSH_AGENT, PEER
 from .load import prose, together
 from .results import Figure
 from .wire import connections, require, require_answer
@@ -35,26 +36,42 @@ KINDS = {
 DATABASES = {"sqlite": "SQLite", "postgres": "PostgreSQL"}
 
 _PHASE_SECONDS = 4
-_AGENTS = {
-    name: {"executor": f"bench.agents.neighbours:{name}", "rateLimitPerMinute": 10_000_000}
-    for name in ("plain", "asks", "large")
-}
+_WARM_UP_SECONDS = 1
+_UNLIMITED = {"rateLimitPerMinute": 10_000_000}
+_AGENTS = {name: _UNLIMITED | {"executor": f"bench.agents.neighbours:{name}"} for name in ("plain", "asks", "large")}
 
 
 @asynccontextmanager
-async def _greedy(kind, server):
-    command = sys.executable, "-m", "bench.greedy", kind, f"{server.url}/a2a/", server.addresses["grpc"]
-    pipe = asyncio.subprocess.PIPE
+async def _process(*arguments):
+    """`greedy.py`, and its first line. None of the greedy peer's work may hold up the loop that takes the times."""
+    command, pipe = (sys.executable, "-m", "bench.greedy", *arguments), asyncio.subprocess.PIPE
     process = await asyncio.create_subprocess_exec(*command, cwd=ROOT, stdin=pipe, stdout=pipe)
     try:
-        require(await process.stdout.readline(), "a greedy peer that starts", kind)
-        yield
-        process.stdin.close()
-        require(int(await process.stdout.readline() or 0), "a greedy peer that is served too", kind)
+        require(line := await process.stdout.readline(), "a greedy peer that starts", arguments)
+        yield process, line.decode().strip()
     finally:
         with suppress(ProcessLookupError):
             process.kill()
         await process.wait()
+
+
+@asynccontextmanager
+async def _greedy(kind, server):
+    async with _process(kind, f"{server.url}/a2a/", server.addresses["grpc"]) as (process, _):
+        yield
+        process.stdin.close()
+        require(int(await process.stdout.readline() or 0), "a greedy peer that is served too", kind)
+
+
+@asynccontextmanager
+async def _server(settings):
+    async with ScriptedModel() as model, _process("model") as (_, greedy_model):
+        agents = _AGENTS | {"default": _UNLIMITED, DSH_AGENT: _UNLIMITED | {"provider": "other", "model": "scripted"}}
+        provider = {"baseUrl": f"{greedy_model}/v1", "contextWindow": 1_000_000}  # as large as DeepSeek's
+        settings = settings | {"agents": agents, "providers": {"other": provider}}
+        settings |= {"peers": peers("alice", PEER), "grpcListen": "127.0.0.1:0"}
+        async with servers.ours({}, settings, env=model.env) as target:
+            yield target
 
 
 async def _slowest(operations, seconds):
@@ -88,17 +105,16 @@ async def measure(database, settings, seconds, kinds=KINDS):
     async def turn():
         require_answer(await talker.send(script(say("Hello")), contextId=f"talk-{next(turns) // 20}"), "Hello")
 
-    agents = _AGENTS | {"default": {"rateLimitPerMinute": 10_000_000}}
-    settings = settings | {"agents": agents, "peers": peers("alice", PEER), "grpcListen": "127.0.0.1:0"}
     async with (
-        ScriptedModel() as model,
-        servers.ours({}, settings, env=model.env) as target,
+        _server(settings) as target,
         connections(target.server.peer("alice", "plain").url, 3) as [sender, long_sender, reader],
         connections(target.url, 1) as [talker],
     ):
         task_id, turns, figures = (await send())["id"], itertools.count(), {}
         operations, long_text = [send, send_long, get, turn], prose(100_000)
         await turn()
+        await _slowest(operations, _WARM_UP_SECONDS)
+        await spare_of(target.server)  # its boot would slow the calls that the others are set beside
         alone = await _slowest(operations, seconds)
         for kind in kinds:
             async with _greedy(kind, target.server):
