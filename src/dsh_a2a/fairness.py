@@ -19,7 +19,7 @@ import types
 from collections import deque
 from collections.abc import Callable, Coroutine, Generator
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import cache, partial
 from time import perf_counter, thread_time
 from typing import Any, TypeVar
 
@@ -31,11 +31,13 @@ LIGHT_RATE = 0.1  # the part of the time that a peer can use and stay light
 LIGHT_BURST_SECONDS = 0.02  # and how much it can use at once
 SLICE_SECONDS = 0.005
 ACTIVE_SECONDS = 0.1  # for so long after a light peer's step, slices are followed by pauses
+PAUSE_SLICES = 2  # a pause is this many times as long as the slice before it
 LARGE_BYTES = 64 << 10  # less is neither reserved nor worth a thread
 RESERVABLE_BYTES = 32 << 20  # for each peer
+YIELDING_BYTES = 8 << 20  # or this much, while it is heavy and a light peer is active
 RESERVE_SECONDS = 30
 TRANSFER_SECONDS = 0.5
-PEER_THREADS = 4  # that wait for the disk at once
+PEER_THREADS = 2  # that wait for the disk at once
 STORE_SECONDS_PER_BYTE = 5e-9  # what is charged for the database's own time
 
 _MAX_LOAD_SECONDS = 0.2  # so that a peer is light again two seconds after it stops
@@ -55,7 +57,7 @@ class Share:
         self.waiting: list[tuple[int, asyncio.Future[None]]] = []  # a heap of steps, oldest first
         self.reserved = 0
         self.reserving: deque[tuple[_Job, int, asyncio.Future[None]]] = deque()
-        self.computing = asyncio.Lock()
+        self.computing = asyncio.Semaphore(1)
         self.threads = asyncio.Semaphore(PEER_THREADS)
         self._queue = queue
         self._charged_at = 0.0
@@ -63,6 +65,11 @@ class Share:
     @property
     def is_heavy(self) -> bool:
         return self.load - (perf_counter() - self._charged_at) * LIGHT_RATE > LIGHT_BURST_SECONDS
+
+    @property
+    def yields_to_others(self) -> bool:
+        """Whether it is heavy while a light peer is active."""
+        return self._queue.has_light_peer() and self.is_heavy
 
     def charge(self, seconds: float, now: float = 0) -> None:
         now, queue = now or perf_counter(), self._queue
@@ -126,7 +133,9 @@ class _Job:
         self.reserved = 0
 
     def fits(self, size: int) -> bool:
-        return not self.share.reserved or self.share.reserved + size <= RESERVABLE_BYTES
+        share = self.share
+        most = YIELDING_BYTES if share.yields_to_others else RESERVABLE_BYTES
+        return not share.reserved or share.reserved + size <= most
 
     def take(self, size: int) -> None:
         self.reserved, self.timer = size, None
@@ -189,7 +198,7 @@ class _Queue:
 
     def _pause(self) -> None:
         if self.has_light_peer():
-            self._loop.call_later(min(self.spent, _MAX_PAUSE_SECONDS), self._wake)
+            self._loop.call_later(min(self.spent * PAUSE_SLICES, _MAX_PAUSE_SECONDS), self._wake)
         elif self.waiting:
             self._wake()
         else:
@@ -220,7 +229,7 @@ _threads = ThreadPoolExecutor(3, "compute")
 _calls: set[asyncio.Future[Any]] = set()  # at those threads
 _USUAL_SWITCH_SECONDS = sys.getswitchinterval()
 # The loop's own few threads are left to the server's work, such as watching the disk and starting runtimes.
-_disk_threads = ThreadPoolExecutor(16 * PEER_THREADS, "peer-files")
+_disk_threads = ThreadPoolExecutor(32 * PEER_THREADS, "peer-files")
 
 
 def share_of(peer: str) -> Share:
@@ -239,11 +248,6 @@ async def run(peer: str, work: Coroutine[Any, Any, T]) -> T:
 def current_share() -> Share | None:
     """Whose job is running. Outside a job, the functions below never wait."""
     return _running.share if _running else None
-
-
-def yields_to_others(peer: str) -> bool:
-    """Whether it is heavy while a light peer is active."""
-    return _queue_of(asyncio.get_running_loop()).has_light_peer() and share_of(peer).is_heavy
 
 
 async def checkpoint() -> None:
@@ -293,42 +297,56 @@ def release_soon() -> None:
 
 
 async def in_thread(function: Callable[..., T], *args: Any) -> T:
-    """Calls a function that may wait long for the disk. A call that is cancelled keeps its place until it has ended."""
+    """Calls a function that may wait long for the disk."""
     if not _running:
         return await asyncio.to_thread(function, *args)
-    threads = _running.share.threads
-    await threads.acquire()
-    call = asyncio.get_running_loop().run_in_executor(_disk_threads, function, *args)
-    call.add_done_callback(lambda _: threads.release())
-    return await asyncio.shield(call)
+    share = _running.share
+    await share.threads.acquire()
+    return await asyncio.shield(_start(share, share.threads, _disk_threads, partial(function, *args)))
 
 
 async def compute(size: int, function: Callable[..., T], *args: Any) -> T:
     """Calls a function whose time grows with `size` bytes of input. It must be safe to call on another thread."""
     if size <= LARGE_BYTES or not _running:
         return function(*args)
-    share, loop = _running.share, asyncio.get_running_loop()
+    share = _running.share
 
-    def timed() -> T:
-        began = thread_time()
+    def without_collection() -> T:
         gc.disable()  # or a decoder that builds many lists would hold the interpreter several times as long
         try:
             return function(*args)
         finally:
             gc.enable()
-            spent.append(thread_time() - began)
 
     def done(call: asyncio.Future[T]) -> None:
         _calls.remove(call)
         if not _calls:
             sys.setswitchinterval(_USUAL_SWITCH_SECONDS)
-        share.charge(sum(spent))
-        share.computing.release()
 
-    # Each peer has one call at the threads, until that has ended: a caller that hangs up cannot queue up more.
-    spent: list[float] = []
     await share.computing.acquire()
     sys.setswitchinterval(_SWITCH_SECONDS)
-    _calls.add(call := loop.run_in_executor(_threads, timed))
+    _calls.add(call := _start(share, share.computing, _threads, without_collection))
     call.add_done_callback(done)
     return await asyncio.shield(call)
+
+
+def _start(
+    share: Share, place: asyncio.Semaphore, threads: ThreadPoolExecutor, function: Callable[[], T]
+) -> asyncio.Future[T]:
+    """The call keeps its `place` until it has ended, so a caller that hangs up cannot queue up more."""
+    spent: list[float] = []
+
+    def timed() -> T:
+        began = thread_time()
+        try:
+            return function()
+        finally:
+            spent.append(thread_time() - began)
+
+    def done(_: asyncio.Future[T]) -> None:
+        share.charge(sum(spent))
+        place.release()
+
+    call = asyncio.get_running_loop().run_in_executor(threads, timed)
+    call.add_done_callback(done)
+    return call

@@ -88,6 +88,10 @@ async def test_a_backlog_of_small_writes_is_cut_short_only_for_another_peer(stor
     commits = await commits_of(store, ["busy"] * 3 * YIELDING_JOBS)
     assert [len(commit) for commit in commits] == [YIELDING_JOBS] * 3
 
+    # The light peer's commit holds none of the busy peer's, which still has a place in every second one.
+    commits = await commits_of(store, ["busy", *["calm"] * 3 * PEER_JOBS])
+    assert [0 in commit for commit in commits] == [False, True, False]
+
 
 async def test_a_write_whose_commit_was_not_acknowledged_is_applied_once(store):
     write, told = ending((await admit(store)).record, COMPLETED), []

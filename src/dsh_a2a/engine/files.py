@@ -28,6 +28,7 @@ INLINE_TASK_BYTES = 4_000_000
 MAX_FILE_BYTES = 1 << 30
 MAX_TASK_BYTES = 4 << 30
 _BLOCK_BYTES = 2 << 20
+_FLUSH_BYTES = 16 << 20
 _RECOUNT_SECONDS = 86_400
 
 
@@ -105,6 +106,8 @@ class Files:
     def _copy_block(self, block: bytes, source: BinaryIO, target: BinaryIO) -> bytes:
         """Returns the next one."""
         target.write(block)
+        if target.tell() % _FLUSH_BYTES < len(block):
+            os.fsync(target)  # commits would wait behind one flush of the whole file
         self._quotas.home.read()
         return source.read(_BLOCK_BYTES)
 

@@ -80,6 +80,7 @@ class Store:
         self._loop = asyncio.get_running_loop()
         self._idle: asyncio.Future[None] | None = None
         self._is_urgent = False
+        self._were_passed = False  # the peers that yield had no place in the last batch
         self._linger: asyncio.Handle | None = None
         self._began = 0.0  # when the last commit did
         self._closing = False
@@ -192,10 +193,14 @@ class Store:
     def _take_batch(self) -> list[_Job]:
         waiting = self._jobs
         size = len(waiting)
-        if size > YIELDING_JOBS:
+        if size > 1:
             peers = {job[0] and job[0].peer for job in waiting}
             usual = PEER_JOBS if len(peers) > 1 else MAX_BATCH
-            places = {peer: YIELDING_JOBS if peer and fairness.yields_to_others(peer) else usual for peer in peers}
+            yielding = {peer for peer in peers if peer and fairness.share_of(peer).yields_to_others}
+            # The others get a commit to themselves, but never two in a row.
+            self._were_passed = not self._were_passed and 0 < len(yielding) < len(peers)
+            few = 0 if self._were_passed else YIELDING_JOBS
+            places = {peer: few if peer in yielding else usual for peer in peers}
             size = _sort_in_turn(waiting, places) if len(peers) > 1 else min(size, *places.values())
         return [waiting.popleft() for _ in range(min(size, MAX_BATCH))]
 
