@@ -77,6 +77,7 @@ class ExecutorKind(Validator, Protocol):
 
     has_limited_capacity: bool  # if not, `acquire` never waits, and a task can start in the commit that admits it
     can_resume: bool  # its runs get a `Resumption`
+    parses_data: bool  # if not, the data and metadata of a large message are left as `msgspec.Raw`
 
     def runs(self, executor: str) -> bool:
         """Whether this value of the setting `executor` is one of the kind's."""

@@ -74,6 +74,17 @@ async def test_the_data_of_running_tasks_counts_and_a_body_past_the_limit_is_not
     assert await outcome(alice.send(parts)) == "COMPLETED"
 
 
+async def test_large_data_reaches_dsh_unchanged_and_counts_only_as_text(server, model, request):
+    bob, name = server.peer("bob", "dsh"), request.node.name
+    parts = [{"text": script(say(hold(name), "read"))}, DATA | {"metadata": {"a": 1}}, {"data": None}]
+    tasks = [await bob.start(parts) for _ in range(5)]  # parsed, only four would fit
+    await model.reached(name)
+    sent = model.calls(parts[0]["text"])[0].text
+    assert f"[Data, as JSON]\\n[{','.join(['[]'] * 100_000)}]\\n[Data, as JSON]\\nnull" in sent
+    model.release(name)
+    assert [answer(await bob.wait(task)) for task in tasks] == ["read"] * 5
+
+
 async def test_large_data_reaches_a_queued_run_a_follow_up_and_a_retry_unchanged(alice, gate):
     data = {"data": [{"n": number, "half": 0.5} for number in range(6000)]}
     ahead = await alice.start(steps(["hold", gate]))

@@ -78,6 +78,7 @@ class DshExecutor:
     """The `ExecutorKind` of `session` and `subagent`."""
 
     has_limited_capacity = can_resume = True
+    parses_data = False
 
     def __init__(
         self,

@@ -61,7 +61,11 @@ class Access:
         """Counts a body or a reply as in memory, until `leave` or a call with a negative size."""
         caller.held_bytes += size
         self._held[caller.account_id.peer] += size
-        if size > 0 and self._held[caller.account_id.peer] > MAX_HELD_BYTES:
+        if size > 0:
+            self.check_held(caller)
+
+    def check_held(self, caller: Caller) -> None:
+        if self._held[caller.account_id.peer] > MAX_HELD_BYTES:
             message = f"Your open requests, replies and running tasks hold over {MAX_HELD_BYTES >> 20} MiB."
             raise A2AError(Fault.TOO_MANY_REQUESTS, f"{message} Let some end.", retry_after=1)
 

@@ -55,6 +55,7 @@ class FunctionExecutors:
     """The `ExecutorKind` of async generator functions. They run in this process, and hold nothing between runs."""
 
     has_limited_capacity = can_resume = False
+    parses_data = True
 
     def __init__(self, home: Home) -> None:
         self._home = home

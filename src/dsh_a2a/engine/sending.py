@@ -53,6 +53,14 @@ def _encoded(message: Message) -> Message:
     return replace(message, parts=codec.encoded(message.parts), metadata=metadata)
 
 
+def _drop_data(message: Message) -> None:
+    """The binding shares the parsed values, and would keep them in memory for as long as the caller waits."""
+    holders = filter(None, (message.metadata, *(part.metadata for part in message.parts)))
+    for value in (*(part.data for part in message.parts), *(value for each in holders for value in each.values())):
+        if isinstance(value, list | dict):
+            value.clear()
+
+
 class Sending:
     def __init__(self, deps: EngineDeps, scheduler: Scheduler, cards: Cards, check_url: delivery.UrlCheck) -> None:
         self._deps = deps
@@ -118,6 +126,8 @@ class Sending:
         store.submit(caller.account_id, admission.admit, (incoming, policy), admitted)
         try:
             result, subscriber = await answer
+            if incoming.is_encoded:  # not sooner, since a binding may send a refused message again
+                _drop_data(request.message)
             if not result.is_retry:
                 return result.record, subscriber
             if record := await reads.task(store.reader, result.record.account, result.record.id):
@@ -162,6 +172,7 @@ class Sending:
 
     async def _set_data_aside(self, caller: Caller, incoming: IncomingMessage, size: int) -> None:
         """Many values take far more memory than their text, and too long to encode inside a transaction."""
+        self._deps.access.check_held(caller)  # the tasks that have begun since its body arrived count too
         values = await fairness.compute(size, codec.count_values, incoming.message.plain_values())
         if values > _MANY_VALUES:
             self._deps.access.hold(caller, values * codec.VALUE_BYTES)

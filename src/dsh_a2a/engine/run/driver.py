@@ -8,7 +8,7 @@ A run that is paused or crashes commits no end, and the scheduler claims its tas
 import asyncio
 import logging
 from collections.abc import AsyncGenerator, Coroutine
-from contextlib import AsyncExitStack
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from functools import partial
 from typing import Any, TypeVar
 
@@ -20,7 +20,6 @@ from dsh_a2a.engine.dependencies import EngineDeps
 from dsh_a2a.engine.disk.quota import Taken
 from dsh_a2a.executor import Executor, Interrupted, Run, Stop, TaskFailed, TaskRejected
 from dsh_a2a.interfaces import ContextRef
-from dsh_a2a.protocol import codec
 from dsh_a2a.protocol.lifecycle import COMPLETED, RUNNING
 from dsh_a2a.protocol.time_and_ids import new_id, now_ms
 from dsh_a2a.protocol.types import Message, Part, TaskStatus, text_of
@@ -34,6 +33,7 @@ from .approvals import Approvals
 from .checkpoints import Checkpoints
 from .clock import RunClock
 from .endings import Ending
+from .large_message import LargeMessage
 from .output_checks import OutputChecks
 from .updates import UpdateConsumer
 from .writer import Disowned, RunWriter
@@ -82,7 +82,7 @@ class RunDriver:
         self._approvals: Approvals | None = None
         self._is_resuming = claimed_task.parameters.checkpoint is not None  # until the executor is called
         self._crash = ""
-        self._held_bytes = 0
+        self._large_message: LargeMessage | None = None
         self.is_suspended = False  # the task is left running, to be claimed again
         if self._is_resuming:
             self._checkpoints = Checkpoints(self._writer, claimed_task)
@@ -97,8 +97,8 @@ class RunDriver:
                 await self._end(await self._work())
         finally:
             self._writer.close()
-            if self._held_bytes:
-                self._deps.access.hold_for_run(self._run.peer, -self._held_bytes)
+            if self._large_message:
+                self._large_message.release()
             if self._disk_taken.bytes:
                 await self._deps.disk.give_back(self._disk_taken)
             if self._checkpoints:
@@ -150,6 +150,9 @@ class RunDriver:
     async def disk_refusal(self) -> str:
         return await self._deps.disk_watcher.tool_refusal(self._disk)
 
+    def workspace_room(self, size: int) -> AbstractAsyncContextManager[str]:
+        return self._deps.disk_watcher.workspace_room(self._disk, size)
+
     async def status_of(self, task_id: str) -> TaskStatus | None:
         db, record = self._deps.store.reader, self._claimed_task.record
         return await until_available(partial(reads.status, db, record.account, record.context_id, task_id))
@@ -184,7 +187,7 @@ class RunDriver:
         run = self._run
         try:
             if len(self._claimed_task.record.messages) > fairness.LARGE_BYTES:
-                await self._until_stopped(self._load_large_message())
+                self._large_message = LargeMessage(self._deps.access, run.peer, self._claimed_task)
             if self._checkpoints:
                 await self._until_stopped(self._prepare_to_resume(self._checkpoints))
             while True:
@@ -193,6 +196,8 @@ class RunDriver:
                 if self._checkpoints and name != self._checkpoints.checkpoint.executor:
                     raise TaskFailed(_OTHER_EXECUTOR)
                 kind = self._deps.executors.kind_of(name)
+                if self._large_message:
+                    run.message = await self._until_stopped(self._large_message.load(parses_data=kind.parses_data))
                 acquiring = kind.acquire(run, name, self._say_waiting_for_capacity)
                 if not kind.has_limited_capacity:
                     async with acquiring as executor:
@@ -213,12 +218,6 @@ class RunDriver:
     @property
     def _can_wait(self) -> bool:
         return self._is_resuming or not self._has_started
-
-    async def _load_large_message(self) -> None:
-        run, size = self._run, len(self._claimed_task.record.messages)
-        run.message, values = await fairness.run(run.peer, fairness.compute(size, _load, self._claimed_task.message))
-        self._held_bytes = size + values * codec.VALUE_BYTES
-        self._deps.access.hold_for_run(run.peer, self._held_bytes)
 
     async def _prepare_to_resume(self, checkpoints: Checkpoints) -> None:
         """The wait for an approval goes on here, where it holds none of the executor's capacity."""
@@ -366,18 +365,14 @@ class _EndedHost:
     async def disk_refusal(self) -> str:
         return ""
 
+    def workspace_room(self, size: int) -> AbstractAsyncContextManager[str]:
+        raise RuntimeError("the task is not running")
+
     async def status_of(self, task_id: str) -> None:
         raise RuntimeError("the task is not running")
 
 
 _ENDED = _EndedHost()
-
-
-def _load(message: Message | bytes) -> tuple[Message, int]:
-    """The message, and how many values it holds."""
-    if isinstance(message, bytes):
-        message = codec.load(message, Message)
-    return message, codec.count_values(message.plain_values())
 
 
 def _new_run(account_id: AccountId, claimed_task: ClaimedTask, settings: AgentSettings, host: api.Host) -> Run:
