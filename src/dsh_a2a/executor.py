@@ -10,6 +10,7 @@ final state only after its `finally` blocks have finished.
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AbstractAsyncContextManager
 from typing import Any, BinaryIO, Literal, Protocol
 
 from msgspec import UNSET, Struct
@@ -106,6 +107,9 @@ class Host(Protocol):
 
     async def disk_refusal(self) -> str:
         """Why the peer may use no tool now, having kept on writing past its disk quota. Empty if it may."""
+
+    def workspace_room(self, size: int) -> AbstractAsyncContextManager[str]:
+        """Holds room in the peer's DSH workspace for what the block writes. It gives why there is none, or ""."""
 
     async def status_of(self, task_id: str) -> TaskStatus | None:
         """The stored status of a task of the run's context, or None if the context has no such task."""

@@ -1,5 +1,6 @@
 """Commands that fill a peer's quota, or the disk. Each ends by itself at a cap, if nothing kills it."""
 
+import asyncio
 import json
 import os
 import shutil
@@ -9,6 +10,7 @@ import pytest
 
 from dsh_a2a.sandbox.disk_usage import written_bytes
 from tests.dsh.support import completed, needs_jail, shell, word
+from tests.support.git_server import Repository
 from tests.support.model import bash, call, say, script
 from tests.support.server import PerPeerServer, Refused, Server, answer, eventually, reason, state
 from tests.support.timings import QUICK_DISK_WATCH
@@ -88,6 +90,22 @@ async def test_a_command_is_killed_at_the_quota_and_its_peer_can_delete_files(tm
             assert await is_killed(alice, model, f"fallocate -l 6M {number}")
         assert "no tool runs for" in await shell(alice, "touch more")
         assert sorted(each.name for each in folder.glob("[!.]*")) == list("0123")
+
+
+async def test_checkouts_stop_at_the_quota_and_their_peer_can_still_delete_them(tmp_path, model):
+    Repository(tmp_path / "app.git").commit({"large": "x" * 4 * MB})
+    config = {"repositories": {"app": {"url": str(tmp_path / "app.git")}}}
+    config["agents"] = {"default": {"repositories": ["app"], "isolation": {"maxDiskBytes": 10 * MB}}}
+    async with Server(tmp_path, config, env=model.env, timings=QUICK_DISK_WATCH) as server:
+        alice = server.peer()
+        tasks = sorted(await asyncio.gather(*(alice.send("hello") for _ in range(4))), key=state)
+        assert list(map(state, tasks)) == ["COMPLETED"] * 2 + ["FAILED"] * 2
+        assert "of 4.0 MB, cannot be checked out" in reason(tasks[3]) and "disk quota of 10.0 MB" in reason(tasks[3])
+        assert len(list(server.home.glob("workspaces/default/alice/conversations/*/app"))) == 2
+
+        cleaned = await completed(alice, script(bash("rm -r ../*/app && echo deleted")))
+        assert answer(cleaned) == "deleted\n" and "app was not checked out" in reason(cleaned)
+        assert await shell(alice, "ls app", contextId=tasks[3]["contextId"]) == "large\n"
 
 
 async def test_files_that_no_walk_can_find_count_on_a_volume_that_is_low(tmp_path, model, counted_writes):

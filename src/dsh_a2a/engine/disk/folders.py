@@ -51,6 +51,11 @@ class Folder:
     def most_freed(self) -> int:
         return self.amount.volume.freed - self._freed if self.amount else 0
 
+    def count(self, size: int) -> None:
+        """Counts what has just been added, until the next walk."""
+        if self.amount:
+            self.amount.set(self.amount.bytes + size)
+
     def has_paused(self, pauses: float, seconds: float = 0) -> bool:
         return time.monotonic() - self._ended >= max(seconds, pauses * self._cost)
 

@@ -56,7 +56,7 @@ class AccountDisk:
         self.account_id = account_id
         self.settings: AgentSettings | None = None
         self.folders: list[Folder] = []  # the workspace and the histories, if the agent runs DSH
-        self.unstored = 0  # of output and files that its runs are storing
+        self.unstored = 0  # of output, files and checkouts that its runs are storing
         self._home = home
         self.stored = 0  # its tasks and their files
         self._stored: Amount | None = None
@@ -90,6 +90,10 @@ class AccountDisk:
     def fits(self, size: int) -> bool:
         """Whether the host may store this much more for it."""
         return size <= self.room() and size <= self._home.room
+
+    def fits_workspace(self, size: int) -> bool:
+        workspace = self.folders[0].amount
+        return size <= self.room() and (not workspace or size <= workspace.volume.room)
 
     def explain(self, size: int = 0) -> str:
         """Why `size` does not fit, and what the peer can do."""

@@ -9,8 +9,8 @@ import logging
 import math
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 
 from dsh_a2a.background import BackgroundTasks
@@ -70,7 +70,35 @@ class DiskWatcher:
         self._ballast.close()
 
     async def tool_refusal(self, disk: AccountDisk) -> str:
-        """Why the peer may use no tool now. It first waits a moment for the size from which its writing counts."""
+        """Why the peer may use no tool now."""
+        await self._until_measured(disk)
+        if (wait := self._writes[disk].waits_until - time.monotonic()) > 0 and disk.room() < 0:
+            again = f"Commands kept writing, so no tool runs for {math.ceil(wait)} s. After that, only delete files."
+            return f"{disk.explain()} {again}"
+        return ""
+
+    @asynccontextmanager
+    async def workspace_room(self, disk: AccountDisk, size: int) -> AsyncIterator[str]:
+        """Holds room for `size` bytes that the host puts in the peer's workspace, or gives why there is none."""
+        if not disk.folders:
+            yield ""
+            return
+        await self._until_measured(disk)
+        workspace = disk.folders[0]
+        if not disk.fits_workspace(2 * size):  # an old figure will not do, and it may just have deleted files
+            await workspace.measure()
+        if not disk.fits_workspace(size):
+            yield disk.explain(size)
+            return
+        disk.unstored += size
+        try:
+            yield ""
+        finally:
+            disk.unstored -= size
+        workspace.count(size)
+
+    async def _until_measured(self, disk: AccountDisk) -> None:
+        """Waits a moment for the size from which the peer's writing counts."""
         writes = self._writes[disk]
         if writes.killing:
             await asyncio.wait([writes.killing])
@@ -81,10 +109,6 @@ class DiskWatcher:
                 async with asyncio.timeout(_GATE_SECONDS):
                     while writes.base is None:
                         await asyncio.sleep(0.01)
-        if (wait := writes.waits_until - time.monotonic()) > 0 and disk.room() < 0:
-            again = f"Commands kept writing, so no tool runs for {math.ceil(wait)} s. After that, only delete files."
-            return f"{disk.explain()} {again}"
-        return ""
 
     async def _tick(self) -> None:
         self._ticks_to_look -= 1

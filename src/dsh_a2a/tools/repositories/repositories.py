@@ -3,9 +3,11 @@
 A context's memory records each checkout before it is made, so a run that is resumed begins from the same commit.
 """
 
+import asyncio
 import hashlib
 import logging
 import re
+from collections import defaultdict
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
@@ -19,6 +21,7 @@ from dsh_a2a.config.reload import Config
 from dsh_a2a.config.settings import AgentSettings, RepositorySettings
 from dsh_a2a.executor import Facts, File, Progress, Run, TaskFailed
 from dsh_a2a.interfaces import CallRecord, ContextRef, Tool, ToolResult, WorkingFolder
+from dsh_a2a.sandbox import machine
 from dsh_a2a.sandbox.moving import move_aside
 from dsh_a2a.sandbox.workspace import Workspace, WorkspaceError
 
@@ -63,6 +66,8 @@ class GitRepositories:
         self._background = BackgroundTasks()
         self._mirrors: dict[Path, tuple[Mirror, WorkTrees]] = {}
         self._open: dict[str, RunCheckouts] = {}  # by task
+        # By peer. The host's git is in no jail, so nothing else keeps one peer's from taking every core.
+        self.git_slots = defaultdict[str, asyncio.Semaphore](lambda: asyncio.Semaphore(max(1, machine.cpus() // 2)))
 
     def start(self) -> None:
         settings = self._config.current().settings
@@ -146,6 +151,7 @@ class RunCheckouts:
         self._settings = {name: known[name] for name in run.settings.repositories if name in known}
         self._checkouts: dict[str, Checkout] = {}
         self._new: set[str] = set()
+        self._too_large: dict[str, int] = {}  # the size of each checkout that the peer has no room for
 
     def has(self, name: str) -> bool:
         return name in self._checkouts
@@ -161,7 +167,12 @@ class RunCheckouts:
         yield self._facts()
 
     async def briefing(self, *, is_first: bool) -> str:
-        lines = []
+        lines = [
+            f"[The repository {name} is not checked out, because the caller has no room for it on disk. If you are "
+            "asked to delete files, do so: each of its conversations has a folder in "
+            f"{self._folder.workspace.seen_as.parent}. Do nothing else, and tell the caller why.]"
+            for name in self._too_large
+        ]
         for name, checkout in self._checkouts.items():
             lines.append(
                 f"[The repository {name} is checked out in {checkout.seen_as}, from the commit {checkout.commit}. "
@@ -178,6 +189,10 @@ class RunCheckouts:
 
     async def patches(self) -> AsyncGenerator[File | Facts]:
         failures = []
+        for name, size in self._too_large.items():  # the task has done its work only if that was to make room
+            async with self._run.host.workspace_room(size) as refusal:
+                if refusal:
+                    failures.append(f"The repository {name}, of {size / 1e6:.1f} MB, cannot be checked out. {refusal}")
         for name, checkout in self._checkouts.items():
             try:
                 with _explained(f"{name}.patch could not be made"):
@@ -203,7 +218,8 @@ class RunCheckouts:
             own = [each for each in (record.published, *record.unconfirmed) if each]
             record.unconfirmed = [*record.unconfirmed, commit][-_MAX_UNCONFIRMED:]
             await self._remember(name, record)
-            await self._mirror(name).push(origin, pack, commit, branch, own)
+            async with self._repositories.git_slots[self._run.peer]:
+                await self._mirror(name).push(origin, pack, commit, branch, own)
             record.published, record.unconfirmed = commit, []
             await self._remember(name, record)
         return " ".join([f"The branch {branch} is now at {commit}.", *_leaving_out("It", left_out)])
@@ -215,17 +231,40 @@ class RunCheckouts:
             # The agent was never given it, and a set-up need not be one that can run twice.
             await self._folder.run(["rm", "-rf", "--", name], str(workspace.seen_as))
         await self._choose_ref(name, record, asked)
-        mirror, trees = self._repositories.mirror(name, settings)
+        mirror = self._mirror(name)
         is_there = record.is_ready and workspace.has_folder(name)
         if not (is_there and mirror.was_fetched):
             yield Progress(f"Fetching {name}")
             refs = await self._repositories.fetch(name, settings)
         async with self._forgetting_refused_ref(name, record):
             record.commit = record.commit or await mirror.resolve(refs, record.ref or settings.ref)
-        checkout = self._checkouts[name] = Checkout(self._folder, name, record.commit)
-        if is_there:
-            return
-        yield Progress(f"Checking out {name} at {record.commit[:12]}")
+        checkout = Checkout(self._folder, name, record.commit)
+        if not is_there:
+            yield Progress(f"Checking out {name} at {record.commit[:12]}")
+            async with self._repositories.git_slots[self._run.peer]:
+                if not await self._place_if_it_fits(name, record, refs):
+                    return
+            if settings.setup:
+                yield Progress(f"Setting up {name}")
+                await checkout.set_up(settings.setup)
+            record.ref, record.is_ready, record.has_begun = record.ref or settings.ref, True, True
+            await self._remember(name, record)
+            self._new.add(name)
+        self._checkouts[name] = checkout
+
+    async def _place_if_it_fits(self, name: str, record: _Record, refs: Refs) -> bool:
+        """Without room the task still runs, or a full peer could not begin a conversation that deletes files."""
+        size = await self._trees(name).size(record.commit)
+        async with self._run.host.workspace_room(size) as refusal:
+            if refusal:
+                self._too_large[name] = size
+                self.notices.append(f"{name} was not checked out for this task, as you had no room for it on disk.")
+            else:
+                await self._place(name, record, refs)
+        return not refusal
+
+    async def _place(self, name: str, record: _Record, refs: Refs) -> None:
+        workspace = self._folder.workspace
         if record.has_begun:
             self.notices.append(f"The checkout of {name} was gone, and was made again without its changes.")
         with workspace.opened() as folder:
@@ -235,13 +274,7 @@ class RunCheckouts:
         await self._remember(name, record)
         start = Start(record.commit, refs, branch_of(self._run), self._run.agent, self._folder.mirrors[name])
         async with self._forgetting_refused_ref(name, record):
-            await trees.place(start, workspace, name)
-        if settings.setup:
-            yield Progress(f"Setting up {name}")
-            await checkout.set_up(settings.setup)
-        record.ref, record.is_ready, record.has_begun = record.ref or settings.ref, True, True
-        await self._remember(name, record)
-        self._new.add(name)
+            await self._trees(name).place(start, workspace, name)
 
     async def _choose_ref(self, name: str, record: _Record, asked: str) -> None:
         """The caller's choice outlasts a failed fetch or set-up, so that the next message begins from that ref."""
@@ -275,6 +308,9 @@ class RunCheckouts:
 
     def _mirror(self, name: str) -> Mirror:
         return self._repositories.mirror(name, self._settings[name])[0]
+
+    def _trees(self, name: str) -> WorkTrees:
+        return self._repositories.mirror(name, self._settings[name])[1]
 
     def _record(self, name: str) -> _Record | None:
         stored = self._run.memory.get(_MEMORY_KEY.format(name))

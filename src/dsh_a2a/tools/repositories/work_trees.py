@@ -5,12 +5,14 @@ Writing the files is most of the cost, so one work tree is kept ready and only b
 
 import asyncio
 import os
+import re
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from dsh_a2a import fairness
 from dsh_a2a.background import BackgroundTasks
+from dsh_a2a.sandbox.disk_usage import ENTRY_BYTES
 from dsh_a2a.sandbox.moving import move_in
 from dsh_a2a.sandbox.workspace import Workspace
 
@@ -27,6 +29,7 @@ _CONFIG = """\
 \temail = {agent}@a2a.invalid
 """
 _NAMES_SHOWN = 5
+_LISTED_SIZE = re.compile(rb" (\d+|-)\t.*")  # a folder has a dash
 _REST_SECONDS = 0.5  # the next tree is not written while the conversation that took the last one is starting
 
 
@@ -52,11 +55,20 @@ class WorkTrees:
         self._mirror, self._background = mirror, background
         self._ready: asyncio.Task[_Tree] | None = None
         self._is_wanted = asyncio.Event()
+        self._last_size = "", 0  # a commit's
 
     def prepare(self, commit: str) -> None:
         if self._ready is None:
             self._is_wanted = asyncio.Event()
             self._ready = self._background.start(self._make_ahead(commit, self._is_wanted))
+
+    async def size(self, commit: str) -> int:
+        """About what its checkout takes on disk."""
+        known, size = self._last_size
+        if commit != known:
+            listed = await git(self._mirror.path, "ls-tree", "-r", "-t", "--long", commit)
+            self._last_size = commit, (size := await fairness.compute(len(listed), _on_disk, listed))
+        return size
 
     async def place(self, start: Start, workspace: Workspace, name: str) -> None:
         """The checkout appears whole or not at all. Raises `RepositoryError`, `WorkspaceError` or `OSError`."""
@@ -72,6 +84,7 @@ class WorkTrees:
         with suppress(TimeoutError):
             await asyncio.wait_for(is_wanted.wait(), _REST_SECONDS)
         self._background.start(asyncio.to_thread(self._mirror.sweep))
+        await self.size(commit)  # it is kept, which spares the next conversation the wait
         return await self._make(commit, None)
 
     async def _take(self) -> _Tree | None:
@@ -108,6 +121,11 @@ async def unsupported(folder: Path, env: dict[str, str] | None = None) -> str:
             names = b", ".join(paths[:_NAMES_SHOWN]).decode(errors="replace")
             return f"It uses {feature} ({names}), which this server does not support."
     return ""
+
+
+def _on_disk(listed: bytes) -> int:
+    sizes = (int(found[1].replace(b"-", b"0")) for found in _LISTED_SIZE.finditer(listed))
+    return sum(max(1, -(-size // ENTRY_BYTES)) for size in sizes) * ENTRY_BYTES
 
 
 def _hand_over(tree: Path, start: Start, workspace: Workspace, name: str) -> None:
