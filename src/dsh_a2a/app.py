@@ -24,6 +24,7 @@ from dsh_a2a.logs import Log
 from dsh_a2a.protocol.lifecycle import RUNNING, SUBMITTED
 from dsh_a2a.protocol.time_and_ids import now_ms
 from dsh_a2a.server.listeners import listening
+from dsh_a2a.store import kv
 from dsh_a2a.store.backends.sqlite import Sqlite
 from dsh_a2a.store.database import Database, StoreError, Unavailable
 from dsh_a2a.store.records import Change
@@ -64,6 +65,7 @@ async def replica(config: Config, log: Log, *, demo: bool = False) -> AsyncItera
             store = Store(await open_database(config))
             parts.push_async_callback(store.close)
             await migrate(store.database)
+            peer_id_key = await kv.secret(store, "peer-id-key")
         except Unavailable as error:
             raise StoreError(f"The store cannot be used: {error.cause}.") from None
 
@@ -83,7 +85,7 @@ async def replica(config: Config, log: Log, *, demo: bool = False) -> AsyncItera
         parts.push_async_callback(mcp.close)
         repositories.start()
         parts.push_async_callback(repositories.close)
-        await dsh.start()
+        await dsh.start(peer_id_key)
         parts.push_async_callback(dsh.close)
         parts.push_async_callback(checks.aclose)
         parts.push_async_callback(engine.close)

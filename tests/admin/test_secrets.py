@@ -24,7 +24,7 @@ async def server(model, tmp_path_factory):
         url = f"http://bot:{SECRET}@127.0.0.1:{proxy.sockets[0].getsockname()[1]}"
         env = model.env | {"https_proxy": url, "HTTPS_PROXY": url, "no_proxy": "", "NO_PROXY": ""}
         providers = {"far": {"baseUrl": "https://model.test/v1"}}
-        agents = {"default": {"provider": "far", "preset": "minimal"}}
+        agents = {"default": {"provider": "far", "model": "m", "preset": "minimal"}}
         async with Server(
             tmp_path_factory.mktemp("secrets"), {"providers": providers, "agents": agents}, env=env
         ) as it:

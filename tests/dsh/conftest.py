@@ -34,7 +34,7 @@ async def engine(tmp_path, model, monkeypatch):
     budget = TokenBudget(config, store)
     dsh = DshExecutor(config, budget, RemoteToolbox(config))
     engine = Engine(config, store, [dsh], AgentChecks(config, None, None, [dsh]), budget, None, None)
-    await dsh.start()
+    await dsh.start(b"key")
     await engine.start()
     await engine.close()  # its recurring work would be counted too
     yield engine

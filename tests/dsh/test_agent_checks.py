@@ -33,7 +33,7 @@ BROKEN = {
     "wild": ({"approvals": ["bash", "shell_*"]}, "its approvals name a tool", "no tool shell_*"),
     "ungranted": ({"approvals": ["a2a__*"]}, "its approvals name a tool", "no tool a2a__*"),
     "scalar": ({"approvals": "bash"}, "its settings have a mistake", "Expected a list"),
-    "keyless": ({"provider": "local"}, "no key for its model provider", "LOCAL_KEY is not set"),
+    "keyless": ({"provider": "local", "model": "m"}, "no key for its model provider", "LOCAL_KEY is not set"),
     "unloadable": ({"executor": "not_written_yet:run"}, "its executor cannot be loaded", "not_written_yet"),
     "unknown": ({"preset": "nonesuch"}, "its preset", "Choose one of: standard"),
     "unpatched": ({"patches": ["absent.yml"]}, "its settings have a mistake", "absent.yml"),

@@ -26,7 +26,7 @@ async def test_with_no_key_the_server_starts_and_a_provider_can_be_added(tmp_pat
             await server.peer("alice").send("hello")
         api, provider = Api(server), {"baseUrl": f"{model.url}/v1"}
         await api.call("PATCH", "settings", settings={"providers": {"local": provider}})
-        await api.call("PATCH", "agents/default", settings={"provider": "local"})
+        await api.call("PATCH", "agents/default", settings={"provider": "local", "model": "m"})
         assert state(await server.peer("alice").send("hello")) == "COMPLETED"
 
 

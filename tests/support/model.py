@@ -70,9 +70,9 @@ def echo():
     return {"echo": True}
 
 
-def fail(status, *, message="scripted failure", times=None, then=None):
+def fail(status, *, message="scripted failure", times=None, then=None, retry_after=None):
     """An HTTP error: always, or `times` times and then the step `then`."""
-    return {"status": status, "message": message, "times": times, "then": then}
+    return {"status": status, "message": message, "times": times, "then": then, "retry_after": retry_after}
 
 
 def once(step, then):
@@ -88,6 +88,11 @@ def hold(name):
 def stall(name):
     """A step that sends nothing, not even headers. `model.reached(name)` tells when it has begun."""
     return {**say(), "stall": name}
+
+
+def keep_alives():
+    """A step whose reply is only comments, after which the stream ends in good order."""
+    return {**say(), "keep_alives": True}
 
 
 def cut(times=1):
@@ -122,8 +127,7 @@ class ScriptedModel:
 
     async def start(self):
         app = web.Application(client_max_size=256 << 20)
-        app.router.add_post("/v1/messages", self._answer)
-        app.router.add_post("/v1/chat/completions", self._answer)
+        app.add_routes(self._routes())
         self._runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.1)
         await self._runner.setup()
         await web.TCPSite(self._runner, "127.0.0.1", 0).start()
@@ -158,30 +162,45 @@ class ScriptedModel:
     def release(self, name):
         self._released[name].set()
 
+    def _routes(self):
+        return [web.post("/v1/messages", self._answer), web.post("/v1/chat/completions", self._answer)]
+
+    def _messages(self, body):
+        return body["messages"]
+
+    def _error(self, request, step):
+        error = {"type": "error", "error": {"type": "api_error", "message": step["message"]}}
+        headers = {"retry-after": str(step["retry_after"])} if step["retry_after"] else {}
+        return web.json_response(error, status=step["status"], headers=headers)
+
+    def _frames(self, request, body, step, chunks):
+        return (anthropic_frames if request.path.endswith("/messages") else openai_frames)(step, chunks, body["model"])
+
     async def _answer(self, request):
         body = await request.json()
         self.requests.append(Call(request.path, {k.lower(): v for k, v in request.headers.items()}, body))
-        key, step = _step(body["messages"])
+        key, step = _step(messages := self._messages(body))
         if refusal := next((each for each in self.refusals if each[0](self.requests[-1])), None):
             key, step = None, say(stop="refusal") if refusal[1] == "filter" else fail(refusal[1], message=refusal[2])
-        elif unpaired := _unpaired(body["messages"]):
+        elif unpaired := _unpaired(messages):
             key, step = None, fail(400, message=f"These tool calls and results are not paired: {unpaired}")
         self._tries[key] += 1
         if "once" in step:
             step = step["once" if self._tries[key] == 1 else "then"]
         if "status" in step:
             if step["times"] is None or self._tries[key] <= step["times"]:
-                error = {"type": "error", "error": {"type": "api_error", "message": step["message"]}}
-                return web.json_response(error, status=step["status"])
+                return self._error(request, step)
             step = step["then"]
         if "stall" in step:
             self._reached[step["stall"]].set()
             await self._released[step["stall"]].wait()
         response = web.StreamResponse(headers={"content-type": "text/event-stream"})
         await response.prepare(request)
-        dialect = _anthropic if request.path == "/v1/messages" else _openai
+        if "keep_alives" in step:
+            await response.write(b": keep-alive\n\n" * 3)
+            return response
         try:
-            async for frame in dialect(step, self._chunks(step, self._tries[key]), body["model"]):
+            async for frame in self._frames(request, body, step, self._chunks(step, self._tries[key])):
                 await response.write(frame.encode())
         except ConnectionError:
             if request.transport:
@@ -261,7 +280,7 @@ def _call_id():
     return f"call_{uuid.uuid4().hex[:12]}"
 
 
-async def _anthropic(step, chunks, model):
+async def anthropic_frames(step, chunks, model):
     def event(kind, **fields):
         return f"event: {kind}\ndata: {json.dumps({'type': kind, **fields})}\n\n"
 
@@ -296,7 +315,7 @@ async def _anthropic(step, chunks, model):
     yield event("message_stop")
 
 
-async def _openai(step, chunks, model):
+async def openai_frames(step, chunks, model):
     def event(choices, **fields):
         frame = {"id": "c", "object": "chat.completion.chunk", "model": model, "choices": choices, **fields}
         return f"data: {json.dumps(frame)}\n\n"

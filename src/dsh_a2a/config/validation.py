@@ -31,6 +31,7 @@ from .settings import (
     CardSettings,
     McpServerSettings,
     PeerSettings,
+    ProviderSettings,
     RemoteSettings,
     RepositorySettings,
     ServiceSettings,
@@ -49,6 +50,8 @@ _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _OWN_VARIABLE = re.compile(r"(DSH|DEEPSEEK)_.*|(HTTPS?|ALL)_PROXY|PS1|PROMPT_COMMAND|SHELLOPTS", re.IGNORECASE)
 _MAX_VALUE_CHARS = 30_000  # in any script, within what Linux passes to a program
 _HEADER = re.compile(r"[A-Za-z0-9_-]{1,64}")
+_KEY_HEADER = re.compile(r".*(authorization|api-?key)", re.IGNORECASE)
+_FRAMING_HEADER = re.compile(r"host|connection|content-(length|type)|.*-encoding", re.IGNORECASE)
 
 
 def validate(data: Any, home: Home, last: Mapping[str, AgentSettings] | None = None) -> Settings:
@@ -140,6 +143,8 @@ def _agent(
     key, problems = f"agents.{shown(name)}", Problems()
     agent = convert(entry, AgentSettings, problems, key) or sound_part(entry, AgentSettings(), key, problems)
     Validator(settings, home, problems).agent(key, agent)
+    if agent.provider in settings.providers and agent.uses_dsh and "model" not in as_mapping(entry):
+        problems.add(f"{key}.model", f"Name the model to ask {shown(agent.provider)} for. Only DeepSeek has a default.")
     if outdented:
         problems.add(f"{key}.{shown(outdented)}", "It is in line with the agents' names. Indent it under its agent.")
     if not problems:
@@ -160,6 +165,8 @@ class Validator:
         if DEEPSEEK_PROVIDER in self.settings.providers:
             advice = "This provider is built in. Choose another name, or set DEEPSEEK_BASE_URL."
             self.refuse(f"providers.{DEEPSEEK_PROVIDER}", advice)
+        for name, provider in self.settings.providers.items():
+            self.provider(f"providers.{shown(name)}", provider)
         for name, remote in self.settings.remotes.items():
             self.pinned_keys(f"remotes.{shown(name)}", remote)
         for name, server in self.settings.mcp_servers.items():
@@ -299,6 +306,18 @@ class Validator:
             self.refuse(f"{key}.url", "Write an https:// or ssh:// URL with no password, user@host:path, or a path.")
         if repository.token_env and not is_http:
             self.refuse(f"{key}.tokenEnv", "A token is sent only over https. For ssh, set sshKeyFile.")
+
+    def provider(self, key: str, provider: ProviderSettings) -> None:
+        if provider.context_window and (provider.max_tokens or 0) >= provider.context_window:
+            self.refuse(f"{key}.maxTokens", "A reply must leave room for the request. Set it below contextWindow.")
+        for name, value in provider.headers.items():
+            with self.at(f"{key}.headers.{shown(name)}"):
+                if not (_HEADER.fullmatch(name) and value.isascii() and value.isprintable()):
+                    raise ValueError("Write the name of an HTTP header, and a value of one line in ASCII.")
+                if _KEY_HEADER.fullmatch(name):
+                    raise ValueError("A key belongs in a credential. Use tokenEnv, with apiKeyHeader for its header.")
+                if _FRAMING_HEADER.fullmatch(name):
+                    raise ValueError("The server sets this header itself. Remove it.")
 
     def service(self, key: str, service: ServiceSettings) -> None:
         if service.username and service.api_key_header:

@@ -11,8 +11,9 @@ from typing import Any
 
 from aiohttp import web
 
-from .model.provider import MESSAGES, Upstream
+from .model.provider import Upstream
 from .model.relay import MAX_BODY_BYTES
+from .model.vendors import MESSAGES
 from .turn import prompt
 
 _MARK = "(Scripted demo reply.) "

@@ -99,11 +99,12 @@ class DshExecutor:
         self._checked = config.current().settings  # what the jails' mounts were last checked against
         self._loading: asyncio.Task[install.DshInstall] | None = None
 
-    async def start(self) -> None:
+    async def start(self, peer_id_key: bytes) -> None:
         if self._demo:
             await self._demo.start()
         session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), cookie_jar=aiohttp.DummyCookieJar())
-        self._relay_deps = RelayDeps(self._config, self._budget, session, self._demo.upstream if self._demo else None)
+        demo = self._demo.upstream if self._demo else None
+        self._relay_deps = RelayDeps(self._config, self._budget, session, demo, peer_id_key)
         self._deps = TurnDeps(self._pool, self._relay_deps, self._toolbox, self._repositories)
         self._background = [asyncio.create_task(self._warm()), asyncio.create_task(self._tidy())]
 

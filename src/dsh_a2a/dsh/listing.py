@@ -191,7 +191,7 @@ async def list_skills(config: Config, agent: AgentSettings) -> list[SkillSetting
 @asynccontextmanager
 async def _runtime(config: Config, spec: RuntimeSpec) -> AsyncIterator[Runtime]:
     async with aiohttp.ClientSession() as session:
-        yield Runtime(spec, RelayDeps(config, _NoBudget(), session, None), lambda: _installed(config))
+        yield Runtime(spec, RelayDeps(config, _NoBudget(), session, None, b""), lambda: _installed(config))
 
 
 async def _catalog(config: Config, patches: list[Path]) -> presets.Catalog:

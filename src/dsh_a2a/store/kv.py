@@ -1,9 +1,10 @@
 """Named values that every replica must see alike."""
 
+import secrets
 from collections.abc import Callable
 
 from .database import Reader
-from .writer import Batch
+from .writer import Batch, Store
 
 
 async def get(db: Reader, name: str) -> bytes | None:
@@ -21,3 +22,9 @@ async def update(batch: Batch, name: str, change: Callable[[bytes | None], bytes
             "INSERT INTO shared VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET value = excluded.value", name, after
         )
     return after
+
+
+async def secret(store: Store, name: str) -> bytes:
+    """Random bytes, which are made when they are first asked for."""
+    stored = await get(store.reader, name)
+    return stored or await store.write_global(update, name, lambda had: had or secrets.token_bytes(32))

@@ -20,6 +20,7 @@ from tests.dsh.support import (
 )
 from tests.support.model import PROBE, bash, call, calls, cut, fail, once, say, script, stall
 from tests.support.server import PerPeerServer, answer, folded, peers, reason, state, token_of
+from tests.support.vendors import is_summary_request
 
 pytestmark = needs_jail
 
@@ -267,7 +268,7 @@ async def test_a_message_that_cannot_fit_fails_and_the_next_completes(chat, mode
 
 
 async def test_a_conversation_that_outgrows_the_window_and_cannot_be_summarised_loses_its_oldest_part(server, model):
-    model.refuse(lambda request: request.body["max_tokens"] > 1000)  # only a summary asks for more
+    model.refuse(lambda request: is_summary_request(request.body["messages"]))
     chat, marks = await Chat(server, model, "openai").begin(), [word() for _ in range(7)]
     tasks = [await completed(chat.peer, mark + " word" * (WINDOW // 11), **chat.fields) for mark in marks]
     assert ["oldest part" in reason(task) for task in tasks].count(True) == 1

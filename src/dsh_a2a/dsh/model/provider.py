@@ -11,13 +11,19 @@ from dsh_a2a.config.snapshot import Snapshot
 from dsh_a2a.net import proxies
 from dsh_a2a.net.addresses import origin_of
 
-MESSAGES, COMPLETIONS = "/messages", "/chat/completions"
+from .vendors import MESSAGES, PATHS, Api, endpoint_of
+
+ANTHROPIC_VERSION = "2023-06-01"
 
 
 class Upstream(Struct):
     url: str
     key: str
     headers: dict[str, str]
+
+
+def api_of(provider: ProviderSettings | None) -> Api:
+    return endpoint_of(provider).api if provider else "anthropic-messages"
 
 
 def key_name(provider: ProviderSettings | None) -> str:
@@ -38,8 +44,16 @@ def upstream(snapshot: Snapshot, provider: ProviderSettings | None) -> Upstream 
         return Upstream(f"{base}/v1{MESSAGES}", key, {"x-api-key": key})
     if key_name(provider) and not any(_shares_key(provider, other) for other in snapshot.settings.providers.values()):
         return None
-    headers = {"authorization": f"Bearer {key}"} if key else {}
-    return Upstream(provider.base_url.rstrip("/") + COMPLETIONS, key, headers)
+    endpoint = endpoint_of(provider)
+    headers = {name.lower(): value for name, value in provider.headers.items()}
+    key_header = endpoint.vendor.key_header
+    if endpoint.api == "anthropic-messages":
+        key_header, headers = "x-api-key", {"anthropic-version": ANTHROPIC_VERSION} | headers
+    if key_header := provider.api_key_header.lower() or key_header:
+        headers |= {key_header: key} if key else {}
+    elif key:
+        headers["authorization"] = f"Bearer {key}"
+    return Upstream(endpoint.url_of(PATHS[endpoint.api]), key, headers)
 
 
 def _key(snapshot: Snapshot, provider: ProviderSettings | None) -> str:

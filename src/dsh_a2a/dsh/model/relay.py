@@ -5,12 +5,14 @@ Anything in the jail can call it, so it forwards one path, for one model, and on
 
 import asyncio
 import hmac
-import itertools
 import logging
+import math
 import secrets
 import socket
+import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from functools import partial
 
 import aiohttp
 import msgspec
@@ -18,16 +20,20 @@ from aiohttp import web
 from yarl import URL
 
 from dsh_a2a import fairness
-from dsh_a2a.background import BackgroundTasks, until_tick
+from dsh_a2a.background import BackgroundTasks
 from dsh_a2a.client.transport import connection_failure
 from dsh_a2a.config.reload import Config
 from dsh_a2a.dsh.spec import RuntimeSpec
+from dsh_a2a.executor import Note, Progress
 from dsh_a2a.interfaces import Budget
 
-from . import completion, provider
+from . import completion, gemini, ollama, provider, rate_limits, replies
 from .completion import Completion, NotRelayed
 from .meter import Meter
 from .provider import Upstream
+from .rate_limits import RateLimits
+from .vendors import PATHS, endpoint_of
+from .window import TooSmall
 
 log = logging.getLogger(__name__)
 
@@ -35,17 +41,16 @@ MAX_CONNECTIONS = 256
 MAX_BODY_BYTES = 64 << 20
 MAX_HELD_BYTES = 256 << 20  # in all the calls of one runtime
 BUDGETED_CALLS = 4  # calls at once under a budget: so many can be in flight when it runs out
-# A piece of a reply costs the host and DSH about the same whether it holds one token or many. So once a reply has come
-# in this many pieces, the rest gathers in the socket and is read once a tick. What follows a silence is read at once.
-UNPACED_READS = 8
-TICK_SECONDS = 0.1
+WINDOW_TOO_SMALL = 424  # a status that DSH neither retries nor takes for a conversation that has grown too long
 
-_FULL_READ_BYTES = 16 << 10  # after a read this large more is probably waiting, and a pause would hold the provider up
-_ERROR_BYTES = 64 << 10
+# DSH takes a call that waits here for a silent model. So after this long it is refused, and the host has it made again.
+_LONGEST_WAIT_SECONDS = 60
+_TOO_SMALL = f"{WINDOW_TOO_SMALL} The model's window is too small for this agent."
 # DSH hangs up on a silent model sooner, but a command in the jail need not.
-_TIMEOUT = aiohttp.ClientTimeout(sock_connect=30, sock_read=600)
+_READ_SECONDS = 600
 _HEADERS_OUT = ("accept", "anthropic-version", "anthropic-beta", "user-agent")
-_HEADERS_BACK = ("content-type", "retry-after")
+
+Report = Callable[[Note | Progress], None]
 
 
 class RelayDeps(msgspec.Struct):
@@ -55,6 +60,8 @@ class RelayDeps(msgspec.Struct):
     budget: Budget
     session: aiohttp.ClientSession
     demo: Callable[[], Upstream] | None
+    peer_id_key: bytes  # from which the name that providers know a peer by is made
+    rate_limits: RateLimits = msgspec.field(default_factory=RateLimits)
 
 
 class _RelayRefusal(Exception):
@@ -72,9 +79,17 @@ class Relay:
     def __init__(self, relay_deps: RelayDeps, spec: RuntimeSpec) -> None:
         self.key = secrets.token_urlsafe(24)  # good at this relay only
         self._relay_deps, self._spec = relay_deps, spec
-        self._path = "/v1" + (provider.COMPLETIONS if spec.provider else provider.MESSAGES)
+        self._path = "/v1" + PATHS[provider.api_of(spec.provider)]
+        self._endpoint = spec.provider and endpoint_of(spec.provider)
+        self._user = hmac.new(relay_deps.peer_id_key, spec.peer.encode(), "sha256").hexdigest()[:48]
+        silence = spec.provider.timeout_ms / 1000 if spec.provider else math.inf
+        self._longest_wait = min(_LONGEST_WAIT_SECONDS, silence / 4)
+        read_seconds = max(_READ_SECONDS, 2 * silence) if spec.provider else _READ_SECONDS
+        self._timeout = aiohttp.ClientTimeout(sock_connect=30, sock_read=read_seconds)
         self._last = provider.upstream(relay_deps.config.latest, spec.provider)
-        self._tasks = 0
+        self._tasks: dict[Report, float] = {}  # with the latest time at which each may end
+        self._guesses = 0  # at a wait, since the provider last took a call
+        self._logged = ""
         self._held_bytes = 0
         self._budgeted = asyncio.Semaphore(BUDGETED_CALLS)
         self._calls = BackgroundTasks()
@@ -95,14 +110,22 @@ class Relay:
             await http.shutdown(0.1)
 
     @asynccontextmanager
-    async def task(self) -> AsyncIterator[None]:
-        """Opens the relay for one task. When the last has ended, calls in flight are cut and charged."""
-        self._tasks += 1
+    async def task(self, report: Report, timeout_ms: int) -> AsyncIterator[None]:
+        """Opens the relay for one task. When the last has ended, calls in flight are cut and charged.
+
+        A call does not say which task it is for, so `report` hears what concerns the calls of any.
+        """
+        self._tasks[report] = time.monotonic() + (timeout_ms / 1000 or math.inf)
         try:
             yield
         finally:
-            self._tasks -= 1
+            del self._tasks[report]
             await (self._charges.wait() if self._tasks else self._cut())
+
+    @property
+    def is_held_back(self) -> bool:
+        """Whether the provider has asked for a wait that is not over."""
+        return bool(self._last and self._relay_deps.rate_limits.remaining(self._last))
 
     async def _cut(self) -> None:
         await self._calls.cancel()
@@ -137,11 +160,30 @@ class Relay:
         return size
 
     async def _call(self, request: web.BaseRequest, size: int) -> web.StreamResponse:
-        relay_deps, spec = self._relay_deps, self._spec
+        spec = self._spec
         try:
             asked = await fairness.compute(size, completion.read, await request.content.readexactly(size), spec)
         except NotRelayed as error:
             raise _RelayRefusal(400, str(error)) from None
+        except TooSmall as error:
+            self._tell_operator("The model's window is too small.", str(error))
+            raise _RelayRefusal(WINDOW_TOO_SMALL, _TOO_SMALL) from None
+        give_up_at = time.monotonic() + self._longest_wait
+        while True:
+            await self._wait_for_provider(give_up_at)
+            if (response := await self._try(request, asked)) is not None:
+                return response
+
+    async def _wait_for_provider(self, give_up_at: float) -> None:
+        while seconds := self._relay_deps.rate_limits.remaining(self._upstream()):
+            if (patience := give_up_at - time.monotonic()) <= 0:
+                raise _RelayRefusal(429, "The model provider's rate limit has been reached.")
+            self._report(Progress(f"Waiting {math.ceil(seconds)} s, as the model provider is limiting requests."))
+            await asyncio.sleep(min(seconds + 0.002, patience))
+
+    async def _try(self, request: web.BaseRequest, asked: Completion) -> web.StreamResponse | None:
+        """None if the provider has asked for a wait."""
+        relay_deps, spec = self._relay_deps, self._spec
         async with self._concurrency_limit():
             await self._charges.wait()
             if reason := await relay_deps.budget.refusal(spec.agent, spec.peer):
@@ -151,8 +193,7 @@ class Relay:
                 return await self._forward(request, upstream, asked)
             except (aiohttp.ClientError, TimeoutError, ValueError) as error:
                 # aiohttp's own words can hold the proxy's URL, password and all.
-                fields = {"agent": spec.agent, "reason": _reason(upstream, error)}
-                log.warning("The model provider cannot be reached.", extra=fields)
+                self._tell_operator("The model provider cannot be reached.", _reason(upstream, error))
                 raise _RelayRefusal(502, "The model provider cannot be reached.") from None
 
     def _upstream(self) -> Upstream:
@@ -168,9 +209,11 @@ class Relay:
         agent = self._relay_deps.config.current().settings.agents.get(self._spec.agent)
         return self._budgeted if agent and agent.budget.tokens_per_peer_per_day else nullcontext()
 
-    async def _forward(self, request: web.BaseRequest, upstream: Upstream, asked: Completion) -> web.StreamResponse:
+    async def _forward(
+        self, request: web.BaseRequest, upstream: Upstream, asked: Completion
+    ) -> web.StreamResponse | None:
         headers = {name: request.headers[name] for name in _HEADERS_OUT if name in request.headers}
-        body = msgspec.json.encode(asked)
+        body = completion.write(asked, self._spec, self._user)
         meter = Meter(len(body), asked.unseen_tokens)
         try:
             reply = await self._relay_deps.session.post(
@@ -179,61 +222,82 @@ class Relay:
                 headers=headers | upstream.headers | {"content-type": "application/json"},
                 allow_redirects=False,
                 proxy=provider.proxy_for(upstream.url),
-                timeout=_TIMEOUT,
+                timeout=self._timeout,
             )
         except asyncio.CancelledError:
             # The provider may go on working for a caller that has hung up.
             self._charge(meter)
             raise
         async with reply:
-            back = {name: reply.headers[name] for name in _HEADERS_BACK if name in reply.headers}
-            if reply.status != 200:
-                return web.Response(status=reply.status, headers=back, body=await _without_key(reply, upstream.key))
+            if not replies.is_completion(reply):
+                return self._refused(upstream, reply, await replies.refusal_body(reply, upstream.key))
+            self._guesses, self._logged = 0, ""
             meter.streamed = reply.content_type != "application/json"
+            response = web.StreamResponse(headers={"content-type": reply.headers.get("content-type", "")})
             try:
-                return await _stream(request, web.StreamResponse(headers=back), reply, meter)
+                await self._stream(request, response, reply, meter, partial(self._rewriter, upstream, body))
             finally:
                 self._charge(meter)
+            return response
+
+    async def _stream(
+        self,
+        request: web.BaseRequest,
+        response: web.StreamResponse,
+        reply: aiohttp.ClientResponse,
+        meter: Meter,
+        rewriter_for: Callable[[bytes], replies.Rewriter | None],
+    ) -> None:
+        try:
+            await response.prepare(request)
+            try:
+                await replies.stream(response, reply, meter, rewriter_for)
+            except TooSmall as error:
+                self._tell_operator("The model's window is too small.", str(error))
+                await response.write(b"\n\ndata: %b\n\n" % replies.error_body(_TOO_SMALL))
+        except (aiohttp.ClientError, OSError):
+            # A cut must reach DSH as a cut, so that it retries.
+            if request.transport:
+                request.transport.close()
+
+    def _rewriter(self, upstream: Upstream, body: bytes, first_piece: bytes) -> replies.Rewriter | None:
+        if not (endpoint := self._endpoint) or endpoint.api != "openai-completions":
+            return None
+        if ollama.FINGERPRINT in first_piece:
+            return ollama.TruncationCheck(self._relay_deps.session, upstream, endpoint, self._spec.model, body)
+        return gemini.ReplyRewriter() if endpoint.vendor_name == "gemini" else None
+
+    def _refused(self, upstream: Upstream, reply: aiohttp.ClientResponse, body: bytes) -> web.Response | None:
+        """None if the call is to be made again after a wait."""
+        self._log("The model provider refused a call.", f"HTTP {reply.status}: {replies.words_of(body)}")
+        wait = rate_limits.asked_wait(reply.status, reply.headers, body)
+        guess = self._endpoint.vendor.quota_seconds if self._endpoint else 0
+        if wait is None and reply.status == 429 and guess and self._guesses < rate_limits.MAX_GUESSES:
+            wait, self._guesses = guess, self._guesses + 1
+        time_left = max(self._tasks.values(), default=0) - time.monotonic()
+        if wait is not None and wait < min(time_left, rate_limits.MAX_WAIT_SECONDS):
+            self._relay_deps.rate_limits.hold(upstream, wait)
+            return None
+        if reply.status < 400:
+            raise _RelayRefusal(404, "The provider's URL leads to a web page or a redirect, and not to its API.")
+        return web.Response(status=reply.status, body=replies.readable(body), content_type="application/json")
+
+    def _tell_operator(self, message: str, reason: str) -> None:
+        """For what the jail is not told, and so cannot put on the task."""
+        self._log(message, reason)
+        self._report(Note("model-error", {"message": f"{message} {reason}"}))
+
+    def _log(self, message: str, reason: str) -> None:
+        if reason != self._logged:
+            self._logged = reason
+            log.warning(message, extra={"agent": self._spec.agent, "peer": self._spec.peer, "reason": reason})
+
+    def _report(self, update: Note | Progress) -> None:
+        for report in self._tasks:
+            report(update)
 
     def _charge(self, meter: Meter) -> None:
         self._charges.start(self._relay_deps.budget.charge(self._spec.agent, self._spec.peer, *meter.totals()))
-
-
-async def _stream(
-    request: web.BaseRequest, response: web.StreamResponse, reply: aiohttp.ClientResponse, meter: Meter
-) -> web.StreamResponse:
-    try:
-        await response.prepare(request)
-        for reads in itertools.count(1):
-            if not (chunk := await reply.content.readany()):
-                break
-            if reads >= UNPACED_READS and len(chunk) < _FULL_READ_BYTES:
-                _pause_until_tick(reply)
-            try:
-                await response.write(chunk)
-            finally:
-                meter.feed(chunk)
-    except (aiohttp.ClientError, OSError):
-        # A cut must reach DSH as a cut, so that it retries.
-        if request.transport:
-            request.transport.close()
-    return response
-
-
-def _pause_until_tick(reply: aiohttp.ClientResponse) -> None:
-    """The ticks are the same for all calls, so that their text shares wake-ups and commits."""
-    if reply.connection and (transport := reply.connection.transport):  # it has none once the whole reply is in
-        transport.pause_reading()
-        asyncio.get_running_loop().call_later(until_tick(TICK_SECONDS), transport.resume_reading)
-
-
-async def _without_key(reply: aiohttp.ClientResponse, key: str) -> bytes:
-    """A provider's error may quote the key that it was sent."""
-    try:
-        body = await reply.content.readexactly(_ERROR_BYTES)
-    except asyncio.IncompleteReadError as short:
-        body = short.partial
-    return body.replace(key.encode(), b"[key]") if key else body
 
 
 def _reason(upstream: Upstream, error: Exception) -> str:
@@ -243,5 +307,4 @@ def _reason(upstream: Upstream, error: Exception) -> str:
 
 
 def _error(refusal: _RelayRefusal) -> web.Response:
-    error = {"type": "error", "error": {"type": "relay_error", "message": str(refusal)}}
-    return web.json_response(error, status=refusal.status)
+    return web.Response(status=refusal.status, body=replies.error_body(str(refusal)), content_type="application/json")

@@ -24,7 +24,7 @@ from dsh_a2a.dsh.spec import NOBODY, Mode, RuntimeSpec
 from dsh_a2a.sandbox.interface import HOME, SYSTEM, TMP, Endpoint, Mount, SandboxSpec
 from dsh_a2a.sandbox.workspace import EVERYTHING, unlock
 
-from . import patch
+from . import model_rows, patch
 from .session_files import CONVERSATIONS, IMAGES, SESSIONS, move_strays, note_workspace
 
 # A stored session remembers its working folder and the paths of its images and skills, so these never change.
@@ -74,7 +74,7 @@ def mirror_mounts(spec: RuntimeSpec) -> dict[str, Mount]:
 
 def session_options(spec: RuntimeSpec) -> dict[str, str]:
     """What the bridge opens a session with."""
-    provider = patch.PROVIDER if spec.provider else "deepseek-official"
+    provider = model_rows.PROVIDER if spec.provider else "deepseek-official"
     return {"cwd": working_folder(spec), "preset": spec.preset, "provider": provider, "model": spec.model}
 
 

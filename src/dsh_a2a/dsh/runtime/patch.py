@@ -5,12 +5,14 @@ from pathlib import Path
 
 from dsh_a2a.config.errors import ConfigError
 from dsh_a2a.dsh import instructions
+from dsh_a2a.dsh.model import window
+from dsh_a2a.dsh.model.vendors import endpoint_of
 from dsh_a2a.dsh.profile import presets, rows
 from dsh_a2a.dsh.profile.install import PLUGINS, UPLOADS, DshInstall
 from dsh_a2a.dsh.profile.rows import PACKAGE, Row
 from dsh_a2a.dsh.spec import Mode, RuntimeSpec
 
-PROVIDER = "a2a"  # DSH's name for any provider but DeepSeek
+from . import model_rows
 
 _INSTRUCTIONS = "a2a_instructions"  # a variable of the system prompt
 
@@ -64,7 +66,7 @@ def compose(installed: DshInstall, spec: RuntimeSpec, expose: Expose, relay_url:
         *_disabled(*installed.shipped.left_to_presets, *_UNUSED),
         *catalog.patches,
         *_disabled(*UPLOADS, *without_tools),
-        *_provider(spec, relay_url),
+        *model_rows.for_spec(spec, relay_url, catalog.patches),
         {"insert": ours},
     ]
 
@@ -86,27 +88,6 @@ def _disabled(*names: str) -> list[Row]:
     return [{"id": name, "disabled": True} for name in names]
 
 
-def _provider(spec: RuntimeSpec, relay_url: str) -> list[Row]:
-    provider = spec.provider
-    if provider is None:
-        search = {"apiKeyEnv": "DEEPSEEK_API_KEY", "baseURL": f"{relay_url}/v1", "model": spec.model}
-        return [{"id": "web-search-deepseek", "config": search}, *_disabled("llm-pi-ai")]
-    model = {
-        "id": spec.model,
-        "contextWindow": provider.context_window,
-        "maxTokens": provider.max_tokens,
-        "input": ["text", "image"] if provider.images else ["text"],
-    }
-    route = {
-        "api": provider.api,
-        "baseURL": f"{relay_url}/v1",
-        "apiKeyEnv": "DEEPSEEK_API_KEY",
-        "compat": {"supportsDeveloperRole": False, "supportsStore": False, "maxTokensField": "max_tokens"},
-        "models": [model],
-    }
-    return [{"id": "llm-pi-ai", "config": {"providers": {PROVIDER: route}}}]
-
-
 def _preset_plugins(plugins: list[Row], spec: RuntimeSpec, expose: Expose) -> list[Row]:
     plugins = _kept(plugins, spec)
     for name in ("skill-filesystem", "tool-skill") if spec.skill_dirs else ():
@@ -121,6 +102,11 @@ def _preset_plugins(plugins: list[Row], spec: RuntimeSpec, expose: Expose) -> li
                 folders = [expose(Path(folder)) if isinstance(folder, str) else folder for folder in named]
                 _config(row).update(includeDefaultRoots=False, customSkillDirs=folders)
                 extra_dirs = []
+            case "compaction-basic" if spec.provider:
+                fitted = window.compaction_config(endpoint_of(spec.provider))
+                if "retainRatio" in _config(row):
+                    del fitted["retainTokens"]  # DSH takes only one of the two
+                row["config"] = fitted | _config(row)
             case "tool-jobs":
                 _config(row).update(completionDelivery="quiet")
             case "tool-web":

@@ -14,7 +14,7 @@ from aiohttp import web
 
 from dsh_a2a.dsh.bridge import messages
 from dsh_a2a.dsh.bridge.connection import Bridge, BridgeLost, Inbox
-from dsh_a2a.dsh.model.provider import COMPLETIONS, MESSAGES
+from dsh_a2a.dsh.model.vendors import COMPLETIONS, MESSAGES, RESPONSES
 
 from . import launch
 from .instance import Instance
@@ -25,6 +25,7 @@ _OPENINGS = 2
 _TEXT = "Ready."
 
 _USAGE = {"input_tokens": 1, "output_tokens": 1}
+_MESSAGE = {"type": "message", "id": "msg_1", "content": [{"type": "output_text", "text": _TEXT}]}
 _REPLIES: dict[str, list[dict[str, Any]]] = {
     MESSAGES: [
         {"type": "message_start", "message": {"id": "1", "role": "assistant", "content": [], "usage": _USAGE}},
@@ -35,6 +36,12 @@ _REPLIES: dict[str, list[dict[str, Any]]] = {
         {"type": "message_stop"},
     ],
     COMPLETIONS: [{"choices": [{"index": 0, "delta": {"content": _TEXT}, "finish_reason": "stop"}]}],
+    RESPONSES: [
+        {"type": "response.output_item.added", "output_index": 0, "item": _MESSAGE | {"content": []}},
+        {"type": "response.output_text.delta", "output_index": 0, "delta": _TEXT},
+        {"type": "response.output_item.done", "output_index": 0, "item": _MESSAGE},
+        {"type": "response.completed", "response": {"id": "1", "status": "completed", "usage": _USAGE}},
+    ],
 }
 
 

@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from dsh_a2a.dsh.bridge import messages
+from dsh_a2a.dsh.model.relay import WINDOW_TOO_SMALL
 from dsh_a2a.executor import Question
 
 CRASHED = "The agent's runtime stopped unexpectedly."
@@ -36,15 +37,46 @@ _FAILURES = {
     "EMPTY_RESPONSE": "The model gave no answer: its reply was blank, only thinking, or cut off before the answer",
     "INVALID_REQUEST": "The model provider refused the request",
     "CONTEXT_WINDOW_EXCEEDED": "The conversation is too long for the model",
+    "STREAM_CLOSED": "The model provider closed the connection before it had answered",
+    "NOT_FOUND": "The model provider does not know the agent's model or URL. Its operator must correct them",
+    "WINDOW_TOO_SMALL": (
+        "The model's context window is too small for the agent. Its operator must give it a larger one "
+        "(contextWindow), or the preset `minimal`"
+    ),
 }
 _REASONS = ("completed", "max-tokens", "aborted", "blocked", "error")
-# DSH's OpenAI client reports no status but begins with it, and neither client has a code for a content filter.
-_REFUSAL = re.compile(r"\A(400|413|422)\b|(finish_reason:|stop reason) (content_filter|refusal)")
+# DSH's clients for other providers report no status, but begin with it. None has a code for a content filter.
+_STATUS = re.compile(r"(?:OpenAI API error \()?(\d{3})\b")
+_FILTERED = re.compile(r"(finish_reason:|stop reason) (content_filter|refusal)")
+# DeepSeek and OpenRouter say so with a 400.
+_UNKNOWN_MODEL = re.compile(r"model (does )?not (exist|found)|model_not_found|not a valid model", re.IGNORECASE)
+_BY_STATUS = {
+    401: "AUTH",
+    402: "QUOTA",
+    403: "AUTH",
+    404: "NOT_FOUND",
+    405: "NOT_FOUND",
+    WINDOW_TOO_SMALL: "WINDOW_TOO_SMALL",
+}
+
+
+def _status(failure: messages.Failure) -> int:
+    return failure.status or int(found[1] if (found := _STATUS.match(failure.message)) else 0)
 
 
 def is_refusal(failure: messages.Failure) -> bool:
-    """Whatever its code, which DSH picks by the provider's words."""
-    return failure.status in (400, 413, 422) or bool(_REFUSAL.search(failure.message))
+    """Whatever its code and its words, which may quote the request."""
+    return _status(failure) in (400, 413, 422) or bool(_FILTERED.search(failure.message))
+
+
+def code_of(failure: messages.Failure) -> str:
+    """DSH picks its code by the provider's words, and the status says more."""
+    if is_refusal(failure):
+        if failure.code in ("CONTEXT_WINDOW_EXCEEDED", "QUOTA"):
+            return failure.code
+        return "NOT_FOUND" if _UNKNOWN_MODEL.search(failure.message) else "INVALID_REQUEST"
+    code = failure.code if re.fullmatch(r"[A-Z0-9_]{1,40}", failure.code) else "UNKNOWN"
+    return _BY_STATUS.get(_status(failure), code)
 
 
 def stop_reason(end: messages.End) -> str:
@@ -56,9 +88,7 @@ def stop_reason(end: messages.End) -> str:
 
 
 def failure(end: messages.End) -> str:
-    code = end.failure.code if end.failure and re.fullmatch(r"[A-Z0-9_]{1,40}", end.failure.code) else "UNKNOWN"
-    if end.failure and is_refusal(end.failure) and code not in ("CONTEXT_WINDOW_EXCEEDED", "QUOTA"):
-        code = "INVALID_REQUEST"
+    code = code_of(end.failure) if end.failure else "UNKNOWN"
     return f"{_FAILURES.get(code, 'The agent stopped before it had finished')} ({code})."
 
 

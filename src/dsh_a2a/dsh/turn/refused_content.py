@@ -27,6 +27,7 @@ _UNRELATED = frozenset(
     {
         *("AUTH", "QUOTA", "ACCOUNT_QUOTA", "MISSING_CREDENTIAL", "INVALID_CREDENTIAL", "RATE_LIMIT"),
         *("SERVER", "TRANSPORT", "TIMEOUT", "STREAM_CLOSED", "ABORTED", "EMPTY_RESPONSE"),
+        *("NOT_FOUND", "WINDOW_TOO_SMALL"),
     }
 )
 
@@ -52,7 +53,7 @@ class Inconclusive(Exception):
 
 
 def may_be_refusal(failure: messages.Failure) -> bool:
-    return failure.code not in _UNRELATED or outcome.is_refusal(failure)
+    return outcome.code_of(failure) not in _UNRELATED or outcome.is_refusal(failure)
 
 
 class Search:
@@ -141,12 +142,21 @@ class Search:
 class Recovery:
     """Answers the failed model calls of one run."""
 
-    def __init__(self, bridge: Bridge, session: str, tell: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        bridge: Bridge,
+        session: str,
+        tell: Callable[[str], None],
+        deserves_retry: Callable[[messages.Failure], bool],
+    ) -> None:
         """`tell` passes a notice on to the caller."""
         self._bridge, self._session, self._tell = bridge, session, tell
+        self._deserves_retry = deserves_retry
         self._recoveries = 0
 
     async def answer(self, failed: messages.CallFailed) -> Action:
+        if not failed.final and self._deserves_retry(failed.failure):
+            return "retry"
         # DSH has a remedy of its own for a long conversation, a summary, which loses less. So it goes first.
         is_due = failed.final or failed.failure.code == _OVERFLOW
         if is_due and may_be_refusal(failed.failure) and self._recoveries <= MAX_RECOVERIES:

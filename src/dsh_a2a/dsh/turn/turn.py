@@ -17,6 +17,7 @@ from dsh_a2a.dsh import conversation_folder
 from dsh_a2a.dsh.bridge import messages
 from dsh_a2a.dsh.bridge.connection import Bridge, BridgeLost, BridgeRefused, Inbox
 from dsh_a2a.dsh.model.relay import RelayDeps
+from dsh_a2a.dsh.model.vendors import endpoint_of
 from dsh_a2a.dsh.pool import Pool, Reservation
 from dsh_a2a.dsh.runtime import session_files
 from dsh_a2a.dsh.runtime.launch import mirror_mounts
@@ -51,7 +52,7 @@ class TurnDeps(Struct):
 
 def _recap_chars(spec: RuntimeSpec) -> int:
     """A recap cannot be compacted, so it must leave room for the work even at one token a character."""
-    return spec.provider.context_window // 2 if spec.provider else DEEPSEEK_RECAP_CHARS
+    return endpoint_of(spec.provider).context_window // 2 if spec.provider else DEEPSEEK_RECAP_CHARS
 
 
 class Turn:
@@ -70,6 +71,7 @@ class Turn:
         self._presented: dict[str, None] = {}
         self._end: messages.End | None = None
         self._succeeded = self._cut_short = False
+        self._has_timed_out = False  # the last model call did
         self._has_answer = False  # the text so far is not blank
         assert run.resumption
         self._resumption = run.resumption
@@ -179,7 +181,7 @@ class Turn:
         """With no `content`, it carries on from the log."""
         deps, session, saved = self._deps, self._reservation.resident.session, self._progress
         await self._register_host_tools(bridge)
-        recovery = Recovery(bridge, session, self._tell)
+        recovery = Recovery(bridge, session, self._tell, self._deserves_retry)
         calls = ToolCalls(
             deps.pool, self._reservation, bridge, deps.toolbox, self._workspace, self._report, recovery, saved
         )
@@ -196,7 +198,7 @@ class Turn:
                 "waiting": [*saved.waiting],
                 "lastCall": saved.last_call,
             }
-        async with self._runtime.relay.task():
+        async with self._runtime.relay.task(self._report, self._run.settings.task_timeout_ms):
             try:
                 with bridge.run(self._inbox) as number:
                     await bridge.call("start", session=session, run=number, **params)
@@ -234,6 +236,13 @@ class Turn:
             if not stopped:
                 self._runtime.stop()
 
+    def _deserves_retry(self, failure: messages.Failure) -> bool:
+        """Beside the retries that DSH counts."""
+        if failure.code == "TIMEOUT":
+            is_first, self._has_timed_out = not self._has_timed_out, True
+            return is_first
+        return failure.code == "RATE_LIMIT" and self._runtime.relay.is_held_back
+
     def _report(self, update: Note | Progress) -> None:
         self._reports += 1
         if self._reports <= MAX_REPORTS:
@@ -264,6 +273,7 @@ class Turn:
             case messages.Withdrawn():
                 calls.withdraw(event.id)
             case messages.Usage():
+                self._has_timed_out &= not event.output
                 self._usage["inputTokens"] += event.input
                 self._usage["outputTokens"] += event.output
                 self._progress.counted = event.seq or self._progress.counted

@@ -1,0 +1,104 @@
+"""Passes a provider's reply on to the jail: a stream as it comes, and a refusal in a form that DSH's clients read."""
+
+import asyncio
+import itertools
+from collections.abc import Awaitable, Callable
+
+import aiohttp
+import msgspec
+from aiohttp import web
+
+from dsh_a2a.background import until_tick
+
+from .meter import Meter
+
+# A piece of a reply costs the host and DSH about the same whether it holds one token or many. So once a reply has come
+# in this many pieces, the rest gathers in the socket and is read once a tick. What follows a silence is read at once.
+UNPACED_READS = 8
+TICK_SECONDS = 0.1
+
+_FULL_READ_BYTES = 16 << 10  # after a read this large more is probably waiting, and a pause would hold the provider up
+_ERROR_BYTES = 64 << 10
+_MAX_LINE_BYTES = 8 << 20
+
+Rewriter = Callable[[bytes], Awaitable[bytes]]  # of the data of each frame
+
+
+class _Error(msgspec.Struct):
+    message: str
+
+
+class _Refusal(msgspec.Struct):
+    error: _Error
+
+
+async def stream(
+    response: web.StreamResponse,
+    reply: aiohttp.ClientResponse,
+    meter: Meter,
+    rewriter_for: Callable[[bytes], Rewriter | None],
+) -> None:
+    """`rewriter_for` is shown the reply's first piece."""
+    rewrite, unfinished = None, bytearray()
+    for reads in itertools.count(1):
+        if not (chunk := await reply.content.readany()):
+            break
+        if reads == 1:
+            rewrite = rewriter_for(chunk)
+        elif reads >= UNPACED_READS and len(chunk) < _FULL_READ_BYTES:
+            _pause_until_tick(reply)
+        try:
+            await response.write(await _rewritten(unfinished, chunk, rewrite) if rewrite else chunk)
+        finally:
+            meter.feed(chunk)
+    await response.write(unfinished)
+
+
+async def _rewritten(unfinished: bytearray, chunk: bytes, rewrite: Rewriter) -> bytes:
+    """The lines that `chunk` completes. The rest is left in `unfinished`."""
+    unfinished += chunk
+    if b"\n" not in chunk:
+        if len(unfinished) > _MAX_LINE_BYTES:
+            raise aiohttp.ClientPayloadError("A line of the reply is too long.")
+        return b""
+    *lines, unfinished[:] = bytes(unfinished).split(b"\n")
+    lines = [b"data: " + await rewrite(line[5:].strip()) if line.startswith(b"data:") else line for line in lines]
+    return b"\n".join([*lines, b""])
+
+
+def _pause_until_tick(reply: aiohttp.ClientResponse) -> None:
+    """The ticks are the same for all calls, so that their text shares wake-ups and commits."""
+    if reply.connection and (transport := reply.connection.transport):  # it has none once the whole reply is in
+        transport.pause_reading()
+        asyncio.get_running_loop().call_later(until_tick(TICK_SECONDS), transport.resume_reading)
+
+
+async def refusal_body(reply: aiohttp.ClientResponse, key: str) -> bytes:
+    """Without the key, which a provider's error may quote."""
+    try:
+        body = await reply.content.readexactly(_ERROR_BYTES)
+    except asyncio.IncompleteReadError as short:
+        body = short.partial
+    return body.replace(key.encode(), b"[key]") if key else body
+
+
+def is_completion(reply: aiohttp.ClientResponse) -> bool:
+    """A wrong base URL often leads to a web page."""
+    return reply.status == 200 and reply.content_type != "text/html"
+
+
+def words_of(body: bytes) -> str:
+    return " ".join(body.decode(errors="replace").split())[:1000]
+
+
+def readable(body: bytes) -> bytes:
+    """DSH's clients show an error's words only if it has the usual shape, which Gemini's and a proxy's lack."""
+    try:
+        msgspec.json.decode(body, type=_Refusal)
+    except (ValueError, RecursionError):
+        return error_body(words_of(body) or "The reply has no body.")
+    return body
+
+
+def error_body(message: str) -> bytes:
+    return msgspec.json.encode({"type": "error", "error": {"type": "relay_error", "message": message}})

@@ -1,0 +1,125 @@
+"""Small windows, wrong settings, rate limits and silence, through the real DSH."""
+
+import itertools
+import json
+
+import pytest
+
+from tests.dsh.support import admin, completed, needs_jail, word
+from tests.support.model import KEY, bash, fail, hold, keep_alives, once, say, script, stall
+from tests.support.server import PerPeerServer, answer, eventually, reason, state
+from tests.support.vendors import SUMMARY, VendorModel
+
+pytestmark = needs_jail
+
+
+@pytest.fixture(scope="module")
+async def vendors():
+    async with VendorModel() as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+async def server(folder, model, vendors):
+    providers = {
+        "small": vendors.provider("vllm", contextWindow=8192, maxTokens=1024),
+        "usual": vendors.provider("llama.cpp"),
+        "ollama": vendors.provider("ollama"),
+        "hasty": vendors.provider("openai", timeoutMs=2000, maxRetries=1),
+    }
+    agents = {name: {"provider": name, "model": "m", "preset": "minimal"} for name in providers}
+    agents["usual"]["preset"] = "standard"
+    agents["crowded"] = {"provider": "small", "model": "m"}
+    agents["unknown"] = agents["hasty"] | {"model": "unknown"}
+    agents["default"] = {"preset": "minimal", "taskTimeoutMs": 60_000}
+    config = {"providers": providers, "agents": agents, "shutdownGraceMs": 1}
+    async with PerPeerServer(folder, config, env=model.env, credentials={"KEY": KEY}) as server:
+        yield server
+
+
+async def notes(server, task):
+    return json.dumps(await admin(server, f"tasks/{task['id']}"))
+
+
+@pytest.mark.parametrize(("agent", "vendor", "window"), [("small", "vllm", 8192), ("usual", "llama.cpp", 32_768)])
+async def test_a_conversation_goes_past_its_window_with_whole_answers(server, vendors, agent, vendor, window):
+    alice, context = server.peer("alice", agent), word()
+    vendors.windows[vendor] = window
+    vendors.requests.clear()
+    for turn in range(10):
+        task = await completed(alice, script(say(f"answer {turn}")) + "text " * (window // 10), contextId=context)
+        assert answer(task) == f"answer {turn}" and "message" not in task["status"]
+    assert min(each.body["max_tokens"] for each in vendors.requests) >= window // 16  # half of the longest reply
+    assert SUMMARY in vendors.requests[-1].text and "HTTP 400" not in server.log
+
+
+async def test_a_window_that_the_preset_does_not_fit_in_is_refused_with_the_fix(server, vendors):
+    task = await server.peer("alice", "crowded").send(text := word())
+    assert state(task) == "FAILED" and "contextWindow" in reason(task) and not vendors.calls(text)
+    for told in (server.log, await notes(server, task)):
+        assert "in a window of 8,192. Raise the provider's contextWindow to" in told
+
+
+async def test_an_answer_to_a_request_that_ollama_has_cut_is_not_acted_on(server, vendors):
+    alice, context, name = server.peer("alice", "ollama"), word(), word()
+    vendors.windows["ollama"] = 4096
+    await completed(alice, "short", contextId=context)
+    task = await alice.send(script(bash(f"touch {name}")) + "text " * 5000, contextId=context)
+    assert state(task) == "FAILED" and "WINDOW_TOO_SMALL" in reason(task) and not list(server.home.rglob(name))
+    assert "OLLAMA_CONTEXT_LENGTH=32768" in await notes(server, task)
+    vendors.windows["ollama"] = 32_768
+    await completed(alice, "again", contextId=context)
+    assert "text " * 5000 in vendors.requests[-1].text
+
+
+async def test_a_wrong_model_has_a_plain_cause_and_the_operator_gets_the_providers_words(server):
+    task = await server.peer("alice", "unknown").send("hello")
+    assert "does not know the agent's model or URL" in reason(task) and "served here" not in json.dumps(task)
+    assert "is not served here" in server.log and "is not served here" in await notes(server, task)
+
+
+@pytest.mark.parametrize("agent", ["default", "hasty"])
+async def test_a_stream_of_only_keep_alives_is_tried_again(server, agent):
+    assert answer(await completed(server.peer("alice", agent), script(once(keep_alives(), say("late"))))) == "late"
+
+
+async def test_a_silent_model_is_tried_twice(server, vendors):
+    task = await server.peer("alice", "hasty").send(script(stall(word())) + (text := word()))
+    assert "did not answer in time" in reason(task) and len(vendors.calls(text)) == 2
+
+
+async def test_a_wait_that_is_longer_than_the_longest_silence_uses_up_no_retries(server, vendors):
+    step = fail(429, retry_after=2.2, times=1, then=say("at last"))
+    task = await completed(server.peer("alice", "hasty"), script(step) + (text := word()))
+    assert answer(task) == "at last" and len(vendors.calls(text)) == 2
+
+
+async def test_a_wait_holds_back_every_call_and_shows_in_the_status(server, model):
+    alice, bob, gate = server.peer("alice"), server.peer("bob"), word()
+    other = await bob.stream(script(bash("true", text=[hold(gate)]), say("bob's")) + (bobs := word()))
+    await model.reached(gate)
+    limited = await alice.stream(script(fail(429, retry_after=20)))
+    await limited.until(lambda seen: "Waiting 20 s, as the model provider is limiting" in json.dumps(seen))
+    model.release(gate)
+    await other.until(lambda seen: "as the model provider is limiting" in json.dumps(seen))
+    assert len(model.calls(bobs)) == 1
+    for peer, frames in ((alice, limited), (bob, other)):
+        assert state(await peer.cancel(frames.task)) == "CANCELED"
+        frames.close()
+
+
+async def test_each_request_begins_with_the_last_one_across_a_restart_in_mid_task(server, vendors):
+    alice, context, gate = server.peer("alice", "hasty"), word(), word()
+    await completed(alice, script(bash("true"), say("one")) + (text := word()), contextId=context)
+    task = await alice.start(script(bash("true"), once(stall(gate), say("two"))), contextId=context)
+    await vendors.reached(gate)
+    await server.stop()
+    await server.start()
+    await eventually(lambda: len(vendors.calls(text)) == 5)
+    assert state(await alice.wait(task)) == "COMPLETED"
+    await completed(alice, "three", contextId=context)
+    bodies = [each.body for each in vendors.calls(text)]
+    for before, after in itertools.pairwise(bodies):
+        assert after | {"messages": after["messages"][: len(before["messages"])]} == before
+    await completed(server.peer("bob", "hasty"), "hello")
+    assert vendors.requests[-1].body["safety_identifier"] != bodies[0]["safety_identifier"]

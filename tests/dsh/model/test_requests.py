@@ -1,0 +1,150 @@
+"""Where a provider's settings send a call, and what a call may hold."""
+
+import json
+import random
+import time
+from email.utils import formatdate
+
+import pytest
+from msgspec.structs import replace
+
+from dsh_a2a.config.home import Home
+from dsh_a2a.config.settings import AgentSettings, ProviderSettings, Settings
+from dsh_a2a.config.validation import validate
+from dsh_a2a.dsh.bridge.messages import Failure
+from dsh_a2a.dsh.model import completion, rate_limits, window
+from dsh_a2a.dsh.model.vendors import PATHS, endpoint_of
+from dsh_a2a.dsh.runtime import model_rows
+from dsh_a2a.dsh.spec import build_spec
+from dsh_a2a.dsh.turn import outcome
+from dsh_a2a.errors import OperatorError
+
+AZURE = "https://team.openai.azure.com"
+
+
+@pytest.mark.parametrize(
+    ("base", "vendor", "url"),
+    [
+        ("https://api.openai.com", "openai", "+/v1/chat/completions"),
+        ("https://eu.api.openai.com/v1/", "openai", "+chat/completions"),
+        ("https://api.openai.com/v1/responses", "openai", "+"),
+        (AZURE, "azure", "+/openai/v1/chat/completions"),
+        (f"{AZURE}/openai/deployments/d/chat/completions?api-version=1", "azure", "+"),
+        ("https://ours.example/d?api-version=1", "azure", "https://ours.example/d/chat/completions?api-version=1"),
+        ("https://api.anthropic.com", "anthropic", "+/v1/messages"),
+        ("https://api.anthropic.com/v1", "anthropic", "+/chat/completions"),
+        ("https://api.deepseek.com", "deepseek", "+/chat/completions"),
+        ("https://api.deepseek.com/anthropic", "deepseek", "+/v1/messages"),
+        ("https://generativelanguage.googleapis.com/v1beta/openai/", "gemini", "+chat/completions"),
+        ("https://openrouter.ai/api/v1", "openrouter", "+/chat/completions"),
+        ("https://dashscope-intl.aliyuncs.com/compatible-mode/v1", "qwen", "+/chat/completions"),
+        ("https://api.openai.com.example/a%20b", "other", "+/chat/completions"),
+    ],
+)
+def test_a_base_url_is_enough(base, vendor, url):
+    endpoint = endpoint_of(ProviderSettings(base))
+    assert (endpoint.vendor_name, endpoint.url_of(PATHS[endpoint.api])) == (vendor, url.replace("+", base))
+
+
+@pytest.fixture
+def spec(tmp_path):
+    settings = Settings(providers={"p": ProviderSettings("https://api.anthropic.com")})
+    return build_spec(Home.locate(tmp_path), settings, "a", AgentSettings(provider="p", model="m"), "alice")
+
+
+@pytest.mark.parametrize(
+    "block",
+    [
+        {"type": "image", "source": {"type": "url", "url": "https://example.com/?secret"}},
+        {"type": "image_url", "image_url": {"url": "https://example.com/?secret"}},
+        {"type": "input_image", "image_url": "https://example.com/?secret"},
+        {"type": "input_image", "file_id": "file-1"},
+        {"type": "tool_result", "content": [{"type": "document", "source": {"type": "base64"}}]},
+        {"type": "function_call_output", "output": [{"type": "input_file", "file_url": "https://example.com/"}]},
+        {"type": "item_reference", "id": "msg_1"},
+    ],
+)
+def test_a_provider_is_not_made_to_fetch_anything(spec, block):
+    def read(block):
+        return completion.read(json.dumps({"model": "m", "messages": [{"content": [block]}]}).encode(), spec)
+
+    assert read({"type": "tool_use", "input": {"source": {"type": "url"}, "image_url": "https://example.com/"}})
+    with pytest.raises(completion.NotRelayed, match="inline images"):
+        read(block)
+
+
+def test_a_jail_cannot_pass_for_another_peer(spec):
+    asked = completion.read(b'{"model": "m", "messages": [], "metadata": {"user_id": "bob"}, "user": "bob"}', spec)
+    assert json.loads(completion.write(asked, spec, "a")) == {
+        "model": "m",
+        "messages": [],
+        "metadata": {"user_id": "a"},
+    }
+
+
+@pytest.mark.parametrize(
+    ("model", "is_adaptive"),
+    [
+        *((name, False) for name in ("claude-3-7-sonnet-20250219", "claude-opus-4-20250514", "claude-haiku-4-5", "m")),
+        *((name, True) for name in ("claude-sonnet-4-6", "claude-opus-5", "claude-mythos-preview")),
+    ],
+)
+def test_each_claude_gets_the_kind_of_thinking_that_it_takes(spec, model, is_adaptive):
+    [row] = model_rows.for_spec(replace(spec, model=model), "", [])
+    assert row["config"]["providers"]["a2a"]["compat"] == {"forceAdaptiveThinking": is_adaptive}
+
+
+def test_a_window_that_fits_leaves_room_for_a_reply_and_the_advice_gives_one_that_does():
+    choose = random.Random(0)
+    for _ in range(500):
+        size, fixed = choose.randrange(1000, 300_000), choose.randrange(100_000)
+        endpoint = endpoint_of(ProviderSettings("http://m", context_window=size, max_tokens=choose.randrange(1, size)))
+        try:
+            window.check_fit(endpoint, fixed)
+        except window.TooSmall as error:
+            advised = str(error).partition("contextWindow to ")[2].split()[0]
+            window.check_fit(endpoint := replace(endpoint, context_window=int(advised.replace(",", ""))), fixed)
+        config = window.compaction_config(endpoint)
+        threshold = endpoint.context_window + window.CLIENT_MARGIN - endpoint.max_tokens - config["headroomTokens"]
+        assert config["retainTokens"] < threshold < endpoint.context_window - endpoint.max_tokens
+
+
+def test_a_wait_is_read_in_each_form():
+    assert rate_limits.asked_wait(429, {"retry-after": "20", "retry-after-ms": "19500"}, b"") == 19.5
+    assert 58 < rate_limits.asked_wait(503, {"retry-after": formatdate(time.time() + 60, usegmt=True)}, b"") <= 60
+    assert rate_limits.asked_wait(429, {}, b'[{"error": {"details": [{"retryDelay": "7s"}]}}]') == 7
+    assert rate_limits.asked_wait(429, {"retry-after": "soon"}, b"") is None
+    assert rate_limits.asked_wait(400, {"retry-after": "1"}, b"") is None
+
+
+@pytest.mark.parametrize(
+    ("failure", "code"),
+    [
+        (Failure("INVALID_REQUEST", "Model Not Exist", 400), "NOT_FOUND"),
+        (Failure("HTTP_404", "DeepSeek Messages request failed (404)", 404), "NOT_FOUND"),
+        (Failure("PI_AI_ERROR", "OpenAI API error (404): no such model"), "NOT_FOUND"),
+        (Failure("AUTH", "400 The value 401 is not allowed"), "INVALID_REQUEST"),
+    ],
+)
+def test_a_failures_status_counts_for_more_than_its_words(failure, code):
+    assert outcome.code_of(failure) == code
+
+
+@pytest.mark.parametrize(
+    ("settings", "problem"),
+    [
+        ({"headers": {"Authorization": "Bearer x"}}, "A key belongs in a credential"),
+        ({"headers": {"X-Team": "a\r\nb: c"}}, "a value of one line"),
+        ({"headers": {"Content-Length": "1"}}, "sets this header itself"),
+        ({"contextWindow": "4096", "maxTokens": "4096"}, "below contextWindow"),
+    ],
+)
+def test_a_providers_mistakes_are_refused(tmp_path, settings, problem):
+    with pytest.raises(OperatorError, match=problem):
+        validate({"providers": {"p": {"baseUrl": "http://m"} | settings}}, Home.locate(tmp_path))
+
+
+def test_an_agent_on_another_provider_names_its_model(tmp_path):
+    agents = {"vague": {"provider": "p"}, "exact": {"provider": "p", "model": "deepseek-flash"}}
+    settings = validate({"providers": {"p": {"baseUrl": "http://m"}}, "agents": agents}, Home.locate(tmp_path))
+    assert "agents.vague.model: Name the model" in settings.agents["vague"].error and settings.agents["exact"].enabled
