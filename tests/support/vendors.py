@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 from aiohttp import web
 
-from .model import KEY, ScriptedModel, anthropic_frames, fail, openai_frames
+from .model import KEY, ScriptedModel, anthropic_frames, call, fail, openai_frames
 
 SIGNATURE = "c2lnbmVk"
 SUMMARY = "The summary of what came before."
@@ -128,7 +128,14 @@ class VendorModel(ScriptedModel):
         size, window = request.content_length // 4, self.windows[name]
         if vendor.too_long and size > window:
             return self._error(request, fail(400, message=vendor.too_long.format(size=size, window=window)))
+        if "report_ready" in json.dumps(body.get("tools")) and body["model"] != "toolless":
+            return await self._call_test_tool(request, body)
         return await self._answer(request)
+
+    async def _call_test_tool(self, request, body):
+        step = call("report_ready", {})
+        frames = [frame async for frame in self._frames(request, body, step, self._chunks(step, 1))]
+        return web.Response(text="".join(frames), content_type="text/event-stream")
 
     def _messages(self, body):
         messages = body["messages"] if "messages" in body else _as_chat(body["input"])

@@ -161,7 +161,8 @@ def _warnings(home: Home, agents: dict[str, AgentSettings]) -> Iterator[Finding]
 def _model_key(agents: dict[str, AgentSettings], status: Status | None) -> Finding:
     if not agents or (status and status.demo):
         return Finding("model key", "skip", "No agent calls a real model.")
-    return Finding("model key", "ok", "Each agent's key is set. It was not tried.")
+    tests = ", ".join(dict.fromkeys(f"`dsh-a2a provider test {agent.provider}`" for agent in agents.values()))
+    return Finding("model key", "ok", f"Each agent's key is set. To try it with one small call, run {tests}.")
 
 
 def _store(home: Home, settings: Settings, status: Status | None) -> Iterator[Finding]:

@@ -25,6 +25,7 @@ COMMANDS = {
     "Configure": {
         "agent": "List and change the agents that you publish.",
         "peer": "List and change who may call them.",
+        "provider": "List, change and test the model providers.",
         "remote": "List and change the remote agents that DSH can call.",
         **{kind.command: f"List, change and test the agents' {kind.plural}." for kind in KINDS},
         "presets": "List the DSH presets that an agent can use.",

@@ -39,7 +39,7 @@ def commands_for(kind: EntryKind) -> typer.Typer:
         reply = call(entries.every, kind=kind.command)
         if as_json:
             return output.print_json(reply)
-        rows = [(each.name, each.agents, _credentials(each), _place(each)) for each in reply.entries]
+        rows = [(each.name, each.agents, output.credentials(each.credentials), _place(each)) for each in reply.entries]
         empty = f"There are no {kind.plural}. Add one with `dsh-a2a {kind.command} add NAME URL`."
         output.table(("name", "agents", "credentials", "where"), rows, empty)
 
@@ -130,10 +130,6 @@ def _store(call: AdminCall, kind: EntryKind, name: str, credential: str | None, 
     if not any(each.name == name and credential in each.credentials for each in listed):
         raise OperatorError(f"The {kind.noun} {name} names no credential {shown(credential)}, so no value was saved.")
     call(set_credential, name=credential, value=value)
-
-
-def _credentials(entry: entries.Entry) -> list[str]:
-    return [name if is_set else f"{name} (not set)" for name, is_set in entry.credentials.items()]
 
 
 def _place(entry: entries.Entry) -> str:

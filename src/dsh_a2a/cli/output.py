@@ -70,6 +70,15 @@ def fields(values: Mapping[str, Any]) -> None:
         typer.echo(f"{label:<{width}}{painted(_cell(value))}")
 
 
+def finding(check: str, result: str, detail: str) -> None:
+    text = terminal_safe(detail).replace("\n", "\n" + " " * 17)
+    typer.echo(f"{painted(result)}{' ' * (6 - len(result))}{check:<11}{text}")
+
+
+def credentials(are_set: Mapping[str, bool]) -> list[str]:
+    return [name if is_set else f"{name} (not set)" for name, is_set in are_set.items()]
+
+
 def painted(word: str) -> str:
     return typer.style(word, fg=_COLOURS[word]) if word in _COLOURS else word
 

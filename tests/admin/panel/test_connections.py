@@ -131,7 +131,7 @@ async def test_the_forms_reach_every_setting(panel):
     await panel.button("Discard").click()
     await panel.button("Add provider").click()
     await expect(panel.field("Name", panel.dialog)).to_have_value("")
-    await expect(panel.field("Context window, in tokens", panel.dialog)).to_have_value("32768")
+    await expect(panel.field("Reasoning effort", panel.dialog)).to_have_value("auto")
 
 
 async def test_an_edit_sends_only_its_changes_and_a_mistake_is_shown_at_its_field(panel, api):
@@ -343,18 +343,27 @@ async def test_an_oauth_secret_reaches_the_issuer_however_it_is_set(panel, serve
 async def test_providers_keys_and_server_settings_are_saved(panel, api, model):
     await panel.open("settings")
     await panel.button("Add provider").click()
-    for label, value in {"Name": "local", "Base URL": model.url, "Name of the key's credential": "LOCAL_KEY"}.items():
+    for label, value in {
+        "Name": "local",
+        "Base URL": f"{model.url}/v1",
+        "Name of the key's credential": "LOCAL_KEY",
+    }.items():
         await panel.field(label, panel.dialog).fill(value)
     await panel.submit("Save")
     await expect(panel.row("local")).to_contain_text("Not set")
     await panel.button("Set key", panel.row("local")).click()
     await panel.field("Value", panel.dialog).fill("Local-key-0123456789")
     await panel.submit("Save")
+    await panel.button("Test", panel.row("local")).click()
+    await panel.field("Model", panel.dialog).fill("small")
+    await panel.button("Test", panel.dialog).click()
+    await expect(panel.dialog).to_contain_text("small streams a reply")
+    await panel.button("Done", panel.dialog).click()
     await panel.field("DSH processes at once").fill("3")
     await panel.page.keyboard.press("Enter")
     await expect(panel.button("Discard")).to_have_count(0)
     saved = await api.get("settings")
-    assert saved["settings"]["providers"]["local"]["baseUrl"] == model.url
+    assert saved["settings"]["providers"]["local"]["baseUrl"] == f"{model.url}/v1"
     assert (saved["settings"]["maxRuntimes"], saved["credentials"]["LOCAL_KEY"]) == (3, True)
     await panel.button("Rotate the signing key").click()
     await panel.submit("Rotate the signing key")

@@ -19,6 +19,7 @@ def _list_option(flag: str, what: str, metavar: str = "NAME") -> Any:
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The agent's name, which ends its URL.")]
 Peers = Annotated[list[str] | None, _list_option("--peer", "A peer that it trusts.")]
 Preset = Annotated[str | None, typer.Option(help="Its DSH preset. See `dsh-a2a presets`.")]
+Provider = Annotated[str | None, typer.Option(help="Its model provider.")]
 Model = Annotated[str | None, typer.Option(help="Its model.")]
 Executor = Annotated[str | None, typer.Option(help="session, subagent, echo or package.module:function.")]
 Description = Annotated[str | None, typer.Option(help="What its card says that it does.")]
@@ -70,6 +71,7 @@ def add(
     name: Name,
     peers: Peers = None,
     preset: Preset = None,
+    provider: Provider = None,
     model: Model = None,
     executor: Executor = None,
     description: Description = None,
@@ -110,6 +112,7 @@ def edit(
     name: Name,
     peers: Peers = None,
     preset: Preset = None,
+    provider: Provider = None,
     model: Model = None,
     executor: Executor = None,
     description: Description = None,
@@ -189,6 +192,7 @@ def _named(given: dict[str, Any]) -> dict[str, object]:
     named = {
         "executor": given["executor"],
         "preset": given["preset"],
+        "provider": given["provider"],
         "model": given["model"],
         "card.description": given["description"],
         "trustedPeers": list(given["peers"] or ()) or None,

@@ -19,8 +19,7 @@ def command(as_json: JsonOption = False, home: HomeOption = None, config: Config
     findings = diagnose(Home.locate(home, config))
     if as_json:
         output.print_json({"checks": [finding._asdict() for finding in findings]})
-    for check, result, detail in () if as_json else findings:
-        text = output.terminal_safe(detail).replace("\n", "\n" + " " * 17)
-        typer.echo(f"{output.painted(result)}{' ' * (6 - len(result))}{check:<11}{text}")
+    for finding in () if as_json else findings:
+        output.finding(*finding)
     if any(finding.result == "fail" for finding in findings):
         raise typer.Exit(1)

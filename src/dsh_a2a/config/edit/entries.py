@@ -104,7 +104,7 @@ def remove_peer(home: Home, name: str) -> None:
 def add_entry(
     home: Home, section: str, name: str, settings: Changes, *, token: str | None = None, agents: Sequence[str] = ()
 ) -> None:
-    """Adds a remote, or an entry of one of `entry_kinds`. Under OAuth `token` is the client secret."""
+    """Adds a remote, a provider, or an entry of one of `entry_kinds`. Under OAuth `token` is the client secret."""
     with _edit(home) as edit:
         edit.require_free(section, name)
         edit.apply({section: {name: settings}, **edit.grants(section, name, agents)}, _given(section, name, token))
@@ -160,6 +160,16 @@ def remove_entry(home: Home, section: str, name: str) -> list[str]:
         credential_plan.check_still_shut_out(edit.data, merged(edit.data, changes), edit.values, {})
         edit.write(changes, revokes=True)
     return list(agents)
+
+
+def remove_provider(home: Home, name: str) -> None:
+    """Also removes its stored key."""
+    with _edit(home) as edit:
+        edit.entry("providers", name)
+        users = [agent for agent, entry in edit.section("agents").items() if as_mapping(entry).get("provider") == name]
+        if users:
+            raise ConfigError(f"The agent {shown(users[0])} uses this provider. Give it another first.")
+        edit.apply({"providers": {name: None}}, {})
 
 
 def set_credential(home: Home, name: str, value: str) -> None:

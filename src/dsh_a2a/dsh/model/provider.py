@@ -2,9 +2,11 @@
 
 from functools import lru_cache
 
+import aiohttp
 from msgspec import Struct
 from yarl import URL
 
+from dsh_a2a.client.transport import connection_failure
 from dsh_a2a.config.credentials import MODEL_KEY
 from dsh_a2a.config.settings import ProviderSettings
 from dsh_a2a.config.snapshot import Snapshot
@@ -62,6 +64,13 @@ def _key(snapshot: Snapshot, provider: ProviderSettings | None) -> str:
 
 def _shares_key(one: ProviderSettings, other: ProviderSettings) -> bool:
     return one == other or (one.token_env == other.token_env and origin_of(one.base_url) == origin_of(other.base_url))
+
+
+def why_unreachable(upstream: Upstream, error: Exception) -> str:
+    """aiohttp's own words can hold the proxy's URL, password and all."""
+    if isinstance(error, ValueError | aiohttp.NonHttpUrlClientError):
+        return "Its URL, its key or the proxy's URL cannot be used in HTTP."
+    return str(connection_failure(URL(upstream.url), error))
 
 
 @lru_cache(64)

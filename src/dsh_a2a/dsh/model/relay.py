@@ -17,11 +17,9 @@ from functools import partial
 import aiohttp
 import msgspec
 from aiohttp import web
-from yarl import URL
 
 from dsh_a2a import fairness
 from dsh_a2a.background import BackgroundTasks
-from dsh_a2a.client.transport import connection_failure
 from dsh_a2a.config.reload import Config
 from dsh_a2a.dsh.spec import RuntimeSpec
 from dsh_a2a.executor import Note, Progress
@@ -192,8 +190,7 @@ class Relay:
             try:
                 return await self._forward(request, upstream, asked)
             except (aiohttp.ClientError, TimeoutError, ValueError) as error:
-                # aiohttp's own words can hold the proxy's URL, password and all.
-                self._tell_operator("The model provider cannot be reached.", _reason(upstream, error))
+                self._tell_operator("The model provider cannot be reached.", provider.why_unreachable(upstream, error))
                 raise _RelayRefusal(502, "The model provider cannot be reached.") from None
 
     def _upstream(self) -> Upstream:
@@ -298,12 +295,6 @@ class Relay:
 
     def _charge(self, meter: Meter) -> None:
         self._charges.start(self._relay_deps.budget.charge(self._spec.agent, self._spec.peer, *meter.totals()))
-
-
-def _reason(upstream: Upstream, error: Exception) -> str:
-    if isinstance(error, ValueError | aiohttp.NonHttpUrlClientError):
-        return "Its URL, its key or the proxy's URL cannot be used in HTTP."
-    return str(connection_failure(URL(upstream.url), error))
 
 
 def _error(refusal: _RelayRefusal) -> web.Response:

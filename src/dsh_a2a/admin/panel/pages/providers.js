@@ -9,10 +9,12 @@ import { Draft } from '../forms/draft.js'
 import { fields } from '../forms/fields.js'
 import { secret, text } from '../forms/inputs.js'
 import { advancedFields, blankEntry, commonControls } from '../forms/settings.js'
-import { badge, frame, muted, table } from '../ui/blocks.js'
+import { badge, facts, frame, muted, table } from '../ui/blocks.js'
 import { button } from '../ui/buttons.js'
 import { confirm, openDialog } from '../ui/dialogs.js'
 import { toast, toastNotices } from '../ui/toasts.js'
+
+const TONES = { ok: 'good', warn: 'warn', fail: 'bad' }
 
 /** The name of the credential that holds a provider's key. */
 export function keyNameOf(provider, providers) {
@@ -24,6 +26,7 @@ export function providersCard(providers, credentials) {
   const actions = (name) =>
     h(
       'div.row',
+      button(t('providers.test'), () => testDialog(name), { kind: 'quiet' }),
       keyOf(name) && button(t('providers.setKey'), () => credentialDialog(keyOf(name)), { kind: 'quiet' }),
       providers[name] && [
         button(t('common.edit'), () => providerDialog(providers, name), { kind: 'quiet' }),
@@ -94,9 +97,33 @@ function providerDialog(providers, existing) {
   })
 }
 
+function testDialog(name) {
+  const draft = new Draft({ model: '' })
+  let tested
+  const submit = async () => {
+    tested = await change('POST', path('providers', name, 'test'), draft.values)
+    return false
+  }
+  const row = ({ check, result, detail }) => [
+    t(`providers.check.${check}`),
+    h('div.stack.tight', h('div', badge(TONES[result], t(`providers.result.${result}`))), detail),
+  ]
+  openDialog({
+    title: t('providers.testTitle', { name }),
+    action: t('providers.test'),
+    dismiss: t('common.done'),
+    body: () => [
+      h('p', t('providers.testText')),
+      fields(draft, 'providerTest', { model: text({ wide: true }) }),
+      tested && facts(...tested.checks.map(row), [t('providers.models'), tested.models.join(', ')]),
+    ],
+    submit,
+  })
+}
+
 function deleteDialog(name) {
   const submit = async () => {
-    await change('PATCH', 'settings', { settings: { providers: { [name]: null } } })
+    await change('DELETE', path('providers', name))
     toast(t('common.deleted', { name }))
   }
   confirm({
