@@ -14,7 +14,7 @@ import { button } from '../ui/buttons.js'
 import { confirm, openDialog } from '../ui/dialogs.js'
 import { toast, toastNotices } from '../ui/toasts.js'
 
-const TONES = { ok: 'good', warn: 'warn', fail: 'bad' }
+const TONES = { ok: 'good', warn: 'warn', fail: 'bad', skip: 'plain' }
 
 /** The name of the credential that holds a provider's key. */
 export function keyNameOf(provider, providers) {
