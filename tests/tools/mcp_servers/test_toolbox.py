@@ -83,7 +83,8 @@ async def test_a_program_gets_only_its_credentials_and_each_peer_a_process_withi
 
         child = int(words((await host.call("child", "bob")).text))
         last = await host.pid("bob")
-    assert not alive([last, child])
+    assert not alive([last])
+    await eventually(lambda: not alive([child]))  # it has been sent SIGKILL
 
 
 async def test_a_program_that_dies_fails_one_call_and_one_whose_peer_is_revoked_is_ended(hosting):
