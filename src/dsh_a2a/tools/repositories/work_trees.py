@@ -5,6 +5,7 @@ Writing the files is most of the cost, so one work tree is kept ready and only b
 
 import asyncio
 import os
+import time
 import re
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -100,10 +101,13 @@ class WorkTrees:
             return earlier
         with earlier.scratch if earlier else ExitStack() as scratch:
             path = earlier.path if earlier else scratch.enter_context(self._mirror.scratch()) / "tree"
-            if not earlier:
+            if earlier:
+                # Git would read each file of the same second as the index again, though nothing can have changed one.
+                os.utime(path / ".git/index", (time.time() + 1,) * 2)
+            else:
                 await git(path.parent, "init", "--quiet", "--template=", path.name)
                 (path / ".git/objects/info/alternates").write_text(f"{self._mirror.path}/objects\n")
-            await git(path, "read-tree", "--reset", "-u", commit)
+            await git(path, "read-tree", "--reset", "-u", *([earlier.commit] if earlier else []), commit)
             return _Tree(path, commit, await unsupported(path), scratch.pop_all())
 
 
