@@ -5,8 +5,8 @@ Writing the files is most of the cost, so one work tree is kept ready and only b
 
 import asyncio
 import os
-import time
 import re
+import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import NamedTuple
