@@ -161,9 +161,12 @@ def raw(content, name, **fields):
     return {"raw": base64.b64encode(content).decode(), "filename": name, **fields}
 
 
-def png():
+def png(side=64, pixels=lambda size: b"\xff\0\0" * (size // 3)):
+    """Red, unless `pixels` gives other bytes for a row."""
+
     def chunk(kind, data):
         return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
 
-    header, rows = struct.pack(">IIBBBBB", 64, 64, 8, 2, 0, 0, 0), (b"\0" + b"\xff\0\0" * 64) * 64
+    header = struct.pack(">IIBBBBB", side, side, 8, 2, 0, 0, 0)
+    rows = b"".join(b"\0" + pixels(3 * side) for _ in range(side))
     return b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", zlib.compress(rows)) + chunk(b"IEND", b"")

@@ -3,6 +3,7 @@ import random
 
 import pytest
 
+from dsh_a2a.dsh.model.input_estimate import IMAGE_TOKENS
 from dsh_a2a.dsh.model.meter import Meter
 
 
@@ -10,6 +11,7 @@ def events(*frames):
     return "".join(f"event: x\r\ndata: {json.dumps(frame)}\r\n\r\n" for frame in frames).encode()
 
 
+REQUEST = b"x" * 4000
 START = {"message": {"usage": {"input_tokens": 5, "cache_read_input_tokens": 100, "output_tokens": 1}}}
 TEXT = {"delta": {"type": "text_delta", "text": 'data: {"usage": {"output_tokens": 0}} ' + "word " * 72}}
 CHOICE = {"choices": [{"delta": {"content": "word " * 80}}], "usage": None}
@@ -31,22 +33,66 @@ CHOICE = {"choices": [{"delta": {"content": "word " * 80}}], "usage": None}
 def test_the_count_is_the_same_however_the_stream_is_split(reply, totals):
     generator = random.Random(3)
     for _ in range(20):
-        meter, at = Meter(4000), 0
+        meter, at = Meter(REQUEST), 0
         while at < len(reply):
             meter.feed(reply[at : (at := at + generator.randint(1, 200))])
         assert meter.totals() == totals
 
 
 def test_a_reply_that_is_not_a_stream_is_counted():
-    meter = Meter(4000)
+    meter = Meter(REQUEST)
     meter.streamed = False
     meter.feed(json.dumps({"content": [], "usage": {"input_tokens": 4, "output_tokens": 6}}, indent=1).encode())
     assert meter.totals() == (4, 6)
 
 
 def test_a_reply_that_never_showed_counts_as_what_was_asked_for():
-    hidden, whole = Meter(4000, 500), Meter(4000, 500)
+    hidden, whole = Meter(REQUEST, 500), Meter(REQUEST, 500)
     hidden.streamed = whole.streamed = False
     hidden.feed(b"\n\n")  # as a provider keeps a connection alive
     whole.feed(json.dumps({"choices": [{"message": {"content": "word " * 8}}]}).encode())
     assert (hidden.totals(), whole.totals()) == ((1000, 500), (1000, 10))
+
+
+@pytest.mark.parametrize(
+    ("reply", "streamed"),
+    [
+        (b": keep-alive\n\n" * 20_000 + b": keep-alive", True),
+        (events({"type": "ping"}, {"type": "error", "error": {"type": "overloaded_error"}}), True),
+        (b"\n" * 600, False),
+    ],
+    ids=["comments", "a ping and an error", "blank lines"],
+)
+def test_keep_alives_cost_nothing_unless_the_caller_hung_up_on_them(reply, streamed):
+    meter = Meter(REQUEST)
+    meter.streamed = streamed
+    meter.feed(reply)
+    assert (meter.totals(was_closed=True), meter.totals()) == ((0, 0), (1000, 0))
+
+
+def test_a_reply_that_the_provider_cut_is_charged():
+    meter = Meter(REQUEST)
+    meter.feed(events(CHOICE))
+    assert meter.totals(was_closed=True) == (1000, 100)
+
+
+DATA = "A" * 400_000
+IMAGE = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": DATA}}
+IMAGE_URL = f"data:image/png;base64,{DATA}"
+
+
+@pytest.mark.parametrize(
+    ("parts", "tokens"),
+    [
+        ([IMAGE, {"type": "text", "text": "x" * 8000}, IMAGE], 2 * IMAGE_TOKENS + 2000),
+        ([{"type": "tool_result", "content": [IMAGE]}], IMAGE_TOKENS),
+        ([{"type": "image_url", "image_url": {"url": IMAGE_URL}}], IMAGE_TOKENS),
+        ([{"type": "input_image", "image_url": IMAGE_URL}], IMAGE_TOKENS),
+        ([{"type": "text", "text": json.dumps(IMAGE)}], len(DATA) // 4),
+        ([{"type": "tool_use", "input": {"content": [IMAGE]}}], len(DATA) // 4),
+    ],
+    ids=["messages", "in a result", "completions", "responses", "quoted in text", "as a tool's arguments"],
+)
+def test_an_image_is_not_estimated_by_the_size_of_its_file(parts, tokens):
+    request = json.dumps({"messages": [{"role": "user", "content": parts}]}).encode()
+    assert tokens <= Meter(request).totals()[0] < tokens + 60

@@ -4,7 +4,9 @@ import re
 
 import msgspec
 
-_BYTES_PER_TOKEN = 4
+from .input_estimate import estimate_input
+from .window import BYTES_PER_TOKEN
+
 _MAX_LINE_BYTES = 8 << 20
 _BATCH_BYTES = 128 << 10  # most replies end before this, and then state their usage, so the rest need not be read
 
@@ -44,10 +46,10 @@ _CHOICE_WRAPPING = len('{"content":""}')
 
 
 class Meter:
-    def __init__(self, request_bytes: int, unseen_tokens: int = 0) -> None:
+    def __init__(self, request: bytes, unseen_tokens: int = 0) -> None:
         """`unseen_tokens` is the output to assume if the call ends before any of its reply has shown."""
         self.streamed = True  # else the reply is one JSON value
-        self._request_bytes = request_bytes
+        self._request = request
         self._unread = bytearray()
         self._input: int | None = None
         self._output: int | None = None
@@ -64,16 +66,17 @@ class Meter:
             self._read(self._unread)
             self._unread.clear()
 
-    def totals(self) -> tuple[int, int]:
-        """Input and output tokens, once the reply has ended or been cut."""
+    def totals(self, was_closed: bool = False) -> tuple[int, int]:
+        """Input and output tokens, once the reply has ended or been cut. `was_closed` means by the provider."""
         if self.streamed and not self._read_usage():
             self._read_lines()
-        if self._unread:
-            self._read(self._unread)
-            self._unread.clear()
-        estimated_input = self._request_bytes // _BYTES_PER_TOKEN
-        estimated_output = max(self._estimate, self._unseen)
-        return self._input or estimated_input, estimated_output if self._output is None else self._output
+        if (rest := self._unread.strip()) and not rest.startswith(b":"):
+            self._read(rest)
+        self._unread.clear()
+        if was_closed and not (self._input or self._output or self._estimate):
+            return 0, 0  # it sent only keep-alives or an error, so the model never began
+        output = max(self._estimate, self._unseen) if self._output is None else self._output
+        return self._input or estimate_input(self._request), output
 
     def _read_usage(self) -> bool:
         """Reads only the lines that state usage. False, with all still to read, if the output has to be estimated."""
@@ -99,7 +102,7 @@ class Meter:
         try:
             frame = _frames.decode(data)
         except (ValueError, RecursionError):
-            self._estimate += len(data) // _BYTES_PER_TOKEN
+            self._estimate += len(data) // BYTES_PER_TOKEN
             return
         self._unseen = 0
         self._count(frame.delta or frame.content, _DELTA_WRAPPING)
@@ -114,7 +117,7 @@ class Meter:
 
     def _count(self, text: msgspec.Raw, wrapping: int) -> None:
         if text:
-            self._estimate += max(1, (len(text) - wrapping) // _BYTES_PER_TOKEN)
+            self._estimate += max(1, (len(text) - wrapping) // BYTES_PER_TOKEN)
 
 
 def _input_of(usage: _Usage) -> int:

@@ -211,7 +211,7 @@ class Relay:
     ) -> web.StreamResponse | None:
         headers = {name: request.headers[name] for name in _HEADERS_OUT if name in request.headers}
         body = completion.write(asked, self._spec, self._user)
-        meter = Meter(len(body), asked.unseen_tokens)
+        meter = Meter(body, asked.unseen_tokens)
         try:
             reply = await self._relay_deps.session.post(
                 upstream.url,
@@ -234,7 +234,7 @@ class Relay:
             try:
                 await self._stream(request, response, reply, meter, partial(self._rewriter, upstream, body))
             finally:
-                self._charge(meter)
+                self._charge(meter, was_closed=reply.content.at_eof() or bool(reply.content.exception()))
             return response
 
     async def _stream(
@@ -293,8 +293,9 @@ class Relay:
         for report in self._tasks:
             report(update)
 
-    def _charge(self, meter: Meter) -> None:
-        self._charges.start(self._relay_deps.budget.charge(self._spec.agent, self._spec.peer, *meter.totals()))
+    def _charge(self, meter: Meter, was_closed: bool = False) -> None:
+        if any(tokens := meter.totals(was_closed)):
+            self._charges.start(self._relay_deps.budget.charge(self._spec.agent, self._spec.peer, *tokens))
 
 
 def _error(refusal: _RelayRefusal) -> web.Response:
