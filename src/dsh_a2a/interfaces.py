@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 from msgspec import Struct
 
 from dsh_a2a.config.settings import AgentSettings, SkillSettings
+from dsh_a2a.cost import Tokens
 from dsh_a2a.executor import Executor, Facts, File, Progress, Run
 from dsh_a2a.sandbox.workspace import Workspace
 
@@ -135,7 +136,7 @@ class Budget(Protocol):
     async def refusal(self, agent: str, peer: str) -> str | None:
         """Why the peer may make no model call now, with when that resets; None while it is within budget."""
 
-    async def charge(self, agent: str, peer: str, input_tokens: int, output_tokens: int) -> None: ...
+    async def charge(self, agent: str, peer: str, model: str, tokens: Tokens, cost: int | None) -> None: ...
 
 
 class Tool(Struct, frozen=True):

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from dsh_a2a.config.settings import AgentSettings, BudgetSettings, Settings
+from dsh_a2a.cost import Tokens
 from dsh_a2a.engine import budget, lease
 from dsh_a2a.engine.budget import TokenBudget
 from dsh_a2a.engine.lease import LEASE_MS, PATIENCE_SECONDS, RENEW_SECONDS, Lease
@@ -125,7 +126,7 @@ async def test_a_budget_check_waits_out_an_outage_and_counts_what_was_spent_in_i
     tokens = budget_of(store, 10)
     with outage(url):
         await eventually(lambda: has_failed(store))
-        await tokens.charge(*ALICE, 4, 6)
+        await tokens.charge(*ALICE, "m", Tokens(4, 6), None)
         checks = asyncio.gather(tokens.refusal(*ALICE), tokens.refusal(ALICE.agent, "bob"))
         assert not (await asyncio.wait([checks], timeout=0.3))[0]
     spent, unspent = await checks
@@ -151,7 +152,7 @@ async def test_a_budget_that_cannot_be_read_for_long_counts_as_spent(store, url,
 async def test_a_charge_counts_while_it_is_on_its_way(store):
     tokens = budget_of(store, 10)
     async with backlog(store):
-        both = asyncio.gather(tokens.charge(*ALICE, 4, 6), tokens.refusal(*ALICE))
+        both = asyncio.gather(tokens.charge(*ALICE, "m", Tokens(4, 6), None), tokens.refusal(*ALICE))
         await asyncio.wait([both], timeout=0.1)
     assert "is spent" in (await both)[1]
 
@@ -178,7 +179,7 @@ async def test_a_charge_counts_once_whichever_commits_fail_or_get_no_reply(tmp_p
         for _ in range(30):
             faults.append(choices.choice(["fails", "no reply", None]))
             counts = [choices.randint(1, 99) for _ in range(choices.randint(1, 3))]
-            await asyncio.gather(*(tokens.charge(*ALICE, count, 0) for count in counts), tokens.retry())
+            await asyncio.gather(*(tokens.charge(*ALICE, "m", Tokens(count), None) for count in counts), tokens.retry())
             total += sum(counts)
             for limit in (total, total + 1):
                 settings.agents[ALICE.agent] = AgentSettings(budget=BudgetSettings(tokens_per_peer_per_day=limit))

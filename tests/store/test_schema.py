@@ -4,11 +4,12 @@ from contextlib import AsyncExitStack
 
 import pytest
 
+from dsh_a2a.cost import Tokens
 from dsh_a2a.protocol import codec
 from dsh_a2a.protocol.frames import status_frame
 from dsh_a2a.protocol.lifecycle import FAILED, SUBMITTED, WORKING
 from dsh_a2a.protocol.types import Task, TaskPushNotificationConfig, TaskStatus
-from dsh_a2a.store import events, reads, schema, stored_bytes, webhooks
+from dsh_a2a.store import admin_queries, events, reads, schema, stored_bytes, usage, webhooks
 from dsh_a2a.store.accounts import NUMBERS
 from dsh_a2a.store.database import StoreError, marks
 from dsh_a2a.store.records import Record
@@ -24,7 +25,7 @@ async def test_replicas_that_start_at_once_migrate_once(url):
         assert [version for (version,) in applied] == list(range(1, len(migrations()) + 1))
 
 
-async def test_a_store_of_the_first_release_opens_with_its_tasks_and_what_its_webhooks_are_owed(place, monkeypatch):
+async def test_a_store_of_the_first_release_opens_with_its_tasks_webhooks_and_usage(place, monkeypatch):
     head = codec.encode(Task("t", TaskStatus(FAILED), "c"))
     record = Record(7, "t", 3, "c", FAILED, 5, 1, b"{}", head, b'{"messageId":"m"}', b'[{"artifactId":"a"}]')
     config = TaskPushNotificationConfig("https://hooks.example.com/", id="h")
@@ -37,6 +38,7 @@ async def test_a_store_of_the_first_release_opens_with_its_tasks_and_what_its_we
         "artifacts": (7, 1, record.artifacts),
         "events": (7, 1, NUMBERS[FAILED], status_frame(record.load_head())),
         "webhooks (task, id, account, head, delivered, config)": (7, "h", 3, 1, 0, codec.encode(config)),
+        "usage": (20_000, *ALICE, 3_000_000_000, 70),
     }
     with monkeypatch.context() as patch:
         patch.setattr(schema, "migrations", lambda: migrations()[:1])
@@ -52,6 +54,14 @@ async def test_a_store_of_the_first_release_opens_with_its_tasks_and_what_its_we
         assert (owed.config.url, owed.delivered, owed.upto, owed.numbered) == (config.url, 0, 1, 0)
         size = stored_bytes.TASK_BYTES + record.size() + len(codec.encode(config))
         assert await stored_bytes.by_account(new.reader) == {ALICE: size}
+
+        large = 10**12 * 10**11 + 999_999  # a hundred billion, and less than a millionth
+        charges = [usage.Charge(number, 20_000, "m", Tokens(9, 1, 4, 2), large) for number in (1, 2)]
+        await new.write(ALICE, usage.charge, 1, charges)
+        assert await admin_queries.usage(new.reader, *ALICE, range(20_000, 20_001)) == [
+            admin_queries.UsageRow(20_000, ALICE, "", Tokens(3_000_000_000, 70), None),
+            admin_queries.UsageRow(20_000, ALICE, "m", Tokens(18, 2, 8, 4), 2 * large),
+        ]
 
 
 def test_a_released_migration_is_unchanged():

@@ -4,13 +4,13 @@ Labels are configured names and fixed words, never anything that a caller chose.
 """
 
 from bisect import bisect_left
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import accumulate
 from typing import TYPE_CHECKING, Any
 
-from dsh_a2a import logs
+from dsh_a2a import cost, logs
 from dsh_a2a.protocol.lifecycle import TERMINAL
 from dsh_a2a.protocol.time_and_ids import now_ms
 from dsh_a2a.protocol.types import TaskState
@@ -130,17 +130,27 @@ async def _of_store(db: Reader) -> list["Metric"]:
         for account in await accounts.every(db)
         for state, count in zip(STATES[1:], account.counters.tasks[1:], strict=True)
     ]
-    tokens = [
-        ((agent, peer, direction), count)
-        for agent, peer, *counts in await admin_queries.usage_totals(db)
-        for direction, count in zip(("input", "output"), counts, strict=True)
-    ]
     backlog = [((status,), count) for status, count in (await admin_queries.push_backlog(db)).items()]
     return [
         _family("tasks", "Stored tasks, of every replica.", "agent peer state", tasks),
-        _family("model_tokens_total", "Model tokens, of every replica.", "agent peer direction", tokens),
+        *_of_usage(await admin_queries.usage_totals(db)),
         _family("webhooks", "Webhooks that are owed events, of every replica.", "status", backlog),
     ]
+
+
+def _of_usage(rows: list[admin_queries.UsageRow]) -> Iterator["Metric"]:
+    tokens, cached = Counter[tuple[str, ...]](), Counter[tuple[str, ...]]()
+    for row in rows:
+        tokens[(*row.account_id, "input")] += row.tokens.input
+        tokens[(*row.account_id, "output")] += row.tokens.output
+        cached[(*row.account_id, row.model)] += row.tokens.cached_input
+    yield _family("model_tokens_total", "Model tokens, of every replica.", "agent peer direction", tokens.items())
+    labels = "agent peer model"
+    yield _family("model_cached_tokens_total", "Input that was read from a provider's cache.", labels, cached.items())
+    costs = [((*row.account_id, row.model), float(cost.text_of(row.cost))) for row in rows if row.cost is not None]
+    yield _family("model_cost_total", "What the calls that had a price cost.", labels, costs)
+    unpriced = [((*row.account_id, row.model), row.tokens.total) for row in rows if row.cost is None]
+    yield _family("model_unpriced_tokens_total", "Tokens whose cost is not known.", labels, unpriced)
 
 
 def _family(name: str, meaning: str, labels: str, samples: _Samples) -> "Metric":

@@ -33,7 +33,7 @@ COMMANDS = {
     "Inspect": {
         "task": "List, read, cancel and approve tasks.",
         "context": "List, read and close conversations.",
-        "usage": "Show the model tokens that each peer has used.",
+        "usage": "Show the model tokens that each peer has used, and their cost.",
         "audit": "Show refusals and admin actions.",
     },
     "Call other agents": {

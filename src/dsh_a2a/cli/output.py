@@ -49,6 +49,22 @@ def print_json(value: Any) -> None:
     typer.echo(json.dumps(msgspec.to_builtins(value), indent=2))
 
 
+def print_csv(headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    """No cell can pass for a formula in a spreadsheet. None is an empty cell."""
+    import csv
+    import io
+
+    def cell(value: Any) -> Any:
+        if not isinstance(value, str):
+            return value
+        text = terminal_safe(value, one_line=True)
+        return f"'{text}" if text.lstrip().startswith(tuple("=+-@＝＋－＠")) else text
+
+    written = io.StringIO()
+    csv.writer(written, lineterminator="\n").writerows([headings, *(map(cell, row) for row in rows)])
+    typer.echo(written.getvalue(), nl=False)
+
+
 def table(headings: Sequence[str], rows: Iterable[Sequence[Any]], empty: str = "") -> None:
     from rich.cells import cell_len
 

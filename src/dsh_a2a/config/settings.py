@@ -12,6 +12,7 @@ from .declaration import Group, Section, setting, texts_of
 
 Limit = Annotated[int, Meta(ge=0, le=2**53)]
 Positive = Annotated[int, Meta(gt=0)]
+Money = Annotated[float, Meta(ge=0, le=1e9)]
 
 NO_LIMIT = ("0 means no limit.", "0 表示不限。")
 
@@ -717,6 +718,23 @@ class ProviderSettings(Section, frozen=True):
     )
 
 
+class PriceSettings(Section, frozen=True, kw_only=True):
+    input: Money = setting(("Input", "输入"), details="A million tokens of input cost this much.")
+    output: Money = setting(("Output", "输出"), details="A million tokens of output or reasoning cost this much.")
+    cached_input: Money | None = setting(
+        ("Cached input", "缓存命中的输入"),
+        default=None,
+        help=("If this is not set, it is the price of input.", "未设置时按输入价格计算。"),
+        details="A million tokens of input that the provider reads from its cache cost this much.",
+    )
+    cache_write: Money | None = setting(
+        ("Input written to the cache", "写入缓存的输入"),
+        default=None,
+        help=("If this is not set, it is the price of input.", "未设置时按输入价格计算。"),
+        details="A million tokens of input that the provider writes to its cache cost this much.",
+    )
+
+
 class JwtSettings(Section, frozen=True, kw_only=True):
     issuer: str = setting(("Issuer", "签发方"), details="A JWT must come from this issuer.")
     audience: str = setting(("Audience", "受众"), details="A JWT must be meant for this audience.")
@@ -1245,6 +1263,11 @@ class Settings(Section, frozen=True):
         ("Providers", "模型提供方"),
         default={},
         details="A provider is a model endpoint besides the built-in `deepseek-official`.",
+    )
+    prices: dict[str, PriceSettings] = setting(
+        ("Prices", "价格"),
+        default={},
+        details="A price says [what a model costs](../how-to/costs.md). Its name is an agent's `model`.",
     )
     remotes: dict[str, RemoteSettings] = setting(
         ("Remotes", "远端"),

@@ -12,6 +12,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from dsh_a2a.cost import PRICE_DECIMALS
 from dsh_a2a.filters.key_shapes import KEY
 from dsh_a2a.net.addresses import is_loopback, split_address, split_url
 
@@ -31,6 +32,7 @@ from .settings import (
     CardSettings,
     McpServerSettings,
     PeerSettings,
+    PriceSettings,
     ProviderSettings,
     RemoteSettings,
     RepositorySettings,
@@ -167,6 +169,8 @@ class Validator:
             self.refuse(f"providers.{DEEPSEEK_PROVIDER}", advice)
         for name, provider in self.settings.providers.items():
             self.provider(f"providers.{shown(name)}", provider)
+        for name, price in self.settings.prices.items():
+            self.price(f"prices.{shown(name)}", price)
         for name, remote in self.settings.remotes.items():
             self.pinned_keys(f"remotes.{shown(name)}", remote)
         for name, server in self.settings.mcp_servers.items():
@@ -184,7 +188,7 @@ class Validator:
             path = prefix + key.name
             if target := key.declaration.get("refers_to"):
                 self.references(path, [value] if isinstance(value, str) else value, target, key)
-            if key.is_named_entries:
+            if key.is_named_entries and key.section is not PriceSettings:  # providers name their models
                 self.names(path, value)
             if isinstance(value, dict):
                 for name, item in value.items():
@@ -278,6 +282,12 @@ class Validator:
                 url = split_url(jwt.jwks_url)
                 if url.scheme != "https" and not is_loopback(url.hostname or ""):
                     raise ValueError("Use https: whoever can change these keys on the way can sign in as this peer.")
+
+    def price(self, key: str, price: PriceSettings) -> None:
+        for each in keys_of(PriceSettings):
+            if (value := getattr(price, each.attribute)) and round(value, PRICE_DECIMALS) != value:
+                advice = f"Write the price of a million tokens, with at most {PRICE_DECIMALS} decimal places."
+                self.refuse(f"{key}.{each.name}", advice)
 
     def mcp_server(self, name: str, server: McpServerSettings) -> None:
         key = f"mcpServers.{shown(name)}"

@@ -20,6 +20,7 @@ from dsh_a2a.config import files
 from dsh_a2a.config.errors import ConfigError
 from dsh_a2a.config.reload import Config
 from dsh_a2a.config.settings import AgentSettings, SkillSettings
+from dsh_a2a.cost import Tokens
 
 from .bridge import messages
 from .bridge.connection import BridgeLost, BridgeRefused
@@ -134,7 +135,7 @@ class _NoBudget:
     async def refusal(self, agent: str, peer: str) -> str:
         return "A listing makes no model call."
 
-    async def charge(self, agent: str, peer: str, input_tokens: int, output_tokens: int) -> None:
+    async def charge(self, agent: str, peer: str, model: str, tokens: Tokens, cost: int | None) -> None:
         raise AssertionError("Every call is refused.")
 
 

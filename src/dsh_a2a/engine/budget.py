@@ -6,6 +6,7 @@ import secrets
 from functools import partial
 
 from dsh_a2a.config.reload import Config
+from dsh_a2a.cost import Tokens
 from dsh_a2a.protocol.errors import A2AError
 from dsh_a2a.protocol.time_and_ids import DAY_MS, now_ms
 from dsh_a2a.store import usage
@@ -48,9 +49,9 @@ class TokenBudget:
         now = now_ms()
         return await usage.spent(self._store.reader, account_id, now), now
 
-    async def charge(self, agent: str, peer: str, input_tokens: int, output_tokens: int) -> None:
+    async def charge(self, agent: str, peer: str, model: str, tokens: Tokens, cost: int | None) -> None:
         account_id = AccountId(agent, peer)
-        charge = usage.Charge(next(self._numbers), now_ms() // DAY_MS, input_tokens, output_tokens)
+        charge = usage.Charge(next(self._numbers), now_ms() // DAY_MS, model, tokens, cost)
         self._unconfirmed[account_id] = (*self._unconfirmed.get(account_id, ()), charge)
         await self._save(account_id)
 

@@ -36,3 +36,11 @@ def new_id() -> str:
     """A version 7 UUID. Time order keeps index writes together, and 72 random bits make it unguessable."""
     noise = os.urandom(9).hex()
     return f"{_id_prefix(time.time_ns() // 1_000_000)}{noise[:3]}-8{noise[3:6]}-{noise[6:]}"
+
+
+def days_of_month(day: int) -> range:
+    """The days of the month that this one lies in. All are counted from 1970, in UTC."""
+    date = time.gmtime(day * DAY_MS // 1000)
+    first = day - date.tm_mday + 1
+    later = first + 31  # in the next month, whatever this one's length
+    return range(first, later - time.gmtime(later * DAY_MS // 1000).tm_mday + 1)

@@ -9,6 +9,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
+from dsh_a2a.cost import Tokens
 from dsh_a2a.protocol import codec
 from dsh_a2a.protocol.types import Task, TaskState
 
@@ -17,6 +18,7 @@ from .audit import Entry
 from .database import Reader, Row
 from .records import Approval, ApprovalDecision
 from .runs import load_memory
+from .usage import SUMS, read_sums
 from .webhooks import Webhook
 
 LATEST = 2**62
@@ -240,19 +242,33 @@ async def _span_of_page(db: Reader, scope: Scope, lists: list[str], before: Sequ
     return replace(scope, since=max(scope.since, *(at or 0 for at in row)), until=until)
 
 
-async def usage(db: Reader, agent: str, peer: str, first_day: int) -> Sequence[Row]:
-    """Day, agent, peer, input tokens and output tokens, newest first."""
+class UsageRow(Struct):
+    day: int
+    account_id: AccountId
+    model: str
+    tokens: Tokens
+    cost: int | None  # calls that had no price have a row of their own
+
+
+async def usage(db: Reader, agent: str, peer: str, days: range) -> list[UsageRow]:
+    """Newest first."""
     where = _Where()
     where.match(agent=agent, peer=peer)
-    where.add("day >= ?", first_day)
-    columns = "day, agent, peer, input_tokens, output_tokens"
-    return await db.all(f"SELECT {columns} FROM usage WHERE {where} ORDER BY day DESC, agent, peer", *where.values)
+    where.add("day >= ? AND day < ?", days.start, days.stop)
+    key = "agent, peer, model, priced"
+    sql = f"SELECT day, {key}, {SUMS} FROM usage WHERE {where} GROUP BY day, {key} ORDER BY day DESC, {key}"
+    return [_usage_row(*row) for row in await db.all(sql, *where.values)]
 
 
-async def usage_totals(db: Reader) -> Sequence[Row]:
-    """Agent, peer, input tokens and output tokens."""
-    sums = "CAST(sum(input_tokens) AS bigint), CAST(sum(output_tokens) AS bigint)"
-    return await db.all(f"SELECT agent, peer, {sums} FROM usage GROUP BY agent, peer")
+async def usage_totals(db: Reader) -> list[UsageRow]:
+    """Of all days together."""
+    key = "agent, peer, model, priced"
+    return [_usage_row(0, *row) for row in await db.all(f"SELECT {key}, {SUMS} FROM usage GROUP BY {key}")]
+
+
+def _usage_row(day: int, agent: str, peer: str, model: str, priced: int, *sums: int) -> UsageRow:
+    tokens, cost = read_sums(sums)
+    return UsageRow(day, AccountId(agent, peer), model, tokens, cost if priced else None)
 
 
 async def audit(

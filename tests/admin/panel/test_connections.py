@@ -17,6 +17,7 @@ from tests.support.server import Peer, Refused, answer, eventually
 
 async def test_an_agent_is_created_and_streams_in_its_console(panel, server, api, model, tmp_path):
     (tmp_path / "rhyme.md").write_text("---\nname: rhyme\ndescription: Finds a rhyme.\n---\nRhyme.\n")
+    await api.call("PATCH", "settings", settings={"prices": {"deepseek-flash": {"input": 1000, "output": 0}}})
     await panel.open("agents")
     await panel.button("New agent").click()
     form = panel.dialog
@@ -56,6 +57,36 @@ async def test_an_agent_is_created_and_streams_in_its_console(panel, server, api
     await expect(panel.region("Tokens per day")).to_contain_text(f"(operator){total}")
     await panel.button("By agent").click()
     await expect(panel.region("Tokens per day")).to_contain_text(f"poet{total}")
+    await expect(panel.region("By model")).to_contain_text(re.compile(r"deepseek-flash.*0\.022$"))
+    await panel.open(f"tasks/{(await api.get('tasks', agent='poet'))['tasks'][0]['id']}")
+    await expect(panel.main).to_contain_text("Cost0.011")
+
+
+async def test_a_price_is_added_changed_and_deleted(panel, api):
+    async def saved():
+        return (await api.get("settings"))["settings"]["prices"].get(name)
+
+    name, form = "team/model-4.5:8b", panel.dialog
+    await panel.open("settings")
+    await panel.button("Add price").click()
+    await panel.field("Model", form).fill(name)
+    await panel.field("Input", form).fill("0.0000002")
+    await panel.button("Save", form).click()
+    await expect(panel.field("Output", form)).to_have_attribute("aria-invalid", "true")
+    await panel.field("Output", form).fill("0")
+    await panel.button("Save", form).click()
+    await expect(panel.field("Input", form)).to_have_accessible_description(re.compile("6 decimal places"))
+    panel.excuse(400)
+    await panel.field("Input", form).fill("0.2")
+    await panel.submit("Save")
+    await panel.button("Edit", panel.row(name)).click()
+    await panel.field("Cached input", form).fill("0.003625")
+    await panel.submit("Save")
+    assert await saved() == {"input": 0.2, "output": 0, "cachedInput": 0.003625, "cacheWrite": None}
+    await expect(panel.row(name)).to_contain_text("0.20.0036250")
+    await panel.button("Delete", panel.row(name)).click()
+    await panel.submit("Delete")
+    assert await saved() is None
 
 
 async def test_an_agent_is_opened_to_every_peer_disabled_and_deleted(panel, server, api):
@@ -125,7 +156,7 @@ async def test_the_forms_reach_every_setting(panel):
     await panel.button("Add remote").click()
     assert await unreached(panel, RemoteSettings, panel.dialog, ["oauth"]) == {"enabled"}  # a button on its card
     await panel.open("settings")
-    elsewhere = {"agents", "peers", "remotes", "providers"}
+    elsewhere = {"agents", "peers", "remotes", "providers", "prices"}
     only_by_command = {"repositories", "services", "mcpServers"}
     assert await unreached(panel, Settings, panel.main, ["tls"]) == elsewhere | only_by_command
     await panel.button("Discard").click()

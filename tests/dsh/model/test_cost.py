@@ -1,17 +1,22 @@
 """What model calls are charged, through the real DSH and a provider that sends exactly the frames it is given."""
 
 import asyncio
+import csv
 import json
 import random
+import time
 
 import pytest
 from aiohttp import web
+from prometheus_client.parser import text_string_to_metric_families
 
-from tests.admin.support import Api
+from tests.admin.support import Api, run, succeed
 from tests.dsh.support import png, raw
 from tests.support.server import Server, eventually, state
 
 KEEP_ALIVES = [": keep-alive\n\n"] * 3
+MODEL = "@team/model-4.5:8b"
+CACHED = {"input_tokens": 1000, "cache_read_input_tokens": 8000, "cache_creation_input_tokens": 200, "output_tokens": 0}
 
 
 def reply(**usage):
@@ -56,8 +61,9 @@ async def provider():
 @pytest.fixture(scope="module")
 async def server(folder, model, provider):
     agent = {"preset": "minimal", "card": {"skills": [{"id": "chat"}]}}
+    agents = {"default": agent, "priced": agent | {"model": MODEL}}
     env = model.env | {"DEEPSEEK_BASE_URL": provider.url}
-    async with Server(folder, {"agents": {"default": agent}}, env=env) as server:
+    async with Server(folder, {"agents": agents}, env=env) as server:
         yield server
 
 
@@ -80,3 +86,51 @@ async def test_a_cancelled_call_is_not_charged_for_the_bytes_of_its_image(server
     assert state(await alice.cancel(task)) == "CANCELED"
     assert provider.request_sizes[-1] > 200_000
     assert 1600 < await input_tokens(server) - before < 4000
+
+
+async def test_a_call_costs_what_its_model_did_when_it_was_made(server, provider):
+    api, bob = Api(server), server.peer("bob", "priced")
+
+    async def set_price(price):
+        await api.call("PATCH", "settings", settings={"prices": {MODEL: price}})
+
+    async def send():
+        provider.replies.append(reply(**CACHED))
+        task = await bob.send("hello")
+        return task["id"], task["metadata"]["dsh"]["usage"]
+
+    tokens = {"inputTokens": 9200, "outputTokens": 50, "cachedInputTokens": 8000, "cacheWriteTokens": 200}
+    unpriced, counted = await send()
+    assert counted == tokens
+    await set_price({"input": 0.1, "cachedInput": 0.003625, "cacheWrite": 0.125, "output": 0.7})
+    priced, counted = await send()
+    assert counted == tokens | {"cost": "0.000189"}
+    await set_price({"output": 2.7})
+    assert (await send())[1]["cost"] == "0.000289"
+    await set_price(None)
+
+    assert [(await api.get(f"tasks/{each}"))["cost"] for each in (unpriced, priced)] == [None, "0.000189"]
+    assert "0.000189" in await succeed(server, "task", "get", priced)
+    [day] = (await api.get("usage", agent="priced"))["usage"]
+    assert (day["inputTokens"], day["cost"]) == (3 * 9200, None)
+    assert "0.000478 + unknown" in await succeed(server, "usage", "--peer", "bob")
+
+    month = time.strftime("%Y-%m", time.gmtime())
+    printed = await succeed(server, "usage", "--agent", "priced", "--month", month, "--csv")
+    assert list(csv.reader(printed.splitlines()))[1:] == [
+        [day["day"], "priced", "bob", f"'{MODEL}", "9200", "8000", "200", "50", ""],
+        [day["day"], "priced", "bob", f"'{MODEL}", "18400", "16000", "400", "100", "0.000478"],
+    ]
+    assert (await api.get("usage", month="2020-02"))["usage"] == []
+    assert "Write a month as" in (await run(server, "usage", "--month", "2027-13")).err
+
+    assert {
+        sample.name: sample.value
+        for family in text_string_to_metric_families(await api.metrics())
+        for sample in family.samples
+        if sample.labels.get("model") == MODEL
+    } == {
+        "dsh_a2a_model_cached_tokens_total": 24_000,
+        "dsh_a2a_model_cost_total": 0.000478,
+        "dsh_a2a_model_unpriced_tokens_total": 9250,
+    }

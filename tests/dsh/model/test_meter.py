@@ -3,6 +3,7 @@ import random
 
 import pytest
 
+from dsh_a2a.cost import Tokens
 from dsh_a2a.dsh.model.input_estimate import IMAGE_TOKENS
 from dsh_a2a.dsh.model.meter import Meter
 
@@ -36,14 +37,14 @@ def test_the_count_is_the_same_however_the_stream_is_split(reply, totals):
         meter, at = Meter(REQUEST), 0
         while at < len(reply):
             meter.feed(reply[at : (at := at + generator.randint(1, 200))])
-        assert meter.totals() == totals
+        assert meter.totals()[:2] == totals
 
 
 def test_a_reply_that_is_not_a_stream_is_counted():
     meter = Meter(REQUEST)
     meter.streamed = False
     meter.feed(json.dumps({"content": [], "usage": {"input_tokens": 4, "output_tokens": 6}}, indent=1).encode())
-    assert meter.totals() == (4, 6)
+    assert meter.totals() == Tokens(4, 6)
 
 
 def test_a_reply_that_never_showed_counts_as_what_was_asked_for():
@@ -51,7 +52,7 @@ def test_a_reply_that_never_showed_counts_as_what_was_asked_for():
     hidden.streamed = whole.streamed = False
     hidden.feed(b"\n\n")  # as a provider keeps a connection alive
     whole.feed(json.dumps({"choices": [{"message": {"content": "word " * 8}}]}).encode())
-    assert (hidden.totals(), whole.totals()) == ((1000, 500), (1000, 10))
+    assert (hidden.totals(), whole.totals()) == (Tokens(1000, 500), Tokens(1000, 10))
 
 
 @pytest.mark.parametrize(
@@ -67,13 +68,13 @@ def test_keep_alives_cost_nothing_unless_the_caller_hung_up_on_them(reply, strea
     meter = Meter(REQUEST)
     meter.streamed = streamed
     meter.feed(reply)
-    assert (meter.totals(was_closed=True), meter.totals()) == ((0, 0), (1000, 0))
+    assert (meter.totals(was_closed=True), meter.totals()) == (Tokens(), Tokens(1000))
 
 
 def test_a_reply_that_the_provider_cut_is_charged():
     meter = Meter(REQUEST)
     meter.feed(events(CHOICE))
-    assert meter.totals(was_closed=True) == (1000, 100)
+    assert meter.totals(was_closed=True) == Tokens(1000, 100)
 
 
 DATA = "A" * 400_000
@@ -95,4 +96,33 @@ IMAGE_URL = f"data:image/png;base64,{DATA}"
 )
 def test_an_image_is_not_estimated_by_the_size_of_its_file(parts, tokens):
     request = json.dumps({"messages": [{"role": "user", "content": parts}]}).encode()
-    assert tokens <= Meter(request).totals()[0] < tokens + 60
+    assert tokens <= Meter(request).totals().input < tokens + 60
+
+
+CACHED = {"input_tokens": 30, "cache_read_input_tokens": 60, "cache_creation_input_tokens": 10}
+COMPLETION = {"prompt_tokens": 100, "completion_tokens": 20, "total_tokens": 120}
+DETAILS = {"cached_tokens": 60, "cache_write_tokens": 10}
+RESPONSE = {"input_tokens": 100, "input_tokens_details": DETAILS, "output_tokens": 20, "total_tokens": 120}
+STATEMENTS = {
+    "messages": ([{"message": {"usage": CACHED}}, {"usage": {"output_tokens": 20}}], 60, 10),
+    "said twice": ([{"message": {"usage": CACHED}}, {"usage": CACHED | {"output_tokens": 20}}], 60, 10),
+    "then in part": (
+        [{"message": {"usage": CACHED}}, {"usage": {"input_tokens": 30, "output_tokens": 20}}],
+        60,
+        10,
+    ),
+    "said last": ([{"message": {"usage": {"input_tokens": 100}}}, {"usage": CACHED | {"output_tokens": 20}}], 60, 10),
+    "completions": ([{"usage": COMPLETION | {"prompt_tokens_details": DETAILS}}], 60, 10),
+    "deepseek": ([{"usage": COMPLETION | {"prompt_cache_hit_tokens": 60, "prompt_cache_miss_tokens": 40}}], 60, 0),
+    "in two dialects": ([{"usage": COMPLETION | CACHED | {"prompt_tokens_details": DETAILS}}], 60, 10),
+    "reasoning": ([{"usage": COMPLETION | {"completion_tokens_details": {"reasoning_tokens": 15}}}], 0, 0),
+    "reasoning only in the total": ([{"usage": COMPLETION | {"completion_tokens": 5}}], 0, 0),
+    "responses": ([{"response": {"usage": None}}, {"delta": "hi"}, {"response": {"usage": RESPONSE}}], 60, 10),
+}
+
+
+@pytest.mark.parametrize(("frames", "cached", "written"), STATEMENTS.values(), ids=STATEMENTS)
+def test_each_kind_of_token_is_counted_once_however_the_provider_states_it(frames, cached, written):
+    meter = Meter(REQUEST)
+    meter.feed(events(*frames))
+    assert meter.totals() == Tokens(100, 20, cached, written)

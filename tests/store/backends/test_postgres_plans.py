@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from dsh_a2a.cost import Tokens
 from dsh_a2a.engine.admission_policy import check_webhook_room
 from dsh_a2a.protocol.lifecycle import COMPLETED, SUBMITTED, WORKING
 from dsh_a2a.protocol.types import TaskPushNotificationConfig
@@ -59,7 +60,7 @@ async def exercise(store, name):
     await reads.account_of(db, started.id)
     await reads.events(db, started.n, 0)
     await store.write(ALICE, runs.write, ending(started, COMPLETED), False)
-    await store.write(ALICE, usage.charge, len(name), [usage.Charge(1, 1, 1, 1)])
+    await store.write(ALICE, usage.charge, len(name), [usage.Charge(1, 1, "m", Tokens(1, 1), 1)])
     await store.write(ALICE, task_control.expire, 2**62, "late")
 
     [(_, n), *_] = await webhooks.due(db, epoch, 2**62, 10)

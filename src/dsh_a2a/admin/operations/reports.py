@@ -1,4 +1,4 @@
-"""Reports over time: how tasks ended, what they cost, and the audit log."""
+"""Reports over time: how tasks ended, and the audit log."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from msgspec import Meta
 from msgspec.structs import asdict
 
 from dsh_a2a.admin.operation import Reply, operation
-from dsh_a2a.protocol.time_and_ids import DAY_MS, now_ms, timestamp
+from dsh_a2a.protocol.time_and_ids import now_ms, timestamp
 
 from . import fields
 
@@ -41,19 +41,6 @@ class Overview(Reply):
     bucket_ms: int
     total: Outcomes
     buckets: list[TimedOutcomes]
-
-
-class DailyUsage(Reply):
-    day: str
-    agent: str
-    peer: str
-    input_tokens: int
-    output_tokens: int
-    budget: int
-
-
-class UsageReport(Reply):
-    usage: list[DailyUsage]
 
 
 class AuditEntry(Reply):
@@ -103,22 +90,6 @@ def _outcomes(groups: list[outcomes.Group]) -> Outcomes:
         return next((round(ms[band] / tasks[band]) for band in reached), None)
 
     return Outcomes(tasks=tasks.total(), **counts, p50_ms=percentile(0.5), p95_ms=percentile(0.95))
-
-
-@operation("GET", "/api/usage")
-async def usage(
-    admin: AdminContext, days: Annotated[int, Meta(ge=1, le=3660)] = 30, agent: str = "", peer: str = ""
-) -> UsageReport:
-    from dsh_a2a.store import admin_queries
-
-    rows = await admin_queries.usage(admin.scans, agent, peer, now_ms() // DAY_MS - days + 1)
-    budgets = {name: each.budget.tokens_per_peer_per_day for name, each in admin.settings.agents.items()}
-    return UsageReport(
-        [
-            DailyUsage(timestamp(day * DAY_MS)[:10], agent, peer, input_tokens, output_tokens, budgets.get(agent, 0))
-            for day, agent, peer, input_tokens, output_tokens in rows
-        ]
-    )
 
 
 @operation("GET", "/api/audit")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import msgspec
@@ -52,6 +53,7 @@ class TaskRow(Reply):
     duration_ms: Shown[int | None]
     status_text: str
     tokens: Shown[int | None]
+    cost: Shown[str | None]
     approval: Shown[PendingApproval | None]
 
 
@@ -221,6 +223,7 @@ def row_view(row: admin_queries.TaskRow) -> TaskRow:
         duration_ms=row.updated - row.created if row.state in TERMINAL else None,
         status_text=_status_text(row.head)[:_STATUS_CHARS] if row.head else "",
         tokens=_tokens(row.head) if row.head else None,
+        cost=_cost(row.head) if row.head else None,
         approval=PendingApproval(row.approval.id, row.approval.tool, row.approval.arguments) if row.approval else None,
     )
 
@@ -233,6 +236,13 @@ def _tokens(task: Task) -> int | None:
     match task.metadata:
         case {"dsh": {"usage": {"inputTokens": int(read), "outputTokens": int(written)}}}:
             return read + written
+    return None
+
+
+def _cost(task: Task) -> str | None:
+    match task.metadata:
+        case {"dsh": {"usage": {"cost": str(cost)}}} if re.fullmatch(r"[0-9]+(\.[0-9]+)?", cost):
+            return cost
     return None
 
 

@@ -94,6 +94,7 @@ def get(call: AdminCall, task_id: TaskId, as_json: JsonOption = False) -> None:
             "Created": output.moment(task.created),
             "Took": output.duration(task.duration_ms),
             "Tokens": task.tokens,
+            "Cost": (task.cost or "unknown") if task.tokens else None,
             "Trace": task.traceparent,
         }
     )

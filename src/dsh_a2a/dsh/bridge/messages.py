@@ -4,6 +4,8 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
 
+from dsh_a2a.cost import Tokens
+
 MAX_LINE_BYTES = 8 << 20
 SESSION_PATTERN = r"\A[A-Za-z0-9][A-Za-z0-9_-]{0,63}\Z"
 
@@ -54,9 +56,15 @@ class EndStep(RunEvent):
 
 
 class Usage(RunEvent):
-    input: Count
+    input: Count  # apart from the two cached kinds
     output: Count
+    cached: Count = 0
+    written: Count = 0  # to the provider's cache
     seq: Count = 0  # of the event that records it, if that is in the answering session
+
+    @property
+    def tokens(self) -> Tokens:
+        return Tokens(self.input + self.cached + self.written, self.output, self.cached, self.written)
 
 
 class Retry(RunEvent):

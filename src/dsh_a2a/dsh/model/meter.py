@@ -4,24 +4,18 @@ import re
 
 import msgspec
 
+from dsh_a2a.cost import Tokens
+
 from .input_estimate import estimate_input
+from .stated_usage import StatedUsage
 from .window import BYTES_PER_TOKEN
 
 _MAX_LINE_BYTES = 8 << 20
 _BATCH_BYTES = 128 << 10  # most replies end before this, and then state their usage, so the rest need not be read
 
 
-class _Usage(msgspec.Struct):
-    input_tokens: int | None = None
-    cache_read_input_tokens: int | None = None
-    cache_creation_input_tokens: int | None = None
-    output_tokens: int | None = None
-    prompt_tokens: int | None = None
-    completion_tokens: int | None = None
-
-
 class _Message(msgspec.Struct):
-    usage: _Usage | None = None
+    usage: StatedUsage | None = None
 
 
 class _Choice(msgspec.Struct):
@@ -30,10 +24,11 @@ class _Choice(msgspec.Struct):
 
 
 class _Frame(msgspec.Struct):
-    """A frame of a stream, or a whole reply, in either dialect."""
+    """A frame of a stream, or a whole reply, in any dialect."""
 
-    usage: _Usage | None = None
+    usage: StatedUsage | None = None
     message: _Message | None = None
+    response: _Message | None = None
     delta: msgspec.Raw = msgspec.Raw()
     content: msgspec.Raw = msgspec.Raw()
     choices: list[_Choice] | None = None
@@ -51,7 +46,7 @@ class Meter:
         self.streamed = True  # else the reply is one JSON value
         self._request = request
         self._unread = bytearray()
-        self._input: int | None = None
+        self._input = Tokens()
         self._output: int | None = None
         self._estimate = 0
         self._unseen = unseen_tokens
@@ -66,17 +61,17 @@ class Meter:
             self._read(self._unread)
             self._unread.clear()
 
-    def totals(self, was_closed: bool = False) -> tuple[int, int]:
-        """Input and output tokens, once the reply has ended or been cut. `was_closed` means by the provider."""
+    def totals(self, was_closed: bool = False) -> Tokens:
+        """The call's tokens, once the reply has ended or been cut. `was_closed` means by the provider."""
         if self.streamed and not self._read_usage():
             self._read_lines()
         if (rest := self._unread.strip()) and not rest.startswith(b":"):
             self._read(rest)
         self._unread.clear()
-        if was_closed and not (self._input or self._output or self._estimate):
-            return 0, 0  # it sent only keep-alives or an error, so the model never began
+        if was_closed and not (self._input.input or self._output or self._estimate):
+            return Tokens()  # it sent only keep-alives or an error, so the model never began
         output = max(self._estimate, self._unseen) if self._output is None else self._output
-        return self._input or estimate_input(self._request), output
+        return self._input._replace(input=self._input.input or estimate_input(self._request), output=output)
 
     def _read_usage(self) -> bool:
         """Reads only the lines that state usage. False, with all still to read, if the output has to be estimated."""
@@ -110,16 +105,10 @@ class Meter:
             self._count(choice.delta or choice.message, _CHOICE_WRAPPING)
         # The figure for output that opens a stream is not the final one.
         if frame.message and frame.message.usage:
-            self._input = _input_of(frame.message.usage)
-        if usage := frame.usage:
-            self._input = max(self._input or 0, _input_of(usage))
-            self._output = usage.completion_tokens if usage.output_tokens is None else usage.output_tokens
+            self._input = frame.message.usage.input()
+        if usage := frame.usage or (frame.response and frame.response.usage):
+            self._input, self._output = max(self._input, usage.input()), usage.output()
 
     def _count(self, text: msgspec.Raw, wrapping: int) -> None:
         if text:
             self._estimate += max(1, (len(text) - wrapping) // BYTES_PER_TOKEN)
-
-
-def _input_of(usage: _Usage) -> int:
-    parts = (usage.input_tokens, usage.cache_read_input_tokens, usage.cache_creation_input_tokens, usage.prompt_tokens)
-    return sum(part or 0 for part in parts)

@@ -21,6 +21,7 @@ from aiohttp import web
 from dsh_a2a import fairness
 from dsh_a2a.background import BackgroundTasks
 from dsh_a2a.config.reload import Config
+from dsh_a2a.cost import Price, cost_of
 from dsh_a2a.dsh.spec import RuntimeSpec
 from dsh_a2a.executor import Note, Progress
 from dsh_a2a.interfaces import Budget
@@ -212,6 +213,7 @@ class Relay:
         headers = {name: request.headers[name] for name in _HEADERS_OUT if name in request.headers}
         body = completion.write(asked, self._spec, self._user)
         meter = Meter(body, asked.unseen_tokens)
+        price = self._relay_deps.config.current().settings.prices.get(self._spec.model)
         try:
             reply = await self._relay_deps.session.post(
                 upstream.url,
@@ -223,7 +225,7 @@ class Relay:
             )
         except asyncio.CancelledError:
             # The provider may go on working for a caller that has hung up.
-            self._charge(meter)
+            self._charge(meter, price)
             raise
         async with reply:
             if not replies.is_completion(reply):
@@ -234,7 +236,7 @@ class Relay:
             try:
                 await self._stream(request, response, reply, meter, partial(self._rewriter, upstream, body))
             finally:
-                self._charge(meter, was_closed=reply.content.at_eof() or bool(reply.content.exception()))
+                self._charge(meter, price, was_closed=reply.content.at_eof() or bool(reply.content.exception()))
             return response
 
     async def _stream(
@@ -293,9 +295,10 @@ class Relay:
         for report in self._tasks:
             report(update)
 
-    def _charge(self, meter: Meter, was_closed: bool = False) -> None:
+    def _charge(self, meter: Meter, price: Price | None, was_closed: bool = False) -> None:
         if any(tokens := meter.totals(was_closed)):
-            self._charges.start(self._relay_deps.budget.charge(self._spec.agent, self._spec.peer, *tokens))
+            spec, cost = self._spec, cost_of(tokens, price)
+            self._charges.start(self._relay_deps.budget.charge(spec.agent, spec.peer, spec.model, tokens, cost))
 
 
 def _error(refusal: _RelayRefusal) -> web.Response:

@@ -90,8 +90,8 @@ export class Run {
     return this.channel.ask(type, { run: this.id, ...fields }, signal)
   }
 
-  count({ inputTokens = 0, cacheReadTokens = 0, cacheWriteTokens = 0, outputTokens = 0 }, seq) {
-    this.#send('Usage', { input: inputTokens + cacheReadTokens + cacheWriteTokens, output: outputTokens, seq })
+  count({ inputTokens = 0, cacheReadTokens: cached, cacheWriteTokens: written, outputTokens = 0 }, seq) {
+    this.#send('Usage', { input: inputTokens, output: outputTokens, cached, written, seq })
   }
 
   present({ files }) {

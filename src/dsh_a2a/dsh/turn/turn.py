@@ -40,7 +40,7 @@ MAX_REPORTS = 4000  # status messages, notes and usage figures in one run
 MAX_FILES = 100
 MAX_CHILDREN = 10_000
 DEEPSEEK_RECAP_CHARS = 400_000
-_USAGE_KEY = "usage"  # in a context's memory: the tokens of a task that waits for an answer
+_USAGE_KEY = "usage"  # in a context's memory: the usage of a task that waits for an answer
 
 
 class TurnDeps(Struct):
@@ -274,8 +274,8 @@ class Turn:
                 calls.withdraw(event.id)
             case messages.Usage():
                 self._has_timed_out &= not event.output
-                self._usage["inputTokens"] += event.input
-                self._usage["outputTokens"] += event.output
+                price = self._deps.relay_deps.config.current().settings.prices.get(self._reservation.spec.model)
+                self._progress.add_usage(event.tokens, price)
                 self._progress.counted = event.seq or self._progress.counted
                 self._reports += 1
                 if self._reports <= MAX_REPORTS:

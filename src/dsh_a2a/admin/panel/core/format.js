@@ -22,6 +22,9 @@ const dated = (time, options) => formatter(Intl.DateTimeFormat, { hourCycle: 'h2
 
 export const number = (value) => numeric(value, {})
 export const compact = (value) => numeric(value, { notation: 'compact', maximumFractionDigits: 1 })
+/** To the hundredth, or to four digits if that says more. */
+export const money = (value) =>
+  numeric(value, { maximumFractionDigits: 2, maximumSignificantDigits: 4, roundingPriority: 'morePrecision' })
 export const percent = (share) => numeric(share, { style: 'percent', maximumFractionDigits: 1 })
 
 export const moment = (time) => dated(time, { dateStyle: 'medium', timeStyle: 'medium' })

@@ -100,7 +100,8 @@ export class Draft {
 
 /** `agents.reviewer.card.skills[0].id` is `card.skills.0.id`, and `agents.reviewer` itself is `name`. */
 function pathOf(key) {
-  return key.replace(/^(agents|peers|remotes|providers)\.[^.]+\.?/, '').replace(/\[(\d+)\]/g, '.$1') || 'name'
+  const entry = /^((agents|peers|remotes|providers)\.[^.]+\.?|prices\..+\.)/ // a model's name may hold dots
+  return key.replace(entry, '').replace(/\[(\d+)\]/g, '.$1') || 'name'
 }
 
 function difference(before, after) {

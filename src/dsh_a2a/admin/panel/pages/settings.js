@@ -13,16 +13,19 @@ import { loaded } from '../ui/loading.js'
 import { peerName } from '../ui/states.js'
 import { toast } from '../ui/toasts.js'
 import { restartNotice } from './health.js'
+import { pricesCard } from './prices.js'
 import { providersCard } from './providers.js'
 
 const editor = new Editor('settings')
 
 export function settingsPage() {
+  const sources = [read('settings'), read('status'), read('agents')]
   return [
     heading({ title: t('settings.title'), note: t('settings.note') }),
-    loaded([read('settings'), read('status')], ({ settings: { providers, ...settings }, credentials }, status) => [
+    loaded(sources, ({ settings: { providers, prices, ...settings }, credentials }, status) => [
       status.config.needsRestart.length > 0 && restartNotice(status.config),
       providersCard(providers, credentials),
+      pricesCard(prices),
       editor.view(settings, serverForm),
       status.runtimes.length > 0 && frame(t('health.runtimes'), runtimeTable(status.runtimes)),
       card(

@@ -80,7 +80,8 @@ function conversation({ task: { history = [], artifacts = [], status }, agent, p
   ]
 }
 
-function details({ id, agent, peer, contextId, session, skill, created, updated, durationMs, tokens, traceparent }) {
+function details(task) {
+  const { id, agent, peer, contextId, session, skill, created, updated, durationMs, tokens, cost, traceparent } = task
   const copied = (label, text, href) => [
     label,
     text && h('span.inline-copy', h(href ? 'a.mono' : 'code', { href }, text), copyButton(text, label)),
@@ -93,6 +94,7 @@ function details({ id, agent, peer, contextId, session, skill, created, updated,
     [t('common.updated'), ago(updated)],
     [t('common.duration'), durationMs != null && format.duration(durationMs)],
     [t('usage.tokens'), tokens > 0 && format.number(tokens)],
+    [t('usage.cost'), tokens > 0 && (cost ? format.money(cost) : t('usage.unknown'))],
     copied(t('task.id'), id),
     copied(t('common.context'), contextId, link(['tasks'], { agent, peer, context: contextId })),
     copied(t('common.session'), session),

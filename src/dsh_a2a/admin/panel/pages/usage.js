@@ -1,4 +1,4 @@
-// Model tokens, by day and by peer or agent.
+// Model tokens and their cost, by day, peer, agent and model.
 
 import { h } from '../core/dom.js'
 import * as format from '../core/format.js'
@@ -44,6 +44,7 @@ export function usagePage({ query: { agent, peer, ...query } }) {
             stats(usage),
             card(t('usage.chart'), usageChart(usage, Number(days), by), grouping),
             frame(t('usage.table'), usageTable(usage)),
+            frame(t('usage.models'), modelTable(modelsOf(usage))),
           ]
         : frame(null, empty('usage', t('usage.empty'), t('usage.emptyHint'))),
     ),
@@ -52,16 +53,28 @@ export function usagePage({ query: { agent, peer, ...query } }) {
 
 const today = (rows) => rows.filter(({ day }) => day === daysAgo(0))
 const totalOf = (rows, key) => sum(rows.map((row) => row[key]))
+const modelsOf = (rows) => rows.flatMap(({ models }) => models)
+const unpriced = (models) => spent(models.filter(({ cost }) => cost === null))
+
+/** Tokens that had no price are never shown as free. */
+function costOf(models) {
+  if (models.every(({ cost }) => cost === null)) return t('usage.unknown')
+  const cost = format.money(sum(models.map((each) => Number(each.cost))))
+  return unpriced(models) ? t('usage.atLeast', { cost }) : cost
+}
 
 function stats(rows) {
   const figure = (label, value) =>
     stat(label, format.compact(value), t('usage.exactly', { count: format.number(value) }))
+  const models = modelsOf(rows)
+  const count = format.number(unpriced(models))
   return h(
-    'div.stats',
+    'div.stats.five',
     figure(t('usage.total'), spent(rows)),
     figure(t('usage.input'), totalOf(rows, 'inputTokens')),
     figure(t('usage.output'), totalOf(rows, 'outputTokens')),
     figure(t('usage.today'), spent(today(rows))),
+    stat(t('usage.cost'), costOf(models), unpriced(models) > 0 && t('usage.unpriced', { count })),
   )
 }
 
@@ -90,16 +103,32 @@ function usageChart(rows, count, by) {
   })
 }
 
+const column = (label, value) => ({ label, kind: 'figure', cell: ([, own]) => format.number(value(own)) })
+
+function modelTable(models) {
+  return table(
+    [
+      { label: t('agent.model'), kind: 'name', cell: ([model]) => (model ? h('b', model) : muted(t('usage.unknown'))) },
+      column(t('usage.input'), (own) => totalOf(own, 'inputTokens')),
+      column(t('usage.cached'), (own) => totalOf(own, 'cachedInputTokens')),
+      column(t('usage.output'), (own) => totalOf(own, 'outputTokens')),
+      { label: t('usage.cost'), kind: 'figure', cell: ([, own]) => costOf(own) },
+    ],
+    ranked(models, ({ model }) => model ?? ''),
+    { key: ([model]) => model },
+  )
+}
+
 function usageTable(rows) {
-  const figure = (label, value) => ({ label, kind: 'figure', cell: ([, own]) => format.number(value(own)) })
   return table(
     [
       { label: t('common.peer'), kind: 'name', cell: ([, [{ peer }]]) => h('b', peerName(peer)) },
       { label: t('common.agent'), kind: 'name', cell: ([, [{ agent }]]) => agent },
-      figure(t('usage.input'), (own) => totalOf(own, 'inputTokens')),
-      figure(t('usage.output'), (own) => totalOf(own, 'outputTokens')),
-      figure(t('usage.total'), spent),
-      figure(t('usage.today'), (own) => spent(today(own))),
+      column(t('usage.input'), (own) => totalOf(own, 'inputTokens')),
+      column(t('usage.output'), (own) => totalOf(own, 'outputTokens')),
+      column(t('usage.total'), spent),
+      { label: t('usage.cost'), kind: 'figure', cell: ([, own]) => costOf(modelsOf(own)) },
+      column(t('usage.today'), (own) => spent(today(own))),
       { label: t('usage.budget'), kind: 'figure', cell: ([, own]) => budget(spent(today(own)), own[0].budget) },
     ],
     ranked(rows, ({ agent, peer }) => `${agent} ${peer}`),

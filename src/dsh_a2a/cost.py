@@ -1,0 +1,65 @@
+"""Tokens and what they cost.
+
+An amount of money is a whole number of 10^-12 of the operator's currency, so no sum is ever rounded. None is an amount
+that is not known.
+"""
+
+from collections.abc import Iterable
+from fractions import Fraction
+from typing import NamedTuple, Protocol
+
+PRICE_DECIMALS = 6  # with no more, one token costs a whole amount
+
+_DECIMALS = 12
+_PRICED_TOKENS = 1_000_000
+
+
+class Tokens(NamedTuple):
+    input: int = 0  # all of it, the two cached kinds included
+    output: int = 0  # reasoning included
+    cached_input: int = 0  # read from the provider's cache
+    cache_write: int = 0
+
+    @property
+    def total(self) -> int:
+        return self.input + self.output
+
+
+class Price(Protocol):
+    @property
+    def input(self) -> float: ...
+
+    @property
+    def output(self) -> float: ...
+
+    @property
+    def cached_input(self) -> float | None: ...
+
+    @property
+    def cache_write(self) -> float | None: ...
+
+
+def cost_of(tokens: Tokens, price: Price | None) -> int | None:
+    if price is None:
+        return None
+    kinds = (
+        (tokens.input - tokens.cached_input - tokens.cache_write, price.input),
+        (tokens.cached_input, price.cached_input),
+        (tokens.cache_write, price.cache_write),
+        (tokens.output, price.output),
+    )
+    return sum(count * amount_of(price.input if rate is None else rate) for count, rate in kinds) // _PRICED_TOKENS
+
+
+def amount_of(number: float | str) -> int:
+    """A float counts as it is written: 0.1 is a tenth."""
+    return int(Fraction(str(number)) * 10**_DECIMALS)
+
+
+def text_of(amount: int) -> str:
+    whole, fraction = divmod(amount, 10**_DECIMALS)
+    return f"{whole}.{fraction:0{_DECIMALS}}".rstrip("0").removesuffix(".")
+
+
+def sum_of(counts: Iterable[Tokens]) -> Tokens:
+    return Tokens(*map(sum, zip(*counts, strict=True)))
