@@ -16,13 +16,20 @@ function trimHeap() {
   }
 }
 
+function withFlags(flags, work) {
+  for (const flag of flags) v8.setFlagsFromString(`--${flag}`)
+  const result = work()
+  for (const flag of flags) v8.setFlagsFromString(`--no-${flag}`)
+  return result
+}
+
 // `unset` names what was set in the environment for this process alone. What the boot left is collected at the first
 // idle moment. A later collection takes `restSeconds` of idleness, and `growthBytes` more than the last one left.
 export function apply(ctx, { unset, restSeconds, growthBytes }) {
   for (const name of unset) delete process.env[name]
-  v8.setFlagsFromString('--expose-gc')
-  const collect = vm.runInNewContext('gc')
-  v8.setFlagsFromString('--no-expose-gc')
+  const collect = withFlags(['expose-gc'], () => vm.runInNewContext('gc'))
+  // Without this, V8 never drops code that has run a few times, such as the boot's.
+  v8.setFlagsFromString('--flush-baseline-code')
 
   let left = 0
   let idleSeconds = 0
@@ -31,7 +38,9 @@ export function apply(ctx, { unset, restSeconds, growthBytes }) {
     idleSeconds = performance.eventLoopUtilization(before).utilization < IDLE_SHARE ? idleSeconds + 1 : 0
     if (idleSeconds === (left ? restSeconds : 1) && process.memoryUsage.rss() > left + growthBytes) {
       // No other kind of collection shrinks the young generation and returns the free pages.
-      collect({ type: 'major', execution: 'sync', flavor: 'last-resort' })
+      const shrink = () => collect({ type: 'major', execution: 'sync', flavor: 'last-resort' })
+      // What the next turn needs is soon compiled again. A spare has no session, and keeps the code of its warm-up.
+      withFlags(['compact-on-every-full-gc', ...ctx.get('agents')?.list().length ? ['stress-flush-code'] : []], shrink)
       trimHeap()
       left = process.memoryUsage.rss()
     }
