@@ -8,14 +8,10 @@ import aiohttp
 import msgspec
 from aiohttp import web
 
-from dsh_a2a.background import until_tick
-
 from .meter import Meter
+from .pacer import pacer_of
 
-# A piece of a reply costs the host and DSH about the same whether it holds one token or many. So once a reply has come
-# in this many pieces, the rest gathers in the socket and is read once a tick. What follows a silence is read at once.
-UNPACED_READS = 8
-TICK_SECONDS = 0.1
+UNPACED_READS = 8  # of a reply, before it is paced. What follows a silence is still read at once.
 
 _FULL_READ_BYTES = 16 << 10  # after a read this large more is probably waiting, and a pause would hold the provider up
 _ERROR_BYTES = 64 << 10
@@ -39,14 +35,15 @@ async def stream(
     rewriter_for: Callable[[bytes], Rewriter | None],
 ) -> None:
     """`rewriter_for` is shown the reply's first piece."""
-    rewrite, unfinished = None, bytearray()
+    rewrite, unfinished, pacer = None, bytearray(), pacer_of(asyncio.get_running_loop())
     for reads in itertools.count(1):
         if not (chunk := await reply.content.readany()):
             break
+        transport = reply.connection and reply.connection.transport  # it has none once the whole reply is in
         if reads == 1:
             rewrite = rewriter_for(chunk)
-        elif reads >= UNPACED_READS and len(chunk) < _FULL_READ_BYTES:
-            _pause_until_tick(reply)
+        elif transport and reads >= UNPACED_READS and len(chunk) < _FULL_READ_BYTES:
+            pacer.pause(transport)
         try:
             await response.write(await _rewritten(unfinished, chunk, rewrite) if rewrite else chunk)
         finally:
@@ -64,13 +61,6 @@ async def _rewritten(unfinished: bytearray, chunk: bytes, rewrite: Rewriter) -> 
     *lines, unfinished[:] = bytes(unfinished).split(b"\n")
     lines = [b"data: " + await rewrite(line[5:].strip()) if line.startswith(b"data:") else line for line in lines]
     return b"\n".join([*lines, b""])
-
-
-def _pause_until_tick(reply: aiohttp.ClientResponse) -> None:
-    """The ticks are the same for all calls, so that their text shares wake-ups and commits."""
-    if reply.connection and (transport := reply.connection.transport):  # it has none once the whole reply is in
-        transport.pause_reading()
-        asyncio.get_running_loop().call_later(until_tick(TICK_SECONDS), transport.resume_reading)
 
 
 async def refusal_body(reply: aiohttp.ClientResponse, key: str) -> bytes:
