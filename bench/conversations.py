@@ -10,6 +10,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dsh_a2a.client import Bearer, Client, ClientError, user_message
 from dsh_a2a.protocol.lifecycle import COMPLETED
 from tests.cluster.support import Nginx, all_ready, replicas
+from tests.dsh.support import spare_of
 from tests.support.model import ScriptedModel, bash, echo, script
 from tests.support.server import peers, token_of
 
@@ -75,8 +76,9 @@ async def _one_period(clients):
 
 
 async def conversations(kind, options):
-    async def periods(clients):
-        await _warm(clients, _WARM_TURNS)
+    async def periods(clients, newcomers):
+        await _warm(newcomers, _WARM_TURNS)
+        await spare_of(target.server)  # its boot would slow the few more than the many
         return [await _one_period(clients) for _ in range(options.runs)]
 
     names = _names(options.peers)
@@ -86,7 +88,8 @@ async def conversations(kind, options):
         _clients(target.url, names) as clients,
     ):
         # The few go first, while the others hold no runtime.
-        few, many = await periods(clients[:FEW_PEERS]), await periods(clients)
+        first, others = clients[:FEW_PEERS], clients[FEW_PEERS:]
+        few, many = await periods(first, first), await periods(clients, others)
     return {
         "conversations": [
             Figure(statistics.median(turns), p99_ms=load.p99(turns), base=statistics.median(base))

@@ -19,7 +19,7 @@ PEERS, TASKS_EACH = 8, 4
 
 _TASKS = PEERS * TASKS_EACH
 _STREAM_S = 5
-_DELIVERY_S = 0.2  # for the last chunks to reach their callers
+_DELIVERY_S = 0.3  # for the last chunks to reach their callers
 
 
 class StampingModel(ScriptedModel):
@@ -44,9 +44,8 @@ class StampingModel(ScriptedModel):
         await self.gate.wait()
 
 
-async def _runs(model, senders, clocks, options):
-    """For each run, the chunks' delays, and then the µs for each chunk by each of the CPU `clocks`."""
-    count = max(1, round(_STREAM_S * options.seconds / PACE_S))
+async def _run(model, senders, clocks, count):
+    """The chunks' delays, and then the µs for each chunk by each of the CPU `clocks`."""
 
     async def read_clocks():
         await model.gate.wait()
@@ -59,38 +58,32 @@ async def _runs(model, senders, clocks, options):
         before, after = await read_clocks(), await read_clocks()
         return [(end - start) * 1e6 / count / _TASKS for start, end in zip(before, after, strict=True)]
 
-    async def run():
-        reading = streams.read_paced(senders, lambda: script(say("", repeat=count, delay=PACE_S)), count)
-        delays, each = await load.together([reading, spent()])
-        return delays, *each
-
-    await run()  # Node's compiler would make DSH's share look larger than it is
-    return [await run() for _ in range(options.runs)]
+    reading = streams.read_paced(senders, lambda: script(say("", repeat=count, delay=PACE_S)), count)
+    delays, each = await load.together([reading, spent()])
+    return delays, *each
 
 
 async def chunk(kind, options):
-    names = [f"peer{index}" for index in range(PEERS)]
-    async with StampingModel() as model:
-        with servers.scratch() as folder:
-            async with AsyncExitStack() as running:
-                sessions = [[f"{name}-{index}" for index in range(TASKS_EACH)] for name in names]
-                senders, pids = [], []
-                for own in sessions:
-                    turn, pid = await running.enter_async_context(dsh.bare(folder, model, *own))
-                    senders += [partial(turn, session=session) for session in own]
-                    pids.append(pid)
-                bare = await _runs(model, senders, [partial(servers.cpu_of, pids)], options)
-        async with (
-            servers.ours({}, {"peers": peers(*names)}, env=model.env) as target,
-            AsyncExitStack() as opened,
-        ):
-            senders = []
-            for name in names:
-                callers = await opened.enter_async_context(connections(target.url, TASKS_EACH, token_of(name)))
-                senders += [partial(each.stream, contextId=f"talk{index}") for index, each in enumerate(callers)]
-            served = await _runs(model, senders, [target.cpu, target.children_cpu], options)
-    pairs = [(run, base) for run, (_, base) in zip(served, bare, strict=True)]
-    return {
-        "chunk": [Figure(host, base=base, p99_ms=load.p99(delays)) for (delays, host, _), base in pairs],
-        "chunk-runtimes": [Figure(runtimes, base=base) for (_, _, runtimes), base in pairs],
-    }
+    async def run():
+        _, base = await _run(model, bare, [partial(servers.cpu_of, pids)], count)
+        delays, host, runtimes = await _run(model, served, [target.cpu, target.children_cpu], count)
+        return Figure(host, base=base, p99_ms=load.p99(delays)), Figure(runtimes, base=base)
+
+    names, count = [f"peer{index}" for index in range(PEERS)], max(1, round(_STREAM_S * options.seconds / PACE_S))
+    async with (
+        StampingModel() as model,
+        servers.ours({}, {"peers": peers(*names)}, env=model.env) as target,
+        AsyncExitStack() as opened,
+    ):
+        bare, pids, served = [], [], []
+        for name in names:
+            sessions = [f"{name}-{index}" for index in range(TASKS_EACH)]
+            turn, pid = await opened.enter_async_context(dsh.bare(target.folder / "bare", model, *sessions))
+            callers = await opened.enter_async_context(connections(target.url, TASKS_EACH, token_of(name)))
+            pids.append(pid)
+            for session, caller in zip(sessions, callers, strict=True):
+                bare.append(partial(turn, session=session))
+                served.append(partial(caller.stream, contextId=session))
+        await run()  # Node's compiler would make DSH's share look larger than it is
+        hosts, runtimes = zip(*[await run() for _ in range(options.runs)], strict=True)
+    return {"chunk": list(hosts), "chunk-runtimes": list(runtimes)}

@@ -28,8 +28,6 @@ function withFlags(flags, work) {
 export function apply(ctx, { unset, restSeconds, growthBytes }) {
   for (const name of unset) delete process.env[name]
   const collect = withFlags(['expose-gc'], () => vm.runInNewContext('gc'))
-  // Without this, V8 never drops code that has run a few times, such as the boot's.
-  v8.setFlagsFromString('--flush-baseline-code')
 
   let left = 0
   let idleSeconds = 0
@@ -37,10 +35,12 @@ export function apply(ctx, { unset, restSeconds, growthBytes }) {
   setInterval(() => {
     idleSeconds = performance.eventLoopUtilization(before).utilization < IDLE_SHARE ? idleSeconds + 1 : 0
     if (idleSeconds === (left ? restSeconds : 1) && process.memoryUsage.rss() > left + growthBytes) {
+      // Compiled code goes too, as a turn soon compiles what it needs. A spare has no session, and keeps its warm-up's.
+      const dropsCode = ctx.get('agents')?.list().length > 0
+      if (dropsCode) v8.setFlagsFromString('--flush-baseline-code')
       // No other kind of collection shrinks the young generation and returns the free pages.
       const shrink = () => collect({ type: 'major', execution: 'sync', flavor: 'last-resort' })
-      // What the next turn needs is soon compiled again. A spare has no session, and keeps the code of its warm-up.
-      withFlags(['compact-on-every-full-gc', ...ctx.get('agents')?.list().length ? ['stress-flush-code'] : []], shrink)
+      withFlags(dropsCode ? ['stress-flush-code', 'compact-on-every-full-gc'] : [], shrink)
       trimHeap()
       left = process.memoryUsage.rss()
     }
