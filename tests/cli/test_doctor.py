@@ -42,6 +42,13 @@ async def test_a_fault_is_named_with_its_fix(tmp_path, agent, env, check, advice
     assert list(failed) == [check] and advice in failed[check]
 
 
+async def test_a_plugin_that_cannot_be_loaded_fails(tmp_path):
+    rows = "{id: a, name: no-such-plugin, disabled: true}, {id: b, name: '@deepseek-ai/dsh-nope'}"
+    (tmp_path / "bad.yml").write_text(f"- insert: [{rows}]")
+    failed = await findings(Server(tmp_path, ECHO | {"agents": {"default": {"patches": ["../bad.yml"]}}}), "fail", KEY)
+    assert "dsh-nope of a patch cannot be loaded" in failed["dsh"]
+
+
 @pytest.mark.parametrize(("sandbox", "result"), [("auto", "warn"), ("bubblewrap", "fail"), ("none", "warn")])
 async def test_a_missing_jail_matters_as_the_agent_says(tmp_path, monkeypatch, sandbox, result):
     monkeypatch.setattr(bubblewrap, "probe", lambda: bubblewrap.Probe(False, "Install it."))

@@ -17,6 +17,8 @@ from dsh_a2a.config.home import Home
 from dsh_a2a.config.reload import Config
 from dsh_a2a.config.settings import AgentSettings, Settings
 from dsh_a2a.dsh import listing
+from dsh_a2a.dsh.profile.presets import SHIPPED
+from dsh_a2a.dsh.spec import build_tool_listing_spec
 from dsh_a2a.dsh.validation import lack_of_tools
 from dsh_a2a.net.addresses import is_loopback, split_address
 from dsh_a2a.sandbox import bubblewrap
@@ -50,8 +52,9 @@ def diagnose(home: Home) -> list[Finding]:
         agents = {"default": AgentSettings()}  # what the first start will write
     on_dsh = {name: agent for name, agent in agents.items() if agent.uses_dsh and not error_of(agent)}
     problems = asyncio.run(_problems(config, agents, status))
-    others = [*_config(config, status), asyncio.run(_dsh(config, on_dsh)), *_jail(on_dsh), _model_key(on_dsh, status)]
     failed = {problem.check for problem in problems}
+    dsh = asyncio.run(_dsh(config, on_dsh, boots="dsh" not in failed))
+    others = [*_config(config, status), dsh, *_jail(on_dsh), _model_key(on_dsh, status)]
     return [
         *(finding for finding in others if finding.result != "ok" or finding.check not in failed),
         *[Finding("config", "warn", "No agent is enabled. Add one with `dsh-a2a agent add NAME`.")] * (not agents),
@@ -128,13 +131,20 @@ def _entries(home: Home) -> list[Finding]:
     return [Finding(each.kind, "ok" if each.ok else "fail", f"{each.name}: {each.detail}") for each in tested]
 
 
-async def _dsh(config: Config, agents: dict[str, AgentSettings]) -> Finding:
+async def _dsh(config: Config, agents: dict[str, AgentSettings], *, boots: bool) -> Finding:
+    """Only a boot shows whether the plugins of a patch or of the operator's own preset can be loaded."""
     if not agents:
         return Finding("dsh", "skip", "No enabled agent runs DSH.")
     try:
-        await listing.list_presets(config)
+        shipped = {preset.id for preset in await listing.list_presets(config) if preset.source == SHIPPED}
     except ConfigError as error:
         return Finding("dsh", "fail", str(error))
+    for name, agent in agents.items():
+        if boots and (agent.patches or agent.preset not in shipped):
+            try:
+                await listing.list_tools(config, build_tool_listing_spec(config.home, config.current().settings, agent))
+            except ConfigError as error:
+                return Finding("dsh", "fail", f"agents.{name}.preset: {error}")
     return Finding("dsh", "ok", f"DSH {version('deepseek-harness-runtime-bin')} is set up, with each agent's preset.")
 
 

@@ -187,6 +187,7 @@ async def test_presets_and_skills_are_listed_with_no_server(config):
         (b"- {id: llm-deepseek, name: other}", "no other matches it"),
         (b"- {id: llm-deepseek, insert: [{id: x}]}", "not a group"),
         (b"- {config: {}}", "neither"),
+        (b"- {id: preset-standard, disable: true}", r"'disable'. Did you mean disabled\?$"),
     ],
 )
 async def test_a_bad_patch_file_is_named_with_its_fault(config, tmp_path, content, message):

@@ -10,7 +10,7 @@ import { programMethods } from './programs.mjs'
 import { supportResuming } from './resume.mjs'
 import { failureOf } from './run.mjs'
 import { Sessions } from './sessions.mjs'
-import { addInstructions, setShellEnvironment } from './shaping.mjs'
+import { addInstructions, requirePlugins, setShellEnvironment } from './shaping.mjs'
 import { NOT_STARTED } from './steps.mjs'
 import { ModelView } from './withheld.mjs'
 
@@ -27,7 +27,7 @@ useUnpacked()
 // By default this signal opens a debugger port, which any process in the jail could use.
 process.on('SIGUSR1', () => {})
 
-export async function apply(ctx, { forwards, instructions, shell }) {
+export async function apply(ctx, { forwards, instructions, patched, shell }) {
   // Static imports of DSH's packages do not resolve from outside its profile folder.
   const { createUserMessage, HarnessError } = await ctx.loader.import('@deepseek-ai/dsh-llm')
   const { appendPluginRecord } = await ctx.loader.import('@deepseek-ai/dsh-session')
@@ -69,7 +69,10 @@ export async function apply(ctx, { forwards, instructions, shell }) {
     ...programMethods(shell),
   }
   // The loader waits for this plugin, so the plugin cannot wait for the loader.
-  ctx.loader.await().catch(() => {}).then(() => channel.send('Ready'))
+  ctx.loader.await().catch(() => {}).then(() => {
+    requirePlugins(ctx, patched)
+    channel.send('Ready')
+  })
 }
 
 // Half an emoji in a conversation's history would make a provider refuse every later turn.

@@ -22,6 +22,7 @@ from .rows import Row
 SHIPPED = "shipped"
 
 _IN_PRESET = object()  # as a row's `disabled`: it is off unless a patch turns it on
+_ROW_KEYS = ("id", "name", "config", "disabled", "insert", "group", "inject", "intercept", "isolate")
 _OWN_PRESET = "To change a row in a preset, define a preset of your own"
 
 
@@ -75,7 +76,7 @@ def catalog(installed: DshInstall, patch_files: Sequence[Path]) -> Catalog:
     for path in patch_files:
         for patch in _take_presets(path, found):
             if reason := _apply(patch, targets):
-                raise ConfigError(f"Cannot use the patch file {path}: {reason}.")
+                raise ConfigError(f"Cannot use the patch file {path}: {_as_sentence(reason)}")
             patches.append(patch)
     presets = [_preset(row, source) for row, source in found.values() if row.get("disabled") is not True]
     return Catalog({preset.id: preset for preset in presets}, patches, unread)
@@ -88,7 +89,7 @@ def _apply(patch: Row, targets: dict[str, Row]) -> str:
         if not name:
             return "a row has neither `id` nor `insert`"
         if name not in targets:
-            return f"no row has the id {name!r}. {_OWN_PRESET}.{suggestion(name, targets)}".rstrip(".")
+            return f"no row has the id {name!r}. {_OWN_PRESET}.{suggestion(name, targets)}"
         target = targets[name]
         if "insert" in patch and not target.get("group"):
             return f"nothing can be inserted into {name!r}, which is not a group"
@@ -99,6 +100,10 @@ def _apply(patch: Row, targets: dict[str, Row]) -> str:
             return f"the row {name!r} is not in use, since presets have their own. {_OWN_PRESET}"
     targets |= {str(row["id"]): row for row in rows.walk(patch.get("insert", [])) if "id" in row}
     return ""
+
+
+def _as_sentence(reason: str) -> str:
+    return reason if reason.endswith((".", "?")) else f"{reason}."
 
 
 def _is_preset(row: Row) -> bool:
@@ -116,6 +121,7 @@ def _take_presets(path: Path, found: dict[str, tuple[Row, str]]) -> list[Row]:
     others = []
     try:
         for patch in rows.parse(path.read_text("utf-8-sig")):
+            _check_spelling(patch)
             if "insert" in patch:
                 inserted = rows.checked(patch["insert"])
                 _anchor(inserted, path)
@@ -127,8 +133,15 @@ def _take_presets(path: Path, found: dict[str, tuple[Row, str]]) -> list[Row]:
             else:
                 others.append(patch)
     except (OSError, ValueError, RecursionError, YAMLError) as error:
-        raise ConfigError(f"Cannot use the patch file {path}: {_reason(error)}.") from None
+        raise ConfigError(f"Cannot use the patch file {path}: {_as_sentence(_reason(error))}") from None
     return others
+
+
+def _check_spelling(patch: Row) -> None:
+    """DSH ignores a key that it does not know."""
+    for key in (str(key) for row in (patch, *rows.checked(patch.get("insert", []))) for key in row):
+        if key not in _ROW_KEYS and (near := suggestion(key, _ROW_KEYS)):
+            raise ValueError(f"a row has the key {key!r}.{near}")
 
 
 def _reason(error: Exception) -> str:

@@ -46,8 +46,9 @@ def compose(installed: DshInstall, spec: RuntimeSpec, expose: Expose, relay_url:
     """`bridge` is the bridge's config. Raises `ConfigError` for an unknown preset, or a file that cannot be used."""
     catalog = presets.catalog(installed, spec.patches)
     plugins = _preset_plugins(catalog.preset(spec.preset).plugins, spec, expose)
-    for patch in catalog.patches:
-        _expose_plugins(patch.get("insert", []), expose)
+    inserted = [row for patch in catalog.patches for row in patch.get("insert", [])]
+    _expose_plugins(inserted, expose)
+    bridge = bridge | {"patched": [row.get("name") for row in rows.walk(inserted)]}
     web = {row["id"]: row for row in installed.shipped.web}
     lifted = ["subagent-model-selection-settings"]
     if any(rows.plugin(row) == "tool-cordis" for row in rows.walk(plugins)):
