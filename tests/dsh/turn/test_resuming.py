@@ -102,10 +102,14 @@ async def test_sigterm_pauses_each_task_at_its_next_step_and_the_restart_carries
     dropped = once(say("Half an ", hold(gate)), then=say("The ", "answer."))
     first = script(writing.add("1", ["One."]), call("present", {"files": [{"path": writing.name}]}), dropped)
     stream = await alice.stream(f"{marker} {first}")
-    second = script(together(calling.slow("1"), calling.add("2")), calling.add("3"), say("Done."))
+    code, meta = f"return agent('{script(say(hold(in_workflow := word())))}')", {"name": "sorting", "description": "d"}
+    workflow = call("workflow", {"script": code, "meta": meta, "run_in_background": True})
+    child = subagent(bash("sleep 618", run_in_background=True), once(say(hold(in_child := word())), then=say("ok")))
+    parent = await alice.start(script(child, say("Waiting."), say("Done.")))
+    second = script(workflow, together(calling.slow("1"), calling.add("2")), calling.add("3"), say("Done."))
     blocking = asyncio.create_task(alice.send(second, messageId=marker))
     await stream.until(lambda seen: folded(seen) == "Half an ")
-    await calling.has("1")
+    await asyncio.gather(calling.has("1"), model.reached(in_workflow), model.reached(in_child))
 
     server.process.send_signal(signal.SIGTERM)
     await model.left(gate)
@@ -121,6 +125,10 @@ async def test_sigterm_pauses_each_task_at_its_next_step_and_the_restart_carries
     again = await alice.send(second, messageId=marker)
     assert (answer(again), calling.lines) == ("Done.", ["1", "1-ended", "2", "3"])
     assert again["id"] in refused.value.message
+    told = model.calls(calling.name)[-1].text
+    assert "sorting" in told.partition("were lost")[2] and "status: completed" not in told
+    await finished(alice, parent)
+    assert any("sleep 618" in request.text.partition("were lost")[2] for request in model.requests)
     task = await finished(alice, stream.task)
     assert (answer(task), steps_of(task), writing.lines) == ("The answer.", ["One."], ["1"])
     assert [artifact["name"] for artifact in task["artifacts"]] == ["result", writing.name]

@@ -136,12 +136,13 @@ function undelivered(events, pending) {
   return [...messages.values()].filter(({ source }) => !source.resumes && !['goal', 'subagent-settled'].includes(source.kind))
 }
 
-// Those that were running when the run was interrupted, and that the model has not been told of.
+// Those that were running when the run was interrupted, and that the model has not been told of. A subagent's
+// jobs are torn down with it.
 function lostJobs(events) {
   const jobs = new Map()
   for (const { type, data } of events) {
     if (type === 'job/registered') jobs.set(data.jobId, `${data.jobId}: ${data.label}`.slice(0, 200))
-    if (type === 'job/settled' && !data.detail?.includes(PAUSED)) jobs.delete(data.jobId)
+    if (type === 'job/settled' && data.cause !== 'teardown' && !data.detail?.includes(PAUSED)) jobs.delete(data.jobId)
     if (type === 'user/message' && data.source.resumes) jobs.clear()
   }
   return [...jobs.values()].slice(-MAX_LISTED)

@@ -127,6 +127,8 @@ export class Sessions {
     if (!run?.working) return
     run.paused = true
     this.ctx.get('goals')?.disarm(handle.agent)
+    // A workflow in the background would go on without its subagents' answers, and report that it had completed.
+    for (const agent of this.#agentsOf(run)) this.#killJobs(agent, PAUSED, 'workflow')
     for (const agent of this.#agentsOf(run)) if (!run.stepsOf(agent.session).isCalling) agent.cancel(BY_USER)
   }
 
@@ -218,16 +220,22 @@ export class Sessions {
     const { ctx } = this
     ctx.get('goals')?.disarm(agent)
     agent.cancel(BY_USER)
-    const jobs = ctx.get('jobs')
-    const running = jobs?.list(agent.id).filter(job => job.status === 'running') ?? []
+    const jobsEnded = this.#killJobs(agent, reason)
+    const children = ctx.agents.list().filter(other => other.session.header.parentSession === agent.id)
+    if (children.length) await ctx.get('subagents').drainChildren(agent, children.map(child => child.id))
+    await jobsEnded
+    agent.cancel(BY_USER)
+    await agent.whenIdle()
+  }
+
+  // All of the agent's, or those of one `kind`.
+  #killJobs(agent, reason, kind) {
+    const jobs = this.ctx.get('jobs')
+    const running = jobs?.list(agent.id).filter(job => job.status === 'running' && (!kind || job.kind === kind)) ?? []
     // A job that has a waiter counts as reported, so its end wakes nobody.
     const waits = running.map(job => jobs.wait(job.id, JOB_WAIT_MS, agent.id))
     for (const job of running) jobs.kill(job.id, agent.id, reason)
-    const children = ctx.agents.list().filter(other => other.session.header.parentSession === agent.id)
-    if (children.length) await ctx.get('subagents').drainChildren(agent, children.map(child => child.id))
-    await Promise.allSettled(waits)
-    agent.cancel(BY_USER)
-    await agent.whenIdle()
+    return Promise.allSettled(waits)
   }
 }
 
