@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from dsh_a2a import cost
 from dsh_a2a.config.settings import PriceSettings
+from dsh_a2a.dsh.turn.progress import SavedProgress
 from dsh_a2a.protocol.time_and_ids import days_of_month
 
 rates = st.decimals(0, 10**9, places=cost.PRICE_DECIMALS)
@@ -27,6 +28,14 @@ def test_cached_input_costs_what_input_does_unless_it_has_a_price():
     assert cost.text_of(cost.cost_of(tokens, PriceSettings(input=0.1, output=9))) == "0.3"
     assert cost.text_of(cost.cost_of(tokens, PriceSettings(input=10, output=9, cached_input=0, cache_write=0))) == "10"
     assert cost.cost_of(tokens, None) is None
+
+
+def test_a_task_has_a_cost_only_while_every_call_has_had_a_price():
+    progress, price, costs = SavedProgress(), PriceSettings(input=0.1, output=0), []
+    for each in (price, price, price, None, price):
+        progress.add_usage(cost.Tokens(1_000_000), each)
+        costs.append(progress.usage.get("cost"))
+    assert costs == ["0.1", "0.2", "0.3", None, None]
 
 
 def test_each_day_lies_in_its_calendar_month():

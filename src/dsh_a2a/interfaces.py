@@ -131,10 +131,13 @@ class Checks(Protocol):
 
 
 class Budget(Protocol):
-    """Daily token budgets, charged from the provider's replies."""
+    """Budgets of tokens and money, charged from the provider's replies."""
 
-    async def refusal(self, agent: str, peer: str) -> str | None:
-        """Why the peer may make no model call now, with when that resets; None while it is within budget."""
+    def applies(self, agent: str, peer: str, model: str) -> bool:
+        """Whether the peer has any budget for these calls."""
+
+    async def refusal(self, agent: str, peer: str, model: str | None = None) -> str | None:
+        """Why the peer may not call the model, by default the agent's, and until when; None while it may."""
 
     async def charge(self, agent: str, peer: str, model: str, tokens: Tokens, cost: int | None) -> None: ...
 

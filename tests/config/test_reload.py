@@ -137,6 +137,19 @@ def test_a_bad_edit_changes_nothing_and_is_logged_once(config, home, mistake, ca
     assert [record.reason for record in caplog.records if record.levelno == logging.ERROR] == [config.error]
 
 
+@pytest.mark.parametrize(
+    "entry",
+    [
+        "  bob: {tokenEnv: A2A_PEER_BOB, budget: {costPerMonth: $50}}\n",
+        "  bob: {tokenEnv: A2A_PEER_BOB, budget: {tokensPerPeerPerDay: 5}}\n",
+        BOB_LINE + "  budget: {tokensPerDay: 5}\n",
+    ],
+)
+def test_a_peer_whose_budget_is_miswritten_is_shut_out(config, home, entry):
+    home.config_file.write_text(GOOD.replace(BOB_LINE, entry))
+    assert reaches(config, ALICE) and not reaches(config, BOB)
+
+
 def test_a_log_handler_can_read_the_config_during_a_reload(config, home, monkeypatch):
     seen = []
     handler = logging.Handler(logging.ERROR)

@@ -25,7 +25,7 @@ from .path_safety import in_workspace
 from .revocation import narrow, stop_garbled, without_peers
 from .settings import AgentSettings, Settings
 from .snapshot import Snapshot
-from .validation import misnamed_agents, named_paths, validate
+from .validation import misnamed_agents, missing_prices, named_paths, validate
 from .yaml_reader import as_mapping
 
 log = logging.getLogger(__name__)
@@ -189,7 +189,7 @@ class Config:
             f"{key}: Peer {peer} was removed. Remove its name here too, or the agent takes no task after a restart."
             for key, peer in self._stale
         ]
-        return found + self._snapshot.warnings
+        return [*found, *missing_prices(self._settings, self._settings.peers), *self._snapshot.warnings]
 
     def _read_settings(self) -> None:
         try:

@@ -4,6 +4,7 @@ An agent or remote that is merely absent stays, because the file may be half wri
 """
 
 from collections.abc import Collection
+from itertools import pairwise
 from typing import Any
 
 from msgspec.structs import replace
@@ -42,10 +43,11 @@ def narrow(settings: Settings, data: dict[str, Any], unread: Collection[str] = (
             advice = "It is at the top level of the file. Indent it under its agent."
             problems = [f"agents.{shown(above)}.{shown(key)}: {advice}" for key in outdented]
             settings = replace(settings, agents=settings.agents | {above: broken(settings.agents[above], problems)})
+    entries = _with_outdented_keys(peers, settings.peers)
     return replace(
         settings,
         peers={
-            name: peer if name in unread and name not in peers else _peer(peer, peers.get(name))
+            name: peer if name in unread and name not in peers else _peer(peer, entries.get(name))
             for name, peer in settings.peers.items()
         },
         agents={
@@ -78,6 +80,15 @@ def _outdented_to_top(data: dict[str, Any]) -> dict[str, Any]:
         if name in _AGENT_KEYS or (suggestion(name, _AGENT_KEYS) and not suggestion(name, _SERVER_KEYS)):
             found[name] = data[name]
     return found
+
+
+def _with_outdented_keys(peers: dict[str, Any], known: Collection[str]) -> dict[str, Any]:
+    """A peer's key that stands in line with the peers' names, such as a new budget, is meant for the peer above it."""
+    return peers | {
+        above: as_mapping(peers[above]) | {name: peers[name]}
+        for above, name in pairwise(peers)
+        if name in PeerSettings.__struct_encode_fields__ and name not in known
+    }
 
 
 def without_peers(data: Any, peers: Collection[str]) -> tuple[Any, list[tuple[str, str]]]:

@@ -754,6 +754,32 @@ class JwtSettings(Section, frozen=True, kw_only=True):
     )
 
 
+class PeerBudgetSettings(Section, frozen=True):
+    tokens_per_day: Limit = setting(
+        ("Model tokens per day", "每天的 token 预算"),
+        default=0,
+        help=(
+            "It covers all agents, and starts again at midnight UTC. 0 means no limit.",
+            "所有智能体合计，UTC 零点重置。0 表示不限。",
+        ),
+        details="The peer may use this many model tokens a day.",
+    )
+    cost_per_month: Money = setting(
+        ("Cost per month", "每月的费用预算"),
+        default=0,
+        help=(
+            "It covers all agents. With it, the peer cannot use a model that has no price. 0 means no limit.",
+            "所有智能体合计。设置后，该调用方不能使用没有价格的模型。0 表示不限。",
+        ),
+        details="The peer's model calls may [cost](../how-to/costs.md#give-a-peer-a-budget) this much in a calendar "
+        "month, in UTC.",
+    )
+
+    @property
+    def is_set(self) -> bool:
+        return bool(self.tokens_per_day or self.cost_per_month)
+
+
 class PeerSettings(Section, frozen=True):
     token_env: str = setting(
         ("Name of the token's credential", "令牌的凭据名"),
@@ -769,6 +795,7 @@ class PeerSettings(Section, frozen=True):
         details="With this section, the peer may sign in with a JWT.",
     )
     enabled: bool = setting(("Enabled", "启用"), default=True, details="With `false`, the peer cannot sign in.")
+    budget: PeerBudgetSettings = setting(("Budget", "预算"), default_factory=PeerBudgetSettings)
 
 
 class OAuthSettings(Section, frozen=True):

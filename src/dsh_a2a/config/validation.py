@@ -123,6 +123,16 @@ def validate_edit(before: Any, after: Any, home: Home) -> Settings:
     return settings
 
 
+def missing_prices(settings: Settings, peers: Collection[str]) -> Iterator[str]:
+    """A warning for each agent that refuses any of these peers, because their budgets need a price that it lacks."""
+    budgeted = [name for name, peer in settings.peers.items() if peer.budget.cost_per_month and name in peers]
+    for name, agent in settings.agents.items():
+        is_unpriced = agent.enabled and agent.uses_dsh and agent.model not in settings.prices
+        if is_unpriced and (peer := next(filter(agent.trusts, budgeted), None)):
+            refusal = f"the agent {name} refuses each peer that has a budget.costPerMonth, such as {peer}"
+            yield f"prices: Add the model {shown(agent.model)}. Until then, {refusal}."
+
+
 def named_paths(entry: Any, home: Home) -> Iterator[Path]:
     """The files and folders that an agent's entry names, however wrong the rest of it is."""
     for kind in ("file", "folder", "path", "created-folder"):

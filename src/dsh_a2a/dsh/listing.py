@@ -132,7 +132,10 @@ def _stamps(installed: DshInstall, spec: RuntimeSpec) -> dict[Path, Stamp] | Non
 
 
 class _NoBudget:
-    async def refusal(self, agent: str, peer: str) -> str:
+    def applies(self, agent: str, peer: str, model: str) -> bool:
+        return True
+
+    async def refusal(self, agent: str, peer: str, model: str | None = None) -> str:
         return "A listing makes no model call."
 
     async def charge(self, agent: str, peer: str, model: str, tokens: Tokens, cost: int | None) -> None:

@@ -10,12 +10,13 @@ from dsh_a2a.config.settings import AgentSettings
 from dsh_a2a.protocol import codec
 from dsh_a2a.protocol.errors import A2AError, Fault, invalid, task_not_found
 from dsh_a2a.protocol.lifecycle import AUTH_REQUIRED, INPUT_REQUIRED, SUBMITTED, TERMINAL, WORKING
-from dsh_a2a.protocol.time_and_ids import DAY_MS, timestamp
 from dsh_a2a.protocol.types import Message
 from dsh_a2a.store.accounts import NUMBERS, Counters
 from dsh_a2a.store.admission import AdmissionFacts, IncomingMessage
 from dsh_a2a.store.records import Record
+from dsh_a2a.store.usage import Spending
 
+from .budget import Budgets
 from .disk.quota import AccountDisk
 
 MAX_HISTORY_BYTES = 32 << 20  # each follow-up rewrites the whole history
@@ -31,6 +32,7 @@ class AdmissionPolicy(Struct):
     is_anonymous: bool
     disk: AccountDisk | None = None
     request_bytes: int = 0
+    budgets: Budgets | None = None
 
     def decide(self, incoming: IncomingMessage, facts: AdmissionFacts) -> str:
         message = incoming.message
@@ -44,20 +46,14 @@ class AdmissionPolicy(Struct):
         return _rejection(self.settings, incoming.parameters.hops, facts.turn)
 
     def has_budget(self) -> bool:
-        return self.settings.budget.tokens_per_peer_per_day > 0
+        return self.budgets is not None
 
-    def check_budget(self, spent: int, now: int) -> None:
-        check_budget(self.settings.budget.tokens_per_peer_per_day, spent, now)
+    def check_budget(self, spent: Spending) -> None:
+        assert self.budgets
+        self.budgets.check(spent)
 
     def check_webhook_room(self, others: int) -> None:
         check_webhook_room(others)
-
-
-def check_budget(budget: int, spent: int, now: int) -> None:
-    if spent >= budget:
-        reset = (now // DAY_MS + 1) * DAY_MS
-        message = f"Your budget of {budget} tokens a day is spent. It resets at {timestamp(reset)}."
-        raise A2AError(Fault.BUDGET_EXCEEDED, message, retry_after=(reset - now) // 1000 + 1)
 
 
 def check_webhook_room(others: int) -> None:

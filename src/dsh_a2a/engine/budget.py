@@ -1,23 +1,61 @@
-"""Daily token budgets. A charge counts once, from the moment it is made, even while the store cannot take it."""
+"""Budgets of tokens and money. A charge counts once, from the moment it is made, even while the store is away."""
 
 import asyncio
 import itertools
 import secrets
 from functools import partial
 
+from msgspec import Struct
+
 from dsh_a2a.config.reload import Config
-from dsh_a2a.cost import Tokens
-from dsh_a2a.protocol.errors import A2AError
-from dsh_a2a.protocol.time_and_ids import DAY_MS, now_ms
+from dsh_a2a.config.settings import PeerBudgetSettings, Settings
+from dsh_a2a.cost import Tokens, amount_of, text_of
+from dsh_a2a.protocol.errors import A2AError, Fault
+from dsh_a2a.protocol.time_and_ids import DAY_MS, days_of_month, now_ms, timestamp
 from dsh_a2a.store import usage
 from dsh_a2a.store.accounts import AccountId
 from dsh_a2a.store.database import Unavailable
 from dsh_a2a.store.retry import until_available
 from dsh_a2a.store.writer import Store, resolve
 
-from .admission_policy import check_budget
-
 OUTAGE_SECONDS = 8  # a budget that cannot be read for this long counts as spent
+
+
+class Budgets(Struct):
+    """Those that one peer has with one agent."""
+
+    tokens_with_agent: int
+    peer: PeerBudgetSettings
+    has_price: bool  # the model does
+
+    def check(self, spent: usage.Spending) -> None:
+        """Of several that are spent, it names the one that lasts longest."""
+        today = spent.now // DAY_MS
+        if self.peer.cost_per_month:
+            if not self.has_price:
+                problem = "You have a monthly budget, and this agent's model has no price to count against it"
+                raise A2AError(Fault.AGENT_MISCONFIGURED, f"{problem}. Ask the operator to add the model to `prices`.")
+            if spent.cost >= (limit := amount_of(self.peer.cost_per_month)):
+                raise _spent(f"{text_of(limit)} a month for all agents", days_of_month(today).stop, spent.now)
+        if 0 < self.peer.tokens_per_day <= spent.tokens:
+            raise _spent(f"{self.peer.tokens_per_day} tokens a day for all agents", today + 1, spent.now)
+        if 0 < self.tokens_with_agent <= spent.tokens_with_agent:
+            raise _spent(f"{self.tokens_with_agent} tokens a day", today + 1, spent.now)
+
+
+def _spent(budget: str, resets_on: int, now: int) -> A2AError:
+    reset = resets_on * DAY_MS
+    message = f"Your budget of {budget} is spent. It resets at {timestamp(reset)}."
+    return A2AError(Fault.BUDGET_EXCEEDED, message, retry_after=(reset - now) // 1000 + 1)
+
+
+def budgets_of(settings: Settings, account_id: AccountId, model: str | None = None) -> Budgets | None:
+    """None if there are none. `model` is that of a running task, which may no longer be its agent's."""
+    agent, peer = settings.agents.get(account_id.agent), settings.peers.get(account_id.peer)
+    with_agent = agent.budget.tokens_per_peer_per_day if agent else 0
+    if peer and peer.budget.is_set and (model := model or (agent.model if agent and agent.uses_dsh else None)):
+        return Budgets(with_agent, peer.budget, model in settings.prices)
+    return Budgets(with_agent, PeerBudgetSettings(), False) if with_agent else None
 
 
 class TokenBudget:
@@ -28,26 +66,26 @@ class TokenBudget:
         self._numbers = itertools.count(1)
         self._unconfirmed: dict[AccountId, tuple[usage.Charge, ...]] = {}  # the store may or may not have them
 
-    async def refusal(self, agent: str, peer: str) -> str | None:
-        settings, account_id = self._config.current().settings.agents.get(agent), AccountId(agent, peer)
-        if not (settings and (budget := settings.budget.tokens_per_peer_per_day)):
+    def applies(self, agent: str, peer: str, model: str) -> bool:
+        return budgets_of(self._config.current().settings, AccountId(agent, peer), model) is not None
+
+    async def refusal(self, agent: str, peer: str, model: str | None = None) -> str | None:
+        account_id = AccountId(agent, peer)
+        if not (budgets := budgets_of(self._config.current().settings, account_id, model)):
             return None
 
         loop = asyncio.get_running_loop()
         deadline = loop.time() + OUTAGE_SECONDS
         try:
-            spent, now = await until_available(partial(self._spent, account_id), lambda: loop.time() > deadline)
-            check_budget(budget, spent, now)
+            budgets.check(await until_available(partial(self._spending, account_id), lambda: loop.time() > deadline))
         except A2AError as error:
             return error.message
         return None
 
-    async def _spent(self, account_id: AccountId) -> tuple[int, int]:
-        """The day's tokens, and the time that fixed the day."""
-        if charges := self._unconfirmed.get(account_id):
-            return await self._store.write(account_id, usage.spent_today, self._sender, charges)
-        now = now_ms()
-        return await usage.spent(self._store.reader, account_id, now), now
+    async def _spending(self, account_id: AccountId) -> usage.Spending:
+        if charges := {agent: each for (agent, peer), each in self._unconfirmed.items() if peer == account_id.peer}:
+            return await self._store.write_global(usage.spending_with, account_id, self._sender, charges)
+        return await usage.spending(self._store.reader, account_id, now_ms())
 
     async def charge(self, agent: str, peer: str, model: str, tokens: Tokens, cost: int | None) -> None:
         account_id = AccountId(agent, peer)

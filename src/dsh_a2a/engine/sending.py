@@ -23,6 +23,7 @@ from dsh_a2a.store.records import Record
 from . import request_checks
 from .adk_stream import AdkStream, is_from_adk
 from .admission_policy import AdmissionPolicy
+from .budget import budgets_of
 from .caller import Caller
 from .cards import Cards
 from .dependencies import EngineDeps
@@ -102,8 +103,9 @@ class Sending:
         self, caller: Caller, request: SendMessageRequest, kind: type[F], until: frozenset[TaskState]
     ) -> tuple[Record, F]:
         subscribers, store = self._deps.subscribers, self._deps.store
+        budgets = budgets_of(caller.snapshot.settings, caller.account_id)
         policy = AdmissionPolicy(
-            caller.settings, caller.anonymous, self._deps.disk.of(caller.account_id), caller.held_bytes
+            caller.settings, caller.anonymous, self._deps.disk.of(caller.account_id), caller.held_bytes, budgets
         )
         incoming = await self._incoming(caller, request)
         answer: asyncio.Future[tuple[Admitted, F]] = subscribers.loop.create_future()

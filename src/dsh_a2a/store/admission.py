@@ -51,9 +51,9 @@ class AdmissionRules(Protocol):
         """Returns why the task is stored as REJECTED, or nothing. Only a task that waits for input may go on."""
 
     def has_budget(self) -> bool:
-        """Without one, the day's tokens are not read."""
+        """Without one, the peer's usage is not read."""
 
-    def check_budget(self, spent: int, now: int) -> None: ...
+    def check_budget(self, spent: usage.Spending) -> None: ...
 
     def check_webhook_room(self, others: int) -> None: ...
 
@@ -88,7 +88,7 @@ async def admit(batch: Batch, account: Account, incoming: IncomingMessage, polic
     facts = AdmissionFacts(batch.now, account.counters, account.stored_bytes, waiting, not context, turn)
     rejection = policy.decide(incoming, facts)
     if policy.has_budget():
-        policy.check_budget(*await usage.spent_today(batch, account))
+        policy.check_budget(await usage.spending(db, account.account_id, batch.now))
     webhook = incoming.webhook and await webhooks.with_id(db, waiting.n if waiting else 0, incoming.webhook)
     if waiting and webhook:
         policy.check_webhook_room(await webhooks.count_others(db, waiting.n, webhook.id))

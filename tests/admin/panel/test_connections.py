@@ -223,6 +223,14 @@ async def test_a_peer_is_added_rotated_and_revoked(panel, server, api):
     assert answer(await first.send("hello")) == "hello"
     await expect(row).to_contain_text("just now")
 
+    await panel.button("Edit", row).click()
+    await panel.field("Cost per month", panel.dialog).fill("12.5")
+    await panel.submit("Save")
+    assert (await settings_of(api, "peers", "billing"))["budget"] == {"tokensPerDay": 0, "costPerMonth": 12.5}
+    await panel.open("usage")
+    await expect(panel.region("Budgets over all agents")).to_contain_text("billingNo budget0% of 12.5")
+    await panel.open("peers")
+
     await panel.button("Rotate token", row).click()
     await panel.button("Rotate token", panel.dialog).click()
     second = await shown_token()

@@ -4,6 +4,7 @@ import asyncio
 import csv
 import json
 import random
+import re
 import time
 
 import pytest
@@ -12,7 +13,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tests.admin.support import Api, run, succeed
 from tests.dsh.support import png, raw
-from tests.support.server import Server, eventually, state
+from tests.support.server import Refused, Server, eventually, reason, state
 
 KEEP_ALIVES = [": keep-alive\n\n"] * 3
 MODEL = "@team/model-4.5:8b"
@@ -61,7 +62,7 @@ async def provider():
 @pytest.fixture(scope="module")
 async def server(folder, model, provider):
     agent = {"preset": "minimal", "card": {"skills": [{"id": "chat"}]}}
-    agents = {"default": agent, "priced": agent | {"model": MODEL}}
+    agents = {"default": agent, "priced": agent | {"model": MODEL}, "echo": {"executor": "echo"}}
     env = model.env | {"DEEPSEEK_BASE_URL": provider.url}
     async with Server(folder, {"agents": agents}, env=env) as server:
         yield server
@@ -134,3 +135,36 @@ async def test_a_call_costs_what_its_model_did_when_it_was_made(server, provider
         "dsh_a2a_model_cost_total": 0.000478,
         "dsh_a2a_model_unpriced_tokens_total": 9250,
     }
+
+
+async def test_one_peers_budget_holds_over_all_agents_and_needs_a_price(server, provider):
+    api, bob = Api(server), server.peer("bob", "priced")
+
+    async def refusal(agent):
+        with pytest.raises(Refused) as refused:
+            await server.peer("bob", agent).send("hello")
+        return refused.value.reason
+
+    async def set_price(model, price):
+        await api.call("PATCH", "settings", settings={"prices": {model: price}})
+
+    assert "Expected a number" in (await run(server, "peer", "edit", "bob", "--cost-per-month", "nan")).err
+    assert f"Add the model {MODEL}" in await succeed(server, "peer", "edit", "bob", "--cost-per-month", "1.5")
+    assert any(MODEL in warning for warning in (await api.get("status"))["config"]["warnings"])
+    assert await refusal("priced") == "AGENT_MISCONFIGURED"
+
+    for model in (MODEL, "deepseek-flash"):
+        await set_price(model, {"input": 1000, "output": 0})
+    assert state(await bob.send("costs 1")) == "COMPLETED"
+    provider.replies.append(reply(input_tokens=1000, output_tokens=0)[:3])  # cut short, so DSH calls again
+    calls, task = len(provider.request_sizes), await bob.send("costs 1 more")
+    assert state(task) == "FAILED" and "1.5 a month for all agents is spent" in reason(task)
+    assert len(provider.request_sizes) == calls + 1
+    assert await refusal("priced") == await refusal("default") == "BUDGET_EXCEEDED"
+    assert state(await server.peer("bob", "echo").send("free")) == state(await server.peer().send("hi")) == "COMPLETED"
+
+    await succeed(server, "peer", "edit", "bob", "--cost-per-month", "0", "--tokens-per-day", "2000")
+    assert await refusal("default") == "BUDGET_EXCEEDED"
+    assert re.search(r"bob +[0-9,]+ of 2,000", await succeed(server, "usage"))
+    await succeed(server, "peer", "edit", "bob", "--unset", "budget")
+    assert state(await bob.send("again")) == "COMPLETED"

@@ -11,7 +11,7 @@ from dsh_a2a.admin.operation import Reply, operation
 from dsh_a2a.config.errors import ConfigError
 from dsh_a2a.filters.urls import masked_deeply
 
-from .fields import Stored, task_counts_by, when
+from .fields import Edited, Stored, task_counts_by, when
 
 if TYPE_CHECKING:
     from dsh_a2a.admin.context import AdminContext
@@ -82,15 +82,16 @@ async def add(admin: AdminContext, name: str, agents: tuple[str, ...] = (), stor
 
 
 @operation("PATCH", "/api/peers/{name}", needs_server=False)
-async def edit(admin: AdminContext, name: str, settings: dict[str, Any]) -> Reply:
+async def edit(admin: AdminContext, name: str, settings: dict[str, Any]) -> Edited:
     from dsh_a2a.admin.audit_spool import summary
     from dsh_a2a.config.edit import entries
+    from dsh_a2a.config.validation import missing_prices
 
     await admin.edit(entries.edit_peer, name, settings)
     await admin.record("peer.edit", name=name, settings=summary(settings))
     if settings.get("enabled") is False:
         _check_shut_out(admin, name)
-    return Reply()
+    return Edited([*missing_prices(admin.settings, [name])] if "budget" in settings else [])
 
 
 @operation("POST", "/api/peers/{name}/rotate", needs_server=False)

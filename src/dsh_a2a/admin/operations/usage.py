@@ -37,8 +37,17 @@ class DailyUsage(Usage):
     models: list[ModelUsage]  # a model's calls with a price, and those without, are listed apart
 
 
+class PeerBudget(Reply):
+    peer: str
+    tokens_per_day: int
+    tokens_today: int
+    cost_per_month: float
+    cost_this_month: str  # of the calls that had a price
+
+
 class UsageReport(Reply):
     usage: list[DailyUsage]
+    budgets: list[PeerBudget]  # as they stand now, over all agents
 
 
 @operation("GET", "/api/usage")
@@ -54,7 +63,24 @@ async def report(
     # Another replica's clock may be ahead.
     period = _days_of(month) if month else range(now_ms() // DAY_MS - days + 1, admin_queries.LATEST)
     budgets = {name: each.budget.tokens_per_peer_per_day for name, each in admin.settings.agents.items()}
-    return UsageReport(_by_day(await admin_queries.usage(admin.scans, agent, peer, period), budgets))
+    found = await admin_queries.usage(admin.scans, agent, peer, period)
+    return UsageReport(_by_day(found, budgets), await _budgets(admin, peer))
+
+
+async def _budgets(admin: AdminContext, peer: str) -> list[PeerBudget]:
+    from dsh_a2a import cost
+    from dsh_a2a.store import usage
+    from dsh_a2a.store.accounts import AccountId
+
+    budgets = []
+    for name, each in admin.settings.peers.items():
+        if each.budget.is_set and peer in ("", name):
+            spent = await usage.spending(admin.scans, AccountId("", name), now_ms())
+            limits = each.budget
+            budgets.append(
+                PeerBudget(name, limits.tokens_per_day, spent.tokens, limits.cost_per_month, cost.text_of(spent.cost))
+            )
+    return budgets
 
 
 def _by_day(found: list[UsageRow], budgets: dict[str, int]) -> list[DailyUsage]:

@@ -6,7 +6,7 @@ import typer
 
 from dsh_a2a.admin.operations import peers
 from dsh_a2a.cli import admin_calls, output
-from dsh_a2a.cli.admin_calls import AdminCall, AdoptOption, PurgeOption, admin_command
+from dsh_a2a.cli.admin_calls import AdminCall, AdoptOption, PurgeOption, SetOption, UnsetOption, admin_command
 from dsh_a2a.cli.options import JsonOption
 
 app = typer.Typer(help="List and change who may call your agents. These commands work while the server is down.")
@@ -58,6 +58,32 @@ def add(
         lambda stored: call(peers.add, name=name, agents=tuple(agents or ()), stored=stored), adopt=adopt, purge=purge
     )
     _show_token(f"Added the peer {name}.", reply, as_json)
+
+
+@app.command()
+@admin_command
+def edit(
+    call: AdminCall,
+    name: Name,
+    tokens_per_day: Annotated[
+        str | None, typer.Option(metavar="N", help="Its budget of model tokens, over all agents. 0 means no limit.")
+    ] = None,
+    cost_per_month: Annotated[
+        str | None, typer.Option(metavar="AMOUNT", help="Its budget of money, over all agents. 0 means no limit.")
+    ] = None,
+    assignments: SetOption = None,
+    unset: UnsetOption = None,
+) -> None:
+    """Change a peer's budget or other settings. A budget holds at once, also for running tasks.
+
+    Example: dsh-a2a peer edit bob --tokens-per-day 2000000 --cost-per-month 50
+    """
+    budget = {"tokensPerDay": tokens_per_day, "costPerMonth": cost_per_month}
+    named = [f"budget.{key}={value}" for key, value in budget.items() if value is not None]
+    if not (settings := admin_calls.settings({}, [*named, *(assignments or ())], unset)):
+        raise typer.BadParameter("Name something to change, such as --tokens-per-day 2000000.")
+    reply = call(peers.edit, name=name, settings=settings)
+    output.say("\n".join([f"Changed the peer {name}.", *reply.notices]))
 
 
 @app.command()

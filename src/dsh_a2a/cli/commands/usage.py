@@ -41,6 +41,9 @@ def command(
         output.print_csv(("day", "agent", "peer", "model", *_CSV_FIGURES), _csv_rows(reply.usage))
     else:
         output.table(_HEADINGS, _table_rows(reply.usage), "No usage matches.")
+        if reply.budgets:
+            output.say()
+            output.table(("peer", "tokens today", "cost this month"), map(_budget_row, reply.budgets))
 
 
 def _csv_rows(days: list[usage.DailyUsage]) -> Iterator[tuple[Any, ...]]:
@@ -66,3 +69,9 @@ def _figures(models: list[usage.ModelUsage]) -> tuple[int, int, int, int, str]:
     known = [cost.amount_of(each.cost) for each in models if each.cost]
     money = [cost.text_of(sum(known))] * bool(known) + ["unknown"] * (len(known) < len(models))
     return read, sum(each.cached_input_tokens for each in models), written, read + written, " + ".join(money)
+
+
+def _budget_row(budget: usage.PeerBudget) -> tuple[str, str | None, str | None]:
+    tokens = f"{budget.tokens_today:,} of {budget.tokens_per_day:,}" if budget.tokens_per_day else None
+    money = f"{budget.cost_this_month} of {budget.cost_per_month:.15g}" if budget.cost_per_month else None
+    return budget.peer, tokens, money

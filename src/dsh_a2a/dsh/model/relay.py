@@ -185,7 +185,7 @@ class Relay:
         relay_deps, spec = self._relay_deps, self._spec
         async with self._concurrency_limit():
             await self._charges.wait()
-            if reason := await relay_deps.budget.refusal(spec.agent, spec.peer):
+            if reason := await relay_deps.budget.refusal(spec.agent, spec.peer, spec.model):
                 raise _RelayRefusal(402, reason)
             upstream = self._upstream()
             try:
@@ -204,8 +204,8 @@ class Relay:
         return self._last
 
     def _concurrency_limit(self) -> AbstractAsyncContextManager[None]:
-        agent = self._relay_deps.config.current().settings.agents.get(self._spec.agent)
-        return self._budgeted if agent and agent.budget.tokens_per_peer_per_day else nullcontext()
+        spec = self._spec
+        return self._budgeted if self._relay_deps.budget.applies(spec.agent, spec.peer, spec.model) else nullcontext()
 
     async def _forward(
         self, request: web.BaseRequest, upstream: Upstream, asked: Completion

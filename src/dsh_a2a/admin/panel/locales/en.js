@@ -374,6 +374,9 @@ export default {
   'usage.others': 'Others',
   'usage.table': 'By peer and agent',
   'usage.budget': "Today's budget",
+  'usage.budgets': 'Budgets over all agents',
+  'usage.tokensToday': 'Tokens today',
+  'usage.costThisMonth': 'Cost this month',
   'usage.noBudget': 'No budget',
   'usage.share': '{share} of {budget}',
 

@@ -371,6 +371,9 @@ export default {
   'usage.others': '其他',
   'usage.table': '按调用方和智能体',
   'usage.budget': '今日预算',
+  'usage.budgets': '所有智能体合计的预算',
+  'usage.tokensToday': '今日 token',
+  'usage.costThisMonth': '本月费用',
   'usage.noBudget': '不限',
   'usage.share': '{budget} 的 {share}',
 

@@ -15,7 +15,7 @@ import { button, copyable } from '../ui/buttons.js'
 import { confirm, openDialog } from '../ui/dialogs.js'
 import { loaded } from '../ui/loading.js'
 import { countOf } from '../ui/states.js'
-import { toast } from '../ui/toasts.js'
+import { toast, toastNotices } from '../ui/toasts.js'
 import { Claim } from './claim.js'
 import { grantedBy, regrant } from './grants.js'
 
@@ -117,7 +117,7 @@ function editDialog({ name, settings }) {
   const draft = new Draft({ ...settings, agents: grantedBy(allAgents(), 'trustedPeers', name) })
   const submit = async () => {
     const { agents: granted, ...changed } = draft.patch()
-    if (Object.keys(changed).length) await change('PATCH', path('peers', name), { settings: changed })
+    if (Object.keys(changed).length) toastNotices(await change('PATCH', path('peers', name), { settings: changed }))
     if (granted) await regrant('trustedPeers', name, draft.original.agents, granted)
     toast(t('common.saved'))
   }

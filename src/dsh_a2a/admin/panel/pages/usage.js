@@ -38,7 +38,7 @@ export function usagePage({ query: { agent, peer, ...query } }) {
       segments(t('filter.period'), spans, days, (count) => refine({ days: count })),
     ),
     filterBar(partyFilters()),
-    loaded([read('usage', { days, agent, peer })], ({ usage }) =>
+    loaded([read('usage', { days, agent, peer })], ({ usage, budgets }) => [
       usage.length
         ? [
             stats(usage),
@@ -47,7 +47,8 @@ export function usagePage({ query: { agent, peer, ...query } }) {
             frame(t('usage.models'), modelTable(modelsOf(usage))),
           ]
         : frame(null, empty('usage', t('usage.empty'), t('usage.emptyHint'))),
-    ),
+      budgets.length > 0 && frame(t('usage.budgets'), budgetTable(budgets)),
+    ]),
   ]
 }
 
@@ -136,13 +137,29 @@ function usageTable(rows) {
   )
 }
 
-function budget(used, limit) {
+function budgetTable(budgets) {
+  return table(
+    [
+      { label: t('common.peer'), kind: 'name', cell: ({ peer }) => h('b', peer) },
+      { label: t('usage.tokensToday'), kind: 'figure', cell: (each) => budget(each.tokensToday, each.tokensPerDay) },
+      {
+        label: t('usage.costThisMonth'),
+        kind: 'figure',
+        cell: (each) => budget(Number(each.costThisMonth), each.costPerMonth, format.money),
+      },
+    ],
+    budgets,
+    { key: ({ peer }) => peer },
+  )
+}
+
+function budget(used, limit, written = format.compact) {
   if (!limit) return muted(t('usage.noBudget'))
   const share = used / limit
   return h(
     'span.gauge',
     { class: share >= 1 ? 'bad' : share >= 0.8 ? 'warn' : 'accent' },
-    t('usage.share', { share: format.percent(share), budget: format.compact(limit) }),
+    t('usage.share', { share: format.percent(share), budget: written(limit) }),
     h('svg', { 'aria-hidden': true }, h('rect', { width: `${Math.min(1, share) * 100}%`, height: '100%' })),
   )
 }
