@@ -3,6 +3,7 @@
 Each module `commands/<name>.py` has either a function `command` or a `typer.Typer` named `app`.
 """
 
+import gc
 import importlib
 import sys
 from typing import Annotated, Any
@@ -108,6 +109,7 @@ def _options(
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # a start is mostly imports, which leave no garbage. `serve` lowers it afterwards.
     try:
         root(prog_name="dsh-a2a")
     except OperatorError as error:
