@@ -9,7 +9,7 @@ from hypothesis import settings
 from dsh_a2a.config.home import Home
 from dsh_a2a.dsh.profile import install
 from tests.support.model import CACHE, ScriptedModel
-from tests.support.timings import NO_IDLE_COLLECTION
+from tests.support.timings import SHORT_LIVED_RUNTIMES
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -27,10 +27,14 @@ KINDS = (
 )
 
 
+def pytest_addoption(parser):
+    parser.addoption("--thorough", action="store_true", help="also run the costly repeats, and a longer soak")
+
+
 def pytest_configure():
     from tests.support.server import Server  # its fork server notes the environment, so not before that is settled
 
-    Server.usual_timings = NO_IDLE_COLLECTION
+    Server.usual_timings = SHORT_LIVED_RUNTIMES
 
 
 @pytest.hookimpl(wrapper=True)
@@ -45,12 +49,20 @@ def pytest_collection():
 
 
 @pytest.hookimpl(trylast=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("thorough"):
+        config.hook.pytest_deselected(items=list(filter(_is_repeat, items)))
+        items[:] = [item for item in items if not _is_repeat(item)]
     files, places = dict.fromkeys(item.nodeid.partition("::")[0] for item in items), {}
     for starts in KINDS:
         kind = dict.fromkeys(file for start in starts for file in files if file.startswith(f"tests/{start}"))
         places |= {file: number / len(kind) for number, file in enumerate(kind)}
     items.sort(key=lambda item: (places.get(file := item.nodeid.partition("::")[0], 1), file))
+
+
+def _is_repeat(item):
+    values = list(item.callspec.params.values()) if hasattr(item, "callspec") else []
+    return any(not mark.args or any(each in values for each in mark.args) for mark in item.iter_markers("thorough"))
 
 
 @pytest.fixture(scope="session")

@@ -30,6 +30,7 @@ async def test_with_no_key_the_server_starts_and_a_provider_can_be_added(tmp_pat
         assert state(await server.peer("alice").send("hello")) == "COMPLETED"
 
 
+@pytest.mark.thorough  # the tutorial's test tells most of this story
 async def test_a_newcomer_talks_runs_a_command_cancels_and_carries_on_after_a_kill(tmp_path):
     server = Server(tmp_path, env={"DSH_A2A_CACHE": str(CACHE)}, forked=False)
     async with server:

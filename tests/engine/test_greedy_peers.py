@@ -9,6 +9,8 @@ from tests.support.model import hold, say, script
 from tests.support.puppet import PUPPET, steps
 from tests.support.server import Refused, Server, answer, eventually, message, state
 
+pytestmark = pytest.mark.thorough("postgres")
+
 DATA = {"data": [[]] * 100_000}  # 0.4 MB of text, and 10 MB as it is counted
 LOW_LIMITS = {"dsh_a2a.engine.access.MAX_HELD_BYTES": 48 << 20, "dsh_a2a.protocol.codec.MAX_TRANSLATED_VALUES": 300_000}
 

@@ -68,6 +68,7 @@ async def test_a_long_answer_is_cut_into_small_frames(alice):
     assert len((await alice.get(stream.task))["artifacts"][0]["parts"]) == 1
 
 
+@pytest.mark.thorough("postgres")
 async def test_a_stalled_reader_holds_up_nobody_and_misses_nothing(alice):
     stalled = await alice.stream(steps(["flood", 10_000, 2000]))
 
@@ -121,6 +122,7 @@ async def test_lists_agree_with_a_plain_filter_and_sort(server):
     assert not any("artifacts" in task or "history" in task for task in (await peer.list(historyLength=0))["tasks"])
 
 
+@pytest.mark.thorough("postgres")
 async def test_a_page_of_large_tasks_ends_early(server):
     peer = server.peer("alice", "bulky")
     for _ in range(3):
@@ -141,6 +143,7 @@ async def test_peers_that_choose_one_context_id_stay_apart(server, alice):
         await alice.get(task)
 
 
+@pytest.mark.thorough("postgres")
 async def test_unread_replies_are_bounded(server):
     peer = server.peer("bob", "bulky")
     task = await peer.send(steps(["flood", 1_000_000, 60]), {"returnImmediately": True})

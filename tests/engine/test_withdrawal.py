@@ -13,6 +13,8 @@ from tests.support.receiver import Receiver
 from tests.support.server import answer, eventually, folded, last_state, peers, state
 from tests.support.timings import QUICK_SETTLE_SECONDS, QUICK_SETTLING
 
+pytestmark = pytest.mark.thorough("postgres")
+
 AGENT = {"executor": PUPPET, "anonymous": True, "push": {"allowHosts": ["127.0.0.1"]}}
 CONFIG = {
     "grpcListen": "127.0.0.1:0",

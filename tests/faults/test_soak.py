@@ -1,8 +1,8 @@
 """Seeded soaks: of a Python executor under `kill -9`, and of DSH under every kind of interruption.
 
-DSH_A2A_SOAK is the number of faults in each, and twice the rounds over which use must level off. Without it, the DSH
-soak gives half of its faults to each database. DSH_A2A_SOAK_SEED chooses the tasks and the faults, though not the exact
-moments at which they meet.
+DSH_A2A_SOAK is the number of faults in each, and twice the rounds over which use must level off. Without --thorough,
+the DSH soak is two faults on SQLite. DSH_A2A_SOAK_SEED chooses the tasks and the faults, though not the exact moments
+at which they meet.
 """
 
 import asyncio
@@ -27,7 +27,6 @@ from tests.support.receiver import Receiver, without_repeats
 from tests.support.server import TERMINAL, Refused, Server, answer, eventually, folded, peers, reason, state
 from tests.support.timings import QUICK_SHARING, QUICK_SPARES, SHORT_LEASE
 
-IS_LONG = "DSH_A2A_SOAK" in os.environ
 LENGTH = int(os.environ.get("DSH_A2A_SOAK", "4"))
 SEED = int(os.environ.get("DSH_A2A_SOAK_SEED", "1"))
 PEERS = [f"peer{number}" for number in range(8)]
@@ -161,7 +160,7 @@ async def test_memory_descriptors_processes_and_disk_level_off(tmp_path):
 
 
 FAULTS = ("newcomer", "kill a runtime", "SIGTERM", "kill the server")
-SHORT_RUN = {"sqlite": ["newcomer", "kill the server"], "postgresql": ["kill a runtime", "SIGTERM"]}
+SHORT_RUN = ["newcomer", "kill the server"]
 FILES = ["first.txt", "second.txt", "third.txt"]
 UNKNOWN = "Its outcome is unknown"
 DSH_AGENT = LIMITS | {
@@ -333,8 +332,9 @@ class DshSoak:
 
 @needs_jail
 @pytest.mark.parametrize("database", ["sqlite", "postgresql"])
-async def test_dsh_tasks_complete_with_no_step_run_twice_or_unapproved(tmp_path, model, database):
-    is_shared = database == "postgresql"
+@pytest.mark.thorough("postgresql")
+async def test_dsh_tasks_complete_with_no_step_run_twice_or_unapproved(tmp_path, model, database, pytestconfig):
+    is_shared, is_long = database == "postgresql", pytestconfig.getoption("thorough")
     # Each agent speaks one dialect on SQLite, and the other on PostgreSQL.
     agents = {"default": DSH_AGENT, "gated": DSH_AGENT | {"approvals": ["bash"]}}
     openai = "gated" if is_shared == SEED % 2 else "default"
@@ -342,7 +342,7 @@ async def test_dsh_tasks_complete_with_no_step_run_twice_or_unapproved(tmp_path,
         "peers": peers("alice", "bob", "carol"),
         "providers": {"local": {"baseUrl": f"{model.url}/v1", "contextWindow": 200_000}},
         "agents": agents | {openai: agents[openai] | {"provider": "local", "model": "scripted"}},
-        "spareRuntimes": int(IS_LONG or not is_shared),  # on two replicas they are half of all boots
+        "spareRuntimes": int(is_long),  # they are half of all boots
         "shutdownGraceMs": 30_000,
     } | ({"store": postgres.fresh_database()} if is_shared else {})
     options = {"env": model.env, "timings": QUICK_SHARING | QUICK_SPARES | SHORT_LEASE}
@@ -351,7 +351,7 @@ async def test_dsh_tasks_complete_with_no_step_run_twice_or_unapproved(tmp_path,
         async with soak.callers as callers:
             for number, caller in enumerate([("alice", "default"), ("bob", "gated")] * 2):
                 callers.create_task(soak.call_until_told_to_leave(*caller, random.Random(SEED * 100 + number)))
-            faults = list(itertools.islice(shuffled_rounds(FAULTS, noise), LENGTH)) if IS_LONG else SHORT_RUN[database]
+            faults = list(itertools.islice(shuffled_rounds(FAULTS, noise), LENGTH)) if is_long else SHORT_RUN
             for number, fault in enumerate(faults, 1):
                 for _ in range(noise.choice([0, 2, 4, 8])):
                     await eventually(lambda last=model.requests[-1:]: model.requests[-1:] != last, 90)

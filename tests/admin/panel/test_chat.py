@@ -44,6 +44,7 @@ async def page(browser, web_url):
         yield page
 
 
+@pytest.mark.thorough  # tests/cli/test_chat.py runs the same commands in the web profile, with no browser
 async def test_the_command_reads_and_controls_the_server_with_no_model_turn(server, model, page):
     task = await server.peer().start(steps(["progress", "confidential"], ["sleep", 600]), contextId="confidential")
     box = page.get_by_role("textbox", name="/ commands")

@@ -212,6 +212,7 @@ async def test_git_and_the_web_tool_work_through_the_proxy(server, sites, folder
 
 
 @pytest.mark.skipif(not shutil.which("pip3", path="/usr/bin"), reason="needs the system's pip (python3-pip)")
+@pytest.mark.thorough
 async def test_pip_works_through_the_proxy(server, sites, folder):
     with zipfile.ZipFile(folder / "allowed/tiny-1-py3-none-any.whl", "w") as wheel:
         wheel.writestr("tiny.py", "print('installed')")

@@ -85,6 +85,7 @@ async def server(folder, model):
         async with Server(folder, config, env=env, credentials=credentials) as server:
             await completed(server.peer("bob"), "hello")
             await start_from_spare(server, "alice")
+            server.configure(server.config | {"spareRuntimes": 0})
             server.index, server.urls = index, {name: each["url"] for name, each in services.items()}
             yield server
 
@@ -97,6 +98,7 @@ async def test_pip_installs_from_an_index_whose_files_are_a_second_service(serve
 
 
 @needs("python3")
+@pytest.mark.thorough
 async def test_uv_installs_from_an_index_that_holds_its_files(server):
     uv = "uv pip install -q --no-python-downloads --default-index http://pypi.a2a/simple/"
     assert "from the index" in await shell(server.peer(), f"{uv} -t /tmp/uv greeting && python3 /tmp/uv/greeting.py")
@@ -112,6 +114,7 @@ async def test_a_lock_file_with_the_mirrors_own_urls_is_written_and_followed(ser
 
 
 @needs("npm")
+@pytest.mark.thorough
 async def test_npm_follows_its_absolute_links(server):
     npm, run = "npm --no-update-notifier --fetch-retries 0 --cache ./cache", "node node_modules/@team/greeting/index.js"
     command = f"{npm} install --registry http://npm.a2a/ @team/greeting && {run} && rm -r cache node_modules"

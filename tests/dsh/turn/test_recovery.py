@@ -106,6 +106,11 @@ async def chat(request, server, model):
     return await Chat(server, model, *WAYS[request.param]).begin()
 
 
+def usually(*ways):
+    """The other ways repeat the test only in a thorough run."""
+    return pytest.mark.thorough(*(way for way in WAYS if way not in ways))
+
+
 def steps_of(task):
     return [each["parts"][0]["text"] for each in task["history"] if each["role"] == "ROLE_AGENT"]
 
@@ -116,6 +121,7 @@ def refuse_word(model, how=400):
     return bad
 
 
+@usually("deepseek-session", "openai-fork")
 async def test_the_model_is_told_once_how_each_unfinished_request_ended(chat):
     assert WITHDRAWN not in await chat.seen()
     running = await chat.stalled()
@@ -173,6 +179,7 @@ async def test_the_model_is_told_of_a_deadline_an_expiry_and_a_cancel_during_an_
         assert cause in await chat.seen()
 
 
+@usually("deepseek-spawn", "openai-session")
 async def test_a_refused_message_fails_and_the_next_completes(chat, model):
     for how in (400, 413, 422, "filter"):
         bad = refuse_word(model, how)
@@ -202,6 +209,7 @@ async def test_a_refused_skill_or_answer_is_taken_out(server, model):
     assert "Which?" in await chat.seen()
 
 
+@usually("openai-fork")
 async def test_a_refused_tool_result_is_taken_out_and_the_task_goes_on(chat, model):
     encoded = base64.b64encode(refuse_word(model).encode()).decode()
     commands = (f"echo {encoded} | base64 -d", "echo fine-$((6*7))")
@@ -229,6 +237,7 @@ async def test_a_huge_message_does_not_crowd_earlier_ones_out_of_a_subagents_rec
     assert first in seen and last in seen and "Its middle is left out" in seen
 
 
+@usually("deepseek-session")
 async def test_a_refused_step_of_the_models_own_is_taken_out_and_its_tool_runs_once(chat, server, model):
     name = word()
     task = await chat.send(script(bash(f"echo >> {name}", text=[refuse_word(model)])))
@@ -237,6 +246,7 @@ async def test_a_refused_step_of_the_models_own_is_taken_out_and_its_tool_runs_o
     assert (workspace(server, agent=chat.names[0]) / name).read_text() == "\n"
 
 
+@usually("deepseek-spawn", "openai-fork")
 async def test_what_is_refused_deep_in_the_history_is_taken_out_and_the_rest_is_kept(chat, model):
     asked, said, kept = word(), word(), [word() for _ in range(3)]
     # A fork sees the first as a turn, a spawned subagent sees both in its record.
@@ -250,6 +260,7 @@ async def test_what_is_refused_deep_in_the_history_is_taken_out_and_the_rest_is_
 
 
 @pytest.mark.parametrize("status", [400, 401])
+@usually("openai-session")
 async def test_a_provider_that_refuses_everything_costs_no_history(chat, model, status):
     model.refuse(lambda request: True, status, "No such model.")
     task = await chat.send(kept := word())
@@ -259,6 +270,7 @@ async def test_a_provider_that_refuses_everything_costs_no_history(chat, model, 
     assert kept in await chat.seen()
 
 
+@usually("deepseek-spawn", "openai-session")
 async def test_a_message_that_cannot_fit_fails_and_the_next_completes(chat, model):
     # DSH's OpenAI client knows the window, so only DeepSeek gets to say that it is exceeded.
     model.refuse(lambda request: len(request.text) > 20 * WINDOW, 400, "This model's maximum context length is 9.")
@@ -277,6 +289,7 @@ async def test_a_conversation_that_outgrows_the_window_and_cannot_be_summarised_
     assert last.body["max_tokens"] == 1000
 
 
+@usually("deepseek-session")
 async def test_earlier_steps_are_in_the_history_and_only_the_last_message_is_the_result(chat, model):
     steps = bash("true", text=["The ", cut(), "report."]), bash("true", text=["\n"]), bash("true", text=["More."])
     frames = await chat.peer.stream((marker := word()) + script(*steps, say("Done.")), **chat.fields)
@@ -328,6 +341,7 @@ async def test_files_that_come_with_no_message_are_delivered_but_are_no_success(
     "command",
     ["chmod -R 644 .", "chmod 000 inbox . /var/dsh/*", "find /var/dsh/*/* . -depth -exec chmod 000 {} +"],
 )
+@pytest.mark.thorough("chmod -R 644 .", "chmod 000 inbox . /var/dsh/*")
 async def test_locked_folders_do_not_ruin_the_next_message(server, model, command):
     chats = [await Chat(server, model, skill=skill, peer="bob").begin() for skill in ("talk", "delegate")]
     await completed(chats[0].peer, [raw(png(), "a.png")], **chats[0].fields)

@@ -47,6 +47,7 @@ async def test_the_first_task_of_a_new_and_of_a_spare_runtime_has_the_tools_and_
         assert {"mcp__notes__echo", "mcp__tickets__echo"} <= set(model.calls(marker)[0].tools)
         assert "[REDACTED] [REDACTED]" in model.calls(marker)[-1].text
         assert spare in (None, await pid_of(server, peer))
+    server.configure(server.config | {"spareRuntimes": 0})
     assert not any(model.calls(secret) or secret in server.log for secret in CREDENTIALS.values())
 
 

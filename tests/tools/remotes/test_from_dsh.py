@@ -151,6 +151,7 @@ async def test_the_users_own_dsh_calls_them_through_mcp(first, model, tmp_path):
 @pytest.mark.parametrize(
     ("peer", "runtimes", "cause"), [("second", 1, "maxHops"), ("alice", 1, "maxRuntimes"), ("alice", 8, "maxHops")]
 )
+@pytest.mark.thorough(8)
 async def test_a_ring_of_two_servers_ends_by_itself(first, second, peer, runtimes, cause):
     for server, name, other in ((first, "first", second), (second, "second", first)):
         server.credentials["TO_NEXT"] = token_of(name)

@@ -59,6 +59,7 @@ async def test_strings_carry_conversations_questions_and_handles_to_the_next_pro
 
 
 @pytest.mark.parametrize("mode", ["legacy", "auto"])
+@pytest.mark.thorough("legacy")
 async def test_the_host_is_told_when_the_config_changes(tmp_path, mode):
     changed = asyncio.Event()
 
