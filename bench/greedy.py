@@ -13,7 +13,7 @@ import uvloop
 from msgspec import Raw
 from msgspec.json import decode, encode
 
-from tests.support.model import ScriptedModel, bash, say, script
+from tests.support.model import ScriptedModel, bash, call, say, script
 from tests.support.server import token_of
 
 from .wire import Connection, WrongReply, message, require, text_of
@@ -23,6 +23,7 @@ DSH_AGENT = "other"
 MAX_SECONDS = 30
 MAX_SENT_BYTES = 600 << 20
 TASK_BYTES = 8_000_000
+MAX_FILES = 8
 
 _NUMBERS = Raw(b"[%b]" % b",".join([b"123"] * 249_000))
 _DECIMALS = Raw(b"[%b]" % b",".join([b"1.10"] * 249_000))
@@ -57,8 +58,9 @@ class Greedy:
                         break
                 self.served += reply.status == 200
 
-    def send(self, part, agent="plain", **fields):
-        document = {"message": message("", parts=[part], **fields), "configuration": {"historyLength": 0}}
+    def send(self, part, agent="plain", *, waits=True, **fields):
+        configuration = {"historyLength": 0, "returnImmediately": not waits}
+        document = {"message": message("", parts=[part], **fields), "configuration": configuration}
         return self.request(f"{agent}/message:send", document)
 
     async def task(self, text, agent):
@@ -99,6 +101,24 @@ class Greedy:
     async def prompts(self):
         return [lambda: self.send({"data": _DECIMALS}, DSH_AGENT)] * 8
 
+    async def texts(self):
+        """DSH takes long over these, so a message counts as served once it is accepted."""
+        part = {"text": Raw(encode("word " * 3_000_000))}
+        return [lambda: self.send(part, DSH_AGENT, waits=False)] * 16
+
+    async def files(self):
+        async def deliver():
+            if not next(left, 0):
+                await asyncio.Future()
+            steps = bash("truncate -s 256M f"), call("present", {"files": [{"path": "f"}]}), say("Here")
+            task = await self.task(script(*steps), DSH_AGENT)
+            require(any("url" in each["parts"][0] for each in task.get("artifacts", ())), "a file", task)
+            self.served += 1
+
+        left = iter(range(MAX_FILES, 0, -1))
+        await self.task("Boot.", DSH_AGENT)
+        return [deliver] * 4
+
     async def history(self):
         async def fill_a_task():
             task_id = (await self.task("Ask.", "asks"))["id"]
@@ -129,7 +149,7 @@ class Greedy:
 
     async def flood(self):
         def caller(connection):
-            async def call():
+            async def send_and_list():
                 nonlocal connection
                 with suppress(WrongReply):
                     await connection.send("hello")
@@ -139,7 +159,7 @@ class Greedy:
                 connection.close()  # the refusal's body is unread
                 connection = await Connection.open(f"{self._url}plain", token_of(PEER))
 
-            return call
+            return send_and_list
 
         return [caller(await Connection.open(f"{self._url}plain", token_of(PEER))) for _ in range(250)]
 
@@ -166,16 +186,16 @@ async def serve_model():
 
 
 async def main(kind, url, grpc_address):
-    async def repeat(call):
+    async def repeat(caller):
         while True:
-            await call()
+            await caller()
 
     async with aiohttp.ClientSession(headers=_HEADERS, connector=aiohttp.TCPConnector(limit=0)) as http:
         greedy = Greedy(http, url, grpc_address)
         callers = await (greedy.hog(kind) if kind in _HOGS else getattr(greedy, kind)())
         print(flush=True)
         async with asyncio.timeout(MAX_SECONDS), asyncio.TaskGroup() as group:
-            tasks = [group.create_task(repeat(call)) for call in callers]
+            tasks = [group.create_task(repeat(caller)) for caller in callers]
             await _until_input_closes()
             while not greedy.served:
                 await asyncio.sleep(0.05)

@@ -31,7 +31,9 @@ KINDS = {
     "cpu": "a jail with eight busy loops",
     "memory": "a jail that takes 1.5 GB",
     "disk": "a jail that writes 500 MB",
+    "files": "deliveries of 256 MB files",
     "prompts": "large data parts for DSH",
+    "texts": "16 texts of 15 MB at once for DSH",
 }
 DATABASES = {"sqlite": "SQLite", "postgres": "PostgreSQL"}
 
