@@ -15,6 +15,14 @@ def test_ordinary_text_is_untouched(ordinary):
     assert list(map(neutralise, ordinary)) == ordinary
 
 
+def test_a_long_text_is_treated_the_same_in_pieces(monkeypatch):
+    text = "".join(random.Random(1).choices([*TOKENS, "<", "[", "a"], k=500))
+    whole = neutralise(text)
+    for size in range(2, 30):
+        monkeypatch.setattr("dsh_a2a.filters.control_tokens._PIECE_CHARS", size)
+        assert neutralise(text) == whole
+
+
 @pytest.mark.parametrize("token", TOKENS)
 def test_a_token_is_broken_but_readable(token):
     result = neutralise(f"a{token}b")

@@ -12,17 +12,29 @@ _ANGLED = re.compile(
 _SQUARE = re.compile(r"\[/?(?:INST|SYSTEM_PROMPT|AVAILABLE_TOOLS|TOOL_CALLS|TOOL_RESULTS|gMASK)]")
 _DEEPSEEK_MARKUP = "｜DSML｜"
 _BARS = str.maketrans("|｜", "¦¦")
+_PIECE_CHARS = 64 << 10
 
 
 def neutralise(text: str) -> str:
     # Looking for one character is many times faster than starting a pattern.
     if "<" in text:
-        text = _ANGLED.sub(_broken, text)
+        text = _break_each(_ANGLED, "<", text)
     if "[" in text:
-        text = _SQUARE.sub(_broken, text)
+        text = _break_each(_SQUARE, "[", text)
     if "｜" in text:
         text = text.replace(_DEEPSEEK_MARKUP, _DEEPSEEK_MARKUP.translate(_BARS))
     return text
+
+
+def _break_each(tokens: re.Pattern[str], opener: str, text: str) -> str:
+    """One call on a long text would keep the interpreter from the loop. So it is cut where a token may begin."""
+    pieces, at = [], 0
+    while (end := text.find(opener, at + _PIECE_CHARS)) >= 0:
+        if text[end - 1] == opener != text[end + 1 : end + 2]:
+            end -= 1  # as in <<SYS>>
+        pieces.append(tokens.sub(_broken, text[at:end]))
+        at = end
+    return "".join([*pieces, tokens.sub(_broken, text[at:])])
 
 
 def _broken(found: re.Match[str]) -> str:

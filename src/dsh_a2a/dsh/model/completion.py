@@ -146,4 +146,4 @@ def write(completion: Completion, spec: RuntimeSpec, user: str) -> bytes:
         if not spec.model.startswith(("gpt-3", "gpt-4")):
             added["include"] = ["reasoning.encrypted_content"]
     body = msgspec.json.encode(completion)
-    return b"%b,%b" % (body[:-1], msgspec.json.encode(added)[1:]) if added else body
+    return b",".join((memoryview(body)[:-1], msgspec.json.encode(added)[1:])) if added else body

@@ -22,6 +22,7 @@ from dsh_a2a import fairness
 from dsh_a2a.background import BackgroundTasks
 from dsh_a2a.config.reload import Config
 from dsh_a2a.cost import Price, cost_of
+from dsh_a2a.dsh.room import Room
 from dsh_a2a.dsh.spec import RuntimeSpec
 from dsh_a2a.executor import Note, Progress
 from dsh_a2a.interfaces import Budget
@@ -39,6 +40,7 @@ log = logging.getLogger(__name__)
 MAX_CONNECTIONS = 256
 MAX_BODY_BYTES = 64 << 20
 MAX_HELD_BYTES = 256 << 20  # in all the calls of one runtime
+READ_BYTES = 40 << 20  # of its large calls, which are each kept twice. The others wait, unread.
 BUDGETED_CALLS = 4  # calls at once under a budget: so many can be in flight when it runs out
 WINDOW_TOO_SMALL = 424  # a status that DSH neither retries nor takes for a conversation that has grown too long
 
@@ -90,6 +92,7 @@ class Relay:
         self._guesses = 0  # at a wait, since the provider last took a call
         self._logged = ""
         self._held_bytes = 0
+        self._room = Room(READ_BYTES)
         self._budgeted = asyncio.Semaphore(BUDGETED_CALLS)
         self._calls = BackgroundTasks()
         self._charges = BackgroundTasks("A model call could not be charged.")
@@ -137,7 +140,7 @@ class Relay:
             return _error(refusal)
         self._held_bytes += size
         try:
-            return await self._calls.start(fairness.run(self._spec.peer, self._call(request, size)))
+            return await self._calls.start(fairness.run(self._spec.peer, self._call_when_room(request, size)))
         except _RelayRefusal as refusal:
             return _error(refusal)
         finally:
@@ -157,6 +160,10 @@ class Relay:
         if self._held_bytes + size > MAX_HELD_BYTES:
             raise _RelayRefusal(429, "Too many large requests are in flight.")
         return size
+
+    async def _call_when_room(self, request: web.BaseRequest, size: int) -> web.StreamResponse:
+        async with self._room.holding(size):
+            return await self._call(request, size)
 
     async def _call(self, request: web.BaseRequest, size: int) -> web.StreamResponse:
         spec = self._spec

@@ -9,6 +9,9 @@ import re
 from contextlib import suppress
 from typing import Any
 
+from msgspec import Raw
+
+from dsh_a2a import fairness
 from dsh_a2a.dsh.bridge import messages
 from dsh_a2a.executor import Run, TaskFailed
 from dsh_a2a.filters.control_tokens import neutralise
@@ -47,6 +50,12 @@ def build(run: Run, workspace: Workspace | None, *, history_lost: bool = False) 
             image = {"type": "image", "mediaType": media_type, "data": base64.b64encode(part.raw).decode()}
             blocks, lines = [*blocks, text_block(lines), image], []
     return [*blocks, text_block(lines)] if any(lines) else blocks
+
+
+def size(run: Run) -> int:
+    """About how large the message is. Its data counts only if there is enough to have been left unparsed."""
+    contents = (each for part in run.message.parts for each in (part.text, part.raw, part.data))
+    return sum(len(each) for each in contents if isinstance(each, str | bytes | Raw))
 
 
 def is_answer(run: Run) -> bool:
@@ -111,7 +120,9 @@ def _save(part: Part, workspace: Workspace) -> str:
 
 
 def mentions_a_skill(run: Run) -> bool:
-    return any(part.text and _SKILL_GESTURE.search(part.text) for part in run.message.parts)
+    """It may be true of a long message that does not, since a search of that would hold up every peer."""
+    texts = [part.text for part in run.message.parts if part.text and "/" in part.text]
+    return sum(map(len, texts)) > fairness.LARGE_BYTES or any(map(_SKILL_GESTURE.search, texts))
 
 
 def resuming(request: messages.Resuming, crash_notice: str) -> dict[str, str]:

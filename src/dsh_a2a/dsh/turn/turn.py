@@ -6,7 +6,7 @@ A run that is paused or loses its runtime raises `Interrupted`. A new `Turn` the
 import asyncio
 import logging
 from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import ExitStack, aclosing, suppress
+from contextlib import AsyncExitStack, ExitStack, aclosing, suppress
 from functools import partial
 from pathlib import PurePosixPath
 
@@ -65,7 +65,7 @@ class Turn:
         self._data = deps.relay_deps.config.home.runtime_data(run.agent, run.peer)
         self._workspace: Workspace | None = None
         self._checkouts: Checkouts | None = None
-        self._until_end = ExitStack()
+        self._until_started, self._until_end = AsyncExitStack(), ExitStack()
         self._inbox = Inbox[messages.Event | Note | Progress]()
         self._reports = self._children = 0
         self._presented: dict[str, None] = {}
@@ -120,6 +120,7 @@ class Turn:
             yield Note("runtime-error", {"message": str(error)})
             raise TaskFailed(outcome.NOT_OPENED) from None
         finally:
+            await self._until_started.aclose()
             self._until_end.close()
             if run.stopped == "shutdown" or (is_resumable and not run.stopped):
                 self._resumption.is_interrupted = True
@@ -163,7 +164,9 @@ class Turn:
     async def _prompt(self) -> list[prompt.Block]:
         """It saves the message's files in the workspace, so call it only when DSH is about to be given it."""
         lost = outcome.HISTORY_LOST in self._notices  # perhaps found before a pause
+        await self._until_started.enter_async_context(self._runtime.room_for_prompts.holding(prompt.size(self._run)))
         content = await self._message(lost)
+        self._until_started.callback(content.clear)  # it may be large, and the turn long
         if self._checkouts:
             briefing = await self._checkouts.briefing(is_first=lost or not self._run.memory.get(SIZE_KEY))
             content.append(prompt.text_block([briefing]))
@@ -202,6 +205,7 @@ class Turn:
             try:
                 with bridge.run(self._inbox) as number:
                     await bridge.call("start", session=session, run=number, **params)
+                    await self._until_started.aclose()
                     calls.pause_on_request()
                     while not self._end:
                         if (update := self._translate(await self._inbox.get(), calls)) is not None:

@@ -14,6 +14,8 @@ from dsh_a2a.protocol import codec
 from dsh_a2a.protocol.types import Message, Part
 from dsh_a2a.store.records import ClaimedTask
 
+_COPIES = 3  # in the task's history, as a line of that, and decoded
+
 
 class _UnparsedPart(Part):
     data: Raw = cast(Any, UNSET)
@@ -46,6 +48,6 @@ class LargeMessage:
         self._access.hold_for_run(self._peer, -self._held_bytes)
 
     def _hold(self, values: int) -> None:
-        size = 2 * self._size + values * codec.VALUE_BYTES  # it is kept both as it is stored and decoded
+        size = _COPIES * self._size + values * codec.VALUE_BYTES
         self._access.hold_for_run(self._peer, size - self._held_bytes)
         self._held_bytes = size
