@@ -56,7 +56,7 @@ async def every(admin: AdminContext) -> Providers:
                 api=provider.api_of(settings),
                 agents=list(_models_by_agent(admin, name)),
                 credentials={key: not provider.missing_key(snapshot, settings)} if key else {},
-                settings=settings and masked_deeply(msgspec.to_builtins(settings)),
+                settings=masked_deeply(msgspec.to_builtins(settings)) if settings else None,
             )
             for name, settings in ({DEEPSEEK_PROVIDER: None} | snapshot.settings.providers).items()
             for key in [provider.key_name(settings)]

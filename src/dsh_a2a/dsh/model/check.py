@@ -46,7 +46,7 @@ class _Model(msgspec.Struct):
 
     @property
     def window(self) -> int | None:
-        return self.max_input_tokens or self.context_length or self.max_model_len or (self.meta and self.meta.n_ctx)
+        return self.max_input_tokens or self.context_length or self.max_model_len or (self.meta or _Meta()).n_ctx
 
 
 class _Models(msgspec.Struct):
