@@ -73,10 +73,10 @@ class Folder:
                 self._ended = time.monotonic()
             self.seconds = self._ended - began
             self._cost = max(cpu, self.seconds / 10)  # waiting for a slow disk is not free either
-            self._taken, self._freed = taken, freed
+            earlier, self._taken, self._freed = self._taken - self._freed, taken, freed
             await asyncio.to_thread(volume.read)  # what the walk has found is judged against a volume that shows it too
             if self.amount and volume is before:
-                self.amount.set(size)
+                self.amount.set(size, fall=volume.taken - volume.freed - earlier)
             else:
                 self.amount = Amount(volume, size)
 

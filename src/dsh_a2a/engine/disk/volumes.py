@@ -13,6 +13,7 @@ from dsh_a2a.sandbox.disk_usage import ENTRY_BYTES
 RESERVE_BYTES, RESERVE_INODES = 2 << 30, 1_000_000
 RESERVE_PARTS = 10  # the reserve of a small volume is one of this many parts
 SHARES = 16  # of what is free on a volume that is low, one peer may take one of this many parts
+CAUSES = 3  # a folder has made its volume low if it took one of this many parts of the last fall
 BALLAST_BYTES = 64 << 20
 
 
@@ -78,9 +79,14 @@ class Amount:
     def added_while_low(self) -> int:
         return self.bytes - self._before_low if self._low_period == self.volume.low_periods else 0
 
-    def set(self, size: int) -> None:
+    def set(self, size: int, *, fall: int = 0) -> None:
+        """`fall` is what the whole volume has lost since the last figure.
+
+        If it became low meanwhile, the growth may have come before that. It counts only if it is much of the fall.
+        """
         if self._low_period != self.volume.low_periods:
-            self._before_low, self._low_period = self.bytes, self.volume.low_periods
+            is_cause = (size - self.bytes) * CAUSES >= fall
+            self._before_low, self._low_period = self.bytes if is_cause else size, self.volume.low_periods
         self.bytes = size
         if size < self._before_low:
             self._before_low = size
