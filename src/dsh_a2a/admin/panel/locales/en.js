@@ -373,7 +373,7 @@ export default {
   'usage.byAgent': 'By agent',
   'usage.others': 'Others',
   'usage.table': 'By peer and agent',
-  'usage.budget': "Today's budget",
+  'usage.budget': "Agent's daily budget",
   'usage.budgets': 'Budgets over all agents',
   'usage.tokensToday': 'Tokens today',
   'usage.costThisMonth': 'Cost this month',

@@ -370,7 +370,7 @@ export default {
   'usage.byAgent': '按智能体',
   'usage.others': '其他',
   'usage.table': '按调用方和智能体',
-  'usage.budget': '今日预算',
+  'usage.budget': '智能体的每日预算',
   'usage.budgets': '所有智能体合计的预算',
   'usage.tokensToday': '今日 token',
   'usage.costThisMonth': '本月费用',

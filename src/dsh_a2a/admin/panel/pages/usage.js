@@ -70,7 +70,7 @@ function stats(rows) {
   const models = modelsOf(rows)
   const count = format.number(unpriced(models))
   return h(
-    'div.stats.five',
+    'div.stats.with-cost',
     figure(t('usage.total'), spent(rows)),
     figure(t('usage.input'), totalOf(rows, 'inputTokens')),
     figure(t('usage.output'), totalOf(rows, 'outputTokens')),
