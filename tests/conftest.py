@@ -11,9 +11,6 @@ from dsh_a2a.dsh.profile import install
 from tests.support.model import CACHE, ScriptedModel
 from tests.support.timings import SHORT_LIVED_RUNTIMES
 
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
-settings.load_profile("seeded")
-
 # Container images often turn the bytecode cache off, and then every process that a test starts compiles the product.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
@@ -28,13 +25,16 @@ KINDS = (
 
 
 def pytest_addoption(parser):
-    parser.addoption("--thorough", action="store_true", help="also run the costly repeats, and a longer soak")
+    parser.addoption("--thorough", action="store_true", help="also run costly repeats, more examples and a longer soak")
 
 
-def pytest_configure():
+def pytest_configure(config):
     from tests.support.server import Server  # its fork server notes the environment, so not before that is settled
 
     Server.usual_timings = SHORT_LIVED_RUNTIMES
+    examples = 100 if config.getoption("thorough") else 40
+    settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=examples)
+    settings.load_profile("seeded")
 
 
 @pytest.hookimpl(wrapper=True)

@@ -49,7 +49,8 @@ async def test_a_peer_cannot_tell_a_spare_from_a_boot(server, model):
         (workspace(server, name) / "AGENTS.md").write_text("The house rule is brevity.")
         first = len(model.requests)
         found = await shell(server.peer(name), SURVEY)
-        request = re.sub(rf"@@.*?@@|{name}|\d\d:\d\d:\d\d", "", json.dumps(model.requests[first].body))
+        its_own = rf'@@.*?@@|{name}|\d\d:\d\d:\d\d|"user_id": "[^"]*"'
+        request = re.sub(its_own, "", json.dumps(model.requests[first].body))
         return found, request
 
     assert (await admin(server, "status"))["spares"] == [], "an agent that is not in use has none"

@@ -22,6 +22,8 @@ import sys
 from functools import cache
 from pathlib import Path
 
+from tests.support import with_timings
+
 ROOT = Path(__file__).parents[2]
 PYTHONPATH = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
 
@@ -123,13 +125,7 @@ def _run(arguments, env, cwd, timings):
     sys.stdin = open(0, errors=sys.stdin.errors, newline="\n", **text)  # noqa: SIM115
     sys.stdout = open(1, "w", errors=sys.stdout.errors, **text)  # noqa: SIM115
     sys.stderr = open(2, "w", buffering=1, errors=sys.stderr.errors, **text)  # noqa: SIM115
-    for name, value in timings.items():
-        module, _, constant = name.rpartition(".")
-        constants = vars(importlib.import_module(module))
-        assert constant in constants, f"{name} does not exist"
-        constants[constant] = value
-    sys.argv[1:] = arguments
-    importlib.import_module("dsh_a2a.__main__")
+    with_timings.run(timings, arguments)
 
 
 def _preload():

@@ -205,7 +205,7 @@ async def _pipe():
 
 
 class Server:
-    usual_timings = {}  # noqa: RUF012 - for every forked process. Only the tests set them, and not the benchmark.
+    usual_timings = {}  # noqa: RUF012 - unless not `forked`. Only the tests set them, and not the benchmark.
 
     def __init__(
         self, folder, config=None, *, env=None, arguments=(), credentials=None, wrapper=(), timings=None, forked=True
@@ -277,11 +277,14 @@ class Server:
     async def _spawn(self, arguments, stdin, stdout, stderr, wrapper=()):
         options = {"env": self.env, "cwd": self.folder}
         options |= {"stdin": stdin.fileno(), "stdout": stdout.fileno(), "stderr": stderr.fileno()}
+        timings = self.usual_timings | (self.timings or {})
         if self.forked and not wrapper and can_fork(self.env):
-            timings = self.usual_timings | (self.timings or {})
             return await fork([*arguments, "--home", self.home], timings=timings, **options)
-        assert not self.timings, "only a forked process can be given timings"
-        return await asyncio.create_subprocess_exec(*wrapper, *self.command(*arguments), **options)
+        command = self.command(*arguments)
+        if timings and self.forked:
+            command[1:3] = ["-m", "tests.support.with_timings", json.dumps(timings)]
+        assert self.forked or not self.timings, "a server that is not `forked` runs exactly as a user's does"
+        return await asyncio.create_subprocess_exec(*wrapper, *command, **options)
 
     async def start(self):
         """Raises RuntimeError, with the log, if it does not come up."""

@@ -16,8 +16,8 @@ QUICK_SHARING = {"dsh_a2a.dsh.pool.sharing.PATIENCE_SECONDS": 0.1, "dsh_a2a.dsh.
 SHORT_LEASE = {"dsh_a2a.engine.lease.LEASE_MS": 5000, "dsh_a2a.engine.lease.PATIENCE_SECONDS": 4}
 QUICK_DISK_WATCH = {"dsh_a2a.engine.disk.watcher.TICK_SECONDS": 0.05}
 
-# Every forked server of the tests has these. A runtime that lives for seconds spends a fifth of its CPU on optimizing
-# its code and on collecting when idle. DSH evaluates `__jsExpr` in a plugin's config, which here sets V8's flags.
+# A server of the tests has these unless `forked=False`. A runtime that lives for seconds spends a fifth of its CPU on
+# optimizing its code and on collecting when idle. DSH evaluates a config's `__jsExpr`, which here sets V8's flags.
 _V8_FLAGS = (
     "--invocation-count-for-maglev=3000 --invocation-count-for-turbofan=30000 --no-maglev-inlining "
     "--no-wasm-tier-up --no-wasm-dynamic-tiering"

@@ -42,6 +42,7 @@ async def notes(server, task):
 
 
 @pytest.mark.parametrize(("agent", "vendor", "window"), [("small", "vllm", 8192), ("usual", "llama.cpp", 32_768)])
+@pytest.mark.thorough("usual")
 async def test_a_conversation_goes_past_its_window_with_whole_answers(server, vendors, agent, vendor, window):
     alice, context = server.peer("alice", agent), word()
     vendors.windows[vendor] = window

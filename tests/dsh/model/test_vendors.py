@@ -51,6 +51,7 @@ async def server(folder, model):
 
 
 @pytest.mark.parametrize("name", VENDORS)
+@pytest.mark.thorough("azure", "vllm", "llama.cpp", "ollama")
 async def test_text_tools_thinking_usage_a_rate_limit_and_an_overflow(server, model, name):
     alice, (fields, user_field) = server.peer("alice", agent_of(name)), EXPECTED[name]
     model.requests.clear()

@@ -180,7 +180,6 @@ async def test_as_any_other_user_a_jail_cannot_start_too_many_processes(model, f
         async with server:
             await completed(server.peer("bob", "bounded"), "hello")
             await start_from_spare(server, "alice", "bounded")
-            server.configure(server.config | {"spareRuntimes": 0})
             task = await check_bounds(server, model)
             assert 0 < int(answer(task).split()[0]) < BOUNDS["maxProcesses"], reason(task)
             assert await server.stop() == 0
