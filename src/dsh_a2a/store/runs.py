@@ -134,7 +134,7 @@ async def move_queued(
     """Starts or ends a claimed task, or says why it still waits. None if it was cancelled meanwhile."""
     if claimed_task.epoch != batch.epoch:
         return None
-    record = await reads.task(batch.db, account.n, claimed_task.record.n)
+    record = await _read_again(batch, account, claimed_task.record)
     if not record or record.id != claimed_task.record.id:
         return None
     if record.state is SUBMITTED and not (state is SUBMITTED and _reason(record) == reason):
@@ -147,6 +147,16 @@ async def move_queued(
             record.parameters = parameters
     # Found WORKING, it was started by an earlier try whose commit was not acknowledged.
     return record if record.state in (state, WORKING) else None
+
+
+async def _read_again(batch: Batch, account: Account, known: Record) -> Record | None:
+    """Every peer's commit would wait while a large message is read, so one that has not changed is reused."""
+    if known.size() > fairness.LARGE_BYTES:
+        record = await reads.without_content(batch.db, known.n)
+        if record and (record.id, record.seq, record.state) == (known.id, known.seq, SUBMITTED):
+            record.messages, record.artifacts = known.messages, known.artifacts
+            return record
+    return await reads.task(batch.db, account.n, known.n)
 
 
 def _reason(record: Record) -> str:
