@@ -98,3 +98,24 @@ async def test_retention_removes_finished_and_abandoned_tasks(tmp_path, on_store
         server.configure(server.config | {"retentionDays": 0})
         await server.restart()
         assert "shut down" in reason(await alice.get(running))
+
+
+async def test_a_queued_task_does_not_run_once_the_server_has_been_down_for_its_timeout(tmp_path, trace):
+    async def queue_and_age(name, tasks_ms, store_ms):
+        await alice.stream(steps(["sleep", 60]), contextId=name)
+        queued = await alice.start(steps(["mark", trace, name]), contextId=name)
+        await server.stop(kill=True)
+        with closing(sqlite3.connect(server.home / "store.sqlite3")) as db, db:
+            db.execute("UPDATE tasks SET updated = updated - ? WHERE id = ?", (tasks_ms, queued["id"]))
+            [(at,)] = db.execute("SELECT value FROM shared WHERE name = 'last-busy'")
+            db.execute("UPDATE shared SET value = ? WHERE name = 'last-busy'", (b"%d" % (int(at) - store_ms),))
+        await server.start()
+        return await alice.wait(queued)
+
+    day = 86_400_000
+    async with Server(tmp_path, AGENTS) as server:
+        alice = server.peer()
+        assert "was down for over" in reason(await queue_and_age("restored", day, day))
+        assert state(await queue_and_age("long-queued", day, 0)) == "COMPLETED"
+        assert state(await queue_and_age("first-for-a-day", 0, day)) == "COMPLETED"
+    assert marks(trace) == ["long-queued", "first-for-a-day"]

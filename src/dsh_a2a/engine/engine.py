@@ -22,6 +22,7 @@ from .control import Control
 from .dependencies import EngineDeps
 from .disk.quota import DiskQuotas
 from .disk.watcher import DiskWatcher
+from .downtime import Downtime
 from .executors import Executors
 from .files import Files
 from .lease import Lease
@@ -76,11 +77,13 @@ class Engine:
         self.refusals = RefusalLog(store)
         self.pusher = delivery.Pusher(deps, post)
         self._lease = Lease(deps, self.scheduler)
+        self._downtime = Downtime(deps, self.scheduler)
         self._checked_snapshot = config.current()
         self._last_heartbeat = self._grace_ends = 0.0
         self._periodics = [
             self.scheduler.sweeping,
             self.scheduler.rechecking,
+            self._downtime.recording,
             self.pusher.dispatching,
             self.withdrawals.periodic,
             retention_jobs.deleting,
@@ -109,6 +112,7 @@ class Engine:
         """Returns once the tasks that a crash left running are claimed to be resumed, or FAILED."""
         await self._lease.join()
         await self.withdrawals.recover()
+        await self._downtime.fail_old_tasks()
         await self.scheduler.sweep()
         await asyncio.sleep(0)  # each woken context asks for its claim, and writes commit in order
         await self.store.flush()

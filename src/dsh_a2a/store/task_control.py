@@ -155,6 +155,15 @@ async def expire(batch: Batch, account: Account, asked_before: int, reason: str)
     return await _end(batch, account, rows, FAILED, reason)
 
 
+async def fail_queued(batch: Batch, account: Account, least_age_ms: int, reason: str) -> list[ControlResult]:
+    """Fails some of the tasks that have been queued for so long."""
+    rows = await batch.db.all(
+        f"SELECT n FROM tasks WHERE account = ? AND state = {NUMBERS[SUBMITTED]} AND updated <= ? LIMIT 100",
+        *(account.n, batch.now - least_age_ms),
+    )
+    return await _end(batch, account, rows, FAILED, reason)
+
+
 async def _end(
     batch: Batch, account: Account, rows: Sequence[Row], state: TaskState, reason: str
 ) -> list[ControlResult]:
