@@ -15,7 +15,7 @@ from tests.support.timings import QUICK_DISK_WATCH, QUICK_LEFTOVERS, QUICK_SETTL
         (*QUICK_SETTLING, 3, r"stood unchanged[^.]* 3 s"),
         (*QUICK_LEFTOVERS, 30, r"no task with any agent for 30 s"),
         (*SHORT_SESSION_LOCK, 13, r"locked[^.]* 13 s"),
-        (*QUICK_DISK_WATCH, 0.2, r"write counters five times a second"),
+        (*QUICK_DISK_WATCH, 0.2, r"free space five times a second"),
         ("dsh_a2a.engine.lease.LEASE_MS", 11_000, r"\b11[ -]s[^.]*lease|lease[^.]* 11 s"),
     ],
 )
