@@ -38,7 +38,7 @@ async def test_a_provider_from_start_to_end_with_no_server(tmp_path, vendors):
     assert "Name the model" in (await run(place, "agent", "edit", "default", "--provider", "ours")).err
     await succeed(place, "agent", "edit", "default", "--provider", "ours", "--model", "m")
     said += await succeed(place, "provider", "test", "ours") + await succeed(place, "provider", "list")
-    assert "It called the tool" in said and "m, other" in said and url in said
+    assert "It called the tool" in said and "m.gguf" in said and url in said
     assert KEY not in said + (place.home / "config.yaml").read_text()
     assert "default uses this provider" in (await run(place, "provider", "remove", "ours")).err
 
@@ -56,7 +56,7 @@ async def test_a_provider_from_start_to_end_with_no_server(tmp_path, vendors):
 async def test_each_vendor_passes_its_test(server, vendors, name):
     reply, results, _ = await (await added(server, vendors.provider(name)))()
     assert results == {"call": "ok", "tools": "ok", "usage": "ok", "window": WINDOWS.get(name, "skip")}
-    assert reply.ok and reply.models == ["m", "other"] and not vendors.faults
+    assert reply.ok and reply.models in (["m", "other"], ["m.gguf"]) and not vendors.faults
 
 
 async def test_the_test_says_what_is_wrong(server, vendors):

@@ -4,7 +4,8 @@
         provider = model.provider("azure")
 
 Each has its own paths, key header, error shape and frames, and refuses what the real one refuses. Tokens are counted as
-a quarter of the request's bytes, and a request over `model.windows[name]` is refused in the vendor's own words.
+a quarter of the request's bytes, and a request over `model.windows[name]` is refused in the vendor's own words. Ollama
+drops its oldest messages instead. A scripted `fail(200, message=kind)` is an error that comes inside a stream.
 """
 
 import json
@@ -89,6 +90,7 @@ class VendorModel(ScriptedModel):
     def __init__(self):
         super().__init__()
         self.windows = dict.fromkeys(VENDORS, 10**6)
+        self.bytes_per_token = 4
         self.faults = []  # why it refused a request that the real service would refuse, too long ones aside
 
     def provider(self, name, **settings):
@@ -114,7 +116,9 @@ class VendorModel(ScriptedModel):
             "vllm": {"max_model_len": window},
             "llama.cpp": {"meta": {"n_ctx": window, "n_ctx_train": 10**7}},
         }
-        return web.json_response({"data": [{"id": each, **details.get(name, {})} for each in ("m", "other")]})
+        # llama.cpp runs one model, which it lists by its file, and answers to any name.
+        listed = ["m.gguf"] if name == "llama.cpp" else ["m", "other"]
+        return web.json_response({"data": [{"id": each, **details.get(name, {})} for each in listed]})
 
     async def _checked(self, request):
         body, vendor = await request.json(), VENDORS[name := _name(request)]
@@ -125,7 +129,7 @@ class VendorModel(ScriptedModel):
         if fault := _fault(name, request, body):
             self.faults.append(fault)
             return self._error(request, fail(400, message=fault))
-        size, window = request.content_length // 4, self.windows[name]
+        size, window = request.content_length // self.bytes_per_token, self.windows[name]
         if vendor.too_long and size > window:
             return self._error(request, fail(400, message=vendor.too_long.format(size=size, window=window)))
         if "report_ready" in json.dumps(body.get("tools")) and body["model"] != "toolless":
@@ -142,6 +146,8 @@ class VendorModel(ScriptedModel):
         return [{"role": "user", "content": "summarise"}] if is_summary_request(messages) else messages
 
     def _error(self, request, step):
+        if step["status"] == 200:
+            return web.Response(text=_error_frame(request.path, step["message"]), content_type="text/event-stream")
         if _name(request) != "gemini":
             return super()._error(request, step)
         error = {"code": step["status"], "message": step["message"]}
@@ -154,7 +160,9 @@ class VendorModel(ScriptedModel):
         name = _name(request)
         if is_summary_request(body.get("messages") or body["input"]):
             chunks = _summary()
-        tokens = min(request.content_length // 4, self.windows[name])
+        tokens = request.content_length // self.bytes_per_token
+        if name == "ollama":
+            tokens = _kept_by_ollama(body["messages"], tokens, self.windows[name], self.bytes_per_token)
         if name == "responses":
             return _responses_frames(step, chunks, body, tokens)
         if name == "anthropic":
@@ -168,6 +176,21 @@ def is_summary_request(messages):
 
 async def _summary():
     yield SUMMARY
+
+
+def _kept_by_ollama(messages, tokens, window, bytes_per_token):
+    """It keeps the system prompt and the last message, and cuts even those if they do not fit."""
+    for message in messages[1:-1]:
+        if tokens > window:
+            tokens -= len(json.dumps(message)) // bytes_per_token
+    return min(tokens, window)
+
+
+def _error_frame(path, kind):
+    error = {"type": kind, "code": kind, "message": "It went wrong here."}
+    if path.endswith("/responses"):
+        return _event("response.failed", response={"status": "failed", "error": error})
+    return _event("error", error=error) if path.endswith("/messages") else f"data: {json.dumps({'error': error})}\n\n"
 
 
 def _name(request):
@@ -193,6 +216,9 @@ def _fault(name, request, body):
         items = [item for item in body["input"] if item.get("type") == "reasoning"]
         if body.get("store") is False and not all(item.get("encrypted_content") for item in items):
             return "Item not found. Items are not persisted when `store` is set to false."
+        ids = [(item["type"], item[key]) for item in body["input"] for key in ("id", "call_id") if key in item]
+        if len(set(ids)) < len(ids):
+            return "Duplicate item found."
     return ""
 
 

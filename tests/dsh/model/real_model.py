@@ -1,31 +1,69 @@
-"""A conversation with a real model, through the official client. It is left out unless pytest is given this file.
+"""Conversations with a real model, through the official client. They are left out unless pytest is given this file.
 
-It needs an OpenAI-compatible server at REAL_MODEL_URL: see CONTRIBUTING.md.
+They need llama.cpp or Ollama at REAL_MODEL_URL, with a window of 4,096 tokens: see CONTRIBUTING.md.
 """
 
+import json
 import os
 
-from tests.dsh.support import admin, frames_of, official
+import pytest
+
+from dsh_a2a.dsh.turn.outcome import TOKEN_LIMIT
+from tests.dsh.support import frames_of, official
 from tests.support.model import CACHE
-from tests.support.server import Server, folded, last_state, token_of
+from tests.support.server import Server, folded, last_state, reason, state, token_of
 
-URL = os.environ.get("REAL_MODEL_URL", "http://127.0.0.1:8000/v1")
-MODEL = os.environ.get("REAL_MODEL", "HuggingFaceTB/SmolLM2-135M-Instruct")
+pytestmark = pytest.mark.timeout(900)
+
+URL = os.environ.get("REAL_MODEL_URL", "http://127.0.0.1:8080/v1")
+MODEL = os.environ.get("REAL_MODEL", "smol")
+WINDOW = 4096
+COUNTRIES = ("France", "Italy", "Spain", "Japan", "Egypt", "Peru", "Canada", "Kenya", "China")
 
 
-async def test_a_real_model_streams_a_conversation(tmp_path):
+@pytest.fixture(scope="module")
+async def server(folder):
+    sizes = {"right": {"contextWindow": WINDOW, "maxTokens": 512}, "larger": {"maxTokens": 512}}
     config = {
-        "providers": {"local": {"baseUrl": URL, "contextWindow": 8192, "maxTokens": 48}},
-        "agents": {"default": {"provider": "local", "model": MODEL, "preset": "minimal"}},
+        "providers": {name: {"baseUrl": URL} | size for name, size in sizes.items()},
+        "agents": {
+            agent: {"provider": name, "model": MODEL, "preset": "minimal"}
+            for agent, name in (("default", "right"), ("larger", "larger"))
+        },
     }
-    server = Server(tmp_path, config, env={"DSH_A2A_CACHE": str(CACHE)})
-    async with server, official(server, token_of("alice")) as client:
-        usages = []
-        for text in ("What is the capital of France?", "And of Italy?"):
-            frames = await frames_of(client, text, contextId="capitals")
-            chunks = sum("artifactUpdate" in frame for frame in frames)
-            usages.append(frames[-1]["statusUpdate"]["metadata"]["dsh"]["usage"])
-            print(f"\n> {text}\n{folded(frames)}\n({chunks} chunks, {usages[-1]})")
-            assert last_state(frames) == "COMPLETED" and folded(frames).strip() and chunks > 2
-        assert usages[1]["inputTokens"] > usages[0]["inputTokens"] > 0, "the second request holds the first turn"
-        print(await admin(server, "usage"))
+    async with Server(folder, config, env={"DSH_A2A_CACHE": str(CACHE)}) as running:
+        yield running
+
+
+def question(country, crates=30):
+    """Each crate takes about 14 tokens."""
+    filler = " ".join(f"Crate {number} for {country} holds apples, pears and plums." for number in range(crates))
+    return f"{filler}\n\nIn one short sentence: what is the capital of {country}?"
+
+
+async def test_the_providers_test_finds_the_window(server):
+    status, said, _ = await server.cli("provider", "test", "right")
+    assert status == 0 and "It holds 4,096 tokens" in said and "It reports tokens" in said, said
+    status, said, _ = await server.cli("provider", "test", "larger")
+    assert status == 1 and "4,096 tokens" in said, said
+
+
+async def test_a_conversation_goes_past_its_window_with_whole_answers(server):
+    async with official(server, token_of("alice")) as client:
+        for country in COUNTRIES:
+            frames = await frames_of(client, question(country), contextId="capitals")
+            last = frames[-1]["statusUpdate"]
+            print(f"\n> {country}: {folded(frames)[:200]} {reason(last)} {last['metadata']['dsh']['usage']}")
+            assert last_state(frames) == "COMPLETED" and len(folded(frames).split()) > 2
+            assert TOKEN_LIMIT not in reason(last) and sum("artifactUpdate" in frame for frame in frames) > 1
+
+
+async def test_a_window_that_is_smaller_than_the_settings_say_is_noticed(server):
+    alice = server.peer("alice", "larger")
+    for country in COUNTRIES[:2]:
+        task = await alice.send(question(country, crates=120), contextId="crowded")
+    print(f"\n{state(task)}: {reason(task)}")
+    if "OLLAMA_CONTEXT_LENGTH" in server.log:
+        assert state(task) == "FAILED" and "WINDOW_TOO_SMALL" in reason(task)
+    else:
+        assert "exceeds the available context size" in server.log and state(task) == "COMPLETED", json.dumps(task)

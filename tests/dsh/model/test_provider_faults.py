@@ -6,11 +6,13 @@ import json
 import pytest
 
 from tests.dsh.support import admin, completed, needs_jail, word
-from tests.support.model import KEY, bash, fail, hold, keep_alives, once, say, script, stall
-from tests.support.server import PerPeerServer, answer, eventually, reason, state
+from tests.support.model import KEY, bash, calls, fail, hold, keep_alives, once, say, script, stall
+from tests.support.server import PerPeerServer, answer, eventually, folded, reason, state
 from tests.support.vendors import SUMMARY, VendorModel
 
 pytestmark = needs_jail
+
+IN_URL = "a-secret-in-the-url"
 
 
 @pytest.fixture(scope="module")
@@ -24,13 +26,14 @@ async def server(folder, model, vendors):
     providers = {
         "small": vendors.provider("vllm", contextWindow=8192, maxTokens=1024),
         "usual": vendors.provider("llama.cpp"),
-        "ollama": vendors.provider("ollama"),
-        "hasty": vendors.provider("openai", timeoutMs=2000, maxRetries=1),
+        "ollama": vendors.provider("ollama", contextWindow=16_384, maxTokens=1024),
+        "hasty": vendors.provider("responses", timeoutMs=2000, maxRetries=1),
     }
+    providers["hasty"]["baseUrl"] += f"?subscription={IN_URL}"
     agents = {name: {"provider": name, "model": "m", "preset": "minimal"} for name in providers}
     agents["usual"]["preset"] = "standard"
     agents["crowded"] = {"provider": "small", "model": "m"}
-    agents["unknown"] = agents["hasty"] | {"model": "unknown"}
+    agents["hasty"] |= {"preset": "standard", "approvals": ["bash"]}
     agents["default"] = {"preset": "minimal", "taskTimeoutMs": 60_000}
     config = {"providers": providers, "agents": agents, "shutdownGraceMs": 1}
     async with PerPeerServer(folder, config, env=model.env, credentials={"KEY": KEY}) as server:
@@ -43,12 +46,16 @@ async def notes(server, task):
 
 @pytest.mark.parametrize(("agent", "vendor", "window"), [("small", "vllm", 8192), ("usual", "llama.cpp", 32_768)])
 @pytest.mark.thorough("usual")
-async def test_a_conversation_goes_past_its_window_with_whole_answers(server, vendors, agent, vendor, window):
+async def test_a_conversation_goes_past_its_window_with_whole_answers(
+    server, vendors, monkeypatch, agent, vendor, window
+):
     alice, context = server.peer("alice", agent), word()
     vendors.windows[vendor] = window
     vendors.requests.clear()
-    for turn in range(10):
-        task = await completed(alice, script(say(f"answer {turn}")) + "text " * (window // 10), contextId=context)
+    monkeypatch.setattr(vendors, "bytes_per_token", 5)
+    for turn in range(8):
+        # Prose has more characters to a token than DSH's client supposes.
+        task = await completed(alice, script(say(f"answer {turn}")) + "text " * (window // 7), contextId=context)
         assert answer(task) == f"answer {turn}" and "message" not in task["status"]
     assert min(each.body["max_tokens"] for each in vendors.requests) >= window // 16  # half of the longest reply
     assert SUMMARY in vendors.requests[-1].text and "HTTP 400" not in server.log
@@ -61,22 +68,28 @@ async def test_a_window_that_the_preset_does_not_fit_in_is_refused_with_the_fix(
         assert "in a window of 8,192. Raise the provider's contextWindow to" in told
 
 
-async def test_an_answer_to_a_request_that_ollama_has_cut_is_not_acted_on(server, vendors):
+async def test_an_answer_to_a_request_that_ollama_has_cut_is_not_acted_on(server, vendors, monkeypatch):
     alice, context, name = server.peer("alice", "ollama"), word(), word()
     vendors.windows["ollama"] = 4096
     await completed(alice, "short", contextId=context)
     task = await alice.send(script(bash(f"touch {name}")) + "text " * 5000, contextId=context)
     assert state(task) == "FAILED" and "WINDOW_TOO_SMALL" in reason(task) and not list(server.home.rglob(name))
-    assert "OLLAMA_CONTEXT_LENGTH=32768" in await notes(server, task)
-    vendors.windows["ollama"] = 32_768
+    assert "OLLAMA_CONTEXT_LENGTH=16384" in await notes(server, task)
+    vendors.windows["ollama"] = 16_384
     await completed(alice, "again", contextId=context)
     assert "text " * 5000 in vendors.requests[-1].text
+    # With the right window, a request that it has cut is made again after a summary.
+    monkeypatch.setattr(vendors, "bytes_per_token", 2)
+    await completed(alice, "1 2 3 4 5 " * 800, contextId=context)
+    assert SUMMARY in vendors.requests[-1].text
 
 
 async def test_a_wrong_model_has_a_plain_cause_and_the_operator_gets_the_providers_words(server):
-    task = await server.peer("alice", "unknown").send("hello")
+    words = f"That is not served here: /v1/responses?subscription={IN_URL}"
+    task = await server.peer("alice", "hasty").send(script(fail(404, message=words)))
     assert "does not know the agent's model or URL" in reason(task) and "served here" not in json.dumps(task)
-    assert "is not served here" in server.log and "is not served here" in await notes(server, task)
+    for told in (server.log, await notes(server, task)):
+        assert "is not served here" in told and IN_URL not in told
 
 
 @pytest.mark.parametrize("agent", ["default", "hasty"])
@@ -95,6 +108,14 @@ async def test_a_wait_that_is_longer_than_the_longest_silence_uses_up_no_retries
     assert answer(task) == "at last" and len(vendors.calls(text)) == 2
 
 
+async def test_a_rate_limit_that_names_no_wait_uses_up_no_retries_unless_the_account_is_empty(server, vendors):
+    alice = server.peer("alice", "hasty")
+    frames = await (await alice.stream(script(fail(429, times=2, then=say("at last"))))).rest()
+    assert folded(frames) == "at last" and "is taking requests again" in json.dumps(frames)
+    task = await alice.send(script(fail(429, message="insufficient_quota")) + (text := word()))
+    assert "has run out" in reason(task) and len(vendors.calls(text)) == 1
+
+
 async def test_a_wait_holds_back_every_call_and_shows_in_the_status(server, model):
     alice, bob, gate = server.peer("alice"), server.peer("bob"), word()
     other = await bob.stream(script(bash("true", text=[hold(gate)]), say("bob's")) + (bobs := word()))
@@ -103,24 +124,23 @@ async def test_a_wait_holds_back_every_call_and_shows_in_the_status(server, mode
     await limited.until(lambda seen: "Waiting 20 s, as the model provider is limiting" in json.dumps(seen))
     model.release(gate)
     await other.until(lambda seen: "as the model provider is limiting" in json.dumps(seen))
-    assert len(model.calls(bobs)) == 1
+    [call] = model.calls(bobs)
+    assert call.body["metadata"]["user_id"] != model.requests[-1].body["metadata"]["user_id"]
     for peer, frames in ((alice, limited), (bob, other)):
         assert state(await peer.cancel(frames.task)) == "CANCELED"
         frames.close()
 
 
-async def test_each_request_begins_with_the_last_one_across_a_restart_in_mid_task(server, vendors):
-    alice, context, gate = server.peer("alice", "hasty"), word(), word()
-    await completed(alice, script(bash("true"), say("one")) + (text := word()), contextId=context)
-    task = await alice.start(script(bash("true"), once(stall(gate), say("two"))), contextId=context)
-    await vendors.reached(gate)
-    await server.stop()
-    await server.start()
-    await eventually(lambda: len(vendors.calls(text)) == 5)
-    assert state(await alice.wait(task)) == "COMPLETED"
+async def test_each_request_begins_with_the_last_one_across_a_restart_that_splits_a_step(server, vendors):
+    alice, context = server.peer("alice", "hasty"), word()
+    await completed(alice, script(say("one")) + (text := word()), contextId=context)
+    step = calls(("glob", {"pattern": "*"}), *bash("true")["tools"]) | {"thinking": "Hm."}
+    task = await alice.send(script(step, say("two")), contextId=context)
+    assert state(task) == "AUTH_REQUIRED"
+    await server.restart()
+    await admin(server, f"tasks/{task['id']}/approve", {})
+    await eventually(lambda: len(vendors.calls(text)) == 3 or vendors.faults)
+    assert not vendors.faults and state(await alice.wait(task)) == "COMPLETED"
     await completed(alice, "three", contextId=context)
-    bodies = [each.body for each in vendors.calls(text)]
-    for before, after in itertools.pairwise(bodies):
-        assert after | {"messages": after["messages"][: len(before["messages"])]} == before
-    await completed(server.peer("bob", "hasty"), "hello")
-    assert vendors.requests[-1].body["safety_identifier"] != bodies[0]["safety_identifier"]
+    for before, after in itertools.pairwise(each.body for each in vendors.calls(text)):
+        assert after | {"input": after["input"][: len(before["input"])]} == before

@@ -12,7 +12,9 @@ from dsh_a2a.config.home import Home
 from dsh_a2a.config.settings import AgentSettings, ProviderSettings, Settings
 from dsh_a2a.config.validation import validate
 from dsh_a2a.dsh.bridge.messages import Failure
-from dsh_a2a.dsh.model import completion, rate_limits, window
+from dsh_a2a.dsh.model import completion, ollama, rate_limits, window
+from dsh_a2a.dsh.model.provider import Upstream
+from dsh_a2a.dsh.model.stream_check import FailedInStream, StreamCheck
 from dsh_a2a.dsh.model.vendors import PATHS, endpoint_of
 from dsh_a2a.dsh.runtime import model_rows
 from dsh_a2a.dsh.spec import build_spec
@@ -29,6 +31,7 @@ AZURE = "https://team.openai.azure.com"
         ("https://eu.api.openai.com/v1/", "openai", "+chat/completions"),
         ("https://api.openai.com/v1/responses", "openai", "+"),
         (AZURE, "azure", "+/openai/v1/chat/completions"),
+        (f"{AZURE}/?api-version=2024-10-21", "azure", f"{AZURE}/openai/v1/chat/completions"),
         (f"{AZURE}/openai/deployments/d/chat/completions?api-version=1", "azure", "+"),
         ("https://ours.example/d?api-version=1", "azure", "https://ours.example/d/chat/completions?api-version=1"),
         ("https://api.anthropic.com", "anthropic", "+/v1/messages"),
@@ -105,7 +108,7 @@ def test_a_window_that_fits_leaves_room_for_a_reply_and_the_advice_gives_one_tha
             advised = str(error).partition("contextWindow to ")[2].split()[0]
             window.check_fit(endpoint := replace(endpoint, context_window=int(advised.replace(",", ""))), fixed)
         config = window.compaction_config(endpoint)
-        threshold = endpoint.context_window + window.CLIENT_MARGIN - endpoint.max_tokens - config["headroomTokens"]
+        threshold = window.for_client(endpoint) - endpoint.max_tokens - config["headroomTokens"]
         assert config["retainTokens"] < threshold < endpoint.context_window - endpoint.max_tokens
 
 
@@ -117,12 +120,56 @@ def test_a_wait_is_read_in_each_form():
     assert rate_limits.asked_wait(400, {"retry-after": "1"}, b"") is None
 
 
+def test_waits_that_are_guessed_outlast_a_minute_however_many_calls_are_refused():
+    guesses, now = rate_limits.Guesses(has_minute_quota=True), 0
+    while waits := [wait for _ in range(10) if (wait := guesses.next(b"insufficient_quota", now))]:
+        now += max(waits)
+    assert 60 < now < 90 and guesses.next(b"", now + 100) == 1
+    assert guesses.next(b"Request too large for gpt-5 on tokens per min", now + 100) is None
+
+
+@pytest.mark.parametrize(
+    ("frame", "may_pass", "is_rate_limit"),
+    [
+        ({"type": "error", "code": "rate_limit_exceeded"}, True, True),
+        ({"error": {"code": 502}, "choices": []}, True, False),
+        ({"error": {"type": "invalid_request_error", "message": "500 internal"}}, False, False),
+        ({"response": {"error": {"code": "context_length_exceeded"}}}, False, False),
+    ],
+)
+async def test_an_error_in_a_stream_is_told_by_its_kind(frame, may_pass, is_rate_limit):
+    check = StreamCheck(endpoint_of(ProviderSettings("http://m")), None)
+    assert await check(b'{"response": {"error": null, "tools": [{"error": {"type": "string"}}]}}')
+    with pytest.raises(FailedInStream) as raised:
+        await check(json.dumps(frame).encode())
+    assert (raised.value.may_pass, raised.value.is_rate_limit) == (may_pass, is_rate_limit)
+
+
+async def test_a_reply_that_the_window_has_cut_short_is_an_overflow():
+    check = StreamCheck(endpoint_of(ProviderSettings("http://m", context_window=4096, max_tokens=512)), None)
+    counts = b'{"usage": {"prompt_tokens": %d, "completion_tokens": %d}}'
+    assert await check(counts % (4090, 6)) and await check(b'{"choices": [{"finish_reason": "length"}]}')
+    assert await check(counts % (3584, 512)) and await check(counts % (100, 6))
+    with pytest.raises(window.Overflow):
+        await check(counts % (4090, 6))
+
+
+@pytest.mark.parametrize(("text", "tokens"), [("word " * 3000, 3031), ("1234567890" * 120, 1209)])
+def test_what_a_real_model_counted_is_within_the_range_that_ollama_is_checked_by(text, tokens):
+    fewest, most = ollama.token_range(json.dumps({"messages": [{"role": "user", "content": text}]}).encode())
+    assert tokens / 4 < fewest <= tokens <= most
+
+
+def test_a_stand_in_for_a_key_is_not_taken_out_of_an_errors_words():
+    assert Upstream("http://m", "x", {}).redact(b"maximum context length") == b"maximum context length"
+
+
 @pytest.mark.parametrize(
     ("failure", "code"),
     [
         (Failure("INVALID_REQUEST", "Model Not Exist", 400), "NOT_FOUND"),
         (Failure("HTTP_404", "DeepSeek Messages request failed (404)", 404), "NOT_FOUND"),
-        (Failure("PI_AI_ERROR", "OpenAI API error (404): no such model"), "NOT_FOUND"),
+        (Failure("PI_AI_ERROR", "a2a API error (404): no such model"), "NOT_FOUND"),
         (Failure("AUTH", "400 The value 401 is not allowed"), "INVALID_REQUEST"),
     ],
 )

@@ -282,7 +282,7 @@ async def test_a_message_that_cannot_fit_fails_and_the_next_completes(chat, mode
 async def test_a_conversation_that_outgrows_the_window_and_cannot_be_summarised_loses_its_oldest_part(server, model):
     model.refuse(lambda request: is_summary_request(request.body["messages"]))
     chat, marks = await Chat(server, model, "openai").begin(), [word() for _ in range(7)]
-    tasks = [await completed(chat.peer, mark + " word" * (WINDOW // 11), **chat.fields) for mark in marks]
+    tasks = [await completed(chat.peer, mark + " word" * (WINDOW // 7), **chat.fields) for mark in marks]
     assert ["oldest part" in reason(task) for task in tasks].count(True) == 1
     last = model.requests[-1]
     assert marks[0] not in last.text and all(mark in last.text for mark in marks[-3:])

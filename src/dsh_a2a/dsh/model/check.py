@@ -66,7 +66,8 @@ async def check(snapshot: Snapshot, settings: ProviderSettings | None, model: st
             models = await _models(session, upstream, endpoint)
         except (aiohttp.ClientError, TimeoutError, ValueError) as error:
             return [Finding("call", "fail", f"It cannot be reached: {provider.why_unreachable(upstream, error)}")], []
-        window = next((each.window for each in models if each.id == model), None)
+        # A server of one model, such as llama.cpp, answers to any name.
+        window = next((each.window for each in models if each.id == model or len(models) == 1), None)
         if ollama.FINGERPRINT in reply and (window := await ollama.loaded_window(session, upstream, model)):
             findings.append(_window(window, endpoint, str(ollama.too_small(window, endpoint))))
         elif settings and model:
@@ -94,11 +95,11 @@ async def _call(
         return [Finding("call", "skip", "No agent uses this provider, so name a model to try.")], b""
     async with _request(session, upstream, "POST", upstream.url, _completion(endpoint, model)) as reply:
         if not replies.is_completion(reply):
-            words = replies.words_of(await replies.refusal_body(reply, upstream.key))
+            words = replies.words_of(upstream.redact(await replies.refusal_body(reply)))
             return [Finding("call", "fail", f"{model} at {upstream.url} answers HTTP {reply.status}: {words}")], b""
         body = await _read(reply)
     if not (reply.content_type == "text/event-stream" and _ENDING.search(body)):
-        words = replies.words_of(body.replace(upstream.key.encode(), b"[key]") if upstream.key else body)
+        words = replies.words_of(upstream.redact(body))
         return [Finding("call", "fail", f"Its reply is not a whole stream of {endpoint.api}: {words}")], body
     no_call = "The model did not call the tool. Turn tool calling on in its server, or choose another model."
     no_usage = "It reports no tokens, so budgets and costs use an estimate."

@@ -74,6 +74,7 @@ class _Block(Struct):
 
     type: str = ""
     role: str = ""
+    text: Raw = _NONE
     content: "str | list[_Block] | None" = None
     output: "str | list[_Block] | None" = None
     source: _Image | None = None
@@ -124,11 +125,11 @@ def _adapt(completion: Completion, endpoint: Endpoint) -> None:
     if not all(message.is_self_contained() for message in messages):
         raise NotRelayed("Only text, tool calls and inline images are relayed.")
     prompt = messages[0].content if messages and messages[0].role in ("system", "developer") else ""
-    window.check_fit(endpoint, len(completion.tools) + len(completion.system) + len(prompt or ""))
-    # DSH's client asks for only what is left of the window, down to one token. In these words it is told that the
-    # conversation does not fit, and makes room, where it would cut every later answer short.
+    prompt_size = sum(len(part.text) for part in prompt) if isinstance(prompt, list) else len(prompt or "")
+    window.check_fit(endpoint, len(completion.tools) + len(completion.system) + prompt_size)
+    # DSH's client asks for only what is left of the window, down to one token, and would cut every later answer short.
     if 0 < completion.reply_tokens < max(min(endpoint.max_tokens, MIN_OUTPUT_TOKENS), endpoint.max_tokens // 2):
-        raise NotRelayed("The request leaves no room for an answer in the model's maximum context length.")
+        raise NotRelayed(window.NO_ROOM)
     if endpoint.vendor_name == "gemini":
         completion.messages = gemini.with_signatures(completion.messages)
 

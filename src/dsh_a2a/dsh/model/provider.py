@@ -10,6 +10,8 @@ from dsh_a2a.client.transport import connection_failure
 from dsh_a2a.config.credentials import MODEL_KEY
 from dsh_a2a.config.settings import ProviderSettings
 from dsh_a2a.config.snapshot import Snapshot
+from dsh_a2a.filters.echoes import MIN_LENGTH, Spellings
+from dsh_a2a.filters.urls import secrets_in
 from dsh_a2a.net import proxies
 from dsh_a2a.net.addresses import origin_of
 
@@ -22,6 +24,12 @@ class Upstream(Struct):
     url: str
     key: str
     headers: dict[str, str]
+
+    def redact(self, said: bytes) -> bytes:
+        """An error may quote the key or the URL. A short key is a stand-in, which could be part of any word."""
+        values = (value for name, value in URL(self.url).query.items() if name != "api-version")
+        secrets = (each for each in (self.key, *secrets_in(self.url), *values) if len(each) >= MIN_LENGTH)
+        return Spellings(secrets).redact(said.decode(errors="replace")).encode()
 
 
 def api_of(provider: ProviderSettings | None) -> Api:

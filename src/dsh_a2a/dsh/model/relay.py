@@ -31,9 +31,10 @@ from . import completion, gemini, ollama, provider, rate_limits, replies
 from .completion import Completion, NotRelayed
 from .meter import Meter
 from .provider import Upstream
-from .rate_limits import RateLimits
+from .rate_limits import Guesses, RateLimits
+from .stream_check import FailedInStream, StreamCheck
 from .vendors import PATHS, endpoint_of
-from .window import TooSmall
+from .window import NO_ROOM, Overflow, TooSmall
 
 log = logging.getLogger(__name__)
 
@@ -89,7 +90,8 @@ class Relay:
         self._timeout = aiohttp.ClientTimeout(sock_connect=30, sock_read=read_seconds)
         self._last = provider.upstream(relay_deps.config.latest, spec.provider)
         self._tasks: dict[Report, float] = {}  # with the latest time at which each may end
-        self._guesses = 0  # at a wait, since the provider last took a call
+        self._guesses = Guesses(bool(self._endpoint and self._endpoint.vendor.has_minute_quota))
+        self._shows_wait = False  # the tasks' status does
         self._logged = ""
         self._held_bytes = 0
         self._room = Room(READ_BYTES)
@@ -184,6 +186,7 @@ class Relay:
         while seconds := self._relay_deps.rate_limits.remaining(self._upstream()):
             if (patience := give_up_at - time.monotonic()) <= 0:
                 raise _RelayRefusal(429, "The model provider's rate limit has been reached.")
+            self._shows_wait = True
             self._report(Progress(f"Waiting {math.ceil(seconds)} s, as the model provider is limiting requests."))
             await asyncio.sleep(min(seconds + 0.002, patience))
 
@@ -236,12 +239,14 @@ class Relay:
             raise
         async with reply:
             if not replies.is_completion(reply):
-                return self._refused(upstream, reply, await replies.refusal_body(reply, upstream.key))
-            self._guesses, self._logged = 0, ""
+                return self._refused(upstream, reply, upstream.redact(await replies.refusal_body(reply)))
+            if self._shows_wait:
+                self._shows_wait = False
+                self._report(Progress("The model provider is taking requests again."))
             meter.streamed = reply.content_type != "application/json"
             response = web.StreamResponse(headers={"content-type": reply.headers.get("content-type", "")})
             try:
-                await self._stream(request, response, reply, meter, partial(self._rewriter, upstream, body))
+                await self._stream(request, response, reply, meter, upstream, body)
             finally:
                 self._charge(meter, price, was_closed=reply.content.at_eof() or bool(reply.content.exception()))
             return response
@@ -252,41 +257,66 @@ class Relay:
         response: web.StreamResponse,
         reply: aiohttp.ClientResponse,
         meter: Meter,
-        rewriter_for: Callable[[bytes], replies.Rewriter | None],
+        upstream: Upstream,
+        body: bytes,
     ) -> None:
         try:
             await response.prepare(request)
             try:
-                await replies.stream(response, reply, meter, rewriter_for)
+                await replies.stream(response, reply, meter, partial(self._rewriter, upstream, body))
+                self._guesses.reset()
+                self._logged = ""
             except TooSmall as error:
                 self._tell_operator("The model's window is too small.", str(error))
-                await response.write(b"\n\ndata: %b\n\n" % replies.error_body(_TOO_SMALL))
+                await response.write(replies.error_frame(replies.error_body(_TOO_SMALL)))
+            except Overflow:
+                await response.write(replies.error_frame(replies.error_body(NO_ROOM)))
+            except FailedInStream as error:
+                await response.write(self._failed_in_stream(upstream, error))
         except (aiohttp.ClientError, OSError):
             # A cut must reach DSH as a cut, so that it retries.
             if request.transport:
                 request.transport.close()
 
     def _rewriter(self, upstream: Upstream, body: bytes, first_piece: bytes) -> replies.Rewriter | None:
-        if not (endpoint := self._endpoint) or endpoint.api != "openai-completions":
+        if not (endpoint := self._endpoint):
             return None
+        then: replies.Rewriter | None = None
         if ollama.FINGERPRINT in first_piece:
-            return ollama.TruncationCheck(self._relay_deps.session, upstream, endpoint, self._spec.model, body)
-        return gemini.ReplyRewriter() if endpoint.vendor_name == "gemini" else None
+            then = ollama.TruncationCheck(self._relay_deps.session, upstream, endpoint, self._spec.model, body)
+        elif endpoint.vendor_name == "gemini":
+            then = gemini.ReplyRewriter()
+        return StreamCheck(endpoint, then)
+
+    def _failed_in_stream(self, upstream: Upstream, error: FailedInStream) -> bytes:
+        """The frame to pass on. DSH would not try again after one, so a failure that may pass is raised as a cut."""
+        frame = upstream.redact(error.frame)
+        self._tell_operator("The model provider failed in mid-reply.", replies.words_of(frame))
+        if error.is_rate_limit:
+            self._hold(upstream, self._guesses.next(frame, time.monotonic()))
+        if error.may_pass:
+            raise aiohttp.ClientPayloadError
+        return replies.error_frame(frame)
 
     def _refused(self, upstream: Upstream, reply: aiohttp.ClientResponse, body: bytes) -> web.Response | None:
         """None if the call is to be made again after a wait."""
         self._log("The model provider refused a call.", f"HTTP {reply.status}: {replies.words_of(body)}")
         wait = rate_limits.asked_wait(reply.status, reply.headers, body)
-        guess = self._endpoint.vendor.quota_seconds if self._endpoint else 0
-        if wait is None and reply.status == 429 and guess and self._guesses < rate_limits.MAX_GUESSES:
-            wait, self._guesses = guess, self._guesses + 1
-        time_left = max(self._tasks.values(), default=0) - time.monotonic()
-        if wait is not None and wait < min(time_left, rate_limits.MAX_WAIT_SECONDS):
-            self._relay_deps.rate_limits.hold(upstream, wait)
+        if wait is None and reply.status == 429:
+            wait = self._guesses.next(body, time.monotonic())
+        if self._hold(upstream, wait):
             return None
         if reply.status < 400:
             raise _RelayRefusal(404, "The provider's URL leads to a web page or a redirect, and not to its API.")
         return web.Response(status=reply.status, body=replies.readable(body), content_type="application/json")
+
+    def _hold(self, upstream: Upstream, wait: float | None) -> bool:
+        """Holds the provider's calls back, unless no task here could wait so long."""
+        time_left = max(self._tasks.values(), default=0) - time.monotonic()
+        if wait is not None and wait < min(time_left, rate_limits.MAX_WAIT_SECONDS):
+            self._relay_deps.rate_limits.hold(upstream, wait)
+            return True
+        return False
 
     def _tell_operator(self, message: str, reason: str) -> None:
         """For what the jail is not told, and so cannot put on the task."""

@@ -63,13 +63,11 @@ async def _rewritten(unfinished: bytearray, chunk: bytes, rewrite: Rewriter) -> 
     return b"\n".join([*lines, b""])
 
 
-async def refusal_body(reply: aiohttp.ClientResponse, key: str) -> bytes:
-    """Without the key, which a provider's error may quote."""
+async def refusal_body(reply: aiohttp.ClientResponse) -> bytes:
     try:
-        body = await reply.content.readexactly(_ERROR_BYTES)
+        return await reply.content.readexactly(_ERROR_BYTES)
     except asyncio.IncompleteReadError as short:
-        body = short.partial
-    return body.replace(key.encode(), b"[key]") if key else body
+        return short.partial
 
 
 def is_completion(reply: aiohttp.ClientResponse) -> bool:
@@ -92,3 +90,8 @@ def readable(body: bytes) -> bytes:
 
 def error_body(message: str) -> bytes:
     return msgspec.json.encode({"type": "error", "error": {"type": "relay_error", "message": message}})
+
+
+def error_frame(error: bytes) -> bytes:
+    """It can follow any line of a stream, in any of the APIs."""
+    return b"event: error\ndata: %b\n\n" % error

@@ -28,7 +28,7 @@ class Vendor(Struct, frozen=True):
     compat: Mapping[str, object] = {}  # for DSH's client of chat completions
     context_window: int = 32_768  # these two are what its current models all have
     max_tokens: int = 4096
-    quota_seconds: float = 0  # the wait after a 429 that names none, if its quotas are by the minute
+    has_minute_quota: bool = False  # which it refuses in the words that others use for an empty account
 
 
 _NEW_LIMIT = {"maxTokensField": "max_completion_tokens"}
@@ -48,14 +48,14 @@ VENDORS = {
         compat={"thinkingFormat": "qwen", "supportsReasoningEffort": False},
         context_window=128_000,
         max_tokens=8192,
-        quota_seconds=15,
+        has_minute_quota=True,
     ),
     "deepseek": Vendor(
         ("api.deepseek.com",),
         user_field="user_id",
         compat={"thinkingFormat": "deepseek", "requiresReasoningContentOnAssistantMessages": True},
         context_window=128_000,
-        max_tokens=32_768,
+        max_tokens=32_000,
     ),
     "vllm": Vendor(path="/v1", user_field="cache_salt"),
     "other": Vendor(),
@@ -97,6 +97,9 @@ def _endpoint(base_url: str, name: str, api: Api | Literal["auto"], window: int 
         api = named or ("anthropic-messages" if is_anthropic else "openai-completions")
     if api == "anthropic-messages":
         path = path.removesuffix("/v1") + "/v1"
+    if name == "azure" and path in ("", "/openai") and not named:
+        # The resource's URL leads to the API that has no dated versions.
+        url, path = url.without_query_params("api-version"), ""
     url = url.with_path(path or vendor.path or "/", encoded=True, keep_query=True)
     window = window or vendor.context_window
     return Endpoint(name, api, url, window, reply or max(1, min(vendor.max_tokens, window // 4)))

@@ -3,12 +3,28 @@
 from .vendors import Endpoint
 
 BYTES_PER_TOKEN = 4  # as DSH estimates
-CLIENT_MARGIN = 4096  # what DSH's client leaves unused of any window, and so what is added to the one that it is told
 MIN_HISTORY_TOKENS = 1500
+# In these words DSH is told that the conversation does not fit, and it then makes room.
+NO_ROOM = "The request leaves no room for an answer in the model's maximum context length."
+
+_CLIENT_MARGIN = 4096  # what DSH's client leaves unused of any window
 
 
 class TooSmall(Exception):
     """The window cannot hold a conversation. The message is for the operator, and names the fix."""
+
+
+class Overflow(Exception):
+    """A server took a request that does not fit, and cut it or its reply."""
+
+
+def for_client(endpoint: Endpoint) -> int:
+    """The window that DSH is told of.
+
+    Its client shortens a reply by a guess of 3.5 characters a token, while compaction goes by the provider's counts.
+    Prose has up to 5, so with the true window the client would find it full first, and leave no room for a summary.
+    """
+    return endpoint.context_window * 10 // 7 + _CLIENT_MARGIN
 
 
 def compaction_threshold(endpoint: Endpoint) -> int:
@@ -21,7 +37,7 @@ def compaction_config(endpoint: Endpoint) -> dict[str, int]:
     """For DSH's row `compaction-basic`, which by itself keeps 65,536 tokens back from any window."""
     threshold = max(compaction_threshold(endpoint), 6)
     return {
-        "headroomTokens": max(0, endpoint.context_window + CLIENT_MARGIN - endpoint.max_tokens - threshold),
+        "headroomTokens": max(0, for_client(endpoint) - endpoint.max_tokens - threshold),
         "retainTokens": threshold // 6,
         "maxTokens": endpoint.max_tokens,
     }

@@ -75,13 +75,20 @@ export async function apply(ctx, { forwards, instructions, patched, shell }) {
   })
 }
 
-// Half an emoji in a conversation's history would make a provider refuse every later turn.
+// Node ends any request after a silence of five minutes, whatever the provider's settings allow.
+const patient = {
+  dispatch: (request, handler) =>
+    globalThis[Symbol.for('undici.globalDispatcher.1')].dispatch({ ...request, headersTimeout: 0, bodyTimeout: 0 }, handler),
+}
+
 function mendRequests() {
   const { fetch } = globalThis
   globalThis.fetch = (url, init) => {
-    const relayed = String(url).startsWith(`${process.env.DEEPSEEK_BASE_URL}/`)
-    if (!relayed || typeof init?.body !== 'string' || !init.body.includes('\\ud')) return fetch(url, init)
-    return fetch(url, { ...init, body: JSON.stringify(JSON.parse(init.body), wellFormed) })
+    if (!String(url).startsWith(`${process.env.DEEPSEEK_BASE_URL}/`)) return fetch(url, init)
+    let body = init?.body
+    // Half an emoji in a conversation's history would make a provider refuse every later turn.
+    if (typeof body === 'string' && body.includes('\\ud')) body = JSON.stringify(JSON.parse(body), wellFormed)
+    return fetch(url, { ...init, body, dispatcher: patient })
   }
 }
 

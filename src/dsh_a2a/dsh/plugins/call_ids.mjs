@@ -2,8 +2,9 @@
 import { randomBytes } from 'node:crypto'
 import { toolCalls } from './steps.mjs'
 
-// A provider may insist on the form of its ids.
-export const renamed = call => ({ ...call, id: call.id.slice(0, -6) + randomBytes(3).toString('hex') })
+// A provider may insist on the form of its ids. In the Responses API, a bar is followed by the id of the reply's item,
+// which only the provider can make, and which may be left out.
+export const renamed = call => ({ ...call, id: call.id.split('|')[0].slice(0, -6) + randomBytes(3).toString('hex') })
 
 export function keepCallIdsUnique(ctx) {
   const known = new WeakMap() // session -> its ids, and how many of its events they take in

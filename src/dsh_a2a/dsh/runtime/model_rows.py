@@ -41,11 +41,12 @@ def _route(provider: ProviderSettings, name: str, relay_url: str) -> Row:
     endpoint = endpoint_of(provider)
     model: Row = {
         "id": name,
-        "contextWindow": endpoint.context_window + window.CLIENT_MARGIN,
+        "contextWindow": window.for_client(endpoint),
         "maxTokens": endpoint.max_tokens,
         "input": ["text", "image"] if provider.images else ["text"],
     }
     route = _patience(provider) | {
+        "timeoutMs": _MAX_TIMER_MS,  # the vendors' SDKs would give up after ten minutes
         "api": endpoint.api,
         "baseURL": relay_url if endpoint.api == "anthropic-messages" else f"{relay_url}/v1",
         "apiKeyEnv": "DEEPSEEK_API_KEY",
@@ -55,6 +56,9 @@ def _route(provider: ProviderSettings, name: str, relay_url: str) -> Row:
     if (effort := provider.reasoning_effort) != "auto":
         level = "off" if effort == "none" else effort
         model["reasoningEfforts"], route["reasoning"] = {"high": "high", level: effort}, level
+    elif endpoint.vendor_name == "deepseek":
+        # It thinks unasked. The client gives each step the `reasoning_content` that it requires only if told so.
+        model["reasoningEfforts"] = {"high": "high"}
     return route
 
 
@@ -66,7 +70,8 @@ def _compat(endpoint: Endpoint, model: str) -> Row:
             is_adaptive = (int(version[1]), int(version[2] or 0)) >= (4, 6) if version else "claude" in model
             return {"forceAdaptiveThinking": is_adaptive}
         case "openai-responses":
-            return {}
+            # The client then sends `strict: false`, without which the model must fill in every optional argument.
+            return {"supportsStrictMode": True}
         case "openai-completions":
             compat: Row = {"supportsDeveloperRole": False, "supportsStore": False, "maxTokensField": "max_tokens"}
             if endpoint.vendor_name == "openrouter" and model.startswith("anthropic/"):

@@ -46,7 +46,7 @@ _FAILURES = {
 }
 _REASONS = ("completed", "max-tokens", "aborted", "blocked", "error")
 # DSH's clients for other providers report no status, but begin with it. None has a code for a content filter.
-_STATUS = re.compile(r"(?:OpenAI API error \()?(\d{3})\b")
+_STATUS = re.compile(r"(?:\w+ API error \()?(\d{3})\b")
 _FILTERED = re.compile(r"(finish_reason:|stop reason) (content_filter|refusal)")
 # DeepSeek and OpenRouter say so with a 400.
 _UNKNOWN_MODEL = re.compile(r"model (does )?not (exist|found)|model_not_found|not a valid model", re.IGNORECASE)
