@@ -119,7 +119,9 @@ async def test_files_that_no_walk_can_find_count_on_a_volume_that_is_low(tmp_pat
 
 async def test_a_peer_that_fills_the_disk_is_killed_and_the_others_go_on(tmp_path, model):
     """The home is a volume of 100 MB, in a mount namespace of the server's own."""
-    mount = 'cp -a home copy && mount -t tmpfs -o size=100M,nr_inodes=8000 tmpfs home && cp -a copy/. home && exec "$@"'
+    mount = (
+        'cp -a home old && mount -t tmpfs -o size=100M,nr_inodes=16000 tmpfs home && cp -a old/. home && exec "$@"'
+    )
     wrapper = ["unshare", "--user", "--map-root-user", "--mount", "sh", "-c", mount, "sh"]
     server = PerPeerServer(tmp_path, {"agents": {"default": {}}}, env=model.env, wrapper=wrapper)
     (server.home / "addresses.json").write_text(json.dumps({}))  # the real one is out of sight
@@ -133,7 +135,7 @@ async def test_a_peer_that_fills_the_disk_is_killed_and_the_others_go_on(tmp_pat
         for command in (
             "for i in $(seq 50); do fallocate -l 4M $i || break; done",
             "head -c 200M /dev/zero >written",
-            "seq 7000 | xargs touch; for i in $(seq 15); do touch $i-{1..50}; sleep 0.1; done",
+            "seq 14200 | xargs touch; for i in $(seq 30); do touch $i-{1..50}; sleep 0.1; done",
         ):
             assert await is_killed(alice, model, command), command
             assert state(await bob.send("hello")) == "COMPLETED"
