@@ -119,9 +119,7 @@ async def test_files_that_no_walk_can_find_count_on_a_volume_that_is_low(tmp_pat
 
 async def test_a_peer_that_fills_the_disk_is_killed_and_the_others_go_on(tmp_path, model):
     """The home is a volume of 100 MB, in a mount namespace of the server's own."""
-    mount = (
-        'cp -a home old && mount -t tmpfs -o size=100M,nr_inodes=16000 tmpfs home && cp -a old/. home && exec "$@"'
-    )
+    mount = 'cp -a home old && mount -t tmpfs -o size=100M,nr_inodes=16000 tmpfs home && cp -a old/. home && exec "$@"'
     wrapper = ["unshare", "--user", "--map-root-user", "--mount", "sh", "-c", mount, "sh"]
     server = PerPeerServer(tmp_path, {"agents": {"default": {}}}, env=model.env, wrapper=wrapper)
     (server.home / "addresses.json").write_text(json.dumps({}))  # the real one is out of sight
