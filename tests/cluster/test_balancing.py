@@ -123,6 +123,7 @@ async def test_a_rolling_restart_fails_no_task(servers, tmp_path):
     assert await load.audit(servers[0].peer()) == []
 
 
+@pytest.mark.thorough
 async def test_nothing_is_lost_when_the_database_crashes_and_replicas_die_and_freeze(database, servers, tmp_path):
     killed, frozen, survivor = servers
     trace, bob = tmp_path / "held", survivor.peer("bob")

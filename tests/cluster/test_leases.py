@@ -28,6 +28,7 @@ async def servers(model, tmp_path_factory):
         yield running
 
 
+@pytest.mark.thorough
 async def test_a_session_and_a_budget_are_the_same_from_every_replica(servers):
     a, b, c = servers
     task = await completed(a.peer("bob", "thrifty"), script(say("spent")))

@@ -136,6 +136,7 @@ async def _approvals(server):
     return (await Api(server).get("tasks", state="TASK_STATE_AUTH_REQUIRED"))["tasks"]
 
 
+@pytest.mark.thorough
 async def test_a_tool_of_a_patch_counts_for_as_long_as_the_patch_has_it(server, folder):
     (folder / "ship.mjs").write_text(PLUGIN % "ship")
     (folder / "ship.yml").write_text(json.dumps([{"insert": [{"id": "ship", "name": "./ship.mjs"}]}]))
@@ -150,6 +151,7 @@ async def test_a_tool_of_a_patch_counts_for_as_long_as_the_patch_has_it(server, 
     assert "patches" in await refusal(server, "patched")
 
 
+@pytest.mark.thorough
 async def test_the_tools_of_a_shipped_preset_are_asked_for_once_and_kept_on_disk(tmp_path, model, monkeypatch):
     for name, value in (model.env | {"DSH_HOME": str(tmp_path / "user-dsh")}).items():
         monkeypatch.setenv(name, value)

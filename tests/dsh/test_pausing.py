@@ -5,6 +5,8 @@ import json
 import random
 from functools import partial
 
+import pytest
+
 from dsh_a2a.config.trust import OPERATOR
 from dsh_a2a.dsh.turn.session import open_session
 from dsh_a2a.engine.caller import Caller
@@ -57,6 +59,7 @@ async def test_each_file_arrives_once_and_is_delivered_once(engine, model, monke
     assert (answer(task), asked, len(task["history"])) == ("Done.", ["a", "b", "b", "c"], 1)
 
 
+@pytest.mark.thorough
 async def test_pauses_repeat_no_step_and_lose_none(engine, model, tmp_path):
     noise, done, send = random.Random(1), say(*"Done.", delay=0.02), partial(completed, engine)
     await send(bash("true"), echo())

@@ -56,6 +56,7 @@ def system_of(request):
 
 
 @pytest.mark.skipif(not all(map(shutil.which, ("git", "java", "mvn"))), reason="needs git, java and mvn")
+@pytest.mark.thorough
 async def test_git_java_and_maven_work(server):
     command = "git init -q . 2>&-; git commit -q --allow-empty -m x && git log --format=%an; mvn -o -B validate"
     printed = await shell(server.peer(), command)

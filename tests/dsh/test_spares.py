@@ -95,6 +95,7 @@ def write_skill(folder, description):
     (folder / "tidy.md").write_text(f"---\nname: tidy\ndescription: {description}\n---\nTidy up.")
 
 
+@pytest.mark.thorough
 async def test_spares_follow_the_config_and_the_folders_that_it_names(server, model):
     await completed(server.peer("alice"), "hello")
     for release in ("old", "new"):
@@ -120,6 +121,7 @@ async def test_spares_follow_the_config_and_the_folders_that_it_names(server, mo
     assert await pid_of(server, "dave") == spare
 
 
+@pytest.mark.thorough
 async def test_a_spare_is_the_first_to_go_when_room_is_short(server):
     await completed(server.peer("dave"), "hello")
     runtime, spare = await pid_of(server, "dave"), await spare_of(server)

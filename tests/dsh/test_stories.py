@@ -72,6 +72,7 @@ def source_archive():
 
 
 @pytest.mark.skipif(not shutil.which("diff"), reason="needs diff")
+@pytest.mark.thorough
 async def test_a_peer_sends_sources_answers_a_question_and_gets_a_patch_that_the_operator_allowed(tmp_path, model):
     question = {"id": "branch", "question": "Which branch?", "options": [{"label": "main"}, {"label": "release"}]}
     command = (

@@ -68,6 +68,7 @@ async def test_sigterm_lets_running_tasks_finish_and_keeps_the_queue(tmp_path, o
         assert marks(trace) == ["cleaned", "queued"]
 
 
+@pytest.mark.thorough("postgres")
 async def test_retention_removes_finished_and_abandoned_tasks(tmp_path, on_store):
     large = tmp_path / "large"
     large.write_bytes(bytes(3_000_000))

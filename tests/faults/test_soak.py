@@ -107,6 +107,7 @@ class Crowd:
             await self.job()
 
 
+@pytest.mark.thorough
 async def test_nothing_acknowledged_is_lost_run_twice_or_stuck(tmp_path):
     async with Server(tmp_path, CONFIG) as server:
         crowd, noise = Crowd(server, SEED), random.Random(SEED + 1)
@@ -136,6 +137,7 @@ async def test_nothing_acknowledged_is_lost_run_twice_or_stuck(tmp_path):
         print(f"{LENGTH} kills, tasks:", {ending: endings.count(ending) for ending in set(endings)})
 
 
+@pytest.mark.thorough
 async def test_memory_descriptors_processes_and_disk_level_off(tmp_path):
     config = CONFIG | {"retentionDays": 0.5 / 86_400}
     async with Server(tmp_path, config, forked=False) as server:

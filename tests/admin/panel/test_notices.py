@@ -20,6 +20,7 @@ async def server(browser, tmp_path_factory):
         yield server
 
 
+@pytest.mark.thorough
 async def test_a_demo_needs_no_key_and_a_missing_sandbox_is_explained(panel):
     await expect(panel.main.locator(".notice")).to_contain_text(["Install the package `bubblewrap`", "This is a demo"])
     await expect(panel.main).not_to_contain_text("The model key is missing")
@@ -72,6 +73,7 @@ async def test_a_failing_store_is_reported_until_it_recovers(panel, server):
     await expect(panel.region("Health")).to_contain_text("Ready")
 
 
+@pytest.mark.thorough
 async def test_a_database_that_is_down_leaves_the_health_card_and_no_false_count(browser, tmp_path):
     url = fresh_database()
     config = {"store": url, "agents": {"echo": {"executor": "echo"}}}

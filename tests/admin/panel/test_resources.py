@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 from playwright.async_api import expect
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -16,6 +17,7 @@ BUSY = "head -c 200M /dev/zero > /tmp/x; exec perl -e 'alarm 25; 1 while 1'"
 
 
 @needs_jail
+@pytest.mark.thorough
 async def test_a_peers_memory_cpu_and_disk_are_shown(browser, model, tmp_path):
     config = {"agents": {"default": {}, "echo": {"executor": "echo"}}}
     async with Server(tmp_path, config, env=model.env) as server, Panel(browser, server) as panel:

@@ -134,6 +134,7 @@ def kept_port():
         yield keeper.getsockname()[1]
 
 
+@pytest.mark.thorough
 async def test_typing_outlasts_a_restart_and_a_broken_config_is_reported(browser, tmp_path, kept_port):
     config = CONFIG | {"adminListen": f"127.0.0.1:{kept_port}"}
     async with Server(tmp_path, config) as server, Panel(browser, server) as panel:

@@ -53,7 +53,7 @@ async def server(folder, model):
 
 
 @pytest.mark.parametrize("name", VENDORS)
-@pytest.mark.thorough("azure", "vllm", "llama.cpp", "ollama")
+@pytest.mark.thorough("azure", "openrouter", "qwen", "deepseek", "vllm", "llama.cpp", "ollama")
 async def test_text_an_image_tools_thinking_usage_a_rate_limit_and_an_overflow(server, model, name):
     alice, (fields, user_field) = server.peer("alice", agent_of(name)), EXPECTED[name]
     model.requests.clear()

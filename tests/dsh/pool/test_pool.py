@@ -97,6 +97,7 @@ async def test_a_task_that_waits_for_a_runtime_can_be_cancelled(server, model):
     assert state(await alice.wait(held)) == "COMPLETED" and not model.calls(his)
 
 
+@pytest.mark.thorough
 async def test_resident_contexts_are_bounded_and_the_rest_wait(server, model):
     alice, gate, contexts = server.peer("alice", "narrow"), word(), [word(), word()]
     first = await alice.start(f"remember {contexts[0]} " + script(say(hold(gate), "done")), contextId=contexts[0])
@@ -142,6 +143,7 @@ async def test_dsh_exits_when_its_host_is_frozen(tmp_path, model):
         assert await remembers(server.peer("alice"), model, context)
 
 
+@pytest.mark.thorough
 async def test_an_idle_runtime_outlasts_a_half_written_config_but_not_a_settled_one(server):
     await shell(server.peer("bob"), "true")
     processes, file = runtimes(server), server.home / "config.yaml"

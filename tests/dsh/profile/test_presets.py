@@ -80,6 +80,7 @@ async def card_skills(server, agent):
         return {skill["id"]: skill["description"] for skill in (await response.json())["skills"]}
 
 
+@pytest.mark.thorough
 async def test_each_shipped_preset_has_its_own_tools(server, model):
     assert "/workspace" in await shell(server.peer("alice", "minimal"), "pwd")
     assert set(model.requests[-1].tools) == {"bash", "read_image", "working_directory"}
@@ -88,6 +89,7 @@ async def test_each_shipped_preset_has_its_own_tools(server, model):
     assert "cordis_inspect_list" in (await request_for(model, server.peer("alice", "cordis"), "hello")).tools
 
 
+@pytest.mark.thorough
 async def test_a_lasting_shell_works_again_after_a_cancel(server, model):
     alice, context, gate = server.peer("alice", "minimal"), word(), word()
     keeps_the_runtime = await alice.start(script(say(hold(gate), "done")))
@@ -112,6 +114,7 @@ async def test_a_patch_brings_a_preset_with_its_plugin_and_skills_but_no_upload(
     assert await card_skills(server, "reviewer") == {"review": "About review."}
 
 
+@pytest.mark.thorough
 async def test_an_edited_patch_replaces_the_runtime_and_keeps_the_conversation(server, model, folder):
     reviewer, context = server.peer("bob", "reviewer"), word()
     before = runtimes(server)

@@ -56,6 +56,7 @@ async def test_what_is_left_is_killed_only_once_the_peer_has_no_task(server, mod
     assert runtimes(server) >= before
 
 
+@pytest.mark.thorough
 async def test_a_persistent_shell_outlasts_what_it_has_left(server):
     bob, context = server.peer("bob", "minimal"), word()
     await completed(bob, script(call("bash", {"command": "kept=yes; sleep 63.5 &"})), contextId=context)

@@ -145,6 +145,7 @@ async def test_the_host_follows_no_path_or_link_that_the_jail_chose(alice, serve
     assert reason(task).count("was not delivered") == 4 and str(server.home) not in reason(task)
 
 
+@pytest.mark.thorough
 async def test_a_conversation_follows_its_workspace_out_of_the_jail(server):
     carol, context = server.peer("carol", "moving"), word()
     in_jail, free = ({}, "/workspace"), ({"sandbox": "none"}, workspace(server, "carol", "moving"))
@@ -154,6 +155,7 @@ async def test_a_conversation_follows_its_workspace_out_of_the_jail(server):
         assert await shell(carol, "pwd", contextId=context) == f"{seen}\n"
 
 
+@pytest.mark.thorough
 async def test_workspaces_can_be_shared_or_chosen_per_peer(server, folder):
     for name in ("alice", "bob", "carol"):
         await completed(server.peer(name, "team"), script(bash(f"touch {name}")))

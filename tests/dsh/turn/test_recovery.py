@@ -162,6 +162,7 @@ async def test_a_question_that_waits_is_not_withdrawn_until_its_task_ends(server
     assert "about which you asked a question, was cancelled" in await chat.seen()
 
 
+@pytest.mark.thorough
 async def test_the_model_is_told_of_a_deadline_an_expiry_and_a_cancel_during_an_approval(server, model):
     late, expired, waiting = [await Chat(server, model, "strict").begin() for _ in range(3)]
     # A run keeps the settings that it began with, so only this one has a deadline.

@@ -279,6 +279,7 @@ async def test_which_interrupted_tasks_do_not_carry_on(server, model):
     assert len(model.calls(marker)) == asked and journal.lines == ["1"]
 
 
+@pytest.mark.thorough
 async def test_a_store_that_is_behind_or_ahead_of_the_log_gives_the_same_task(server, model):
     alice, journal, marker, gate = server.peer(), Journal(server), word(), word()
     present = call("present", {"files": [{"path": journal.name}]}, ["Two."])
@@ -306,6 +307,7 @@ async def test_a_store_that_is_behind_or_ahead_of_the_log_gives_the_same_task(se
     assert (folded(await unheard.rest()), journal.lines) == ("Done.", ["1", "2"])
 
 
+@pytest.mark.thorough
 async def test_a_stopping_replica_hands_over_each_conversation_without_waiting_for_the_others(tmp_path, model):
     config = {
         "store": postgres.fresh_database(),

@@ -47,6 +47,7 @@ async def test_the_subagent_executor_streams_fails_and_stops(server, model):
     assert answer(await alice.wait(bystander)) == "spared"
 
 
+@pytest.mark.thorough
 async def test_a_conversation_remembers_through_both_executors_a_cancel_and_a_kill(server, model):
     peers, context = [server.peer("alice"), server.peer("alice", "forking")], word()
     said = {peer: [] for peer in peers}

@@ -199,6 +199,7 @@ async def test_a_deadline_stops_the_command(server):
     assert not running(server, "606")
 
 
+@pytest.mark.thorough
 async def test_a_crash_interrupts_only_that_runtimes_tasks(alice, server, model):
     bob, context, his, hers = server.peer("bob"), word(), word(), word()
     await completed(alice, "wake up")

@@ -76,6 +76,7 @@ async def test_epochs_are_not_used_again_and_stores_are_not_merged(tmp_path, url
         assert new.epoch > old.epoch
 
 
+@pytest.mark.thorough
 async def test_a_slow_copy_is_not_taken_for_a_frozen_replica(tmp_path, url, monkeypatch):
     source, load = tmp_path / "store.sqlite3", Transaction.load
     async with joined(source) as store:

@@ -82,6 +82,7 @@ async def test_doctor_names_a_server_that_is_down_and_a_misspelt_approval_stops_
         await server.peer("alice", "typo").send("hello")
 
 
+@pytest.mark.thorough
 async def test_a_pause_for_a_restart_lets_a_call_end_and_every_program_is_ended(server, tmp_path):
     alice, file = server.peer(), tmp_path / "calls"
     task = await alice.start(script(call("mcp__notes__record", {"path": str(file)})))

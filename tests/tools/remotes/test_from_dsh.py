@@ -78,6 +78,7 @@ async def test_cancelling_a_task_cancels_its_remote_tasks(first, slow):
     assert {each.params["id"] for each in slow.calls("CancelTask")} == set(slow.tasks)
 
 
+@pytest.mark.thorough
 async def test_closing_a_context_cancels_the_remote_tasks_that_outlived_their_task(first, slow):
     cancels = len(slow.calls("CancelTask"))
     task = await first.peer().send(script(call("a2a__slow__ask", {"prompt": "d", "background": True})))
@@ -133,6 +134,7 @@ async def test_a_question_and_a_handle_survive_kill_9(first, slow):
     assert blocks(answer(task)) == ["sdk 1.3 heard: west", "done: c"] and len(slow.sends) == sends + 1
 
 
+@pytest.mark.thorough
 async def test_the_users_own_dsh_calls_them_through_mcp(first, model, tmp_path):
     status, output, errors = await first.cli("dsh", "install", "--profile", "headless")
     assert status == 0 and "admin" in output, errors

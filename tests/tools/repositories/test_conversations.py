@@ -191,6 +191,7 @@ async def test_cancelling_a_task_ends_its_set_up(server, app):
     await completed(server.peer("bob"), "hi", contextId=task["contextId"], metadata={"ref": "main"})
 
 
+@pytest.mark.thorough
 async def test_checkouts_outlast_crashes_and_the_mirrors_garbage_collection(server, model, app):
     alice, gate = server.peer(), word()
     working, waiting = app.commit({gate: ""}, branch="working"), app.commit({"waits": ""}, branch="waiting")

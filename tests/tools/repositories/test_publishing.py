@@ -3,6 +3,8 @@
 import os
 import signal
 
+import pytest
+
 from tests.dsh.support import completed, needs_jail, pid_of
 from tests.support.git_server import CREDENTIALS, GitServer
 from tests.support.model import bash, call, script
@@ -14,6 +16,7 @@ BRANCH = "a2a/alice/one"
 PUBLISH = call("publish", {"repository": "app"})
 
 
+@pytest.mark.thorough
 async def test_a_push_whose_outcome_is_unknown_can_be_replaced_but_not_somebody_elses_commit(tmp_path, model):
     async with GitServer(tmp_path / "git") as git_server:
         app = git_server.create("app", {"a.txt": "a\n"})
