@@ -26,7 +26,7 @@ class Vendor(Struct, frozen=True):
     key_header: str = ""  # for its OpenAI-style API, in place of a bearer token
     user_field: str = ""  # of an OpenAI-style request, by which it keeps users apart
     compat: Mapping[str, object] = {}  # for DSH's client of chat completions
-    context_window: int = 32_768  # these two are what its current models all have
+    context_window: int = 32_768  # these two are what nearly all of its current models have
     max_tokens: int = 4096
     has_minute_quota: bool = False  # which it refuses in the words that others use for an empty account
 
