@@ -68,7 +68,7 @@ def _beside_bases(rows, figures, *, in_full=True, chinese=False):
         runs = figures[row.key][OURS]
         title, base = row.chinese if chinese else (row.title, row.base)
         cell = _cell(runs, in_full=in_full, chinese=chinese)
-        ratio = statistics.median(run.value / run.base for run in runs)
+        ratio = statistics.median(run.value for run in runs) / statistics.median(run.base for run in runs)
         lines.append([title, cell, f"{base}: {_spread([run.base for run in runs])}", f"{ratio:.2f}"])
     row, beside, ratio = (_words(word, chinese) for word in ("Row", "Beside", "Ratio"))
     return _table([row, NAMES[OURS], beside, ratio], lines, (1, 3))

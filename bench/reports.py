@@ -27,6 +27,8 @@ TASKS = 10_000
 PEERS = 50
 DAYS = 100
 
+_HEAD = '{"id": "task", "status": {"state": "TASK_STATE_COMPLETED"}}'  # only its metadata is read
+
 
 async def _fill(place, count, now):
     """Task `i` ended `i` steps ago. One in twenty failed, and they took from 1 to 100 seconds."""
@@ -41,7 +43,7 @@ async def _fill(place, count, now):
             await db.script(
                 f"""{numbers} INSERT INTO tasks (id, account, context, state, updated, created, seq, turn, origin, head)
                 SELECT 'task-' || i, 1 + i % {PEERS}, 'context-' || i, CASE WHEN i % 19 = 0 THEN 4 ELSE 3 END,
-                    {ended}, {ended} - 1000 - i % 997 * (i % 101), 0, 1, '{{}}', '{{}}' FROM numbers;
+                    {ended}, {ended} - 1000 - i % 997 * (i % 101), 0, 1, '{{}}', '{_HEAD}' FROM numbers;
                 INSERT INTO contexts (account, id, owner, turns, tasks, updated)
                 SELECT account, context, 0, 1, 1, created FROM tasks;
                 {"ANALYZE;" if database.shared else ""}

@@ -14,7 +14,7 @@ from dsh_a2a.protocol import codec
 from dsh_a2a.protocol.types import Message, Part
 from dsh_a2a.store.records import ClaimedTask
 
-_COPIES = 3  # in the task's history, as a line of that, and decoded
+_COPIES = 4  # in the task's history, as a line of that, decoded, and on its way to the model
 
 
 class _UnparsedPart(Part):
