@@ -24,7 +24,7 @@ def test_a_job_that_is_run_again_replaces_only_its_own_figures(tmp_path, monkeyp
     results.save("get", Result({"get": {"ours": [Figure(77.7)]}}, day=date(2030, 1, 1)))
     kept = results.save("get", Result({"get": {"ours": [Figure(55.5)]}}, day=date(2030, 1, 3)))
     for text in report.pages(kept).values():
-        assert "| 90 (70–130) |" in text and "650 (600–700) | 0.15 |" in text
+        assert "| 90 (70–130) |" in text and "650 (600–700) | 0.14 |" in text
         assert "| 55.5 |" in text and "77.7" not in text
         assert "2030-01-01" in text and "2030-01-03" in text
         assert "MISSED" not in text

@@ -139,6 +139,7 @@ async def test_the_mcp_row_of_the_first_release_still_lists_tools(server):
 
 
 @pytest.mark.parametrize("rows", ["installed now", "of the first release"])
+@pytest.mark.thorough("installed now")
 async def test_it_runs_inside_dshs_web_profile(server, tmp_path, rows):
     server.env["DSH_HOME"] = str(tmp_path / "dsh")  # DSH keeps the typist's session
     task = await server.peer().start(steps(["sleep", 600]))

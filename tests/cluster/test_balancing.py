@@ -104,6 +104,7 @@ async def under_load(servers, folder):
         load.stopping = True
 
 
+@pytest.mark.thorough
 async def test_a_rolling_restart_fails_no_task(servers, tmp_path):
     async with under_load(servers, tmp_path) as load:
         for server in servers:

@@ -35,6 +35,7 @@ async def completed(engine, *steps, files=()):
     return task
 
 
+@pytest.mark.thorough
 async def test_each_file_arrives_once_and_is_delivered_once(engine, model, monkeypatch, tmp_path):
     snapshot, asked = Files.snapshot, []
 

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from dsh_a2a.config.trust import OPERATOR
 from dsh_a2a.dsh.bridge.connection import Bridge
 from dsh_a2a.engine.caller import Caller
@@ -15,6 +17,7 @@ from tests.support.server import message, state
 ACCOUNT = AccountId("default", OPERATOR)
 
 
+@pytest.mark.thorough
 async def test_two_transactions_precede_the_prompt_of_a_first_message_and_of_a_follow_up(engine, monkeypatch):
     store, events = engine.store, []
     transaction, call = store.database.transaction, Bridge.call

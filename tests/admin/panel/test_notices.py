@@ -44,6 +44,7 @@ async def test_an_agent_that_takes_no_task_is_shown_with_its_fix(panel, server):
     await expect(panel.main.get_by_role("alert")).to_have_count(0)
 
 
+@pytest.mark.thorough
 async def test_an_mcp_server_that_cannot_connect_is_shown_in_both_languages(browser, panel, server):
     await panel.open("overview")
     before = server.config

@@ -160,6 +160,7 @@ async def test_after_a_crash_no_call_runs_again_and_the_model_is_told_what_was_l
     assert told.count(UNKNOWN) == 2 and "sleep 617" not in told.rpartition(RESUMED)[2]
 
 
+@pytest.mark.thorough
 async def test_subagents_goals_and_delegated_tasks_carry_on(server, model):
     alice, delegating = server.peer(), server.peer(agent="delegating")
     child, delegated, (marker, gate) = Journal(server), Journal(server, "delegating"), (word(), word())

@@ -80,6 +80,7 @@ async def test_a_conversation_remembers_through_both_executors_a_cancel_and_a_ki
         assert said[peer][0] not in (await request_for(model, peer, "in another context")).text
 
 
+@pytest.mark.thorough
 async def test_only_a_forked_subagent_sees_the_sessions_tool_steps(server, model):
     for agent in ("default", "forking"):
         peer, context = server.peer("alice", agent), word()

@@ -218,6 +218,7 @@ async def test_a_crash_interrupts_only_that_runtimes_tasks(alice, server, model)
     assert f"remember {context}" in model.calls(follow_up)[0].text
 
 
+@pytest.mark.thorough
 async def test_cancel_kills_a_runtime_that_does_not_answer(server):
     bob = server.peer("bob")
     task = await bob.start(script(bash("kill -STOP $PPID; sleep 607")))
