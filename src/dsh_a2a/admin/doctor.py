@@ -9,7 +9,6 @@ import stat
 from collections.abc import Iterable, Iterator
 from importlib.metadata import version
 from pathlib import Path
-from typing import Literal, NamedTuple
 
 from dsh_a2a.config.broken_agents import error_of
 from dsh_a2a.config.errors import ConfigError
@@ -17,6 +16,7 @@ from dsh_a2a.config.home import Home
 from dsh_a2a.config.reload import Config
 from dsh_a2a.config.settings import AgentSettings, Settings
 from dsh_a2a.dsh import listing
+from dsh_a2a.dsh.finding import Finding
 from dsh_a2a.dsh.profile.presets import SHIPPED
 from dsh_a2a.dsh.spec import build_tool_listing_spec
 from dsh_a2a.dsh.validation import lack_of_tools
@@ -31,12 +31,6 @@ from .operations.status import McpServerState, Status, mcp_states, try_mcp_serve
 from .operations.status import get as get_status
 
 _LOW_DISK_BYTES = 1 << 30
-
-
-class Finding(NamedTuple):
-    check: str
-    result: Literal["ok", "warn", "fail", "skip"]
-    detail: str
 
 
 def diagnose(home: Home) -> list[Finding]:

@@ -2,7 +2,7 @@
 
 import re
 from contextlib import suppress
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
 import aiohttp
 import msgspec
@@ -10,6 +10,7 @@ from yarl import URL
 
 from dsh_a2a.config.settings import ProviderSettings
 from dsh_a2a.config.snapshot import Snapshot
+from dsh_a2a.dsh.finding import Finding
 
 from . import ollama, provider, replies
 from .provider import Upstream
@@ -23,12 +24,6 @@ _TIMEOUT = aiohttp.ClientTimeout(50, sock_connect=15)
 _CALL = re.compile(rb'(?m)^data:(?=.*"(tool_calls|tool_use|function_call)").*"name"\s*:\s*"%b"' % _TOOL.encode())
 _ENDING = re.compile(rb'"finish_reason"\s*:\s*"|"message_stop"|"response\.(completed|incomplete)"')
 _USAGE = re.compile(rb'"(prompt|input)_tokens"\s*:\s*[1-9]')
-
-
-class Finding(NamedTuple):
-    check: str
-    result: Literal["ok", "warn", "fail", "skip"]
-    detail: str
 
 
 class _Meta(msgspec.Struct):
