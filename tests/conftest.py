@@ -51,8 +51,8 @@ def pytest_collection():
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
     if not config.getoption("thorough"):
-        config.hook.pytest_deselected(items=list(filter(_is_repeat, items)))
-        items[:] = [item for item in items if not _is_repeat(item)]
+        config.hook.pytest_deselected(items=list(filter(_is_thorough, items)))
+        items[:] = [item for item in items if not _is_thorough(item)]
     files, places = dict.fromkeys(item.nodeid.partition("::")[0] for item in items), {}
     for starts in KINDS:
         kind = dict.fromkeys(file for start in starts for file in files if file.startswith(f"tests/{start}"))
@@ -60,7 +60,7 @@ def pytest_collection_modifyitems(config, items):
     items.sort(key=lambda item: (places.get(file := item.nodeid.partition("::")[0], 1), file))
 
 
-def _is_repeat(item):
+def _is_thorough(item):
     values = list(item.callspec.params.values()) if hasattr(item, "callspec") else []
     return any(not mark.args or any(each in values for each in mark.args) for mark in item.iter_markers("thorough"))
 

@@ -22,7 +22,7 @@ from dsh_a2a import fairness
 from dsh_a2a.background import BackgroundTasks
 from dsh_a2a.config.reload import Config
 from dsh_a2a.cost import Price, cost_of
-from dsh_a2a.dsh.room import Room
+from dsh_a2a.dsh.byte_semaphore import ByteSemaphore
 from dsh_a2a.dsh.spec import RuntimeSpec
 from dsh_a2a.executor import Note, Progress
 from dsh_a2a.interfaces import Budget
@@ -94,7 +94,7 @@ class Relay:
         self._shows_wait = False  # the tasks' status does
         self._logged = ""
         self._held_bytes = 0
-        self._room = Room(READ_BYTES)
+        self._room = ByteSemaphore(READ_BYTES)
         self._budgeted = asyncio.Semaphore(BUDGETED_CALLS)
         self._calls = BackgroundTasks()
         self._charges = BackgroundTasks("A model call could not be charged.")

@@ -1,12 +1,12 @@
 import asyncio
 
-from dsh_a2a.dsh.room import LARGE_BYTES, Room
+from dsh_a2a.dsh.byte_semaphore import LARGE_BYTES, ByteSemaphore
 
 ROOM_BYTES = 8 * LARGE_BYTES
 
 
 async def test_large_calls_wait_in_order_and_small_ones_never_do():
-    room, begun, may_end = Room(ROOM_BYTES), [], asyncio.Event()
+    room, begun, may_end = ByteSemaphore(ROOM_BYTES), [], asyncio.Event()
 
     async def call(name, size):
         async with room.holding(size):

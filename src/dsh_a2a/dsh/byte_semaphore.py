@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 LARGE_BYTES = 1 << 20  # anything smaller never waits
 
 
-class Room:
+class ByteSemaphore:
     def __init__(self, size: int) -> None:
         """One thing that is larger than `size` fits by itself."""
         self._size = size
