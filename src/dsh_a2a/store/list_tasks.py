@@ -69,14 +69,12 @@ def _filters(account: Account, query: Query) -> tuple[list[str], list[object]]:
         state = f" AND +state = {NUMBERS[query.state]}" if query.state else ""
         return [f"{base} AND context = ?{state}"], [account.n, query.since, query.context_id]
     states = [query.state] if query.state else TRANSITIONS
-    numbers = [NUMBERS[state] for state in states if account.counters.tasks[NUMBERS[state]]]
-    return [f"{base} AND state = {number}" for number in numbers], [account.n, query.since]
+    # Every state is asked for: the account's counts were read earlier, and a task may have moved since.
+    return [f"{base} AND state = {NUMBERS[state]}" for state in states], [account.n, query.since]
 
 
 async def page(db: Reader, scans: Reader, account: Account, query: Query) -> Page:
     conditions, values = _filters(account, query)
-    if not conditions:
-        return Page([], None, 0)
     total = await _total(db, scans, account, query)
     if query.after:
         row = await db.one("SELECT n FROM tasks WHERE id = ? AND account = ?", query.after.task_id, account.n)
