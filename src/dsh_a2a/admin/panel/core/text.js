@@ -1,10 +1,11 @@
 // Every word that the panel itself says, in the operator's language.
 
-import en from '../locales/en.js'
-import zh from '../locales/zh.js'
+import texts from '../texts/index.js'
 import { preferences } from './preferences.js'
 
-export const CATALOGS = { en, zh }
+const catalog = (index) => Object.fromEntries(Object.entries(texts).map(([key, pair]) => [key, pair[index]]))
+
+export const CATALOGS = { en: catalog(0), zh: catalog(1) }
 
 export function has(key) {
   return Object.hasOwn(CATALOGS[preferences.language], key)

@@ -1,0 +1,71 @@
+// Conversations, tasks and the console.
+
+export default {
+  'console.title': ['Console', '控制台'],
+  'console.empty': ['Try this agent', '试用这个智能体'],
+  'console.emptyHint': [
+    "Messages run as real tasks, in a workspace and a history of the operator's own.",
+    '消息会作为真实任务运行，使用管理员自己的工作区和历史。',
+  ],
+  'console.disabled': ['This agent is disabled', '该智能体已停用'],
+  'console.disabledHint': ['Enable it to talk to it.', '启用后才能与它对话。'],
+  'console.message': ['Message', '消息'],
+  'console.placeholder': [
+    'Enter sends; Shift+Enter starts a new line',
+    'Enter 发送，Shift+Enter 换行',
+  ],
+  'console.send': ['Send', '发送'],
+  'console.stop': ['Stop', '停止'],
+  'console.reset': ['New conversation', '新对话'],
+  'console.anySkill': ['Any skill', '不指定技能'],
+  'console.cut': [
+    'The stream ended before the task did. Open the task to follow it.',
+    '任务尚未结束，连接已断开。请打开该任务查看进展。',
+  ],
+
+  'task.title': ['Task {id}', '任务 {id}'],
+  'task.cancel': ['Cancel task', '取消任务'],
+  'task.keep': ['Leave it', '暂不取消'],
+  'task.cancelTitle': ['Cancel this task?', '取消这个任务？'],
+  'task.cancelText': [
+    'Its work stops, and the peer sees it as canceled. What it has already done is not undone.',
+    '任务将停止，调用方会看到它已取消。已经完成的操作不会撤销。',
+  ],
+  'task.stopped': ['The task has stopped.', '任务已停止。'],
+  'task.stillRunning': [
+    'The work was told to stop, but has not stopped yet. Try again in a moment.',
+    '已要求停止，但任务尚未停下。请稍后再试。',
+  ],
+  'task.cause': ['Cause of failure', '失败原因'],
+  'task.clipped': [
+    'Very long text is cut short here. The peer got all of it.',
+    '过长的文本在此处被截断。调用方收到的是完整内容。',
+  ],
+  'task.conversation': ['Conversation', '对话'],
+  'task.created': ['Created', '创建时间'],
+  'task.details': ['Details', '详情'],
+  'task.id': ['Task id', '任务 ID'],
+  'task.push': ['Push notifications', '推送通知'],
+  'task.skill': ['Skill', '技能'],
+  'task.timeline': ['Timeline', '时间线'],
+  'task.trace': ['Trace', '追踪 ID'],
+
+  'timeline.tool': ['Called', '调用'],
+  'timeline.tool-refused': ['Refused', '已拦截'],
+  'timeline.subagent': ['by a subagent', '由子智能体发起'],
+  'timeline.arguments': ['Arguments', '参数'],
+  'timeline.approved': ['Approved', '已批准'],
+  'timeline.denied': ['Denied', '已拒绝'],
+  'timeline.unanswered': ['Denied for lack of an answer', '无人审批，已拒绝'],
+  'timeline.resumed': ['The task was resumed', '任务已恢复运行'],
+  'timeline.model-retry': ['The model call was retried', '已重试模型调用'],
+  'timeline.model-error': ['The model call failed', '模型调用失败'],
+  'timeline.runtime-error': ['The runtime failed', '运行时出错'],
+
+  'push.delivered': ['Delivered', '已送达'],
+  'push.pending': ['Pending', '待发送'],
+  'push.failing': ['Failing', '发送失败'],
+  'push.abandoned': ['Given up', '已放弃'],
+  'push.attempts': ['{count} failed {count|attempt|attempts}', '已失败 {count} 次'],
+  'push.next': ['next at {time}', '下次尝试：{time}'],
+}

@@ -1,0 +1,29 @@
+// Each text is a pair: English, then Chinese.
+
+import agents from './agents.js'
+import audit from './audit.js'
+import common from './common.js'
+import conversations from './conversations.js'
+import forms from './forms.js'
+import lists from './lists.js'
+import overview from './overview.js'
+import peers from './peers.js'
+import remotes from './remotes.js'
+import settings from './settings.js'
+import shell from './shell.js'
+import usage from './usage.js'
+
+export default {
+  ...agents,
+  ...audit,
+  ...common,
+  ...conversations,
+  ...forms,
+  ...lists,
+  ...overview,
+  ...peers,
+  ...remotes,
+  ...settings,
+  ...shell,
+  ...usage,
+}

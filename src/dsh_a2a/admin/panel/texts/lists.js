@@ -1,0 +1,33 @@
+// The lists of tasks and contexts.
+
+export default {
+  'tasks.title': ['Tasks', '任务'],
+  'tasks.note': ['Every piece of work, the last changed first.', '全部任务，最近变化的排在前面。'],
+  'tasks.empty': ['No tasks yet', '还没有任务'],
+  'tasks.emptyHint': [
+    "They appear here as peers call. To make one, use an agent's console.",
+    '调用方发起调用后，任务会显示在这里。也可以在智能体的控制台里发一条消息。',
+  ],
+  'tasks.find': ['Open a task by its id', '按 ID 打开任务'],
+  'tasks.status': ['Status', '状态说明'],
+  'tasks.total': ['{count} {count|task|tasks}', '共 {count} 个任务'],
+
+  'contexts.title': ['Contexts', '上下文'],
+  'contexts.note': [
+    'Conversations between a peer and an agent. Each remembers its earlier tasks.',
+    '调用方与智能体之间的对话。每个上下文都记得之前的任务。',
+  ],
+  'contexts.empty': ['No contexts yet', '还没有上下文'],
+  'contexts.emptyHint': ["A peer's first message starts one.", '调用方发出第一条消息时会创建上下文。'],
+  'contexts.open': ['{count} open', '{count} 个未结束'],
+  'contexts.resident': ['In memory', '常驻内存'],
+  'contexts.idle': ['Idle', '空闲'],
+  'contexts.close': ['Close', '关闭'],
+  'contexts.closeAction': ['Close context', '关闭上下文'],
+  'contexts.closeTitle': ['Close this context?', '关闭这个上下文？'],
+  'contexts.closeText': [
+    'Its open tasks are canceled and its session is released. A later message still finds its history.',
+    '未结束的任务将被取消，会话将被释放。之后的消息仍能接续原有历史。',
+  ],
+  'contexts.closed': ['Closed the context.', '已关闭上下文。'],
+}
