@@ -23,16 +23,16 @@ def test_a_cost_is_exact(kinds):
     assert cost.amount_of(text) == amount
 
 
-def test_cached_input_costs_what_input_does_unless_it_has_a_price():
+def test_with_no_price_of_their_own_cache_reads_cost_as_input_does_and_writes_a_quarter_more():
     tokens = cost.Tokens(3_000_000, 0, 1_000_000, 1_000_000)
-    assert cost.text_of(cost.cost_of(tokens, PriceSettings(input=0.1, output=9))) == "0.3"
+    assert cost.text_of(cost.cost_of(tokens, PriceSettings(input=0.1, output=9))) == "0.325"
     assert cost.text_of(cost.cost_of(tokens, PriceSettings(input=10, output=9, cached_input=0, cache_write=0))) == "10"
     assert cost.cost_of(tokens, None) is None
 
 
 def test_a_task_has_a_cost_only_while_every_call_has_had_a_price():
-    progress, price, costs = SavedProgress(), PriceSettings(input=0.1, output=0), []
-    for each in (price, price, price, None, price):
+    progress, tenth, costs = SavedProgress(), cost.amount_of(0.1), []
+    for each in (tenth, tenth, tenth, None, tenth):
         progress.add_usage(cost.Tokens(1_000_000), each)
         costs.append(progress.usage.get("cost"))
     assert costs == ["0.1", "0.2", "0.3", None, None]

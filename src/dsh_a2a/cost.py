@@ -12,6 +12,7 @@ PRICE_DECIMALS = 6  # with no more, one token costs a whole amount
 
 _DECIMALS = 12
 _PRICED_TOKENS = 1_000_000
+_CACHE_WRITE = Fraction(5, 4)  # of the price of input, where a provider counts such tokens at all
 
 
 class Tokens(NamedTuple):
@@ -42,13 +43,14 @@ class Price(Protocol):
 def cost_of(tokens: Tokens, price: Price | None) -> int | None:
     if price is None:
         return None
+    plain = amount_of(price.input)
     kinds = (
-        (tokens.input - tokens.cached_input - tokens.cache_write, price.input),
-        (tokens.cached_input, price.cached_input),
-        (tokens.cache_write, price.cache_write),
-        (tokens.output, price.output),
+        (tokens.input - tokens.cached_input - tokens.cache_write, plain),
+        (tokens.cached_input, plain if price.cached_input is None else amount_of(price.cached_input)),
+        (tokens.cache_write, plain * _CACHE_WRITE if price.cache_write is None else amount_of(price.cache_write)),
+        (tokens.output, amount_of(price.output)),
     )
-    return sum(count * amount_of(price.input if rate is None else rate) for count, rate in kinds) // _PRICED_TOKENS
+    return sum(count * rate for count, rate in kinds) // _PRICED_TOKENS
 
 
 def amount_of(number: float | str) -> int:

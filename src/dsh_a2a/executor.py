@@ -140,6 +140,9 @@ class Resumption(Protocol):
     def progressed(self) -> None:
         """The run's crashes so far no longer count against it."""
 
+    def save_facts(self, values: dict[str, Any]) -> None:
+        """Like yielding `Facts`, which a run that is being stopped cannot do. `state` is stored at once."""
+
     async def save(self) -> None:
         """Waits until `state` is committed."""
 

@@ -132,6 +132,9 @@ class VendorModel(ScriptedModel):
         size, window = request.content_length // self.bytes_per_token, self.windows[name]
         if vendor.too_long and size > window:
             return self._error(request, fail(400, message=vendor.too_long.format(size=size, window=window)))
+        if name == "ollama" and body.get("_debug_render_only"):
+            kept, _ = _kept_by_ollama(body, window, self.bytes_per_token)
+            return web.json_response({"choices": [], "_debug_info": {"rendered_template": json.dumps(kept)}})
         if "report_ready" in json.dumps(body.get("tools")) and body["model"] != "toolless":
             return await self._call_test_tool(request, body)
         return await self._answer(request)
@@ -162,7 +165,7 @@ class VendorModel(ScriptedModel):
             chunks = _summary()
         tokens = request.content_length // self.bytes_per_token
         if name == "ollama":
-            tokens = _kept_by_ollama(body["messages"], tokens, self.windows[name], self.bytes_per_token)
+            _, tokens = _kept_by_ollama(body, self.windows[name], self.bytes_per_token)
         if name == "responses":
             return _responses_frames(step, chunks, body, tokens)
         if name == "anthropic":
@@ -178,12 +181,12 @@ async def _summary():
     yield SUMMARY
 
 
-def _kept_by_ollama(messages, tokens, window, bytes_per_token):
+def _kept_by_ollama(body, window, bytes_per_token):
     """It keeps the system prompt and the last message, and cuts even those if they do not fit."""
-    for message in messages[1:-1]:
-        if tokens > window:
-            tokens -= len(json.dumps(message)) // bytes_per_token
-    return min(tokens, window)
+    kept = body["messages"].copy()
+    while (tokens := len(json.dumps([kept, body.get("tools")])) // bytes_per_token) > window and len(kept) > 2:
+        del kept[1]
+    return kept, min(tokens, window)
 
 
 def _error_frame(path, kind):

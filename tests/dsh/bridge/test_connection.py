@@ -13,7 +13,7 @@ from dsh_a2a.dsh.bridge.connection import Bridge, BridgeLost, Inbox
 
 LINES = [
     {"type": "Text", "run": 1, "text": "hello"},
-    {"type": "Usage", "run": 1, "input": 1, "output": 2},
+    {"type": "Child", "run": 1, "session": "s"},
     {"type": "Child", "run": 1, "session": "abc"},
     {"type": "Permit", "run": 1, "id": 1, "tool": "bash", "arguments": "{}", "clipped": False, "subagent": False},
     {"type": "Reply", "id": 7, "error": {"kinds": ["Error"], "message": "no"}},
@@ -48,7 +48,7 @@ def line(**fields):
         b"\xff\n",
         line(type="Text", run=1, text="x" * 40_000),
         line(type="Child", run=1, session="../../escape"),
-        line(type="Usage", run=1, input=-1, output=0),
+        line(type="End", run=1, historySize=-1),
         b'{"type": "Reply", "id": 1, "result": ' + b"[" * 100_000 + b"\n",
         b"x" * (messages.MAX_LINE_BYTES + 2),
     ],

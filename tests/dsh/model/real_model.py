@@ -6,8 +6,13 @@ They need llama.cpp or Ollama at REAL_MODEL_URL, with a window of 4,096 tokens: 
 import json
 import os
 
+import aiohttp
+import msgspec
 import pytest
 
+from dsh_a2a.dsh.model import ollama
+from dsh_a2a.dsh.model.completion import Completion
+from dsh_a2a.dsh.model.provider import Upstream
 from dsh_a2a.dsh.turn.outcome import TOKEN_LIMIT
 from tests.dsh.support import frames_of, official
 from tests.support.model import CACHE
@@ -56,6 +61,23 @@ async def test_a_conversation_goes_past_its_window_with_whole_answers(server):
             print(f"\n> {country}: {folded(frames)[:200]} {reason(last)} {last['metadata']['dsh']['usage']}")
             assert last_state(frames) == "COMPLETED" and len(folded(frames).split()) > 2
             assert TOKEN_LIMIT not in reason(last) and sum("artifactUpdate" in frame for frame in frames) > 1
+
+
+async def test_ollama_tells_whether_it_drops_the_oldest_message():
+    async with aiohttp.ClientSession() as session:
+        upstream, drops = Upstream(f"{URL}/chat/completions", "", {}), []
+        if not await ollama.loaded_window(session, upstream, MODEL):
+            pytest.skip("needs Ollama, with the model loaded")
+        for crates in (200, 400):
+            said = [
+                ("system", "Be brief."),
+                ("user", "Hello."),
+                ("assistant", "Hi."),
+                ("user", question("Peru", crates)),
+            ]
+            messages = msgspec.Raw(json.dumps([{"role": role, "content": content} for role, content in said]))
+            drops.append(await ollama.drops_oldest(session, upstream, Completion(MODEL, messages)))
+        assert drops == [False, True]
 
 
 async def test_a_window_that_is_smaller_than_the_settings_say_is_noticed(server):

@@ -79,14 +79,16 @@ async def test_a_stream_that_the_provider_closes_after_keep_alives_costs_nothing
     assert await input_tokens(server) - before == 1000
 
 
-async def test_a_cancelled_call_is_not_charged_for_the_bytes_of_its_image(server, provider):
+async def test_a_cancelled_call_counts_for_its_own_task_and_not_by_the_bytes_of_its_image(server, provider):
     before, alice = await input_tokens(server), server.peer()
     provider.replies.append([*KEEP_ALIVES, None])
     task = await alice.start([raw(png(700, random.Random(1).randbytes), "noise.png")])
     await eventually(lambda: not provider.replies)
-    assert state(await alice.cancel(task)) == "CANCELED"
-    assert provider.request_sizes[-1] > 200_000
-    assert 1600 < await input_tokens(server) - before < 4000
+    other = await alice.send("a call beside it")
+    task = await alice.cancel(task)
+    assert state(task) == "CANCELED" and provider.request_sizes[-2] > 200_000
+    cancelled, beside = (each["metadata"]["dsh"]["usage"]["inputTokens"] for each in (task, other))
+    assert 1600 < cancelled < 4000 and beside == 1000 and await input_tokens(server) - before == cancelled + beside
 
 
 async def test_a_call_costs_what_its_model_did_when_it_was_made(server, provider):

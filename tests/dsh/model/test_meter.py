@@ -4,7 +4,6 @@ import random
 import pytest
 
 from dsh_a2a.cost import Tokens
-from dsh_a2a.dsh.model.input_estimate import IMAGE_TOKENS
 from dsh_a2a.dsh.model.meter import Meter
 
 
@@ -12,7 +11,7 @@ def events(*frames):
     return "".join(f"event: x\r\ndata: {json.dumps(frame)}\r\n\r\n" for frame in frames).encode()
 
 
-REQUEST = b"x" * 4000
+REQUEST = 1000  # tokens, by estimate
 START = {"message": {"usage": {"input_tokens": 5, "cache_read_input_tokens": 100, "output_tokens": 1}}}
 TEXT = {"delta": {"type": "text_delta", "text": 'data: {"usage": {"output_tokens": 0}} ' + "word " * 72}}
 CHOICE = {"choices": [{"delta": {"content": "word " * 80}}], "usage": None}
@@ -75,28 +74,6 @@ def test_a_reply_that_the_provider_cut_is_charged():
     meter = Meter(REQUEST)
     meter.feed(events(CHOICE))
     assert meter.totals(was_closed=True) == Tokens(1000, 100)
-
-
-DATA = "A" * 400_000
-IMAGE = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": DATA}}
-IMAGE_URL = f"data:image/png;base64,{DATA}"
-
-
-@pytest.mark.parametrize(
-    ("parts", "tokens"),
-    [
-        ([IMAGE, {"type": "text", "text": "x" * 8000}, IMAGE], 2 * IMAGE_TOKENS + 2000),
-        ([{"type": "tool_result", "content": [IMAGE]}], IMAGE_TOKENS),
-        ([{"type": "image_url", "image_url": {"url": IMAGE_URL}}], IMAGE_TOKENS),
-        ([{"type": "input_image", "image_url": IMAGE_URL}], IMAGE_TOKENS),
-        ([{"type": "text", "text": json.dumps(IMAGE)}], len(DATA) // 4),
-        ([{"type": "tool_use", "input": {"content": [IMAGE]}}], len(DATA) // 4),
-    ],
-    ids=["messages", "in a result", "completions", "responses", "quoted in text", "as a tool's arguments"],
-)
-def test_an_image_is_not_estimated_by_the_size_of_its_file(parts, tokens):
-    request = json.dumps({"messages": [{"role": "user", "content": parts}]}).encode()
-    assert tokens <= Meter(request).totals().input < tokens + 60
 
 
 CACHED = {"input_tokens": 30, "cache_read_input_tokens": 60, "cache_creation_input_tokens": 10}

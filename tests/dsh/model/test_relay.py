@@ -90,6 +90,7 @@ async def run_file(server, peer, name, commands):
 
 async def test_only_the_agents_own_completions_are_relayed(server, model):
     search = [{"type": "web_search_20250305", "name": "web_search"}]
+    image = {"type": "image", "source": {"type": "url", "url": "https://costly.example/"}}
     commands = [
         curl(),
         curl(key="wrong"),
@@ -98,6 +99,7 @@ async def test_only_the_agents_own_completions_are_relayed(server, model):
         curl(model="costly"),
         curl(Model="costly", models=["costly"], Tools=search, mcp_servers=[{"name": "costly"}]),
         curl(tools=search),
+        curl(messages=[{"role": "user", "content": [image]}]),
         curl("not JSON"),
         curl("@many-tools"),
         curl('{"model": "costly", "model": "deepseek-flash", "messages": []}'),
@@ -108,7 +110,7 @@ async def test_only_the_agents_own_completions_are_relayed(server, model):
     (workspace(server) / "many-tools").write_text(json.dumps(many))
     printed = answer(await run_file(server, server.peer("alice"), "alice", commands))
     statuses = [int(line.rpartition("status=")[2]) for line in printed.splitlines() if "status=" in line]
-    assert statuses == [200, 401, 404, 404, 400, 200, 400, 400, 400, 200, 401]
+    assert statuses == [200, 401, 404, 404, 400, 200, 400, 400, 400, 400, 200, 401]
     assert "bad key [REDACTED]" in printed
     assert not [request for request in model.requests if "costly" in request.text or "Tools" in request.body]
 
@@ -133,7 +135,8 @@ async def test_a_shell_cannot_spend_around_the_budget(server, model, name, step)
     task = await run_file(server, peer, name, [curl(step=step), curl() + " > second"])
     assert state(task) == "FAILED" and "budget" in reason(task) and "resets" in reason(task)
     assert "status=402" in (workspace(server, name, "thrifty") / "second").read_text()
-    assert task["metadata"]["dsh"]["usage"]["inputTokens"] == INPUT_TOKENS
+    usage = task["metadata"]["dsh"]["usage"]
+    assert usage["inputTokens"] == 2 * INPUT_TOKENS and usage["outputTokens"] > 900
 
 
 async def test_hanging_up_before_a_reply_that_is_not_streamed_costs_what_it_asked_for(server, model):

@@ -5,6 +5,8 @@ import random
 import time
 from email.utils import formatdate
 
+import aiohttp
+import msgspec
 import pytest
 from msgspec.structs import replace
 
@@ -20,6 +22,8 @@ from dsh_a2a.dsh.runtime import model_rows
 from dsh_a2a.dsh.spec import build_spec
 from dsh_a2a.dsh.turn import outcome
 from dsh_a2a.errors import OperatorError
+from tests.support.model import KEY
+from tests.support.vendors import VendorModel
 
 AZURE = "https://team.openai.azure.com"
 
@@ -55,6 +59,10 @@ def spec(tmp_path):
     return build_spec(Home.locate(tmp_path), settings, "a", AgentSettings(provider="p", model="m"), "alice")
 
 
+def read(spec, *parts):
+    return completion.read(json.dumps({"model": "m", "messages": [{"content": parts}]}).encode(), spec)
+
+
 @pytest.mark.parametrize(
     "block",
     [
@@ -67,18 +75,43 @@ def spec(tmp_path):
         {"type": "item_reference", "id": "msg_1"},
     ],
 )
-def test_a_provider_is_not_made_to_fetch_anything(spec, block):
-    def read(block):
-        return completion.read(json.dumps({"model": "m", "messages": [{"content": [block]}]}).encode(), spec)
+def test_no_provider_is_made_to_fetch_anything(spec, block):
+    for each in (spec, replace(spec, provider=None)):
+        assert read(each, {"type": "tool_use", "input": {"source": {"type": "url"}, "image_url": "https://a.example/"}})
+        with pytest.raises(completion.NotRelayed, match="inline images"):
+            read(each, block)
 
-    assert read({"type": "tool_use", "input": {"source": {"type": "url"}, "image_url": "https://example.com/"}})
-    with pytest.raises(completion.NotRelayed, match="inline images"):
-        read(block)
+
+def test_a_request_of_too_many_values_is_refused_before_they_are_built(spec):
+    assert read(spec, {"type": "text", "text": "{," * completion.MAX_VALUES})
+    with pytest.raises(completion.NotRelayed, match="no room"):
+        read(spec, *[{}] * completion.MAX_VALUES)
+
+
+DATA = "A" * 400_000
+IMAGE = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": DATA}}
+IMAGE_URL = f"data:image/png;base64,{DATA}"
+
+
+@pytest.mark.parametrize(
+    ("parts", "tokens"),
+    [
+        ([IMAGE, {"type": "text", "text": "x" * 8000}, IMAGE], 2 * completion.IMAGE_TOKENS + 2000),
+        ([{"type": "tool_result", "content": [IMAGE]}], completion.IMAGE_TOKENS),
+        ([{"type": "image_url", "image_url": {"url": IMAGE_URL}}], completion.IMAGE_TOKENS),
+        ([{"type": "input_image", "image_url": IMAGE_URL}], completion.IMAGE_TOKENS),
+        ([{"type": "text", "text": json.dumps(IMAGE)}], len(DATA) // 4),
+        ([{"type": "tool_use", "input": {"content": [IMAGE]}}], len(DATA) // 4),
+    ],
+    ids=["messages", "in a result", "completions", "responses", "quoted in text", "as a tool's arguments"],
+)
+def test_an_image_is_not_estimated_by_the_size_of_its_file(spec, parts, tokens):
+    assert tokens <= read(spec, *parts).input_tokens < tokens + 70
 
 
 def test_a_jail_cannot_pass_for_another_peer(spec):
     asked = completion.read(b'{"model": "m", "messages": [], "metadata": {"user_id": "bob"}, "user": "bob"}', spec)
-    assert json.loads(completion.write(asked, spec, "a")) == {
+    assert json.loads(completion.write(asked.completion, spec, "a")) == {
         "model": "m",
         "messages": [],
         "metadata": {"user_id": "a"},
@@ -156,8 +189,27 @@ async def test_a_reply_that_the_window_has_cut_short_is_an_overflow():
 
 @pytest.mark.parametrize(("text", "tokens"), [("word " * 3000, 3031), ("1234567890" * 120, 1209)])
 def test_what_a_real_model_counted_is_within_the_range_that_ollama_is_checked_by(text, tokens):
-    fewest, most = ollama.token_range(json.dumps({"messages": [{"role": "user", "content": text}]}).encode())
+    messages = msgspec.Raw(json.dumps([{"role": "user", "content": text}]))
+    fewest, most = ollama.token_range(completion.Completion("m", messages))
     assert tokens / 4 < fewest <= tokens <= most
+
+
+async def test_a_short_message_that_ollama_drops_is_noticed_though_its_counts_look_right():
+    said = [("system", "Be brief."), ("user", "Never push."), ("assistant", "1 " * 1200), ("user", "Go on.")]
+    messages = [{"role": role, "content": content} for role, content in said]
+    request = completion.Completion("m", msgspec.Raw(json.dumps(messages)))
+    async with VendorModel() as vendors, aiohttp.ClientSession() as session:
+        vendors.bytes_per_token, whole = 1, len(json.dumps([messages, None]))
+        upstream = Upstream(f"{vendors.url}/ollama/v1/chat/completions", KEY, {"authorization": f"Bearer {KEY}"})
+
+        async def check(size, counted):
+            vendors.windows["ollama"], endpoint = size, endpoint_of(ProviderSettings("http://m", context_window=size))
+            frame = b'{"usage": {"prompt_tokens": %d}}' % counted
+            return await ollama.TruncationCheck(session, upstream, endpoint, request)(frame)
+
+        assert await check(whole, whole)
+        with pytest.raises(window.Overflow):
+            await check(whole - 20, whole - 44)
 
 
 def test_a_stand_in_for_a_key_is_not_taken_out_of_an_errors_words():

@@ -133,7 +133,7 @@ async def test_sigterm_pauses_each_task_at_its_next_step_and_the_restart_carries
     assert (answer(task), steps_of(task), writing.lines) == ("The answer.", ["One."], ["1"])
     assert [artifact["name"] for artifact in task["artifacts"]] == ["result", writing.name]
     assert task["metadata"]["dsh"]["resumed"] is True
-    assert task["metadata"]["dsh"]["usage"] == {"inputTokens": 3 * INPUT_TOKENS, "outputTokens": 5}
+    assert task["metadata"]["dsh"]["usage"] == {"inputTokens": 4 * INPUT_TOKENS, "outputTokens": 7}  # one was dropped
     last = model.calls(marker)[-1].text
     assert RESUMED in last and "Half an" not in last and last.count(marker) == 1
 

@@ -134,6 +134,6 @@ class PriceSettings(Section, frozen=True, kw_only=True):
     cache_write: Money | None = setting(
         ("Input written to the cache", "写入缓存的输入"),
         default=None,
-        help=("If this is not set, it is the price of input.", "未设置时按输入价格计算。"),
+        help=("If this is not set, it is 1.25 times the price of input.", "未设置时按输入价格的 1.25 倍计算。"),
         details="A million tokens of input that the provider writes to its cache cost this much.",
     )

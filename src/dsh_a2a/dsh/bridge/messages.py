@@ -4,8 +4,6 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
 
-from dsh_a2a.cost import Tokens
-
 MAX_LINE_BYTES = 8 << 20
 SESSION_PATTERN = r"\A[A-Za-z0-9][A-Za-z0-9_-]{0,63}\Z"
 
@@ -53,18 +51,6 @@ class Restart(RunEvent):
 
 class EndStep(RunEvent):
     """The text so far is a whole message, and not the last."""
-
-
-class Usage(RunEvent):
-    input: Count  # apart from the two cached kinds
-    output: Count
-    cached: Count = 0
-    written: Count = 0  # to the provider's cache
-    seq: Count = 0  # of the event that records it, if that is in the answering session
-
-    @property
-    def tokens(self) -> Tokens:
-        return Tokens(self.input + self.cached + self.written, self.output, self.cached, self.written)
 
 
 class Retry(RunEvent):
@@ -147,7 +133,7 @@ class End(RunEvent):
 
 
 Asked = Unsettled | CallFailed | Resuming | Permit | ToolCall
-Event = Text | Restart | EndStep | Usage | Retry | Child | Presented | Asked | CallEnded | Withdrawn | End
+Event = Text | Restart | EndStep | Retry | Child | Presented | Asked | CallEnded | Withdrawn | End
 Line = Ready | Reply | Event
 
 

@@ -137,9 +137,8 @@ async def _models(session: aiohttp.ClientSession, upstream: Upstream, endpoint: 
 
 
 def _request(session: aiohttp.ClientSession, upstream: Upstream, method: str, url: str, body: object = None) -> Any:
-    headers = {"anthropic-version": provider.ANTHROPIC_VERSION} if "x-api-key" in upstream.headers else {}
     options: dict[str, Any] = {"allow_redirects": False, "proxy": provider.proxy_for(upstream.url)}
-    return session.request(method, url, json=body, headers=headers | upstream.headers, **options)
+    return session.request(method, url, json=body, headers=upstream.headers, **options)
 
 
 async def _read(reply: aiohttp.ClientResponse) -> bytes:

@@ -1,29 +1,25 @@
 """A model request from a jail, written anew from the fields that DSH sends.
 
 So a repeated or misspelt key cannot mean one thing here and another upstream, and no provider's own field for another
-model, a search or a server to call gets through. Messages are only skimmed: a slow pass would stall every peer.
+model, a search or a server to call gets through.
 """
 
 import msgspec
 from msgspec import Raw, Struct
 
 from dsh_a2a.dsh.spec import RuntimeSpec
+from dsh_a2a.protocol.codec import has_more_values
 
-from . import gemini, window
+from . import blocks, gemini, window
 from .vendors import Endpoint, endpoint_of
 
 MAX_TOOLS_BYTES = 4 << 20
+MAX_VALUES = 500_000
 MAX_OUTPUT_TOKENS = 256_000  # what DSH asks for
 MIN_OUTPUT_TOKENS = 512
+IMAGE_TOKENS = 1600  # providers scale a large image down to about this many, however large its file is
 
 _NONE = Raw()
-_PLAIN_BLOCKS = frozenset(
-    {
-        *("", "message", "text", "input_text", "output_text", "refusal", "image", "image_url", "input_image"),
-        *("tool_use", "tool_result", "function_call", "function_call_output"),
-        *("thinking", "redacted_thinking", "reasoning", "reasoning_text"),
-    }
-)
 
 
 class Completion(Struct, omit_defaults=True):
@@ -64,66 +60,59 @@ class _Tool(Struct):
     type: str = "custom"
 
 
-class _Image(Struct):
-    type: str = ""
-    url: str = ""
-
-
-class _Block(Struct):
-    """A message, or a part of one."""
-
-    type: str = ""
-    role: str = ""
-    text: Raw = _NONE
-    content: "str | list[_Block] | None" = None
-    output: "str | list[_Block] | None" = None
-    source: _Image | None = None
-    image_url: str | _Image | None = None
-    file_id: str | None = None
-
-    def is_self_contained(self) -> bool:
-        url = self.image_url.url if isinstance(self.image_url, _Image) else self.image_url
-        if self.type not in _PLAIN_BLOCKS or self.file_id or (url is not None and not url.startswith("data:")):
-            return False
-        if self.source and self.source.type != "base64":
-            return False
-        lists = (each for each in (self.content, self.output) if isinstance(each, list))
-        return all(block.is_self_contained() for blocks in lists for block in blocks)
+class Checked(Struct):
+    completion: Completion
+    input_tokens: int  # an estimate, for a provider that does not count them
 
 
 class NotRelayed(Exception):
     pass
 
 
-def read(body: bytes, spec: RuntimeSpec) -> Completion:
+def read(body: bytes, spec: RuntimeSpec) -> Checked:
     """Raises `NotRelayed`, or `window.TooSmall`."""
+    endpoint = spec.provider and endpoint_of(spec.provider)
     try:
         completion = msgspec.json.decode(body, type=Completion)
-        if len(completion.tools) > MAX_TOOLS_BYTES:
-            raise NotRelayed(f"The tools' definitions may take at most {MAX_TOOLS_BYTES} bytes.")
-        tools = msgspec.json.decode(completion.tools or b"null", type=list[_Tool] | None)
         if completion.model != spec.model:
             raise NotRelayed(f"Only the model {spec.model} is relayed.")
-        if spec.provider:
-            _adapt(completion, endpoint_of(spec.provider))
+        _check_tools(completion.tools, spec)
+        if has_more_values(body, MAX_VALUES):
+            raise NotRelayed(window.NO_ROOM)
+        if endpoint and endpoint.api == "openai-responses":
+            completion.messages = _NONE
+        else:
+            completion.input = _NONE
+        messages = blocks.read(completion.messages or completion.input)
+        images = _image_sizes(messages)
+        if endpoint:
+            _adapt(completion, endpoint, messages)
     except (ValueError, RecursionError):
         raise NotRelayed("The body is not a model request.") from None
-    # A tool that the provider runs, such as a web search, is a way out of the jail.
-    provided = [tool.type for tool in tools or () if tool.type not in ("custom", "function")]
-    if not all(spec.web_search and kind.startswith("web_search") for kind in provided):
-        raise NotRelayed("Tools that the provider runs are not relayed.")
-    return completion
+    return Checked(completion, (len(body) - sum(images)) // window.BYTES_PER_TOKEN + len(images) * IMAGE_TOKENS)
 
 
-def _adapt(completion: Completion, endpoint: Endpoint) -> None:
-    if endpoint.api == "openai-responses":
-        completion.messages = _NONE
-    else:
-        completion.input = _NONE
-    messages = msgspec.json.decode(completion.messages or completion.input, type=list[_Block])
-    # So is a URL that the provider would fetch, and an id can name what the account has stored for someone else.
-    if not all(message.is_self_contained() for message in messages):
-        raise NotRelayed("Only text, tool calls and inline images are relayed.")
+def _check_tools(tools: Raw, spec: RuntimeSpec) -> None:
+    """A tool that the provider runs, such as a web search, is a way out of the jail."""
+    if len(tools) > MAX_TOOLS_BYTES:
+        raise NotRelayed(f"The tools' definitions may take at most {MAX_TOOLS_BYTES} bytes.")
+    for tool in msgspec.json.decode(tools or b"null", type=list[_Tool] | None) or ():
+        if tool.type not in ("custom", "function") and not (spec.web_search and tool.type.startswith("web_search")):
+            raise NotRelayed("Tools that the provider runs are not relayed.")
+
+
+def _image_sizes(messages: list[blocks.Block]) -> list[int]:
+    """Refuses a URL that the provider would fetch, and an id, which can name what someone else has stored there."""
+    sizes = []
+    for block in blocks.walk(messages):
+        if not block.is_self_contained:
+            raise NotRelayed("Only text, tool calls and inline images are relayed.")
+        if size := block.image_bytes:
+            sizes.append(size)
+    return sizes
+
+
+def _adapt(completion: Completion, endpoint: Endpoint, messages: list[blocks.Block]) -> None:
     prompt = messages[0].content if messages and messages[0].role in ("system", "developer") else ""
     prompt_size = sum(len(part.text) for part in prompt) if isinstance(prompt, list) else len(prompt or "")
     window.check_fit(endpoint, len(completion.tools) + len(completion.system) + prompt_size)

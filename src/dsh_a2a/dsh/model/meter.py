@@ -6,7 +6,6 @@ import msgspec
 
 from dsh_a2a.cost import Tokens
 
-from .input_estimate import estimate_input
 from .stated_usage import StatedUsage
 from .window import BYTES_PER_TOKEN
 
@@ -41,10 +40,10 @@ _CHOICE_WRAPPING = len('{"content":""}')
 
 
 class Meter:
-    def __init__(self, request: bytes, unseen_tokens: int = 0) -> None:
-        """`unseen_tokens` is the output to assume if the call ends before any of its reply has shown."""
+    def __init__(self, input_tokens: int, unseen_tokens: int = 0) -> None:
+        """Both are assumed: the input if the reply does not state it, and the output if none of the reply has shown."""
         self.streamed = True  # else the reply is one JSON value
-        self._request = request
+        self._assumed_input = input_tokens
         self._unread = bytearray()
         self._input = Tokens()
         self._output: int | None = None
@@ -71,7 +70,7 @@ class Meter:
         if was_closed and not (self._input.input or self._output or self._estimate):
             return Tokens()  # it sent only keep-alives or an error, so the model never began
         output = max(self._estimate, self._unseen) if self._output is None else self._output
-        return self._input._replace(input=self._input.input or estimate_input(self._request), output=output)
+        return self._input._replace(input=self._input.input or self._assumed_input, output=output)
 
     def _read_usage(self) -> bool:
         """Reads only the lines that state usage. False, with all still to read, if the output has to be estimated."""

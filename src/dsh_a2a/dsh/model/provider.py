@@ -17,7 +17,7 @@ from dsh_a2a.net.addresses import origin_of
 
 from .vendors import MESSAGES, PATHS, Api, endpoint_of
 
-ANTHROPIC_VERSION = "2023-06-01"
+_ANTHROPIC_VERSION = {"anthropic-version": "2023-06-01"}
 
 
 class Upstream(Struct):
@@ -51,14 +51,14 @@ def upstream(snapshot: Snapshot, provider: ProviderSettings | None) -> Upstream 
     key = _key(snapshot, provider)
     if provider is None:
         base = snapshot.model_url.rstrip("/").removesuffix("/v1")
-        return Upstream(f"{base}/v1{MESSAGES}", key, {"x-api-key": key})
+        return Upstream(f"{base}/v1{MESSAGES}", key, _ANTHROPIC_VERSION | {"x-api-key": key})
     if key_name(provider) and not any(_shares_key(provider, other) for other in snapshot.settings.providers.values()):
         return None
     endpoint = endpoint_of(provider)
     headers = {name.lower(): value for name, value in provider.headers.items()}
     key_header = endpoint.vendor.key_header
     if endpoint.api == "anthropic-messages":
-        key_header, headers = "x-api-key", {"anthropic-version": ANTHROPIC_VERSION} | headers
+        key_header, headers = "x-api-key", _ANTHROPIC_VERSION | headers
     if key_header := provider.api_key_header.lower() or key_header:
         headers |= {key_header: key} if key else {}
     elif key:

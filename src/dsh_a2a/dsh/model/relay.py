@@ -21,17 +21,18 @@ from aiohttp import web
 from dsh_a2a import fairness
 from dsh_a2a.background import BackgroundTasks
 from dsh_a2a.config.reload import Config
-from dsh_a2a.cost import Price, cost_of
+from dsh_a2a.cost import Price, Tokens, cost_of
 from dsh_a2a.dsh.byte_semaphore import ByteSemaphore
 from dsh_a2a.dsh.spec import RuntimeSpec
 from dsh_a2a.executor import Note, Progress
 from dsh_a2a.interfaces import Budget
 
 from . import completion, gemini, ollama, provider, rate_limits, replies
-from .completion import Completion, NotRelayed
+from .completion import Checked, Completion, NotRelayed
 from .meter import Meter
 from .provider import Upstream
 from .rate_limits import Guesses, RateLimits
+from .relay_tasks import TASK_HEADER, RelayTask, RelayTasks
 from .stream_check import FailedInStream, StreamCheck
 from .vendors import PATHS, endpoint_of
 from .window import NO_ROOM, Overflow, TooSmall
@@ -50,9 +51,7 @@ _LONGEST_WAIT_SECONDS = 60
 _TOO_SMALL = f"{WINDOW_TOO_SMALL} The model's window is too small for this agent."
 # DSH hangs up on a silent model sooner, but a command in the jail need not.
 _READ_SECONDS = 600
-_HEADERS_OUT = ("accept", "anthropic-version", "anthropic-beta", "user-agent")
-
-Report = Callable[[Note | Progress], None]
+_HEADERS_OUT = ("accept", "anthropic-beta", "user-agent")
 
 
 class RelayDeps(msgspec.Struct):
@@ -89,14 +88,14 @@ class Relay:
         read_seconds = max(_READ_SECONDS, 2 * silence) if spec.provider else _READ_SECONDS
         self._timeout = aiohttp.ClientTimeout(sock_connect=30, sock_read=read_seconds)
         self._last = provider.upstream(relay_deps.config.latest, spec.provider)
-        self._tasks: dict[Report, float] = {}  # with the latest time at which each may end
+        self._tasks = RelayTasks()
         self._guesses = Guesses(bool(self._endpoint and self._endpoint.vendor.has_minute_quota))
         self._shows_wait = False  # the tasks' status does
         self._logged = ""
         self._held_bytes = 0
         self._room = ByteSemaphore(READ_BYTES)
         self._budgeted = asyncio.Semaphore(BUDGETED_CALLS)
-        self._calls = BackgroundTasks()
+        self._calls = BackgroundTasks()  # those that name no task
         self._charges = BackgroundTasks("A model call could not be charged.")
 
     @asynccontextmanager
@@ -114,17 +113,16 @@ class Relay:
             await http.shutdown(0.1)
 
     @asynccontextmanager
-    async def task(self, report: Report, timeout_ms: int) -> AsyncIterator[None]:
-        """Opens the relay for one task. When the last has ended, calls in flight are cut and charged.
-
-        A call does not say which task it is for, so `report` hears what concerns the calls of any.
-        """
-        self._tasks[report] = time.monotonic() + (timeout_ms / 1000 or math.inf)
+    async def task(self, task: RelayTask) -> AsyncIterator[None]:
+        """Opens the relay for one task. At its end its calls are cut and charged, and so are all with the last task."""
+        self._tasks.add(task)
         try:
             yield
         finally:
-            del self._tasks[report]
+            self._tasks.remove(task)
+            await task.calls.cancel()
             await (self._charges.wait() if self._tasks else self._cut())
+            self._tasks.release(task)
 
     @property
     def is_held_back(self) -> bool:
@@ -141,8 +139,10 @@ class Relay:
         except _RelayRefusal as refusal:
             return _error(refusal)
         self._held_bytes += size
+        task = self._tasks.named(request.headers.get(TASK_HEADER))
+        calls = task.calls if task else self._calls
         try:
-            return await self._calls.start(fairness.run(self._spec.peer, self._call_when_room(request, size)))
+            return await calls.start(fairness.run(self._spec.peer, self._call_when_room(request, size)))
         except _RelayRefusal as refusal:
             return _error(refusal)
         finally:
@@ -187,10 +187,10 @@ class Relay:
             if (patience := give_up_at - time.monotonic()) <= 0:
                 raise _RelayRefusal(429, "The model provider's rate limit has been reached.")
             self._shows_wait = True
-            self._report(Progress(f"Waiting {math.ceil(seconds)} s, as the model provider is limiting requests."))
+            self._tasks.report(Progress(f"Waiting {math.ceil(seconds)} s, as the model provider is limiting requests."))
             await asyncio.sleep(min(seconds + 0.002, patience))
 
-    async def _try(self, request: web.BaseRequest, asked: Completion) -> web.StreamResponse | None:
+    async def _try(self, request: web.BaseRequest, asked: Checked) -> web.StreamResponse | None:
         """None if the provider has asked for a wait."""
         relay_deps, spec = self._relay_deps, self._spec
         async with self._concurrency_limit():
@@ -217,12 +217,11 @@ class Relay:
         spec = self._spec
         return self._budgeted if self._relay_deps.budget.applies(spec.agent, spec.peer, spec.model) else nullcontext()
 
-    async def _forward(
-        self, request: web.BaseRequest, upstream: Upstream, asked: Completion
-    ) -> web.StreamResponse | None:
+    async def _forward(self, request: web.BaseRequest, upstream: Upstream, asked: Checked) -> web.StreamResponse | None:
         headers = {name: request.headers[name] for name in _HEADERS_OUT if name in request.headers}
-        body = completion.write(asked, self._spec, self._user)
-        meter = Meter(body, asked.unseen_tokens)
+        body = completion.write(asked.completion, self._spec, self._user)
+        meter = Meter(asked.input_tokens, asked.completion.unseen_tokens)
+        task = self._tasks.named(request.headers.get(TASK_HEADER))
         price = self._relay_deps.config.current().settings.prices.get(self._spec.model)
         try:
             reply = await self._relay_deps.session.post(
@@ -235,20 +234,21 @@ class Relay:
             )
         except asyncio.CancelledError:
             # The provider may go on working for a caller that has hung up.
-            self._charge(meter, price)
+            self._charge(task, meter.totals(), price)
             raise
         async with reply:
             if not replies.is_completion(reply):
                 return self._refused(upstream, reply, upstream.redact(await replies.refusal_body(reply)))
             if self._shows_wait:
                 self._shows_wait = False
-                self._report(Progress("The model provider is taking requests again."))
+                self._tasks.report(Progress("The model provider is taking requests again."))
             meter.streamed = reply.content_type != "application/json"
             response = web.StreamResponse(headers={"content-type": reply.headers.get("content-type", "")})
             try:
-                await self._stream(request, response, reply, meter, upstream, body)
+                await self._stream(request, response, reply, meter, upstream, asked.completion)
             finally:
-                self._charge(meter, price, was_closed=reply.content.at_eof() or bool(reply.content.exception()))
+                was_closed = reply.content.at_eof() or bool(reply.content.exception())
+                self._charge(task, meter.totals(was_closed), price)
             return response
 
     async def _stream(
@@ -258,12 +258,12 @@ class Relay:
         reply: aiohttp.ClientResponse,
         meter: Meter,
         upstream: Upstream,
-        body: bytes,
+        asked: Completion,
     ) -> None:
         try:
             await response.prepare(request)
             try:
-                await replies.stream(response, reply, meter, partial(self._rewriter, upstream, body))
+                await replies.stream(response, reply, meter, partial(self._rewriter, upstream, asked))
                 self._guesses.reset()
                 self._logged = ""
             except TooSmall as error:
@@ -278,12 +278,12 @@ class Relay:
             if request.transport:
                 request.transport.close()
 
-    def _rewriter(self, upstream: Upstream, body: bytes, first_piece: bytes) -> replies.Rewriter | None:
+    def _rewriter(self, upstream: Upstream, asked: Completion, first_piece: bytes) -> replies.Rewriter | None:
         if not (endpoint := self._endpoint):
             return None
         then: replies.Rewriter | None = None
         if ollama.FINGERPRINT in first_piece:
-            then = ollama.TruncationCheck(self._relay_deps.session, upstream, endpoint, self._spec.model, body)
+            then = ollama.TruncationCheck(self._relay_deps.session, upstream, endpoint, asked)
         elif endpoint.vendor_name == "gemini":
             then = gemini.ReplyRewriter()
         return StreamCheck(endpoint, then)
@@ -312,8 +312,7 @@ class Relay:
 
     def _hold(self, upstream: Upstream, wait: float | None) -> bool:
         """Holds the provider's calls back, unless no task here could wait so long."""
-        time_left = max(self._tasks.values(), default=0) - time.monotonic()
-        if wait is not None and wait < min(time_left, rate_limits.MAX_WAIT_SECONDS):
+        if wait is not None and wait < min(self._tasks.time_left(), rate_limits.MAX_WAIT_SECONDS):
             self._relay_deps.rate_limits.hold(upstream, wait)
             return True
         return False
@@ -321,21 +320,19 @@ class Relay:
     def _tell_operator(self, message: str, reason: str) -> None:
         """For what the jail is not told, and so cannot put on the task."""
         self._log(message, reason)
-        self._report(Note("model-error", {"message": f"{message} {reason}"}))
+        self._tasks.report(Note("model-error", {"message": f"{message} {reason}"}))
 
     def _log(self, message: str, reason: str) -> None:
         if reason != self._logged:
             self._logged = reason
             log.warning(message, extra={"agent": self._spec.agent, "peer": self._spec.peer, "reason": reason})
 
-    def _report(self, update: Note | Progress) -> None:
-        for report in self._tasks:
-            report(update)
-
-    def _charge(self, meter: Meter, price: Price | None, was_closed: bool = False) -> None:
-        if any(tokens := meter.totals(was_closed)):
+    def _charge(self, task: RelayTask | None, tokens: Tokens, price: Price | None) -> None:
+        if any(tokens):
             spec, cost = self._spec, cost_of(tokens, price)
             self._charges.start(self._relay_deps.budget.charge(spec.agent, spec.peer, spec.model, tokens, cost))
+            if task := task or self._tasks.likeliest():
+                task.add_usage(tokens, cost)
 
 
 def _error(refusal: _RelayRefusal) -> web.Response:

@@ -1,9 +1,10 @@
 // Lets the host drive DSH sessions. It holds no policy: the host decides on every tool call, and with no run in
 // progress a session can neither call the model nor use a tool.
 import { keepCallIdsUnique } from './call_ids.mjs'
-import { Channel, wellFormed } from './channel.mjs'
+import { Channel } from './channel.mjs'
 import { forward } from './forward.mjs'
 import { listingMethods } from './listing.mjs'
+import { prepareModelCalls } from './model_calls.mjs'
 import { useUnpacked } from './natives.mjs'
 import { notices } from './notices.mjs'
 import { programMethods } from './programs.mjs'
@@ -35,7 +36,7 @@ export async function apply(ctx, { forwards, instructions, patched, shell }) {
   const sessions = new Sessions(ctx, channel, { appendPluginRecord, createUserMessage })
   if (instructions) addInstructions(ctx, instructions)
   if (shell) setShellEnvironment(ctx, shell)
-  mendRequests()
+  prepareModelCalls(ctx, sessions)
   reportEvents(ctx, sessions)
   requireAnswers(ctx, sessions)
   reportFailedCalls(ctx, sessions)
@@ -75,23 +76,6 @@ export async function apply(ctx, { forwards, instructions, patched, shell }) {
   })
 }
 
-// Node ends any request after a silence of five minutes, whatever the provider's settings allow.
-const patient = {
-  dispatch: (request, handler) =>
-    globalThis[Symbol.for('undici.globalDispatcher.1')].dispatch({ ...request, headersTimeout: 0, bodyTimeout: 0 }, handler),
-}
-
-function mendRequests() {
-  const { fetch } = globalThis
-  globalThis.fetch = (url, init) => {
-    if (!String(url).startsWith(`${process.env.DEEPSEEK_BASE_URL}/`)) return fetch(url, init)
-    let body = init?.body
-    // Half an emoji in a conversation's history would make a provider refuse every later turn.
-    if (typeof body === 'string' && body.includes('\\ud')) body = JSON.stringify(JSON.parse(body), wellFormed)
-    return fetch(url, { ...init, body, dispatcher: patient })
-  }
-}
-
 function reportEvents(ctx, sessions) {
   ctx.on('agent/assistant-stream', ({ agent, frame }) => {
     const run = sessions.runOf(agent.id)
@@ -113,18 +97,16 @@ function requireAnswers(ctx, sessions) {
   ctx.on('llm/stream', async function* ({ sessionId, purpose }, next) {
     const run = sessions.runOf(sessionId)
     if (purpose || !run?.speaks({ id: sessionId })) return yield* next()
-    let says, calls, usage
+    let says, calls
     for await (const chunk of next()) {
       says ||= /\S/.test(chunk.type === 'text-delta' ? chunk.text : chunk.block?.type === 'text' ? chunk.block.text : '')
       calls ||= (chunk.blockType ?? chunk.block?.type) === 'tool-call'
-      usage = chunk.usage ?? usage
       const ending = chunk.type === 'finish' && !chunk.reason.failure && chunk.reason.kind
       // DSH drops the tool calls of a reply that was cut off, and the text before them is not an answer.
       if (!ending || (ending === 'max-tokens' ? says && !calls : says || calls)) {
         yield chunk
         continue
       }
-      if (usage) run.count(usage)
       const failure = { code: 'EMPTY_RESPONSE', message: `The reply ended (${ending}) with no answer and no whole tool call.` }
       yield { type: 'finish', reason: { kind: 'error', failure } }
     }

@@ -17,8 +17,8 @@ export class Resumption {
   replays = new Map() // session id -> the chunks that stand in for its next model call
 
   // `since` has the `seq` and the `time` of the run's request. The other fields are the host's.
-  constructor(sessions, run, since, { steps, counted, waiting, lastCall }) {
-    Object.assign(this, { sessions, run, since, steps, counted, waiting, lastCall }, { ctx: sessions.ctx, dsh: sessions.dsh })
+  constructor(sessions, run, since, { steps, waiting, lastCall }) {
+    Object.assign(this, { sessions, run, since, steps, waiting, lastCall }, { ctx: sessions.ctx, dsh: sessions.dsh })
   }
 
   wakeRoot(agent) {
@@ -92,7 +92,6 @@ export class Resumption {
     const firstReply = replies[0]?.seq ?? Infinity
     const asked = events.filter(({ type, seq }) => type === 'user/message' && seq < firstReply).map(({ data }) => data)
     run.admit(asked)
-    for (const { seq, data } of replies) if (data.usage && seq > this.counted) run.count(data.usage, seq)
     for (const { type, data } of events) if (type === 'deliverables/presented') run.present(data)
     const said = replies.map(({ data }) => !data.interrupted && data.message.content).filter(content => content && hasText(content))
     run.repeat(said.slice(endsTurn ? Math.min(this.steps, said.length - 1) : this.steps), replays)

@@ -34,8 +34,8 @@ export class Run {
   #spoken = false // the text so far is a whole message
   #callsTools = false // that message is a step. It ends once it is on disk, or a crash would have it said twice.
 
-  constructor(channel, { id, session, skills, delegated, transcript }) {
-    Object.assign(this, { channel, id, session, skills, delegated, transcript })
+  constructor(channel, { id, task, session, skills, delegated, transcript }) {
+    Object.assign(this, { channel, id, task, session, skills, delegated, transcript })
   }
 
   get working() {
@@ -90,10 +90,6 @@ export class Run {
     return this.channel.ask(type, { run: this.id, ...fields }, signal)
   }
 
-  count({ inputTokens = 0, cacheReadTokens: cached, cacheWriteTokens: written, outputTokens = 0 }, seq) {
-    this.#send('Usage', { input: inputTokens, output: outputTokens, cached, written, seq })
-  }
-
   present({ files }) {
     this.#send('Presented', { paths: files.map(file => file.path) })
   }
@@ -130,12 +126,10 @@ export class Run {
   }
 
   observe(session, event) {
-    const { type, data, seq } = event
-    const speaks = this.speaks(session)
+    const { type, data } = event
     this.stepsOf(session).observe(event)
-    if (type === 'assistant/message' && data.usage) this.count(data.usage, speaks ? seq : undefined)
     if (type === 'llm/retry') this.#send('Retry', { failure: failureOf(data.failure) })
-    if (!speaks) return
+    if (!this.speaks(session)) return
     if (type === 'turn/end') this.#reason = data.reason
     if (type === 'deliverables/presented') this.present(data)
     if (type !== 'assistant/message' || (data.interrupted && this.paused)) return

@@ -86,7 +86,7 @@ export class Sessions {
     const record = this.#open.get(session)
     if (record.run) throw new Error('The session is busy.')
     const { handle: { agent }, transcript } = record
-    const run = record.run = new Run(this.channel, { id, session, skills, delegated: Boolean(delegate), transcript })
+    const run = record.run = new Run(this.channel, { id, task, session, skills, delegated: Boolean(delegate), transcript })
     record.ended = (async () => {
       let error
       try {

@@ -1,5 +1,7 @@
 // What the model of one session sees, and the same with some messages withheld. The host chooses which, and words the
 // notes that stand for them. The log keeps everything, and a tool call is only ever withheld together with its results.
+import { forTask } from './model_calls.mjs'
+
 const PROBE_CHUNKS = 64
 
 const textContent = text => [{ type: 'text', text }]
@@ -27,8 +29,7 @@ export class ModelView {
     const messages = [...this.#parts(notes).map(part => part.message), this.#note(question)]
     const options = { ...config, ...tools && { tools }, messages, toolHistory: this.session.toolHistory() }
     let chunks = 0
-    for await (const chunk of this.ctx.llm.stream({ ...options, signal: this.run.abort.signal })) {
-      if (chunk.type === 'usage') this.run.count(chunk.usage)
+    for await (const chunk of forTask(this.run.task, this.ctx.llm.stream({ ...options, signal: this.run.abort.signal }))) {
       if (chunk.type === 'finish') return chunk.reason.failure
       if (++chunks > PROBE_CHUNKS) break
     }

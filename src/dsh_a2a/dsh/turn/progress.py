@@ -30,16 +30,15 @@ class WaitingCall(msgspec.Struct, array_like=True):
 
 class SavedProgress(msgspec.Struct, omit_defaults=True):
     usage: dict[str, Any] = {}  # as the task's metadata has it
-    counted: int = 0  # the last event of the answering session that `usage` includes
     notices: list[str] = []  # for the final status message
     has_called: bool = False  # a tool may have run, so the request must never be given anew
     last_call: str = ""  # the key of the answering session's last permitted call, which its log must still have
     crash_notice: str = ""  # what the model is told of the last crash
     waiting: dict[str, WaitingCall] = {}  # by key
 
-    def add_usage(self, tokens: cost.Tokens, price: cost.Price | None) -> None:
+    def add_usage(self, tokens: cost.Tokens, amount: int | None) -> None:
         """A task has a cost only if each of its calls had a price."""
-        usage, amount = self.usage, cost.cost_of(tokens, price)
+        usage = self.usage
         earlier = usage.pop("cost", None if any(usage.values()) else "0")
         usage |= {key: usage.get(key, 0) + count for key, count in zip(_TOKEN_KEYS, tokens, strict=True) if count}
         if earlier is not None and amount is not None:

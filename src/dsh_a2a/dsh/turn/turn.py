@@ -5,6 +5,8 @@ A run that is paused or loses its runtime raises `Interrupted`. A new `Turn` the
 
 import asyncio
 import logging
+import math
+import time
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import AsyncExitStack, ExitStack, aclosing, suppress
 from functools import partial
@@ -13,10 +15,12 @@ from pathlib import PurePosixPath
 from msgspec import Struct
 
 from dsh_a2a import fairness
+from dsh_a2a.cost import Tokens
 from dsh_a2a.dsh import conversation_folder
 from dsh_a2a.dsh.bridge import messages
 from dsh_a2a.dsh.bridge.connection import Bridge, BridgeLost, BridgeRefused, Inbox
 from dsh_a2a.dsh.model.relay import RelayDeps
+from dsh_a2a.dsh.model.relay_tasks import RelayTask
 from dsh_a2a.dsh.model.vendors import endpoint_of
 from dsh_a2a.dsh.pool import Pool, Reservation
 from dsh_a2a.dsh.runtime import session_files
@@ -36,7 +40,7 @@ from .tool_calls import ToolCalls
 log = logging.getLogger(__name__)
 
 STOP_SECONDS = 5
-MAX_REPORTS = 4000  # status messages, notes and usage figures in one run
+MAX_REPORTS = 4000  # status messages and notes in one run
 MAX_FILES = 100
 MAX_CHILDREN = 10_000
 DEEPSEEK_RECAP_CHARS = 400_000
@@ -71,7 +75,7 @@ class Turn:
         self._presented: dict[str, None] = {}
         self._end: messages.End | None = None
         self._succeeded = self._cut_short = False
-        self._has_timed_out = False  # the last model call did
+        self._has_timed_out = False  # a model call of this step did
         self._has_answer = False  # the text so far is not blank
         assert run.resumption
         self._resumption = run.resumption
@@ -79,6 +83,8 @@ class Turn:
         self._progress = saved = progress.load(run.resumption)
         earlier = run.memory.get(_USAGE_KEY, {})
         saved.usage = self._usage = saved.usage or dict(earlier.get(run.task_id, {"inputTokens": 0, "outputTokens": 0}))
+        if run.resumption.is_resumed:
+            run.resumption.save_facts({"usage": dict(self._usage)})
         self._notices = list(saved.notices)  # for the final status message
         self._request = f"{run.task_id}/{len(run.history)}"  # names the run in the session's log
 
@@ -94,9 +100,8 @@ class Turn:
                     async for update in updates:
                         yield update
             lost = await open_session(self._reservation, bridge, self._data)
-            if is_recorded := self._resumption.is_resumed and await self._is_recorded(bridge):
-                yield Facts({"usage": dict(self._usage)})
-            elif lost:
+            is_recorded = self._resumption.is_resumed and await self._is_recorded(bridge)
+            if lost and not is_recorded:
                 self._tell(outcome.HISTORY_LOST)
                 yield Facts({"historyLost": True})
             if not self._reservation.pause_requested.is_set():
@@ -197,11 +202,10 @@ class Turn:
         if self._resumption.is_resumed:
             params["resume"] = {
                 "steps": self._resumption.steps,
-                "counted": saved.counted,
                 "waiting": [*saved.waiting],
                 "lastCall": saved.last_call,
             }
-        async with self._runtime.relay.task(self._report, self._run.settings.task_timeout_ms):
+        async with self._runtime.relay.task(self._relay_task()):
             try:
                 with bridge.run(self._inbox) as number:
                     await bridge.call("start", session=session, run=number, **params)
@@ -247,6 +251,16 @@ class Turn:
             return is_first
         return failure.code == "RATE_LIMIT" and self._runtime.relay.is_held_back
 
+    def _relay_task(self) -> RelayTask:
+        deadline = time.monotonic() + (self._run.settings.task_timeout_ms / 1000 or math.inf)
+        return RelayTask(
+            self._run.task_id, deadline, self._report, self._add_usage, lambda: self._reservation.running_calls > 0
+        )
+
+    def _add_usage(self, tokens: Tokens, cost: int | None) -> None:
+        self._progress.add_usage(tokens, cost)
+        self._resumption.save_facts({"usage": dict(self._usage)})
+
     def _report(self, update: Note | Progress) -> None:
         self._reports += 1
         if self._reports <= MAX_REPORTS:
@@ -273,17 +287,10 @@ class Turn:
             case messages.Request():
                 calls.receive(event)
             case messages.CallEnded():
+                self._has_timed_out = False
                 calls.ended(event.call)
             case messages.Withdrawn():
                 calls.withdraw(event.id)
-            case messages.Usage():
-                self._has_timed_out &= not event.output
-                price = self._deps.relay_deps.config.current().settings.prices.get(self._reservation.spec.model)
-                self._progress.add_usage(event.tokens, price)
-                self._progress.counted = event.seq or self._progress.counted
-                self._reports += 1
-                if self._reports <= MAX_REPORTS:
-                    return Facts({"usage": dict(self._usage)})
             case messages.Retry():
                 self._report(Note("model-retry", {"code": event.failure.code, "message": event.failure.message}))
             case messages.Presented():

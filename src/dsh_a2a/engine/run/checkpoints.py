@@ -67,6 +67,10 @@ class Checkpoints:
             self.checkpoint.crashes = 0
             self._writer.save_checkpoint()
 
+    def save_facts(self, values: dict[str, Any]) -> None:
+        self._writer.add_facts(values, 0)
+        self._writer.save_checkpoint()
+
     async def save(self) -> None:
         self._writer.save_checkpoint()
         await self._writer.committed()
