@@ -2,6 +2,7 @@
 
 from dsh_a2a.config.errors import NameTaken, NoSuchName
 from dsh_a2a.errors import OperatorError
+from dsh_a2a.i18n import phrase_of
 from dsh_a2a.protocol.errors import A2AError, Fault
 
 STATUSES = {
@@ -34,7 +35,7 @@ def as_admin_error(error: OperatorError | A2AError) -> AdminError:
         return error
     if isinstance(error, OperatorError):
         codes: dict[type, str] = {NoSuchName: "not-found", NameTaken: "exists"}
-        return AdminError(codes.get(type(error), "invalid"), str(error))
+        return AdminError(codes.get(type(error), "invalid"), phrase_of(error))
     if error.fault in (Fault.UNSUPPORTED_OPERATION, Fault.TASK_NOT_CANCELABLE):
         return AdminError("conflict", error.message)
     code = next((code for code, status in STATUSES.items() if status == error.fault.http_status), "invalid")

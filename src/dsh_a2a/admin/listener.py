@@ -17,6 +17,7 @@ from dsh_a2a.background import BackgroundTasks
 from dsh_a2a.config.settings import Settings
 from dsh_a2a.engine.engine import Engine
 from dsh_a2a.engine.subscribers import Stream
+from dsh_a2a.i18n import Phrase, phrase_of
 from dsh_a2a.net.listening import IDLE_SECONDS, ListenError, bind, http_log
 from dsh_a2a.protocol import codec
 from dsh_a2a.protocol.errors import A2AError, Fault
@@ -127,12 +128,14 @@ class _Listener:
         except AdminError as error:
             return self._refuse(request, error)
         except (web.HTTPNotFound, web.HTTPMethodNotAllowed):
-            return self._refuse(request, AdminError("not-found", "No such route. See docs/reference/admin-api.md."))
+            message = Phrase("admin.noRoute", "No such route. See docs/reference/admin-api.md.")
+            return self._refuse(request, AdminError("not-found", message))
         except ConnectionError:
             raise
         except Exception:
             log.exception("An admin request failed")
-            return self._refuse(request, AdminError("internal", "Internal error. The server's log has the details."))
+            message = Phrase("admin.internal", "Internal error. The server's log has the details.")
+            return self._refuse(request, AdminError("internal", message))
 
     def _refuse(self, request: web.Request, error: AdminError) -> web.Response:
         if fault := _REFUSALS.get(error.code):
@@ -198,7 +201,7 @@ async def _relay(request: web.Request, stream: Stream) -> web.StreamResponse:
             async with asyncio.timeout(_STALL_SECONDS):
                 await response.write(events(frames) if frames else KEEP_ALIVE)
     except A2AError as error:
-        await response.write(events(codec.encode(_error(as_admin_error(error)))))
+        await response.write(events(codec.encode_for_operator(_error(as_admin_error(error)))))
     except TimeoutError:
         raise ConnectionResetError("the reader stalled") from None
     finally:
@@ -207,11 +210,12 @@ async def _relay(request: web.Request, stream: Stream) -> web.StreamResponse:
 
 
 def _error(error: AdminError) -> dict[str, Any]:
-    return {"error": {"code": error.code, "message": str(error)}}
+    return {"error": {"code": error.code, "message": phrase_of(error)}}
 
 
 def _json(value: Any, status: int = 200) -> web.Response:
-    return web.Response(body=codec.encode(value), status=status, headers=_HEADERS, content_type="application/json")
+    body = codec.encode_for_operator(value)
+    return web.Response(body=body, status=status, headers=_HEADERS, content_type="application/json")
 
 
 @asynccontextmanager

@@ -46,7 +46,7 @@ def quote(text: str) -> None:
 def print_json(value: Any) -> None:
     import msgspec
 
-    typer.echo(json.dumps(msgspec.to_builtins(value), indent=2))
+    typer.echo(json.dumps(msgspec.to_builtins(value, enc_hook=str), indent=2))
 
 
 def print_csv(headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:

@@ -14,6 +14,8 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import inspect
 
+from dsh_a2a.i18n import Phrase, to_data
+
 from .errors import A2AError, Fault
 
 T = TypeVar("T")
@@ -55,7 +57,9 @@ def _read_float(spelling: str) -> float:
     return exact
 
 
-def _write_unknown(value: Any) -> msgspec.Raw:
+def _write_unknown(value: Any) -> msgspec.Raw | str:
+    if isinstance(value, Phrase):
+        return str(value)
     if isinstance(value, ExactFloat):
         return msgspec.Raw(value.spelling)
     raise TypeError(f"{type(value).__name__} cannot be sent as JSON")
@@ -85,6 +89,22 @@ def encode(value: Any) -> bytes:
         return _encoder.encode(_well_formed_tree(value))
 
 
+def encode_for_operator(reply: Any) -> bytes:
+    """An object, which gains `phrases` if any of its texts is a `Phrase`: the code and values of each."""
+    phrases: dict[str, Any] = {}
+
+    def write(value: Any) -> msgspec.Raw | str:
+        if isinstance(value, Phrase):
+            phrases[value] = to_data(value)
+        return _write_unknown(value)
+
+    try:
+        body = msgspec.json.encode(reply, enc_hook=write)
+    except UnicodeEncodeError:
+        body = msgspec.json.encode(_well_formed_tree(reply), enc_hook=write)
+    return b'%b,"phrases":%b}' % (body[:-1], encode([*phrases.values()])) if phrases else body
+
+
 def encoded(value: Any) -> Any:
     """Stands for the value in whatever is encoded later, and then costs only a copy."""
     return msgspec.Raw(encode(value))
@@ -101,7 +121,7 @@ def well_formed(text: str) -> str:
 
 
 def _well_formed_tree(value: Any) -> Any:
-    if type(value) is str:
+    if isinstance(value, str):
         return well_formed(value)
     if isinstance(value, dict):
         return {_well_formed_tree(key): _well_formed_tree(item) for key, item in value.items()}

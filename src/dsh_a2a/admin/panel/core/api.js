@@ -1,6 +1,7 @@
 // Calls to the admin API. Every failure is an ApiError whose message can be shown.
 
 import { redraw } from './dom.js'
+import { translated } from './phrases.js'
 import { queryString } from './router.js'
 import { dropToken, token } from './session.js'
 import { t } from './text.js'
@@ -37,13 +38,13 @@ async function open(method, route, values, signal) {
     dropToken()
     redraw()
   }
-  const { error } = await response.json().catch(() => ({}))
+  const { error } = await response.json().then(translated, () => ({}))
   throw new ApiError(error?.code ?? 'unavailable', error?.message ?? `HTTP ${response.status}`)
 }
 
 export async function call(method, route, values = {}) {
   const response = await open(method, route, values, AbortSignal.timeout(TIMEOUT_MS))
-  return response.json().catch(() => Promise.reject(unreachable()))
+  return response.json().then(translated, () => Promise.reject(unreachable()))
 }
 
 /** Posts, and yields the data of each server-sent event. */
@@ -56,6 +57,6 @@ export async function* events(route, values) {
     const lines = value.split('\n')
     lines[0] = unfinished + lines[0]
     unfinished = lines.pop()
-    for (const line of lines) if (line.startsWith('data:')) yield JSON.parse(line.slice(5))
+    for (const line of lines) if (line.startsWith('data:')) yield translated(JSON.parse(line.slice(5)))
   }
 }

@@ -3,6 +3,7 @@
 
 import { call } from './api.js'
 import { redraw } from './dom.js'
+import { preferences } from './preferences.js'
 import { token } from './session.js'
 
 const PAUSE_MS = 400
@@ -28,12 +29,13 @@ export function read(route, query = {}, { costly = false } = {}) {
   const key = JSON.stringify([route, query])
   const entry = shown.get(key) ?? previous.get(key) ?? { route, query, costly, asked: 0, answered: 0 }
   shown.set(key, entry)
-  if (!entry.asked) load(entry)
+  if (entry.language !== preferences.language) load(entry) // a reply is translated as it arrives
   return entry
 }
 
 export async function load(entry) {
   const turn = ++entry.asked
+  entry.language = preferences.language
   const { within, ...query } = entry.query
   if (within) query.since = new Date(Date.now() - within).toISOString()
   const outcome = await call('GET', entry.route, query).then(

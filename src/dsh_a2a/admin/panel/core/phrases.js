@@ -1,0 +1,27 @@
+// The server's messages, in the operator's language. A reply lists them under `phrases`, each as {text, code, values}.
+
+import chinese from '../texts/phrases/index.js'
+import { preferences } from './preferences.js'
+
+/** The reply, with each of its messages translated where it stands. */
+export function translated({ phrases, ...reply }) {
+  if (!phrases || preferences.language === 'en') return reply
+  const texts = new Map(phrases.map((phrase) => [phrase.text, say(phrase)]))
+  const within = (value) => {
+    if (Array.isArray(value)) return value.map(within)
+    if (value?.constructor !== Object) return texts.get(value) ?? value
+    return Object.fromEntries(Object.entries(value).map(([key, item]) => [key, within(item)]))
+  }
+  return within(reply)
+}
+
+/** A phrase, or one of its values. One that another release stored may have a code that this one lacks. */
+export function say(phrase) {
+  if (Array.isArray(phrase)) return phrase.map(say).join(preferences.language === 'en' ? ', ' : '、')
+  if (!phrase.code) return String(phrase)
+  const { text, code, values } = phrase
+  if (preferences.language === 'en') return text
+  if (code === 'joined') return values.parts.map(say).join(values.separator).replace(/([。？]) /g, '$1')
+  const fill = (_, name, group) => (group && chinese[`${group}.${values[name]}`]) || say(values[name] ?? '')
+  return chinese[code]?.replace(/\{(\w+)(?::(\w+))?\}/g, fill) ?? text
+}

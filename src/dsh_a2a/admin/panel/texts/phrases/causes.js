@@ -1,0 +1,3 @@
+// Why a task failed.
+
+export default {}

@@ -1,0 +1,18 @@
+// The Chinese of the server's messages, by their codes. The English is in the Python source, in each `Phrase(...)`.
+// `{name}` is filled in with a value, and `{name:word}` with the text of `word.<value>`.
+
+import admin from './admin.js'
+import causes from './causes.js'
+import config from './config.js'
+import doctor from './doctor.js'
+import tools from './tools.js'
+import words from './words.js'
+
+export default {
+  ...admin,
+  ...causes,
+  ...config,
+  ...doctor,
+  ...tools,
+  ...words,
+}

@@ -1,0 +1,3 @@
+// What the tests of repositories, services and MCP servers find.
+
+export default {}
