@@ -8,7 +8,15 @@ import pytest
 from aiohttp import BasicAuth, web
 from playwright.async_api import expect
 
-from dsh_a2a.config.settings import AgentSettings, RemoteSettings, Settings, SkillSettings
+from dsh_a2a.config.settings import (
+    AgentSettings,
+    McpServerSettings,
+    RemoteSettings,
+    RepositorySettings,
+    ServiceSettings,
+    Settings,
+    SkillSettings,
+)
 from tests.admin.panel.support import MARKUP, settings_of
 from tests.support.model import hold, say, script
 from tests.support.remote import MockRemote, skill
@@ -155,10 +163,17 @@ async def test_the_forms_reach_every_setting(panel):
     await panel.open("remotes")
     await panel.button("Add remote").click()
     assert await unreached(panel, RemoteSettings, panel.dialog, ["oauth"]) == {"enabled"}  # a button on its card
+    for section, kind, add in (
+        ("repositories", RepositorySettings, "Add repository"),
+        ("services", ServiceSettings, "Add service"),
+        ("mcpServers", McpServerSettings, "Add MCP server"),
+    ):
+        await panel.open(section)
+        await panel.button(add).click()
+        assert await unreached(panel, kind, panel.dialog, []) == set()
     await panel.open("settings")
-    elsewhere = {"agents", "peers", "remotes", "providers", "prices"}
-    only_by_command = {"repositories", "services", "mcpServers"}
-    assert await unreached(panel, Settings, panel.main, ["tls"]) == elsewhere | only_by_command
+    elsewhere = {"agents", "peers", "remotes", "repositories", "services", "mcpServers", "providers", "prices"}
+    assert await unreached(panel, Settings, panel.main, ["tls"]) == elsewhere
     await panel.button("Discard").click()
     await panel.button("Add provider").click()
     await expect(panel.field("Name", panel.dialog)).to_have_value("")

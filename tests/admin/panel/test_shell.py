@@ -12,6 +12,7 @@ from tests.support.puppet import steps
 from tests.support.server import Server
 
 SECTIONS = ["overview", "agents", "peers", "remotes", "tasks", "contexts", "usage", "audit", "settings"]
+SECTIONS += ["repositories", "services", "mcpServers"]
 
 
 async def test_a_link_signs_in_once_and_open_tabs_share_the_session(browser, server):

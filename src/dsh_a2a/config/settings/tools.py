@@ -158,6 +158,7 @@ class RepositorySettings(Section, frozen=True):
         details="This names the credential that holds the token or password for https.",
         kind="credential",
         sent_to=("url",),
+        advanced=True,
     )
     ssh_key_file: str = setting(
         ("SSH key file", "SSH 私钥文件"),
@@ -308,6 +309,7 @@ class ServiceSettings(Section, frozen=True):
         details="This names the credential that holds the token or password, which needs 8 characters or more.",
         kind="credential",
         sent_to=("url",),
+        advanced=True,
     )
     api_key_header: str = setting(
         ("Header for the token", "携带令牌的请求头"),

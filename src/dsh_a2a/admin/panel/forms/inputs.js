@@ -28,13 +28,20 @@ export const text = (options) => parsed('input', { parse: (typed) => typed.trim(
 export const secret = (options) => text({ type: 'password', autocomplete: 'new-password', ...options })
 export const paragraph = () => parsed('textarea', { parse: String, wide: true, rows: 2, spellcheck: null })
 
+const linesOf = (typed) =>
+  typed
+    .split('\n')
+    .map((line) => line.trim())
+    .filter(Boolean)
+
 export function lines(placeholder) {
-  const parse = (typed) =>
-    typed
-      .split('\n')
-      .map((line) => line.trim())
-      .filter(Boolean)
-  return parsed('textarea', { parse, show: (value) => value.join('\n'), rows: 2, placeholder })
+  return parsed('textarea', { parse: linesOf, show: (value) => value.join('\n'), rows: 2, placeholder })
+}
+
+/** Lines that may be left empty, which is null. */
+export function optionalLines() {
+  const parse = (typed) => (typed.trim() ? linesOf(typed) : null)
+  return parsed('textarea', { parse, show: (value) => value?.join('\n') ?? '', rows: 2, placeholder: t('form.unset') })
 }
 
 export function json() {

@@ -87,7 +87,7 @@ function controlFor(field) {
       if (kind === 'paragraph') return inputs.paragraph()
       return inputs.text({ placeholder: example, inputmode: kind?.endsWith('url') ? 'url' : undefined })
     case 'list':
-      if (!refersTo) return inputs.lines(example)
+      if (!refersTo) return nullable ? inputs.optionalLines() : inputs.lines(example)
       return inputs.picks(names(), { none: t('common.none'), every: nullable && t('form.unset') })
     case 'map':
       return inputs.pairs(...(columns?.map(say) ?? [t('form.key'), t('form.value')]))

@@ -17,6 +17,7 @@ import { agentPage } from './agent.js'
 import { agentsPage } from './agents.js'
 import { auditPage } from './audit.js'
 import { contextsPage } from './contexts.js'
+import { entriesPage } from './entries.js'
 import { overviewPage } from './overview.js'
 import { peersPage } from './peers.js'
 import { remotesPage } from './remotes.js'
@@ -32,6 +33,9 @@ const SECTIONS = new Map(
     agents: { list: agentsPage, item: agentPage, group: 'connections', hasForms: true },
     peers: { list: peersPage, hasForms: true },
     remotes: { list: remotesPage, hasForms: true },
+    repositories: { list: entriesPage, hasForms: true },
+    services: { list: entriesPage, hasForms: true },
+    mcpServers: { list: entriesPage, hasForms: true },
     tasks: { list: tasksPage, item: taskPage, group: 'activity' },
     contexts: { list: contextsPage },
     usage: { list: usagePage },

@@ -4,6 +4,7 @@ import agents from './agents.js'
 import audit from './audit.js'
 import common from './common.js'
 import conversations from './conversations.js'
+import entries from './entries.js'
 import forms from './forms.js'
 import lists from './lists.js'
 import overview from './overview.js'
@@ -18,6 +19,7 @@ export default {
   ...audit,
   ...common,
   ...conversations,
+  ...entries,
   ...forms,
   ...lists,
   ...overview,
