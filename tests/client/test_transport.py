@@ -99,6 +99,46 @@ async def test_oauth_tokens_are_shared_and_renewed(takes_basic):
             await ask(remote.url, credential=OAuthClient(issuer.url + "/token", "me", "wrong", ["read", "write"]))
 
 
+async def test_an_issuer_is_told_the_audience_and_its_reasons_are_kept():
+    async def token_endpoint(request):
+        form = await request.post()
+        if "Authorization" in request.headers:
+            return web.json_response({"error": "access_denied", "error_description": "Unauthorized"}, status=401)
+        if form["client_secret"] != TOKEN:
+            return web.json_response(
+                {"error": "invalid_client", "error_description": f"Bad: {form['client_secret']}"}, status=401
+            )
+        if form.get("audience") != "https://agents.test/":
+            return web.json_response(
+                {"error": "access_denied", "error_description": "No audience was provided"}, status=403
+            )
+        return web.json_response({"access_token": "granted", "expires_in": 86400})
+
+    async with MockRemote(require={"Authorization": "Bearer granted"}) as remote, MockRemote() as issuer:
+        issuer.pages["/token"] = token_endpoint
+
+        def asking(secret, **options):
+            return ask(remote.url, credential=OAuthClient(issuer.url + "/token", "me", secret, **options))
+
+        assert await asking(TOKEN, audience="https://agents.test/") == "echo: hi"
+        with pytest.raises(ClientError, match=r"access_denied: Unauthorized.*access_denied: No audience was provided"):
+            await asking(TOKEN)
+        with pytest.raises(ClientError, match=r"invalid_client: Bad: \*\*\*$"):
+            await asking("a-wrong-secret")
+        assert len(issuer.seen) == 6, "a refusal is not repeated for each place where a card may be"
+
+
+async def test_the_reason_in_a_remotes_challenge_is_kept():
+    async def expired(request):
+        challenge = 'Bearer realm="a", error="invalid_token", error_description="The audience is wrong"'
+        return web.Response(status=401, headers={"WWW-Authenticate": challenge})
+
+    async with MockRemote() as remote:
+        remote.pages["/rpc"] = expired
+        with pytest.raises(Refused, match="UNAUTHENTICATED: invalid_token: The audience is wrong"):
+            await ask(remote.url, credential=Bearer(TOKEN))
+
+
 @pytest.fixture
 async def proxy(monkeypatch):
     """A mock answers for whatever host is asked for, which is all that a proxy for plain HTTP does."""

@@ -85,6 +85,10 @@ def agent(body):
         ("listen: 127.0.0.1:99999", "listen: Write it as HOST:PORT"),
         ("listen: 0.0.0.0:9901", "adminListen: listen has the same port"),
         ("adminListen: 0.0.0.0:9901", "adminListen: It must be a loopback address"),
+        ("metricsListen: 0.0.0.0:9900", "metricsListen: listen has the same port"),
+        ("peers: {p: {tokenEnv: A2A_METRICS_TOKEN}}", "That is the metrics token"),
+        ("trustedProxies: [0.0.0.0/0]", "every caller could name its own address"),
+        ("trustedProxies: [nginx]", "Write an address or a network"),
         ("publicUrl: agents.example.com", "publicUrl: Write a whole http or https URL"),
         ("store: mysql://db", "store: Write a postgresql:// URL"),
         ("tls: {certFile: c, keyFile: k}", "tls.keyFile: There is no file"),
@@ -156,6 +160,15 @@ def test_a_workspace_exposes_nothing(home, tmp_path, body, expected):
         (tmp_path / file).touch()
     home.credentials_file.symlink_to(tmp_path / "vault/secrets.yaml")
     assert re.search(expected, refusal(home, agent(body)))
+
+
+@pytest.mark.parametrize(("key", "expected"), [("jwksTokenFile", "the token for"), ("jwksCaFile", "the authority of")])
+def test_no_workspace_holds_a_file_that_an_issuers_keys_are_fetched_with(home, tmp_path, key, expected):
+    (tmp_path / "p").mkdir()
+    (tmp_path / "p/file").touch()
+    rule = f"{{issuer: i, audience: a, subject: s, jwksUrl: 'https://x.test', {key}: ../p/file}}"
+    text = f"peers: {{job: {{jwt: {rule}}}}}\nagents: {{a: {{isolation: {{peerWorkspaces: {{job: ../p}}}}}}}}"
+    assert f"would expose {expected}" in refusal(home, text)
 
 
 def test_deliberate_sharing_is_allowed(home, tmp_path):

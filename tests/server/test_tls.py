@@ -1,4 +1,4 @@
-"""Built-in TLS, for HTTP and gRPC."""
+"""Built-in TLS, for HTTP, gRPC and the metrics."""
 
 import ssl
 
@@ -24,13 +24,20 @@ async def call_each_binding(server, trusted):
             alice.channel = channel
             assert answer(await alice.send("sealed")) == "sealed"
             assert folded(await (await alice.stream("and streamed")).rest()) == "and streamed"
+    async with server.http.get(server.addresses["metricsUrl"], headers={"Authorization": "Bearer scraper"}) as response:
+        assert (response.url.scheme, response.status) == ("https", 200)
 
 
-async def test_both_listeners_use_the_certificate_and_take_up_a_renewed_one(tmp_path):
+async def test_the_listeners_use_the_certificate_and_take_up_a_renewed_one(tmp_path):
     first = issue(tmp_path)
     tls = {"certFile": str(tmp_path / "cert.pem"), "keyFile": str(tmp_path / "key.pem")}
-    config = {"tls": tls, "grpcListen": "127.0.0.1:0", "agents": {"default": {"executor": "echo"}}}
-    async with Server(tmp_path, config) as server:
+    config = {
+        "tls": tls,
+        "grpcListen": "127.0.0.1:0",
+        "metricsListen": "127.0.0.1:0",
+        "agents": {"default": {"executor": "echo"}},
+    }
+    async with Server(tmp_path, config, env={"A2A_METRICS_TOKEN": "scraper"}) as server:
         await call_each_binding(server, first)
         async with server.http.get(f"{server.url}/.well-known/agent-card.json") as response:
             assert (await response.json())["supportedInterfaces"][0]["url"].startswith("https://127.0.0.1:")

@@ -60,13 +60,17 @@ def check_source(request: "web.BaseRequest", *, is_page: bool) -> None:
 
 def identify(request: "web.BaseRequest", admin_token: str) -> str:
     """By what the operator has come: cli, chat, panel or api."""
-    scheme, _, presented = request.headers.get("Authorization", "").partition(" ")
-    if admin_token and scheme.lower() == "bearer":
-        if same(presented.strip(), admin_token):
+    if admin_token and (presented := bearer_token(request)):
+        if same(presented, admin_token):
             return _CLIENTS.get(request.headers.get("User-Agent", ""), "api")
-        if is_session(admin_token, presented.strip(), now_ms()):
+        if is_session(admin_token, presented, now_ms()):
             return "panel"
     raise AdminError("unauthenticated", "Send A2A_ADMIN_TOKEN as a bearer token, or sign in with `dsh-a2a panel`.")
+
+
+def bearer_token(request: "web.BaseRequest") -> str:
+    scheme, _, token = request.headers.get("Authorization", "").partition(" ")
+    return token.strip() if scheme.lower() == "bearer" else ""
 
 
 def proof(admin_token: str, nonce: str, address: tuple[str, int], home: Path) -> str:

@@ -189,8 +189,8 @@ def _store(home: Home, settings: Settings, status: Status | None) -> Iterator[Fi
 
 
 def _ports(settings: Settings, status: Status | None) -> Iterator[Finding]:
-    addresses = {"listen": settings.listen, "adminListen": settings.admin_listen, "grpcListen": settings.grpc_listen}
-    taken = {key: why for key, address in addresses.items() if address and not status and (why := _obstacle(address))}
+    addresses = settings.listeners()
+    taken = {key: why for key, address in addresses.items() if not status and (why := _obstacle(address))}
     for key, why in taken.items():
         moves = key == "adminListen" and settings.admin_listen == Settings().admin_listen
         advice = "A free port will be used." if moves else "Stop what holds it, or choose another address."

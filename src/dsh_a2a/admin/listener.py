@@ -28,6 +28,7 @@ from .audit_spool import SpoolReader, enforce
 from .context import AdminContext, RunningServer
 from .errors import STATUSES, AdminError, as_admin_error
 from .metrics import Metrics
+from .metrics_listener import metrics_listening
 from .operation import AdminOperation
 from .operations import sign_in
 
@@ -222,12 +223,12 @@ def _json(value: Any, status: int = 200) -> web.Response:
 async def administered(
     engine: Engine, runtimes: "DshExecutor", directory: "Directory", mcp: "Catalog", addresses: dict[str, str]
 ) -> AsyncIterator[dict[str, str]]:
-    """Gives `addresses` with `adminUrl` added."""
+    """Gives `addresses` with `adminUrl` and `metricsUrl` added."""
     home, store = engine.config.home, engine.store
     metrics, spool_reader = Metrics(), SpoolReader(home, store, partial(enforce, engine.withdrawals))
     server = RunningServer(engine, runtimes, directory, mcp, metrics, auth.SignInCodes(), spool_reader, dict(addresses))
     engine.watchers.append(metrics.watch)
-    async with admin_listening(server) as url:
+    async with admin_listening(server) as url, metrics_listening(server):
         server.addresses["adminUrl"] = url
         spool_reader.periodic.start()
         try:

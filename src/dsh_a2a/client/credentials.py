@@ -8,7 +8,9 @@ from urllib.parse import quote_plus, urlencode
 
 import msgspec
 
-from .errors import ClientError, Refused, Unreachable
+from dsh_a2a.filters.urls import MASK
+
+from .errors import ClientError, NoToken, Refused, Unreachable
 from .transport import Connections, Credential, Transport
 
 __all__ = ["ApiKey", "Bearer", "Credential", "OAuthClient", "Secret"]
@@ -47,9 +49,12 @@ class _Grant(msgspec.Struct):
 class OAuthClient:
     """The client credentials grant (RFC 6749 §4.4). A token is kept until it nears its end or is refused."""
 
-    def __init__(self, token_url: str, client_id: str, secret: Secret, scopes: Iterable[str] = ()) -> None:
+    def __init__(
+        self, token_url: str, client_id: str, secret: Secret, scopes: Iterable[str] = (), *, audience: str = ""
+    ) -> None:
         self._token_url, self._client_id, self._secret = token_url, client_id, secret
-        self._scope = " ".join(scopes)
+        fields = {"grant_type": "client_credentials", "scope": " ".join(scopes), "audience": audience}
+        self._form = {name: value for name, value in fields.items() if value}
         self._token = ""
         self._good_until = 0.0
         self._asking = asyncio.Lock()
@@ -61,7 +66,7 @@ class OAuthClient:
                     grant = await self._ask(Transport(self._token_url, connections))
                 except ClientError as error:
                     problem = f"The token endpoint gave no token. {error}"
-                    raise (Unreachable(problem, sent=False) if error.passing else ClientError(problem)) from None
+                    raise (Unreachable(problem, sent=False) if error.passing else NoToken(problem)) from None
                 self._token = grant.access_token
                 self._good_until = time.monotonic() + 0.9 * (grant.expires_in or 3600)
         return {"Authorization": "Bearer " + self._token}
@@ -71,20 +76,32 @@ class OAuthClient:
         return True
 
     async def _ask(self, transport: Transport) -> _Grant:
-        form = {"grant_type": "client_credentials"} | ({"scope": self._scope} if self._scope else {})
         secret = _value(self._secret)
         basic = base64.b64encode(f"{quote_plus(self._client_id)}:{quote_plus(secret)}".encode()).decode()
         transport.credential = ApiKey("Authorization", "Basic " + basic)
+        spellings = basic, secret, quote_plus(secret)
         try:
-            response = await transport.open("POST", transport.url, _FORM, urlencode(form).encode())
+            response = await transport.open("POST", transport.url, _FORM, urlencode(self._form).encode())
         except Refused as refusal:
             if refusal.status not in (400, 401):
-                raise
+                raise _explained([refusal], spellings) from None
             # RFC 6749 §2.3.1 asks every server to take Basic, but many register a client for the form alone.
             transport.credential = None
-            form |= {"client_id": self._client_id, "client_secret": secret}
-            response = await transport.open("POST", transport.url, _FORM, urlencode(form).encode(), redirects=0)
+            form = self._form | {"client_id": self._client_id, "client_secret": secret}
+            try:
+                response = await transport.open("POST", transport.url, _FORM, urlencode(form).encode(), redirects=0)
+            except Refused as second:
+                raise _explained([refusal, second], spellings) from None
         try:
             return msgspec.json.decode(await transport.read(response, _MAX_GRANT_BYTES), type=_Grant, strict=False)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
             raise ClientError("Its reply has no access_token.") from None
+
+
+def _explained(refusals: list[Refused], secrets: Iterable[str]) -> ClientError:
+    """Either try may be the one that got as far as the real mistake. An issuer's words may quote the request."""
+    answers = (f"HTTP {each.status}: {each.words}".removesuffix(": ") for each in refusals)
+    text = "; and with the secret in the form, ".join(dict.fromkeys(answers))
+    for secret in filter(None, secrets):
+        text = text.replace(secret, MASK)
+    return Unreachable(text) if refusals[-1].passing else ClientError(text)

@@ -13,7 +13,7 @@ from dsh_a2a.protocol.operations import VERSION
 from dsh_a2a.protocol.types import AgentCapabilities, AgentCard, AgentInterface, Wire
 
 from .bindings import BINDINGS, Binding
-from .errors import BadReply, CardError, ClientError, Refused, Unreachable
+from .errors import BadReply, CardError, ClientError, NoToken, Refused, Unreachable
 from .transport import Transport, http_url
 
 MAX_CARD_BYTES = 1 << 20
@@ -53,7 +53,7 @@ async def discover(transport: Transport, pinned_keys: Keys = ()) -> Discovered:
         except ClientError as error:
             tried[shown] = str(error)
             # Every candidate is on the same origin and takes the same credential.
-            if isinstance(error, Unreachable) or (isinstance(error, Refused) and error.status == 429):
+            if isinstance(error, Unreachable | NoToken) or (isinstance(error, Refused) and error.status == 429):
                 break
         else:
             if not at_origin or _serves(card, url, transport.url):

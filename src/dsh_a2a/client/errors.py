@@ -34,6 +34,10 @@ class Unreachable(ClientError):
         self.sent = sent
 
 
+class NoToken(ClientError):
+    """An OAuth issuer refused to give a token, so the remote was not asked."""
+
+
 class BadReply(ClientError):
     """The reply is not A2A, or is too large."""
 
@@ -63,7 +67,7 @@ class Refused(ClientError):
         self.fault = _reason(fields) or _BY_CODE.get(self.code or 0) or _BY_STATUS.get(status)
         self.passing = status in _PASSING or (self.fault is not None and self.fault.http_status in _PASSING)
         label = self.fault.name if self.fault else f"HTTP {status}" if status != 200 else f"Error {self.code}"
-        words = str(fields.get("message") or "")[:_MAX_QUOTE]
+        self.words = words = str(fields.get("message") or "")[:_MAX_QUOTE]  # the remote's own
         super().__init__(f"{label}{': ' if words else '.'}{words} {advice}".strip())
 
 

@@ -5,10 +5,12 @@ under the egress policy, so it cannot be a private or loopback address, and neve
 """
 
 import asyncio
+import re
+import ssl
 import sys
 from collections.abc import AsyncGenerator, Iterable, Mapping
 from contextlib import suppress
-from typing import Protocol
+from typing import Any, Protocol
 
 import aiohttp
 from aiohttp.http_exceptions import HttpProcessingError
@@ -32,6 +34,7 @@ _MAX_ERROR_BYTES = 64 << 10
 # Shorter than common servers keep an idle connection: a send on one that they have just closed cannot be repeated.
 _KEEP_ALIVE_S = 1.5
 _LINGER_S = 0.02
+_CHALLENGE_FIELD = re.compile(r'\b(error|error_description)="([^"]*)"')  # RFC 6750 §3
 _NOT_SENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
 _BROKEN = (aiohttp.ClientError, HttpProcessingError, OSError)
 
@@ -49,14 +52,15 @@ class Credential(Protocol):
 class Connections:
     """Connection pools, which any number of transports may share."""
 
-    def __init__(self, policy: egress.Policy | None = None) -> None:
-        """`policy` governs targets that a remote chose. By default they may be any public address."""
+    def __init__(self, policy: egress.Policy | None = None, *, tls: ssl.SSLContext | None = None) -> None:
+        """`policy` governs targets that a remote chose, and `tls` the others. By default any public address will do."""
+        self._tls = tls
         self._policy = policy or egress.Policy((), public=True)
         self._sessions: dict[bool, aiohttp.ClientSession] = {}
 
     def session(self, *, trusted: bool) -> aiohttp.ClientSession:
         if trusted not in self._sessions:
-            self._sessions[trusted] = _direct_session() if trusted else self._policy.session()
+            self._sessions[trusted] = _direct_session(self._tls) if trusted else self._policy.session()
         return self._sessions[trusted]
 
     async def close(self) -> None:
@@ -64,8 +68,8 @@ class Connections:
             await self._sessions.popitem()[1].close()
 
 
-def _direct_session() -> aiohttp.ClientSession:
-    connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE_S)
+def _direct_session(tls: ssl.SSLContext | None) -> aiohttp.ClientSession:
+    connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE_S, ssl=tls or True)
     return aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar())
 
 
@@ -215,11 +219,19 @@ class Transport:
             advice = "That is a gateway's answer: the agent behind it may have acted on the request."
         wait = response.headers.get("Retry-After", "")
         return Refused(
-            error.get("error", error) if isinstance(error, dict) else None,
+            _error_in(error, response.headers.get("WWW-Authenticate", "")),
             response.status,
             retry_after=float(wait) if wait.isdecimal() else 0,
             advice=advice,
         )
+
+
+def _error_in(body: Any, challenge: str) -> Any:
+    """A2A's error object, or the words of an OAuth error, which are in the body (RFC 6749 §5.2) or the challenge."""
+    fields = dict(_CHALLENGE_FIELD.findall(challenge)) if "error_description" in challenge else {}
+    fields |= body if isinstance(body, dict) else {}
+    error, description = fields.get("error", fields), fields.get("error_description")
+    return f"{error}: {description}" if isinstance(error, str) and description else error
 
 
 def connect_cause(error: aiohttp.ClientConnectorError) -> Exception | str:

@@ -1,7 +1,7 @@
 """What each credential is for, and where one is for two things.
 
-A credential has one purpose: it signs one peer or the operator in, or it is sent to one origin. Providers and
-remotes at one origin may share a key, since it reaches nobody new.
+A credential has one purpose: it signs in one peer, the operator or the reader of metrics, or it is sent to one origin.
+Providers and remotes at one origin may share a key, since it reaches nobody new.
 """
 
 import json
@@ -13,7 +13,7 @@ from dsh_a2a.filters.urls import secrets_in
 from dsh_a2a.net.addresses import Origin, is_loopback, origin_of
 
 from . import files
-from .credentials import ADMIN_TOKEN, MODEL_KEY, MODEL_URL, STORE_PASSWORD, Values
+from .credentials import ADMIN_TOKEN, METRICS_TOKEN, MODEL_KEY, MODEL_URL, STORE_PASSWORD, Values
 from .declaration import Section, keys_holding, keys_of
 from .errors import ConfigError
 from .home import Home
@@ -46,7 +46,7 @@ class Use(NamedTuple):
 
     @property
     def purpose(self) -> object:
-        return self.origins[0] if self.origins else self.path
+        return self.origins[0] if self.origins else self.path or self.name
 
 
 class Clash(NamedTuple):
@@ -60,7 +60,7 @@ class Clash(NamedTuple):
         if self.use.peer:
             return f"Run `dsh-a2a peer rotate {shown(self.use.peer)}`."
         if self.use.signs_in:
-            return f"Give {ADMIN_TOKEN} a new value in the credentials file."
+            return f"Give {self.use.name} a new value in the credentials file."
         return "Give each a credential of its own."
 
 
@@ -69,6 +69,7 @@ def uses(data: Any, values: Values) -> list[Use]:
     model = (origin_of(values.trusted_model_url),)
     found = [
         Use((), ADMIN_TOKEN, title="the admin token"),
+        Use((), METRICS_TOKEN, title="the metrics token"),
         Use((), MODEL_KEY, model, "DeepSeek's key"),
         Use((), MODEL_URL, (("", MODEL_URL, 0),), "DeepSeek's endpoint"),
         Use((), STORE_PASSWORD, (_STORE,), "the store's password"),

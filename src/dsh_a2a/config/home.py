@@ -33,7 +33,7 @@ class Home:
 
     @property
     def addresses_file(self) -> Path:
-        """JSON that a running server writes: `url`, `adminUrl` and `grpc`, with the ports that it really bound."""
+        """JSON that a running server writes: `url`, `adminUrl`, `metricsUrl` and `grpc`, with the ports it bound."""
         return self.root / "addresses.json"
 
     @property

@@ -110,6 +110,8 @@ def private_paths(settings: Settings, home: Home) -> Iterator[tuple[Path, str]]:
     yield home.dsh_cache, "the cache that DSH runs from"
     if settings.tls:
         yield home.path(settings.tls.key_file), "the TLS key"
+    for file in {peer.jwt.jwks_token_file for peer in settings.peers.values() if peer.jwt} - {""}:
+        yield home.path(file), "the token for an issuer's keys"
     yield home.repositories, "the repositories' mirrors"
     for name, repository in settings.repositories.items():
         if local := home.local_repository(repository):
@@ -232,6 +234,8 @@ def _check_skill_folders(
 def _trusted(settings: Settings, home: Home) -> Iterator[tuple[Path, str]]:
     """What no peer may write, because it runs as the operator's own."""
     yield from _CODE.items()
+    for file in {peer.jwt.jwks_ca_file for peer in settings.peers.values() if peer.jwt} - {""}:
+        yield home.path(file), "the authority of an issuer's keys to changes"
     for name, server in settings.mcp_servers.items():
         programs = [home.path(each) for each in server.command[:1] if "/" in each]
         scripts = [Path(each) for each in server.command[1:] if os.path.isabs(each) and os.path.isfile(each)]

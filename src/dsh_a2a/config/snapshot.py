@@ -11,7 +11,7 @@ from dsh_a2a.filters.secrets import Redactor
 from dsh_a2a.filters.urls import secrets_in
 
 from .credential_uses import Clash, clashes
-from .credentials import ADMIN_TOKEN, MODEL_KEY, MODEL_URL, STORE_PASSWORD, WITHDRAWN, Values
+from .credentials import ADMIN_TOKEN, METRICS_TOKEN, MODEL_KEY, MODEL_URL, STORE_PASSWORD, WITHDRAWN, Values
 from .declaration import texts_of
 from .settings import Settings
 
@@ -27,10 +27,11 @@ class Snapshot:
         # A token with a second purpose is known to someone else, so it signs nobody in.
         self._clashes = clashes(msgspec.to_builtins(settings), credentials)
         shut_out = {clash.use.name for clash in self._clashes if clash.use.signs_in}
-        names = {ADMIN_TOKEN, *(peer.token_env for peer in settings.peers.values())}
+        names = {ADMIN_TOKEN, METRICS_TOKEN, *(peer.token_env for peer in settings.peers.values())}
         tokens = {name: credentials.for_sign_in(name) for name in names - shut_out}
         self._tokens = {name: token for name, token in tokens.items() if token and not token.startswith(WITHDRAWN)}
         self.admin_token = self._tokens.get(ADMIN_TOKEN, "")
+        self.metrics_token = self._tokens.get(METRICS_TOKEN, "")
 
         # Look-ups compare digests under a key that no caller knows, so their timing says nothing about a token.
         self._hash = hashlib.blake2s(key=os.urandom(32))
@@ -74,6 +75,11 @@ class Snapshot:
 
     def _missing_tokens(self) -> Iterator[str]:
         values = self._credentials
+        if self.settings.metrics_listen and not values.for_sign_in(METRICS_TOKEN):
+            yield (
+                f"metricsListen refuses everyone, because {METRICS_TOKEN} has no value. "
+                f"Give it a long random one in {values.home.credentials_file}."
+            )
         for name, peer in self.settings.peers.items():
             if not peer.enabled or not peer.token_env:
                 continue
@@ -95,7 +101,7 @@ class Snapshot:
 
     def _secrets(self) -> Iterator[str | None]:
         settings = self.settings
-        for name in (MODEL_KEY, ADMIN_TOKEN, STORE_PASSWORD, *settings.credential_names()):
+        for name in (MODEL_KEY, ADMIN_TOKEN, METRICS_TOKEN, STORE_PASSWORD, *settings.credential_names()):
             yield from (self.credential(name), self._credentials.for_sign_in(name))
         yield self.model_key
         # A URL on an agent's card is published, so nothing in it is a secret.

@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from ipaddress import ip_network
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,7 @@ from dsh_a2a.net.addresses import is_loopback, split_address, split_url
 from . import path_safety
 from .broken_agents import agent_entries, broken, new_mistakes, plain, sound_part
 from .conversion import Problems, convert
-from .credentials import ADMIN_TOKEN, MODEL_KEY
+from .credentials import ADMIN_TOKEN, METRICS_TOKEN, MODEL_KEY
 from .declaration import Key, Kind, Section, items_of, keys_holding, keys_of, value_of
 from .errors import ConfigError
 from .home import Home
@@ -244,14 +245,7 @@ class Validator:
     def listeners(self) -> None:
         settings = self.settings
         bound: dict[str, tuple[str, int]] = {}
-        addresses = {
-            "listen": settings.listen,
-            "adminListen": settings.admin_listen,
-            "grpcListen": settings.grpc_listen,
-        }
-        for key, address in addresses.items():
-            if not address:
-                continue
+        for key, address in settings.listeners().items():
             with self.at(key):
                 host, port = split_address(address)
                 if key == "adminListen" and not is_loopback(host):
@@ -271,6 +265,15 @@ class Validator:
             self.refuse("protocolVersions", 'Write ["1.0", "0.3"], or ["1.0"] to refuse callers of 0.3.')
         if settings.store and not re.fullmatch(r"postgres(ql)?://\S*", settings.store):
             self.refuse("store", "Write a postgresql:// URL, or leave it out for SQLite in the home.")
+        for at, proxy in enumerate(settings.trusted_proxies):
+            self.trusted_proxy(f"trustedProxies[{at}]", proxy)
+
+    def trusted_proxy(self, key: str, proxy: str) -> None:
+        try:
+            if not ip_network(proxy, strict=False).prefixlen:
+                self.refuse(key, "With this, every caller could name its own address. List only your proxies.")
+        except ValueError:
+            self.refuse(key, "Write an address or a network, such as 10.0.0.5 or 10.0.1.0/24, with no port.")
 
     def peers(self) -> None:
         owners: dict[object, str] = {}
@@ -292,6 +295,8 @@ class Validator:
                 url = split_url(jwt.jwks_url)
                 if url.scheme != "https" and not is_loopback(url.hostname or ""):
                     raise ValueError("Use https: whoever can change these keys on the way can sign in as this peer.")
+                if url.scheme != "https" and jwt.jwks_ca_file:
+                    raise ValueError("jwksCaFile is for https. Use https, or remove that key.")
 
     def price(self, key: str, price: PriceSettings) -> None:
         for each in keys_of(PriceSettings):
@@ -414,6 +419,8 @@ class Validator:
     def credential(self, key: str, name: str) -> None:
         if name == ADMIN_TOKEN:
             self.refuse(key, "That is the admin token, which nobody else may hold. Name another credential.")
+        elif name == METRICS_TOKEN:
+            self.refuse(key, "That is the metrics token, which opens nothing else. Name another credential.")
         elif name and not is_credential_name(name):
             self.refuse(
                 key,

@@ -14,19 +14,18 @@ from dsh_a2a.engine.engine import Engine
 from dsh_a2a.net.addresses import join_address, split_address
 from dsh_a2a.net.listening import IDLE_SECONDS, STOP_SECONDS, WILDCARDS, bind, http_log, reachable
 
-from .auth.authenticator import Authenticator
+from .auth.authenticator import MAX_HEADER_BYTES, Authenticator
 from .http.routes import Routes
-from .tls import Certificate
+from .tls import certificate_of
 
 
 @asynccontextmanager
 async def listening(engine: Engine) -> AsyncIterator[tuple[dict[str, str], Callable[[], Awaitable[None]]]]:
     """Gives the addresses bound, under the names of `Home.addresses_file`, and what lets the callers in."""
     settings, home = engine.config.current().settings, engine.config.home
-    tls = settings.tls
-    certificate = Certificate(home.path(tls.cert_file), home.path(tls.key_file)) if tls else None
+    certificate = certificate_of(settings, home)
     async with AsyncExitStack() as parts:
-        authenticator = Authenticator()
+        authenticator = Authenticator(home)
         parts.push_async_callback(authenticator.close)
         addresses, service, start_grpc = {}, None, None
         # gRPC is first, so that no card is served without it.
@@ -57,7 +56,12 @@ class _HttpServer(web.Server):
     def __init__(self, routes: Routes) -> None:
         # Cancelling a handler whose caller has gone frees its place. The task is not the handler's, and carries on.
         super().__init__(
-            self._wait, handler_cancellation=True, logger=http_log, access_log=None, keepalive_timeout=IDLE_SECONDS
+            self._wait,
+            handler_cancellation=True,
+            logger=http_log,
+            access_log=None,
+            keepalive_timeout=IDLE_SECONDS,
+            max_field_size=MAX_HEADER_BYTES,
         )
         self._routes = routes
         self._ready = asyncio.Event()

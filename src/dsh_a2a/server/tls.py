@@ -1,4 +1,4 @@
-"""The certificate that both listeners present. A renewed one is taken up at the next handshake, if it is sound."""
+"""The certificate that the listeners present. A renewed one is taken up at the next handshake, if it is sound."""
 
 import logging
 import ssl
@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dsh_a2a.config.errors import ConfigError
+from dsh_a2a.config.home import Home
+from dsh_a2a.config.settings import Settings
 
 log = logging.getLogger(__name__)
 
@@ -56,6 +58,10 @@ class Certificate:
 
     def _choose(self, connection: ssl.SSLSocket | ssl.SSLObject, host: str | None, context: object) -> None:
         connection.context = self.current().context
+
+
+def certificate_of(settings: Settings, home: Home) -> Certificate | None:
+    return Certificate(home.path(tls.cert_file), home.path(tls.key_file)) if (tls := settings.tls) else None
 
 
 def _no_password() -> str:

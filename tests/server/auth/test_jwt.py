@@ -6,22 +6,25 @@ import hmac
 import json
 import ssl
 import time
-from contextlib import asynccontextmanager
+import uuid
+from contextlib import asynccontextmanager, nullcontext
 
+import aiohttp
 import jwt
 import pytest
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 
-from dsh_a2a.client.transport import Connections
+from dsh_a2a.config.home import Home
 from dsh_a2a.protocol.errors import A2AError, Fault
 from dsh_a2a.server.auth import jwks
 from dsh_a2a.server.auth.jwt import LEEWAY_SECONDS, _is_signed, _verifies
+from tests.cluster.support import Nginx
 from tests.support.bindings import BINDINGS, connect, refused
 from tests.support.certificates import issue
 from tests.support.puppet import PUPPET, steps
 from tests.support.receiver import Receiver
-from tests.support.server import Refused, Server, answer, eventually, peers
+from tests.support.server import Peer, Refused, Server, answer, eventually, peers
 
 ISSUER, AUDIENCE = "https://issuer.test", "agents"
 KEYS = {
@@ -73,16 +76,23 @@ async def server(tmp_path_factory, issuer):
     rule = {"issuer": ISSUER, "audience": AUDIENCE, "jwksUrl": issuer.url("keys")}
     config = {
         "grpcListen": "127.0.0.1:0",
+        "trustedProxies": ["127.0.0.1"],
         "peers": peers("alice")
         | {
             "builder": {"jwt": rule | {"subject": "build-bot"}},
             "team": {"jwt": rule | {"claim": "groups", "subject": "reviewers"}},
+            "keycloak": {"jwt": rule | {"claim": "realm_access.roles", "subject": "callers"}},
+            "auth0": {"jwt": rule | {"claim": "https://example.com/roles", "subject": "callers"}},
+            "pods": {"jwt": rule | {"claim": "kubernetes.io.namespace", "subject": "ci"}},
             "paused": {"jwt": rule | {"subject": "paused"}, "enabled": False},
             "leaver": {"jwt": rule | {"subject": "leaver"}},
             "far": {"jwt": rule | {"issuer": "https://down.test", "jwksUrl": issuer.url("down"), "subject": "far"}},
         },
         "agents": {
-            "default": {"executor": PUPPET, "trustedPeers": ["alice", "builder", "team", "leaver"]},
+            "default": {
+                "executor": PUPPET,
+                "trustedPeers": ["alice", "builder", "team", "leaver", "keycloak", "auth0", "pods"],
+            },
             "builds": {"executor": PUPPET, "trustedPeers": ["builder"]},
         },
     }
@@ -104,6 +114,59 @@ async def test_a_jwt_identifies_its_peer_beside_tokens(peer):
     assert await who(peer("alice")) == "alice"
     with refused("PERMISSION_DENIED"):
         await peer(agent="builds", token=token(sub="leaver")).list()
+
+
+def with_groups(count):
+    """As Microsoft Entra lists them, by id. The peer's own group comes last."""
+    return token("RS256", sub="someone", groups=[*(str(uuid.UUID(int=number)) for number in range(count)), "reviewers"])
+
+
+async def test_a_jwt_may_list_hundreds_of_groups(peer):
+    assert [len(with_groups(count)) // 1000 for count in (170, 600)] == [9, 31]
+    for count in (170, 600):
+        assert await who(peer(token=with_groups(count))) == "team"
+
+
+async def test_the_manuals_nginx_passes_a_large_jwt_and_the_callers_address(server, admin, tmp_path):
+    async def refusals():
+        entries = (await admin(server, "/api/audit?action=refused"))["entries"]
+        return {each["detail"]["source"] for each in entries if each["detail"]["agent"] == "builds"} - {"127.0.0.1"}
+
+    forged = {"X-Forwarded-For": "198.51.100.1", "Forwarded": "for=198.51.100.2", "X-Real-IP": "198.51.100.3"}
+    async with Nginx(tmp_path, [server]) as nginx:
+        assert await who(Peer(nginx, "default", with_groups(600))) == "team"
+        for source, url in (("127.0.0.7", nginx.url), ("127.0.0.8", server.url)):
+            connector = aiohttp.TCPConnector(local_addr=(source, 0))
+            async with aiohttp.ClientSession(connector=connector, headers=forged) as http:
+                assert (await http.get(f"{url}/a2a/builds/tasks")).status == 401
+    through_proxy = connect(server, "grpc", agent="builds")
+    through_proxy.headers["X-Forwarded-For"] = "198.51.100.1, 192.0.2.9"
+    with refused("PERMISSION_DENIED"):
+        await through_proxy.list()
+
+    async def are_written():
+        return len(await refusals()) >= 3
+
+    await eventually(are_written)
+    assert await refusals() == {"127.0.0.7", "127.0.0.8", "192.0.2.9"}
+
+
+async def test_a_claim_may_be_nested_and_a_name_may_hold_dots(server):
+    def caller(claims):
+        return connect(server, "rest", token=token(sub="someone", **claims))
+
+    assert await who(caller({"realm_access": {"roles": ["offline_access", "callers"]}})) == "keycloak"
+    assert await who(caller({"https://example.com/roles": ["callers"]})) == "auth0"
+    assert await who(caller({"kubernetes.io": {"namespace": "ci", "pod": {"name": "x"}}})) == "pods"
+    for claims in (
+        {"roles": ["callers"]},
+        {"realm_access": "callers"},
+        {"realm_access": ["roles", {"roles": "callers"}]},
+        {"realm_access": {"roles": {"callers": True}}},
+        {"resource_access": {"realm_access": {"roles": ["callers"]}}},
+    ):
+        with refused("UNAUTHENTICATED", "no peer"):
+            await caller(claims).list()
 
 
 async def test_a_jwt_that_proves_nothing_is_refused(peer, issuer):
@@ -173,6 +236,49 @@ async def test_keys_behind_a_certificate_that_is_not_trusted_are_not_used(server
     assert not impostor.arrivals
 
 
+async def test_an_issuers_own_authority_and_token_serve_only_the_peer_that_names_them(server, tmp_path):
+    (tmp_path / "token").write_text("service-account-token\n")
+    async with secure_issuer(tmp_path) as cluster:
+        rule = {"issuer": "https://cluster.test", "audience": AUDIENCE, "jwksUrl": cluster.url("keys")}
+        files = {"jwksTokenFile": str(tmp_path / "token"), "jwksCaFile": str(cluster.certificate)}
+        server.config["peers"] |= {
+            "job": {"jwt": rule | files | {"subject": "job"}},
+            "bare": {"jwt": rule | {"subject": "bare"}},
+        }
+        server.config["agents"]["default"]["trustedPeers"] += ["job", "bare"]
+        server.configure()
+        assert await who(connect(server, "rest", token=token(iss="https://cluster.test", sub="job"))) == "job"
+        with refused("UNAUTHENTICATED", "no peer"):
+            await connect(server, "rest", token=token(iss="https://cluster.test", sub="bare")).list()
+    [fetch] = cluster.arrivals["keys"]
+    assert fetch.headers["Authorization"] == "Bearer service-account-token"
+    assert "application/jwk-set+json" in fetch.headers["Accept"]
+    for name in ("job", "bare"):
+        del server.config["peers"][name]
+        server.config["agents"]["default"]["trustedPeers"].remove(name)
+    server.configure()
+
+
+async def test_the_token_and_the_authority_are_read_for_each_fetch(issuer, tmp_path, caplog):
+    now, source = 0, jwks.KeySource(issuer.url("rotated"), "token", "ca.crt")
+    keys = jwks.KeySet(source, Home.locate(tmp_path), lambda: now)
+    issuer.documents["rotated"] = issuer.documents["keys"]
+    for authority, secret, cause in [
+        (b"no PEM", "first", "jwksCaFile"),
+        (issue(tmp_path), "first", "CERTIFICATE_VERIFY_FAILED"),
+        (issuer.certificate.read_bytes(), "\n", "jwksTokenFile"),
+        (issuer.certificate.read_bytes(), "first", None),
+        (issuer.certificate.read_bytes(), "\ufeffsecond\r\n", None),
+    ]:
+        (tmp_path / "ca.crt").write_bytes(authority)
+        (tmp_path / "token").write_text(secret)
+        now += jwks.USABLE_SECONDS
+        with pytest.raises(A2AError, match="cannot be fetched") if cause else nullcontext():
+            assert await keys.find("ES256")
+        assert not cause or cause in caplog.records[-1].cause
+    assert [each.headers["Authorization"] for each in issuer.arrivals["rotated"]] == ["Bearer first", "Bearer second"]
+
+
 async def test_the_card_declares_how_its_own_peers_sign_in(server):
     async def card(agent):
         async with server.http.get(f"{server.url}/a2a/{agent}/agent-card.json") as response:
@@ -218,9 +324,9 @@ async def test_a_subscription_ends_with_its_jwt_and_a_send_does_not(server, gate
 class Bench:
     """A key set whose clock is turned by hand."""
 
-    def __init__(self, issuer, connections):
+    def __init__(self, issuer, home):
         self.issuer, self.now = issuer, 0
-        self.keys = jwks.KeySet(issuer.url("keys"), connections, lambda: self.now)
+        self.keys = jwks.KeySet(jwks.KeySource(issuer.url("keys")), home, lambda: self.now)
 
     def publish(self, *key_ids):
         self.issuer.documents["keys"] = {"keys": [published(KEYS["ES256"], kid=key_id) for key_id in key_ids]}
@@ -231,12 +337,10 @@ class Bench:
 
 
 @pytest.fixture
-async def bench(receiver):
-    connections = Connections()
-    bench = Bench(receiver, connections)
+async def bench(receiver, tmp_path):
+    bench = Bench(receiver, Home.locate(tmp_path))
     yield bench
     await bench.keys.close()
-    await connections.close()
 
 
 async def test_a_new_key_is_found_at_once_and_a_flood_of_unknown_ones_costs_one_fetch(bench):

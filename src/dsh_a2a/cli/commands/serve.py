@@ -130,6 +130,8 @@ def _greeting(
     if demo:
         lines.append("Demo: DSH and its jail are real, and the model's replies are scripted.")
     lines.append(f"Panel: run `dsh-a2a panel`, which signs you in at {addresses['adminUrl']}")
+    if "metricsUrl" in addresses:
+        lines.append(f"Metrics at {addresses['metricsUrl']}")
     if "grpc" in addresses:
         lines.append(f"gRPC on {addresses['grpc']}")
     return "\n".join([*lines, f"Listening on {url}"])

@@ -14,9 +14,29 @@ class JwtSettings(Section, frozen=True, kw_only=True):
         kind="url",
         wide=True,
     )
+    jwks_token_file: str = setting(
+        ("Token file for the JWKS URL", "访问 JWKS URL 的令牌文件"),
+        default="",
+        help=("A Kubernetes API server needs one.", "Kubernetes API 服务器需要此项。"),
+        details="This file is read for each fetch of the keys, and what it holds is sent as a bearer token.",
+        kind="file",
+        wide=True,
+    )
+    jwks_ca_file: str = setting(
+        ("CA file for the JWKS URL", "JWKS URL 的 CA 文件"),
+        default="",
+        help=("If this is empty, the system's authorities are trusted.", "留空则信任系统的证书颁发机构。"),
+        details="This PEM file holds the only certificate authorities that are trusted for `jwksUrl`.",
+        kind="file",
+        wide=True,
+    )
     claim: str = setting(
         ("Claim that names the caller", "标识调用方的声明"),
         default="sub",
+        help=(
+            "A dot leads to a nested claim, as in realm_access.roles.",
+            "嵌套的声明用点号表示，如 realm_access.roles。",
+        ),
         details="This claim of a JWT says who the caller is.",
     )
     subject: str = setting(

@@ -95,6 +95,31 @@ class Settings(Section, frozen=True):
         advanced=True,
         needs_restart=True,
     )
+    metrics_listen: str = setting(
+        ("Metrics address", "指标监听地址"),
+        default="",
+        help=(
+            "Its token is the credential A2A_METRICS_TOKEN. If this is empty, only the admin address has the metrics.",
+            "令牌为凭据 A2A_METRICS_TOKEN。留空则只有管理端地址提供指标。",
+        ),
+        details="The [metrics](../how-to/monitoring.md#metrics), and nothing else, are served at this host:port.",
+        kind="address",
+        advanced=True,
+        needs_restart=True,
+    )
+    trusted_proxies: list[str] = setting(
+        ("Trusted proxies", "受信任的代理"),
+        default=[],
+        help=(
+            "Give addresses or networks. Each proxy must add its caller's address to X-Forwarded-For.",
+            "填写地址或网段。每个代理都必须把其调用方的地址追加到 X-Forwarded-For。",
+        ),
+        details="For a request from one of these, the audit trail has [the caller's "
+        "address](../how-to/monitoring.md#behind-a-proxy).",
+        example="10.0.1.0/24",
+        advanced=True,
+        audited=True,
+    )
     grpc_listen: str = setting(
         ("gRPC address", "gRPC 监听地址"),
         default="",
@@ -158,8 +183,8 @@ class Settings(Section, frozen=True):
     tls: TlsSettings | None = setting(
         ("Serve HTTPS", "启用 HTTPS"),
         default=None,
-        details="With this section, HTTP and gRPC are served over TLS. When the files are renewed, their new "
-        "contents are taken up at once.",
+        details="With this section, HTTP, gRPC and `metricsListen` use TLS. When the files are renewed, their "
+        "new contents are taken up at once.",
         advanced=True,
         needs_restart=True,
     )
@@ -226,6 +251,16 @@ class Settings(Section, frozen=True):
         if DEFAULT_AGENT in self.agents:
             return DEFAULT_AGENT
         return next(iter(self.agents)) if len(self.agents) == 1 else None
+
+    def listeners(self) -> dict[str, str]:
+        """By key, each address that the server listens on."""
+        addresses = {
+            "listen": self.listen,
+            "adminListen": self.admin_listen,
+            "grpcListen": self.grpc_listen,
+            "metricsListen": self.metrics_listen,
+        }
+        return {key: address for key, address in addresses.items() if address}
 
     def credential_names(self) -> list[str]:
         """The name of each credential that a key refers to, once for each reference."""

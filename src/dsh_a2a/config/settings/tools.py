@@ -19,6 +19,12 @@ class OAuthSettings(Section, frozen=True):
         sent_to=("tokenUrl", "url"),
     )
     scopes: list[str] = setting(("Scopes", "权限范围"), default=[], details="These scopes are asked for.")
+    audience: str = setting(
+        ("Audience", "受众"),
+        default="",
+        help=("Auth0 needs one: the identifier of the remote's API.", "Auth0 需要此项，即远端 API 的标识符。"),
+        details="A token is asked for this audience.",
+    )
 
 
 class RemoteSettings(Section, frozen=True):

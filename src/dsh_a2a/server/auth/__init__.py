@@ -1,1 +1,1 @@
-"""Who a caller is, by a token or a JWT."""
+"""Who a caller is, by a token or a JWT, and where it calls from."""

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 
+from dsh_a2a.config.home import Home
 from dsh_a2a.config.settings import ANONYMOUS
 from dsh_a2a.config.snapshot import Snapshot
 from dsh_a2a.config.trust import is_trusted
@@ -16,13 +17,14 @@ from dsh_a2a.store.writer import Store
 from .jwt import Identity, Issuers
 
 CHALLENGE = 'Bearer realm="a2a"'
+MAX_HEADER_BYTES = 32 << 10  # a JWT that lists 200 groups, as Microsoft Entra's may, has about 12 KB
 
 _NOBODY: Identity = ANONYMOUS, lambda newer: True, math.inf
 
 
 class Authenticator:
-    def __init__(self) -> None:
-        self._issuers = Issuers()
+    def __init__(self, home: Home) -> None:
+        self._issuers = Issuers(home)
 
     async def identify(self, snapshot: Snapshot, authorization: str | None) -> Identity:
         """A wrong credential is never taken for none."""

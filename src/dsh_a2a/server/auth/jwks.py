@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import math
+import ssl
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -10,8 +11,12 @@ from typing import Any, NamedTuple
 
 from joserfc import jwk
 
+from dsh_a2a.client.credentials import Bearer
 from dsh_a2a.client.errors import BadReply, ClientError
 from dsh_a2a.client.transport import Connections, Transport
+from dsh_a2a.config import files
+from dsh_a2a.config.errors import ConfigError
+from dsh_a2a.config.home import Home
 from dsh_a2a.protocol import codec, signing
 from dsh_a2a.protocol.errors import A2AError, Fault
 
@@ -25,6 +30,7 @@ FETCH_SECONDS = 5
 _MAX_BYTES = 1 << 20
 _MAX_KEYS = 100
 _MIN_RSA_MODULUS = 342  # 2,048 bits, in base64url
+_ACCEPT = {"Accept": "application/jwk-set+json, application/json"}
 
 
 class Verifier(NamedTuple):
@@ -32,10 +38,18 @@ class Verifier(NamedTuple):
     algorithms: tuple[str, ...]
 
 
+class KeySource(NamedTuple):
+    """As the config gives it. Both files are read for each fetch, because Kubernetes replaces them."""
+
+    url: str
+    token_file: str = ""
+    ca_file: str = ""
+
+
 class KeySet:
-    def __init__(self, url: str, connections: Connections, clock: Callable[[], float] = time.monotonic) -> None:
-        self._url = url
-        self._connections = connections
+    def __init__(self, source: KeySource, home: Home, clock: Callable[[], float] = time.monotonic) -> None:
+        self._source = source
+        self._home = home
         self._clock = clock
         self._verifiers: list[Verifier] = []
         self._fetched = self._failed = self._missed = -math.inf
@@ -84,17 +98,40 @@ class KeySet:
 
     async def _refresh(self) -> None:
         try:
-            transport = Transport(self._url, self._connections, max_reply_bytes=_MAX_BYTES)
             async with asyncio.timeout(FETCH_SECONDS):
-                # A redirect could lead from https to http.
-                body = await transport.read(
-                    await transport.open("GET", transport.url, {"Accept": "application/json"}, redirects=0)
-                )
+                body = await self._download()
             self._verifiers, self._fetched, self._failed = _verifiers(codec.parse(body)), self._clock(), -math.inf
-        except (ClientError, A2AError, TimeoutError) as error:
+        except (ClientError, ConfigError, A2AError, TimeoutError) as error:
             self._failed = self._clock()
-            fields = {"url": self._url, "cause": str(error) or "It timed out."}
+            fields = {"url": self._source.url, "cause": str(error) or "It timed out."}
             log.warning("A JWT issuer's keys could not be fetched", extra=fields)
+
+    async def _download(self) -> bytes:
+        connections = Connections(tls=self._tls())
+        try:
+            transport = Transport(self._source.url, connections, credential=self._token(), max_reply_bytes=_MAX_BYTES)
+            # A redirect could lead from https to http.
+            return await transport.read(await transport.open("GET", transport.url, _ACCEPT, redirects=0))
+        finally:
+            await connections.close()
+
+    def _token(self) -> Bearer | None:
+        if not self._source.token_file:
+            return None
+        path = self._home.path(self._source.token_file)
+        if not (token := (files.read(path) or "").removeprefix(files.BOM).strip()):
+            raise ConfigError(f"jwksTokenFile: {path} is missing or empty.")
+        return Bearer(token)
+
+    def _tls(self) -> ssl.SSLContext | None:
+        if not self._source.ca_file:
+            return None
+        path, context = self._home.path(self._source.ca_file), ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        try:
+            context.load_verify_locations(path)
+        except OSError as error:
+            raise ConfigError(f"jwksCaFile: {path} cannot be read as PEM certificates ({error}).") from None
+        return context
 
 
 def _verifiers(document: Any) -> list[Verifier]:

@@ -11,13 +11,13 @@ from typing import Any
 from joserfc import jws
 from joserfc.errors import JoseError
 
-from dsh_a2a.client.transport import Connections
+from dsh_a2a.config.home import Home
 from dsh_a2a.config.settings import JwtSettings, Settings
 from dsh_a2a.config.snapshot import Snapshot
 from dsh_a2a.protocol import codec
 from dsh_a2a.protocol.errors import A2AError, Fault
 
-from .jwks import KeySet, Verifier
+from .jwks import KeySet, KeySource, Verifier
 
 LEEWAY_SECONDS = 30  # for clocks that differ
 
@@ -27,17 +27,17 @@ Identity = tuple[str, Callable[[Snapshot], bool], float]
 
 
 class Issuers:
-    def __init__(self) -> None:
-        self._connections = Connections()
-        self._key_sets: dict[str, KeySet] = {}  # by URL
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self._key_sets: dict[KeySource, KeySet] = {}
 
     async def identify(self, settings: Settings, token: str) -> Identity | None:
         """None unless a known issuer signed it."""
         if not (parts := _unverified(token)):
             return None
         header, claims = parts
-        urls = {jwt.jwks_url for jwt in _rules(settings, claims).values()}
-        if not (signers := await self._signers(urls, header.get("kid"), token)):
+        sources = {_source(jwt) for jwt in _rules(settings, claims).values()}
+        if not (signers := await self._signers(sources, header.get("kid"), token)):
             return None
         _check_times(claims)
         peers = _peers(settings, claims, signers)
@@ -49,22 +49,25 @@ class Issuers:
     async def close(self) -> None:
         for key_set in self._key_sets.values():
             await key_set.close()
-        await self._connections.close()
 
-    async def _signers(self, urls: set[str], key_id: Any, token: str) -> set[str]:
-        """The URLs at which a key that signed the token is published."""
+    async def _signers(self, sources: set[KeySource], key_id: Any, token: str) -> set[KeySource]:
+        """Those at which a key that signed the token is published."""
         signers, outage = set(), None
-        for url in urls:
-            if url not in self._key_sets:
-                self._key_sets[url] = KeySet(url, self._connections)
+        for source in sources:
+            if source not in self._key_sets:
+                self._key_sets[source] = KeySet(source, self._home)
             try:
-                if await _is_signed(token, key_id, self._key_sets[url]):
-                    signers.add(url)
+                if await _is_signed(token, key_id, self._key_sets[source]):
+                    signers.add(source)
             except A2AError as error:
                 outage = error
         if outage and not signers:
             raise outage
         return signers
+
+
+def _source(jwt: JwtSettings) -> KeySource:
+    return KeySource(jwt.jwks_url, jwt.jwks_token_file, jwt.jwks_ca_file)
 
 
 def _unverified(token: str) -> tuple[Claims, Claims] | None:
@@ -110,13 +113,24 @@ def _rules(settings: Settings, claims: Claims) -> dict[str, JwtSettings]:
     return {name: p.jwt for name, p in settings.peers.items() if p.jwt and p.enabled and p.jwt.issuer == issuer}
 
 
-def _peers(settings: Settings, claims: Claims, signers: set[str]) -> list[str]:
+def _peers(settings: Settings, claims: Claims, signers: set[KeySource]) -> list[str]:
     return [
         name
         for name, jwt in _rules(settings, claims).items()
-        if jwt.jwks_url in signers and _holds(claims.get("aud"), jwt.audience)
-        if _holds(claims.get(jwt.claim), jwt.subject)
+        if _source(jwt) in signers and _holds(claims.get("aud"), jwt.audience)
+        if _holds(_claim(claims, jwt.claim), jwt.subject)
     ]
+
+
+def _claim(claims: Claims, name: str) -> Any:
+    """A dot leads into an object, but can also be part of a name, as in `kubernetes.io.namespace`. The longest wins."""
+    if name in claims:
+        return claims[name]
+    outer = name
+    while outer := outer.rpartition(".")[0]:
+        if outer in claims:
+            return _claim(claims[outer], name[len(outer) + 1 :]) if isinstance(claims[outer], dict) else None
+    return None
 
 
 def _holds(claim: Any, wanted: str) -> bool:

@@ -28,7 +28,15 @@ from dsh_a2a.net.listening import IDLE_SECONDS, STOP_SECONDS, ListenError
 from dsh_a2a.protocol import codec
 from dsh_a2a.protocol.errors import A2AError, Fault
 from dsh_a2a.protocol.operations import OPERATIONS, Operation
-from dsh_a2a.server.auth.authenticator import Authenticator, caller_of, check_has_tasks, is_served, no_credential
+from dsh_a2a.server.auth.authenticator import (
+    MAX_HEADER_BYTES,
+    Authenticator,
+    caller_of,
+    check_has_tasks,
+    is_served,
+    no_credential,
+)
+from dsh_a2a.server.auth.caller_address import caller_address
 from dsh_a2a.server.auth.jwt import Identity
 from dsh_a2a.server.endpoints import endpoint
 from dsh_a2a.server.http.exchange import MAX_BODY_BYTES, as_a2a_error
@@ -47,6 +55,9 @@ _OPTIONS = (
     ("grpc.so_reuseport", 0),  # by default a second server on the port would silently get half of the calls
     # A request a little too large gets our error, with its details. gRPC itself refuses the rest unread.
     ("grpc.max_receive_message_length", MAX_BODY_BYTES * 3 // 2),
+    # These count all of a call's metadata. Between the two, gRPC refuses calls at random.
+    ("grpc.max_metadata_size", 2 * MAX_HEADER_BYTES),
+    ("grpc.absolute_max_metadata_size", 2 * MAX_HEADER_BYTES),
     ("grpc.max_concurrent_streams", 1024),
     ("grpc.max_connection_idle_ms", IDLE_SECONDS * 1000),
     ("grpc.server_handshake_timeout_ms", IDLE_SECONDS * 1000),
@@ -145,7 +156,9 @@ class _Call:
             stream.close()
 
     async def refuse(self, error: A2AError) -> NoReturn:
-        self._engine.refusals.refused(error, self._agent, self.peer, _source(self._context.peer()))
+        forwarded_for = self._headers.get("x-forwarded-for", "")
+        source = caller_address(_source(self._context.peer()), forwarded_for, self._snapshot.settings)
+        self._engine.refusals.refused(error, self._agent, self.peer, source)
         error.message = error.message.encode(errors="replace")[:_MAX_MESSAGE_BYTES].decode(errors="ignore")
         code = grpc.StatusCode[error.fault.grpc_status]
         fields = {"code": code.value[0], "message": error.message, "details": error.details()}

@@ -16,6 +16,7 @@ from dsh_a2a.engine.engine import Engine
 from dsh_a2a.protocol import codec
 from dsh_a2a.protocol.errors import A2AError, Fault
 from dsh_a2a.protocol.frames import KEEP_ALIVE, events
+from dsh_a2a.server.auth import caller_address
 from dsh_a2a.server.auth.authenticator import CHALLENGE
 
 from . import small_reply
@@ -165,7 +166,8 @@ class Exchange:
             stream.close()
 
     def refuse(self, error: A2AError, agent: str, body: bytes, status: int) -> web.Response:
-        self.engine.refusals.refused(error, agent, self.peer, self.request.remote or "")
+        source = caller_address.of_request(self.request, self.snapshot.settings)
+        self.engine.refusals.refused(error, agent, self.peer, source)
         if error.fault is Fault.UNAUTHENTICATED:
             self.headers["WWW-Authenticate"] = CHALLENGE
         if error.retry_after:

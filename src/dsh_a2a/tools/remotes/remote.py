@@ -307,7 +307,7 @@ class Remote:
 
     def _credential(self) -> Credential | None:
         if oauth := self.settings.oauth:
-            return OAuthClient(oauth.token_url, oauth.client_id, self._resolve, oauth.scopes)
+            return OAuthClient(oauth.token_url, oauth.client_id, self._resolve, oauth.scopes, audience=oauth.audience)
         if not (self._secret_name or self._token_given):
             return None
         header = self.settings.api_key_header
