@@ -10,7 +10,9 @@ from dsh_a2a.config.reload import Config
 from dsh_a2a.dsh.services.check import check as check_service
 from dsh_a2a.errors import OperatorError
 from dsh_a2a.filters.urls import masked
+from dsh_a2a.i18n import cleaned, phrase_of
 from dsh_a2a.tools.mcp_servers.catalog import check as check_mcp_server
+from dsh_a2a.tools.mcp_servers.session import late
 from dsh_a2a.tools.repositories.check import check as check_repository
 
 _SECONDS = 60
@@ -33,7 +35,8 @@ async def check(config: Config, kind: EntryKind, name: str) -> Outcome:
         async with asyncio.timeout(_SECONDS):
             ok, detail = True, await _CHECKS[kind](config, name)
     except OperatorError as error:
-        ok, detail = False, str(error)
+        ok, detail = False, phrase_of(error)
     except TimeoutError:
-        ok, detail = False, f"It did not answer within {_SECONDS} s."
-    return Outcome(ok, config.current().redactor(False).clean(masked(detail)))
+        ok, detail = False, late(_SECONDS * 1000)
+    clean = config.current().redactor(False).clean
+    return Outcome(ok, cleaned(detail, lambda text: clean(masked(text))))

@@ -11,6 +11,7 @@ from yarl import URL
 from dsh_a2a.config.settings import ProviderSettings
 from dsh_a2a.config.snapshot import Snapshot
 from dsh_a2a.dsh.finding import Finding
+from dsh_a2a.i18n import Phrase, phrase_of
 
 from . import ollama, provider, replies
 from .provider import Upstream
@@ -24,6 +25,14 @@ _TIMEOUT = aiohttp.ClientTimeout(50, sock_connect=15)
 _CALL = re.compile(rb'(?m)^data:(?=.*"(tool_calls|tool_use|function_call)").*"name"\s*:\s*"%b"' % _TOOL.encode())
 _ENDING = re.compile(rb'"finish_reason"\s*:\s*"|"message_stop"|"response\.(completed|incomplete)"')
 _USAGE = re.compile(rb'"(prompt|input)_tokens"\s*:\s*[1-9]')
+
+_CALLED = Phrase("provider.called", "It called the tool.")
+_NOT_CALLED = Phrase(
+    "provider.notCalled",
+    "The model did not call the tool. Turn tool calling on in its server, or choose another model.",
+)
+_COUNTED = Phrase("provider.counted", "It reports tokens.")
+_NOT_COUNTED = Phrase("provider.notCounted", "It reports no tokens, so budgets and costs use an estimate.")
 
 
 class _Meta(msgspec.Struct):
@@ -51,7 +60,9 @@ class _Models(msgspec.Struct):
 async def check(snapshot: Snapshot, settings: ProviderSettings | None, model: str) -> tuple[list[Finding], list[str]]:
     """What works, and the models that it lists. With no `model`, no call is made."""
     if key := provider.missing_key(snapshot, settings):
-        return [Finding("key", "fail", f"{key} is not set, or is withheld from this URL.")], []
+        return [
+            Finding("key", "fail", Phrase("provider.noKey", "{key} is not set, or is withheld from this URL.", key=key))
+        ], []
     upstream = provider.upstream(snapshot, settings)
     assert upstream
     endpoint = endpoint_of(settings or ProviderSettings(upstream.url))
@@ -60,48 +71,68 @@ async def check(snapshot: Snapshot, settings: ProviderSettings | None, model: st
             findings, reply = await _call(session, upstream, endpoint, model)
             models = await _models(session, upstream, endpoint)
         except (aiohttp.ClientError, TimeoutError, ValueError) as error:
-            return [Finding("call", "fail", f"It cannot be reached: {provider.why_unreachable(upstream, error)}")], []
+            cause = provider.why_unreachable(upstream, error)
+            return [
+                Finding("call", "fail", Phrase("provider.unreachable", "It cannot be reached: {cause}", cause=cause))
+            ], []
         # A server of one model, such as llama.cpp, answers to any name.
         window = next((each.window for each in models if each.id == model or len(models) == 1), None)
         if ollama.FINGERPRINT in reply and (window := await ollama.loaded_window(session, upstream, model)):
-            findings.append(_window(window, endpoint, str(ollama.too_small(window, endpoint))))
+            findings.append(_window(window, endpoint, phrase_of(ollama.too_small(window, endpoint))))
         elif settings and model:
-            findings.append(
-                _window(window, endpoint, f"It holds only {window or 0:,} tokens. Set contextWindow to that.")
-            )
+            findings.append(_window(window, endpoint))
     return findings, sorted(each.id for each in models)
 
 
-def _window(window: int | None, endpoint: Endpoint, if_smaller: str) -> Finding:
-    taken = endpoint.context_window
+def _window(window: int | None, endpoint: Endpoint, if_smaller: str = "") -> Finding:
+    taken = f"{endpoint.context_window:,}"
     if not window:
-        return Finding(
-            "window", "skip", f"The server does not say. It is taken to be {taken:,} tokens (contextWindow)."
+        said = Phrase(
+            "provider.windowUnknown",
+            "The server does not say. It is taken to be {taken} tokens (contextWindow).",
+            taken=taken,
         )
-    if window < taken:
-        return Finding("window", "fail", if_smaller)
-    return Finding("window", "ok", f"It holds {window:,} tokens, and {taken:,} are used (contextWindow).")
+        return Finding("window", "skip", said)
+    held = f"{window:,}"
+    if window < endpoint.context_window:
+        said = Phrase("provider.windowSmaller", "It holds only {held} tokens. Set contextWindow to that.", held=held)
+        return Finding("window", "fail", if_smaller or said)
+    said = Phrase(
+        "provider.window", "It holds {held} tokens, and {taken} are used (contextWindow).", held=held, taken=taken
+    )
+    return Finding("window", "ok", said)
 
 
 async def _call(
     session: aiohttp.ClientSession, upstream: Upstream, endpoint: Endpoint, model: str
 ) -> tuple[list[Finding], bytes]:
     if not model:
-        return [Finding("call", "skip", "No agent uses this provider, so name a model to try.")], b""
+        said = Phrase("provider.noModel", "No agent uses this provider, so name a model to try.")
+        return [Finding("call", "skip", said)], b""
     async with _request(session, upstream, "POST", upstream.url, _completion(endpoint, model)) as reply:
         if not replies.is_completion(reply):
             words = replies.words_of(upstream.redact(await replies.refusal_body(reply)))
-            return [Finding("call", "fail", f"{model} at {upstream.url} answers HTTP {reply.status}: {words}")], b""
+            said = Phrase(
+                "provider.refused",
+                "{model} at {url} answers HTTP {status}: {words}",
+                model=model,
+                url=upstream.url,
+                status=reply.status,
+                words=words,
+            )
+            return [Finding("call", "fail", said)], b""
         body = await _read(reply)
     if not (reply.content_type == "text/event-stream" and _ENDING.search(body)):
         words = replies.words_of(upstream.redact(body))
-        return [Finding("call", "fail", f"Its reply is not a whole stream of {endpoint.api}: {words}")], body
-    no_call = "The model did not call the tool. Turn tool calling on in its server, or choose another model."
-    no_usage = "It reports no tokens, so budgets and costs use an estimate."
+        said = Phrase(
+            "provider.brokenStream", "Its reply is not a whole stream of {api}: {words}", api=endpoint.api, words=words
+        )
+        return [Finding("call", "fail", said)], body
+    said = Phrase("provider.streams", "{model} streams a reply, over {api}.", model=model, api=endpoint.api)
     return [
-        Finding("call", "ok", f"{model} streams a reply, over {endpoint.api}."),
-        Finding("tools", "ok", "It called the tool.") if _CALL.search(body) else Finding("tools", "warn", no_call),
-        Finding("usage", "ok", "It reports tokens.") if _USAGE.search(body) else Finding("usage", "warn", no_usage),
+        Finding("call", "ok", said),
+        Finding("tools", "ok", _CALLED) if _CALL.search(body) else Finding("tools", "warn", _NOT_CALLED),
+        Finding("usage", "ok", _COUNTED) if _USAGE.search(body) else Finding("usage", "warn", _NOT_COUNTED),
     ], body
 
 

@@ -16,6 +16,7 @@ from msgspec import Raw
 from yarl import URL
 
 from dsh_a2a import fairness
+from dsh_a2a.i18n import Phrase
 
 from . import blocks
 from .completion import IMAGE_TOKENS, Completion
@@ -105,9 +106,15 @@ async def drops_oldest(session: aiohttp.ClientSession, upstream: Upstream, reque
 
 def too_small(loaded: int, endpoint: Endpoint) -> TooSmall:
     return TooSmall(
-        f"Ollama runs the model with a window of {loaded:,} tokens, and drops what does not fit. Start it with "
-        f"OLLAMA_CONTEXT_LENGTH={endpoint.context_window}, or, if the model holds no more, set the provider's "
-        f"contextWindow to {loaded}."
+        Phrase(
+            "provider.ollamaWindow",
+            "Ollama runs the model with a window of {shown} tokens, and drops what does not fit. Start it with "
+            "OLLAMA_CONTEXT_LENGTH={wanted}, or, if the model holds no more, set the provider's "
+            "contextWindow to {loaded}.",
+            shown=f"{loaded:,}",
+            wanted=str(endpoint.context_window),
+            loaded=str(loaded),
+        )
     )
 
 

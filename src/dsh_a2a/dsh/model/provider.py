@@ -12,6 +12,7 @@ from dsh_a2a.config.settings import ProviderSettings
 from dsh_a2a.config.snapshot import Snapshot
 from dsh_a2a.filters.echoes import MIN_LENGTH, Spellings
 from dsh_a2a.filters.urls import secrets_in
+from dsh_a2a.i18n import Phrase, phrase_of
 from dsh_a2a.net import proxies
 from dsh_a2a.net.addresses import origin_of
 
@@ -77,8 +78,8 @@ def _shares_key(one: ProviderSettings, other: ProviderSettings) -> bool:
 def why_unreachable(upstream: Upstream, error: Exception) -> str:
     """aiohttp's own words can hold the proxy's URL, password and all."""
     if isinstance(error, ValueError | aiohttp.NonHttpUrlClientError):
-        return "Its URL, its key or the proxy's URL cannot be used in HTTP."
-    return str(connection_failure(URL(upstream.url), error))
+        return Phrase("provider.notHttp", "Its URL, its key or the proxy's URL cannot be used in HTTP.")
+    return phrase_of(connection_failure(URL(upstream.url), error))
 
 
 @lru_cache(64)

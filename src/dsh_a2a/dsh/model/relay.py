@@ -25,6 +25,7 @@ from dsh_a2a.cost import Price, Tokens, cost_of
 from dsh_a2a.dsh.byte_semaphore import ByteSemaphore
 from dsh_a2a.dsh.spec import RuntimeSpec
 from dsh_a2a.executor import Note, Progress
+from dsh_a2a.i18n import Phrase, joined, phrase_of
 from dsh_a2a.interfaces import Budget
 
 from . import completion, gemini, ollama, provider, rate_limits, replies
@@ -49,6 +50,8 @@ WINDOW_TOO_SMALL = 424  # a status that DSH neither retries nor takes for a conv
 # DSH takes a call that waits here for a silent model. So after this long it is refused, and the host has it made again.
 _LONGEST_WAIT_SECONDS = 60
 _TOO_SMALL = f"{WINDOW_TOO_SMALL} The model's window is too small for this agent."
+_WINDOW_FAULT = Phrase("provider.windowFault", "The model's window is too small.")
+_UNREACHABLE = Phrase("provider.down", "The model provider cannot be reached.")
 # DSH hangs up on a silent model sooner, but a command in the jail need not.
 _READ_SECONDS = 600
 _HEADERS_OUT = ("accept", "anthropic-beta", "user-agent")
@@ -174,7 +177,7 @@ class Relay:
         except NotRelayed as error:
             raise _RelayRefusal(400, str(error)) from None
         except TooSmall as error:
-            self._tell_operator("The model's window is too small.", str(error))
+            self._tell_operator(_WINDOW_FAULT, phrase_of(error))
             raise _RelayRefusal(WINDOW_TOO_SMALL, _TOO_SMALL) from None
         give_up_at = time.monotonic() + self._longest_wait
         while True:
@@ -201,8 +204,8 @@ class Relay:
             try:
                 return await self._forward(request, upstream, asked)
             except (aiohttp.ClientError, TimeoutError, ValueError) as error:
-                self._tell_operator("The model provider cannot be reached.", provider.why_unreachable(upstream, error))
-                raise _RelayRefusal(502, "The model provider cannot be reached.") from None
+                self._tell_operator(_UNREACHABLE, provider.why_unreachable(upstream, error))
+                raise _RelayRefusal(502, _UNREACHABLE) from None
 
     def _upstream(self) -> Upstream:
         """A task whose provider has moved or gone keeps the key that it had: a newer one is not for that origin."""
@@ -267,7 +270,7 @@ class Relay:
                 self._guesses.reset()
                 self._logged = ""
             except TooSmall as error:
-                self._tell_operator("The model's window is too small.", str(error))
+                self._tell_operator(_WINDOW_FAULT, phrase_of(error))
                 await response.write(replies.error_frame(replies.error_body(_TOO_SMALL)))
             except Overflow:
                 await response.write(replies.error_frame(replies.error_body(NO_ROOM)))
@@ -320,7 +323,7 @@ class Relay:
     def _tell_operator(self, message: str, reason: str) -> None:
         """For what the jail is not told, and so cannot put on the task."""
         self._log(message, reason)
-        self._tasks.report(Note("model-error", {"message": f"{message} {reason}"}))
+        self._tasks.report(Note("model-error", {"message": joined([message, reason])}))
 
     def _log(self, message: str, reason: str) -> None:
         if reason != self._logged:

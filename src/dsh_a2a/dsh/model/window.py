@@ -1,5 +1,7 @@
 """How a model's context window is divided between the preset, the history and the reply."""
 
+from dsh_a2a.i18n import Phrase
+
 from .vendors import Endpoint
 
 BYTES_PER_TOKEN = 4  # as DSH estimates
@@ -49,8 +51,14 @@ def check_fit(endpoint: Endpoint, fixed_bytes: int) -> None:
     if compaction_threshold(endpoint) < (needed := fixed + MIN_HISTORY_TOKENS):
         enough = max((needed + endpoint.max_tokens) * 10 // 9, needed * 10 // 8) // 1024 * 1024 + 2048
         raise TooSmall(
-            f"The agent's prompt and tools take about {fixed:,} tokens and a reply up to {endpoint.max_tokens:,}, "
-            f"which leaves no room for a conversation in a window of {endpoint.context_window:,}. Raise the "
-            f"provider's contextWindow to {enough:,} if the model has that, lower its maxTokens, or use the preset "
-            "`minimal`."
+            Phrase(
+                "provider.presetTooLarge",
+                "The agent's prompt and tools take about {fixed} tokens and a reply up to {reply}, which leaves no "
+                "room for a conversation in a window of {window}. Raise the provider's contextWindow to {enough} if "
+                "the model has that, lower its maxTokens, or use the preset `minimal`.",
+                fixed=f"{fixed:,}",
+                reply=f"{endpoint.max_tokens:,}",
+                window=f"{endpoint.context_window:,}",
+                enough=f"{enough:,}",
+            )
         )

@@ -9,6 +9,7 @@ from yarl import URL
 
 from dsh_a2a.config.reload import Config
 from dsh_a2a.errors import OperatorError
+from dsh_a2a.i18n import Phrase, joined, phrase_of
 from dsh_a2a.net.addresses import origin_of
 from dsh_a2a.sandbox.proxy import Refusal
 
@@ -27,26 +28,40 @@ async def check(config: Config, name: str) -> str:
         async with aiohttp.ClientSession(cookie_jar=aiohttp.DummyCookieJar()) as session:
             root = upstream.url_of("/")
             status, link = await _first_link(session, upstream, root)
+            answer = Phrase("service.status", "It answers HTTP {status}.", status=status)
             if status in (401, 403):
-                advice = f"Check its username, and give its token with `dsh-a2a service edit {name} --token-stdin`."
-                raise OperatorError(f"It answers HTTP {status}. {advice}")
+                advice = Phrase(
+                    "service.checkToken",
+                    "Check its username, and give its token with `dsh-a2a service edit {name} --token-stdin`.",
+                    name=name,
+                )
+                raise OperatorError(joined([answer, advice]))
             if status >= 500:
-                raise OperatorError(f"It answers HTTP {status}.")
+                raise OperatorError(answer)
             # In a Python index the first link leads to a project, and that page's first link to a file.
             if root.path.rstrip("/").endswith("simple") and Links({name: str(root)}).in_jail(link):
                 _, file = await _first_link(session, upstream, root.with_path(URL(link).raw_path, encoded=True))
                 urls = {each: service.url for each, service in snapshot.settings.services.items()}
                 if origin_of(file) == origin_of(str(root)) and not Links(urls).in_jail(file):
-                    parent, _, index = str(root).rstrip("/").rpartition("/")
-                    raise OperatorError(
-                        f"Its files lie outside its url, so pip cannot fetch them. Set url to {parent}/ and use "
-                        f"{jail_url(name)}{index}/ as the index, or add a second service for the files."
-                    )
+                    raise _files_outside(name, root)
     except Refusal as refusal:
-        raise OperatorError(str(refusal)) from None
+        raise OperatorError(phrase_of(refusal)) from None
     except (aiohttp.ClientError, TimeoutError):
-        raise OperatorError("Its reply was cut short.") from None
-    return f"It answers HTTP {status}. A jail reaches it as {jail_url(name)}."
+        raise OperatorError(Phrase("service.cut", "Its reply was cut short.")) from None
+    return joined([answer, Phrase("service.inJail", "A jail reaches it as {url}.", url=jail_url(name))])
+
+
+def _files_outside(name: str, root: URL) -> OperatorError:
+    parent, _, index = str(root).rstrip("/").rpartition("/")
+    return OperatorError(
+        Phrase(
+            "service.filesOutside",
+            "Its files lie outside its url, so pip cannot fetch them. Set url to {parent}/ and use {index}/ as the "
+            "index, or add a second service for the files.",
+            parent=parent,
+            index=jail_url(name) + index,
+        )
+    )
 
 
 async def _first_link(session: aiohttp.ClientSession, upstream: Upstream, url: URL) -> tuple[int, str]:

@@ -13,6 +13,7 @@ from yarl import URL
 from dsh_a2a.client.transport import connection_failure
 from dsh_a2a.config.snapshot import Snapshot
 from dsh_a2a.filters import echoes
+from dsh_a2a.i18n import Phrase, joined, phrase_of
 from dsh_a2a.net.proxies import proxy_for
 from dsh_a2a.sandbox.proxy import Refusal
 
@@ -32,9 +33,7 @@ class Upstream:
         self._root = URL(settings.url)
         token = snapshot.credential(settings.token_env) or ""
         if settings.token_env and (len(token) < echoes.MIN_LENGTH or not token.isprintable()):
-            problem = f"is not one line of at least {echoes.MIN_LENGTH} characters" if token else "has no value"
-            advice = f"Its operator can set it with `dsh-a2a service edit {name} --token-stdin`."
-            raise Refusal(502, f"The credential of the service {name} {problem}. {advice}")
+            raise Refusal(502, _unusable(name, token))
         self.headers, self.spellings = _credential(settings.username, settings.api_key_header, token)
 
     def url_of(self, path: str, query: str = "") -> URL:
@@ -83,9 +82,25 @@ class Upstream:
             )
         except (aiohttp.ClientError, TimeoutError) as error:
             # aiohttp's own words can quote a malformed reply, and so the credential.
-            raise Refusal(502, str(connection_failure(url, error))) from None
+            raise Refusal(502, phrase_of(connection_failure(url, error))) from None
         except ValueError:
             raise Refusal(400, "The request cannot be written in HTTP.") from None
+
+
+def _unusable(name: str, token: str) -> str:
+    if token:
+        problem = Phrase(
+            "service.badCredential",
+            "The credential of the service {name} is not one line of at least {length} characters.",
+            name=name,
+            length=echoes.MIN_LENGTH,
+        )
+    else:
+        problem = Phrase("service.noCredential", "The credential of the service {name} has no value.", name=name)
+    advice = Phrase(
+        "service.setToken", "Its operator can set it with `dsh-a2a service edit {name} --token-stdin`.", name=name
+    )
+    return joined([problem, advice])
 
 
 @lru_cache(256)
@@ -104,7 +119,7 @@ def is_compressed(reply: aiohttp.ClientResponse) -> bool:
     transfer = ",".join(reply.headers.getall("Transfer-Encoding", ())).lower()
     is_wide = (reply.charset or "").lower().startswith(("utf-16", "utf-32"))
     if encoding not in ("", "identity", *_COMPRESSED) or transfer not in ("", "chunked") or is_wide:
-        raise Refusal(502, "The service replied in an encoding that it was not asked for.")
+        raise Refusal(502, Phrase("service.encoding", "The service replied in an encoding that it was not asked for."))
     return encoding in _COMPRESSED and not _is_stored_compressed(reply)
 
 

@@ -11,6 +11,7 @@ from dsh_a2a.background import BackgroundTasks
 from dsh_a2a.config.names import no_such
 from dsh_a2a.config.reload import Config
 from dsh_a2a.config.snapshot import Snapshot
+from dsh_a2a.i18n import Phrase, joined, phrase_of
 
 from .definitions import Offer, offer_of
 from .endpoint import Endpoint, ServerFailed
@@ -94,7 +95,7 @@ class Catalog:
         except ServerFailed as error:
             if not server.error:
                 log.warning("An MCP server cannot be reached.", extra={"server": server.endpoint.name, "reason": error})
-            server.error, server.failures = str(error), min(server.failures + 1, 10)
+            server.error, server.failures = phrase_of(error), min(server.failures + 1, 10)
         finally:
             retry = min(RETRY_SECONDS * 2 ** (server.failures - 1), _MAX_RETRY_SECONDS)
             server.due = time.monotonic() + (retry if server.error else REFRESH_SECONDS)
@@ -117,4 +118,5 @@ async def check(config: Config, name: str) -> str:
     if name not in snapshot.settings.mcp_servers:
         raise no_such("mcp-server", name, snapshot.settings.mcp_servers)
     offer = await _fetch(Endpoint.of(config.home, snapshot, name))
-    return " ".join([f"It offers {', '.join(offer.own_names) or 'no tool'}.", *offer.warnings])
+    found = Phrase("mcp.offers", "It offers {tools}.", tools=[*offer.own_names])
+    return joined([found if offer.own_names else Phrase("mcp.offersNone", "It offers no tool."), *offer.warnings])

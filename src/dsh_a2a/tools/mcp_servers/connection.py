@@ -22,6 +22,7 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFou
 from mcp.shared.message import SessionMessage
 from yarl import URL
 
+from dsh_a2a.i18n import Phrase
 from dsh_a2a.net.proxies import proxy_for
 
 from .endpoint import Endpoint, ServerFailed
@@ -39,7 +40,9 @@ class Connection:
     def __init__(self, endpoint: Endpoint, on_lost: Callable[[], None]) -> None:
         self._endpoint, self._on_lost = endpoint, on_lost
         self._limit = endpoint.settings.max_reply_bytes or _UNLIMITED
-        self._too_large = f"A reply is larger than maxReplyBytes, which is {self._limit:,}."
+        self._too_large = Phrase(
+            "mcp.tooLarge", "A reply is larger than maxReplyBytes, which is {limit}.", limit=f"{self._limit:,}"
+        )
         self.cause = ""  # of a failure, where the SDK's exception would not say
         self.stderr = b""  # its end
 
@@ -60,7 +63,7 @@ class Connection:
                 return tools
             size += len(page.model_dump_json())
             if len(tools) > _MAX_LISTED or size > self._limit:
-                raise ServerFailed("Its list of tools is too long.")
+                raise ServerFailed(Phrase("mcp.longList", "Its list of tools is too long."))
 
     async def call(self, tool: str, arguments: dict[str, Any]) -> dict[str, Any] | None:
         """The result as on the wire, or None if the server has forgotten the session and so did not take the call."""
@@ -98,10 +101,9 @@ class Connection:
         status = response.status_code
         if response.request.method == "POST":
             # A 400 carries the server's own error, and is how an older one declines the newest version.
-            self.cause = f"It answered HTTP {status}." if status > 400 else ""
-            self.cause += " Check its token." if status in (401, 403) else ""
+            self.cause = _refusal(status) if status > 400 else ""
         if response.headers.get("Content-Encoding", "identity") != "identity":
-            raise ServerFailed("It compressed a reply, though it was asked not to.")
+            raise ServerFailed(Phrase("mcp.compressed", "It compressed a reply, though it was asked not to."))
         if status >= 300 or not response.headers.get("Content-Type", "").startswith("text/event-stream"):
             assert isinstance(response.stream, httpx2.AsyncByteStream)
             response.stream = _Bounded(response.stream, self._limit, self._too_large)
@@ -112,7 +114,13 @@ class Connection:
         endpoint = self._endpoint
         env = get_default_environment() | endpoint.settings.env | endpoint.credentials
         if not (program := shutil.which(endpoint.program, path=env.get("PATH"))):
-            raise ServerFailed(f"There is no program {endpoint.program}. Install it, or write its whole path.")
+            raise ServerFailed(
+                Phrase(
+                    "mcp.noProgram",
+                    "There is no program {program}. Install it, or write its whole path.",
+                    program=endpoint.program,
+                )
+            )
         to_client, incoming = anyio.create_memory_object_stream[SessionMessage | Exception]()
         outgoing, from_client = anyio.create_memory_object_stream[SessionMessage]()
 
@@ -123,7 +131,7 @@ class Connection:
                         message = types.jsonrpc_message_adapter.validate_json(line, by_name=False)
                         await to_client.send(SessionMessage(message))
                     await asyncio.sleep(0)
-                self.cause = "Its program has ended."
+                self.cause = Phrase("mcp.ended", "Its program has ended.")
             except ValueError:
                 self.cause = self._too_large
             self._on_lost()
@@ -163,6 +171,12 @@ class Connection:
                     for pipe in pipes:
                         pipe.cancel()
                     await asyncio.gather(*pipes, return_exceptions=True)
+
+
+def _refusal(status: int) -> str:
+    if status in (401, 403):
+        return Phrase("mcp.unauthorized", "It answered HTTP {status}. Check its token.", status=status)
+    return Phrase("mcp.status", "It answered HTTP {status}.", status=status)
 
 
 async def _end(process: asyncio.subprocess.Process) -> None:

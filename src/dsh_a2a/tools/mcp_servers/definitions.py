@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from typing import Any, NamedTuple
 
+from dsh_a2a.i18n import Phrase
 from dsh_a2a.interfaces import Tool
 from dsh_a2a.protocol import codec
 
@@ -17,6 +18,9 @@ MAX_TOOL_BYTES = 32 << 10
 MAX_TOTAL_BYTES = 256 << 10
 _MAX_NAME = 64  # what models take
 _MAX_WARNINGS = 10
+_SAME_NAME = Phrase("mcp.sameName", "two tools would have this name. Choose one in `tools`.")
+_BAD_SCHEMA = Phrase("mcp.badSchema", "its schema is too large, or is not that of an object.")
+_TOO_MANY = Phrase("mcp.tooMany", "the server has too many tools. Choose among them in `tools`.")
 
 
 class Offer(NamedTuple):
@@ -51,21 +55,29 @@ def offer_of(endpoint: Endpoint, listed: list[dict[str, Any]]) -> Offer:
     uses, room = Counter(chosen.values()), MAX_TOTAL_BYTES
     tools: list[Tool] = []
     own_names: dict[str, str] = {}
-    warnings = [f"It has no tool {own}, which `tools` names." for own in wanted or () if own not in names]
+    warnings: list[str] = [
+        Phrase("mcp.noTool", "It has no tool {name}, which `tools` names.", name=own)
+        for own in wanted or ()
+        if own not in names
+    ]
     for own, name in chosen.items():
         tool = _tool(endpoint, name, by_own_name[own])
         size = len(codec.encode(tool))
         if uses[name] > 1:
-            warnings.append(f"{name} is left out: two tools would have this name. Choose one in `tools`.")
+            warnings.append(_left_out(name, _SAME_NAME))
         elif size > MAX_TOOL_BYTES or tool.parameters.get("type") != "object":
-            warnings.append(f"{name} is left out: its schema is too large, or is not that of an object.")
+            warnings.append(_left_out(name, _BAD_SCHEMA))
         elif size > room or len(tools) == MAX_TOOLS:
-            warnings.append(f"{name} is left out: the server has too many tools. Choose among them in `tools`.")
+            warnings.append(_left_out(name, _TOO_MANY))
         else:
             room -= size
             tools.append(tool)
             own_names[name] = own
     return Offer(tools, own_names, [*names.values()], warnings[:_MAX_WARNINGS])
+
+
+def _left_out(name: str, reason: str) -> str:
+    return Phrase("mcp.leftOut", "{name} is left out: {reason}", name=name, reason=reason)
 
 
 def _tool(endpoint: Endpoint, name: str, listed: dict[str, Any]) -> Tool:

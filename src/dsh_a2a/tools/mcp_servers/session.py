@@ -11,6 +11,7 @@ import anyio
 
 from dsh_a2a.background import BackgroundTasks
 from dsh_a2a.filters.urls import masked
+from dsh_a2a.i18n import Phrase, cleaned, joined, phrase_of
 
 from .endpoint import Endpoint, ServerFailed
 
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _SHOWN_CHARS = 500
+_CLOSED = Phrase("mcp.closed", "The connection was closed.")
 
 
 class Session:
@@ -75,13 +77,13 @@ class Session:
             return asking.result()
         is_late = not (asking.done() or self.life.done())
         self.is_retired = True
-        raise self._failed(self._failure or (_late(timeout_ms) if is_late else _explained(error)))
+        raise self._failed(self._failure or (late(timeout_ms) if is_late else _explained(error)))
 
     async def _live(self) -> None:
         endpoint = self.endpoint
         try:
             if missing := [name for name, value in endpoint.credentials.items() if not value]:
-                raise ServerFailed(f"The credential {missing[0]} is not set.")
+                raise ServerFailed(Phrase("mcp.noCredential", "The credential {name} is not set.", name=missing[0]))
             module = await asyncio.to_thread(importlib.import_module, f"{__package__}.connection")
             self._connection = connection = module.Connection(endpoint, self.close)
             self._scope.deadline = anyio.current_time() + endpoint.settings.start_timeout_ms / 1000
@@ -91,7 +93,7 @@ class Session:
                     self._has_tried.set()
                     await anyio.sleep_forever()
             if not (self._is_open or self.is_retired):
-                self._failure = _late(endpoint.settings.start_timeout_ms)
+                self._failure = late(endpoint.settings.start_timeout_ms)
         except Exception as error:
             self._failure = _explained(error)
         finally:
@@ -100,18 +102,25 @@ class Session:
             await self._requests.cancel()
 
     def _failed(self, reason: str) -> ServerFailed:
-        clean, connection = self.endpoint.clean, self._connection
-        reason = clean((connection and connection.cause) or reason or _explained(None))[:_SHOWN_CHARS]
-        if connection and (stderr := clean(connection.stderr.decode(errors="replace")).strip()):
-            reason += f" It last wrote: {stderr[-_SHOWN_CHARS:]}"
-        return ServerFailed(masked(" ".join("".join(c if c.isprintable() else " " for c in reason).split())))
+        connection = self._connection
+        reason = (connection and connection.cause) or reason or _explained(None)
+        parts = [cleaned(reason, lambda text: self._shown(text)[:_SHOWN_CHARS])]
+        if connection and (stderr := self._shown(connection.stderr.decode(errors="replace"))):
+            parts.append(Phrase("mcp.lastWrote", "It last wrote: {words}", words=stderr[-_SHOWN_CHARS:]))
+        return ServerFailed(joined(parts))
+
+    def _shown(self, text: str) -> str:
+        """On one line, and with no secret."""
+        return masked(" ".join("".join(c if c.isprintable() else " " for c in self.endpoint.clean(text)).split()))
 
 
-def _late(timeout_ms: int) -> str:
-    return f"It did not answer within {timeout_ms / 1000:g} s."
+def late(timeout_ms: int) -> str:
+    return Phrase("entry.late", "It did not answer within {seconds} s.", seconds=f"{timeout_ms / 1000:g}")
 
 
 def _explained(error: BaseException | None) -> str:
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
-    return f"{(str(error) or type(error).__name__).rstrip('.')}." if error else "The connection was closed."
+    if isinstance(error, ServerFailed):
+        return phrase_of(error)
+    return f"{(str(error) or type(error).__name__).rstrip('.')}." if error else _CLOSED

@@ -2,6 +2,7 @@
 
 from dsh_a2a.background import BackgroundTasks
 from dsh_a2a.config.reload import Config
+from dsh_a2a.i18n import Phrase
 
 from .git import Origin, RepositoryError, git
 from .mirror import Mirror
@@ -22,9 +23,10 @@ async def check(config: Config, name: str) -> str:
             problem = await unsupported(folder, env)
         mirror.sweep()
     except OSError as error:
-        problem = f"Its mirror cannot be written: {error}."
+        problem = Phrase("repository.mirror", "Its mirror cannot be written: {error}.", error=error)
     finally:
         await background.cancel()
     if problem:
         raise RepositoryError(problem)
-    return f"It was fetched, and {repository.ref or 'its default branch'} is at {commit[:12]}."
+    ref = repository.ref or Phrase("repository.defaultBranch", "its default branch")
+    return Phrase("repository.fetched", "It was fetched, and {ref} is at {commit}.", ref=ref, commit=commit[:12])

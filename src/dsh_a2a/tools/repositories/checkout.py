@@ -11,10 +11,11 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from dsh_a2a.i18n import Phrase
 from dsh_a2a.interfaces import WorkingFolder
 from dsh_a2a.sandbox.workspace import WorkspaceError
 
-from .git import RepositoryError
+from .git import RepositoryError, too_slow
 from .mirror import MAX_BYTES
 
 _SCRIPT = Path(__file__).with_name("in_jail.sh").read_text()
@@ -33,7 +34,14 @@ class Checkout:
         """What it does is none of the conversation's changes. Git ignores the files that it adds from then on."""
         status, output = await self._folder.run(["bash", "--norc", "-ec", command], self.seen_as)
         if status:
-            raise RepositoryError(f"Its set-up command failed with status {status}: {output}")
+            raise RepositoryError(
+                Phrase(
+                    "repository.setupFailed",
+                    "Its set-up command failed with status {status}: {output}",
+                    status=status,
+                    output=output,
+                )
+            )
         await self._run("note-set-up")
 
     @asynccontextmanager
@@ -47,7 +55,7 @@ class Checkout:
         """The objects of a commit that holds every change, its id, and what it leaves out."""
         async with self._result("pack", agent, message) as (file, output):
             if not (found := re.search(r"^commit ([0-9a-f]{40})\Z", output, re.M)):
-                raise RepositoryError("git named no commit.")
+                raise RepositoryError(Phrase("repository.noCommit", "git named no commit."))
             yield file, found[1], _left_out(output)
 
     @asynccontextmanager
@@ -58,7 +66,13 @@ class Checkout:
                 output = await self._run(action, *arguments)
                 with workspace.open(path) as file:
                     if os.fstat(file.fileno()).st_size > MAX_BYTES:
-                        raise RepositoryError(f"The changes take more than the limit of {MAX_BYTES >> 20} MiB.")
+                        raise RepositoryError(
+                            Phrase(
+                                "repository.largeChanges",
+                                "The changes take more than the limit of {limit} MiB.",
+                                limit=MAX_BYTES >> 20,
+                            )
+                        )
                     yield file, output
             finally:
                 with suppress(WorkspaceError):
@@ -73,11 +87,25 @@ class Checkout:
                 argv = ["env", "bash", "--norc", "-c", _SCRIPT, "git", *known, *arguments]
                 status, output = await folder.run(argv, str(folder.workspace.seen_as))
         except TimeoutError:
-            raise RepositoryError(f"git did not finish within {_SECONDS // 60} minutes.") from None
+            raise too_slow(_SECONDS) from None
         if huge := _reported("huge", output):
-            raise RepositoryError(f"These files are over the limit of {MAX_BYTES >> 20} MiB: {huge}.")
+            raise RepositoryError(
+                Phrase(
+                    "repository.largeFiles",
+                    "These files are over the limit of {limit} MiB: {files}.",
+                    limit=MAX_BYTES >> 20,
+                    files=huge,
+                )
+            )
         if status:
-            raise RepositoryError(f"git failed in the jail with status {status}: {output}")
+            raise RepositoryError(
+                Phrase(
+                    "repository.failedInJail",
+                    "git failed in the jail with status {status}: {output}",
+                    status=status,
+                    output=output,
+                )
+            )
         return output
 
 

@@ -17,6 +17,7 @@ from dsh_a2a.config import path_safety
 from dsh_a2a.config.reload import Config
 from dsh_a2a.config.settings import RepositorySettings
 from dsh_a2a.errors import OperatorError
+from dsh_a2a.i18n import Phrase, joined
 
 REMOTE = "origin"  # in a command that `Origin` runs
 
@@ -31,15 +32,27 @@ _OWN = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1", "GIT_TERMIN
 _HTTP = {"http.followRedirects": "false", "http.lowSpeedLimit": "1", "http.lowSpeedTime": "120"}
 _SSH = ("BatchMode=yes", "StrictHostKeyChecking=yes", "ConnectTimeout=30", "ServerAliveInterval=30")
 _LIKELY_CAUSES = {
-    "could not read Username": "The server refused the credential, or wants one.",
-    "couldn't find remote ref HEAD": "It has no default branch, so the operator must set its `ref`.",
-    "does not appear to be a git repository": "There is no repository at its URL or path.",
-    "returned error: 30": "The server redirects this URL, and the operator must give the final one.",
+    "could not read Username": Phrase("repository.refused", "The server refused the credential, or wants one."),
+    "couldn't find remote ref HEAD": Phrase(
+        "repository.noDefaultBranch", "It has no default branch, so the operator must set its `ref`."
+    ),
+    "does not appear to be a git repository": Phrase(
+        "repository.missing", "There is no repository at its URL or path."
+    ),
+    "returned error: 30": Phrase(
+        "repository.redirected", "The server redirects this URL, and the operator must give the final one."
+    ),
 }
 
 
 class RepositoryError(OperatorError):
     """A caller may see the message too."""
+
+
+def too_slow(seconds: int) -> RepositoryError:
+    return RepositoryError(
+        Phrase("repository.slow", "git did not finish within {minutes} minutes.", minutes=seconds // 60)
+    )
 
 
 async def git(
@@ -62,12 +75,12 @@ async def git(
             start_new_session=True,
         )
     except FileNotFoundError:
-        raise RepositoryError("git is not installed on the server.") from None
+        raise RepositoryError(Phrase("repository.noGit", "git is not installed on the server.")) from None
     try:
         async with asyncio.timeout(_SECONDS):
             output, errors = await process.communicate()
     except TimeoutError:
-        raise RepositoryError(f"git did not finish within {_SECONDS // 60} minutes.") from None
+        raise too_slow(_SECONDS) from None
     finally:
         if process.returncode is None:
             with suppress(ProcessLookupError):
@@ -88,9 +101,16 @@ class Origin:
         self._url, options = repository.url, dict(_HTTP)
         if local := home.local_repository(repository):
             if path_safety.is_within(local, path_safety.peer_writable_folders(snapshot.settings, home)):
-                raise RepositoryError("Its path is in a workspace, where a peer can change it.")
+                raise RepositoryError(
+                    Phrase("repository.inWorkspace", "Its path is in a workspace, where a peer can change it.")
+                )
             if any(os.path.exists(local / each) for each in ("shallow", ".git/shallow")):
-                raise RepositoryError("It is a shallow clone. The operator can run `git fetch --unshallow` there.")
+                raise RepositoryError(
+                    Phrase(
+                        "repository.shallow",
+                        "It is a shallow clone. The operator can run `git fetch --unshallow` there.",
+                    )
+                )
             self._url = str(local)
             # The operator has named it, so it may belong to another account.
             for program in ("upload", "receive"):
@@ -98,7 +118,13 @@ class Origin:
         options[f"remote.{REMOTE}.url"] = self._url
         if repository.token_env:
             if not (token := snapshot.credential(repository.token_env)):
-                raise RepositoryError(f"The credential that repositories.{name}.tokenEnv names has no value.")
+                raise RepositoryError(
+                    Phrase(
+                        "repository.noCredential",
+                        "The credential that repositories.{name}.tokenEnv names has no value.",
+                        name=name,
+                    )
+                )
             self._basic = base64.b64encode(f"{repository.username or 'x-access-token'}:{token}".encode()).decode()
             options["http.extraHeader"] = f"Authorization: Basic {self._basic}"
         if authorities := os.environ.get("SSL_CERT_FILE"):
@@ -121,4 +147,4 @@ class Origin:
             said = str(error).replace(self._basic, "***") if self._basic else str(error)
             said = self._redactor.clean(said).replace(self._url, self._name)[-_ERROR_CHARS:]
             causes = [cause for sign, cause in _LIKELY_CAUSES.items() if sign in said]
-            raise RepositoryError(" ".join([*causes, said])) from None
+            raise RepositoryError(joined([*causes, said])) from None

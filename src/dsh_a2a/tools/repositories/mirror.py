@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from dsh_a2a.background import BackgroundTasks
+from dsh_a2a.i18n import Phrase, joined
 from dsh_a2a.sandbox.deletion import delete
 
 from .git import REMOTE, Origin, RepositoryError, git
@@ -79,8 +80,9 @@ class Mirror:
             with suppress(RepositoryError):
                 found = await git(self.path, "rev-parse", "--verify", f"{refs.get(name, ref)}^{{commit}}")
                 return found.decode().strip()
-        hidden = f" Branches under {PUBLISHED} are never fetched." if PUBLISHED in ref else ""
-        raise RepositoryError(f"It has no branch, tag or commit {ref[:200]!r}.{hidden}")
+        missing = Phrase("repository.noRef", "It has no branch, tag or commit {ref}.", ref=repr(ref[:200]))
+        hidden = Phrase("repository.neverFetched", "Branches under {prefix} are never fetched.", prefix=PUBLISHED)
+        raise RepositoryError(joined([missing, hidden if PUBLISHED in ref else ""]))
 
     async def read(self, commit: str, path: str) -> str:
         """The text of a file, or of the one that it links to. Empty if there is none."""

@@ -20,6 +20,7 @@ from dsh_a2a.background import BackgroundTasks
 from dsh_a2a.config.reload import Config
 from dsh_a2a.config.settings import AgentSettings, RepositorySettings
 from dsh_a2a.executor import Facts, File, Progress, Run, TaskFailed
+from dsh_a2a.i18n import Phrase, joined, phrase_of
 from dsh_a2a.interfaces import CallRecord, ContextRef, Tool, ToolResult, WorkingFolder
 from dsh_a2a.sandbox import machine
 from dsh_a2a.sandbox.moving import move_aside
@@ -122,7 +123,7 @@ class GitRepositories:
         if not isinstance(message, str) or len(message) > _MESSAGE_CHARS or "\0" in message:
             return ToolResult(f"The message must be text of at most {_MESSAGE_CHARS} characters.", is_error=True)
         try:
-            with _explained(f"{repository} was not published"):
+            with _explained(Phrase("repository.notPublished", "{name} was not published.", name=repository)):
                 return ToolResult(await opened.publish(repository, message))
         except TaskFailed as error:
             return ToolResult(str(error), is_error=True)
@@ -159,9 +160,12 @@ class RunCheckouts:
     async def prepare(self) -> AsyncGenerator[Progress | Facts]:
         run = self._run
         for name in run.settings.repositories:
-            with _explained(f"The repository {name} cannot be checked out"):
+            what = Phrase("repository.notCheckedOut", "The repository {name} cannot be checked out.", name=name)
+            with _explained(what):
                 if name not in self._settings or name not in self._folder.mirrors:
-                    raise RepositoryError("Its settings have just changed. Send the message again.")
+                    raise RepositoryError(
+                        Phrase("repository.justChanged", "Its settings have just changed. Send the message again.")
+                    )
                 async for progress in self._prepare(name, run.ref if name == run.settings.repositories[0] else ""):
                     yield progress
         yield self._facts()
@@ -180,7 +184,8 @@ class RunCheckouts:
                 f"committed or not, as {name}.patch, so make no patch yourself.]"
             )
             if is_first or name in self._new:
-                with _explained(f"{_INSTRUCTIONS} of {name} cannot be read"):
+                what = Phrase("repository.unread", "{file} of {name} cannot be read.", file=_INSTRUCTIONS, name=name)
+                with _explained(what):
                     text = await self._mirror(name).read(checkout.commit, _INSTRUCTIONS)
                 if text:
                     end = "It is cut short here, so read the rest" if text[_INSTRUCTION_CHARS:] else "End of the file"
@@ -195,7 +200,7 @@ class RunCheckouts:
                     failures.append(f"The repository {name}, of {size / 1e6:.1f} MB, cannot be checked out. {refusal}")
         for name, checkout in self._checkouts.items():
             try:
-                with _explained(f"{name}.patch could not be made"):
+                with _explained(Phrase("repository.noPatch", "{name}.patch could not be made.", name=name)):
                     async with checkout.patch() as (file, left_out):
                         self.notices += _leaving_out(f"{name}.patch", left_out)
                         if file:
@@ -203,10 +208,10 @@ class RunCheckouts:
                             yield File(f"{name}.patch", file, "text/x-diff", metadata)
                         await self._note_patch(name, has_patch=bool(file))
             except TaskFailed as error:
-                failures.append(str(error))
+                failures.append(phrase_of(error))
         yield self._facts()
         if failures:
-            raise TaskFailed(" ".join(failures))
+            raise TaskFailed(joined(failures))
 
     async def publish(self, name: str, message: str) -> str:
         record, branch = self._record(name), branch_of(self._run)
@@ -281,7 +286,10 @@ class RunCheckouts:
         if record.has_begun:
             if asked not in ("", record.ref, record.commit):
                 raise RepositoryError(
-                    "This conversation began from another ref. Begin a new one for this metadata.ref."
+                    Phrase(
+                        "repository.otherRef",
+                        "This conversation began from another ref. Begin a new one for this metadata.ref.",
+                    )
                 )
         elif asked not in ("", record.ref):
             record.ref, record.commit = asked, ""
@@ -337,6 +345,6 @@ def _explained(what: str) -> Iterator[None]:
     try:
         yield
     except (RepositoryError, WorkspaceError, OSError) as error:
-        cause = f"{error.strerror}." if isinstance(error, OSError) else str(error)
+        cause = f"{error.strerror}." if isinstance(error, OSError) else phrase_of(error)
         log.warning("A step on a repository failed.", extra={"step": what, "reason": cause})
-        raise TaskFailed(f"{what}. {cause}") from None
+        raise TaskFailed(joined([what, cause])) from None

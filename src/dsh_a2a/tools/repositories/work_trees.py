@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from dsh_a2a import fairness
 from dsh_a2a.background import BackgroundTasks
+from dsh_a2a.i18n import Phrase
 from dsh_a2a.sandbox.disk_usage import ENTRY_BYTES
 from dsh_a2a.sandbox.moving import move_in
 from dsh_a2a.sandbox.workspace import Workspace
@@ -123,7 +124,12 @@ async def unsupported(folder: Path, env: dict[str, str] | None = None) -> str:
     for feature, paths in (("submodules", submodules), ("Git LFS", large.split(b"\0")[:-1])):
         if paths:
             names = b", ".join(paths[:_NAMES_SHOWN]).decode(errors="replace")
-            return f"It uses {feature} ({names}), which this server does not support."
+            return Phrase(
+                "repository.unsupported",
+                "It uses {feature} ({names}), which this server does not support.",
+                feature=feature,
+                names=names,
+            )
     return ""
 
 
