@@ -1,10 +1,10 @@
 """`dsh-a2a provider`."""
 
 import json
+from types import SimpleNamespace
 
 import pytest
 
-from dsh_a2a.admin.operations import providers
 from tests.admin.support import Api, run, succeed
 from tests.support.model import KEY
 from tests.support.server import Server
@@ -26,7 +26,7 @@ async def added(server, settings, key=KEY):
     await api.post("providers", name=name, settings=settings | {"tokenEnv": None}, key=key)
 
     async def tested(model="m"):
-        reply = providers.ProviderTest(**await api.post(f"providers/{name}/test", model=model))
+        reply = SimpleNamespace(**await api.post(f"providers/{name}/test", model=model))
         return reply, {each["check"]: each["result"] for each in reply.checks}, json.dumps(reply.checks)
 
     return tested

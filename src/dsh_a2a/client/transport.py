@@ -16,6 +16,7 @@ import aiohttp
 from aiohttp.http_exceptions import HttpProcessingError
 from yarl import URL
 
+from dsh_a2a.i18n import Phrase, joined
 from dsh_a2a.net import egress
 from dsh_a2a.net.proxies import proxy_for
 from dsh_a2a.protocol import codec
@@ -244,12 +245,28 @@ def connection_failure(url: URL, error: Exception) -> ClientError:
     """Names the origin alone, because a path or query can be a secret."""
     origin = url.origin()
     if isinstance(error, aiohttp.ClientHttpProxyError | aiohttp.ClientProxyConnectionError):
-        problem = f"answers HTTP {error.status}" if isinstance(error, aiohttp.ClientHttpProxyError) else "is down"
-        advice = f"Check {url.scheme.upper()}_PROXY and NO_PROXY."
-        return Unreachable(f"Cannot connect to {origin}: the proxy {problem}. {advice}", sent=False)
+        problem = Phrase("connection.proxyDown", "the proxy is down")
+        if isinstance(error, aiohttp.ClientHttpProxyError):
+            problem = Phrase("connection.proxyRefuses", "the proxy answers HTTP {status}", status=error.status)
+        advice = Phrase("connection.checkProxy", "Check {scheme}_PROXY and NO_PROXY.", scheme=url.scheme.upper())
+        return Unreachable(joined([_cannot_connect(origin, problem), advice]), sent=False)
     if isinstance(error, aiohttp.ClientConnectorError):
         if isinstance(connect_cause(error), egress.EgressRefused):
-            return ClientError(f"The remote named {origin}, which is not public. To allow it, add it to allowOrigins.")
-        return Unreachable(f"Cannot connect to {origin}: {connect_cause(error)}.", sent=False)
-    what = "timed out" if isinstance(error, TimeoutError) else f"broke ({type(error).__name__})"
-    return Unreachable(f"The connection to {origin} {what}.", sent=not isinstance(error, _NOT_SENT))
+            return ClientError(
+                Phrase(
+                    "connection.notPublic",
+                    "The remote named {origin}, which is not public. To allow it, add it to allowOrigins.",
+                    origin=origin,
+                )
+            )
+        return Unreachable(_cannot_connect(origin, connect_cause(error)), sent=False)
+    said = Phrase(
+        "connection.broke", "The connection to {origin} broke ({kind}).", origin=origin, kind=type(error).__name__
+    )
+    if isinstance(error, TimeoutError):
+        said = Phrase("connection.timedOut", "The connection to {origin} timed out.", origin=origin)
+    return Unreachable(said, sent=not isinstance(error, _NOT_SENT))
+
+
+def _cannot_connect(origin: URL, cause: object) -> str:
+    return Phrase("connection.failed", "Cannot connect to {origin}: {cause}.", origin=origin, cause=cause)

@@ -75,4 +75,11 @@ export default {
   'repository.notCheckedOut': '无法检出仓库 {name}。',
   'repository.unread': '无法读取 {name} 的 {file}。',
   'repository.noPatch': '无法生成 {name}.patch。',
+  'connection.failed': '无法连接 {origin}：{cause}。',
+  'connection.proxyDown': '代理不可用',
+  'connection.proxyRefuses': '代理返回 HTTP {status}',
+  'connection.checkProxy': '请检查 {scheme}_PROXY 和 NO_PROXY。',
+  'connection.notPublic': '远端指向了 {origin}，而它不是公网地址。如需允许，请把它加入 allowOrigins。',
+  'connection.broke': '与 {origin} 的连接中断（{kind}）。',
+  'connection.timedOut': '与 {origin} 的连接超时。',
 }
