@@ -4,7 +4,7 @@
         yield run.text.upper()
 
 Returning completes the task. Raising `TaskFailed` or `TaskRejected` ends it with that reason; any other exception
-fails it, and only the log has the detail. To stop a run the engine cancels or closes the generator, and stores the
+fails it, and only the operator sees why. To stop a run the engine cancels or closes the generator, and stores the
 final state only after its `finally` blocks have finished.
 """
 
@@ -63,6 +63,12 @@ class Note(Struct):
 
     kind: str
     detail: dict[str, Any]
+
+
+class ToolNote(Note):
+    """A note whose text `arguments` or `output` is shortened to fit. It does not count as the task's output."""
+
+    omitted: int = 0  # characters that are already missing from the middle of that text
 
 
 class Question(Struct):

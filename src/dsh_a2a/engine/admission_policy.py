@@ -7,6 +7,7 @@ nothing in the store and never wait, so every limit is exact.
 from msgspec import Struct
 
 from dsh_a2a.config.settings import AgentSettings
+from dsh_a2a.i18n import Phrase
 from dsh_a2a.protocol import codec
 from dsh_a2a.protocol.errors import A2AError, Fault, invalid, task_not_found
 from dsh_a2a.protocol.lifecycle import AUTH_REQUIRED, INPUT_REQUIRED, SUBMITTED, TERMINAL, WORKING
@@ -94,10 +95,17 @@ def _check_load(settings: AgentSettings, counters: Counters, now: int) -> None:
 
 def _rejection(settings: AgentSettings, hops: int, turn: int) -> str:
     if 0 < settings.max_hops < hops:
-        return (
-            f"This work has passed through {hops} agents, more than the {settings.max_hops} allowed (maxHops). "
-            "The agents may be calling each other in a ring."
+        return Phrase(
+            "cause.hops",
+            "This work has passed through {hops} agents, more than the {limit} allowed (maxHops). "
+            "The agents may be calling each other in a ring.",
+            hops=hops,
+            limit=settings.max_hops,
         )
     if 0 < settings.max_context_turns < turn:
-        return f"This context has had its {settings.max_context_turns} messages (maxContextTurns). Start a new one."
+        return Phrase(
+            "cause.turns",
+            "This context has had its {limit} messages (maxContextTurns). Start a new one.",
+            limit=settings.max_context_turns,
+        )
     return ""

@@ -3,6 +3,7 @@
 The store may be a restored backup, and then they have run since. A running task's checkpoint does the same for it.
 """
 
+from dsh_a2a.i18n import Phrase
 from dsh_a2a.protocol.time_and_ids import now_ms
 from dsh_a2a.store import kv, runs, task_control
 
@@ -28,7 +29,11 @@ class Downtime:
             waiting = await runs.unattended(self._store.database.background, self._store.epoch)
             for account_id in {account_id for account_id, _ in waiting if account_id.agent in agents}:
                 if 0 < (limit := agents[account_id.agent].task_timeout_ms) < down_ms:
-                    reason = f"The server was down for over {limit} ms (taskTimeoutMs). Send a new message."
+                    reason = Phrase(
+                        "cause.down",
+                        "The server was down for over {limit} ms (taskTimeoutMs). Send a new message.",
+                        limit=limit,
+                    )
                     while ended := await self._store.write(account_id, task_control.fail_queued, limit, reason):
                         for controlled in ended:
                             self._scheduler.abandon(account_id, controlled)

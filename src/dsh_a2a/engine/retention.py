@@ -4,6 +4,7 @@ import asyncio
 import logging
 
 from dsh_a2a.config.trust import Settling
+from dsh_a2a.i18n import Phrase
 from dsh_a2a.interfaces import ContextRef
 from dsh_a2a.protocol.time_and_ids import DAY_MS, now_ms
 from dsh_a2a.store import audit, retention, task_control
@@ -44,7 +45,9 @@ class Retention:
             limit, key = min((limit for limit in limits if limit[0]), default=(0, ""))
             if not limit or asked + limit > now_ms():
                 continue
-            reason = f"The question was not answered within {limit} ms ({key})."
+            reason = Phrase(
+                "cause.unanswered", "The question was not answered within {limit} ms ({key}).", limit=limit, key=key
+            )
             while expired := await self._store.write(account_id, task_control.expire, now_ms() - limit, reason):
                 for controlled in expired:
                     self._scheduler.abandon(account_id, controlled)

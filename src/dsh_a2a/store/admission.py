@@ -161,6 +161,7 @@ async def _create(
     account.count(None, state)
     record = Record(n, task_id, account.n, context_id, state, now, 0, parameters, head, line, None)
     if rejection:
+        events.save_notes(batch, n, [events.state_note(now, state, rejection)])
         batch.changes.append(Change(account.account_id, task_id, context_id, now, 0, state, None, record))
     if rejection or not (is_first and batch.epoch):
         return Admitted(record)

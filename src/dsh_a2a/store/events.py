@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from dsh_a2a.i18n import Phrase, to_data
 from dsh_a2a.protocol import codec, lifecycle
 from dsh_a2a.protocol.frames import status_frame
 from dsh_a2a.protocol.types import Part, TaskState
@@ -11,6 +12,7 @@ from .records import Change, Record
 from .writer import PUSH_OWED, Batch
 
 NoteRow = tuple[int, str, bytes]  # at, kind, detail
+STEP_NOTE = "step-ended"  # the kind of note that marks the place of the history's next message among the others
 
 
 async def append(batch: Batch, account: Account, task_number: int, change: Change) -> None:
@@ -35,6 +37,12 @@ def save_history(batch: Batch, task_number: int, messages: bytes) -> None:
     batch.db.update("histories", "SET messages = ? WHERE task = ?", messages, task_number)
 
 
+def state_note(at: int, state: TaskState, reason: str) -> NoteRow:
+    """A status holds only the English of its reason, so a phrase's code and values are kept here for the panel."""
+    phrase = {"reason": to_data(reason)} if isinstance(reason, Phrase) else {}
+    return at, "state", codec.encode({"state": state} | phrase)
+
+
 def save_notes(batch: Batch, task_number: int, notes: Sequence[NoteRow]) -> None:
     for note in notes:
         batch.db.insert("notes", "task, at, kind, detail", task_number, *note)
@@ -55,7 +63,7 @@ async def move(batch: Batch, account: Account, record: Record, state: TaskState,
     if record.state in lifecycle.RUNNING:
         fold(batch, record)
     if state is not record.state:
-        save_notes(batch, record.n, [(batch.now, "state", codec.encode({"state": state}))])
+        save_notes(batch, record.n, [state_note(batch.now, state, reason)])
     account.count(record.state, state)
     record.state, record.seq, record.head = state, record.seq + 1, codec.encode(task)
     batch.db.update(

@@ -5,6 +5,7 @@ from typing import Any
 from msgspec import Struct
 
 from dsh_a2a import fairness
+from dsh_a2a.i18n import Phrase
 from dsh_a2a.protocol import codec, lifecycle
 from dsh_a2a.protocol.lifecycle import FAILED, RUNNING, SUBMITTED, WORKING
 from dsh_a2a.protocol.types import Message, Role, TaskState, text_of
@@ -15,9 +16,10 @@ from .database import Reader, all_among
 from .records import Approval, ApprovalDecision, Change, ClaimedTask, Record, StoredMessages, role_of
 from .writer import QUEUE_CHANGED, Batch
 
-LOST = (
+LOST = Phrase(
+    "cause.lost",
     "The server stopped while this task was running (a crash or a restart). "
-    "It was not run again: send a new message to carry on."
+    "It was not run again: send a new message to carry on.",
 )
 BEHIND = "Waiting for an earlier task of this context to end."
 

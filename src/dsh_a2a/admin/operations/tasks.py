@@ -24,7 +24,10 @@ if TYPE_CHECKING:
 _STATUS_CHARS = 200
 _PART_CHARS = 100_000
 _MAX_NOTES = 2000
-_OUR_KINDS = ("state", "tool", "tool-refused", "approval", "resumed", "model-retry", "model-error", "runtime-error")
+_OUR_KINDS = (
+    *("state", "tool", "tool-result", "tool-refused", "approval", "resumed", "notes-cut"),
+    *("model-retry", "model-error", "runtime-error", "executor-error"),
+)
 
 
 def _kind_in_chat(kind: str) -> str:
@@ -264,7 +267,9 @@ def _content(record: Record) -> tuple[dict[str, Any], bool]:
 
 def _timeline(row: admin_queries.TaskRow, notes: list[tuple[int, str, Any]]) -> list[TimelineEntry]:
     """A task's first and newest states are in its row, and cost it no note."""
-    entries = [(row.created, "state", {"state": SUBMITTED}), *notes]
+    from dsh_a2a.store.events import STEP_NOTE
+
+    entries = [(row.created, "state", {"state": SUBMITTED}), *(note for note in notes if note[1] != STEP_NOTE)]
     if [detail for _, kind, detail in entries if kind == "state"][-1].get("state") != row.state:
         entries.append((row.updated, "state", {"state": row.state}))
     entries.sort(key=lambda entry: entry[0])

@@ -207,10 +207,14 @@ def _detail(entry: tasks.TimelineEntry) -> str | None:
     match entry.detail:
         case {"state": str(state)}:
             return output.state(state)
-        case {"tool": tool, "arguments": arguments, **rest}:
-            return output.brief(f"{tool} {rest.get('reason') or arguments}")
+        case {"tool": tool, "withdrawn": True}:
+            return f"{tool}: withdrawn before a decision"
         case {"tool": tool, "allowed": allowed, "answered": answered}:
             return f"{tool}: {'approved' if allowed else 'denied' if answered else 'not answered'}"
+        case {"tool": tool, "arguments": arguments, **rest}:
+            return output.brief(f"{tool} {rest.get('reason') or arguments}")
+        case {"tool": tool, "output": printed}:
+            return output.brief(f"{tool} {printed}")
         case {"message": str(message)}:
             return message
     return output.brief(json.dumps(entry.detail, ensure_ascii=False)) if entry.detail else None

@@ -103,7 +103,7 @@ class ToolRequest(Request):
     call: Short  # its key, which is the same then
     tool: Short
     arguments: str  # JSON, unless it was clipped
-    clipped: bool
+    clipped: Count  # the characters that are missing from its middle
     subagent: bool
 
 
@@ -117,6 +117,27 @@ class ToolCall(ToolRequest):
 
 class CallEnded(RunEvent):
     call: Short
+
+
+class CallResult(RunEvent):
+    """What the model is given for a call that the host was asked about."""
+
+    call: Short
+    output: Annotated[str, Meta(max_length=1 << 16)]
+    clipped: Count
+    failed: bool
+    exit_code: Annotated[int, Meta(ge=-(1 << 32), le=1 << 32)] | None = field(default=None, name="exitCode")
+    signal: Short | None = None
+
+
+class CallRejected(RunEvent):
+    """DSH refused a call without asking the host, as it does one of a tool that does not exist."""
+
+    tool: Short
+    arguments: str
+    clipped: Count
+    subagent: bool
+    reason: Detail
 
 
 class Withdrawn(RunEvent):
@@ -133,7 +154,8 @@ class End(RunEvent):
 
 
 Asked = Unsettled | CallFailed | Resuming | Permit | ToolCall
-Event = Text | Restart | EndStep | Retry | Child | Presented | Asked | CallEnded | Withdrawn | End
+CallReport = CallEnded | CallResult | CallRejected
+Event = Text | Restart | EndStep | Retry | Child | Presented | Asked | CallReport | Withdrawn | End
 Line = Ready | Reply | Event
 
 

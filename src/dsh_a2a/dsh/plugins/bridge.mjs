@@ -19,6 +19,7 @@ export const name = 'a2a-bridge'
 export const inject = ['agents', 'llm', 'loader', 'sessions', 'sessionPersistence', 'systemPrompt', 'tools', 'workingDirectory']
 
 const MAX_ARGUMENT_CHARS = 1 << 20
+const MAX_OUTPUT_CHARS = 1 << 16
 const DEFERRED = 'The task was paused before this call had a result.'
 const PENDING = 'No answer yet. The question was sent, and its answer will be the next message.'
 
@@ -153,15 +154,36 @@ function checkSteps(ctx, sessions) {
 
 const keyOf = (run, { agent, callId }) => run.stepsOf(agent.session).keyOf(callId)
 
+// The text without its middle if it is too long, and how many characters that took.
+function clip(text, chars) {
+  const clipped = Math.max(0, text.length - chars)
+  return [clipped ? text.slice(0, chars / 2) + text.slice(-chars / 2) : text, clipped]
+}
+
+function describeCall(run, { agent, name, arguments: args }) {
+  const [json, clipped] = clip(JSON.stringify(args ?? {}), MAX_ARGUMENT_CHARS)
+  return { tool: String(name).slice(0, 200), arguments: json, clipped, subagent: !run.speaks(agent.session) }
+}
+
 function request(type, run, call) {
-  const { agent, name, arguments: args, signal } = call
-  const json = JSON.stringify(args ?? {})
-  const fields = { call: keyOf(run, call), tool: name, subagent: !run.speaks(agent.session) }
-  const clipped = json.length > MAX_ARGUMENT_CHARS
-  return run.ask(type, { ...fields, arguments: json.slice(0, MAX_ARGUMENT_CHARS), clipped }, signal)
+  return run.ask(type, { call: keyOf(run, call), ...describeCall(run, call) }, call.signal)
+}
+
+// `asked` holds the calls that the host has heard of.
+function reportResults(ctx, sessions, asked) {
+  ctx.on('tools/result', (call, { content, isError, error, value }) => {
+    const run = sessions.runOf(call.agent?.id)
+    if (!run || error?.info?.code === NOT_STARTED) return
+    const text = content.map(block => block.type === 'text' ? block.text : `[${block.type}]`).join('\n')
+    if (!asked.has(call)) return run.working && run.callRejected({ ...describeCall(run, call), reason: text.slice(0, 4000) })
+    const [output, clipped] = clip(text, MAX_OUTPUT_CHARS)
+    const { exitCode, signal } = value?.kind === 'foreground' ? value : {}
+    run.callResult({ call: keyOf(run, call), output, clipped, failed: Boolean(isError), exitCode, signal })
+  })
 }
 
 function checkToolCalls(ctx, sessions) {
+  const asked = new WeakSet()
   const permitted = new WeakSet()
   const unreported = new WeakMap() // a call that the host has heard of -> its run
   const reportEnd = call => {
@@ -171,12 +193,14 @@ function checkToolCalls(ctx, sessions) {
   // A result waits for those of the calls before it, and a call that is refused has nothing but a result.
   ctx.on('tools/execute', (call, next) => next().finally(() => reportEnd(call)), { prepend: true })
   ctx.on('tools/result', reportEnd)
+  reportResults(ctx, sessions, asked)
   ctx.on('tools/pre-execute', async (call, next) => {
     const run = sessions.runOf(call.agent?.id)
     // Questions asked in one step are sent together.
     const open = run?.working || run?.paused || (run?.questions.length && call.name === 'ask_user_question')
     if (!open || !ctx.tools.get(call.name, call.agent)) return next()
     await sessions.flushBeforeCall(run, call.agent)
+    asked.add(call)
     unreported.set(call, run)
     const { text, error } = await request('Permit', run, call)
     if (error && !text) return { kind: 'deny', reason: DEFERRED, info: { name: 'Deferred', code: NOT_STARTED } }

@@ -98,6 +98,15 @@ export class Run {
     this.#send('CallEnded', { call })
   }
 
+  callResult(fields) {
+    this.#send('CallResult', fields)
+  }
+
+  callRejected(fields) {
+    if (this.#callsTools && !fields.subagent) this.#endStep()
+    this.#send('CallRejected', fields)
+  }
+
   // Says recorded replies again. With `replays`, the next reply is the last of them, or one that the host has already.
   repeat(contents, replays) {
     for (const content of contents) {

@@ -6,15 +6,20 @@ from typing import Any
 from dsh_a2a.dsh.bridge import messages
 from dsh_a2a.dsh.model.relay import WINDOW_TOO_SMALL
 from dsh_a2a.executor import Question
+from dsh_a2a.i18n import Phrase
 
-CRASHED = "The agent's runtime stopped unexpectedly."
-NOT_RESUMABLE = (
+CRASHED = Phrase("cause.crashed", "The agent's runtime stopped unexpectedly.")
+NOT_RESUMABLE = Phrase(
+    "cause.notResumable",
     "The task was interrupted, and the conversation's history no longer ends with its steps. "
-    "It was not run again: send a new message to carry on."
+    "It was not run again: send a new message to carry on.",
 )
-NOT_STARTED = "The agent's runtime could not start. The server's log has the reason."
-NOT_OPENED = "The agent could not open the conversation. The server's log has the reason."
-LOCKED = "The conversation's session is locked by another process. Send the message again in a moment."
+NOT_STARTED = Phrase("cause.notStarted", "The agent's runtime could not start. The server's log has the reason.")
+NOT_OPENED = Phrase("cause.notOpened", "The agent could not open the conversation. The server's log has the reason.")
+LOCKED = Phrase(
+    "cause.locked", "The conversation's session is locked by another process. Send the message again in a moment."
+)
+NO_SANDBOX = Phrase("cause.noSandbox", "This agent cannot work on its repositories, because its server has no sandbox.")
 NO_KEY = "The agent has no key for its model provider. Its operator must set one."
 HISTORY_LOST = "This conversation's earlier history was damaged, so the agent carried on without it."
 TOKEN_LIMIT = "The answer was cut short at the model's token limit."
@@ -28,22 +33,34 @@ EARLIER_WITHHELD = f"Something from before this message {_WITHHELD}"
 OLDEST_WITHHELD = "The oldest part of the conversation was taken out, because the whole no longer fits the model."
 
 _FAILURES = {
-    "AUTH": "The model provider refused the agent's key",
-    "QUOTA": "The agent's account with its model provider has run out",
-    "RATE_LIMIT": "The model provider is limiting the agent's requests",
-    "SERVER": "The model provider failed or could not be reached",
-    "TRANSPORT": "The connection to the model provider broke",
-    "TIMEOUT": "The model provider did not answer in time",
-    "EMPTY_RESPONSE": "The model gave no answer: its reply was blank, only thinking, or cut off before the answer",
-    "INVALID_REQUEST": "The model provider refused the request",
-    "CONTEXT_WINDOW_EXCEEDED": "The conversation is too long for the model",
-    "STREAM_CLOSED": "The model provider closed the connection before it had answered",
-    "NOT_FOUND": "The model provider does not know the agent's model or URL. Its operator must correct them",
-    "WINDOW_TOO_SMALL": (
+    "AUTH": Phrase("cause.model.AUTH", "The model provider refused the agent's key"),
+    "QUOTA": Phrase("cause.model.QUOTA", "The agent's account with its model provider has run out"),
+    "RATE_LIMIT": Phrase("cause.model.RATE_LIMIT", "The model provider is limiting the agent's requests"),
+    "SERVER": Phrase("cause.model.SERVER", "The model provider failed or could not be reached"),
+    "TRANSPORT": Phrase("cause.model.TRANSPORT", "The connection to the model provider broke"),
+    "TIMEOUT": Phrase("cause.model.TIMEOUT", "The model provider did not answer in time"),
+    "EMPTY_RESPONSE": Phrase(
+        "cause.model.EMPTY_RESPONSE",
+        "The model gave no answer: its reply was blank, only thinking, or cut off before the answer",
+    ),
+    "INVALID_REQUEST": Phrase("cause.model.INVALID_REQUEST", "The model provider refused the request"),
+    "CONTEXT_WINDOW_EXCEEDED": Phrase(
+        "cause.model.CONTEXT_WINDOW_EXCEEDED", "The conversation is too long for the model"
+    ),
+    "STREAM_CLOSED": Phrase(
+        "cause.model.STREAM_CLOSED", "The model provider closed the connection before it had answered"
+    ),
+    "NOT_FOUND": Phrase(
+        "cause.model.NOT_FOUND",
+        "The model provider does not know the agent's model or URL. Its operator must correct them",
+    ),
+    "WINDOW_TOO_SMALL": Phrase(
+        "cause.model.WINDOW_TOO_SMALL",
         "The model's context window is too small for the agent. Its operator must give it a larger one "
-        "(contextWindow), or the preset `minimal`"
+        "(contextWindow), or the preset `minimal`",
     ),
 }
+_STOPPED = Phrase("cause.model.UNKNOWN", "The agent stopped before it had finished")
 _REASONS = ("completed", "max-tokens", "aborted", "blocked", "error")
 # DSH's clients for other providers report no status, but begin with it. None has a code for a content filter.
 _STATUS = re.compile(r"(?:\w+ API error \()?(\d{3})\b")
@@ -89,7 +106,7 @@ def stop_reason(end: messages.End) -> str:
 
 def failure(end: messages.End) -> str:
     code = code_of(end.failure) if end.failure else "UNKNOWN"
-    return f"{_FAILURES.get(code, 'The agent stopped before it had finished')} ({code})."
+    return Phrase("cause.model", "{what} ({code}).", what=_FAILURES.get(code, _STOPPED), code=code)
 
 
 def question(asked: list[dict[str, Any]]) -> Question:

@@ -15,7 +15,7 @@ from dsh_a2a.dsh.bridge import messages
 from dsh_a2a.dsh.bridge.connection import Bridge, BridgeLost, BridgeRefused
 from dsh_a2a.dsh.pool import Pool, Reservation
 from dsh_a2a.dsh.spec import Mode
-from dsh_a2a.executor import Note, Progress
+from dsh_a2a.executor import Note, Progress, ToolNote
 from dsh_a2a.interfaces import Toolbox, ToolResult
 from dsh_a2a.protocol import codec
 from dsh_a2a.protocol.errors import A2AError
@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 
 MAX_PENDING = 64
 _MAX_RUNNING = 1000
-_NOTE_CHARS = 2000
+_ERROR_CHARS = 4000
 _TOOL_NAME = re.compile(r"[\w.:-]+", re.ASCII)
 # They touch neither files nor the network. What a subagent then calls is checked in its turn.
 WITHOUT_MACHINE = frozenset(
@@ -44,6 +44,7 @@ _RUNS_NO_CODE = WITHOUT_MACHINE | {
 }
 _SHELLS = ("bash", "pwsh")
 _STANDS_ALONE = _RUNS_NO_CODE.union(_SHELLS)
+_EXIT_MARK = re.compile(r"\[exit code: (\d{1,9})\]\Z")  # the shell of the preset `minimal` reports it only so
 _DEFERRED = ""
 _PAUSING = 0  # in place of a request's id, which DSH counts from 1
 
@@ -95,6 +96,7 @@ class ToolCalls:
         self._waits: dict[int, messages.ToolRequest] = {}  # requests that only wait, and so can be deferred
         self._running: dict[str, str] = {}  # the tools of the permitted calls, by key
         self._unapproved: set[str] = set()
+        self._unreported: dict[str, str] = {}  # the tools of the calls that were made and have no result yet, by key
         self._changed = asyncio.Event()
         self._is_call_saved = progress.has_called
         self._interrupted = dict(progress.waiting)  # the calls that this run may take up, each once
@@ -112,6 +114,16 @@ class ToolCalls:
                 self.progress.crash_notice = ""
                 self.resumption.progressed()
             self._tell_pool()
+
+    def result(self, result: messages.CallResult) -> ToolNote | None:
+        """None for a call that was refused, which has its note already."""
+        if (tool := self._unreported.pop(result.call, None)) is None:
+            return None
+        exit_code = result.exit_code
+        if exit_code is None and tool in _SHELLS and (marked := _EXIT_MARK.search(result.output[-30:])):
+            exit_code = int(marked[1])
+        detail = {"call": result.call, "tool": tool, "output": result.output, "failed": result.failed}
+        return ToolNote("tool-result", detail | {"exitCode": exit_code, "signal": result.signal}, result.clipped)
 
     def pause_on_request(self) -> None:
         self._pending[_PAUSING] = asyncio.create_task(self._pause())
@@ -183,8 +195,9 @@ class ToolCalls:
                     result = await self._use_tool(request)
         except BridgeLost:
             return
-        except Exception:
+        except Exception as error:
             log.exception("A call from DSH failed on the host.", extra={"task": self._run.task_id})
+            self._report(Note("runtime-error", {"message": f"{type(error).__name__}: {error}"[:_ERROR_CHARS]}))
             result = ToolResult("The call failed on the host.", is_error=True)
         self._bridge.answer(request, result.text, error=result.is_error)
 
@@ -198,7 +211,7 @@ class ToolCalls:
         except _Deferred:
             return ToolResult(_DEFERRED, is_error=True)
         except _Denied as denial:
-            self._note("tool-refused", request, reason=str(denial))
+            self._report(note_of("tool-refused", request, reason=str(denial)))
             return ToolResult(str(denial), is_error=True)
 
     def _defer_if_interrupted(self) -> None:
@@ -222,6 +235,7 @@ class ToolCalls:
         arguments, earlier = _arguments(request), self._take_up(request)
         record = _RemoteRecord(self, request, earlier and earlier.remote_task)
         if record.earlier:
+            self._expect_result(request)
             self.begin_wait(request)
         else:
             await self._admit(request, earlier, served_by_host=True)
@@ -245,7 +259,8 @@ class ToolCalls:
             self._defer_if_interrupted()  # then the approval has not been settled
             raise _Denied("The operator did not approve this call. Do not try it another way.")
         self._count(request)
-        self._note("tool", request)
+        self._expect_result(request)
+        self._report(note_of("tool", request, call=request.call))
         self._report(Progress(f"Running {request.tool}"))
         if not request.subagent:
             progress.last_call = request.call
@@ -273,9 +288,14 @@ class ToolCalls:
             self._running[request.call] = request.tool
         self._tell_pool()
 
-    def _note(self, kind: str, request: messages.ToolRequest, **more: str) -> None:
-        detail = {"tool": request.tool, "arguments": request.arguments[:_NOTE_CHARS], "subagent": request.subagent}
-        self._report(Note(kind, detail | more))
+    def _expect_result(self, request: messages.ToolRequest) -> None:
+        if len(self._unreported) < _MAX_RUNNING:
+            self._unreported[request.call] = request.tool
+
+
+def note_of(kind: str, request: messages.ToolRequest | messages.CallRejected, **more: str) -> ToolNote:
+    detail = {"tool": request.tool, "arguments": request.arguments, "subagent": request.subagent}
+    return ToolNote(kind, detail | more, request.clipped)
 
 
 def _arguments(request: messages.ToolRequest) -> Any:

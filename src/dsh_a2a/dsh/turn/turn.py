@@ -28,6 +28,7 @@ from dsh_a2a.dsh.runtime.launch import mirror_mounts
 from dsh_a2a.dsh.runtime.process import OverMemory
 from dsh_a2a.dsh.spec import RuntimeSpec
 from dsh_a2a.executor import Done, EndStep, Facts, File, Interrupted, Note, Progress, Restart, TaskFailed, Update
+from dsh_a2a.i18n import joined
 from dsh_a2a.interfaces import Checkouts, ContextRef, Repositories, Toolbox, WorkingFolder
 from dsh_a2a.sandbox.workspace import Workspace, WorkspaceError
 
@@ -35,12 +36,13 @@ from . import outcome, progress, prompt
 from .programs import run_program
 from .refused_content import Recovery
 from .session import SIZE_KEY, open_session, restore_access
-from .tool_calls import ToolCalls
+from .tool_calls import ToolCalls, note_of
 
 log = logging.getLogger(__name__)
 
 STOP_SECONDS = 5
-MAX_REPORTS = 4000  # status messages and notes in one run
+MAX_STATUSES = 2000  # in one run
+MAX_NOTES = 10_000
 MAX_FILES = 100
 MAX_CHILDREN = 10_000
 DEEPSEEK_RECAP_CHARS = 400_000
@@ -71,7 +73,7 @@ class Turn:
         self._checkouts: Checkouts | None = None
         self._until_started, self._until_end = AsyncExitStack(), ExitStack()
         self._inbox = Inbox[messages.Event | Note | Progress]()
-        self._reports = self._children = 0
+        self._statuses = self._notes = self._children = 0
         self._presented: dict[str, None] = {}
         self._end: messages.End | None = None
         self._succeeded = self._cut_short = False
@@ -143,7 +145,7 @@ class Turn:
         reservation, spec = self._reservation, self._reservation.spec
         assert self._deps.repositories
         if not (workspace := await conversation_folder.for_checkouts(spec, self._run)):
-            raise TaskFailed("This agent cannot work on its repositories, because its server has no sandbox.")
+            raise TaskFailed(outcome.NO_SANDBOX)
         mirrors = {name: spec.sandbox.path_inside(mount) for name, mount in mirror_mounts(spec).items()}
         folder = WorkingFolder(workspace, mirrors, partial(run_program, reservation, bridge))
         self._checkouts = checkouts = self._until_end.enter_context(
@@ -262,9 +264,19 @@ class Turn:
         self._resumption.save_facts({"usage": dict(self._usage)})
 
     def _report(self, update: Note | Progress) -> None:
-        self._reports += 1
-        if self._reports <= MAX_REPORTS:
-            self._inbox.put(update)
+        if isinstance(update, Progress):
+            self._statuses += 1
+            if self._statuses <= MAX_STATUSES:
+                self._inbox.put(update)
+        elif note := self._within_limit(update):
+            self._inbox.put(note, len(note.detail.get("arguments", "")))
+
+    def _within_limit(self, note: Note | None) -> Note | None:
+        """The first note past the limit is replaced by one that says so."""
+        self._notes += note is not None
+        if note is None or self._notes <= MAX_NOTES:
+            return note
+        return Note("notes-cut", {"limit": MAX_NOTES}) if self._notes == MAX_NOTES + 1 else None
 
     def _tell(self, notice: str) -> None:
         if notice not in self._notices:
@@ -289,6 +301,10 @@ class Turn:
             case messages.CallEnded():
                 self._has_timed_out = False
                 calls.ended(event.call)
+            case messages.CallResult():
+                return self._within_limit(calls.result(event))
+            case messages.CallRejected():
+                return self._within_limit(note_of("tool-refused", event, reason=event.reason))
             case messages.Withdrawn():
                 calls.withdraw(event.id)
             case messages.Retry():
@@ -330,7 +346,7 @@ class Turn:
         if has_failed:
             if cause := end.failure or end.error:
                 yield Note("model-error" if end.failure else "runtime-error", {"message": cause.message})
-            raise TaskFailed(" ".join([await self._failure(end), *self._notices]))
+            raise TaskFailed(joined([await self._failure(end), *self._notices]))
         if self._checkouts and not end.questions:
             async with aclosing(self._checkouts.patches()) as patches:
                 async for patch in patches:

@@ -3,22 +3,25 @@
 import asyncio
 import hashlib
 
+from dsh_a2a.executor import ToolNote
 from dsh_a2a.protocol import codec
 from dsh_a2a.protocol.lifecycle import AUTH_REQUIRED, WORKING
 from dsh_a2a.protocol.time_and_ids import now_ms
 from dsh_a2a.protocol.types import Part
 from dsh_a2a.store.records import Approval, ApprovalDecision, DecidedCall
 
+from .tool_notes import ToolNotes
 from .writer import RunWriter
 
 
 class Approvals:
-    def __init__(self, writer: RunWriter, decided: list[DecidedCall]) -> None:
+    def __init__(self, writer: RunWriter, notes: ToolNotes, decided: list[DecidedCall]) -> None:
         """`decided` holds the decisions that came while the task was interrupted, until their calls are made again."""
         self.turn = asyncio.Lock()
-        self._writer = writer
+        self._writer, self._notes = writer, notes
         self._decided = decided
         self._awaited: Approval | None = None
+        self._has_expired = False
         self._answer: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
 
     def ask(self, approval: Approval, size: int) -> None:
@@ -28,6 +31,7 @@ class Approvals:
 
     def expect(self, approval: Approval) -> None:
         self._awaited, self._answer = approval, asyncio.get_running_loop().create_future()
+        self._has_expired = False
 
     def decide(self, decision: ApprovalDecision) -> None:
         if self._awaited and self._awaited.id == decision.approval_id and not self._answer.done():
@@ -42,15 +46,28 @@ class Approvals:
         assert self._awaited
         left_ms = self._awaited.asked + timeout_ms - now_ms()
         await asyncio.wait([self._answer], timeout=max(0, left_ms) / 1000 if timeout_ms else None)
+        self._has_expired = not self._answer.done()
 
     def settle(self) -> bool:
         """Puts the task back to WORKING, and says whether the call may run."""
         assert self._awaited
-        tool, self._awaited = self._awaited.tool, None
-        allowed = self._answer.done() and self._answer.result()
-        self._writer.add_note("approval", {"tool": tool, "allowed": allowed, "answered": self._answer.done()})
+        tool, allowed = self._awaited.tool, self._answer.done() and self._answer.result()
+        self._note(
+            allowed=allowed, answered=self._answer.done(), withdrawn=not (self._answer.done() or self._has_expired)
+        )
         self._writer.set_status(WORKING, [Part(f"The call of {tool} was {'' if allowed else 'not '}approved.")])
         return allowed
+
+    def withdraw(self) -> None:
+        """For a task that ends while it is interrupted, when no executor waits for the decision."""
+        if self._awaited:
+            self._note(allowed=False, answered=False, withdrawn=True)
+
+    def _note(self, **outcome: bool) -> None:
+        assert self._awaited
+        call, self._awaited = self._awaited, None
+        arguments = codec.encode(call.arguments).decode()
+        self._notes.add(ToolNote("approval", {"tool": call.tool, "arguments": arguments, **outcome}))
 
     def settle_for_later(self) -> None:
         assert self._awaited

@@ -7,6 +7,7 @@ import asyncio
 import time
 from typing import Any
 
+from dsh_a2a.i18n import Phrase, from_data, to_data
 from dsh_a2a.protocol.lifecycle import WORKING
 from dsh_a2a.protocol.time_and_ids import now_ms
 from dsh_a2a.protocol.types import Part
@@ -17,9 +18,8 @@ from .writer import RunWriter
 MAX_CRASHES = 3
 HEARTBEAT_SECONDS = 2
 
-_SERVER_CRASHED = "The server stopped unexpectedly."
+_SERVER_CRASHED = Phrase("cause.serverCrashed", "The server stopped unexpectedly.")
 _PAUSED = "Paused. The task will carry on from its last step."
-_SEND_AGAIN = "Send a new message to carry on."
 
 
 class Checkpoints:
@@ -80,10 +80,19 @@ class Checkpoints:
     def refusal(self, timeout_ms: int) -> str:
         """Why the interrupted task does not carry on, if it does not."""
         if 0 < timeout_ms < self._down_ms:
-            return f"The task was interrupted for over {timeout_ms} ms (taskTimeoutMs) and not resumed. {_SEND_AGAIN}"
+            return Phrase(
+                "cause.notResumed",
+                "The task was interrupted for over {limit} ms (taskTimeoutMs) and not resumed. "
+                "Send a new message to carry on.",
+                limit=timeout_ms,
+            )
         if self.checkpoint.crashes >= MAX_CRASHES:
-            cause = self.checkpoint.cause or _SERVER_CRASHED
-            return f"{cause} The task was given up after {MAX_CRASHES} crashes with no progress. {_SEND_AGAIN}"
+            return Phrase(
+                "cause.givenUp",
+                "{cause} The task was given up after {count} crashes with no progress. Send a new message to carry on.",
+                cause=from_data(self.checkpoint.cause) or _SERVER_CRASHED,
+                count=MAX_CRASHES,
+            )
         return ""
 
     def begin(self, executor: str) -> None:
@@ -131,7 +140,7 @@ class Checkpoints:
         """Leaves the task running in the store. The next claim finds a `crash` as it finds one of the server's."""
         checkpoint = self.checkpoint
         if crash:
-            checkpoint.cause = crash
+            checkpoint.cause = to_data(crash)
         elif checkpoint.is_working:
             checkpoint.is_working = False
             self._writer.add_progress(_PAUSED, 0)

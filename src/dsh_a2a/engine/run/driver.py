@@ -22,7 +22,7 @@ from dsh_a2a.executor import Executor, Interrupted, Run, Stop, TaskFailed, TaskR
 from dsh_a2a.interfaces import ContextRef
 from dsh_a2a.protocol.lifecycle import COMPLETED, RUNNING
 from dsh_a2a.protocol.time_and_ids import new_id, now_ms
-from dsh_a2a.protocol.types import Message, Part, TaskStatus, text_of
+from dsh_a2a.protocol.types import Message, Part, TaskStatus
 from dsh_a2a.store import reads
 from dsh_a2a.store.accounts import AccountId
 from dsh_a2a.store.records import Approval, ApprovalDecision, ClaimedTask
@@ -35,6 +35,7 @@ from .clock import RunClock
 from .endings import Ending
 from .large_message import LargeMessage
 from .output_checks import OutputChecks
+from .tool_notes import ToolNotes
 from .updates import UpdateConsumer
 from .writer import Disowned, RunWriter
 
@@ -47,8 +48,6 @@ RECHECK_SECONDS = 0.25
 
 _WAITING_FOR_CAPACITY = "Waiting for capacity: the server is busy with other tasks."
 _WAITING_FOR_AGENT = "Waiting for the operator to correct this agent's settings."
-_WITHDRAWN = "The agent was withdrawn, or stopped trusting you, before this task could run."
-_OTHER_EXECUTOR = "The task was interrupted, and its agent now has another executor. Send a new message to carry on."
 _NO_SETTINGS = AgentSettings()
 _NOT_DECODED = Message()
 
@@ -72,6 +71,7 @@ class RunDriver:
         self._run = _new_run(account_id, claimed_task, settings, self)
         self._clock = RunClock(deps.subscribers.loop, claimed_task.parameters.ran_ms)  # only while the executor works
         self._writer = RunWriter(deps, account_id, claimed_task, settings, self._clock, self._stop_disowned)
+        self._tool_notes = ToolNotes(self._writer, self._disk_taken)
         self._is_running = claimed_task.record.state in RUNNING  # the store says so, and the run has not ended
         self._has_started = self._is_running  # or its start is being committed
         self._is_disowned = self._is_reply = False
@@ -177,7 +177,8 @@ class RunDriver:
 
     def _approvals_of_run(self) -> Approvals:
         if not self._approvals:
-            self._approvals = Approvals(self._writer, self._checkpoints.checkpoint.decided if self._checkpoints else [])
+            decided = self._checkpoints.checkpoint.decided if self._checkpoints else []
+            self._approvals = Approvals(self._writer, self._tool_notes, decided)
         return self._approvals
 
     # From the queue to the executor.
@@ -194,7 +195,7 @@ class RunDriver:
                 settings = await self._checked_settings()
                 run.settings, name = self._deps.checks.guarded(settings), settings.executor_for(run.skill)
                 if self._checkpoints and name != self._checkpoints.checkpoint.executor:
-                    raise TaskFailed(_OTHER_EXECUTOR)
+                    raise TaskFailed(endings.OTHER_EXECUTOR)
                 kind = self._deps.executors.kind_of(name)
                 if self._large_message:
                     run.message = await self._until_stopped(self._large_message.load(parses_data=kind.parses_data))
@@ -213,6 +214,8 @@ class RunDriver:
             self._crash = interruption.crash
             return None
         except (Exception, SystemExit) as error:
+            if not isinstance(error, TaskFailed | TaskRejected):
+                self._writer.add_note("executor-error", endings.detail_of(run, error, self._deps.config))
             return endings.of_error(run, error, self._deps.config, may_reject=not self._is_resuming)
 
     @property
@@ -235,7 +238,7 @@ class RunDriver:
         """A queued or interrupted task waits for its agent to be mended. One that was admitted as running cannot."""
         if not self._can_wait:
             if not self._may_run:
-                raise TaskRejected(_WITHDRAWN)
+                raise TaskRejected(endings.WITHDRAWN)
             if refusal := await self._deps.checks.refusal(self._run.agent, self._run.settings):
                 raise TaskFailed(refusal)
             return self._run.settings
@@ -251,7 +254,7 @@ class RunDriver:
             agent = snapshot.settings.agents[name]
             is_broken = not agent.enabled and is_in_doubt(config, self.account_id)
             if not (agent.enabled or is_broken or self._is_resuming):  # a disabled agent finishes what it has begun
-                raise TaskRejected(_WITHDRAWN)
+                raise TaskRejected(endings.WITHDRAWN)
             if is_broken or await self._deps.checks.refusal(name, agent):
                 break
             if config.current() is snapshot:
@@ -279,7 +282,9 @@ class RunDriver:
         updates = executor(self._run)
         if not hasattr(updates, "__anext__"):
             raise TaskFailed("The executor is not an async generator: write it with `async def` and `yield`.")
-        consumer = UpdateConsumer(self._deps, self._run, self._claimed_task, self._writer, self._output, checkpoints)
+        consumer = UpdateConsumer(
+            self._deps, self._run, self._claimed_task, self._writer, self._output, checkpoints, self._tool_notes
+        )
         try:
             self._start_clock()
             ending = await self._until_stopped(fairness.run(self._run.peer, consumer.consume(updates)))
@@ -339,7 +344,7 @@ class RunDriver:
             return
         if not was_running:
             if ending and ending[1]:
-                await self._writer.end_queued(ending[0], text_of(ending[1]))
+                await self._writer.end_queued(ending[0], ending[1][0].text or "")
             return
         try:
             if checkpoints and (run.stopped == "shutdown" or not (run.stopped or ending)):
@@ -349,6 +354,8 @@ class RunDriver:
             if checkpoints and (self._is_resuming or (checkpoints.is_interrupted and not ending)):
                 context = ContextRef(run.agent, run.peer, run.context_id, run.memory)
                 await self._deps.executors.abandon(context, run.task_id)
+            if self._approvals:
+                self._approvals.withdraw()
             state, parts = endings.of_stop(run, self._cancel_reason) if run.stopped or not ending else ending
             await self._writer.end(state, parts, self._is_reply)
         except Disowned as error:

@@ -7,6 +7,7 @@ import msgspec
 from dsh_a2a.engine.disk.quota import SMALL_OUTPUT_BYTES, Taken
 from dsh_a2a.engine.files import SMALL_FILE_BYTES, inline_limit
 from dsh_a2a.executor import TaskFailed
+from dsh_a2a.i18n import Phrase
 from dsh_a2a.protocol import codec
 from dsh_a2a.protocol.errors import A2AError
 from dsh_a2a.protocol.types import Artifact, Role
@@ -35,7 +36,13 @@ class OutputChecks:
         self._room -= size
         self._task_bytes += size
         if self._room < 0:
-            raise TaskFailed(f"The task's output passed its limit of {self._limit} bytes (maxOutputBytes).")
+            raise TaskFailed(
+                Phrase(
+                    "cause.output",
+                    "The task's output passed its limit of {limit} bytes (maxOutputBytes).",
+                    limit=self._limit,
+                )
+            )
         self._disk_room -= size
         if self._disk_room < 0:
             self._disk.add(-self._disk_room, "The task's output")

@@ -18,6 +18,7 @@ from dsh_a2a.store.retry import until_available
 from .checkpoints import Checkpoints
 from .endings import Ending
 from .output_checks import OutputChecks
+from .tool_notes import ToolNotes
 from .writer import RunWriter
 
 MAX_BACKLOG_BYTES = 256 << 10  # an executor this far ahead of the store waits for it
@@ -26,7 +27,7 @@ _PIECE_LENGTH = 1 << 20  # a longer text is committed in pieces
 
 
 class UpdateConsumer:
-    __slots__ = ("_checkpoints", "_checks", "_claimed_task", "_deps", "_run", "_writer", "is_reply")
+    __slots__ = ("_checkpoints", "_checks", "_claimed_task", "_deps", "_run", "_tool_notes", "_writer", "is_reply")
 
     def __init__(
         self,
@@ -36,9 +37,11 @@ class UpdateConsumer:
         writer: RunWriter,
         checks: OutputChecks,
         checkpoints: Checkpoints | None,
+        tool_notes: ToolNotes,
     ) -> None:
         self._deps, self._run, self._claimed_task = deps, run, claimed_task
         self._writer, self._checks, self._checkpoints = writer, checks, checkpoints
+        self._tool_notes = tool_notes
         self.is_reply = False  # the executor answered with a message, and not with a task
 
     async def consume(self, updates: AsyncIterator[Update]) -> Ending:
@@ -90,6 +93,8 @@ class UpdateConsumer:
             case api.Facts():
                 facts, size = self._checks.checked(update, api.Facts)
                 writer.add_facts(facts.values, size)
+            case api.ToolNote():
+                self._tool_notes.add(update)
             case api.Note():
                 note, _ = self._checks.checked(update, api.Note)
                 writer.add_note(note.kind.replace("\0", ""), note.detail)

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from dsh_a2a.config.settings import AgentSettings
 from dsh_a2a.engine.dependencies import EngineDeps
 from dsh_a2a.executor import RESULT, Output
+from dsh_a2a.i18n import Phrase
 from dsh_a2a.protocol import codec, lifecycle
 from dsh_a2a.protocol.frames import artifact_frames, status_frame
 from dsh_a2a.protocol.lifecycle import COMPLETED, INPUT_REQUIRED, INTERRUPTED, RUNNING, SUBMITTED, TERMINAL, WORKING
@@ -22,7 +23,7 @@ from dsh_a2a.protocol.types import Artifact, Part, Task, TaskState
 from dsh_a2a.store import runs
 from dsh_a2a.store.accounts import Account, AccountId
 from dsh_a2a.store.database import Unavailable
-from dsh_a2a.store.events import NoteRow
+from dsh_a2a.store.events import STEP_NOTE, NoteRow, state_note
 from dsh_a2a.store.records import Approval, Change, Checkpoint, ClaimedTask, Record
 from dsh_a2a.store.retry import until_available
 from dsh_a2a.store.writer import Batch, resolve
@@ -157,6 +158,7 @@ class RunWriter:
             self._add_chunk(held)
         if self._has_text:
             self._add(Output(Artifact(RESULT, [Part("")], RESULT, metadata={lifecycle.MOVED_TO: new_id()})))
+            self._notes.append((now_ms(), STEP_NOTE, b"{}"))
             self._has_text = self._was_restarted = False
         self._commit_soon(0)
 
@@ -183,6 +185,9 @@ class RunWriter:
         self._notes.append((now_ms(), kind, encoded))
         self._commit_soon(len(encoded))
 
+    def redacted(self, text: str) -> str:
+        return str(self._redaction.value(text))
+
     def set_memory(self, memory: dict[str, Any]) -> None:
         """It is stored with the next write."""
         self._memory = codec.encode(memory)
@@ -202,8 +207,9 @@ class RunWriter:
         else:
             self._end_texts(is_whole=state is COMPLETED)
         self._status_time = now_ms()
-        if state in INTERRUPTED:
-            self._notes.append((self._status_time, "state", codec.encode({"state": state})))
+        reason = (parts[0].text or "") if parts else ""
+        if state in INTERRUPTED or isinstance(reason, Phrase):
+            self._notes.append(state_note(self._status_time, state, reason))
         parts = parts and self._redaction.parts(parts)
         task.status = lifecycle.status(state, self._status_time, task.id, task.context_id, parts)
         self._updates.append(Task(task.id, task.status, task.context_id, metadata=task.metadata))
