@@ -38,7 +38,7 @@ def test_each_phrase_is_written_once_in_english_and_once_in_chinese(calls):
         assert english[code] == {each.arg for each in call.keywords}, f"{place}: The text must show every value."
 
     texts = "".join(path.read_text() for path in (SOURCE / "admin/panel/texts/phrases").glob("*.js"))
-    entries = re.findall(r"^  '?([\w.-]+)'?:\s+(['\"].*),$", texts, re.MULTILINE)
+    entries = re.findall(r"^  '?([\w. -]+)'?:\s+(['\"].*),$", texts, re.MULTILINE)
     assert len(entries) == len(dict(entries)), "A code has two translations."
     chinese = {code: set(re.findall(r"\{(\w+)", text)) for code, text in entries if not code.startswith("word.")}
     assert chinese == english

@@ -7,7 +7,7 @@ A phrase is its English text, so commands, logs and the fields of the admin API 
 string of it, such as an f-string or `str`, leaves the code behind: nest it in another phrase, or use `joined`.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any, Self
 
 Value = str | int | float | list[str]
@@ -36,7 +36,7 @@ class Phrase(str):
 
 
 def _value(value: object) -> Value:
-    if isinstance(value, list | tuple):
+    if isinstance(value, Collection) and not isinstance(value, str):
         return [item if isinstance(item, str) else str(item) for item in value]
     if isinstance(value, BaseException):
         return phrase_of(value)
@@ -48,7 +48,7 @@ def phrase_of(error: BaseException) -> str:
     return error.args[0] if len(error.args) == 1 and isinstance(error.args[0], Phrase) else str(error)
 
 
-def joined(parts: Iterable[str], separator: str = " ") -> Phrase:
+def joined(parts: Iterable[str], separator: str = " ") -> str:
     """Sentences or lines, one after another. Empty ones are left out."""
     kept = [part for part in parts if part]
     return Phrase._of(separator.join(kept), "joined", {"parts": kept, "separator": separator})
@@ -63,7 +63,7 @@ def lines_of(text: str) -> list[str]:
     return [text] if text else []
 
 
-def at(key: str, problem: str) -> Phrase:
+def at(key: str, problem: str) -> str:
     """A problem with a key of the config or a field of a request. A form shows it at that field."""
     return Phrase("at", "{key}: {problem}", key=key, problem=problem)
 

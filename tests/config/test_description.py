@@ -6,8 +6,8 @@ import pytest
 from dsh_a2a.config.conversion import Problems, convert
 from dsh_a2a.config.declaration import Section, all_keys, keys_of, setting
 from dsh_a2a.config.description import describe, with_tables
+from dsh_a2a.config.rules.declared import Checker
 from dsh_a2a.config.settings import RemoteSettings, Settings
-from dsh_a2a.config.validation import Validator
 
 PAGE = (Path(__file__).parents[2] / "docs/reference/settings.md").read_text("utf-8")
 
@@ -68,7 +68,8 @@ def test_a_new_setting_is_described_and_documented_with_no_other_edit():
 )
 def test_a_new_setting_is_checked_by_its_kind(home, data, expected):
     problems = Problems()
-    Validator(convert(data, Extended, problems), home, problems).run()
+    settings = convert(data, Extended, problems)
+    Checker(settings, home, problems).declared("", settings)
     assert len(problems) == 1 and problems[0].startswith(expected)
 
 

@@ -24,6 +24,7 @@ from dsh_a2a.config.reload import Config
 from dsh_a2a.config.settings import AgentSettings
 from dsh_a2a.dsh.validation import DshValidator
 from dsh_a2a.engine.executors import FunctionExecutors
+from dsh_a2a.i18n import Phrase, at, joined
 from dsh_a2a.interfaces import Check, Problem, Validation, Validator
 from dsh_a2a.tools.mcp_servers import definitions as mcp_tools
 from dsh_a2a.tools.mcp_servers.catalog import Catalog
@@ -132,7 +133,7 @@ class AgentChecks:
             known = self._complete(name, await self._validate(name, before))
             new = [problem for problem in new if problem not in known]
         if new:
-            raise ConfigError("\n".join(problem.detail for problem in new))
+            raise ConfigError(joined((problem.detail for problem in new), "\n"))
 
     async def _refreshed(self, name: str, agent: AgentSettings) -> _Findings:
         """One examination of an agent runs at a time, and outlasts a caller who leaves."""
@@ -167,7 +168,7 @@ class AgentChecks:
             if found.unmatched:
                 names, unseen = self._host_tools(findings.agent)
                 problems += [
-                    Problem("approvals", f"agents.{name}.approvals: {_no_tool(entry, [*found.tools, *names])}")
+                    Problem("approvals", at(f"agents.{name}.approvals", _no_tool(entry, [*found.tools, *names])))
                     for entry in found.unmatched
                     if not any(fnmatchcase(tool, entry) for tool in names)
                     and not any(_may_match(entry, prefix) for prefix in unseen)
@@ -222,7 +223,12 @@ def _may_match(entry: str, prefix: str) -> bool:
 
 def _no_tool(entry: str, tools: list[str]) -> str:
     if re.search(r"[,\s]", entry):
-        advice = " Give each tool an entry of its own, as in [bash, write]."
+        advice: str = Phrase("approvals.separate", "Give each tool an entry of its own, as in [bash, write].")
     else:
-        advice = suggestion(entry, tools) or f" Its tools are: {', '.join(sorted(tools))}."
-    return f"The agent has no tool {shown(entry)}, so nothing would wait for approval.{advice}"
+        advice = suggestion(entry, tools) or Phrase("approvals.tools", "Its tools are: {tools}.", tools=sorted(tools))
+    return Phrase(
+        "approvals.noTool",
+        "The agent has no tool {tool}, so nothing would wait for approval. {advice}",
+        tool=shown(entry),
+        advice=advice,
+    )

@@ -12,6 +12,7 @@ import secrets
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from dsh_a2a.i18n import Phrase
 from dsh_a2a.net.addresses import is_loopback
 from dsh_a2a.protocol.time_and_ids import now_ms
 
@@ -48,14 +49,19 @@ def check_source(request: "web.BaseRequest", *, is_page: bool) -> None:
     headers = request.headers
     host = headers.get("Host", "").lower()
     if not ((name := _HOST.fullmatch(host)) and is_loopback(name[1] or name[2])):
-        raise AdminError("forbidden", "The admin listener answers only to localhost and loopback addresses.")
+        raise AdminError(
+            "forbidden", Phrase("admin.host", "The admin listener answers only to localhost and loopback addresses.")
+        )
     if any(header in headers for header in _PROXY_HEADERS):
-        raise AdminError("forbidden", "The admin listener is not served through a proxy. Reach it with ssh -L.")
+        raise AdminError(
+            "forbidden",
+            Phrase("admin.proxy", "The admin listener is not served through a proxy. Reach it with ssh -L."),
+        )
     opens_page = is_page and headers.get("Sec-Fetch-Dest") == "document"
     # Another port of this host is the same site, so only the same origin will do.
     is_foreign = headers.get("Sec-Fetch-Site", "none") not in ("same-origin", "none") and not opens_page
     if is_foreign or headers.get("Origin", f"http://{host}").lower() != f"http://{host}":
-        raise AdminError("forbidden", "The admin listener answers only its own page.")
+        raise AdminError("forbidden", Phrase("admin.origin", "The admin listener answers only its own page."))
 
 
 def identify(request: "web.BaseRequest", admin_token: str) -> str:
@@ -65,7 +71,10 @@ def identify(request: "web.BaseRequest", admin_token: str) -> str:
             return _CLIENTS.get(request.headers.get("User-Agent", ""), "api")
         if is_session(admin_token, presented, now_ms()):
             return "panel"
-    raise AdminError("unauthenticated", "Send A2A_ADMIN_TOKEN as a bearer token, or sign in with `dsh-a2a panel`.")
+    raise AdminError(
+        "unauthenticated",
+        Phrase("admin.unauthenticated", "Send A2A_ADMIN_TOKEN as a bearer token, or sign in with `dsh-a2a panel`."),
+    )
 
 
 def bearer_token(request: "web.BaseRequest") -> str:

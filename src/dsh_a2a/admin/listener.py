@@ -181,16 +181,18 @@ async def _body(request: web.Request) -> dict[str, Any]:
         async with asyncio.timeout(_STALL_SECONDS):
             body = await request.read()
         if body and request.content_type != "application/json":
-            raise AdminError("not-json", "Send the body with Content-Type: application/json.")
+            raise AdminError("not-json", Phrase("admin.notJson", "Send the body with Content-Type: application/json."))
         fields = codec.parse(body or b"{}")
     except web.HTTPRequestEntityTooLarge:
-        raise AdminError("too-large", f"The body is larger than {MAX_BODY_BYTES >> 20} MiB.") from None
+        raise AdminError(
+            "too-large", Phrase("admin.tooLarge", "The body is larger than {limit} MiB.", limit=MAX_BODY_BYTES >> 20)
+        ) from None
     except (TimeoutError, web.RequestPayloadError):
-        raise AdminError("invalid", "The body did not arrive whole. Send it again.") from None
+        raise AdminError("invalid", Phrase("admin.partial", "The body did not arrive whole. Send it again.")) from None
     except A2AError as error:
         raise as_admin_error(error) from None
     if not isinstance(fields, dict):
-        raise AdminError("invalid", "The body must be a JSON object.")
+        raise AdminError("invalid", Phrase("admin.notObject", "The body must be a JSON object."))
     return fields
 
 

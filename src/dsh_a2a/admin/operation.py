@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Concatenate, Generic, Literal,
 import msgspec
 
 from dsh_a2a.errors import OperatorError
+from dsh_a2a.i18n import Phrase
 from dsh_a2a.protocol.errors import A2AError
 
 from .errors import AdminError, as_admin_error
@@ -77,11 +78,13 @@ class AdminOperation(Generic[P, R]):
         try:
             request = msgspec.structs.asdict(msgspec.convert(fields, self.request_type, strict=False))
         except msgspec.ValidationError as error:
-            raise AdminError("invalid", f"{str(error)[:200].replace('$.', '')}.") from None
+            raise AdminError(
+                "invalid", Phrase("admin.fields", "{problem}.", problem=str(error)[:200].replace("$.", ""))
+            ) from None
         # PostgreSQL cannot be asked about a NUL, and no name or id has one.
         texts = (value for name, value in request.items() if self._types[name] != MessageText)
         if any(isinstance(text, str) and "\0" in text for text in texts):
-            raise AdminError("invalid", "A field holds a NUL character. Remove it.")
+            raise AdminError("invalid", Phrase("admin.nul", "A field holds a NUL character. Remove it."))
         function: Callable[..., Awaitable[R]] = self.function
         try:
             return await function(admin, **request)

@@ -10,6 +10,8 @@ from typing import Any, TypeVar
 
 from msgspec.structs import asdict, fields, replace
 
+from dsh_a2a.i18n import joined, lines_of
+
 from .conversion import Problems, convert
 from .declaration import Section
 from .names import suggestion
@@ -26,8 +28,8 @@ class BrokenAgent(AgentSettings, frozen=True):
 
 
 def broken(agent: AgentSettings, problems: Iterable[str]) -> BrokenAgent:
-    lines = dict.fromkeys([*error_of(agent).splitlines(), *problems])
-    return BrokenAgent(**asdict(plain(agent)), error="\n".join(lines))
+    lines = dict.fromkeys([*lines_of(error_of(agent)), *problems])
+    return BrokenAgent(**asdict(plain(agent)), error=joined(lines, "\n"))
 
 
 def error_of(agent: AgentSettings) -> str:
@@ -68,7 +70,7 @@ def new_mistakes(before: Settings, after: Settings) -> Problems:
     """The agents' mistakes that only `after` has. One that has moved within its list is not new."""
 
     def mistakes(settings: Settings) -> dict[str, str]:
-        lines = (line for agent in settings.agents.values() for line in error_of(agent).splitlines())
+        lines = (line for agent in settings.agents.values() for line in lines_of(error_of(agent)))
         return {re.sub(r"\[\d+\]", "", line): line for line in lines}
 
     known = mistakes(before)

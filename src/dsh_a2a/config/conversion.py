@@ -9,22 +9,24 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import inspect
 
+from dsh_a2a.i18n import Phrase, at, joined
+
 from .errors import ConfigError
 from .names import shown, suggestion
 from .settings import AgentSettings
-from .yaml_reader import Bare
+from .yaml_reader import EXPECTED_MAPPING, Bare
 
 T = TypeVar("T")
 
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
-_UNKNOWN = "Unknown key."
+_UNKNOWN = Phrase("type.unknownKey", "Unknown key.")
 _SECRET_KEYS = {"token": "tokenEnv", "apiKey": "tokenEnv", "clientSecret": "clientSecretEnv"}
 _type_info: Callable[[Any], inspect.Type] = cache(inspect.type_info)
 
 
 class Problems(list[str]):
     def add(self, key: str, problem: str) -> None:
-        self.append(f"{key}: {problem}" if key else problem)
+        self.append(at(key, problem) if key else problem)
 
     def concern(self, key: str) -> bool:
         """Whether any is about this key, or about something under it."""
@@ -32,8 +34,8 @@ class Problems(list[str]):
 
     def raise_any(self) -> None:
         if lines := list(dict.fromkeys(self)):
-            more = [f"And {len(lines) - 20} more."] if len(lines) > 20 else []
-            raise ConfigError("\n".join([*lines[:20], *more]))
+            more = [Phrase("type.more", "And {count} more.", count=len(lines) - 20)] if len(lines) > 20 else []
+            raise ConfigError(joined([*lines[:20], *more], "\n"))
 
 
 def boolean(value: Any) -> bool | None:
@@ -63,15 +65,17 @@ def _value(data: Any, kind: inspect.Type, key: str, problems: Problems) -> Any:
         return _json(data)
     if isinstance(kind, inspect.ListType):
         if data is None or isinstance(data, list):
-            return [_value(item, kind.item_type, f"{key}[{at}]", problems) for at, item in enumerate(data or [])]
-        return problems.add(key, "Expected a list. Write it as [first, second].")
+            return [_value(item, kind.item_type, f"{key}[{n}]", problems) for n, item in enumerate(data or [])]
+        return problems.add(key, Phrase("type.list", "Expected a list. Write it as [first, second]."))
     if not isinstance(kind, inspect.StructType | inspect.DictType):
         try:
             return _scalar(data, kind)
         except ValueError:
-            return problems.add(key, f"{'It has no value. ' if data is None else ''}Expected {_expected(kind)}.")
+            return problems.add(
+                key, joined([Phrase("type.noValue", "It has no value.") if data is None else "", _expected(kind)])
+            )
     if data is not None and not isinstance(data, dict):
-        return problems.add(key, "Expected `key: value` lines, with a space after each colon.")
+        return problems.add(key, EXPECTED_MAPPING)
     if isinstance(kind, inspect.StructType):
         return _struct(data or {}, kind, key, problems)
     return {
@@ -88,24 +92,26 @@ def _struct(data: dict[str, Any], kind: inspect.StructType, key: str, problems: 
         if name not in fields:
             problems.add(
                 prefix + shown(name.replace("：", ":").partition(":")[0]),
-                f"{_UNKNOWN}{_advice(name, list(fields), key)}",
+                joined([_UNKNOWN, _advice(name, list(fields), key)]),
             )
         elif item is not None or fields[name].default != "":
             typed[name] = _value(item, fields[name].type, prefix + name, problems)
     for name, field in fields.items():
         if field.required and name not in data:
-            problems.add(prefix + name, "This key is required. Add it.")
+            problems.add(prefix + name, Phrase("type.required", "This key is required. Add it."))
     return typed
 
 
 def _advice(name: str, known: list[str], parent: str) -> str:
     if ":" in name or "：" in name:
-        return " Write a plain colon and a space between a key and its value."
+        return Phrase("type.colon", "Write a plain colon and a space between a key and its value.")
     if _SECRET_KEYS.get(name) in known:
-        return f" Keep the secret in the credentials file, and put its name in {_SECRET_KEYS[name]}."
+        return Phrase(
+            "type.secret", "Keep the secret in the credentials file, and put its name in {key}.", key=_SECRET_KEYS[name]
+        )
     if not parent and name in AgentSettings.__struct_encode_fields__:
-        return " It belongs to an agent: move it under agents.<name>."
-    return suggestion(name, known) or f" The keys here are {', '.join(known)}."
+        return Phrase("type.agentKey", "It belongs to an agent: move it under agents.<name>.")
+    return suggestion(name, known) or Phrase("type.keys", "The keys here are {keys}.", keys=known)
 
 
 def _scalar(data: Any, kind: inspect.Type) -> Any:
@@ -131,13 +137,19 @@ def _lowest(kind: inspect.IntType | inspect.FloatType) -> float:
 
 def _expected(kind: inspect.Type) -> str:
     if isinstance(kind, inspect.BoolType):
-        return "true or false"
+        return Phrase("type.boolean", "Expected true or false.")
     if isinstance(kind, inspect.LiteralType):
-        return f"one of {', '.join(map(str, kind.values))}"
+        return Phrase("type.choice", "Expected one of {choices}.", choices=kind.values)
     if isinstance(kind, inspect.IntType | inspect.FloatType):
-        noun = "a whole number" if isinstance(kind, inspect.IntType) else "a number"
-        return f"{noun} from {_lowest(kind):.0f} to {kind.le or 2**53:.0f}, with no unit or comma"
-    return "text. Put it in quotes if it holds a colon or starts with a bracket or #"
+        noun, low, high = "whole number" if isinstance(kind, inspect.IntType) else "number", _lowest(kind), kind.le
+        return Phrase(
+            "type.number",
+            "Expected a {kind} from {low} to {high}, with no unit or comma.",
+            kind=noun,
+            low=round(low),
+            high=round(high or 2**53),
+        )
+    return Phrase("type.text", "Expected text. Put it in quotes if it holds a colon or starts with a bracket or #.")
 
 
 def _json(data: Any) -> Any:

@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from dsh_a2a.filters.urls import secrets_in
+from dsh_a2a.i18n import Phrase
 from dsh_a2a.net.addresses import Origin, is_loopback, origin_of
 
 from . import files
@@ -22,6 +23,7 @@ from .settings import Settings
 from .yaml_reader import as_mapping
 
 _STORE: Origin = ("postgresql", "", 0)
+_STORE_TITLE = Phrase("credential.store", "the store's password")
 _PROGRAMS: Origin = ("command", "", 0)  # those that the host runs, which can read each other's environment
 
 
@@ -34,6 +36,10 @@ class Use(NamedTuple):
     title: str = ""
 
     def __str__(self) -> str:
+        return str(self.label)
+
+    @property
+    def label(self) -> str:
         return self.title or ".".join(map(shown, self.path))
 
     @property
@@ -58,21 +64,21 @@ class Clash(NamedTuple):
     @property
     def fix(self) -> str:
         if self.use.peer:
-            return f"Run `dsh-a2a peer rotate {shown(self.use.peer)}`."
+            return Phrase("credential.rotate", "Run `dsh-a2a peer rotate {peer}`.", peer=shown(self.use.peer))
         if self.use.signs_in:
-            return f"Give {self.use.name} a new value in the credentials file."
-        return "Give each a credential of its own."
+            return Phrase("credential.renew", "Give {name} a new value in the credentials file.", name=self.use.name)
+        return Phrase("credential.separate", "Give each a credential of its own.")
 
 
 def uses(data: Any, values: Values) -> list[Use]:
     """`data` is a config as parsed, right or wrong."""
     model = (origin_of(values.trusted_model_url),)
     found = [
-        Use((), ADMIN_TOKEN, title="the admin token"),
-        Use((), METRICS_TOKEN, title="the metrics token"),
-        Use((), MODEL_KEY, model, "DeepSeek's key"),
-        Use((), MODEL_URL, (("", MODEL_URL, 0),), "DeepSeek's endpoint"),
-        Use((), STORE_PASSWORD, (_STORE,), "the store's password"),
+        Use((), ADMIN_TOKEN, title=Phrase("credential.adminToken", "the admin token")),
+        Use((), METRICS_TOKEN, title=Phrase("credential.metricsToken", "the metrics token")),
+        Use((), MODEL_KEY, model, Phrase("credential.deepseekKey", "DeepSeek's key")),
+        Use((), MODEL_URL, (("", MODEL_URL, 0),), Phrase("credential.deepseekUrl", "DeepSeek's endpoint")),
+        Use((), STORE_PASSWORD, (_STORE,), _STORE_TITLE),
     ]
     return [*found, *_declared_uses(Settings, as_mapping(data), (), {})]
 
@@ -109,7 +115,7 @@ def clashes(data: Any, values: Values) -> list[Clash]:
             by_name.setdefault(use.name, []).append(use)
             by_value.setdefault(values.for_sign_in(use.name) if use.signs_in else values.get(use.name), []).append(use)
     for password in secrets_in(str(as_mapping(data).get("store"))):
-        by_value.setdefault(password, []).append(Use((), "", (_STORE,), "the store's password"))
+        by_value.setdefault(password, []).append(Use((), "", (_STORE,), _STORE_TITLE))
     equal = [group for value, group in by_value.items() if value and any(use.signs_in for use in group)]
     found: dict[Use, Clash] = {}
     for group in (*by_name.values(), *equal):

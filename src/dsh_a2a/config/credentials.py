@@ -14,10 +14,11 @@ from pathlib import Path
 
 from dotenv.parser import parse_stream
 
+from dsh_a2a.i18n import Phrase, phrase_of
 from dsh_a2a.net.addresses import origin_of
 
 from . import files, yaml_reader
-from .errors import ConfigError
+from .errors import ConfigError, in_file
 from .home import Home, user_dsh_home
 from .names import CREDENTIAL_NAME
 from .yaml_writer import rewrite_readable
@@ -30,6 +31,9 @@ STORE_PASSWORD = "PGPASSWORD"
 WITHDRAWN = "withdrawn_"  # starts a value that nobody is told, stored to hide a peer's token in every layer
 _DEFAULT_MODEL_URL = "https://api.deepseek.com/anthropic"
 _ASSIGNMENT = re.compile(r"""^[ \t\ufeff]*(?:export[ \t]+)?["']?(\w+)["']?[ \t]*[:=][ \t]*["']?([^\s"']*)""", re.M)
+_EXPECTED_REFS = Phrase(
+    "credentials.form", "Expected `NAME: value` lines under `refs:`, with a space after each colon."
+)
 _EMPTY_FILE = "# Secrets for dsh-a2a. Keep this file private.\nversion: 1\nrefs: {}\n"
 
 Entries = Mapping[str, str | None]  # None: unknown while the file is broken, and hidden in the layers below
@@ -100,13 +104,13 @@ class Layer:
             # A virtual environment is often a folder named .env.
             text = "" if self._dotenv and os.path.isdir(self.path) else files.read(self.path) or ""
         except ConfigError as error:
-            self._text, self.values, self.error = None, dict.fromkeys(self.values), str(error)
+            self._text, self.values, self.error = None, dict.fromkeys(self.values), phrase_of(error)
             return
         if text != self._text:
             self._text = text
             readable, problem = _read_dotenv(text) if self._dotenv else _read_yaml(text)
             self.values = {**_still_written(self.values, text), **readable} if problem else readable
-            self.error = f"{self.path}: {problem}" if problem else None
+            self.error = in_file(self.path, problem) if problem else None
 
 
 class Credentials:
@@ -133,27 +137,37 @@ def _read_yaml(text: str) -> tuple[Entries, str]:
     except ConfigError as error:
         data = yaml_reader.salvage(text)
         entries = yaml_reader.as_mapping(data.get("refs")) | data
-        return _set({name: value for name, value in entries.items() if isinstance(value, str)}), str(error)
+        return _set({name: value for name, value in entries.items() if isinstance(value, str)}), phrase_of(error)
 
 
 def _parse_yaml(text: str) -> dict[str, str]:
     """DSH's format, `version: 1` with `refs:`, or flat `NAME: value` lines."""
     data = yaml_reader.parse(text) or {}
     if not isinstance(data, dict):
-        raise ConfigError("Expected `NAME: value` lines under `refs:`, with a space after each colon.")
+        raise ConfigError(_EXPECTED_REFS)
     if "refs" in data or "version" in data:
         if data.pop("version", "1") not in ("1", "1.0"):
-            raise ConfigError("Its version is not 1, the only one that this release reads.")
+            raise ConfigError(
+                Phrase("credentials.version", "Its version is not 1, the only one that this release reads.")
+            )
         refs = data.pop("refs", None) or {}
         if not isinstance(refs, dict):
-            raise ConfigError("Expected `NAME: value` lines under `refs:`, with a space after each colon.")
+            raise ConfigError(_EXPECTED_REFS)
         # DSH keeps other things beside `refs`. A line added at the end without its indentation is the newer one.
         data = refs | {name: value for name, value in data.items() if isinstance(value, str)}
     for number, (name, value) in enumerate(data.items(), 1):
         if not CREDENTIAL_NAME.fullmatch(name):
-            raise ConfigError(f"The name of entry {number} must be letters, digits and _, then a colon and a space.")
+            raise ConfigError(
+                Phrase(
+                    "credentials.name",
+                    "The name of entry {number} must be letters, digits and _, then a colon and a space.",
+                    number=number,
+                )
+            )
         if isinstance(value, dict | list):
-            raise ConfigError(f"The value of entry {number} is not text. Put it in quotes.")
+            raise ConfigError(
+                Phrase("credentials.value", "The value of entry {number} is not text. Put it in quotes.", number=number)
+            )
     return _set(data)
 
 
@@ -163,7 +177,9 @@ def _read_dotenv(text: str) -> tuple[Entries, str]:
         if binding.error:
             source = binding.original.string
             line = binding.original.line + source[: len(source) - len(source.lstrip())].count("\n")
-            problem = problem or f"Line {line} is not NAME=value. Check its quotes."
+            problem = problem or Phrase(
+                "credentials.dotenv", "Line {line} is not NAME=value. Check its quotes.", line=line
+            )
         elif binding.key:
             values[binding.key] = binding.value
     return _set(values), problem

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from dsh_a2a.errors import OperatorError
+from dsh_a2a.i18n import Phrase, joined, lines_of, phrase_of
 
 
 class ConfigError(OperatorError):
@@ -10,8 +11,12 @@ class ConfigError(OperatorError):
 
     def located(self, path: Path) -> "ConfigError":
         """The same problems, one to a line, under the file's name."""
-        lines = str(self).split("\n")
-        return ConfigError((" " if len(lines) == 1 else "\n  ").join([f"{path}:", *lines]))
+        return ConfigError(in_file(path, phrase_of(self)))
+
+
+def in_file(path: Path, problems: str) -> str:
+    lines = lines_of(problems)
+    return joined([Phrase("inFile", "{path}:", path=path), *lines], " " if len(lines) == 1 else "\n  ")
 
 
 class NoSuchName(ConfigError):

@@ -7,6 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from dsh_a2a.i18n import Phrase
+
 # A mount may not hide these, nor lie in them.
 _OF_THE_JAIL = ("/workspace", "/opt/a2a", "/var/dsh", "/tmp/home", "/proc", "/sys", "/dev", "/run")
 _SYSTEM_SECRETS = (
@@ -53,10 +55,18 @@ def refusal(path: Path, private: Iterable[tuple[Path, str]]) -> str:
     """Why `path` may not be mounted, judged by its place alone. `private` holds real paths, each with what it is."""
     for place in places(path):
         if own := next((each for each in _OF_THE_JAIL if _overlap(place, Path(each))), None):
-            return f"It overlaps {own}, which is the jail's own. Name the toolchain's own folder, outside that."
+            return Phrase(
+                "mount.overlap",
+                "It overlaps {path}, which is the jail's own. Name the toolchain's own folder, outside that.",
+                path=own,
+            )
         for secret, what in (*private, *_well_known(place)):
             if _overlap(place, secret):
-                return f"Peers can read a mount, so it would expose {what}. Name the toolchain's own folder."
+                return Phrase(
+                    "mount.exposes",
+                    "Peers can read a mount, so it would expose {what}. Name the toolchain's own folder.",
+                    what=what,
+                )
     return ""
 
 
@@ -69,9 +79,14 @@ def exposed_in(path: Path) -> Exposed | None:
         if entry.is_symlink():
             continue
         if not (entry.is_dir() or entry.is_file()):
-            return Exposed(Path(entry.path), "is a socket, a pipe or a device, which would let a peer out of the jail")
+            return Exposed(
+                Path(entry.path),
+                Phrase("mount.special", "is a socket, a pipe or a device, which would let a peer out of the jail"),
+            )
         if entry.name in _KEYS or (entry.path.endswith(_TOOL_SETTINGS) and _has_password(entry.path)):
-            return Exposed(Path(entry.path), "holds credentials, which every peer could read")
+            return Exposed(
+                Path(entry.path), Phrase("mount.credentials", "holds credentials, which every peer could read")
+            )
     return None
 
 
@@ -82,7 +97,11 @@ def socket_refusal(path: Path) -> str:
         for line in table:
             name = line.rstrip("\n").split(maxsplit=7)[-1]
             if name.startswith(inside) and os.path.exists(name):
-                return f"{name} is a socket, which would let a peer out of the jail. Move it out."
+                return Phrase(
+                    "mount.socket",
+                    "{path} is a socket, which would let a peer out of the jail. Move it out.",
+                    path=name,
+                )
     return ""
 
 

@@ -6,14 +6,16 @@ import unicodedata
 from collections.abc import Iterable
 
 from dsh_a2a.filters.key_shapes import KEY
+from dsh_a2a.i18n import Phrase, joined
 
 from .errors import NoSuchName
 
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")  # of an agent, peer or provider
-NAME_RULE = "A name is 1 to 64 ASCII letters, digits, - or _, and starts with a letter or digit."
-REMOTE_NAME_RULE = (
-    "A remote's name is 1 to 64 letters or digits of any script, - or _, and starts with a letter or digit. "
-    "Write accented letters in their composed form (NFC)."
+NAME_RULE = Phrase("name.rule", "A name is 1 to 64 ASCII letters, digits, - or _, and starts with a letter or digit.")
+REMOTE_NAME_RULE = Phrase(
+    "name.remoteRule",
+    "A remote's name is 1 to 64 letters or digits of any script, - or _, and starts with a letter or digit. Write "
+    "accented letters in their composed form (NFC).",
 )
 CREDENTIAL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _HEX = re.compile("[0-9a-fA-F]+")
@@ -55,16 +57,18 @@ def is_credential_name(word: str) -> bool:
 def shown(word: str) -> str:
     """A key or name as a message may show it."""
     if len(word) > 80 or may_be_token(word) or word.startswith(("sk-", "eyJ")):
-        return "<hidden: it looks like a token>"
+        return Phrase("name.hidden", "<hidden: it looks like a token>")
     return word if word.isprintable() and word else repr(word)
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
     folded = {name.lower(): name for name in known}
     near = difflib.get_close_matches(word[:80].lower(), folded, n=1, cutoff=0.7)
-    return f" Did you mean {shown(folded[near[0]])}?" if near else ""
+    return Phrase("name.suggestion", "Did you mean {name}?", name=shown(folded[near[0]])) if near else ""
 
 
 def no_such(kind: str, name: str, known: Iterable[str], command: str = "") -> NoSuchName:
-    advice = suggestion(name, known) or f" See `dsh-a2a {command or kind} list`."
-    return NoSuchName(f"There is no {kind} named {shown(name)}.{advice}")
+    advice = suggestion(name, known) or Phrase("name.seeList", "See `dsh-a2a {command} list`.", command=command or kind)
+    return NoSuchName(
+        joined([Phrase("name.unknown", "There is no {kind} named {name}.", kind=kind, name=shown(name)), advice])
+    )

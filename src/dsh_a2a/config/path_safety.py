@@ -14,6 +14,8 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from dsh_a2a.i18n import Phrase
+
 from . import mounts
 from .broken_agents import broken
 from .conversion import Problems
@@ -22,7 +24,11 @@ from .home import Home, user_dsh_home
 from .names import shown
 from .settings import ANONYMOUS, AgentSettings, Settings
 
-_CODE = {Path(__file__).resolve().parents[1]: "the code of dsh-a2a itself"}
+_OWN_DATA = Phrase("private.data", "the home's own data")
+_DSH_HOME = Phrase("private.dshHome", "your DSH home")
+_WORKSPACES = Phrase("private.workspaces", "peers' workspaces")
+_OTHERS_WORKSPACES = Phrase("private.othersWorkspaces", "other peers' workspaces")
+_CODE = {Path(__file__).resolve().parents[1]: Phrase("private.code", "the code of dsh-a2a itself")}
 
 
 class WorkspaceOwner(NamedTuple):
@@ -103,25 +109,33 @@ def is_within(path: Path, real_folders: Iterable[Path]) -> bool:
 def private_paths(settings: Settings, home: Home) -> Iterator[tuple[Path, str]]:
     """What no peer may read, each with its description. No workspace or skill folder may hold one."""
     credentials = Credentials(home, working_folder=home.root)
-    yield from [(home.root, "the home"), (home.config_file, "the config"), (user_dsh_home(), "your DSH home")]
+    yield from [
+        (home.root, Phrase("private.home", "the home")),
+        (home.config_file, Phrase("private.config", "the config")),
+        (user_dsh_home(), _DSH_HOME),
+    ]
     # The working folder's `.env` may lie in a workspace. It is then no source of credentials.
-    yield from ((layer.path, "credentials") for layer in credentials.layers if layer is not credentials.local)
-    yield from ((path, "the home's own data") for path in (home.store_file, home.runtimes, home.artifacts, home.cache))
-    yield home.dsh_cache, "the cache that DSH runs from"
+    yield from (
+        (layer.path, Phrase("private.credentials", "credentials"))
+        for layer in credentials.layers
+        if layer is not credentials.local
+    )
+    yield from ((path, _OWN_DATA) for path in (home.store_file, home.runtimes, home.artifacts, home.cache))
+    yield home.dsh_cache, Phrase("private.cache", "the cache that DSH runs from")
     if settings.tls:
-        yield home.path(settings.tls.key_file), "the TLS key"
+        yield home.path(settings.tls.key_file), Phrase("private.tlsKey", "the TLS key")
     for file in {peer.jwt.jwks_token_file for peer in settings.peers.values() if peer.jwt} - {""}:
-        yield home.path(file), "the token for an issuer's keys"
-    yield home.repositories, "the repositories' mirrors"
+        yield home.path(file), Phrase("private.issuerToken", "the token for an issuer's keys")
+    yield home.repositories, Phrase("private.mirrors", "the repositories' mirrors")
     for name, repository in settings.repositories.items():
         if local := home.local_repository(repository):
-            yield local, f"the repository {shown(name)}"
+            yield local, Phrase("private.repository", "the repository {name}", name=shown(name))
         if repository.ssh_key_file:
-            yield home.path(repository.ssh_key_file), "an ssh key"
-    yield home.root / "workspaces", "other peers' workspaces"
+            yield home.path(repository.ssh_key_file), Phrase("private.sshKey", "an ssh key")
+    yield home.root / "workspaces", _OTHERS_WORKSPACES
     for name, agent in settings.agents.items():
         if agent.isolation.workspace_mode != "shared":
-            yield home.workspaces(name, agent.isolation), "other peers' workspaces"
+            yield home.workspaces(name, agent.isolation), _OTHERS_WORKSPACES
 
 
 def peer_writable_folders(settings: Settings, home: Home) -> list[Path]:
@@ -143,9 +157,9 @@ def mount_refusal(path: Path, settings: Settings, home: Home) -> str:
     """Why no jail may be shown `path`. A folder of the operator's own in the home may be shown."""
     writable = peer_writable_folders(settings, home)
     if is_within(path, writable):
-        return "It is in a workspace, or is reached through one. Move it out."
+        return Phrase("mount.inWorkspace", "It is in a workspace, or is reached through one. Move it out.")
     private = [(real(each), what) for each, what in private_paths(settings, home) if each != home.root]
-    return mounts.refusal(path, [*private, *((folder, "peers' workspaces") for folder in writable)])
+    return mounts.refusal(path, [*private, *((folder, _WORKSPACES) for folder in writable)])
 
 
 def contained(settings: Settings, home: Home, last: Mapping[str, AgentSettings]) -> Settings:
@@ -185,28 +199,40 @@ def _problems(settings: Settings, home: Home) -> Problems:
     trusted = _holders(_trusted(settings, home))
     root, dsh = real(home.root), real(user_dsh_home())
     own_data = (home.runtimes, home.artifacts, home.cache, home.repositories)
-    closed = {real(folder): "the home's own data" for folder in own_data} | _CODE
+    closed = {real(folder): _OWN_DATA for folder in own_data} | _CODE
     seen: dict[Path, WorkspaceOwner] = {}
     workspaces = _workspaces(settings, home, [*private, *trusted, *closed, root, dsh])
     for folder, workspace in workspaces:
         other = seen.setdefault(folder, workspace)
         if what := private.get(folder) or trusted.get(folder):
-            problems.add(workspace.key, f"This workspace would expose {what}. Choose a folder outside it.")
+            problems.add(
+                workspace.key,
+                Phrase(
+                    "workspace.exposes", "This workspace would expose {what}. Choose a folder outside it.", what=what
+                ),
+            )
         elif other.peer != workspace.peer:
             problems.add(
                 workspace.key,
-                f"This is also another peer's workspace, by {other.key}. "
-                "Give each peer its own, or set workspaceMode: shared.",
+                Phrase(
+                    "workspace.shared",
+                    "This is also another peer's workspace, by {key}. Give each peer its own, or set workspaceMode: "
+                    "shared.",
+                    key=other.key,
+                ),
             )
     for folder, workspace in workspaces:
         around = [folder, *folder.parents]
         what = next((closed[outer] for outer in around if outer in closed), None)
         if dsh in around and not (root in around and dsh in root.parents):
-            what = "your DSH home"
+            what = _DSH_HOME
         if outer := next((seen[outer] for outer in around[1:] if outer in seen), None):
-            what = f"the workspace that {outer.key} gives"
+            what = Phrase("private.workspace", "the workspace that {key} gives", key=outer.key)
         if what:
-            problems.add(workspace.key, f"This workspace is inside {what}. Choose a folder outside it.")
+            problems.add(
+                workspace.key,
+                Phrase("workspace.inside", "This workspace is inside {what}. Choose a folder outside it.", what=what),
+            )
     _check_skill_folders(settings, home, private, seen, problems)
     for name, agent in settings.agents.items():
         for at, configured in enumerate(agent.isolation.mounts):
@@ -225,26 +251,45 @@ def _check_skill_folders(
             folder = real(home.path(configured))
             what = private.get(folder)
             if folder in holding_workspaces:
-                what = what or "peers' workspaces"
+                what = what or _WORKSPACES
             if what:
                 key = f"agents.{name}.skillDirs[{at}]"
-                problems.add(key, f"Peers can read this folder, so it would expose {what}. Give skills their own.")
+                problems.add(
+                    key,
+                    Phrase(
+                        "skillDirs.exposes",
+                        "Peers can read this folder, so it would expose {what}. Give skills their own.",
+                        what=what,
+                    ),
+                )
 
 
 def _trusted(settings: Settings, home: Home) -> Iterator[tuple[Path, str]]:
     """What no peer may write, because it runs as the operator's own."""
     yield from _CODE.items()
     for file in {peer.jwt.jwks_ca_file for peer in settings.peers.values() if peer.jwt} - {""}:
-        yield home.path(file), "the authority of an issuer's keys to changes"
+        yield home.path(file), Phrase("private.issuerCa", "the authority of an issuer's keys to changes")
     for name, server in settings.mcp_servers.items():
         programs = [home.path(each) for each in server.command[:1] if "/" in each]
         scripts = [Path(each) for each in server.command[1:] if os.path.isabs(each) and os.path.isfile(each)]
-        yield from ((path, f"the program of the MCP server {shown(name)} to changes") for path in programs + scripts)
+        yield from (
+            (path, Phrase("private.mcpProgram", "the program of the MCP server {name} to changes", name=shown(name)))
+            for path in programs + scripts
+        )
     for name, agent in settings.agents.items():
-        yield from ((home.path(path), f"a patch of agent {shown(name)} to changes") for path in agent.patches)
-        yield from ((home.path(path), f"the skills of agent {shown(name)} to changes") for path in agent.skill_dirs)
+        yield from (
+            (home.path(path), Phrase("private.patch", "a patch of agent {name} to changes", name=shown(name)))
+            for path in agent.patches
+        )
+        yield from (
+            (home.path(path), Phrase("private.skills", "the skills of agent {name} to changes", name=shown(name)))
+            for path in agent.skill_dirs
+        )
         if agent.instructions_file:
-            yield home.path(agent.instructions_file), f"the instructions of agent {shown(name)} to changes"
+            yield (
+                home.path(agent.instructions_file),
+                Phrase("private.instructions", "the instructions of agent {name} to changes", name=shown(name)),
+            )
 
 
 def _holders(paths: Iterator[tuple[Path, str]]) -> dict[Path, str]:

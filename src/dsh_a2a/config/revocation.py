@@ -9,6 +9,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from dsh_a2a.i18n import Phrase, at
+
 from .broken_agents import agent_entries, broken, error_of
 from .conversion import Problems, boolean, convert
 from .names import shown, suggestion
@@ -40,8 +42,8 @@ def narrow(settings: Settings, data: dict[str, Any], unread: Collection[str] = (
         above = next(reversed(agents))
         agents[above] = as_mapping(agents[above]) | outdented
         if above in settings.agents:
-            advice = "It is at the top level of the file. Indent it under its agent."
-            problems = [f"agents.{shown(above)}.{shown(key)}: {advice}" for key in outdented]
+            advice = Phrase("agent.topLevel", "It is at the top level of the file. Indent it under its agent.")
+            problems = [at(f"agents.{shown(above)}.{shown(key)}", advice) for key in outdented]
             settings = replace(settings, agents=settings.agents | {above: broken(settings.agents[above], problems)})
     entries = _with_outdented_keys(peers, settings.peers)
     return replace(
@@ -110,8 +112,9 @@ def without_peers(data: Any, peers: Collection[str]) -> tuple[Any, list[tuple[st
 
 def stop_garbled(settings: Settings, names: Collection[str]) -> Settings:
     """Stops these agents, because a line of their entries that does not parse may be a guard."""
+    problem = Phrase("agent.garbled", "Its entry is not valid YAML. The config's error names the line.")
     stopped = {
-        name: broken(agent, [f"agents.{shown(name)}: Its entry is not valid YAML. The config's error names the line."])
+        name: broken(agent, [at(f"agents.{shown(name)}", problem)])
         for name, agent in settings.agents.items()
         if name in names and not error_of(agent)
     }
@@ -162,7 +165,10 @@ def _stopped(name: str, agent: AgentSettings, entry: Any) -> AgentSettings:
             ("redactKeyShapes", wanted.redact_key_shapes and not agent.redact_key_shapes),
         ):
             if is_new:
-                problems.add(f"{key}.{guard}", "The change cannot apply until the config's other mistake is mended.")
+                problems.add(
+                    f"{key}.{guard}",
+                    Phrase("agent.guardWaits", "The change cannot apply until the config's other mistake is mended."),
+                )
     return broken(agent, problems) if problems else agent
 
 

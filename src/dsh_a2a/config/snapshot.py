@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from dsh_a2a.filters.secrets import Redactor
 from dsh_a2a.filters.urls import secrets_in
+from dsh_a2a.i18n import Phrase, joined
 
 from .credential_uses import Clash, clashes
 from .credentials import ADMIN_TOKEN, METRICS_TOKEN, MODEL_KEY, MODEL_URL, STORE_PASSWORD, WITHDRAWN, Values
@@ -25,7 +26,7 @@ class Snapshot:
         self.secrets = frozenset(filter(None, self._secrets()))
 
         # A token with a second purpose is known to someone else, so it signs nobody in.
-        self._clashes = clashes(msgspec.to_builtins(settings), credentials)
+        self._clashes = clashes(msgspec.to_builtins(settings, enc_hook=str), credentials)
         shut_out = {clash.use.name for clash in self._clashes if clash.use.signs_in}
         names = {ADMIN_TOKEN, METRICS_TOKEN, *(peer.token_env for peer in settings.peers.values())}
         tokens = {name: credentials.for_sign_in(name) for name in names - shut_out}
@@ -67,32 +68,54 @@ class Snapshot:
         """Empty unless DeepSeek's key is set and its endpoint may not have it."""
         if self.model_key or not self.credential(MODEL_KEY):
             return ""
-        return (
-            f"{self._credentials.local_file} sets {MODEL_URL}, and an endpoint from that file gets only a key from "
-            f"that file, so {MODEL_KEY} is withheld. If the endpoint is yours, move its line to "
-            f"{self._credentials.home.credentials_file}. If not, start in another folder."
+        return Phrase(
+            "credential.withheld",
+            "{file} sets {url}, and an endpoint from that file gets only a key from that file, so {key} is "
+            "withheld. If the endpoint is yours, move its line to {ours}. If not, start in another folder.",
+            file=self._credentials.local_file,
+            url=MODEL_URL,
+            key=MODEL_KEY,
+            ours=self._credentials.home.credentials_file,
         )
 
     def _missing_tokens(self) -> Iterator[str]:
         values = self._credentials
         if self.settings.metrics_listen and not values.for_sign_in(METRICS_TOKEN):
             yield (
-                f"metricsListen refuses everyone, because {METRICS_TOKEN} has no value. "
-                f"Give it a long random one in {values.home.credentials_file}."
+                Phrase(
+                    "credential.noMetrics",
+                    "metricsListen refuses everyone, because {name} has no value. Give it a long random one in {file}.",
+                    name=METRICS_TOKEN,
+                    file=values.home.credentials_file,
+                )
             )
         for name, peer in self.settings.peers.items():
             if not peer.enabled or not peer.token_env:
                 continue
             if token := values.for_sign_in(peer.token_env):
                 if token.startswith(WITHDRAWN):
-                    yield f"Peer {name} shared its token, so it was withdrawn. Run `dsh-a2a peer rotate {name}`."
+                    yield Phrase(
+                        "peer.withdrawn",
+                        "Peer {name} shared its token, so it was withdrawn. Run `dsh-a2a peer rotate {name}`.",
+                        name=name,
+                    )
             elif values.get(peer.token_env):
                 yield (
-                    f"The token of peer {name} is ignored, because {values.local_file} is not beside the config and "
-                    f"may be a stranger's. If it is yours, move the token to {values.home.credentials_file}."
+                    Phrase(
+                        "peer.strayToken",
+                        "The token of peer {name} is ignored, because {file} is not beside the config and may be a "
+                        "stranger's. If it is yours, move the token to {ours}.",
+                        name=name,
+                        file=values.local_file,
+                        ours=values.home.credentials_file,
+                    )
                 )
             else:
-                yield f"peers.{name}.tokenEnv names a credential that has no value. Run `dsh-a2a peer rotate {name}`."
+                yield Phrase(
+                    "peer.noToken",
+                    "peers.{name}.tokenEnv names a credential that has no value. Run `dsh-a2a peer rotate {name}`.",
+                    name=name,
+                )
 
     def _digest(self, token: str) -> bytes:
         digest = self._hash.copy()
@@ -113,11 +136,29 @@ def _explained(clash: Clash) -> str:
     """Empty for the half of a pair that the other half explains."""
     use, other = clash
     if use.peer and other.peer:
-        names = " and ".join(sorted((use.peer, other.peer)))
-        return f"Peers {names} share a token, so it identifies nobody. Run `dsh-a2a peer rotate` for each."
+        first, second = sorted((use.peer, other.peer))
+        return Phrase(
+            "peer.sharedToken",
+            "Peers {first} and {second} share a token, so it identifies nobody. Run `dsh-a2a peer rotate` for each.",
+            first=first,
+            second=second,
+        )
     if use.signs_in:
-        own = " If that remote is this server, set publicUrl to its origin instead." * ("remotes" in other.path[:1])
-        return f"One credential serves {use} and {other}, so it signs nobody in. {clash.fix}{own}"
+        own = Phrase("credential.ownRemote", "If that remote is this server, set publicUrl to its origin instead.")
+        shared = Phrase(
+            "credential.twoUses",
+            "One credential serves {first} and {second}, so it signs nobody in.",
+            first=use.label,
+            second=other.label,
+        )
+        return joined([shared, clash.fix, own if "remotes" in other.path[:1] else ""])
     if other.signs_in:
         return ""
-    return f"One credential serves {' and '.join(sorted(map(str, clash)))}, at different origins. {clash.fix}"
+    first, second = sorted((use.label, other.label))
+    return Phrase(
+        "credential.twoOrigins",
+        "One credential serves {first} and {second}, at different origins. {fix}",
+        first=first,
+        second=second,
+        fix=clash.fix,
+    )

@@ -10,8 +10,12 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 
+from dsh_a2a.i18n import Phrase
+
 from .errors import ConfigError
 from .files import BOM
+
+EXPECTED_MAPPING = Phrase("yaml.mapping", "Expected `key: value` lines, with a space after each colon.")
 
 _TAG = "tag:yaml.org,2002:"
 _KEY = re.compile(r"""[\t ]*["']?([\w-]+)["']?[\t ]*:(?!\S)""")
@@ -34,7 +38,9 @@ def compose(text: str) -> Node | None:
     except YAMLError as error:
         raise ConfigError(_syntax(error, text)) from None
     except (RecursionError, ValueError, AssertionError, OverflowError):
-        raise ConfigError("It is not valid YAML. Check its nesting, directives and escapes.") from None
+        raise ConfigError(
+            Phrase("yaml.invalid", "It is not valid YAML. Check its nesting, directives and escapes.")
+        ) from None
     return node
 
 
@@ -44,7 +50,7 @@ def parse(text: str) -> Any:
     try:
         return None if node is None else _plain(node, iter(range(_MAX_VALUES)))
     except RecursionError:
-        raise ConfigError("It is nested too deeply, or an alias refers to itself.") from None
+        raise ConfigError(Phrase("yaml.deep", "It is nested too deeply, or an alias refers to itself.")) from None
 
 
 def as_mapping(value: Any) -> dict[str, Any]:
@@ -122,10 +128,18 @@ def _salvage_value(key: str, head: str, body: str, depth: int) -> Any:
 def _plain(node: Node, budget: Iterator[int]) -> Any:
     line = node.start_mark.line + 1
     if next(budget, None) is None:
-        raise ConfigError(f"Its aliases expand to more than {_MAX_VALUES:,} values. Use fewer.")
+        raise ConfigError(
+            Phrase("yaml.aliases", "Its aliases expand to more than {limit:,} values. Use fewer.", limit=_MAX_VALUES)
+        )
     kind = str(node.tag).removeprefix(_TAG)
     if kind not in ("map", "seq", "str", "null", "bool", "int", "float", "timestamp", "value"):
-        raise ConfigError(f"Line {line} has a YAML tag. Remove it, or put a value that starts with ! in quotes.")
+        raise ConfigError(
+            Phrase(
+                "yaml.tag",
+                "Line {line} has a YAML tag. Remove it, or put a value that starts with ! in quotes.",
+                line=line,
+            )
+        )
     if isinstance(node, MappingNode):
         return _mapping(node, budget)
     if isinstance(node, SequenceNode):
@@ -136,7 +150,9 @@ def _plain(node: Node, budget: Iterator[int]) -> Any:
         # JSON writes a character outside the BMP as two escapes, which YAML leaves unjoined.
         text = node.value.encode("utf-16", "surrogatepass").decode("utf-16")
     except UnicodeDecodeError:
-        raise ConfigError(f"Line {line} has an escape that is half of a character. Remove it.") from None
+        raise ConfigError(
+            Phrase("yaml.escape", "Line {line} has an escape that is half of a character. Remove it.", line=line)
+        ) from None
     return text if kind == "str" else Bare(text)
 
 
@@ -147,9 +163,22 @@ def _mapping(node: MappingNode, budget: Iterator[int]) -> dict[str, Any]:
     for key, value in node.value:
         line = key.start_mark.line + 1
         if not isinstance(key.value, str):
-            raise ConfigError(f"Line {line} has a list or mapping as a key. Put text with {{ or [ in quotes.")
+            raise ConfigError(
+                Phrase(
+                    "yaml.key",
+                    "Line {line} has a list or mapping as a key. Put text with {{ or [ in quotes.",
+                    line=line,
+                )
+            )
         if key.value in lines:
-            raise ConfigError(f"Line {line} is a duplicate of the key on line {lines[key.value]}. Keep one of them.")
+            raise ConfigError(
+                Phrase(
+                    "yaml.duplicate",
+                    "Line {line} is a duplicate of the key on line {first}. Keep one of them.",
+                    line=line,
+                    first=lines[key.value],
+                )
+            )
         lines[key.value] = line
         item = _plain(value, budget)
         if str(key.tag) != f"{_TAG}merge":
@@ -157,7 +186,13 @@ def _mapping(node: MappingNode, budget: Iterator[int]) -> dict[str, Any]:
             continue
         for source in item if isinstance(item, list) else [item]:
             if not isinstance(source, dict):
-                raise ConfigError(f"Line {line} merges something that is not a mapping. Write <<: *anchor.")
+                raise ConfigError(
+                    Phrase(
+                        "yaml.merge",
+                        "Line {line} merges something that is not a mapping. Write <<: *anchor.",
+                        line=line,
+                    )
+                )
             merged = source | merged
     return merged | own
 
@@ -166,21 +201,38 @@ def _syntax(error: YAMLError, text: str) -> str:
     mark, start = getattr(error, "problem_mark", None), getattr(error, "context_mark", None)
     if mark is None:
         line = text.count("\n", 0, getattr(error, "position", 0)) + 1
-        return f"Line {line} has a control character. Remove it, and save the file as UTF-8."
+        return Phrase(
+            "yaml.control", "Line {line} has a control character. Remove it, and save the file as UTF-8.", line=line
+        )
     problem = f"{getattr(error, 'context', '')} {getattr(error, 'problem', '')}"
     nearby = "".join(text.split("\n")[max(0, mark.line - 1) : mark.line + 1])
     hints = {
-        "Remove the ``` lines of the Markdown fence.": "'`'" in problem,
-        "Replace the tab with spaces.": "'\\t'" in problem,
-        "Keep one YAML document in the file.": "single document" in problem,
-        "Put a value that starts with * in quotes.": "alias" in problem,
-        "In double quotes a backslash starts an escape: use single quotes.": "escape" in problem,
-        "Close the quote.": "quoted scalar" in problem,
-        "Close the bracket, and put commas between its items.": "flow" in problem,
-        "Replace the full-width colon with a colon and a space.": "：" in nearby,
-        "Replace the no-break or full-width spaces with plain ones.": _ODD_SPACE.search(text),
+        Phrase("yaml.fence", "Remove the ``` lines of the Markdown fence."): "'`'" in problem,
+        Phrase("yaml.tab", "Replace the tab with spaces."): "'\\t'" in problem,
+        Phrase("yaml.documents", "Keep one YAML document in the file."): "single document" in problem,
+        Phrase("yaml.star", "Put a value that starts with * in quotes."): "alias" in problem,
+        Phrase("yaml.backslash", "In double quotes a backslash starts an escape: use single quotes."): "escape"
+        in problem,
+        Phrase("yaml.quote", "Close the quote."): "quoted scalar" in problem,
+        Phrase("yaml.bracket", "Close the bracket, and put commas between its items."): "flow" in problem,
+        Phrase("yaml.wideColon", "Replace the full-width colon with a colon and a space."): "：" in nearby,
+        Phrase("yaml.wideSpace", "Replace the no-break or full-width spaces with plain ones."): _ODD_SPACE.search(text),
     }
-    general = "Check the indentation, put a space after each key's colon, and quote a value that holds a colon."
+    general = Phrase(
+        "yaml.general",
+        "Check the indentation, put a space after each key's colon, and quote a value that holds a colon.",
+    )
     hint = next((hint for hint, applies in hints.items() if applies), general)
-    began = f", in what begins on line {start.line + 1}" if start and 0 < start.line < mark.line else ""
-    return f"It is not valid YAML at line {mark.line + 1}, column {mark.column + 1}{began}. {hint}"
+    began = (
+        Phrase("yaml.began", ", in what begins on line {line}", line=start.line + 1)
+        if start and 0 < start.line < mark.line
+        else ""
+    )
+    return Phrase(
+        "yaml.syntax",
+        "It is not valid YAML at line {line}, column {column}{began}. {hint}",
+        line=mark.line + 1,
+        column=mark.column + 1,
+        began=began,
+        hint=hint,
+    )

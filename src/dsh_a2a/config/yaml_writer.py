@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
+from dsh_a2a.i18n import Phrase
+
 from . import yaml_reader
 from .errors import ConfigError
 from .files import BOM
@@ -45,7 +47,7 @@ def rewrite(content: str, changes: Changes) -> str:
         text += "\n"
     before = yaml_reader.parse(text)
     if not isinstance(before, dict | None):
-        raise ConfigError("Expected `key: value` lines, with a space after each colon.")
+        raise ConfigError(yaml_reader.EXPECTED_MAPPING)
     lines, root = text.split("\n")[:-1], yaml_reader.compose(text)
     if _is_block(root, MappingNode):
         assert root is not None
@@ -54,7 +56,11 @@ def rewrite(content: str, changes: Changes) -> str:
         lines = [*_comments(lines), *block_lines(merged(before, changes), "")]
     result = source.join(lines)
     if _meaning(result) != merged(before, _meaning(flow_text(changes))):
-        raise ConfigError("This key is shared through a YAML anchor, or laid out in a rare way. Edit it by hand.")
+        raise ConfigError(
+            Phrase(
+                "yaml.anchor", "This key is shared through a YAML anchor, or laid out in a rare way. Edit it by hand."
+            )
+        )
     return source.bom + result
 
 
@@ -210,5 +216,11 @@ def flow_text(value: Any) -> str:
     if isinstance(value, str) and _PLAIN.fullmatch(value) and value.lower() not in _WORDS and value[0] != "_":
         return value
     if not isinstance(value, str | int | float | None):
-        raise ConfigError(f"A setting cannot be a {type(value).__name__}. Use text, numbers, lists and mappings.")
+        raise ConfigError(
+            Phrase(
+                "yaml.type",
+                "A setting cannot be a {kind}. Use text, numbers, lists and mappings.",
+                kind=type(value).__name__,
+            )
+        )
     return _UNPRINTABLE.sub(lambda found: f"\\u{ord(found[0]):04x}", json.dumps(value, ensure_ascii=False))

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from dsh_a2a.config.errors import ConfigError
+from dsh_a2a.i18n import Phrase
 
 MAX_FILE_BYTES = 256 << 10
 
@@ -13,9 +14,20 @@ def read(path: Path) -> str:
         with open(path, "rb") as file:
             content = file.read(MAX_FILE_BYTES + 1)
         if len(content) > MAX_FILE_BYTES:
-            raise ConfigError(f"{path} is over {MAX_FILE_BYTES >> 10} KiB. Shorten it, or move some of it to a skill.")
+            raise ConfigError(
+                Phrase(
+                    "instructions.tooLarge",
+                    "{path} is over {limit} KiB. Shorten it, or move some of it to a skill.",
+                    path=path,
+                    limit=MAX_FILE_BYTES >> 10,
+                )
+            )
         return content.decode("utf-8-sig")
     except UnicodeError:
-        raise ConfigError(f"{path} is not UTF-8 text. Save it as that.") from None
+        raise ConfigError(
+            Phrase("instructions.notUtf8", "{path} is not UTF-8 text. Save it as that.", path=path)
+        ) from None
     except OSError as error:
-        raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
+        raise ConfigError(
+            Phrase("instructions.unreadable", "Cannot read {path}: {cause}.", path=path, cause=error.strerror)
+        ) from None

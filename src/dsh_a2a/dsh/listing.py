@@ -21,6 +21,7 @@ from dsh_a2a.config.errors import ConfigError
 from dsh_a2a.config.reload import Config
 from dsh_a2a.config.settings import AgentSettings, SkillSettings
 from dsh_a2a.cost import Tokens
+from dsh_a2a.i18n import Phrase, phrase_of
 
 from .bridge import messages
 from .bridge.connection import BridgeLost, BridgeRefused
@@ -67,9 +68,18 @@ async def ask_once(runtime: Runtime, method: str, shape: type[T]) -> T:
         async with asyncio.timeout(_ANSWER_SECONDS):
             return msgspec.convert(await bridge.call(method, preset=preset), shape)
     except TimeoutError:
-        raise ConfigError(f"DSH did not load the preset {preset!r} within {_ANSWER_SECONDS} s.") from None
+        raise ConfigError(
+            Phrase(
+                "preset.slow",
+                "DSH did not load the preset {name} within {seconds} s.",
+                name=repr(preset),
+                seconds=_ANSWER_SECONDS,
+            )
+        ) from None
     except (BridgeLost, BridgeRefused, msgspec.ValidationError) as error:
-        raise ConfigError(f"DSH cannot load the preset {preset!r}: {error}") from None
+        raise ConfigError(
+            Phrase("preset.unloadable", "DSH cannot load the preset {name}: {cause}", name=repr(preset), cause=error)
+        ) from None
     finally:
         runtime.stop()
         await life
@@ -206,4 +216,4 @@ async def _installed(config: Config) -> install.DshInstall:
     try:
         return await install.load(config.home)
     except install.InstallError as error:
-        raise ConfigError(str(error)) from None
+        raise ConfigError(phrase_of(error)) from None

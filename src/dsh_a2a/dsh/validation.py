@@ -8,7 +8,9 @@ from dataclasses import dataclass, field
 from dsh_a2a.config import mounts
 from dsh_a2a.config.errors import ConfigError
 from dsh_a2a.config.reload import Config
+from dsh_a2a.config.rules.declared import no_such_path
 from dsh_a2a.config.settings import DEEPSEEK_PROVIDER, AgentSettings
+from dsh_a2a.i18n import Phrase, at, joined, phrase_of
 from dsh_a2a.interfaces import Problem, Validation
 from dsh_a2a.sandbox import selection
 
@@ -43,10 +45,22 @@ class _DshValidation(Validation):
             self.needs_key and (key := provider.missing_key(snapshot, snapshot.settings.providers.get(agent.provider)))
         ):
             return []
-        where = f"Set it in the panel, or put it in {self.config.home.credentials_file}"
         withheld = agent.provider == DEEPSEEK_PROVIDER and snapshot.why_key_is_withheld
-        cause = withheld or f"{key} is not set. {where}. `dsh-a2a serve --demo` needs no key."
-        return [Problem("model key", f"Agent {self.name} has no model key: {cause}")]
+        cause = withheld or Phrase(
+            "agent.keyUnset",
+            "{key} is not set. Set it in the panel, or put it in {file}. `dsh-a2a serve --demo` needs no key.",
+            key=key,
+            file=self.config.home.credentials_file,
+        )
+        return [
+            Problem(
+                "model key",
+                Phrase("agent.noKey", "Agent {name} has no model key: {cause}", name=self.name, cause=cause),
+            )
+        ]
+
+    def at(self, key: str, problem: str) -> str:
+        return at(f"agents.{self.name}.{key}", problem)
 
     def watch(self, paths: Iterable[os.PathLike[str]]) -> None:
         self.stamps |= {os.fspath(path): stamp(path) for path in paths}
@@ -67,7 +81,7 @@ class DshValidator:
             await asyncio.to_thread(self._check_files, found)
             await self._check_preset(found)
         except ConfigError as error:
-            found.problems.append(Problem("dsh", f"agents.{name}.{error}"))
+            found.problems.append(Problem("dsh", phrase_of(error)))
         self._latest[name] = found
         return found
 
@@ -79,32 +93,37 @@ class DshValidator:
         if found.name in self._latest:
             selection.forget_probe()  # the machine may have been set up since
         if not (probe := sandbox.probe()).works:
-            advice = "With `auto` the agent runs without tools."
-            found.problems.append(Problem("jail", f"agents.{found.name}.isolation.sandbox: {probe.reason} {advice}"))
+            advice = Phrase("agent.sandboxAuto", "With `auto` the agent runs without tools.")
+            found.problems.append(Problem("jail", found.at("isolation.sandbox", joined([probe.reason, advice]))))
 
     def _check_files(self, found: _DshValidation) -> None:
         """Raises as `_check_preset` does."""
         home, agent = self._config.home, found.agent
-        for at, path in enumerate(map(home.path, agent.isolation.mounts)):
+        for n, path in enumerate(map(home.path, agent.isolation.mounts)):
             found.watch([path])
             if exposed := mounts.exposed_in(path):
                 found.watch([exposed.path])
-                raise ConfigError(f"isolation.mounts[{at}]: {exposed.path} {exposed.why}. Move it out.")
+                raise ConfigError(
+                    found.at(
+                        f"isolation.mounts[{n}]",
+                        Phrase("mount.exposed", "{path} {why}. Move it out.", path=exposed.path, why=exposed.why),
+                    )
+                )
         if agent.instructions_file:
             found.watch([path := home.path(agent.instructions_file)])
             try:
                 instructions.read(path)
             except ConfigError as error:
-                raise ConfigError(f"instructionsFile: {error}") from None
+                raise ConfigError(found.at("instructionsFile", phrase_of(error))) from None
 
     async def _check_preset(self, found: _DshValidation) -> None:
         """Raises `ConfigError`, which starts with the key at fault."""
         config, agent = self._config, found.agent
         folders = [config.home.path(folder) for folder in agent.skill_dirs]
         found.watch([*presets.saved_files(), *map(config.home.path, agent.patches), *folders])
-        for at, folder in enumerate(folders):
+        for n, folder in enumerate(folders):
             if not os.path.isdir(folder):
-                raise ConfigError(f"skillDirs[{at}]: There is no folder at {folder}. Create it, or correct the path.")
+                raise ConfigError(found.at(f"skillDirs[{n}]", no_such_path("folder", folder)))
         # DSH as it ships needs no check, which on a new home would wait seconds for it to be unpacked.
         if agent.preset == _DEFAULT_PRESET and not (agent.approvals or agent.patches or any(found.stamps.values())):
             return
@@ -113,7 +132,7 @@ class DshValidator:
             if agent.approvals:
                 await self._list_tools(found)
         except ConfigError as error:
-            raise ConfigError(f"preset: {error}") from None
+            raise ConfigError(found.at("preset", phrase_of(error))) from None
         found.unmatched = [entry for entry in agent.approvals if not tool_calls.covers_any(entry, found.tools)]
 
     async def _list_tools(self, found: _DshValidation) -> None:
@@ -137,5 +156,10 @@ def lack_of_tools(name: str, agent: AgentSettings) -> str:
         and agent.isolation.sandbox == "auto"
         and not (probe := selection.JAIL.probe()).works
     ):
-        return f"Agent {name} has no shell and no file tools, because it has no jail: {probe.reason}"
+        return Phrase(
+            "agent.noTools",
+            "Agent {name} has no shell and no file tools, because it has no jail: {cause}",
+            name=name,
+            cause=probe.reason,
+        )
     return ""

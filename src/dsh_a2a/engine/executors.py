@@ -11,6 +11,7 @@ from dsh_a2a.config.errors import ConfigError
 from dsh_a2a.config.home import Home
 from dsh_a2a.config.settings import AgentSettings, SkillSettings
 from dsh_a2a.executor import Executor, Run, Update
+from dsh_a2a.i18n import Phrase, at, phrase_of
 from dsh_a2a.interfaces import ContextRef, ExecutorKind, Jail, Problem, Validation
 
 _WORD = re.compile(r"\S+\s*|\s+")
@@ -26,7 +27,7 @@ class Executors:
         for kind in self._kinds:
             if kind.runs(executor):
                 return kind
-        raise ConfigError(f"This server has no executor {executor}.")
+        raise ConfigError(Phrase("executor.unknown", "This server has no executor {name}.", name=executor))
 
     async def skills(self, agent: str, settings: AgentSettings) -> list[SkillSettings]:
         return [skill for kind in self._kinds for skill in await kind.skills(agent, settings)]
@@ -77,7 +78,7 @@ class FunctionExecutors:
             try:
                 self._load(executor)
             except ConfigError as error:
-                problems.append(Problem("executor", f"agents.{name}.executor: {error}"))
+                problems.append(Problem("executor", at(f"agents.{name}.executor", phrase_of(error))))
         return Validation(problems)
 
     async def skills(self, agent: str, settings: AgentSettings) -> Sequence[SkillSettings]:
@@ -122,9 +123,21 @@ def _import(name: str, folder: str) -> Executor:
         if not was_imported:
             sys.modules.pop(module, None)  # so that the next try reads the corrected file
         raise ConfigError(
-            f"The executor {name} cannot be loaded ({type(error).__name__}: {error}). "
-            "Install its package, or put its module beside the config file."
+            Phrase(
+                "executor.unloadable",
+                "The executor {name} cannot be loaded ({kind}: {cause}). Install its package, or put its module "
+                "beside the config file.",
+                name=name,
+                kind=type(error).__name__,
+                cause=error,
+            )
         ) from error
     if not callable(executor):
-        raise ConfigError(f"The executor {name} is not a function. Name an async generator function.")
+        raise ConfigError(
+            Phrase(
+                "executor.notFunction",
+                "The executor {name} is not a function. Name an async generator function.",
+                name=name,
+            )
+        )
     return executor

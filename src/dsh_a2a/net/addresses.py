@@ -4,6 +4,8 @@ import re
 from ipaddress import IPv6Address, ip_address
 from urllib.parse import SplitResult, urlsplit
 
+from dsh_a2a.i18n import Phrase
+
 _ADDRESS = re.compile(r"(?:\[([^]]+)]|([A-Za-z0-9_.-]+)):([0-9]{1,5})")
 _PORTS = {"http": 80, "https": 443}
 
@@ -21,7 +23,9 @@ def split_address(address: str) -> tuple[str, int]:
         elif re.fullmatch(r"[0-9.]+", match[2]):
             ip_address(match[2])
     except ValueError:
-        raise ValueError('Write it as HOST:PORT, such as 127.0.0.1:9900 or, in quotes, "[::1]:9900".') from None
+        raise ValueError(
+            Phrase("address.form", 'Write it as HOST:PORT, such as 127.0.0.1:9900 or, in quotes, "[::1]:9900".')
+        ) from None
     return match[1] or match[2], int(match[3])
 
 
@@ -54,7 +58,13 @@ def split_url(url: str) -> SplitResult:
         if " " in url or not url.isprintable():
             raise ValueError
     except ValueError:
-        raise ValueError("Write a whole http or https URL, such as https://agents.example.com.") from None
+        raise ValueError(
+            Phrase("url.form", "Write a whole http or https URL, such as https://agents.example.com.")
+        ) from None
     if "@" in parts.netloc:
-        raise ValueError("Take the user and password out of the URL. A secret belongs in the credentials file.")
+        raise ValueError(
+            Phrase(
+                "url.password", "Take the user and password out of the URL. A secret belongs in the credentials file."
+            )
+        )
     return parts

@@ -10,6 +10,7 @@ import msgspec
 from dsh_a2a.admin.chat_filter import InChat, Shown, hide
 from dsh_a2a.admin.errors import AdminError
 from dsh_a2a.admin.operation import MessageText, Reply, operation
+from dsh_a2a.i18n import Phrase
 from dsh_a2a.protocol.time_and_ids import new_id
 from dsh_a2a.protocol.types import Message, Part, Role, SendMessageRequest
 
@@ -154,8 +155,16 @@ async def remove(admin: AdminContext, name: str) -> Reply:
     await admin.record("agent.remove", name=name)
     # A file can be so broken that the server cannot tell which agents it still has.
     if admin.server and (agent := admin.settings.agents.get(name)) and agent.enabled:
-        advice = f"{name} can still be called, until the config is mended: {admin.config.error}"
-        raise AdminError("conflict", f"The change is saved, but the server cannot apply it. {advice}")
+        raise AdminError(
+            "conflict",
+            Phrase(
+                "agent.notApplied",
+                "The change is saved, but the server cannot apply it. {name} can still be called, until the config is "
+                "mended: {cause}",
+                name=name,
+                cause=admin.config.error,
+            ),
+        )
     return Reply()
 
 
@@ -214,8 +223,16 @@ async def _disable_first(admin: AdminContext, name: str) -> None:
     await admin.edit(entries.edit_agent, name, {"enabled": False})
     if admin.engine.store.database.shared:
         await admin.record("agent.edit", name=name, settings={"enabled": False})
-        advice = f"Other replicas cannot apply a removal until the config is mended: {admin.config.error}"
-        raise AdminError("conflict", f"The agent {name} is disabled, but not removed. {advice}")
+        raise AdminError(
+            "conflict",
+            Phrase(
+                "agent.notRemoved",
+                "The agent {name} is disabled, but not removed. Other replicas cannot apply a removal until the "
+                "config is mended: {cause}",
+                name=name,
+                cause=admin.config.error,
+            ),
+        )
 
 
 def _url(admin: AdminContext, name: str) -> str:

@@ -12,6 +12,7 @@ import msgspec
 from dsh_a2a.admin.chat_filter import Shown
 from dsh_a2a.admin.errors import AdminError
 from dsh_a2a.admin.operation import Reply
+from dsh_a2a.i18n import Phrase
 from dsh_a2a.protocol.time_and_ids import parse_timestamp, timestamp
 from dsh_a2a.protocol.types import TaskState
 
@@ -67,16 +68,18 @@ def _moment(field: str, text: str, default: int) -> int:
     try:
         return parse_timestamp(text) if text else default
     except (ValueError, OverflowError):
-        raise AdminError("invalid", f"{field} must be a time with its zone, such as 2027-01-02T09:00:00Z.") from None
+        raise AdminError(
+            "invalid",
+            Phrase("admin.time", "{field} must be a time with its zone, such as 2027-01-02T09:00:00Z.", field=field),
+        ) from None
 
 
 def states(text: str) -> list[TaskState]:
     known = {state.name: state for state in TaskState if state is not TaskState.UNSPECIFIED}
     names = [word.strip().upper().replace("-", "_").removeprefix("TASK_STATE_") for word in text.split(",") if word]
     if not all(name in known for name in names):
-        raise AdminError(
-            "invalid", f"A state is one of: {', '.join(name.lower().replace('_', '-') for name in known)}."
-        )
+        words = [name.lower().replace("_", "-") for name in known]
+        raise AdminError("invalid", Phrase("admin.state", "A state is one of: {states}.", states=words))
     return [known[name] for name in names]
 
 
@@ -87,7 +90,8 @@ def position(cursor: str, shape: type[T]) -> T | None:
         return codec.load(base64.urlsafe_b64decode(cursor), shape) if cursor else None
     except (ValueError, msgspec.DecodeError):
         raise AdminError(
-            "invalid", "The cursor is not one that this list gave out. Start from the first page."
+            "invalid",
+            Phrase("admin.cursor", "The cursor is not one that this list gave out. Start from the first page."),
         ) from None
 
 

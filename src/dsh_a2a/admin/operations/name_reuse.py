@@ -14,6 +14,7 @@ from dsh_a2a.config.home import Home
 from dsh_a2a.config.path_safety import real
 from dsh_a2a.config.settings import IsolationSettings, Settings
 from dsh_a2a.dsh.runtime import session_files
+from dsh_a2a.i18n import Phrase, joined
 from dsh_a2a.sandbox.deletion import delete
 from dsh_a2a.store import admin_queries
 from dsh_a2a.store.accounts import AccountId
@@ -48,12 +49,19 @@ async def _clear(admin: AdminContext, settings: Settings, kind: Kind, name: str,
         return
     if not purge:
         lines = [
-            f"There is stored data under the {kind} name {name}:",
-            *["  tasks, conversations or usage in the store"] * bool(account_ids),
-            *(f"  the folder {folder}, with every file in it" for folder in folders),
-            f"Give it to the new {kind} with --adopt, delete all of it for good with --purge, or choose another name.",
+            Phrase("stored.found", "There is stored data under the {kind} name {name}:", kind=kind, name=name),
+            *[Phrase("stored.tasks", "tasks, conversations or usage in the store")] * bool(account_ids),
+            *(
+                Phrase("stored.folder", "the folder {folder}, with every file in it", folder=folder)
+                for folder in folders
+            ),
         ]
-        raise AdminError("stored-data", "\n".join(lines))
+        advice = Phrase(
+            "stored.choose",
+            "Give it to the new {kind} with --adopt, delete all of it for good with --purge, or choose another name.",
+            kind=kind,
+        )
+        raise AdminError("stored-data", joined([joined(lines, "\n  "), advice], "\n"))
     _check_unclaimed(admin.home, settings, name if kind == "agent" else "", folders)
     if account_ids:
         await _purge_store(admin, kind, name, account_ids)
@@ -72,8 +80,14 @@ async def _account_ids(admin: AdminContext, settings: Settings, kind: Kind, name
         except StoreError as error:
             raise AdminError(
                 "unavailable",
-                f"The store cannot be asked whether it has data of an earlier {kind} named {name}. {error} "
-                "Or pass --adopt, if the name is new or may have that data.",
+                Phrase(
+                    "stored.unknown",
+                    "The store cannot be asked whether it has data of an earlier {kind} named {name}. {cause} Or pass "
+                    "--adopt, if the name is new or may have that data.",
+                    kind=kind,
+                    name=name,
+                    cause=error,
+                ),
             ) from None
     return sorted(account_id for account_id in found if getattr(account_id, kind) == name)
 
@@ -102,7 +116,13 @@ def _check_unclaimed(home: Home, settings: Settings, new_agent: str, folders: li
         for path in kept if name == new_agent else [*kept, home.workspaces(name, agent.isolation)]:
             if folder := next((each for each in folders if real(path).is_relative_to(real(each))), None):
                 raise AdminError(
-                    "conflict", f"{folder} holds a workspace of the agent {name}. Move that, or pass --adopt."
+                    "conflict",
+                    Phrase(
+                        "stored.inUse",
+                        "{folder} holds a workspace of the agent {name}. Move that, or pass --adopt.",
+                        folder=folder,
+                        name=name,
+                    ),
                 )
 
 
@@ -118,10 +138,19 @@ def _has_content(folder: Path) -> bool:
 
 async def _purge_store(admin: AdminContext, kind: Kind, name: str, account_ids: list[AccountId]) -> None:
     if not admin.server:
-        raise AdminError("unavailable", "Only a running server can delete stored tasks. Start it and try again.")
+        raise AdminError(
+            "unavailable",
+            Phrase("stored.needsServer", "Only a running server can delete stored tasks. Start it and try again."),
+        )
     if name in getattr(admin.settings, f"{kind}s") and admin.config.error:
         raise AdminError(
-            "conflict", f"The {kind} {name} is still in force, since the config has an error. Mend it first."
+            "conflict",
+            Phrase(
+                "stored.inForce",
+                "The {kind} {name} is still in force, since the config has an error. Mend it first.",
+                kind=kind,
+                name=name,
+            ),
         )
     for account_id in account_ids:
         await admin.engine.control.purge(account_id)
@@ -134,7 +163,15 @@ async def _purge_store(admin: AdminContext, kind: Kind, name: str, account_ids: 
     except TimeoutError:
         stopped = False
     if not stopped:
-        raise AdminError("conflict", f"Some work of the earlier {kind} {name} has not stopped yet. Try again shortly.")
+        raise AdminError(
+            "conflict",
+            Phrase(
+                "stored.stillWorking",
+                "Some work of the earlier {kind} {name} has not stopped yet. Try again shortly.",
+                kind=kind,
+                name=name,
+            ),
+        )
 
 
 def _delete(folders: list[Path]) -> None:
@@ -142,4 +179,12 @@ def _delete(folders: list[Path]) -> None:
         try:
             delete(folder)
         except OSError as error:
-            raise AdminError("conflict", f"Cannot delete {folder}: {error.strerror}. Remove it by hand.") from None
+            raise AdminError(
+                "conflict",
+                Phrase(
+                    "stored.undeletable",
+                    "Cannot delete {folder}: {cause}. Remove it by hand.",
+                    folder=folder,
+                    cause=error.strerror,
+                ),
+            ) from None

@@ -10,6 +10,7 @@ from dsh_a2a.admin.errors import AdminError
 from dsh_a2a.admin.operation import Reply, operation
 from dsh_a2a.config.errors import ConfigError
 from dsh_a2a.filters.urls import masked_deeply
+from dsh_a2a.i18n import Phrase
 
 from .fields import Edited, Stored, task_counts_by, when
 
@@ -117,8 +118,16 @@ def _check_shut_out(admin: AdminContext, name: str) -> None:
     """A file can be so broken that the server cannot tell which peers it still has."""
     peer = admin.settings.peers.get(name) if admin.server else None
     if peer and peer.enabled and (peer.jwt or admin.config.current().credential(peer.token_env)):
-        advice = f"{name} can still call, until the config is mended: {admin.config.error}"
-        raise AdminError("conflict", f"The change is saved, but the server cannot apply it. {advice}")
+        raise AdminError(
+            "conflict",
+            Phrase(
+                "peer.notApplied",
+                "The change is saved, but the server cannot apply it. {name} can still call, until the config is "
+                "mended: {cause}",
+                name=name,
+                cause=admin.config.error,
+            ),
+        )
 
 
 def _issued(admin: AdminContext, name: str, token: str) -> IssuedToken:

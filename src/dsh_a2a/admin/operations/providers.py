@@ -10,6 +10,7 @@ from dsh_a2a.admin.errors import AdminError
 from dsh_a2a.admin.operation import Reply, operation
 from dsh_a2a.config.names import no_such
 from dsh_a2a.filters.urls import masked, masked_deeply
+from dsh_a2a.i18n import Phrase, cleaned
 
 from .fields import Edited
 
@@ -87,7 +88,10 @@ async def edit(
     if name != DEEPSEEK_PROVIDER:
         notices = await admin.edit(entries.edit_entry, "providers", name, settings or {}, token=key)
     elif settings or key is None:
-        raise AdminError("invalid", "The built-in provider has only a key. Add a provider for any other setting.")
+        raise AdminError(
+            "invalid",
+            Phrase("provider.onlyKey", "The built-in provider has only a key. Add a provider for any other setting."),
+        )
     else:
         await admin.edit(entries.set_credential, MODEL_KEY, key)
     await admin.record("provider.edit", name=name, settings=summary(settings or {}), newKey=key is not None)
@@ -116,7 +120,7 @@ async def test(admin: AdminContext, name: str, model: str = "") -> ProviderTest:
     model = model or next(iter(_models_by_agent(admin, name).values()), "" if settings else AgentSettings().model)
     findings, models = await check(snapshot, settings, model)
     clean = snapshot.redactor(False).clean
-    checks = [ProviderCheck(each.check, each.result, clean(masked(each.detail))) for each in findings]
+    checks = [ProviderCheck(each.check, each.result, cleaned(cleaned(each.detail, masked), clean)) for each in findings]
     return ProviderTest(all(each.result != "fail" for each in checks), checks, [clean(each) for each in models])
 
 

@@ -104,5 +104,5 @@ async def rotate_key(admin: AdminContext, revoke: bool = False) -> SigningKeys:
 
 
 def _top_level(settings: Settings) -> dict[str, Any]:
-    values = {key: value for key, value in msgspec.to_builtins(settings).items() if key not in _SECTIONS}
+    values = {key: value for key, value in msgspec.to_builtins(settings, enc_hook=str).items() if key not in _SECTIONS}
     return values | {"store": masked(settings.store)}

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from dsh_a2a.admin import auth
 from dsh_a2a.admin.errors import AdminError
 from dsh_a2a.admin.operation import Reply, operation
+from dsh_a2a.i18n import Phrase
 from dsh_a2a.protocol.time_and_ids import now_ms, timestamp
 
 if TYPE_CHECKING:
@@ -29,7 +30,9 @@ class PanelSession(Reply):
 @operation("POST", "/api/codes")
 async def new_code(admin: AdminContext) -> SignInCode:
     if admin.via == "panel":
-        raise AdminError("forbidden", "A panel session cannot start another. Run `dsh-a2a panel`.")
+        raise AdminError(
+            "forbidden", Phrase("session.nested", "A panel session cannot start another. Run `dsh-a2a panel`.")
+        )
     now = now_ms()
     code = admin.running.codes.issue(now)
     url = f"{admin.running.addresses['adminUrl']}/#code={code}"
@@ -39,7 +42,10 @@ async def new_code(admin: AdminContext) -> SignInCode:
 async def new_session(admin: AdminContext, admin_token: str, code: Any) -> PanelSession:
     """The listener routes this itself, since every declared operation needs a token and this one gives it."""
     if not (admin_token and isinstance(code, str) and admin.running.codes.redeem(code, now_ms())):
-        raise AdminError("unauthenticated", "This link has expired or has been used. Run `dsh-a2a panel` again.")
+        raise AdminError(
+            "unauthenticated",
+            Phrase("session.spent", "This link has expired or has been used. Run `dsh-a2a panel` again."),
+        )
     expires = now_ms() + SESSION_MS
     await admin.record("panel.signin")
     return PanelSession(auth.session(admin_token, expires), timestamp(expires))

@@ -10,6 +10,7 @@ from msgspec import Meta
 
 from dsh_a2a.admin.errors import AdminError
 from dsh_a2a.admin.operation import Reply, operation
+from dsh_a2a.i18n import Phrase
 from dsh_a2a.protocol.time_and_ids import DAY_MS, days_of_month, now_ms, parse_timestamp, timestamp
 
 if TYPE_CHECKING:
@@ -97,7 +98,7 @@ def _days_of(month: str) -> range:
     try:
         return days_of_month(parse_timestamp(f"{month}-01T00:00:00Z") // DAY_MS)
     except ValueError:
-        raise AdminError("invalid", "Write a month as 2027-01.") from None
+        raise AdminError("invalid", Phrase("admin.month", "Write a month as 2027-01.")) from None
 
 
 def _sum(rows: Sequence[UsageRow]) -> dict[str, Any]:

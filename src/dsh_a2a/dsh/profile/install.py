@@ -19,6 +19,7 @@ import msgspec
 from deepseek_harness_runtime import bundled_runtime_path  # type: ignore[import-untyped]
 
 from dsh_a2a.config.home import Home
+from dsh_a2a.i18n import Phrase
 
 from . import rows
 from .rows import Row
@@ -66,7 +67,14 @@ async def load(home: Home) -> DshInstall:
             await _build(folder)
         shipped = msgspec.json.decode((folder / "rows.json").read_bytes(), type=Shipped)
     except (OSError, msgspec.DecodeError) as error:
-        raise InstallError(f"Cannot prepare DSH in {folder}: {error}. The folder is safe to delete.") from None
+        raise InstallError(
+            Phrase(
+                "dsh.unprepared",
+                "Cannot prepare DSH in {folder}: {cause}. The folder is safe to delete.",
+                folder=folder,
+                cause=error,
+            )
+        ) from None
     return DshInstall(folder / "natives", folder / "profile", shipped, folder / "tool-lists")
 
 

@@ -14,6 +14,7 @@ from ruamel.yaml.error import YAMLError
 from dsh_a2a.config.errors import ConfigError
 from dsh_a2a.config.home import user_dsh_home
 from dsh_a2a.config.names import suggestion
+from dsh_a2a.i18n import Phrase, joined, phrase_of
 
 from . import rows
 from .install import DshInstall
@@ -23,7 +24,7 @@ SHIPPED = "shipped"
 
 _IN_PRESET = object()  # as a row's `disabled`: it is off unless a patch turns it on
 _ROW_KEYS = ("id", "name", "config", "disabled", "insert", "group", "inject", "intercept", "isolate")
-_OWN_PRESET = "To change a row in a preset, define a preset of your own"
+_OWN_PRESET = Phrase("patch.ownPreset", "To change a row in a preset, define a preset of your own.")
 
 
 class Preset(Struct):
@@ -47,8 +48,13 @@ class Catalog(Struct):
 
     def preset(self, name: str) -> Preset:
         if name not in self.presets:
-            known = ", ".join(self.presets)
-            raise ConfigError(" ".join([f"There is no preset {name!r}. Choose one of: {known}.", *self.unread]))
+            unknown = Phrase(
+                "preset.unknown",
+                "There is no preset {name}. Choose one of: {known}.",
+                name=repr(name),
+                known=self.presets,
+            )
+            raise ConfigError(joined([unknown, *self.unread]))
         return self.presets[name]
 
     def loaded_rows(self, preset: Preset) -> list[Row]:
@@ -69,14 +75,14 @@ def catalog(installed: DshInstall, patch_files: Sequence[Path]) -> Catalog:
         try:
             _take_presets(path, found)
         except ConfigError as error:
-            unread.append(str(error))
+            unread.append(phrase_of(error))
     patches = []
     targets = {row["id"]: row for row in rows.walk(installed.shipped.sdk)}
     targets |= {name: targets[name] | {"disabled": _IN_PRESET} for name in installed.shipped.left_to_presets}
     for path in patch_files:
         for patch in _take_presets(path, found):
             if reason := _apply(patch, targets):
-                raise ConfigError(f"Cannot use the patch file {path}: {_as_sentence(reason)}")
+                raise _unusable(path, reason)
             patches.append(patch)
     presets = [_preset(row, source) for row, source in found.values() if row.get("disabled") is not True]
     return Catalog({preset.id: preset for preset in presets}, patches, unread)
@@ -87,23 +93,37 @@ def _apply(patch: Row, targets: dict[str, Row]) -> str:
     name = str(patch.get("id") or "")
     if name or "insert" not in patch:
         if not name:
-            return "a row has neither `id` nor `insert`"
+            return Phrase("patch.noId", "a row has neither `id` nor `insert`")
         if name not in targets:
-            return f"no row has the id {name!r}. {_OWN_PRESET}.{suggestion(name, targets)}"
+            unknown = Phrase("patch.unknownRow", "no row has the id {name}.", name=repr(name))
+            return joined([unknown, _OWN_PRESET, suggestion(name, targets)])
         target = targets[name]
         if "insert" in patch and not target.get("group"):
-            return f"nothing can be inserted into {name!r}, which is not a group"
+            return Phrase(
+                "patch.notGroup", "nothing can be inserted into {name}, which is not a group", name=repr(name)
+            )
         if patch.get("name") not in (None, target.get("name")):
-            return f"the row {name!r} has the name {target.get('name')!r}, and no other matches it"
+            return Phrase(
+                "patch.otherName",
+                "the row {row} has the name {name}, and no other matches it",
+                row=repr(name),
+                name=repr(target.get("name")),
+            )
         targets[name] = target | patch
         if target.get("disabled") is _IN_PRESET and patch.get("disabled") is not False:
-            return f"the row {name!r} is not in use, since presets have their own. {_OWN_PRESET}"
+            return Phrase(
+                "patch.unusedRow",
+                "the row {name} is not in use, since presets have their own. {advice}",
+                name=repr(name),
+                advice=_OWN_PRESET,
+            )
     targets |= {str(row["id"]): row for row in rows.walk(patch.get("insert", [])) if "id" in row}
     return ""
 
 
-def _as_sentence(reason: str) -> str:
-    return reason if reason.endswith((".", "?")) else f"{reason}."
+def _unusable(path: Path, reason: str) -> ConfigError:
+    sentence = reason if reason.endswith((".", "?")) else joined([reason, Phrase("fullStop", ".")], "")
+    return ConfigError(Phrase("patch.unusable", "Cannot use the patch file {path}: {cause}", path=path, cause=sentence))
 
 
 def _is_preset(row: Row) -> bool:
@@ -133,7 +153,7 @@ def _take_presets(path: Path, found: dict[str, tuple[Row, str]]) -> list[Row]:
             else:
                 others.append(patch)
     except (OSError, ValueError, RecursionError, YAMLError) as error:
-        raise ConfigError(f"Cannot use the patch file {path}: {_as_sentence(_reason(error))}") from None
+        raise _unusable(path, _reason(error)) from None
     return others
 
 
@@ -141,22 +161,24 @@ def _check_spelling(patch: Row) -> None:
     """DSH ignores a key that it does not know."""
     for key in (str(key) for row in (patch, *rows.checked(patch.get("insert", []))) for key in row):
         if key not in _ROW_KEYS and (near := suggestion(key, _ROW_KEYS)):
-            raise ValueError(f"a row has the key {key!r}.{near}")
+            raise ValueError(
+                Phrase("patch.unknownKey", "a row has the key {key}. {advice}", key=repr(key), advice=near)
+            )
 
 
 def _reason(error: Exception) -> str:
     # A YAML error's full text quotes the line, which may hold a secret.
     if mark := getattr(error, "problem_mark", None):
-        return f"it is not valid YAML at line {mark.line + 1}"
+        return Phrase("patch.syntax", "it is not valid YAML at line {line}", line=mark.line + 1)
     if isinstance(error, UnicodeError):
-        return "it is not UTF-8 text"
-    return getattr(error, "strerror", None) or str(error)
+        return Phrase("patch.notUtf8", "it is not UTF-8 text")
+    return getattr(error, "strerror", None) or phrase_of(error)
 
 
 def _checked(preset: Row, path: Path) -> Row:
     config = preset.get("config")
     if not isinstance(config, dict) or "id" not in config or "plugins" not in config:
-        raise ValueError("a preset's config needs an id and plugins")
+        raise ValueError(Phrase("patch.presetConfig", "a preset's config needs an id and plugins"))
     _anchor(rows.checked(config["plugins"]), path)
     return preset
 
@@ -169,7 +191,7 @@ def _anchor(plugins: list[Row], path: Path) -> None:
         if rows.plugin(row) == "skill-filesystem" and (config := row.get("config")):
             folders = config.get("customSkillDirs", []) if isinstance(config, dict) else None
             if not isinstance(folders, list):
-                raise ValueError("customSkillDirs must be a list")
+                raise ValueError(Phrase("patch.skillDirs", "customSkillDirs must be a list"))
             config["customSkillDirs"] = [
                 str(path.parent / Path(folder).expanduser()) if isinstance(folder, str) else folder
                 for folder in folders

@@ -7,6 +7,8 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.constructor import SafeConstructor
 
+from dsh_a2a.i18n import Phrase
+
 Row = dict[str, Any]
 
 PACKAGE = "@deepseek-ai/dsh-"
@@ -29,7 +31,7 @@ def parse(text: str) -> list[Row]:
 
 def checked(rows: Any) -> list[Row]:
     if not isinstance(rows, list) or not all(isinstance(row, dict) for row in rows):
-        raise ValueError("it must be a list of rows, each a mapping")
+        raise ValueError(Phrase("patch.notRows", "it must be a list of rows, each a mapping"))
     return rows
 
 

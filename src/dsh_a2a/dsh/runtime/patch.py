@@ -11,6 +11,7 @@ from dsh_a2a.dsh.profile import presets, rows
 from dsh_a2a.dsh.profile.install import PLUGINS, UPLOADS, DshInstall
 from dsh_a2a.dsh.profile.rows import PACKAGE, Row
 from dsh_a2a.dsh.spec import Mode, RuntimeSpec
+from dsh_a2a.i18n import Phrase
 
 from . import model_rows
 
@@ -80,7 +81,12 @@ def _instructions(spec: RuntimeSpec, plugins: list[Row]) -> Row:
     for row in rows.walk(plugins):
         if rows.plugin(row) == "persona" and (config := _config(row)).get("complete"):
             if not isinstance(config.get("prefix"), str):
-                raise ConfigError("Instructions cannot be added to a complete persona whose prefix is not plain text.")
+                raise ConfigError(
+                    Phrase(
+                        "instructions.persona",
+                        "Instructions cannot be added to a complete persona whose prefix is not plain text.",
+                    )
+                )
             config["prefix"] += "\n\n{{" + _INSTRUCTIONS + "}}"
     return {"instructions": {"variable": _INSTRUCTIONS, "text": text}}
 

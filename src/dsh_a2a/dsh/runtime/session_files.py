@@ -16,6 +16,7 @@ from dsh_a2a.config import files
 from dsh_a2a.config.errors import ConfigError
 from dsh_a2a.config.settings import IsolationSettings
 from dsh_a2a.dsh.bridge.messages import SESSION_PATTERN
+from dsh_a2a.i18n import Phrase
 from dsh_a2a.sandbox.deletion import delete, move, opened
 
 SESSIONS, IMAGES = "sessions", "images"
@@ -48,7 +49,13 @@ def noted_workspaces(data: Path) -> list[IsolationSettings]:
     try:
         return msgspec.json.decode(files.read(data / _WORKSPACES) or "[]", type=list[IsolationSettings])
     except msgspec.DecodeError:
-        raise ConfigError(f"{data / _WORKSPACES} is damaged. Restore it from a backup, or delete it.") from None
+        raise ConfigError(
+            Phrase(
+                "workspace.damagedNote",
+                "{path} is damaged. Restore it from a backup, or delete it.",
+                path=data / _WORKSPACES,
+            )
+        ) from None
 
 
 def move_strays(data: Path) -> bool:

@@ -35,6 +35,7 @@ from dsh_a2a.config.errors import ConfigError
 from dsh_a2a.config.names import shown, suggestion
 from dsh_a2a.config.reload import Config
 from dsh_a2a.config.settings import RemoteSettings
+from dsh_a2a.i18n import joined
 from dsh_a2a.protocol import codec
 from dsh_a2a.protocol.errors import Fault
 from dsh_a2a.protocol.time_and_ids import new_id, now_ms, timestamp
@@ -166,7 +167,12 @@ class Remote:
         keys = [skill_key(skill) for skill in card.skills or [AgentSkill()]]
         unmatched = [name for name in self.settings.disabled_skills if name not in keys]
         warnings = [
-            f"disabledSkills names {shown(name)}, which is not the id of a skill on the card.{suggestion(name, keys)}"
+            joined(
+                [
+                    f"disabledSkills names {shown(name)}, which is not the id of a skill on the card.",
+                    suggestion(name, keys),
+                ]
+            )
             for name in unmatched[:_MAX_LISTED]
         ]
         if unmatched[_MAX_LISTED:]:

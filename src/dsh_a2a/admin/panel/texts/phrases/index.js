@@ -2,6 +2,7 @@
 // `{name}` is filled in with a value, and `{name:word}` with the text of `word.<value>`.
 
 import admin from './admin.js'
+import agents from './agents.js'
 import causes from './causes.js'
 import config from './config.js'
 import doctor from './doctor.js'
@@ -10,6 +11,7 @@ import words from './words.js'
 
 export default {
   ...admin,
+  ...agents,
   ...causes,
   ...config,
   ...doctor,
