@@ -102,6 +102,49 @@ class Cluster:
         self.close()
 
 
+class PgBouncer:
+    """A real one in front of a `Cluster`, with its own defaults unless `settings` say otherwise."""
+
+    def __init__(self, cluster, tls=None, **settings):
+        """`tls` is a folder with `cert.pem` and `key.pem`, which clients must then use."""
+        self._program = shutil.which("pgbouncer") or shutil.which("pgbouncer", path="/usr/sbin")
+        if not self._program:
+            pytest.skip("needs pgbouncer")
+        self.folder, self.port = Path(tempfile.mkdtemp(prefix="dsh-a2a-pgbouncer-")), free_port()
+        settings |= {"listen_addr": "127.0.0.1", "listen_port": self.port, "unix_socket_dir": ""}
+        settings |= {"auth_type": "trust", "auth_file": "users"}
+        if tls:
+            settings |= {"client_tls_cert_file": tls / "cert.pem", "client_tls_key_file": tls / "key.pem"}
+            settings |= {"client_tls_sslmode": "require"}
+        lines = ["[databases]", f"* = host=127.0.0.1 port={cluster.port}", "[pgbouncer]"]
+        (self.folder / "ini").write_text("\n".join([*lines, *(f"{key} = {value}" for key, value in settings.items())]))
+        (self.folder / "users").write_text(f'"{USER}" ""\n')
+        self.start()
+
+    def url(self, database):
+        """`database` is a name, or the URL that leads to it directly."""
+        return f"postgresql://{USER}@127.0.0.1:{self.port}/{database.rpartition('/')[2]}"
+
+    def start(self):
+        log_file = self.folder / "log"
+        with log_file.open("wb") as log:
+            self.process = subprocess.Popen([self._program, "ini"], stderr=log, **_as_owner(self.folder))
+        while "process up" not in log_file.read_text():
+            assert self.process.poll() is None, log_file.read_text()
+            time.sleep(0.01)
+
+    def stop(self):
+        self.process.kill()
+        self.process.wait()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+        shutil.rmtree(self.folder)
+
+
 @cache
 def shared_cluster():
     cluster = Cluster()

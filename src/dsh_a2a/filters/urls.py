@@ -19,7 +19,7 @@ _CLOSING = "'\")]}>.,:;"  # of the sentence around a URL
 # A key can go by any name, so a value is shown only under a name that is known to be harmless.
 _HARMLESS = frozenset(
     {"api-version", "application_name", "dbname", "host", "port", "target_session_attrs", "user"}
-    | {"sslcert", "sslkey", "sslmode", "sslrootcert"}
+    | {"channel_binding", "connect_timeout", "sslcert", "sslkey", "sslmode", "sslrootcert"}
 )
 _SECRET_NAME = re.compile(r"key|token|secret|password|sig|code|auth|credential", re.I)
 

@@ -41,7 +41,12 @@ async def test_a_failure_to_connect_names_its_cause_and_no_password(cluster):
     assert "PGPASSWORD" in await refusal(f"postgresql://guarded@{guarded}")
     assert '"missing" does not exist' in await refusal(cluster.url("missing"))
     assert "Check that it is running" in await refusal(f"postgresql://a2a:secret@127.0.0.1:{free_port()}/a2a")
-    for broken in ("127.0.0.1:secret/a2a", "[secret/a2a", f"a2a@{guarded}?sslmode=secret", f"a2a@{guarded}?secret"):
+    for broken in (
+        "127.0.0.1:secret/a2a",
+        "[secret/a2a",
+        f"a2a@{guarded}?sslnegotiation=secret",
+        f"a2a@{guarded}?secret",
+    ):
         assert "postgresql://USER@HOST" in await refusal(f"postgresql://{broken}")
     cluster.sql("CREATE DATABASE latin ENCODING 'LATIN1' TEMPLATE template0")
     assert "Create it with UTF8" in await refusal(cluster.url("latin"))

@@ -8,10 +8,9 @@ import secrets
 from collections.abc import Callable, Mapping
 from types import MappingProxyType
 
-import asyncpg
+from dsh_a2a.store.database import ForegroundReader, Reader
 
-from dsh_a2a.store.database import ForegroundReader, Reader, StoreError, Unavailable
-
+from .checks import check
 from .connection import STATEMENT_SECONDS, Connector, Password, Readers
 from .signals import SignalListener
 from .transaction import Transaction
@@ -44,20 +43,7 @@ class Postgres:
     @classmethod
     async def connect(cls, url: str, password: Password) -> "Postgres":
         connector = Connector(url, password)
-        try:
-            trial = await connector.connect(STATEMENT_SECONDS)
-        except Unavailable as error:
-            raise StoreError(
-                f"Cannot connect to PostgreSQL: {error.cause}. Check that it is running, that the URL names its host, "
-                "a user and an existing database, and that the credential PGPASSWORD holds the password."
-            ) from None
-        except (ValueError, OverflowError, asyncpg.InterfaceError):
-            # The parser's own message may quote the URL.
-            raise StoreError("The store's URL cannot be used. Write postgresql://USER@HOST:PORT/DATABASE.") from None
-        encoding = trial.get_settings().server_encoding
-        trial.terminate()
-        if encoding not in ("UTF8", "SQL_ASCII"):
-            raise StoreError(f"The database's encoding, {encoding}, cannot hold every id. Create it with UTF8.")
+        await check(connector)
         return cls(connector)
 
     def transaction(self) -> Transaction:

@@ -7,6 +7,7 @@ statement to finish, and its connection.
 import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import ExitStack
 from functools import lru_cache
 from typing import Any, TypeVar
 
@@ -16,17 +17,18 @@ from dsh_a2a import fairness
 from dsh_a2a.store.database import Row, Tables, Unavailable
 from dsh_a2a.store.writer import resolve
 
+from .url import parse
+
 T = TypeVar("T")
 Password = str | Callable[[], str | None] | None  # a function is asked for each connection
 
 APPLICATION = "dsh-a2a"
-CONNECT_SECONDS = 3
 STATEMENT_SECONDS = 5
 QUIET_SECONDS = 3  # how long a frozen replica keeps its locks
 RETRY_SECONDS = 0.2  # after a failure to connect, calls fail at once for this long
+CONNECT_ERRORS = (OSError, asyncpg.PostgresError, asyncpg.InternalClientError)
 
 _SETTINGS = {
-    "application_name": APPLICATION,
     "idle_in_transaction_session_timeout": f"{QUIET_SECONDS}s",
     "default_transaction_isolation": "read committed",
     # Statements are planned once, and are all written for a walk along indexes.
@@ -70,7 +72,8 @@ def numbered(sql: str) -> str:
 
 class Connector:
     def __init__(self, url: str, password: Password) -> None:
-        self._url = url
+        """Raises `StoreError`."""
+        self.url = parse(url)
         self._password = password
         self._failure = ""
         self._retry_at = 0.0
@@ -79,19 +82,34 @@ class Connector:
         loop = asyncio.get_running_loop()
         if loop.time() < self._retry_at:
             raise Unavailable(self._failure)
+        settings = _SETTINGS | {"statement_timeout": f"{statement_seconds}s"}
         try:
-            return await asyncpg.connect(
-                self._url,
-                password=self._password() if callable(self._password) else self._password,
-                timeout=CONNECT_SECONDS,
-                statement_cache_size=256,
-                max_cached_statement_lifetime=0,
-                server_settings=_SETTINGS | {"statement_timeout": f"{statement_seconds}s"},
-            )
-        except (OSError, asyncpg.PostgresError, asyncpg.InternalClientError) as error:
-            self._failure = str(error) or f"no answer within {CONNECT_SECONDS} s"
+            with ExitStack() as on_failure:
+                async with asyncio.timeout(self.url.connect_seconds):
+                    raw = await self.log_in(statement_cache_size=256)
+                    on_failure.callback(raw.terminate)
+                    # PgBouncer refuses these as parameters of the log-in.
+                    await raw.execute(";".join(f"SET {name} = '{value}'" for name, value in settings.items()))
+                on_failure.pop_all()
+        except (*CONNECT_ERRORS, asyncpg.InterfaceError) as error:
+            self._failure = self.cause(error)
             self._retry_at = loop.time() + RETRY_SECONDS
             raise Unavailable(self._failure) from None
+        return raw
+
+    async def log_in(self, *, statement_cache_size: int) -> asyncpg.Connection:
+        return await asyncpg.connect(
+            self.url.dsn,
+            password=self._password() if callable(self._password) else self._password,
+            ssl=self.url.tls,
+            timeout=self.url.connect_seconds,
+            statement_cache_size=statement_cache_size,
+            max_cached_statement_lifetime=0,
+            server_settings={"application_name": APPLICATION},
+        )
+
+    def cause(self, error: BaseException) -> str:
+        return str(error) or f"no answer within {self.url.connect_seconds} s"
 
 
 class ManagedConnection:

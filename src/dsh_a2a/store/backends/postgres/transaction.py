@@ -12,7 +12,7 @@ import asyncpg
 
 from dsh_a2a.store.database import Conflict, Connection, Row, Tables, Unavailable, insert_sql, size_of, update_sql
 
-from .connection import Connector, ManagedConnection, numbered
+from .connection import STATEMENT_SECONDS, Connector, ManagedConnection, numbered
 from .signals import CHANNEL, payloads
 
 SCRIPT_SECONDS = 600  # a migration, or the wait for another replica's
@@ -150,7 +150,7 @@ class Transaction:
         raw = await self._flush()
         await self.connection.wait(raw.execute(f"SET LOCAL statement_timeout = '{SCRIPT_SECONDS}s'"))
         await self.connection.wait(call(raw), SCRIPT_SECONDS)
-        await self.connection.wait(raw.execute("SET LOCAL statement_timeout TO DEFAULT"))
+        await self.connection.wait(raw.execute(f"SET LOCAL statement_timeout = '{STATEMENT_SECONDS}s'"))
 
     async def _roll_back(self) -> None:
         self._deferred.clear()
