@@ -37,7 +37,7 @@ async def waiting_jail(folder):
 
 
 @pytest.mark.parametrize("writable", [True, False])
-async def test_the_jail_is_as_if_it_had_started_with_the_folder(tmp_path, writable):
+async def test_the_jail_is_as_if_it_had_started_with_the_folder(tmp_path, version, writable):
     async with waiting_jail(tmp_path) as survey_with:
         (folder := tmp_path / "made later, 晚").mkdir()
         (folder / "note").touch()

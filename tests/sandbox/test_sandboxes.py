@@ -62,6 +62,17 @@ async def test_a_mount_is_read_only_unless_it_says_otherwise(tmp_path):
 
 
 @needs_jail
+async def test_the_folders_in_memory_are_bounded_and_private(tmp_path, version):
+    fill = "for d in /tmp /dev/shm; do head -c 3M /dev/zero >$d/x; stat -c '%s' $d/x; stat -fc %T $d; done"
+    options = "grep -cE ' (/tmp|/dev/shm) rw,nosuid,nodev' /proc/self/mountinfo"
+    survey = f"find /tmp /dev/shm -type f; {fill} 2>/dev/null; {options}"
+    for limit, size in ((1 << 20, 1 << 20), (0, 3 << 20)):
+        output = await output_of(bubblewrap, tmp_path, survey, isolation=IsolationSettings(max_tmp_bytes=limit))
+        assert output.split() == [str(size), "tmpfs", str(size), "tmpfs", "2"]
+    assert not list(tmp_path.rglob("x"))
+
+
+@needs_jail
 async def test_a_home_among_the_systems_programs_is_covered(tmp_path):
     private = next(path for path in Path("/usr/share").iterdir() if path.is_dir() and any(path.iterdir()))
     for hidden, expect_empty in (([], False), ([private, private / "x"], True)):

@@ -22,7 +22,7 @@ async def server(browser, tmp_path_factory):
 
 @pytest.mark.thorough
 async def test_a_demo_needs_no_key_and_a_missing_sandbox_is_explained(panel):
-    await expect(panel.main.locator(".notice")).to_contain_text(["Install the package `bubblewrap`", "This is a demo"])
+    await expect(panel.main.locator(".notice")).to_contain_text(["bubblewrap is not installed", "This is a demo"])
     await expect(panel.main).not_to_contain_text("The model key is missing")
     await expect(panel.region("Health")).to_contain_text("SandboxUnavailable")
     await panel.open("agents/default")

@@ -6,6 +6,7 @@ import agents from './agents.js'
 import causes from './causes.js'
 import config from './config.js'
 import doctor from './doctor.js'
+import jail from './jail.js'
 import tools from './tools.js'
 import words from './words.js'
 
@@ -15,6 +16,7 @@ export default {
   ...causes,
   ...config,
   ...doctor,
+  ...jail,
   ...tools,
   ...words,
 }
