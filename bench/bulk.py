@@ -21,7 +21,7 @@ def multiply_ours(path, factor):
         for table in _TABLES:
             db.execute(f"CREATE TEMP TABLE sent_{table} AS SELECT * FROM {table}")
             db.execute(f"DELETE FROM {table}")
-        for table in ("outcomes", "outcomes_progress"):  # the server counts them anew
+        for table in ("outcomes", "search_tasks", "search_words", "progress"):  # the server makes these anew
             db.execute(f"DELETE FROM {table}")
         for copy in range(factor):
             age = (factor - 1 - copy) * DAY_MS

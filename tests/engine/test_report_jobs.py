@@ -10,7 +10,7 @@ from tests.support.server import ADMIN_TOKEN, Server, eventually
 
 async def test_ended_tasks_are_counted_and_only_old_audit_entries_go(tmp_path, on_store):
     config = on_store({"agents": {"default": {"executor": "echo"}}, "auditRetentionDays": 7})
-    server = Server(tmp_path, config, timings={"dsh_a2a.engine.outcome_counter.LAG_MS": 0})
+    server = Server(tmp_path, config, timings={"dsh_a2a.engine.report_jobs.LAG_MS": 0})
     async with joined(place := config.get("store") or server.home / "store.sqlite3") as store:
         await store.write(ALICE, events.move, (await admit(store)).record, FAILED)
         entries = [audit.Entry(now_ms() - days * DAY_MS, "alice", str(days), {}) for days in [8] * 600 + [6]]

@@ -14,6 +14,7 @@ from dsh_a2a.store.schema import migrate
 from dsh_a2a.store.writer import Store
 
 ALICE = AccountId("default", "alice")
+ACCOUNT_IDS = {1: AccountId("a", "x"), 2: AccountId("a", "y"), 3: AccountId("b", "x")}
 UNLIMITED = AgentSettings(rate_limit_per_minute=0, max_concurrent_tasks=0, max_context_turns=0)
 
 
@@ -37,6 +38,22 @@ async def joined(place, lease_ms=600_000):
         yield store
     finally:
         await store.close()
+
+
+async def insert(store, table, columns, rows):
+    async def write(batch):
+        for row in rows:
+            batch.db.insert(table, columns, *row)
+
+    await store.write_global(write)
+
+
+async def add_accounts(store):
+    await insert(store, "accounts", "n, agent, peer, figures", [(n, *each, b"{}") for n, each in ACCOUNT_IDS.items()])
+
+
+def is_within(account, agent, peer):
+    return agent in ("", ACCOUNT_IDS[account].agent) and peer in ("", ACCOUNT_IDS[account].peer)
 
 
 def admit(store, account_id=ALICE, *, message_id="", context_id="", task_id="", text="hello"):

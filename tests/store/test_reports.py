@@ -7,31 +7,13 @@ from types import SimpleNamespace
 
 from dsh_a2a.admin.operations import reports
 from dsh_a2a.protocol.time_and_ids import DAY_MS, now_ms, timestamp
-from dsh_a2a.store import admin_queries, audit, outcomes, retention, schema
-from dsh_a2a.store.accounts import AccountId
+from dsh_a2a.store import admin_queries, audit, outcomes, schema
 from dsh_a2a.store.schema import migrations
-from tests.store.support import joined
+from tests.store.support import ACCOUNT_IDS, add_accounts, insert, is_within, joined
 
-ACCOUNT_IDS = {1: AccountId("a", "x"), 2: AccountId("a", "y"), 3: AccountId("b", "x")}
 HOUR_MS = DAY_MS // 24
 PERIODS = (1, 5, 7, 24, 61, 168, 720, 2160)
 STATE_NAMES = {3: "completed", 4: "failed", 5: "canceled", 7: "rejected"}
-
-
-async def insert(store, table, columns, rows):
-    async def write(batch):
-        for row in rows:
-            batch.db.insert(table, columns, *row)
-
-    await store.write_global(write)
-
-
-async def add_accounts(store):
-    await insert(store, "accounts", "n, agent, peer, figures", [(n, *each, b"{}") for n, each in ACCOUNT_IDS.items()])
-
-
-def is_within(account, agent, peer):
-    return agent in ("", ACCOUNT_IDS[account].agent) and peer in ("", ACCOUNT_IDS[account].peer)
 
 
 async def test_the_overview_has_exactly_the_tasks_of_its_period_however_far_the_counting_has_come(place, monkeypatch):
@@ -79,7 +61,8 @@ async def test_the_overview_has_exactly_the_tasks_of_its_period_however_far_the_
         await store.write_global(lambda batch: batch.db.run("DELETE FROM tasks WHERE updated > ?", now - HOUR_MS // 2))
         await check()
         await store.write_global(lambda batch: batch.db.run("DELETE FROM tasks WHERE account = 3"))
-        await store.write(ACCOUNT_IDS[3], retention.forget_account)
+        while await store.write(ACCOUNT_IDS[3], outcomes.forget):
+            pass
         tasks = [task for task in tasks if task[0] != 3]
         await check()
 

@@ -6,9 +6,10 @@ from typing import Any
 from dsh_a2a.interfaces import ContextRef
 from dsh_a2a.protocol.errors import A2AError, Fault, task_not_found
 from dsh_a2a.protocol.lifecycle import RUNNING, TERMINAL, TRANSITIONS
-from dsh_a2a.store import reads, retention, task_control
+from dsh_a2a.store import outcomes, reads, retention, task_control
 from dsh_a2a.store.accounts import AccountId
 from dsh_a2a.store.records import Approval, Record
+from dsh_a2a.store.search import index
 from dsh_a2a.store.task_control import ControlResult
 from dsh_a2a.store.writer import resolve
 
@@ -77,6 +78,7 @@ class Control:
         deleted = await self._retention.delete_tasks(account_id, ended_before, context_id)
         await self._retention.delete_contexts(account_id, anyones=True, only=context_id)
         await self._retention.delete_files()
+        await index.remove_deleted(self._store)
         return deleted
 
     async def delete_context(self, account_id: AccountId, context_id: str) -> bool:
@@ -91,6 +93,8 @@ class Control:
         await self.cancel_all(account_id)
         await self.delete_tasks(account_id, _EVER)
         await self._store.write(account_id, retention.forget_account)
+        while await self._store.write(account_id, outcomes.forget):
+            pass
 
     async def _ask_to_cancel(self, account_id: AccountId, task_id: str) -> Record:
         answer: asyncio.Future[ControlResult] = self._deps.subscribers.loop.create_future()

@@ -27,10 +27,10 @@ from .executors import Executors
 from .files import Files
 from .lease import Lease
 from .operations import Operations
-from .outcome_counter import OutcomeCounter
 from .periodic import Periodic
 from .push import delivery
 from .refusal_log import RefusalLog
+from .report_jobs import ReportJobs
 from .retention import Retention
 from .scheduler import Scheduler
 from .sending import Sending
@@ -89,7 +89,7 @@ class Engine:
             retention_jobs.deleting,
             disk_watcher.periodic,
             files.recounting,
-            OutcomeCounter(store).periodic,
+            *ReportJobs(store).periodics,
             Periodic(self._check_subscribers, TICK_SECONDS),
             Periodic(self._end_expired_subscriptions, 1),
             Periodic(self.access.exchange_reads, 1),

@@ -13,6 +13,7 @@ from dsh_a2a.cost import Tokens
 from dsh_a2a.protocol import codec
 from dsh_a2a.protocol.types import Task, TaskState
 
+from . import asked
 from .accounts import NUMBERS, OPEN_NUMBERS, STATES, AccountId, Counters, numbers
 from .audit import Entry
 from .database import Reader, Row
@@ -24,6 +25,7 @@ from .webhooks import Webhook
 LATEST = 2**62
 
 _MAX_HEAD_BYTES = 64 << 10
+_FAILING = "(attempts > 0 OR abandoned = 1)"  # as in the index `webhooks_failing`
 
 
 class Scope(Struct):
@@ -59,15 +61,15 @@ def _accounts(scope: Scope) -> _Where:
     return where
 
 
-def of_accounts(scope: Scope) -> _Where:
+def of_accounts(scope: Scope, column: str = "account") -> _Where:
     """Accounts are always listed, since every index starts with one."""
     accounts, where = _accounts(scope), _Where()
-    where.add(f"account IN (SELECT n FROM accounts WHERE {accounts})", *accounts.values)
+    where.add(f"{column} IN (SELECT n FROM accounts WHERE {accounts})", *accounts.values)
     return where
 
 
-def _within(scope: Scope) -> _Where:
-    where = of_accounts(scope)
+def _within(scope: Scope, column: str = "account") -> _Where:
+    where = of_accounts(scope, column)
     where.add("updated >= ? AND updated <= ?", scope.since, scope.until)
     return where
 
@@ -82,27 +84,39 @@ class TaskRow(Struct):
     updated: int
     head: Task | None  # None if it is too large for a list
     approval: Approval | None  # only while it is undecided
+    asked: str
+
+    @property
+    def key(self) -> tuple[int, int]:
+        """Its place in a list."""
+        return self.updated, self.n
 
 
-_TASK_ROWS = f"""
-    SELECT t.n, t.id, a.agent, a.peer, t.context, t.state, t.created, t.updated,
-        CASE WHEN length(t.head) <= {_MAX_HEAD_BYTES} THEN t.head END, t.approval, t.verdict
-    FROM tasks t JOIN accounts a ON a.n = t.account
-"""
+async def tasks_among(db: Reader, task_numbers: str, *values: Any) -> list[TaskRow]:
+    """Last changed first. `task_numbers` is a query."""
+    rows = await db.all(
+        f"""
+        SELECT t.n, t.id, a.agent, a.peer, t.context, t.state, t.created, t.updated,
+            CASE WHEN length(t.head) <= {_MAX_HEAD_BYTES} THEN t.head END, t.approval, t.verdict, {asked.COLUMNS}
+        FROM tasks t JOIN accounts a ON a.n = t.account WHERE t.n IN ({task_numbers}) ORDER BY t.updated DESC, t.n DESC
+        """,
+        *values,
+    )
+    return [await _task_row(db, row) for row in rows]
 
 
-def _task_row(row: Row) -> TaskRow:
-    n, task_id, agent, peer, context_id, state, created, updated, head, asked, decision = row
-    approval = codec.load(asked, Approval) if asked else None
+async def _task_row(db: Reader, row: Row) -> TaskRow:
+    n, task_id, agent, peer, context_id, state, created, updated, head, waiting, decision, *source = row
+    approval = codec.load(waiting, Approval) if waiting else None
     if approval and decision and codec.load(decision, ApprovalDecision).approval_id == approval.id:
         approval = None
-    task = codec.load(head, Task) if head else None
-    return TaskRow(n, task_id, AccountId(agent, peer), context_id, STATES[state], created, updated, task, approval)
+    task, text = codec.load(head, Task) if head else None, await asked.text(db, *source)
+    account_id = AccountId(agent, peer)
+    return TaskRow(n, task_id, account_id, context_id, STATES[state], created, updated, task, approval, text)
 
 
 async def task(db: Reader, task_id: str) -> TaskRow | None:
-    row = await db.one(f"{_TASK_ROWS} WHERE t.id = ?", task_id)
-    return _task_row(row) if row else None
+    return next(iter(await tasks_among(db, "SELECT n FROM tasks WHERE id = ?", task_id)), None)
 
 
 class TaskFilter(Struct):
@@ -116,14 +130,14 @@ class TaskFilter(Struct):
         return not (self.context_id or self.push_failing)
 
     def where(self) -> _Where:
-        where = _within(self.scope)
+        # A `+ 0` keeps the index by state from being chosen over a narrower one.
+        where = _within(self.scope, "account + 0" if self.push_failing else "account")
         where.match(context=self.context_id)
-        if self.states or not self.context_id:
-            # With a context, the `+ 0` leaves the choice of index to that.
-            column = "state + 0" if self.context_id else "state"
+        if self.states or self.is_by_state_alone:
+            column = "state" if self.is_by_state_alone else "state + 0"
             where.add(f"{column} IN ({numbers(*self.states or STATES)})")
         if self.push_failing:
-            where.add("n IN (SELECT task FROM webhooks WHERE attempts > 0 OR abandoned = 1)")
+            where.add(f"n IN (SELECT task FROM webhooks WHERE {_FAILING})")
         return where
 
 
@@ -136,18 +150,20 @@ async def tasks(db: Reader, wanted: TaskFilter, before: tuple[int, int] | None, 
     if before:
         where.add("(updated, n) < (?, ?)", *before)
     page = f"SELECT n FROM tasks WHERE {where} ORDER BY updated DESC, n DESC LIMIT {limit}"
-    rows = await db.all(f"{_TASK_ROWS} WHERE t.n IN ({page}) ORDER BY t.updated DESC, t.n DESC", *where.values)
-    return [_task_row(row) for row in rows]
+    return await tasks_among(db, page, *where.values)
 
 
-async def count_tasks(db: Reader, wanted: TaskFilter) -> int:
+async def count_tasks(db: Reader, wanted: TaskFilter, most: int = LATEST) -> int:
+    """Where it has to go through the tasks, it stops at `most`."""
     if wanted.is_by_state_alone and (wanted.scope.since, wanted.scope.until) == (0, LATEST):
         accounts = _accounts(wanted.scope)
         rows = await db.all(f"SELECT figures FROM accounts WHERE {accounts}", *accounts.values)
         counts = [codec.load(figures, Counters).tasks for (figures,) in rows]
         return sum(each[NUMBERS[state]] for state in set(wanted.states or STATES) for each in counts)
     where = wanted.where()
-    [(count,)] = await db.all(f"SELECT count(*) FROM tasks WHERE {where}", *where.values)
+    [(count,)] = await db.all(
+        f"SELECT count(*) FROM (SELECT 1 FROM tasks WHERE {where} LIMIT {most}) AS t", *where.values
+    )
     return int(count)
 
 
@@ -179,12 +195,10 @@ async def webhooks(db: Reader, task_number: int) -> list[WebhookRow]:
 
 
 async def push_backlog(db: Reader) -> dict[str, int]:
+    owed = "SELECT count(*) FROM webhooks WHERE head > delivered"
     [(pending, failing, abandoned)] = await db.all(
-        """
-        SELECT count(CASE WHEN abandoned = 0 AND attempts = 0 THEN 1 END),
-            count(CASE WHEN abandoned = 0 AND attempts > 0 THEN 1 END), count(CASE WHEN abandoned = 1 THEN 1 END)
-        FROM webhooks WHERE head > delivered
-        """
+        f"""SELECT ({owed} AND abandoned = 0 AND attempts = 0), ({owed} AND abandoned = 0 AND attempts > 0),
+            ({owed} AND {_FAILING} AND abandoned = 1)"""
     )
     return {"pending": pending, "failing": failing, "abandoned": abandoned}
 
@@ -236,9 +250,11 @@ async def _span_of_page(db: Reader, scope: Scope, lists: list[str], before: Sequ
     """
     accounts, until = _accounts(scope), min(scope.until, before[0]) if before else scope.until
     # Those that changed at `until` itself may have been on the page before.
-    last = f"account = a.n AND updated < {until} ORDER BY updated DESC LIMIT 1 OFFSET {limit - 1}"
+    last = f"account = a.n AND updated >= ? AND updated < ? ORDER BY updated DESC LIMIT 1 OFFSET {limit - 1}"
     oldest = ", ".join(f"max((SELECT updated FROM {each} {last}))" for each in lists)
-    [row] = await db.all(f"SELECT {oldest} FROM accounts a WHERE {accounts}", *accounts.values)
+    [row] = await db.all(
+        f"SELECT {oldest} FROM accounts a WHERE {accounts}", *[scope.since, until] * len(lists), *accounts.values
+    )
     return replace(scope, since=max(scope.since, *(at or 0 for at in row)), until=until)
 
 

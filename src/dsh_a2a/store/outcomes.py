@@ -2,37 +2,49 @@
 
 A task that has ended never changes, so a background job counts it a little later and its own commit pays nothing. A
 report adds the few tasks that have not been counted yet, which makes its counts exact.
+
+*Counts* are one large number with 64 bits for each counter: the tasks by state, the tasks by band of duration, and each
+band's milliseconds. Adding two such numbers adds every counter, in the same time however many tasks they hold.
 """
 
+import asyncio
+import struct
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Sequence
-from itertools import pairwise, product
-from typing import NamedTuple
+from itertools import accumulate, pairwise, product
+from typing import Any, NamedTuple
 
-from dsh_a2a.protocol.lifecycle import TERMINAL
+from dsh_a2a.protocol.lifecycle import CANCELED, COMPLETED, FAILED, REJECTED
 from dsh_a2a.protocol.time_and_ids import DAY_MS
+from dsh_a2a.protocol.types import TaskState
 
-from .accounts import ENDED_NUMBERS, Account, numbers
+from . import progress
+from .accounts import ENDED_NUMBERS, STATES, Account, numbers
 from .admin_queries import LATEST, Scope, of_accounts
 from .database import Reader, Row
+from .packed import pack, unpack
+from .progress import Progress
 from .writer import Batch
 
 MINUTE_MS = 60_000
-ENDINGS = tuple(TERMINAL)
 
 _KEEP_MS = 92 * DAY_MS  # a little longer than the longest period of the overview
 # By a slot's width, how long it is kept. Each width divides the next.
-_SLOTS = {MINUTE_MS: 360 * MINUTE_MS, 15 * MINUTE_MS: _KEEP_MS, 180 * MINUTE_MS: _KEEP_MS, DAY_MS: _KEEP_MS}
+_SLOTS = {MINUTE_MS: 1500 * MINUTE_MS, 15 * MINUTE_MS: _KEEP_MS, 180 * MINUTE_MS: _KEEP_MS, DAY_MS: _KEEP_MS}
 _SLOTS_AT_ONCE = 24
-_EVERYONE = 0
-_Key = tuple[int, int, int, int, int]  # of a row of `outcomes`
+_FORGOTTEN_AT_ONCE = 100
+_Key = tuple[str, str, int, int]  # of a row of `outcomes`
 
-# Each bound is a fifth above the last, up to a week. The store holds their numbers, so they cannot change.
+# The store holds the places of these, so they cannot change. Each bound is a fifth above the last, up to a week.
+_ENDINGS = (COMPLETED, FAILED, CANCELED, REJECTED)
 _BOUNDS_MS = sorted({round(1.2**power) for power in range(112)})
+_TASKS_AT = len(_ENDINGS)
+_MS_AT = _TASKS_AT + len(_BOUNDS_MS) + 1
+_COUNTERS = struct.Struct(f"<{_MS_AT + len(_BOUNDS_MS) + 1}Q")
+
 _ENDED = f"state IN ({ENDED_NUMBERS})"
-_PROGRESS = "SELECT coalesce(max(ended_before), 0) FROM outcomes_progress"
-_ADD = """(account, width, at, state, band)
-    DO UPDATE SET tasks = outcomes.tasks + excluded.tasks, ms = outcomes.ms + excluded.ms"""
+_REPLACE = "(agent, peer, width, at) DO UPDATE SET counts = excluded.counts"
 
 
 def _band(low: int, high: int) -> str:
@@ -44,7 +56,28 @@ def _band(low: int, high: int) -> str:
     return f"CASE WHEN updated - created < {_BOUNDS_MS[middle]} THEN {below} ELSE {above} END"
 
 
-_BAND = _band(0, len(_BOUNDS_MS))
+_GROUP = f"state, {_band(0, len(_BOUNDS_MS))}, count(*), CAST(sum(updated - created) AS bigint)"  # for `_counts`
+
+
+def _counts(state: int, band: int, tasks: int, ms: int) -> int:
+    ending = _ENDINGS.index(STATES[state])
+    # A task may have ended on a replica whose clock is behind.
+    return tasks << 64 * ending | tasks << 64 * (_TASKS_AT + band) | max(ms, 0) << 64 * (_MS_AT + band)
+
+
+class Summary:
+    def __init__(self, counts: int) -> None:
+        self._counters: Sequence[int] = _COUNTERS.unpack(counts.to_bytes(_COUNTERS.size, "little"))
+        self._ranks = list(accumulate(self._counters[_TASKS_AT:_MS_AT]))
+        self.tasks = self._ranks[-1]
+
+    def ended_as(self, state: TaskState) -> int:
+        return self._counters[_ENDINGS.index(state)]
+
+    def percentile(self, share: float) -> int | None:
+        """The mean duration of the band that it falls in."""
+        band = bisect_left(self._ranks, share * self.tasks)
+        return round(self._counters[_MS_AT + band] / self._counters[_TASKS_AT + band]) if self.tasks else None
 
 
 def _widths(at: int, now: int) -> list[int]:
@@ -52,20 +85,24 @@ def _widths(at: int, now: int) -> list[int]:
     return [width for width, keep in _SLOTS.items() if at >= now - keep]
 
 
-class Tally(NamedTuple):
-    """The tasks that ended in the next stretch of time that has any."""
+def _owners(agent: str, peer: str) -> list[tuple[str, str]]:
+    """Whose rows an account's tasks are counted in."""
+    return [(agent, peer), (agent, ""), ("", "")]
 
-    after: int  # the progress that it follows on
+
+class Tally(NamedTuple):
+    """The rows that change with the tasks of the next stretch of time that has any."""
+
+    after: Progress
     ended_before: int
-    widths: list[int]
-    rows: Sequence[Row]  # account, the narrowest slot's start, state, band, tasks and ms
+    rows: dict[_Key, bytes]
 
 
 async def next_tally(db: Reader, ended_before: int, now: int) -> Tally | None:
-    [(progress,)] = await db.all(_PROGRESS)
-    first = f"SELECT min(updated) FROM tasks WHERE account = a.n AND updated >= {max(progress, now - _KEEP_MS)}"
-    firsts = ", ".join(f"min(({first} AND state = {numbers(state)}))" for state in TERMINAL)
-    [row] = await db.all(f"SELECT {firsts} FROM accounts a")
+    done = await progress.of(db, "outcomes")
+    first = "SELECT min(updated) FROM tasks WHERE account = a.n AND updated >= ?"
+    firsts = ", ".join(f"min(({first} AND state = {numbers(state)}))" for state in _ENDINGS)
+    [row] = await db.all(f"SELECT {firsts} FROM accounts a", *[max(done.updated, now - _KEEP_MS)] * len(_ENDINGS))
     if (start := min((at for at in row if at is not None), default=LATEST)) >= ended_before:
         return None
     # The wide slots of old tasks are counted many at once, up to the time from which minutes are kept.
@@ -73,92 +110,80 @@ async def next_tally(db: Reader, ended_before: int, now: int) -> Tally | None:
     end = min(ended_before, start + widths[0] * _SLOTS_AT_ONCE)
     if MINUTE_MS not in widths:
         end = min(end, now - _SLOTS[MINUTE_MS])
-    rows = await db.all(
+    groups = await db.all(
         f"""
-        SELECT account, updated - updated % {widths[0]}, state, {_BAND},
-            count(*), CAST(sum(updated - created) AS bigint)
-        FROM tasks WHERE account IN (SELECT n FROM accounts) AND {_ENDED} AND updated >= {start} AND updated < {end}
-        GROUP BY 1, 2, 3, 4
-        """
+        SELECT a.agent, a.peer, ended.* FROM (
+            SELECT account, updated - updated % {widths[0]}, {_GROUP} FROM tasks
+            WHERE account IN (SELECT n FROM accounts) AND {_ENDED} AND updated >= ? AND updated < ? GROUP BY 1, 2, 3, 4
+        ) AS ended JOIN accounts a ON a.n = account
+        """,
+        start,
+        end,
     )
-    return Tally(progress, end, widths, rows)
+    # Only the slots that the stretch starts in can hold tasks already.
+    sql = "SELECT agent, peer, width, at, counts FROM outcomes WHERE width = ? AND at = ?"
+    stored = {tuple(row[:4]): row[4] for width in widths for row in await db.all(sql, width, start - start % width)}
+    return Tally(done, end, await asyncio.to_thread(_summed, groups, widths, stored))
+
+
+def _summed(groups: Sequence[Row], widths: list[int], stored: dict[tuple[object, ...], bytes]) -> dict[_Key, bytes]:
+    narrowest: Counter[tuple[str, str, int]] = Counter()
+    for agent, peer, _, at, *group in groups:
+        narrowest[agent, peer, at] += _counts(*group)
+    slots: Counter[_Key] = Counter()
+    for (agent, peer, at), counts in narrowest.items():
+        for owner, width in product(_owners(agent, peer), widths):
+            slots[*owner, width, at - at % width] += counts
+    return {key: pack(counts + unpack(stored[key]) if key in stored else counts) for key, counts in slots.items()}
 
 
 async def add(batch: Batch, tally: Tally) -> None:
     """Does nothing if another replica has counted meanwhile."""
-    db = batch.db
-    await db.exclude()
-    [(progress,)] = await db.all(_PROGRESS)
-    if progress != tally.after:
+    if not await progress.advance(batch, "outcomes", tally.after, tally.after._replace(updated=tally.ended_before)):
         return
-    await db.run("DELETE FROM outcomes_progress")
-    db.insert("outcomes_progress", "ended_before", tally.ended_before)
-    counts: Counter[_Key] = Counter()
-    durations: Counter[_Key] = Counter()
-    for account, at, state, band, tasks, ms in tally.rows:
-        for owner, width in product((account, _EVERYONE), tally.widths):
-            key = owner, width, at - at % width, state, band
-            counts[key] += tasks
-            durations[key] += ms
-    if owners := ", ".join({str(owner) for owner, *_ in counts}):
-        for width, keep in _SLOTS.items():
-            sql = f"DELETE FROM outcomes WHERE account IN ({owners}) AND width = ? AND at < ?"
-            await db.run(sql, width, batch.now - keep - width)
-    for key, tasks in counts.items():
-        db.insert(
-            "outcomes", "account, width, at, state, band, tasks, ms", *key, tasks, durations[key], on_conflict=_ADD
-        )
+    for width, keep in _SLOTS.items():
+        await batch.db.run("DELETE FROM outcomes WHERE width = ? AND at < ?", width, batch.now - keep - width)
+    for key, counts in tally.rows.items():
+        batch.db.insert("outcomes", "agent, peer, width, at, counts", *key, counts, on_conflict=_REPLACE)
 
 
-async def forget(batch: Batch, account: Account) -> None:
-    """Takes an account's tasks out of the counts."""
-    await batch.db.exclude()
-    await batch.db.run(
-        f"""
-        UPDATE outcomes SET tasks = outcomes.tasks - own.tasks, ms = outcomes.ms - own.ms FROM outcomes own
-        WHERE own.account = ? AND outcomes.account = {_EVERYONE} AND outcomes.width = own.width
-            AND outcomes.at = own.at AND outcomes.state = own.state AND outcomes.band = own.band
-        """,
-        account.n,
-    )
-    await batch.db.run(f"DELETE FROM outcomes WHERE account = ? OR (account = {_EVERYONE} AND tasks = 0)", account.n)
+async def forget(batch: Batch, account: Account) -> bool:
+    """Takes some of an account's slots out of the counts. False if it had none left."""
+    db, slot = batch.db, "WHERE agent = ? AND peer = ? AND width = ? AND at = ?"
+    await progress.invalidate(batch, "outcomes")
+    sql = f"SELECT width, at, counts FROM outcomes WHERE agent = ? AND peer = ? LIMIT {_FORGOTTEN_AT_ONCE}"
+    rows = await db.all(sql, *account.account_id)
+    for (width, at, own), owner in product(rows, _owners(*account.account_id)):
+        [(counts,)] = await db.all(f"SELECT counts FROM outcomes {slot}", *owner, width, at)
+        if left := unpack(counts) - unpack(own):
+            db.update("outcomes", f"SET counts = ? {slot}", pack(left), *owner, width, at)
+        else:
+            await db.run(f"DELETE FROM outcomes {slot}", *owner, width, at)
+    return bool(rows)
 
 
-class Group(NamedTuple):
-    """The tasks that ended in one bucket, and whose durations lie in one band."""
-
-    at: int  # when the bucket starts
-    band: int
-    ms: int
-    tasks: Sequence[int]  # by state, in the order of `ENDINGS`
-
-
-async def report(db: Reader, scope: Scope, width: int, now: int) -> list[Group]:
-    """The tasks that ended at or after `scope.since`, in buckets that start at multiples of `width`."""
+async def report(db: Reader, scope: Scope, width: int, now: int) -> Counter[int]:
+    """The counts of the tasks that ended at or after `scope.since`, by bucket. Each starts at a multiple of `width`."""
     widths = [each for each in _widths(scope.since, now) if width % each == 0]
     # Ever wider slots lead from the period's start, which is any moment, to the start of a slot of the widest kind.
     starts = [*(-(-scope.since // each) * each for each in widths), LATEST]
     accounts = of_accounts(scope)
-    owners = accounts if accounts.values else f"account = {_EVERYONE}"
-    [(progress,)] = await db.all(_PROGRESS)
-    live = f"""SELECT updated AS at, state, {_BAND} AS band, 1 AS tasks, updated - created AS ms
-        FROM tasks WHERE {accounts} AND {_ENDED}"""
-    counted = f"SELECT at, state, band, tasks, ms FROM outcomes WHERE {owners}"
-    parts = [
-        f"{live} AND updated >= {scope.since} AND updated < {starts[0]}",
-        # The number lets the database plan. The subquery holds if the counting has moved on since.
-        f"{live} AND updated >= {max(starts[0], progress)} AND updated + 0 >= ({_PROGRESS})",
+    agents = "IN (SELECT agent FROM accounts WHERE peer = ?)" if scope.peer and not scope.agent else "= ?"
+    counted = f"""SELECT at, counts, 0, 0, 0, 0 FROM outcomes
+        WHERE agent {agents} AND peer = ? AND width = ? AND at >= ? AND at < ?"""
+    live = f"SELECT updated - updated % {width}, NULL, {_GROUP} FROM tasks WHERE {accounts} AND {_ENDED} AND updated >="
+    # One statement reads all of it, so no task is missed or counted twice if the counting moves on meanwhile.
+    uncounted = "coalesce((SELECT updated FROM progress WHERE job = 'outcomes' AND updated > ?), ?)"
+    parts: list[tuple[Any, ...]] = [
         *(
-            f"{counted} AND width = {each} AND at >= {start} AND at < {end}"
+            (counted, scope.agent or scope.peer, scope.peer, each, start, end)
             for each, (start, end) in zip(widths, pairwise(starts), strict=True)
         ),
+        (f"{live} ? AND updated < ? GROUP BY 1, 3, 4", *accounts.values, scope.since, starts[0]),
+        (f"{live} {uncounted} GROUP BY 1, 3, 4", *accounts.values, starts[0], starts[0]),
     ]
-    sums = ["ms", *(f"CASE state WHEN {numbers(state)} THEN tasks ELSE 0 END" for state in ENDINGS)]
-    rows = await db.all(
-        f"""
-        SELECT at - at % {width}, band, {", ".join(f"CAST(sum({each}) AS bigint)" for each in sums)}
-        FROM ({" UNION ALL ".join(parts)}) AS ended GROUP BY 1, 2
-        """,
-        *accounts.values * len(parts),
-    )
-    return [Group(at, band, ms, tasks) for at, band, ms, *tasks in rows]
+    sql, values = " UNION ALL ".join(part[0] for part in parts), [value for part in parts for value in part[1:]]
+    buckets: Counter[int] = Counter()
+    for at, counts, *group in await db.all(sql, *values):
+        buckets[at - at % width] += unpack(counts) if counts else _counts(*group)
+    return buckets

@@ -6,10 +6,10 @@ from msgspec import Struct
 
 from dsh_a2a.protocol.codec import FINGERPRINT_BYTES
 
-from . import outcomes
 from .accounts import ENDED_NUMBERS, STATES, Account, AccountId
 from .database import Reader, marks
 from .runs import load_memory
+from .search import index
 from .task_control import close_context
 from .writer import Batch
 
@@ -85,6 +85,7 @@ async def delete_tasks(batch: Batch, account: Account, ended_before: int, only: 
     account.counters.webhooks -= await db.run(f"DELETE FROM webhooks WHERE task {among}", *numbers)
     for table in ("histories", "artifacts", "events", "notes"):
         await db.run(f"DELETE FROM {table} WHERE task {among}", *numbers)
+    await index.mark_deleted(batch, numbers)
     await db.run(f"{_ADD_DELETION} SELECT account, {batch.epoch}, id, NULL FROM tasks WHERE n {among}", *numbers)
     return await db.run(f"DELETE FROM tasks WHERE n {among}", *numbers)
 
@@ -139,5 +140,4 @@ def _ours(epoch: int) -> str:
 async def forget_account(batch: Batch, account: Account) -> None:
     """What is left of an account once its tasks and contexts are gone."""
     await batch.db.run("DELETE FROM usage WHERE agent = ? AND peer = ?", *account.account_id)
-    await outcomes.forget(batch, account)
     account.counters.seen = 0

@@ -119,11 +119,11 @@ async def test_a_live_update_that_reorders_rows_keeps_the_operators_place(panel,
     moved = await alice.send(steps(["ask", "Well?"]))
     await alice.send(steps())
     await panel.open("tasks")
-    await panel.field("Open a task by its id").fill("half-typ")
+    await panel.field("Search by words or id").fill("half-typ")
     link = panel.row(short(moved)).get_by_role("link")
     await (link.focus() if hold == "focus" else link.select_text())
     await alice.send(steps(), taskId=moved["id"])
     await expect(panel.main.locator("tbody tr").first).to_contain_text(f"{short(moved)}Completed")
     held = {"focus": "document.activeElement.textContent", "selection": "String(getSelection())"}[hold]
     assert await panel.page.evaluate(held) == short(moved)
-    await expect(panel.field("Open a task by its id")).to_have_value("half-typ")
+    await expect(panel.field("Search by words or id")).to_have_value("half-typ")

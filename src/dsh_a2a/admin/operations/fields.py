@@ -97,6 +97,10 @@ def position(cursor: str, shape: type[T]) -> T | None:
 
 def next_cursor(rows: Sequence[T], limit: int, key: Callable[[T], Any]) -> str | None:
     """`rows` has one more than `limit` if there is another page."""
+    return cursor_of(key(rows[limit - 1])) if len(rows) > limit else None
+
+
+def cursor_of(key: Any) -> str:
     from dsh_a2a.protocol import codec
 
-    return base64.urlsafe_b64encode(codec.encode(key(rows[limit - 1]))).decode() if len(rows) > limit else None
+    return base64.urlsafe_b64encode(codec.encode(key)).decode()

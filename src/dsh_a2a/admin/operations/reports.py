@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from itertools import accumulate
 from typing import TYPE_CHECKING, Annotated, Any
 
 from msgspec import Meta
-from msgspec.structs import asdict
 
 from dsh_a2a.admin.operation import Reply, operation
+from dsh_a2a.protocol.lifecycle import TERMINAL
 from dsh_a2a.protocol.time_and_ids import now_ms, timestamp
 
 from . import fields
@@ -43,6 +41,16 @@ class Overview(Reply):
     buckets: list[TimedOutcomes]
 
 
+class Name(Reply):
+    name: str
+    removed: bool
+
+
+class Names(Reply):
+    agents: list[Name]
+    peers: list[Name]
+
+
 class AuditEntry(Reply):
     at: str
     actor: str
@@ -64,32 +72,33 @@ async def overview(
 
     now, span = now_ms(), hours * 60 * _MINUTE_MS
     width = next((width for width in _WIDTHS if span <= width * _MAX_BUCKETS), _WIDTHS[-1])
-    groups = await outcomes.report(admin.scans, admin_queries.Scope(agent, peer, now - span), width, now)
-    buckets: dict[int, list[outcomes.Group]] = {at: [] for at in range((now - span) // width * width, now + 1, width)}
-    for group in groups:
-        buckets[min(group.at, now - now % width)].append(group)  # another replica's clock may be ahead
-    timed = [TimedOutcomes(timestamp(at), **asdict(_outcomes(bucket))) for at, bucket in buckets.items()]
-    return Overview(width, _outcomes(groups), timed)
+    buckets = dict.fromkeys(range((now - span) // width * width, now + 1, width), 0)
+    found = await outcomes.report(admin.scans, admin_queries.Scope(agent, peer, now - span), width, now)
+    for at, counts in found.items():
+        buckets[min(at, now - now % width)] += counts  # another replica's clock may be ahead
+    timed = [TimedOutcomes(timestamp(at), **_figures(outcomes.Summary(counts))) for at, counts in buckets.items()]
+    return Overview(width, Outcomes(**_figures(outcomes.Summary(found.total()))), timed)
 
 
-def _outcomes(groups: list[outcomes.Group]) -> Outcomes:
-    """A percentile is the mean duration of the band that it falls in."""
-    from dsh_a2a.store.outcomes import ENDINGS
+def _figures(summary: outcomes.Summary) -> dict[str, Any]:
+    by_state = {state.name.lower(): summary.ended_as(state) for state in TERMINAL}
+    return {"tasks": summary.tasks, **by_state, "p50_ms": summary.percentile(0.5), "p95_ms": summary.percentile(0.95)}
 
-    counts = {state.name.lower(): sum(each.tasks[at] for each in groups) for at, state in enumerate(ENDINGS)}
-    tasks: Counter[int] = Counter()
-    ms: Counter[int] = Counter()
-    for group in groups:
-        tasks[group.band] += sum(group.tasks)
-        ms[group.band] += group.ms
-    bands = sorted(tasks)
-    ranks = list(accumulate(tasks[band] for band in bands))
 
-    def percentile(share: float) -> int | None:
-        reached = (band for band, rank in zip(bands, ranks, strict=True) if rank >= share * ranks[-1])
-        return next((round(ms[band] / tasks[band]) for band in reached), None)
+@operation("GET", "/api/names")
+async def names(admin: AdminContext) -> Names:
+    """What lists can be filtered by: the agents and peers of the config, and then those that only the store knows."""
+    from dsh_a2a.config.settings import ANONYMOUS
+    from dsh_a2a.config.trust import OPERATOR
 
-    return Outcomes(tasks=tasks.total(), **counts, p50_ms=percentile(0.5), p95_ms=percentile(0.95))
+    def listed(present: list[str], stored: set[str]) -> list[Name]:
+        return [Name(name, name not in present) for name in (*present, *sorted(stored.difference(present)))]
+
+    stored = [each.account_id for each in await admin.accounts() or ()]
+    return Names(
+        listed([*admin.settings.agents], {each.agent for each in stored}),
+        listed([*admin.settings.peers, OPERATOR, ANONYMOUS], {each.peer for each in stored}),
+    )
 
 
 @operation("GET", "/api/audit")

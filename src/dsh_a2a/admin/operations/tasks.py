@@ -10,6 +10,7 @@ import msgspec
 from dsh_a2a.admin.chat_filter import HIDDEN, ContextId, InChat, SessionId, Shown
 from dsh_a2a.admin.errors import AdminError
 from dsh_a2a.admin.operation import Reply, operation
+from dsh_a2a.i18n import Phrase
 from dsh_a2a.protocol.lifecycle import CANCELED, FAILED, REJECTED, SUBMITTED, TERMINAL
 from dsh_a2a.protocol.time_and_ids import timestamp
 from dsh_a2a.protocol.types import Task, TaskState, text_of
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from dsh_a2a.store import admin_queries
     from dsh_a2a.store.records import Record
 
+_ASKED_CHARS = 200
 _STATUS_CHARS = 200
 _PART_CHARS = 100_000
 _MAX_NOTES = 2000
@@ -54,6 +56,7 @@ class TaskRow(Reply):
     created: Shown[str]
     updated: Shown[str]
     duration_ms: Shown[int | None]
+    asked: str
     status_text: str
     tokens: Shown[int | None]
     cost: Shown[str | None]
@@ -62,7 +65,7 @@ class TaskRow(Reply):
 
 class TaskPage(Reply):
     tasks: Shown[list[TaskRow]]
-    total: Shown[int]
+    total: Shown[int | None]  # None for a search
     next: Shown[str | None]
 
 
@@ -111,20 +114,26 @@ async def page(
     since: str = "",
     until: str = "",
     push: Literal["", "failing"] = "",
+    search: Annotated[str, msgspec.Meta(max_length=200)] = "",
+    count_to: fields.Number = 0,
     limit: fields.Limit = fields.PAGE,
     cursor: str = "",
 ) -> TaskPage:
     from dsh_a2a.store import admin_queries
+    from dsh_a2a.store.search import query, words
 
     wanted = admin_queries.TaskFilter(
         fields.scope(agent, peer, since, until), fields.states(state), context, bool(push)
     )
     before = fields.position(cursor, tuple[fields.Number, fields.Number])
+    if search.strip():
+        found = await query.page(admin.scans, words.Search(search), wanted, before, limit)
+        return TaskPage([row_view(row) for row in found.rows], None, found.next and fields.cursor_of(found.next))
     rows = await admin_queries.tasks(admin.scans, wanted, before, limit + 1)
     return TaskPage(
         tasks=[row_view(row) for row in rows[:limit]],
-        total=await admin_queries.count_tasks(admin.scans, wanted),
-        next=fields.next_cursor(rows, limit, lambda row: (row.updated, row.n)),
+        total=await admin_queries.count_tasks(admin.scans, wanted, count_to or admin_queries.LATEST),
+        next=fields.next_cursor(rows, limit, lambda row: row.key),
     )
 
 
@@ -162,10 +171,15 @@ async def cancel(admin: AdminContext, id: str) -> TaskRow:
         row = await _find(admin, id)
     if row.state not in TERMINAL:
         raise AdminError(
-            "conflict", "The task has been told to stop, and has not stopped yet. Look at it again shortly."
+            "conflict",
+            Phrase(
+                "task.notStopped", "The task has been told to stop, and has not stopped yet. Look at it again shortly."
+            ),
         )
     if row.state is not CANCELED:
-        raise AdminError("conflict", f"The task has already ended ({row.state.name}).")
+        raise AdminError(
+            "conflict", Phrase("task.ended", "The task has already ended ({state}).", state=row.state.name)
+        )
     return row_view(row)
 
 
@@ -174,10 +188,12 @@ async def delete(admin: AdminContext, agent: str, peer: str, until: str) -> Dele
     from dsh_a2a.store import accounts
 
     if not until:
-        raise AdminError("invalid", "until must say up to when tasks are deleted.")
+        raise AdminError("invalid", Phrase("task.noUntil", "until must say up to when tasks are deleted."))
     account_id, ended_before = accounts.AccountId(agent, peer), fields.scope(until=until).until
     if not await accounts.find(admin.scans, account_id):
-        raise AdminError("not-found", "That peer has stored nothing with that agent. See `dsh-a2a status`.")
+        raise AdminError(
+            "not-found", Phrase("task.noAccount", "That peer has stored nothing with that agent. See `dsh-a2a status`.")
+        )
     await admin.record("task.delete", agent=agent, peer=peer, until=timestamp(ended_before))
     return Deleted(await admin.engine.control.delete_tasks(account_id, ended_before))
 
@@ -211,7 +227,7 @@ async def _find(admin: AdminContext, task_id: str) -> admin_queries.TaskRow:
 
 
 def _not_found() -> AdminError:
-    return AdminError("not-found", "There is no task with that id. See `dsh-a2a task list`.")
+    return AdminError("not-found", Phrase("task.missing", "There is no task with that id. See `dsh-a2a task list`."))
 
 
 def row_view(row: admin_queries.TaskRow) -> TaskRow:
@@ -224,11 +240,17 @@ def row_view(row: admin_queries.TaskRow) -> TaskRow:
         created=timestamp(row.created),
         updated=timestamp(row.updated),
         duration_ms=row.updated - row.created if row.state in TERMINAL else None,
+        asked=_start_of(row.asked),
         status_text=_status_text(row.head)[:_STATUS_CHARS] if row.head else "",
         tokens=_tokens(row.head) if row.head else None,
         cost=_cost(row.head) if row.head else None,
         approval=PendingApproval(row.approval.id, row.approval.tool, row.approval.arguments) if row.approval else None,
     )
+
+
+def _start_of(asked: str) -> str:
+    line = " ".join(asked.split(maxsplit=_ASKED_CHARS))
+    return line if len(line) <= _ASKED_CHARS else f"{line[:_ASKED_CHARS]}…"
 
 
 def _status_text(task: Task) -> str:

@@ -1,6 +1,7 @@
 // Starts the panel.
 
 import { mount, redraw } from './core/dom.js'
+import { arrive, restoreScroll } from './core/history.js'
 import { tracking } from './core/live.js'
 import { route } from './core/router.js'
 import { token } from './core/session.js'
@@ -13,9 +14,11 @@ const subject = () => route().path.split('/').slice(0, 2).join('/')
 let shown = subject()
 
 addEventListener('hashchange', async () => {
+  const isReturn = arrive()
   await signIn()
   closeMenu()
   redraw()
+  if (isReturn) restoreScroll()
   if (shown === subject()) return
   shown = subject()
   closeDialog()
@@ -24,6 +27,7 @@ addEventListener('hashchange', async () => {
 })
 
 await signIn()
+arrive()
 shown = subject()
 watchSession()
 mount(document.getElementById('panel'), () => tracking(token() ? shellView : signInView))

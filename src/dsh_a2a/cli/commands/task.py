@@ -32,6 +32,9 @@ ApprovalId = Annotated[
 @admin_command
 def page(
     call: AdminCall,
+    search: Annotated[
+        str, typer.Option(metavar="WORDS", help="Only those that were asked these words, or that have this short id.")
+    ] = "",
     agent: AgentFilter = "",
     peer: PeerFilter = "",
     context: Annotated[str, typer.Option(metavar="ID", help="Only those with this contextId.")] = "",
@@ -54,6 +57,7 @@ def page(
     """
     reply = call(
         tasks.page,
+        search=search,
         agent=agent,
         peer=peer,
         context=context,
@@ -179,11 +183,12 @@ def print_tasks(listed: list[tasks.TaskRow]) -> None:
             task.peer,
             output.moment(task.updated),
             output.duration(task.duration_ms),
+            output.brief(task.asked),
             output.brief(task.status_text),
         )
         for task in listed
     ]
-    output.table(("id", "state", "agent", "peer", "changed", "took", "status"), rows, "No task matches.")
+    output.table(("id", "state", "agent", "peer", "changed", "took", "asked", "status"), rows, "No task matches.")
 
 
 def _print_content(task: dict[str, Any]) -> None:

@@ -3,17 +3,20 @@
 import { h } from '../core/dom.js'
 import * as format from '../core/format.js'
 import { read } from '../core/live.js'
-import { go, link } from '../core/router.js'
+import { link } from '../core/router.js'
 import { t } from '../core/text.js'
-import { ago, chip, frame, heading, table } from '../ui/blocks.js'
-import { filter, filterBar, nothing, pager, partyFilters, timeFilters, timeQuery } from '../ui/filters.js'
+import { ago, chip, empty, frame, heading, table } from '../ui/blocks.js'
+import { filter, filterBar, nothing, pager, partyFilters, searchBox, timeFilters, timeQuery } from '../ui/filters.js'
 import { loaded } from '../ui/loading.js'
 import { STATES, peerName, stateBadge, taskLink } from '../ui/states.js'
 
+const COUNT_TO = 1000 // to count all the tasks of a long period would take longer than to list them
+
 export function tasksPage({ query }) {
-  const { agent, peer, state, context, push, cursor } = query
+  const { search, agent, peer, state, context, push, cursor } = query
+  const wanted = { search, agent, peer, state, context, push, cursor, countTo: COUNT_TO, ...timeQuery(query) }
   return [
-    heading({ title: t('tasks.title'), note: t('tasks.note') }, finder()),
+    heading({ title: t('tasks.title'), note: t('tasks.note') }, searchBox(t('tasks.find'))),
     filterBar(
       partyFilters(),
       filter(
@@ -24,48 +27,31 @@ export function tasksPage({ query }) {
       filter('push', [['failing', t('filter.push.failing')]]),
     ),
     context && h('p.muted', t('common.context'), ' ', chip(context)),
-    loaded(
-      [read('tasks', { agent, peer, state, context, push, cursor, ...timeQuery(query) })],
-      ({ tasks, total, next }) =>
-        frame(null, [
-          tasks.length ? taskTable(tasks) : nothing('tasks'),
-          pager(next, total > 0 && t('tasks.total', { count: format.number(total) })),
-        ]),
+    loaded([read('tasks', wanted)], ({ tasks, total, next }) =>
+      frame(null, [tasks.length ? taskTable(tasks) : noTasks(next), pager(next, total > 0 && counted(total))]),
     ),
   ]
 }
 
-function finder() {
-  const onsubmit = (event) => {
-    event.preventDefault()
-    const id = event.target.elements.task.value.trim()
-    if (id) go(['tasks', id])
-  }
-  return h(
-    'form',
-    { onsubmit },
-    h('input', {
-      name: 'task',
-      type: 'search',
-      autocomplete: 'off',
-      placeholder: t('tasks.find'),
-      'aria-label': t('tasks.find'),
-    }),
-  )
+const counted = (total) => t(total === COUNT_TO ? 'tasks.atLeast' : 'tasks.total', { count: format.number(total) })
+
+function noTasks(next) {
+  return next ? empty('tasks', t('tasks.searchUnfinished'), t('tasks.searchUnfinishedHint')) : nothing('tasks')
 }
 
 export function taskTable(tasks) {
+  const line = (kind, text) => text && h('p', { class: kind, title: text, dir: 'auto' }, text)
   return table(
     [
       { label: t('common.task'), cell: ({ id }) => taskLink(id) },
       { label: t('common.state'), cell: ({ state }) => stateBadge(state) },
+      {
+        label: t('tasks.asked'),
+        kind: 'long excerpt asked',
+        cell: ({ asked, statusText }) => [line(null, asked), line('muted small', statusText)],
+      },
       { label: t('common.agent'), kind: 'name', cell: ({ agent }) => agent },
       { label: t('common.peer'), kind: 'name', cell: ({ peer }) => peerName(peer) },
-      {
-        label: t('tasks.status'),
-        kind: 'long excerpt',
-        cell: ({ statusText }) => statusText && h('span.muted', { title: statusText }, statusText),
-      },
       { label: t('common.duration'), kind: 'figure', cell: ({ durationMs }) => format.duration(durationMs) },
       { label: t('common.updated'), kind: 'figure', cell: ({ updated }) => ago(updated) },
     ],

@@ -2,6 +2,7 @@
 
 import { h } from '../core/dom.js'
 import * as format from '../core/format.js'
+import { goBackInstead } from '../core/history.js'
 import { t } from '../core/text.js'
 import { icon } from './icons.js'
 
@@ -14,7 +15,7 @@ export function heading({ title, note, parent, status }, ...actions) {
     'header.heading',
     h(
       'div',
-      parent && h('a.crumb', { href: parent[1] }, icon('back'), parent[0]),
+      parent && h('a.crumb', { href: parent[1], onclick: goBackInstead }, icon('back'), parent[0]),
       h('div.row', h('h1', { tabindex: -1 }, title), status),
       note && h('p.muted', note),
     ),

@@ -20,19 +20,34 @@ export function filter(name, options) {
   })
 }
 
+/** By agent and by peer, those that have been removed included. */
 export function partyFilters() {
-  const agents = read('agents').data?.agents.map(({ name }) => name) ?? []
-  const peers = read('peers').data?.peers.map(({ name }) => name) ?? []
-  return [
-    filter(
-      'agent',
-      agents.map((name) => [name, name]),
-    ),
-    filter(
-      'peer',
-      [...peers, '-operator-', '-anonymous-'].map((name) => [name, term('party', name)]),
-    ),
-  ]
+  const { agents = [], peers = [] } = read('names').data ?? {}
+  const option = ({ name, removed }) => [name, removed ? t('filter.removed', { name }) : term('party', name)]
+  return [filter('agent', agents.map(option)), filter('peer', peers.map(option))]
+}
+
+export function searchBox(label) {
+  const { search = '' } = route().query
+  const onsubmit = (event) => {
+    event.preventDefault()
+    choose('search')(event.target.elements.search.value.trim())
+  }
+  return h(
+    'form.search',
+    { onsubmit },
+    h('input', {
+      name: 'search',
+      type: 'search',
+      autocomplete: 'off',
+      maxlength: 200,
+      placeholder: label,
+      'aria-label': label,
+      // What is being typed stays until the address names another search.
+      updated: (input) => input.defaultValue !== search && (input.value = input.defaultValue = search),
+      oninput: ({ target }) => !target.value && choose('search')(''),
+    }),
+  )
 }
 
 export function timeFilters() {

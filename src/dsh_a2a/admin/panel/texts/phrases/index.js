@@ -7,6 +7,7 @@ import causes from './causes.js'
 import config from './config.js'
 import doctor from './doctor.js'
 import jail from './jail.js'
+import tasks from './tasks.js'
 import tools from './tools.js'
 import words from './words.js'
 
@@ -17,6 +18,7 @@ export default {
   ...config,
   ...doctor,
   ...jail,
+  ...tasks,
   ...tools,
   ...words,
 }

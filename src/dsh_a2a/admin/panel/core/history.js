@@ -1,0 +1,37 @@
+// Where the operator was on each page of this tab's history. The browser's own memory of that is no use, since it
+// scrolls before a page has its data.
+
+const entries = new Map() // by the id in an entry's state: its address, the entry that led to it, and how far down it was
+let current = null
+
+history.scrollRestoration = 'manual'
+
+/** Follows a change of address, before the new page is drawn. True if it is a return, by Back or Forward. */
+export function arrive() {
+  if (current) current.top = scrollY
+  const known = entries.get(history.state?.id)
+  current = known ?? { from: current, top: 0 }
+  current.hash = location.hash
+  if (!known) {
+    const id = Math.random()
+    entries.set(id, current)
+    history.replaceState({ id }, '')
+  }
+  return Boolean(known)
+}
+
+/** Scrolls to where the page was left, once it has its data. */
+export async function restoreScroll() {
+  const entry = current
+  do await new Promise(requestAnimationFrame)
+  while (entry === current && document.querySelector('main .skeleton'))
+  if (entry === current) scrollTo(0, entry.top)
+}
+
+/** For a click on a link to a list. If the operator came from that list, it goes back there, filters and all. */
+export function goBackInstead(event) {
+  if (event.ctrlKey || event.metaKey || event.shiftKey) return
+  if (current.from?.hash.split('?')[0] !== event.currentTarget.hash) return
+  event.preventDefault()
+  history.back()
+}
