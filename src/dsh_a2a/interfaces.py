@@ -3,14 +3,16 @@
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
 from msgspec import Struct
 
 from dsh_a2a.config.settings import AgentSettings, SkillSettings
 from dsh_a2a.cost import Tokens
 from dsh_a2a.executor import Executor, Facts, File, Progress, Run
-from dsh_a2a.sandbox.workspace import Workspace
+
+if TYPE_CHECKING:
+    from dsh_a2a.sandbox.workspace import Workspace
 
 SESSION_KEY = "session"  # the key in a context's memory that holds its DSH session id
 
@@ -174,7 +176,7 @@ class Toolbox(Protocol):
         """The tools that the agent is granted now, with file parameters or without."""
 
     async def call(
-        self, run: Run, workspace: Workspace | None, name: str, arguments: Any, record: CallRecord | None = None
+        self, run: Run, workspace: "Workspace | None", name: str, arguments: Any, record: CallRecord | None = None
     ) -> ToolResult:
         """`name` and `arguments` come from a jail: the grant is checked here. Cancelling it returns at once."""
 
@@ -185,7 +187,7 @@ class Toolbox(Protocol):
 class WorkingFolder(Struct):
     """Where one conversation's checkouts are, and how to work on them inside its jail."""
 
-    workspace: Workspace  # the checkouts lie in its working folder
+    workspace: "Workspace"  # the checkouts lie in its working folder
     mirrors: Mapping[str, str]  # by repository, where the jail finds its mirror
     # Takes a program's arguments and folder. Gives its exit status and the end of its output, which are untrusted.
     run: Callable[[Sequence[str], str], Awaitable[tuple[int, str]]]

@@ -10,6 +10,7 @@ from dsh_a2a.cli.options import HomeOption
 from dsh_a2a.cli.output import terminal_safe
 from dsh_a2a.config.home import Home
 from dsh_a2a.config.reload import Config
+from dsh_a2a.errors import OperatorError
 
 
 def test_help_loads_no_command():
@@ -41,6 +42,14 @@ def test_a_config_error_is_one_clean_message(tmp_path, monkeypatch, grouped):
     with pytest.raises(SystemExit) as caught:
         cli.main()
     assert caught.value.code == f"Error: {home.config_file}: lisen: Unknown key. Did you mean listen?"
+
+
+def test_on_windows_a_command_of_the_server_says_where_it_runs(monkeypatch, capsys):
+    monkeypatch.setattr(cli, "sys", types.SimpleNamespace(platform="win32"))
+    with pytest.raises(OperatorError, match=r"`dsh-a2a serve` does not run on Windows.* WSL 2.* work here: send"):
+        typer.main.get_command(cli.root)(["serve", "--help"])
+    typer.main.get_command(cli.root)(["send", "--help"], standalone_mode=False)
+    assert "Send a message" in capsys.readouterr().out
 
 
 def test_text_cannot_drive_a_terminal():

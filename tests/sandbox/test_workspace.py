@@ -4,11 +4,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dsh_a2a.sandbox.workspace import Workspace, WorkspaceError, safe_name
+from dsh_a2a.sandbox.file_access import WindowsFolder, WorkspaceError, safe_name
+from dsh_a2a.sandbox.workspace import Workspace
 
 
-@pytest.fixture
-def workspace(tmp_path):
+@pytest.fixture(params=[Workspace, WindowsFolder])
+def workspace(request, tmp_path):
     root = tmp_path / "workspace"
     (root / "sub").mkdir(parents=True)
     (root / "sub/图.txt").write_text("inside")
@@ -16,12 +17,12 @@ def workspace(tmp_path):
     (root / "link").symlink_to(tmp_path / "canary")
     (root / "up").symlink_to(tmp_path)
     os.mkfifo(root / "pipe")
-    return Workspace(root, "/workspace")
+    return Workspace(root, "/workspace") if request.param is Workspace else WindowsFolder(root)
 
 
-@pytest.mark.parametrize("path", ["sub/图.txt", "./sub//图.txt", "/workspace/sub/图.txt"])
+@pytest.mark.parametrize("path", ["sub/图.txt", "./sub//图.txt", "{}/sub/图.txt"])
 def test_a_file_inside(workspace, path):
-    with workspace.open(path) as file:
+    with workspace.open(path.format(workspace.seen_as)) as file:
         assert file.read() == b"inside"
 
 
@@ -42,6 +43,16 @@ def test_a_new_file_replaces_nothing_and_follows_no_link(workspace, tmp_path):
     with pytest.raises(WorkspaceError):
         workspace.create("up/new", "a")
     assert not (tmp_path / "new").exists()
+    workspace.remove(paths[0])
+    assert sorted(os.listdir(tmp_path / "workspace/sub")) == ["图-3.txt", "图.txt"]
+
+
+def test_on_windows_a_name_chooses_no_drive_stream_or_device(tmp_path):
+    names = {"C:a.txt": "C_a.txt", "b:c": "b_c", "nul": "_nul", "COM1.tar.gz": "_COM1.tar.gz", "what?.": "what__"}
+    for name, expected in (names | {"console.log": "console.log"}).items():
+        path, file = WindowsFolder(tmp_path).create("in", name)
+        file.close()
+        assert path == f"in/{expected}" and (tmp_path / path).exists()
 
 
 @given(st.text(st.characters() | st.sampled_from("./\\\0\ud83d")), st.sampled_from([1, 100]))

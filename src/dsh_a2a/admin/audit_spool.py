@@ -8,7 +8,7 @@ import logging
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
@@ -21,7 +21,6 @@ from dsh_a2a.config.settings import ANONYMOUS, Settings
 from dsh_a2a.config.trust import OPERATOR
 from dsh_a2a.config.yaml_reader import as_list
 from dsh_a2a.engine.periodic import Periodic
-from dsh_a2a.engine.withdrawals import Withdrawals
 from dsh_a2a.protocol import codec
 from dsh_a2a.protocol.time_and_ids import new_id, now_ms
 from dsh_a2a.store import admin_queries, audit
@@ -29,6 +28,9 @@ from dsh_a2a.store.accounts import AccountId
 from dsh_a2a.store.audit import Entry
 from dsh_a2a.store.task_control import Cause
 from dsh_a2a.store.writer import Batch, Store
+
+if TYPE_CHECKING:
+    from dsh_a2a.engine.withdrawals import Withdrawals
 
 log = logging.getLogger(__name__)
 
@@ -89,7 +91,7 @@ def _folder(home: Home) -> Path:
     return home.root / "audit-spool"
 
 
-def enforce(withdrawals: Withdrawals, action: Entry) -> None:
+def enforce(withdrawals: "Withdrawals", action: Entry) -> None:
     """Has the work cancelled that `action` took the right to."""
     name, settings = action.detail.get("name"), action.detail.get("settings", {})
 

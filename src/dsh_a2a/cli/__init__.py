@@ -5,6 +5,7 @@ Each module `commands/<name>.py` has either a function `command` or a `typer.Typ
 
 import gc
 import importlib
+import io
 import sys
 from typing import Annotated, Any
 
@@ -49,6 +50,7 @@ COMMANDS = {
     },
 }
 HIDDEN_COMMANDS = ["chat"]
+CLIENT_COMMANDS = ("send", "probe", "mcp", "remote", "dsh")  # these need no server, and are all that Windows has
 
 
 class _Root(TyperGroup):
@@ -69,6 +71,11 @@ class _Root(TyperGroup):
 
 
 def _load(name: str) -> Any:
+    if sys.platform == "win32" and name not in (*CLIENT_COMMANDS, *HIDDEN_COMMANDS):
+        raise OperatorError(
+            f"`dsh-a2a {name}` does not run on Windows, because the server needs Linux. Run it in WSL 2, in a "
+            f"container or on a Linux machine. These commands work here: {', '.join(CLIENT_COMMANDS)}."
+        )
     holder = typer.Typer(add_completion=False)
     if kind := BY_COMMAND.get(name):
         from .entry_commands import commands_for
@@ -110,6 +117,10 @@ def _options(
 
 def main() -> None:
     gc.set_threshold(50_000)  # a start is mostly imports, which leave no garbage. `serve` lowers it afterwards.
+    for stream in (sys.stdout, sys.stderr):
+        if sys.platform == "win32" and isinstance(stream, io.TextIOWrapper):
+            # A pipe or a file would get the local code page, which lacks most characters, and other line ends.
+            stream.reconfigure(encoding="utf-8", errors=stream.errors, newline="\n")
     try:
         root(prog_name="dsh-a2a")
     except OperatorError as error:

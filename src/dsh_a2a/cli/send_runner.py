@@ -19,11 +19,12 @@ from dsh_a2a.config.settings import RemoteSettings
 from dsh_a2a.filters.urls import masked
 from dsh_a2a.protocol.lifecycle import TERMINAL
 from dsh_a2a.protocol.types import Message, Part, TaskState
-from dsh_a2a.sandbox.workspace import Workspace, WorkspaceError
+from dsh_a2a.sandbox.file_access import WorkspaceError
 from dsh_a2a.tools.remotes.files import ReturnedFiles, name_of, read_files
 from dsh_a2a.tools.remotes.remote import Remote, ignored_warning
 
 from .call_display import CallDisplay
+from .local_files import access_to
 from .output import note
 
 NO_RESULT = 2
@@ -105,7 +106,7 @@ def _remote(options: SendOptions, config: Config, connections: Connections) -> R
 
 async def _send(options: SendOptions, message: Message, config: Config) -> int:
     # `timeout` and CI runners stop a command with SIGTERM, which must cancel the task as Ctrl-C does.
-    if main := asyncio.current_task():
+    if sys.platform != "win32" and (main := asyncio.current_task()):
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, main.cancel)
     connections = Connections()
     try:
@@ -161,7 +162,7 @@ async def _save(call: Call, folder: Path) -> bool:
         return True
     folder.mkdir(parents=True, exist_ok=True)
     folder = folder.resolve()
-    returned, complete = ReturnedFiles(call.client, Workspace(folder.parent), folder.name), True
+    returned, complete = ReturnedFiles(call.client, access_to(folder.parent), folder.name), True
     for part in files:
         try:
             path, size = await returned.save(part)

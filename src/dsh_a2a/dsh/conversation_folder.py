@@ -14,7 +14,8 @@ from dsh_a2a.config.settings import IsolationSettings
 from dsh_a2a.executor import Run, TaskFailed
 from dsh_a2a.interfaces import ContextRef
 from dsh_a2a.sandbox.deletion import delete, opened
-from dsh_a2a.sandbox.workspace import Workspace, WorkspaceError
+from dsh_a2a.sandbox.file_access import WorkspaceError
+from dsh_a2a.sandbox.workspace import Workspace
 
 from .runtime import session_files
 from .runtime.launch import working_folder

@@ -14,7 +14,7 @@ from dsh_a2a.executor import File, TaskFailed
 from dsh_a2a.protocol.time_and_ids import new_id
 from dsh_a2a.protocol.types import Artifact, Part
 from dsh_a2a.sandbox.deletion import delete
-from dsh_a2a.sandbox.workspace import safe_name
+from dsh_a2a.sandbox.file_access import safe_name
 from dsh_a2a.store import reads, stored_bytes
 from dsh_a2a.store.retry import until_available
 from dsh_a2a.store.writer import Store

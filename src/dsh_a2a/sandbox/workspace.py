@@ -5,42 +5,18 @@ can lead outside it, however it changes meanwhile.
 """
 
 import os
-import re
 import stat
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
+from .file_access import WorkspaceError, numbered, safe_name
 from .moving import move_aside
 
-_UNFIT = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-_MAX_NAME_BYTES = 200
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 EVERYTHING = ("*",) * 6  # for `unlock`: as deep as DSH's own files lie
-
-
-class WorkspaceError(Exception):
-    """The message names no path of the host."""
-
-
-def safe_name(name: str) -> str:
-    """A file name in any script, reduced to one that cannot choose a folder."""
-    name = _UNFIT.sub("_", re.split(r"[/\\]", name)[-1]).strip()
-    if not name.strip("."):
-        return "file"
-    if len(name.encode()) <= _MAX_NAME_BYTES:
-        return name
-    suffix = PurePosixPath(name).suffix[:16]
-    return name.encode()[: _MAX_NAME_BYTES - len(suffix.encode())].decode(errors="ignore") + suffix
-
-
-def numbered(name: str) -> Iterator[str]:
-    """The names that a new file may get, in the order in which they are tried."""
-    wanted = PurePosixPath(safe_name(name))
-    yield wanted.name
-    yield from (f"{wanted.stem}-{number}{wanted.suffix}" for number in range(2, 10_000))
 
 
 def unlock(path: Path | str, *levels: str, parent: int | None = None) -> bool:

@@ -27,9 +27,9 @@ def command(files: FilesOption = None, home: HomeOption = None, config: ConfigOp
     """
     import asyncio
 
+    from dsh_a2a.cli.local_files import access_to
     from dsh_a2a.config.home import Home
     from dsh_a2a.config.reload import Config
-    from dsh_a2a.sandbox.workspace import Workspace
     from dsh_a2a.tools.remotes.mcp_server import serve
 
-    asyncio.run(serve(Config(Home.locate(home, config)), Workspace(files) if files else None))
+    asyncio.run(serve(Config(Home.locate(home, config)), access_to(files) if files else None))

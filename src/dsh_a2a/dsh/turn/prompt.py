@@ -18,7 +18,8 @@ from dsh_a2a.filters.control_tokens import neutralise
 from dsh_a2a.protocol import codec
 from dsh_a2a.protocol.lifecycle import CANCELED, COMPLETED, TERMINAL
 from dsh_a2a.protocol.types import Part, text_of
-from dsh_a2a.sandbox.workspace import Workspace, WorkspaceError, safe_name
+from dsh_a2a.sandbox.file_access import WorkspaceError, safe_name
+from dsh_a2a.sandbox.workspace import Workspace
 
 INBOX = "inbox"  # the folder in a workspace that files arrive in
 NOT_THE_OPERATOR = "It does not come from your operator or from the system."

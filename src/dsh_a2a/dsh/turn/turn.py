@@ -30,7 +30,8 @@ from dsh_a2a.dsh.spec import RuntimeSpec
 from dsh_a2a.executor import Done, EndStep, Facts, File, Interrupted, Note, Progress, Restart, TaskFailed, Update
 from dsh_a2a.i18n import joined
 from dsh_a2a.interfaces import Checkouts, ContextRef, Repositories, Toolbox, WorkingFolder
-from dsh_a2a.sandbox.workspace import Workspace, WorkspaceError
+from dsh_a2a.sandbox.file_access import WorkspaceError
+from dsh_a2a.sandbox.workspace import Workspace
 
 from . import outcome, progress, prompt
 from .programs import run_program

@@ -6,7 +6,8 @@ from typing import Any
 
 from dsh_a2a.interfaces import ToolResult
 from dsh_a2a.protocol import codec
-from dsh_a2a.sandbox.workspace import Workspace, WorkspaceError
+from dsh_a2a.sandbox.file_access import WorkspaceError
+from dsh_a2a.sandbox.workspace import Workspace
 from dsh_a2a.tools.remotes.results import MAX_SHOWN, untrusted
 
 from .endpoint import Endpoint

@@ -20,7 +20,7 @@ from dsh_a2a.protocol import codec
 from dsh_a2a.protocol.errors import A2AError, Fault
 from dsh_a2a.protocol.lifecycle import AUTH_REQUIRED, CANCELED, COMPLETED, INPUT_REQUIRED, TERMINAL
 from dsh_a2a.protocol.types import Part, TaskState, text_of
-from dsh_a2a.sandbox.workspace import Workspace, WorkspaceError
+from dsh_a2a.sandbox.file_access import FileAccess, WorkspaceError
 
 from .active_calls import ActiveCall, ActiveCalls
 from .definitions import CANCEL, PREFIX, WAIT, HandleArguments, Skill, SkillArguments, ToolError, read_arguments, slug
@@ -41,7 +41,7 @@ class ToolCaller(NamedTuple):
 
     granted: Collection[str]
     handles: Handles
-    workspace: Workspace | None
+    workspace: FileAccess | None
     redactor: Redactor
     owner: Hashable = "host"  # tells one local task from every other
     task_id: str = ""

@@ -1,18 +1,18 @@
-"""Files to and from a remote. Every path goes through `Workspace`, so neither a jail nor a remote chooses one."""
+"""Files to and from a remote. Every path goes through `FileAccess`, so neither a jail nor a remote chooses one."""
 
 import asyncio
 import mimetypes
 from collections.abc import Iterable
 from contextlib import aclosing, suppress
 from itertools import takewhile
-from pathlib import PurePosixPath
+from pathlib import PurePath
 from typing import BinaryIO
 from urllib.parse import unquote
 
 from dsh_a2a.client import ClientError
 from dsh_a2a.client.operations import Operations
 from dsh_a2a.protocol.types import Part
-from dsh_a2a.sandbox.workspace import Workspace, WorkspaceError, numbered
+from dsh_a2a.sandbox.file_access import FileAccess, WorkspaceError, numbered
 
 MAX_SENT_BYTES = 32 << 20
 MAX_FILES = 100
@@ -33,7 +33,7 @@ def read_files(files: Iterable[tuple[str, BinaryIO]]) -> list[Part]:
             raise WorkspaceError(
                 f"One message carries at most {MAX_FILES} files, of {MAX_SENT_BYTES >> 20} MiB in all."
             )
-        name = PurePosixPath(path).name
+        name = PurePath(path).name
         media_type, packing = mimetypes.guess_type(name)
         parts.append(Part(raw=content, filename=name, media_type=(not packing and media_type) or _BYTES))
     return parts
@@ -48,7 +48,7 @@ def name_of(part: Part) -> str:
 class ReturnedFiles:
     """Saves the files of one answer, which together may be as large as one reply."""
 
-    def __init__(self, client: Operations, workspace: Workspace, folder: str, *, repeats: bool = False) -> None:
+    def __init__(self, client: Operations, workspace: FileAccess, folder: str, *, repeats: bool = False) -> None:
         """`repeats`: the answer may hold files that are saved already, as a task's does after a question."""
         self._client, self._workspace, self._folder, self._repeats = client, workspace, folder, repeats
         self._given: set[str] = set()

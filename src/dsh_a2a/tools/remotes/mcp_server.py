@@ -15,7 +15,7 @@ from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, Too
 
 from dsh_a2a.config.reload import Config
 from dsh_a2a.interfaces import Tool
-from dsh_a2a.sandbox.workspace import Workspace
+from dsh_a2a.sandbox.file_access import FileAccess
 
 from .definitions import Skill, definitions
 from .delegation import Delegation, ToolCaller
@@ -30,7 +30,7 @@ Context = ServerRequestContext[Any, Any]
 
 
 class _McpTools:
-    def __init__(self, config: Config, workspace: Workspace | None) -> None:
+    def __init__(self, config: Config, workspace: FileAccess | None) -> None:
         self._config, self._workspace = config, workspace
         self._directory = Directory(config)
         self._delegation = Delegation(self._directory)
@@ -90,6 +90,6 @@ def _as_mcp(tool: Tool) -> types.Tool:
     return types.Tool(name=tool.name, description=tool.description, input_schema=tool.parameters)
 
 
-async def serve(config: Config, workspace: Workspace | None) -> None:
+async def serve(config: Config, workspace: FileAccess | None) -> None:
     """Returns when the host closes stdin."""
     await _McpTools(config, workspace).serve()

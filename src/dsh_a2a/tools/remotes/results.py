@@ -10,7 +10,7 @@ from dsh_a2a.filters.secrets import Redactor
 from dsh_a2a.filters.urls import masked
 from dsh_a2a.protocol import codec
 from dsh_a2a.protocol.types import Part
-from dsh_a2a.sandbox.workspace import WorkspaceError
+from dsh_a2a.sandbox.file_access import WorkspaceError
 
 from .files import ReturnedFiles, name_of
 

@@ -13,7 +13,7 @@ from typing import BinaryIO
 
 from dsh_a2a.i18n import Phrase
 from dsh_a2a.interfaces import WorkingFolder
-from dsh_a2a.sandbox.workspace import WorkspaceError
+from dsh_a2a.sandbox.file_access import WorkspaceError
 
 from .git import RepositoryError, too_slow
 from .mirror import MAX_BYTES

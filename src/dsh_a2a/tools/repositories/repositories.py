@@ -23,8 +23,9 @@ from dsh_a2a.executor import Facts, File, Progress, Run, TaskFailed
 from dsh_a2a.i18n import Phrase, joined, phrase_of
 from dsh_a2a.interfaces import CallRecord, ContextRef, Tool, ToolResult, WorkingFolder
 from dsh_a2a.sandbox import machine
+from dsh_a2a.sandbox.file_access import WorkspaceError
 from dsh_a2a.sandbox.moving import move_aside
-from dsh_a2a.sandbox.workspace import Workspace, WorkspaceError
+from dsh_a2a.sandbox.workspace import Workspace
 
 from .checkout import Checkout
 from .git import Origin, RepositoryError
