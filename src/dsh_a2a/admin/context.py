@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
@@ -17,6 +18,7 @@ from dsh_a2a.store.database import Reader, Unavailable
 
 from . import audit_spool
 from .auth import SignInCodes
+from .conflicts import require_unchanged
 from .metrics import Metrics
 
 if TYPE_CHECKING:
@@ -42,6 +44,7 @@ class RunningServer:
     addresses: dict[str, str]
     started: int = field(default_factory=now_ms)
     naming: asyncio.Lock = field(default_factory=asyncio.Lock)  # held from the check of a new name to its first use
+    editing: asyncio.Lock = field(default_factory=asyncio.Lock)  # held until an edit is in force
 
 
 class AdminContext:
@@ -49,6 +52,7 @@ class AdminContext:
         self.home = home
         self.via = via  # cli, chat, panel or api, for the audit log
         self.server = server
+        self._expected: tuple[tuple[str, ...], dict[str, Any]] | None = None
 
     @cached_property
     def config(self) -> Config:
@@ -88,14 +92,21 @@ class AdminContext:
         """Runs a function of `config.edit.entries` that writes nothing."""
         return await asyncio.to_thread(query, self.home, *args, **kwargs)
 
+    def expect(self, values: dict[str, Any] | None, *place: str) -> None:
+        """Has `edit` refuse unless the settings under the keys of `place` still have these values."""
+        self._expected = (place, values) if values else None
+
     async def edit(self, change: Callable[Concatenate[Home, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Runs one of `config.edit.entries`, which may wait for a lock and for the disk."""
-        result = await asyncio.to_thread(change, self.home, *args, **kwargs)
-        if self.server:
-            self.config.expire()
-            await self.config.refreshed()
-        else:
-            vars(self).pop("config", None)
+        async with self.server.editing if self.server else nullcontext():
+            if self._expected:
+                require_unchanged((await self.config.refreshed()).settings, *self._expected)
+            result = await asyncio.to_thread(change, self.home, *args, **kwargs)
+            if self.server:
+                self.config.expire()
+                await self.config.refreshed()
+            else:
+                vars(self).pop("config", None)
         return result
 
     async def record(self, action: str, **detail: Any) -> None:

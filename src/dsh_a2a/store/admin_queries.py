@@ -153,6 +153,13 @@ async def tasks(db: Reader, wanted: TaskFilter, before: tuple[int, int] | None, 
     return await tasks_among(db, page, *where.values)
 
 
+async def longest_unchanged(db: Reader, wanted: TaskFilter, limit: int) -> list[TaskRow]:
+    """For unfinished tasks, which are few enough to sort."""
+    where = wanted.where()
+    page = f"SELECT n FROM tasks WHERE {where} ORDER BY updated, n LIMIT {limit}"
+    return (await tasks_among(db, page, *where.values))[::-1]
+
+
 async def count_tasks(db: Reader, wanted: TaskFilter, most: int = LATEST) -> int:
     """Where it has to go through the tasks, it stops at `most`."""
     if wanted.is_by_state_alone and (wanted.scope.since, wanted.scope.until) == (0, LATEST):

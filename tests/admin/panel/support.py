@@ -61,11 +61,17 @@ class Panel:
     async def reset(self):
         if self.page.viewport_size != DESKTOP:
             await self.page.set_viewport_size(DESKTOP)
-        await self.page.keyboard.press("Escape")
+        await self.page.evaluate(_CLOSE_DIALOG)
 
     async def open(self, route):
         """Returns once the page has its data."""
+        await self.look_away()
+        await self.page.evaluate(_CLOSE_DIALOG)
         await self.page.evaluate(_OPEN, f"#/{route}")
+
+    async def look_away(self):
+        """No row comes, goes or moves in a list while the pointer is in it."""
+        await self.page.mouse.move(0, 0)
 
     def button(self, name, within=None):
         return (within or self.main).get_by_role("button", name=name, exact=True)
@@ -83,6 +89,7 @@ class Panel:
         """Presses a button of the dialog, which must then close."""
         await self.button(action, self.dialog).click()
         await expect(self.dialog).to_have_count(0)
+        await self.look_away()
 
     async def unfold(self):
         await self.page.evaluate("document.querySelectorAll('details').forEach((fold) => (fold.open = true))")
@@ -91,6 +98,7 @@ class Panel:
         return await self.page.evaluate("navigator.clipboard.readText()")
 
 
+_CLOSE_DIALOG = "document.querySelector('dialog footer .row.end button')?.click()"
 _OPEN = """async (hash) => {
   if (location.hash !== hash) {
     location.hash = hash

@@ -56,7 +56,8 @@ async def test_the_keyboard_alone_adds_a_peer(panel, api):
     for key in ("Tab", "Space", "Enter"):
         await keys.press(key)
     await expect(panel.dialog).to_contain_text("Token for typist")
-    await keys.press("Escape")
+    await tab_to("Done")
+    await keys.press("Enter")
     await expect(panel.dialog).to_have_count(0)
     await expect(focused).to_have_text("Add peer")
     assert (await settings_of(api, "agents", "echo"))["trustedPeers"] == ["alice", "typist"]

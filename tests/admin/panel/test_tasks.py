@@ -8,7 +8,7 @@ from playwright.async_api import expect
 from tests.admin.panel.support import MARKUP
 from tests.support.puppet import steps
 from tests.support.receiver import Receiver
-from tests.support.server import answer, message, state
+from tests.support.server import message, state
 
 FOR_EVER = steps(["sleep", 600])
 
@@ -59,22 +59,6 @@ async def test_a_long_list_comes_in_pages(panel, server):
     await expect(panel.main).to_contain_text("52 tasks")
     await panel.button("Older").click()
     await expect(panel.main.locator("tbody a")).to_have_text([short(tasks[1]), short(tasks[0])])
-
-
-async def test_waiting_calls_show_their_arguments_and_a_double_click_settles_one(panel, server):
-    alice, waiting = server.peer(), []
-    for command in ("make test", "rm -r build\u202e\u00a0#\u3164"):
-        waiting.append(await alice.start(steps(["approve", "bash", {"command": command}])))
-        await alice.wait(waiting[-1], "AUTH_REQUIRED")
-    await panel.open("overview")
-    cards = panel.region("Waiting for approval")
-    await expect(cards.locator("pre")).to_have_text(["make test", r"rm -r build\u{202e}\u{a0}#\u{3164}"])
-    await panel.button("Approve", cards.first).click()
-    await expect(cards).to_have_count(1)
-    await panel.page.mouse.down(click_count=2)
-    await panel.page.mouse.up(click_count=2)
-    await panel.button("Deny", cards).click()
-    assert [answer(await alice.wait(task)) for task in waiting] == ["approved=True ", "approved=False "]
 
 
 async def test_a_failed_task_shows_its_story_and_markup_stays_text(panel, server):

@@ -14,7 +14,7 @@ from dsh_a2a.i18n import Phrase
 from dsh_a2a.protocol.time_and_ids import new_id
 from dsh_a2a.protocol.types import Message, Part, Role, SendMessageRequest
 
-from .fields import Stored, task_counts_by
+from .fields import Expected, Stored, task_counts_by
 
 if TYPE_CHECKING:
     from dsh_a2a.admin.context import AdminContext
@@ -132,10 +132,11 @@ async def add(
 
 
 @operation("PATCH", "/api/agents/{name}", needs_server=False)
-async def edit(admin: AdminContext, name: str, settings: dict[str, Any]) -> Reply:
+async def edit(admin: AdminContext, name: str, settings: dict[str, Any], expected: Expected = None) -> Reply:
     from dsh_a2a.admin.audit_spool import summary
     from dsh_a2a.config.edit import entries
 
+    admin.expect(expected, "agents", name)
     if _CHECKED_KEYS & settings.keys():
         edited = await admin.read(entries.dry_run, "agents", name, settings, is_new=False)
         async with _checks(admin) as checks:

@@ -12,7 +12,7 @@ from dsh_a2a.config.entry_kinds import BY_COMMAND, KINDS, MCP_SERVER, EntryKind
 from dsh_a2a.config.names import no_such
 from dsh_a2a.filters.urls import masked_deeply
 
-from .fields import Edited
+from .fields import Edited, Expected
 
 if TYPE_CHECKING:
     from dsh_a2a.admin.context import AdminContext
@@ -85,11 +85,13 @@ async def edit(
     token: str | None = None,
     grant: tuple[str, ...] = (),
     revoke: tuple[str, ...] = (),
+    expected: Expected = None,
 ) -> Edited:
     from dsh_a2a.admin.audit_spool import summary
     from dsh_a2a.config.edit import entries
 
     section, changes = _kind(kind).section, settings or {}
+    admin.expect(expected, section, name)
     notices = await admin.edit(entries.edit_entry, section, name, changes, token=token, grant=grant, revoke=revoke)
     detail = {"settings": summary(changes), "newToken": token is not None, "grant": grant, "revoke": revoke}
     await admin.record(f"{kind}.edit", name=name, **detail)

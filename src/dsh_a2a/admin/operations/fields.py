@@ -25,6 +25,7 @@ T = TypeVar("T")
 Limit = Annotated[int, msgspec.Meta(ge=1, le=500)]
 Number = Annotated[int, msgspec.Meta(ge=0, le=2**62)]  # in a cursor, where it must fit the store's integers
 Stored = Literal["adopt", "purge"] | None  # what becomes of the data that is stored under a name being added
+Expected = dict[str, Any] | None  # the values that an edit's settings replace, as its author last saw them
 PAGE = 50
 
 

@@ -12,7 +12,7 @@ from dsh_a2a.config.errors import ConfigError
 from dsh_a2a.filters.urls import masked_deeply
 from dsh_a2a.i18n import Phrase
 
-from .fields import Edited, Stored, task_counts_by, when
+from .fields import Edited, Expected, Stored, task_counts_by, when
 
 if TYPE_CHECKING:
     from dsh_a2a.admin.context import AdminContext
@@ -83,11 +83,12 @@ async def add(admin: AdminContext, name: str, agents: tuple[str, ...] = (), stor
 
 
 @operation("PATCH", "/api/peers/{name}", needs_server=False)
-async def edit(admin: AdminContext, name: str, settings: dict[str, Any]) -> Edited:
+async def edit(admin: AdminContext, name: str, settings: dict[str, Any], expected: Expected = None) -> Edited:
     from dsh_a2a.admin.audit_spool import summary
     from dsh_a2a.config.edit import entries
     from dsh_a2a.config.validation import missing_prices
 
+    admin.expect(expected, "peers", name)
     await admin.edit(entries.edit_peer, name, settings)
     await admin.record("peer.edit", name=name, settings=summary(settings))
     if settings.get("enabled") is False:

@@ -12,7 +12,7 @@ from dsh_a2a.config.names import no_such
 from dsh_a2a.filters.urls import masked, masked_deeply
 from dsh_a2a.i18n import Phrase, cleaned
 
-from .fields import Edited
+from .fields import Edited, Expected
 
 if TYPE_CHECKING:
     from dsh_a2a.admin.context import AdminContext
@@ -77,13 +77,18 @@ async def add(admin: AdminContext, name: str, settings: dict[str, Any], key: str
 
 @operation("PATCH", "/api/providers/{name}", needs_server=False)
 async def edit(
-    admin: AdminContext, name: str, settings: dict[str, Any] | None = None, key: str | None = None
+    admin: AdminContext,
+    name: str,
+    settings: dict[str, Any] | None = None,
+    key: str | None = None,
+    expected: Expected = None,
 ) -> Edited:
     from dsh_a2a.admin.audit_spool import summary
     from dsh_a2a.config.credentials import MODEL_KEY
     from dsh_a2a.config.edit import entries
     from dsh_a2a.config.settings import DEEPSEEK_PROVIDER
 
+    admin.expect(expected, "providers", name)
     notices = []
     if name != DEEPSEEK_PROVIDER:
         notices = await admin.edit(entries.edit_entry, "providers", name, settings or {}, token=key)

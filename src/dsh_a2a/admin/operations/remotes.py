@@ -15,7 +15,7 @@ from dsh_a2a.admin.operation import Reply, operation
 from dsh_a2a.config.names import no_such
 from dsh_a2a.filters.urls import masked_deeply
 
-from .fields import Edited
+from .fields import Edited, Expected
 
 if TYPE_CHECKING:
     from dsh_a2a.admin.context import AdminContext
@@ -91,11 +91,16 @@ async def add(
 
 @operation("PATCH", "/api/remotes/{name}", needs_server=False)
 async def edit(
-    admin: AdminContext, name: str, settings: dict[str, Any] | None = None, token: str | None = None
+    admin: AdminContext,
+    name: str,
+    settings: dict[str, Any] | None = None,
+    token: str | None = None,
+    expected: Expected = None,
 ) -> Edited:
     from dsh_a2a.admin.audit_spool import summary
     from dsh_a2a.config.edit import entries
 
+    admin.expect(expected, "remotes", name)
     notices = await admin.edit(entries.edit_entry, "remotes", name, settings or {}, token=token)
     await admin.record("remote.edit", name=name, settings=summary(settings or {}), newToken=token is not None)
     return Edited(notices)

@@ -11,7 +11,7 @@ from dsh_a2a.admin.operation import Reply, operation
 from dsh_a2a.config.description import SectionDescription, Words, describe
 from dsh_a2a.filters.urls import masked
 
-from .fields import Edited
+from .fields import Edited, Expected
 
 if TYPE_CHECKING:
     from dsh_a2a.admin.context import AdminContext
@@ -70,12 +70,18 @@ async def descriptions(admin: AdminContext) -> SettingDescriptions:
 
 
 @operation("PATCH", "/api/settings", needs_server=False)
-async def edit(admin: AdminContext, settings: dict[str, Any], provider_keys: dict[str, str] | None = None) -> Edited:
+async def edit(
+    admin: AdminContext,
+    settings: dict[str, Any],
+    provider_keys: dict[str, str] | None = None,
+    expected: Expected = None,
+) -> Edited:
     from dsh_a2a.admin.audit_spool import summary
     from dsh_a2a.config.edit import entries
 
     if section := next((section for section in _SECTIONS if section in settings), None):
         raise AdminError("invalid", f"Change {section} through /api/{section}.")
+    admin.expect(expected)
     notices = await admin.edit(entries.edit_settings, settings, provider_keys=provider_keys)
     new_keys = {"newKeys": list(provider_keys)} if provider_keys else {}
     await admin.record("settings.edit", settings=summary(settings), **new_keys)

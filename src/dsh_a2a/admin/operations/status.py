@@ -212,6 +212,11 @@ def _version() -> str:
     return version("dsh-a2a")
 
 
+@operation("GET", "/api/ping")
+async def ping(admin: AdminContext) -> Reply:
+    return Reply()
+
+
 @operation("GET", "/api/changes")
 async def wait(admin: AdminContext, cursor: str = "") -> Changes:
     import asyncio

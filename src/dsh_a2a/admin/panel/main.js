@@ -7,7 +7,7 @@ import { route } from './core/router.js'
 import { token } from './core/session.js'
 import { signIn, signInView, watchSession } from './pages/sign-in.js'
 import { closeMenu, shellView } from './pages/shell.js'
-import { closeDialog } from './ui/dialogs.js'
+import { leaveDialog } from './ui/dialogs.js'
 
 // A change of tab or filter keeps the operator's place; a change of subject starts at the top.
 const subject = () => route().path.split('/').slice(0, 2).join('/')
@@ -21,7 +21,7 @@ addEventListener('hashchange', async () => {
   if (isReturn) restoreScroll()
   if (shown === subject()) return
   shown = subject()
-  closeDialog()
+  leaveDialog()
   scrollTo(0, 0)
   document.querySelector('main')?.focus({ preventScroll: true })
 })

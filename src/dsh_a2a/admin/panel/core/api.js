@@ -12,6 +12,7 @@ class ApiError extends Error {
   constructor(code, message) {
     super(message)
     this.code = code
+    this.at = performance.now()
   }
 }
 
@@ -42,8 +43,8 @@ async function open(method, route, values, signal) {
   throw new ApiError(error?.code ?? 'unavailable', error?.message ?? `HTTP ${response.status}`)
 }
 
-export async function call(method, route, values = {}) {
-  const response = await open(method, route, values, AbortSignal.timeout(TIMEOUT_MS))
+export async function call(method, route, values = {}, timeoutMs = TIMEOUT_MS) {
+  const response = await open(method, route, values, AbortSignal.timeout(timeoutMs))
   return response.json().then(translated, () => Promise.reject(unreachable()))
 }
 

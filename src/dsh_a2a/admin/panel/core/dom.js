@@ -1,6 +1,8 @@
 // The only code that writes to the page. Strings become text nodes, and an element that is still wanted is updated in
 // place, so a redraw keeps focus, selection, scroll position and half-typed input.
 
+import { rowsToDraw, steadily, watchPointer } from './steady.js'
+
 const SVG = 'http://www.w3.org/2000/svg'
 const LIVE_PROPERTIES = new Set(['value', 'checked'])
 const HOOKS = new Set(['key', 'created', 'updated'])
@@ -29,6 +31,7 @@ class Description {
 
 export function mount(element, view) {
   root = { element, view }
+  watchPointer(redraw)
   redraw()
 }
 
@@ -38,7 +41,7 @@ export function redraw() {
   scheduled = true
   queueMicrotask(() => {
     scheduled = false
-    patchChildren(root.element, [root.view()])
+    steadily(() => patchChildren(root.element, [root.view()]))
   })
 }
 
@@ -62,7 +65,8 @@ function flatten(children, prefix = '', found = []) {
 function patchChildren(parent, children) {
   const present = [...parent.childNodes]
   const previous = new Map(present.map((node) => [drawn.get(node)?.identity, node]))
-  const nodes = flatten(children).map((wanted) => {
+  const shown = present.map((node) => drawn.get(node))
+  const nodes = rowsToDraw(parent, shown, flatten(children)).map((wanted) => {
     const node = previous.get(wanted.identity) ?? create(parent, wanted)
     previous.delete(wanted.identity)
     if (wanted.tag) patchElement(node, wanted)
@@ -103,6 +107,7 @@ function patchElement(element, { props, children }) {
 
 function set(element, name, value) {
   if (name.startsWith('on')) element[name] = value ? (event) => void handle(value, event) : null
+  else if (name === 'steady') element.dataset.steady = value
   else if (value == null || (value === false && !name.startsWith('aria-'))) element.removeAttribute(name)
   else if (name === 'href' && !value.startsWith('#/')) element.removeAttribute(name) // no link leaves the panel
   else element.setAttribute(name, value === true && !name.startsWith('aria-') ? '' : value)

@@ -8,12 +8,17 @@ import { token } from './session.js'
 
 const PAUSE_MS = 400
 const RETRY_MS = 1500
+const PING_MS = 2000
+const SILENCE_MS = 5000
 
-export const connection = { lost: false }
+export const connection = { lost: false, regained: 0 }
+
+/** Whether `error` said only that the server was away, and it has since come back. */
+export const isOver = (error) => error.code === 'unreachable' && error.at < connection.regained
 
 let shown = new Map()
 let previous = new Map()
-let following = false
+const running = new Set()
 
 export function tracking(view) {
   previous = shown
@@ -73,25 +78,43 @@ async function visible() {
 }
 
 /** Follows the server's changes for as long as the tab is signed in. */
-export async function follow() {
-  if (following) return
-  following = true
+export function follow() {
+  for (const loop of [followChanges, watchConnection]) {
+    if (running.has(loop)) continue
+    running.add(loop)
+    loop().finally(() => running.delete(loop))
+  }
+}
+
+async function followChanges() {
   let cursor = ''
   while (token()) {
     await visible()
     try {
       ;({ cursor } = await call('GET', 'changes', { cursor }))
-      connection.lost = false
       const began = performance.now()
       await refresh()
       // A busy server is asked less often, so that watching it does not slow it.
       await sleep(Math.max(PAUSE_MS, 4 * (performance.now() - began)))
     } catch {
       cursor = ''
-      connection.lost = Boolean(token())
-      redraw()
       await sleep(RETRY_MS)
     }
   }
-  following = false
+}
+
+// A process that is stopped or stuck keeps its connections open, and a wait for changes is silent anyway.
+async function watchConnection() {
+  while (token()) {
+    await visible()
+    const lost = await call('GET', 'ping', {}, SILENCE_MS).then(
+      () => false,
+      () => Boolean(token()),
+    )
+    if (lost !== connection.lost) {
+      Object.assign(connection, { lost }, !lost && { regained: performance.now() })
+      redraw()
+    }
+    await sleep(PING_MS)
+  }
 }

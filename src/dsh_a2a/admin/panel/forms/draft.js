@@ -4,6 +4,7 @@
 import { t } from '../core/text.js'
 
 const isMap = (value) => value?.constructor === Object
+const isNames = (value) => Array.isArray(value) && value.every((item) => typeof item === 'string')
 const same = (a, b) => JSON.stringify(a) === JSON.stringify(b)
 
 let count = 0
@@ -13,7 +14,8 @@ export class Draft {
   typed = new Map() // path -> what a control holds beside its value, such as text that does not parse yet
   unreadable = new Map() // path -> why the typed text is no value
   problems = new Map() // path -> what was refused at the last save
-  paths = new Set() // those that have a control
+  conflicts = new Map() // path -> the value that was saved elsewhere, while the operator was changing it too
+  labels = new Map() // path -> its label, for those that have a control
 
   constructor(values) {
     this.reset(values)
@@ -22,12 +24,58 @@ export class Draft {
   reset(values) {
     this.original = values
     this.values = structuredClone(values)
-    for (const map of [this.typed, this.unreadable, this.problems]) map.clear()
+    for (const map of [this.typed, this.unreadable, this.problems, this.conflicts]) map.clear()
   }
 
-  /** Takes up the server's newer values, unless the operator is in the middle of something. */
+  /** Takes up the server's newer values, and keeps the operator's changes on top of them. */
   follow(values) {
-    if (!this.dirty && !same(values, this.original)) this.reset(values)
+    if (same(values, this.original)) return
+    this.values = this.#merge('', this.original, this.values, values)
+    this.original = values
+  }
+
+  #merge(path, base, mine, theirs) {
+    if (same(base, theirs)) return mine
+    if ([base, mine, theirs].every(isMap) && !this.typed.has(path)) {
+      const merge = (key) => [key, this.#merge(path ? `${path}.${key}` : key, base[key], mine[key], theirs[key])]
+      const entries = Object.keys({ ...theirs, ...mine }).map(merge)
+      return Object.fromEntries(entries.filter(([, value]) => value !== undefined))
+    }
+    this.conflicts.delete(path)
+    if (same(mine, theirs)) return mine
+    if (same(mine, base) && !this.unreadable.has(path)) return this.#take(path, theirs)
+    if ([base, mine, theirs].every(isNames) && !this.typed.has(path)) return mergeNames(base, mine, theirs)
+    this.conflicts.set(path, theirs)
+    return mine
+  }
+
+  #take(path, theirs) {
+    this.forget(path)
+    for (const map of [this.typed, this.unreadable, this.problems]) map.delete(path)
+    return structuredClone(theirs)
+  }
+
+  resolve(path, keepsMine) {
+    if (!keepsMine) this.set(path, this.#take(path, this.conflicts.get(path)))
+    this.conflicts.delete(path)
+  }
+
+  labelOf(path) {
+    return this.labels.get(this.#nearest(path)) ?? path
+  }
+
+  /** What the operator saw in place of each of `changes`. The server refuses an edit if that is no longer so. */
+  expected(changes, seen = this.original) {
+    const before = ([key, change]) => [
+      key,
+      isMap(change) && isMap(seen[key]) ? this.expected(change, seen[key]) : (seen[key] ?? null),
+    ]
+    return Object.fromEntries(Object.entries(changes).map(before))
+  }
+
+  /** The server has taken `changes`. Whatever was typed in the meantime is still to be saved. */
+  saved(changes) {
+    this.original = patched(this.original, changes, this.values)
   }
 
   get dirty() {
@@ -44,6 +92,7 @@ export class Draft {
     keys.reduce((parent, key) => parent[key], this.values)[last] = value
     this.unreadable.delete(path)
     this.problems.delete(path)
+    this.conflicts.delete(path)
   }
 
   /** Drops what was typed below `path`, once those controls no longer stand for the same values. */
@@ -53,8 +102,9 @@ export class Draft {
     }
   }
 
-  /** The changes as a JSON merge patch. Throws if some text is not a value. */
+  /** The changes as a JSON merge patch. Throws if some text is not a value, or a conflict is open. */
   patch() {
+    if (this.conflicts.size) throw new Error(t('conflict.unresolved'))
     if (this.unreadable.size) throw new Error([...this.unreadable].map(([path, why]) => `${path}: ${why}`).join('\n'))
     return difference(this.original, this.values)
   }
@@ -84,7 +134,7 @@ export class Draft {
   }
 
   #nearest(path) {
-    return !path || this.paths.has(path) ? path : this.#nearest(path.split('.').slice(0, -1).join('.'))
+    return !path || this.labels.has(path) ? path : this.#nearest(path.split('.').slice(0, -1).join('.'))
   }
 
   #reveal() {
@@ -102,6 +152,21 @@ export class Draft {
 function pathOf(key) {
   const entry = /^((agents|peers|remotes|providers)\.[^.]+\.?|prices\..+\.)/ // a model's name may hold dots
   return key.replace(entry, '').replace(/\[(\d+)\]/g, '.$1') || 'name'
+}
+
+/** Their list, with the boxes that the operator ticked or cleared. */
+function mergeNames(base, mine, theirs) {
+  const kept = theirs.filter((name) => mine.includes(name) || !base.includes(name))
+  return [...kept, ...mine.filter((name) => !base.includes(name) && !theirs.includes(name))]
+}
+
+/** In a merge patch null both clears a value and removes a key, and `now` shows which was meant. */
+function patched(before, changes, now) {
+  if (!isMap(before) || !isMap(changes)) return changes
+  const entries = Object.keys({ ...before, ...changes })
+    .filter((key) => changes[key] !== null || now?.[key] !== undefined)
+    .map((key) => [key, Object.hasOwn(changes, key) ? patched(before[key], changes[key], now?.[key]) : before[key]])
+  return Object.fromEntries(entries)
 }
 
 function difference(before, after) {

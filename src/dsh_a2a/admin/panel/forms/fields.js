@@ -20,7 +20,7 @@ function field(draft, name, path, control) {
   const { hint = has(`${name}.hint`) && t(`${name}.hint`) } = control
   const id = `${draft.id}-${path}`
   const problem = draft.problems.get(path)
-  draft.paths.add(path)
+  draft.labels.set(path, label)
   const content = draw({
     draft,
     path,

@@ -13,6 +13,8 @@ import { card, chip, chips, code, facts, frame, heading, muted, peek, tabs } fro
 import { button, copyButton, copyable } from '../ui/buttons.js'
 import { confirm } from '../ui/dialogs.js'
 import { loaded, missingPage } from '../ui/loading.js'
+import { peerName } from '../ui/states.js'
+import { unfinished } from '../ui/stopped-work.js'
 import { toast } from '../ui/toasts.js'
 import { problemNotices, stateBadge } from './agent-problems.js'
 import { exposure, toggleButton } from './agents.js'
@@ -99,13 +101,25 @@ function setup({ peers, sandbox, settings }) {
 }
 
 function settings({ name, settings }) {
-  if (!editors.has(name)) editors.set(name, new Editor(path('agents', name)))
+  if (!editors.has(name)) editors.set(name, new Editor(path('agents', name), (draft) => beforeSaving(name, draft)))
   return editors.get(name).view(settings, (draft) => agentForm(draft, name))
+}
+
+/** A peer that loses its access loses its unfinished tasks too. */
+async function beforeSaving(agent, { original, values }) {
+  const everyone = read('peers').data?.peers.map(({ name }) => name) ?? []
+  const callers = ({ trustedPeers, anonymous }) => [...(trustedPeers ?? everyone), ...(anonymous ? ['-anonymous-'] : [])]
+  const lost = callers(original).filter((peer) => !callers(values).includes(peer))
+  const stops = lost.map((peer) => ({ agent, peer }))
+  if ((await unfinished(stops)).total === 0) return null
+  const title = t('agents.withdrawTitle', { name: agent, peers: lost.map(peerName).join(', ') })
+  return { title, stops, action: t('common.save') }
 }
 
 function deleteDialog(name) {
   const submit = async () => {
     await change('DELETE', path('agents', name))
+    editors.get(name)?.discard()
     editors.delete(name)
     forgetConversation(name)
     toast(t('common.deleted', { name }))
@@ -114,6 +128,7 @@ function deleteDialog(name) {
   confirm({
     title: t('common.deleteTitle', { name }),
     text: t('agents.deleteText'),
+    stops: [{ agent: name }],
     action: t('common.delete'),
     submit,
   })

@@ -29,7 +29,7 @@ export function agentsPage() {
     heading({ title: t('agents.title'), note: t('agents.note') }, create),
     loaded([read('agents'), settings], ({ agents }) =>
       agents.length
-        ? h('div.gallery', agents.map(agentCard))
+        ? h('div.gallery', { steady: true }, agents.map(agentCard))
         : frame(null, empty('agents', t('agents.empty'), t('agents.emptyHint'))),
     ),
   ]
@@ -95,6 +95,6 @@ function createDialog(defaults) {
     action: t('agents.create'),
     body: () => [fields(draft, 'agent', { name: text({ wide: true }) }), claim.view(), agentForm(draft)],
     submit: () => claim.attempt(add),
-    explain: (error) => draft.explain(error),
+    draft,
   })
 }

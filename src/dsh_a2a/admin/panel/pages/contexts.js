@@ -66,5 +66,12 @@ function closeDialog({ id, agent, peer }) {
     if (tasks.some(({ state }) => isOpen(state))) throw new Error(t('task.stillRunning'))
     toast(t('contexts.closed'))
   }
-  confirm({ title: t('contexts.closeTitle'), text: t('contexts.closeText'), action: t('contexts.closeAction'), submit })
+  confirm({
+    title: t('contexts.closeTitle', { peer: peerName(peer), agent }),
+    about: [[t('common.context'), h('code', format.spelledOut(id))]],
+    text: t('contexts.closeText'),
+    stops: [{ agent, peer, context: id }],
+    action: t('contexts.closeAction'),
+    submit,
+  })
 }

@@ -53,6 +53,7 @@ export function entriesPage({ section }) {
       entries.length
         ? h(
             'div.pair.top',
+            { steady: true },
             entries.map((entry) => entryCard(section, entry)),
           )
         : frame(null, empty(section, t(`${section}.empty`), t(`${section}.emptyHint`))),
@@ -96,14 +97,16 @@ function entryCard(section, entry) {
 }
 
 function entryDialog(section, existing) {
-  const start = existing ?? { settings: { ...blankEntry(section), name: '' }, agents: [] }
-  const draft = new Draft({ ...start.settings, token: '', agents: start.agents })
+  const valuesOf = (entry) => entry && { ...entry.settings, token: '', agents: entry.agents }
+  const draft = new Draft(valuesOf(existing ?? { settings: { ...blankEntry(section), name: '' }, agents: [] }))
   const submit = async () => {
-    const { name, token, agents = start.agents, ...settings } = draft.patch()
+    const granted = draft.original.agents
+    const { name, token, agents = granted, ...settings } = draft.patch()
     if (existing) {
-      const grant = agents.filter((agent) => !start.agents.includes(agent))
-      const revoke = start.agents.filter((agent) => !agents.includes(agent))
-      toastNotices(await change('PATCH', routeOf(section, existing.name), { settings, token, grant, revoke }))
+      const grant = agents.filter((agent) => !granted.includes(agent))
+      const revoke = granted.filter((agent) => !agents.includes(agent))
+      const edit = { settings, expected: draft.expected(settings), token, grant, revoke }
+      toastNotices(await change('PATCH', routeOf(section, existing.name), edit))
       return toast(t('common.saved'))
     }
     if (!name) throw new Error(`name: ${t('form.required')}`)
@@ -125,7 +128,8 @@ function entryDialog(section, existing) {
     action: t(existing ? 'common.save' : 'entries.addAndTest'),
     body,
     submit,
-    explain: (error) => draft.explain(error),
+    draft,
+    latest: () => valuesOf(read(routeOf(section)).data?.entries.find(({ name }) => name === existing?.name)),
   })
 }
 

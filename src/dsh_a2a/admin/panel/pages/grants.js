@@ -16,6 +16,7 @@ export async function regrant(list, name, before, after) {
     const others = settings[list].filter((other) => other !== name)
     await change('PATCH', path('agents', agent), {
       settings: { [list]: after.includes(agent) ? [...others, name] : others },
+      expected: { [list]: settings[list] },
     })
   }
 }

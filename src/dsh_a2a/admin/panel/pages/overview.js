@@ -11,11 +11,9 @@ import { chart, roundCeiling } from '../ui/chart.js'
 import { PERIODS } from '../ui/filters.js'
 import { loaded } from '../ui/loading.js'
 import { countOf } from '../ui/states.js'
-import { approvalCard } from './approval.js'
+import { waitingCalls } from './approval.js'
 import { healthCard, healthNotices } from './health.js'
 import { taskTable } from './tasks.js'
-
-const MOST_APPROVALS = 3
 
 export function overviewPage({ query }) {
   const period = query.period in PERIODS ? query.period : '24h'
@@ -28,7 +26,7 @@ export function overviewPage({ query }) {
       segments(t('filter.period'), periods, period, (name) => refine({ period: name })),
     ),
     loaded([read('status'), read('agents'), read('settings')], (status, { agents }, settings) => [
-      approvals(),
+      waitingCalls(),
       healthNotices(status, agents, settings),
       figures.error && !figures.data && healthCard(status), // it needs no store, unlike its neighbours
       loaded([figures], ({ total, ...series }) => {
@@ -54,20 +52,6 @@ export function overviewPage({ query }) {
         ),
       ),
     ]),
-  ]
-}
-
-// The oldest come first, so that a new one never slides under a pointer that is about to approve another.
-function approvals() {
-  const query = { state: 'auth_required' }
-  const { tasks = [], total } = read('tasks', query).data ?? {}
-  return [
-    tasks
-      .filter((task) => task.approval)
-      .reverse()
-      .slice(0, MOST_APPROVALS)
-      .map((task) => approvalCard(task)),
-    total > MOST_APPROVALS && h('a', { href: link(['tasks'], query) }, t('approval.all', { count: total })),
   ]
 }
 

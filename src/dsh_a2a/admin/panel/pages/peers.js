@@ -109,15 +109,26 @@ function addDialog() {
     action: t('peers.add'),
     body: () => [fields(draft, 'peer', { name: text({ wide: true }) }), claim.view(), accessFields(draft)],
     submit: () => claim.attempt(add),
-    explain: (error) => draft.explain(error),
+    draft,
   })
 }
 
-function editDialog({ name, settings }) {
-  const draft = new Draft({ ...settings, agents: grantedBy(allAgents(), 'trustedPeers', name) })
+function editDialog({ name }) {
+  const latest = () => {
+    const peer = read('peers').data?.peers.find((other) => other.name === name)
+    return peer && { ...peer.settings, agents: grantedBy(allAgents(), 'trustedPeers', name) }
+  }
+  const draft = new Draft(latest())
+  // Disabling a peer, or taking an agent from it, cancels its work.
+  const stops = () => {
+    const lost = draft.original.agents.filter((agent) => !draft.get('agents').includes(agent))
+    const isDisabled = draft.original.enabled && !draft.get('enabled')
+    return isDisabled ? [{ peer: name }] : lost.map((agent) => ({ agent, peer: name }))
+  }
   const submit = async () => {
     const { agents: granted, ...changed } = draft.patch()
-    if (Object.keys(changed).length) toastNotices(await change('PATCH', path('peers', name), { settings: changed }))
+    const edit = { settings: changed, expected: draft.expected(changed) }
+    if (Object.keys(changed).length) toastNotices(await change('PATCH', path('peers', name), edit))
     if (granted) await regrant('trustedPeers', name, draft.original.agents, granted)
     toast(t('common.saved'))
   }
@@ -126,7 +137,9 @@ function editDialog({ name, settings }) {
     action: t('common.save'),
     body: () => [accessFields(draft), fields(draft, '', commonControls('peers')), advancedFields(draft, 'peers')],
     submit,
-    explain: (error) => draft.explain(error),
+    draft,
+    latest,
+    stops,
   })
 }
 
@@ -135,6 +148,7 @@ function tokenDialog({ name, token, agents }) {
     h('div.field', h('span.muted.small', name), copyable(cardUrl, t('agents.cardUrl')))
   openDialog({
     title: t('peers.tokenTitle', { name }),
+    once: true,
     body: () => [
       notice('warn', '', t('peers.tokenOnce')),
       copyable(token, t('peers.token')),
@@ -156,5 +170,11 @@ function revokeDialog({ name }) {
     await change('DELETE', path('peers', name))
     toast(t('peers.revoked', { name }))
   }
-  confirm({ title: t('peers.revokeTitle', { name }), text: t('peers.revokeText'), action: t('peers.revoke'), submit })
+  confirm({
+    title: t('peers.revokeTitle', { name }),
+    text: t('peers.revokeText'),
+    stops: [{ peer: name }],
+    action: t('peers.revoke'),
+    submit,
+  })
 }

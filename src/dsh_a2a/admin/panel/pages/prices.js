@@ -13,7 +13,8 @@ import { button } from '../ui/buttons.js'
 import { confirm, openDialog } from '../ui/dialogs.js'
 import { toast } from '../ui/toasts.js'
 
-const save = (model, price) => change('PATCH', 'settings', { settings: { prices: { [model]: price } } })
+const save = (model, price, expected) =>
+  change('PATCH', 'settings', { settings: { prices: { [model]: price } }, expected: { prices: { [model]: expected } } })
 
 export function pricesCard(byModel) {
   const prices = new Map(Object.entries(byModel))
@@ -30,7 +31,8 @@ export function pricesCard(byModel) {
     h(
       'div.row',
       button(t(prices.has(model) ? 'common.edit' : 'prices.set'), () => priceDialog(prices, model), { kind: 'quiet' }),
-      prices.has(model) && button(t('common.delete'), () => deleteDialog(model), { kind: 'quiet danger' }),
+      prices.has(model) &&
+        button(t('common.delete'), () => deleteDialog(model, prices.get(model)), { kind: 'quiet danger' }),
     )
   return frame(
     t('prices.title'),
@@ -57,7 +59,7 @@ function priceDialog(prices, model) {
     const missing = ['input', 'output'].filter((key) => draft.get(key) === '').concat(name ? [] : 'name')
     if (missing.length) throw new Error(missing.map((key) => `${key}: ${t('form.required')}`).join('\n'))
     if (!model && prices.has(name)) throw new Error(`name: ${t('form.taken')}`)
-    await save(name, changed)
+    await save(name, changed, prices.has(model) ? draft.expected(changed) : null)
     toast(t('common.saved'))
   }
   openDialog({
@@ -68,13 +70,17 @@ function priceDialog(prices, model) {
       fields(draft, 'price', { name: !model && text({ wide: true }), ...commonControls('prices') }),
     ],
     submit,
-    explain: (error) => draft.explain(error),
+    draft,
+    latest: () => {
+      const saved = read('settings').data?.settings.prices[model]
+      return prices.has(model) && saved && { ...saved, name: '' }
+    },
   })
 }
 
-function deleteDialog(name) {
+function deleteDialog(name, price) {
   const submit = async () => {
-    await save(name, null)
+    await save(name, null, price)
     toast(t('common.deleted', { name }))
   }
   confirm({ title: t('prices.deleteTitle', { name }), text: t('prices.deleteText'), action: t('common.delete'), submit })

@@ -2,7 +2,7 @@
 
 import { path } from '../core/api.js'
 import { h } from '../core/dom.js'
-import { change } from '../core/live.js'
+import { change, read } from '../core/live.js'
 import { t } from '../core/text.js'
 import { BUILT_IN_PROVIDER } from '../forms/agent.js'
 import { Draft } from '../forms/draft.js'
@@ -85,7 +85,9 @@ function providerDialog(providers, existing) {
     if (!name) throw new Error(`name: ${t('form.required')}`)
     if (!existing && Object.hasOwn(providers, name)) throw new Error(`name: ${t('form.taken')}`)
     const providerKeys = key ? { [name]: key } : {}
-    toastNotices(await change('PATCH', 'settings', { settings: { providers: { [name]: changed } }, providerKeys }))
+    const expected = { providers: { [name]: existing ? draft.expected(changed) : null } }
+    const edit = { settings: { providers: { [name]: changed } }, expected, providerKeys }
+    toastNotices(await change('PATCH', 'settings', edit))
     toast(t('common.saved'))
   }
   openDialog({
@@ -93,7 +95,11 @@ function providerDialog(providers, existing) {
     action: t('common.save'),
     body,
     submit,
-    explain: (error) => draft.explain(error),
+    draft,
+    latest: () => {
+      const saved = read('settings').data?.settings.providers[existing]
+      return existing && saved && { ...saved, key: '' }
+    },
   })
 }
 

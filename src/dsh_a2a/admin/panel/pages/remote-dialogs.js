@@ -12,7 +12,7 @@ import { cardSummary } from '../ui/agent-card.js'
 import { tile } from '../ui/blocks.js'
 import { openDialog } from '../ui/dialogs.js'
 import { toast, toastNotices } from '../ui/toasts.js'
-import { grantedBy, regrant } from './grants.js'
+import { regrant } from './grants.js'
 
 const allAgents = () => read('agents').data?.agents ?? []
 const agentPicks = () =>
@@ -67,7 +67,7 @@ export function connectDialog(defaults) {
       advancedFields(draft, 'remotes'),
     ],
     submit,
-    explain: (error) => draft.explain(error),
+    draft,
   })
 }
 
@@ -81,12 +81,16 @@ function previewView({ card, endpoint }) {
   )
 }
 
-export function editDialog({ name, settings }) {
-  const draft = new Draft({ ...settings, newToken: '', agents: grantedBy(allAgents(), 'remotes', name) })
+export function editDialog({ name }) {
+  const latest = () => {
+    const remote = read('remotes').data?.remotes.find((other) => other.name === name)
+    return remote && { ...remote.settings, newToken: '', agents: remote.agents }
+  }
+  const draft = new Draft(latest())
   const submit = async () => {
     const { newToken, agents, ...changed } = draft.patch()
-    if (newToken || Object.keys(changed).length)
-      toastNotices(await change('PATCH', path('remotes', name), { settings: changed, token: newToken }))
+    const edit = { settings: changed, expected: draft.expected(changed), token: newToken }
+    if (newToken || Object.keys(changed).length) toastNotices(await change('PATCH', path('remotes', name), edit))
     if (agents) await regrant('remotes', name, draft.original.agents, agents)
     toast(t('common.saved'))
   }
@@ -101,6 +105,7 @@ export function editDialog({ name, settings }) {
       advancedFields(draft, 'remotes'),
     ],
     submit,
-    explain: (error) => draft.explain(error),
+    draft,
+    latest,
   })
 }

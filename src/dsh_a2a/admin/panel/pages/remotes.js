@@ -23,7 +23,7 @@ export function remotesPage() {
     heading({ title: t('remotes.title'), note: t('remotes.note') }, add),
     loaded([read('remotes'), read('agents'), settings], ({ remotes }) =>
       remotes.length
-        ? h('div.pair.top', remotes.map(remoteCard))
+        ? h('div.pair.top', { steady: true }, remotes.map(remoteCard))
         : frame(null, empty('remotes', t('remotes.empty'), t('remotes.emptyHint'))),
     ),
   ]

@@ -1,6 +1,8 @@
 // The server's own settings, and the processes that it runs.
 
+import { call } from '../core/api.js'
 import { h } from '../core/dom.js'
+import * as format from '../core/format.js'
 import { change, read } from '../core/live.js'
 import { t, term } from '../core/text.js'
 import { Editor } from '../forms/editor.js'
@@ -10,13 +12,13 @@ import { card, facts, frame, heading, table } from '../ui/blocks.js'
 import { button } from '../ui/buttons.js'
 import { confirm } from '../ui/dialogs.js'
 import { loaded } from '../ui/loading.js'
-import { peerName } from '../ui/states.js'
+import { OPEN_STATES, STATES, peerName } from '../ui/states.js'
 import { toast } from '../ui/toasts.js'
 import { restartNotice } from './health.js'
 import { pricesCard } from './prices.js'
 import { providersCard } from './providers.js'
 
-const editor = new Editor('settings')
+const editor = new Editor('settings', beforeSaving)
 
 export function settingsPage() {
   const sources = [read('settings'), read('status'), read('agents')]
@@ -39,6 +41,26 @@ export function settingsPage() {
 
 function serverForm(draft) {
   return [h('h2', t('nav.server')), fields(draft, '', commonControls('server')), advancedFields(draft, 'server')]
+}
+
+/** Shortening retention deletes what is older. 0 keeps everything. */
+async function beforeSaving({ original, values }) {
+  const shortened = (key) => (values[key] > 0 && values[key] < (original[key] || Infinity) ? values[key] : null)
+  const [days, auditDays] = ['retentionDays', 'auditRetentionDays'].map(shortened)
+  if (!days && !auditDays) return null
+  const text = [
+    days && t('retention.tasks', { days, count: format.number(await endedBefore(Date.now() - days * format.DAY)) }),
+    auditDays && t('retention.audit', { days: auditDays }),
+  ]
+  return { title: t('retention.title'), text, action: t('retention.action') }
+}
+
+function endedBefore(time) {
+  const state = STATES.filter((each) => !OPEN_STATES.includes(each)).join()
+  return call('GET', 'tasks', { state, until: new Date(Math.max(0, time)).toJSON(), limit: 1 }).then(
+    ({ total }) => total,
+    () => null,
+  )
 }
 
 function runtimeTable(runtimes) {

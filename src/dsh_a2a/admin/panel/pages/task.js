@@ -13,7 +13,7 @@ import { loaded } from '../ui/loading.js'
 import { hasContent, partsView } from '../ui/parts.js'
 import { agentLink, isOpen, peerName, shortId, stateBadge } from '../ui/states.js'
 import { toast } from '../ui/toasts.js'
-import { approvalCard } from './approval.js'
+import { approvalCards } from './approval.js'
 import { timeline } from './timeline.js'
 
 const PUSH_TONES = { delivered: 'good', pending: 'accent', failing: 'warn', abandoned: 'bad' }
@@ -28,10 +28,10 @@ export function taskPage({ names: [id] }) {
         parent: [t('tasks.title'), link(['tasks'])],
         status: state && stateBadge(state),
       },
-      state && isOpen(state) && button(t('task.cancel'), () => cancelDialog(id), { kind: 'danger', symbol: 'stop' }),
+      state && isOpen(state) && button(t('task.cancel'), () => cancelDialog(entry.data), { kind: 'danger', symbol: 'stop' }),
     ),
     loaded([entry], (detail) => [
-      detail.approval && approvalCard(detail),
+      approvalCards([detail]),
       detail.cause && notice('bad', t('task.cause'), detail.cause),
       h(
         'div.split',
@@ -50,13 +50,17 @@ export function taskPage({ names: [id] }) {
   ]
 }
 
-function cancelDialog(id) {
+function cancelDialog({ id, agent, peer }) {
   const submit = async () => {
     await change('POST', path('tasks', id, 'cancel'))
     toast(t('task.stopped'))
   }
   confirm({
-    title: t('task.cancelTitle'),
+    title: t('task.cancelTitle', { id: shortId(id) }),
+    about: [
+      [t('common.agent'), agent],
+      [t('common.peer'), peerName(peer)],
+    ],
     text: t('task.cancelText'),
     action: t('task.cancel'),
     dismiss: t('task.keep'),

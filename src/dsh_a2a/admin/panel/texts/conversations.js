@@ -26,7 +26,7 @@ export default {
   'task.title': ['Task {id}', '任务 {id}'],
   'task.cancel': ['Cancel task', '取消任务'],
   'task.keep': ['Leave it', '暂不取消'],
-  'task.cancelTitle': ['Cancel this task?', '取消这个任务？'],
+  'task.cancelTitle': ['Cancel the task {id}?', '取消任务 {id}？'],
   'task.cancelText': [
     'Its work stops, and the peer sees it as canceled. What it has already done is not undone.',
     '任务将停止，调用方会看到它已取消。已经完成的操作不会撤销。',

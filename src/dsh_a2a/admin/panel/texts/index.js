@@ -3,6 +3,7 @@
 import agents from './agents.js'
 import audit from './audit.js'
 import common from './common.js'
+import confirmations from './confirmations.js'
 import conversations from './conversations.js'
 import entries from './entries.js'
 import forms from './forms.js'
@@ -18,6 +19,7 @@ export default {
   ...agents,
   ...audit,
   ...common,
+  ...confirmations,
   ...conversations,
   ...entries,
   ...forms,

@@ -28,7 +28,7 @@ export default {
   'contexts.idle': ['Idle', '空闲'],
   'contexts.close': ['Close', '关闭'],
   'contexts.closeAction': ['Close context', '关闭上下文'],
-  'contexts.closeTitle': ['Close this context?', '关闭这个上下文？'],
+  'contexts.closeTitle': ['Close this context of {peer} with {agent}?', '关闭 {peer} 与 {agent} 的这个上下文？'],
   'contexts.closeText': [
     'Its open tasks are canceled and its session is released. A later message still finds its history.',
     '未结束的任务将被取消，会话将被释放。之后的消息仍能接续原有历史。',

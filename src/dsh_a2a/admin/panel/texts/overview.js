@@ -78,5 +78,10 @@ export default {
   'approval.deny': ['Deny', '拒绝'],
   'approval.approve.done': ['Approved {tool}.', '已批准 {tool}。'],
   'approval.deny.done': ['Denied {tool}.', '已拒绝 {tool}。'],
-  'approval.all': ['See all {count} calls that wait for approval', '查看全部 {count} 个待审批的调用'],
+  'approval.oldest': [
+    'These are the oldest {count} of {total} calls that wait.',
+    '共有 {total} 个调用等待审批，这里是最早的 {count} 个。',
+  ],
+  'approval.more': ['Show more', '显示更多'],
+  'approval.fewer': ['Show fewer', '收起'],
 }

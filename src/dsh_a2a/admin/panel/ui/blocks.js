@@ -109,6 +109,7 @@ export function table(columns, rows, { key, href }) {
     ),
     h(
       'tbody',
+      { steady: true },
       rows.map((row) =>
         h(
           'tr',

@@ -3,7 +3,7 @@
 import { h } from '../core/dom.js'
 import { t } from '../core/text.js'
 import { icon } from './icons.js'
-import { toast } from './toasts.js'
+import { forgetFailures, toast } from './toasts.js'
 
 /** `kind` holds classes (primary, danger, quiet). With `bare`, only the icon shows. */
 export function button(label, action, { kind, symbol, bare, ...props } = {}) {
@@ -22,17 +22,18 @@ async function press(event, action) {
   const element = event.currentTarget
   if (element.ariaBusy === 'true' || element.ariaDisabled === 'true') return
   element.ariaBusy = 'true'
+  forgetFailures()
   try {
     await action(event)
   } catch (error) {
-    toast(error.message, 'bad')
+    toast(error.message, 'bad', error)
   } finally {
     element.ariaBusy = null
   }
 }
 
 export function submitButton(label, { busy, kind = 'primary', idle = false }) {
-  return h('button.button', { type: 'submit', class: kind, 'aria-busy': busy, 'aria-disabled': idle }, label)
+  return h('button.button', { type: 'submit', class: kind, 'aria-busy': busy, 'aria-disabled': idle || null }, label)
 }
 
 export function copyButton(text, what) {

@@ -8,6 +8,7 @@ import config from './config.js'
 import doctor from './doctor.js'
 import jail from './jail.js'
 import tasks from './tasks.js'
+import edits from './edits.js'
 import tools from './tools.js'
 import words from './words.js'
 
@@ -19,6 +20,7 @@ export default {
   ...doctor,
   ...jail,
   ...tasks,
+  ...edits,
   ...tools,
   ...words,
 }
