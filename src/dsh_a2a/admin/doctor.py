@@ -22,6 +22,7 @@ from dsh_a2a.dsh.spec import build_tool_listing_spec
 from dsh_a2a.dsh.validation import lack_of_tools
 from dsh_a2a.net.addresses import is_loopback, split_address
 from dsh_a2a.sandbox import bubblewrap
+from dsh_a2a.sandbox.interface import Probe
 
 from . import agent_checks, agent_warnings
 from .client import AdminClient
@@ -48,7 +49,7 @@ def diagnose(home: Home) -> list[Finding]:
     problems = asyncio.run(_problems(config, agents, status))
     failed = {problem.check for problem in problems}
     dsh = asyncio.run(_dsh(config, on_dsh, boots="dsh" not in failed))
-    others = [*_config(config, status), dsh, *_jail(on_dsh), _model_key(on_dsh, status)]
+    others = [*_config(config, status), dsh, *_jail(on_dsh, status), _model_key(on_dsh, status)]
     return [
         *(finding for finding in others if finding.result != "ok" or finding.check not in failed),
         *[Finding("config", "warn", "No agent is enabled. Add one with `dsh-a2a agent add NAME`.")] * (not agents),
@@ -142,8 +143,9 @@ async def _dsh(config: Config, agents: dict[str, AgentSettings], *, boots: bool)
     return Finding("dsh", "ok", f"DSH {version('deepseek-harness-runtime-bin')} is set up, with each agent's preset.")
 
 
-def _jail(agents: dict[str, AgentSettings]) -> Iterator[Finding]:
-    probe = bubblewrap.probe()
+def _jail(agents: dict[str, AgentSettings], status: Status | None) -> Iterator[Finding]:
+    """A running server is asked, since its unit or its user may be restricted where this command is not."""
+    probe = Probe(status.sandbox.works, status.sandbox.reason) if status else bubblewrap.probe()
     if probe.works:
         yield Finding("jail", "ok", "bubblewrap starts a jail.")
     elif not agents:
@@ -152,7 +154,7 @@ def _jail(agents: dict[str, AgentSettings]) -> Iterator[Finding]:
         if agent.isolation.sandbox == "none":
             advice = "its peers can do all that this account can. Remove isolation.sandbox unless you trust them so."
             yield Finding("jail", "warn", f"Agent {name} has no jail: {advice}")
-        elif warning := lack_of_tools(name, agent):
+        elif warning := lack_of_tools(name, agent, probe):
             yield Finding("jail", "warn", warning)
 
 

@@ -13,6 +13,7 @@ from dsh_a2a.config.settings import DEEPSEEK_PROVIDER, AgentSettings
 from dsh_a2a.i18n import Phrase, at, joined, phrase_of
 from dsh_a2a.interfaces import Problem, Validation
 from dsh_a2a.sandbox import selection
+from dsh_a2a.sandbox.interface import Probe
 
 from . import instructions, listing
 from .model import provider
@@ -148,17 +149,18 @@ class DshValidator:
         found.listed = spec
 
 
-def lack_of_tools(name: str, agent: AgentSettings) -> str:
-    """A warning for an agent that takes tasks, but can only talk because this machine has no jail."""
+def lack_of_tools(name: str, agent: AgentSettings, probe: Probe | None = None) -> str:
+    """A warning for an agent that takes tasks, but can only talk because there is no jail, here or by `probe`."""
     if (
         agent.enabled
         and agent.uses_dsh
         and agent.isolation.sandbox == "auto"
-        and not (probe := selection.JAIL.probe()).works
+        and not (probe := probe or selection.JAIL.probe()).works
     ):
         return Phrase(
             "agent.noTools",
-            "Agent {name} has no shell and no file tools, because it has no jail: {cause}",
+            "Agent {name} has no shell and no file tools, because it has no jail: {cause} Once that is mended, restart "
+            "the server.",
             name=name,
             cause=probe.reason,
         )

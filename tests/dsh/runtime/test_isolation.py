@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from dsh_a2a.sandbox import bubblewrap
+from tests.admin.support import run
 from tests.dsh.support import (
     alive,
     completed,
@@ -218,6 +219,7 @@ async def test_without_a_jail_an_agent_talks_but_has_no_tools(tmp_path, model):
         tmp_path, {"agents": {"default": {"patches": [str(patch)], "approvals": ["bash"]}}}, env=env
     ) as server:
         assert "no shell and no file tools" in server.output + server.log
+        assert "No permissions to create" in (await run(server, "doctor")).out, "although this process has a jail"
         learnt = await what_the_model_learns(server.peer("alice"), server, model, await plant(server))
         assert not [secret for secret in (*SECRETS, "DSH_SESSION_ID") if secret in learnt]
         assert "This agent has no shell" in learnt, "a tool that a patch brings back is refused too"

@@ -5,7 +5,7 @@ export default {
   'agent.noKey': '智能体 {name} 没有模型密钥：{cause}',
   'agent.sandboxAuto': '设为 `auto` 时，智能体将不带工具运行。',
   'mount.exposed': '{path} {why}。请把它移走。',
-  'agent.noTools': '智能体 {name} 没有沙箱，因此没有 shell 和文件工具：{cause}',
+  'agent.noTools': '智能体 {name} 没有沙箱，因此没有 shell 和文件工具：{cause} 修复之后，请重启服务器。',
   'instructions.tooLarge': '{path} 超过了 {limit} KiB。请精简，或把一部分移到技能中。',
   'instructions.notUtf8': '{path} 不是 UTF-8 文本，请以这种编码保存。',
   'instructions.unreadable': '无法读取指令文件 {path}：{cause:word}。',
