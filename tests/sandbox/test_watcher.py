@@ -23,6 +23,7 @@ pytestmark = needs_jail
 MIB = 1 << 20
 LIMIT = 100 * MIB
 CORES = sorted(os.sched_getaffinity(0))
+HAS_AUTOGROUPS = Path("/proc/self/autogroup").exists()
 # Like DSH, it gives each command a session of its own.
 PROGRAM = 'while read -r mark line; do MARK=$mark setsid bash --norc -c "$line" & done'
 SPIN = "perl -e 'alarm 20; 1 while 1'"
@@ -163,17 +164,43 @@ def cores_in_use(*jails):
     return {core for jail in jails for each in jail.watch.tree.of_commands for core in os.sched_getaffinity(each.pid)}
 
 
+def session_nice(process):
+    return int(Path(f"/proc/{process.pid}/autogroup").read_text().split()[-1])
+
+
+@pytest.mark.skipif(not HAS_AUTOGROUPS, reason="It needs a kernel with autogroups.")
+async def test_a_busy_program_yields_only_while_there_is_a_quiet_peer(tmp_path, monkeypatch):
+    monkeypatch.setattr(cpu, "BUSY_CORES", 0.05)  # what it gets even on a loaded machine
+    monkeypatch.setattr(watcher, "_SETTLING_SECONDS", 0.1)
+    monkeypatch.setattr(watcher, "_IDLE_SECONDS", 1000)  # so that only its use of the CPU leads to a look
+    monkeypatch.setattr(watcher, "_FILL_BYTES_PER_SECOND", 1)
+    usual, yielding = cpu.nice_for(1), cpu.nice_for(1, yields=True)
+    async with watched(tmp_path, program=f"read -r; exec {SPIN}") as busy:
+
+        def has_nice(jail, nice):
+            return jail.watch.tree.has_program and session_nice(jail.watch.tree.own[-1]) == nice
+
+        async with watched(tmp_path) as quiet:
+            await eventually(lambda: has_nice(busy, usual) and has_nice(quiet, usual))
+            await asyncio.sleep(2 * watcher._BUSY_SECONDS)
+            await busy.run("", "")
+            await eventually(lambda: has_nice(busy, yielding))
+            assert has_nice(quiet, usual)
+        await eventually(lambda: has_nice(busy, usual))
+        assert not WATCHER.yields(busy.peer)
+
+
 @pytest.mark.skipif(len(CORES) < 2, reason="It needs two cores.")
 async def test_a_peer_gives_up_cores_only_while_another_wants_them(tmp_path):
     async with watched(tmp_path) as one, watched(tmp_path, peer=one.peer) as two, watched(tmp_path) as quiet:
         for jail in (one, two):
             await jail.run("a", f"for i in $(seq {len(CORES)}); do setsid {SPIN} & done")
-        lowered = [cpu.nice_for(2 * len(CORES))] * len(CORES)
-        await eventually(lambda: [each.nice for each in one.watch.tree.of_commands] == lowered)
+        lowered = cpu.nice_for(2 * len(CORES))  # or more, if the shells that start them were seen running too
+        await eventually(lambda: [each.nice >= lowered for each in one.watch.tree.of_commands] == [True] * len(CORES))
         assert [each.nice for each in quiet.watch.tree.own] == [cpu.nice_for(1)] * 2
         assert cpu.nice_for(1) > os.getpriority(os.PRIO_PROCESS, 0)
-        if (group := Path(f"/proc/{one.watch.tree.of_commands[0].pid}/autogroup")).exists():
-            await eventually(lambda: group.read_text().endswith(f"nice {lowered[0]}\n"))
+        if HAS_AUTOGROUPS:
+            await eventually(lambda: session_nice(one.watch.tree.of_commands[0]) >= lowered)
         await eventually(lambda: cores_in_use(one, two) == set(CORES))
 
         await quiet.run("a", f"exec {SPIN}")

@@ -1,8 +1,9 @@
 """Shares the CPU by peer with what any user may do to its own processes. Nothing is ever paused.
 
 The kernel shares by thread, or with autogroups by session, so a peer's nice values rise with the number of each that it
-runs. That keeps the server and quiet peers quick. But nice ends at 19, and only root can lower it again. So while peers
-compete, each that wants more than its share is also kept to cores of its own, which can be undone.
+runs. But nice ends at 19, and only root can lower a thread's again. So while peers compete, each that wants more than
+its share is also kept to cores of its own, which can be undone. A session's nice can be too, so the sessions of a busy
+peer *yield* for as long as there is a quiet one.
 """
 
 import math
@@ -14,15 +15,18 @@ from contextlib import suppress
 from .processes import ProcessInfo, read
 
 NICE = 3  # how far below the server every sandbox runs
+BUSY_CORES = 0.4  # a peer whose sandboxes use more is busy, and any other is quiet
+YIELDING_NICE = 10  # added for sessions that yield, which leaves them a ninth of their weight
 _MAX_NICE = 19
+_SLACK_NICE = 3  # a session is left this much too low, as the kernel allows few changes
 _WEIGHT_STEP = 1.25  # one step of nice divides the kernel's weight by this
 _ONE_CORE = 1.25  # a peer that wants no more gains nothing from cores of its own
 _ROTATION_SECONDS = 2
 
 
-def nice_for(count: int) -> int:
+def nice_for(count: int, *, yields: bool = False) -> int:
     """The value at which so many threads or sessions together weigh as much as one."""
-    steps = round(math.log(max(count, 1), _WEIGHT_STEP))
+    steps = round(math.log(max(count, 1), _WEIGHT_STEP)) + yields * YIELDING_NICE
     return min(_MAX_NICE, os.getpriority(os.PRIO_PROCESS, 0) + NICE + steps)
 
 
@@ -33,17 +37,17 @@ def lower_threads(processes: Iterable[ProcessInfo], nice: int) -> None:
                 os.setpriority(os.PRIO_PROCESS, thread, nice)
 
 
-def lower_sessions(processes: Iterable[ProcessInfo], nice: int) -> int:
-    """Returns how many are left to do. The kernel lets a user other than root change only ten in a second."""
-    left = 0
+def set_sessions(processes: Iterable[ProcessInfo], nice: int) -> int:
+    """Returns how many are left to lower. The kernel lets a user other than root change only ten in a second."""
+    left, nice = 0, max(nice, 0)
     for process in {process.session: process for process in processes}.values():
         path = f"/proc/{process.pid}/autogroup"
-        if (words := read(path).split()) and int(words[-1]) < nice:
+        if (words := read(path).split()) and not nice <= (found := int(words[-1])) <= nice + _SLACK_NICE:
             try:
                 with open(path, "wb", buffering=0) as file:
                     file.write(b"%d" % nice)
             except OSError:
-                left += 1
+                left += found < nice
     return left
 
 

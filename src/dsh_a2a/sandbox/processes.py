@@ -6,6 +6,7 @@ sandbox, and not the number of processes on the machine.
 
 import os
 import signal
+import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cache
@@ -134,6 +135,14 @@ def running_threads(process: ProcessInfo) -> int:
         return int(process.state == "R")
     stats = (read(f"/proc/{process.pid}/task/{thread}/stat") for thread in process.threads)
     return sum(stat.rpartition(b") ")[2].startswith(b"R") for stat in stats)
+
+
+def cpu_clock(process: ProcessInfo) -> float:
+    """The seconds that its own threads have used by now. Unlike the other functions here, it never blocks."""
+    try:
+        return time.clock_gettime(~process.pid << 3 | 2)  # the id that clock_getcpuclockid(3) gives on Linux
+    except OSError:
+        return 0
 
 
 def variable(process: ProcessInfo, name: str) -> str:

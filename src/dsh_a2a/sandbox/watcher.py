@@ -31,6 +31,7 @@ Tell = Callable[[dict[str, str]], Awaitable[None]]
 LEFTOVER_SECONDS = 30
 # The time between two looks at a sandbox.
 _IDLE_SECONDS, _BUSY_SECONDS, _LEAST_SECONDS = 5, 0.25, 0.02
+_NEW_SESSION_SECONDS = 0.04  # a new sandbox or command weighs as much as the server until it is seen
 _SMOOTHING_SECONDS = 0.5  # of the figures for the CPU
 _SETTLING_SECONDS = 2  # for this long after its start or a task, a sandbox is not taken to be idle
 _MEASURE_SECONDS = 1  # memory is measured this often, and also whenever it could have reached the limit
@@ -85,6 +86,10 @@ class Watcher:
     def seconds_without_task(self, peer: str) -> float:
         return 0 if self._tasks[peer] else time.monotonic() - self._last_task.get(peer, -math.inf)
 
+    def has_had_task(self, peer: str) -> bool:
+        """The owner of the spares has not."""
+        return peer in self._tasks
+
     def watches_of(self, peer: str) -> "list[Watch]":
         return [watch for watch, owner in self.watches.items() if owner == peer]
 
@@ -115,6 +120,14 @@ class Watcher:
         for watch, size in held.items():
             by_peer[self.watches[watch]] += size
         return max(held, key=lambda watch: (by_peer[self.watches[watch]], held[watch]), default=None)
+
+    def yields(self, peer: str) -> bool:
+        """Whether it is busy while a quiet peer has a sandbox. One that this would starve is no longer busy."""
+        cores = defaultdict[str, float](float)
+        for watch, owner in self.watches.items():
+            cores[owner] += watch.cpu_cores
+        quiet = (owner for owner, used in cores.items() if used <= cpu.BUSY_CORES)
+        return cores[peer] > cpu.BUSY_CORES and any(map(self.has_had_task, quiet))
 
     def cores_of(self, peer: str, cores: Sequence[int]) -> Sequence[int]:
         wanted = defaultdict[str, float](float)
@@ -152,7 +165,7 @@ class Watch:
         self._measure_due = self._look_cost = self._cpu_seconds = 0.0
         self._looked = time.monotonic()
         self._killed: set[tuple[int, int]] = set()
-        self._is_confined = False
+        self._is_confined = self._yields = False
 
     @property
     def memory_bytes(self) -> int:
@@ -167,9 +180,12 @@ class Watch:
         """Ends only when cancelled, or by raising `OverLimit`."""
         began = time.monotonic()
         WATCHER.watches[self] = peer
+        if not WATCHER.has_had_task(peer):
+            self.cpu_cores = 1  # nobody waits for this boot, so it yields from the start
         try:
             while True:
                 self.woken.clear()
+                self._yields = WATCHER.yields(peer)
                 self._count_cpu(peer, await WATCHER.in_thread(partial(self._look, WATCHER.watches_of(peer))))
                 self._shared_room = WATCHER.memory_room()
                 if self.memory_bytes > self._limit:
@@ -234,9 +250,11 @@ class Watch:
         running = [process for process, count in counts if count]
         self.running_threads = sum(count for _, count in counts)
         self.running_sessions = len({process.session for process in running})
-        self.sessions_to_lower = cpu.lower_sessions(running, cpu.nice_for(sum(w.running_sessions for w in of_peer)))
-        cpu.lower_sessions(tree.own[-1:], usual := cpu.nice_for(1))
-        cpu.lower_threads(tree.every, usual)
+        nice = cpu.nice_for(sum(watch.running_sessions for watch in of_peer), yields=self._yields)
+        self.sessions_to_lower = cpu.set_sessions([*running, *tree.own[-1:]], nice)
+        if self._yields:
+            cpu.set_sessions(tree.of_commands, nice)
+        cpu.lower_threads(tree.every, cpu.nice_for(1))
         cpu.lower_threads(running, cpu.nice_for(sum(watch.running_threads for watch in of_peer)))
 
     def _measure(self, tree: ProcessTree) -> None:
@@ -256,19 +274,29 @@ class Watch:
                 async with asyncio.timeout(_IDLE_SECONDS):
                     await self.woken.wait()
             return
-        pause = max(self._seconds_until_full(), _LEAST_SECONDS, _REST_FACTOR * self._look_cost)
-        if has_settled and pause >= _BUSY_SECONDS and not self.tree.commands:
+        is_busy, due = self.cpu_cores > cpu.BUSY_CORES, self._seconds_until_full()
+        if (self._yields and is_busy) or not (has_settled or self.tree.has_program):
+            due = min(due, _NEW_SESSION_SECONDS)
+        pause = max(due, _LEAST_SECONDS, _REST_FACTOR * self._look_cost)
+        if has_settled and pause >= _BUSY_SECONDS and not (self.tree.commands or is_busy or self._yields):
             await self._wait_for_change()
         else:
             await asyncio.sleep(min(pause, _BUSY_SECONDS))
 
     async def _wait_for_change(self) -> None:
-        """Most of a task is a wait for the model. Two cheap figures then show whether a look could find anything."""
+        """Most of a task is a wait for the model. Three cheap figures then show whether a look could find anything."""
+        used = self._own_cpu_clock()
         for _ in range(round(_IDLE_SECONDS / _BUSY_SECONDS)):
             await asyncio.sleep(until_tick(_BUSY_SECONDS))
             self._growth = max(self._growth, WATCHER.recent_growth())
             if self._child.count_processes() != len(self.tree.own) or self._seconds_until_full() < _BUSY_SECONDS:
                 return
+            before, used = used, self._own_cpu_clock()
+            if used - before > cpu.BUSY_CORES * _BUSY_SECONDS:
+                return
+
+    def _own_cpu_clock(self) -> float:
+        return sum(map(processes.cpu_clock, self.tree.own[-1:]))
 
     def _seconds_until_full(self) -> float:
         return self._headroom(self.tree) / _FILL_BYTES_PER_SECOND
