@@ -56,7 +56,7 @@ async def test_a_peer_waits_for_its_own_room_and_for_nobody_elses(monkeypatch):
     assert not waiter.done()
     may_end.set()
     await asyncio.gather(holder, waiter)
-    assert fairness.share_of("full").reserved == 0
+    assert fairness.share_of("full").room.taken == 0
 
 
 @pytest.mark.parametrize("has_arrived", [False, True])
@@ -69,7 +69,7 @@ async def test_room_lapses_during_a_slow_transfer_but_not_after_it(monkeypatch, 
         if has_arrived:
             await fairness.reserve(1 << 20)
         await asyncio.sleep(0.001)  # timers run in order
-        return fairness.current_share().reserved
+        return fairness.current_share().room.taken
 
     assert await fairness.run("uploading", upload()) == (2 << 20 if has_arrived else 0)
 

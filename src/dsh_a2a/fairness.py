@@ -16,13 +16,13 @@ import heapq
 import itertools
 import sys
 import types
-from collections import deque
 from collections.abc import Callable, Coroutine, Generator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from time import perf_counter, thread_time
 from typing import Any, TypeVar
 
+from dsh_a2a.byte_semaphore import ByteSemaphore
 from dsh_a2a.protocol.errors import A2AError, Fault
 
 T = TypeVar("T")
@@ -39,6 +39,7 @@ RESERVE_SECONDS = 30
 TRANSFER_SECONDS = 0.5
 PEER_THREADS = 2  # that wait for the disk at once
 STORE_SECONDS_PER_BYTE = 5e-9  # what is charged for the database's own time
+RECEIVE_SECONDS_PER_BYTE = 1e-9  # and for the loop's, as it reads a body from its connection
 
 _MAX_LOAD_SECONDS = 0.2  # so that a peer is light again two seconds after it stops
 _MAX_PAUSE_SECONDS = 0.25
@@ -55,8 +56,7 @@ class Share:
         self.load = 0.0  # seconds used, which drain at `LIGHT_RATE`
         self.used = 0.0  # seconds used while heavy
         self.waiting: list[tuple[int, asyncio.Future[None]]] = []  # a heap of steps, oldest first
-        self.reserved = 0
-        self.reserving: deque[tuple[_Job, int, asyncio.Future[None]]] = deque()
+        self.room = ByteSemaphore(lambda: YIELDING_BYTES if self.yields_to_others else RESERVABLE_BYTES)
         self.computing = asyncio.Semaphore(1)
         self.threads = asyncio.Semaphore(PEER_THREADS)
         self._queue = queue
@@ -132,29 +132,14 @@ class _Job:
         self.share = share
         self.reserved = 0
 
-    def fits(self, size: int) -> bool:
-        share = self.share
-        most = YIELDING_BYTES if share.yields_to_others else RESERVABLE_BYTES
-        return not share.reserved or share.reserved + size <= most
-
-    def take(self, size: int) -> None:
-        self.reserved, self.timer = size, None
-        self.share.reserved += size
-
     def keep(self) -> None:
         if self.reserved and self.timer:
             self.timer.cancel()
 
     def release(self) -> None:
         self.keep()
-        self.share.reserved -= self.reserved
+        self.share.room.release(self.reserved)
         self.reserved = 0
-        reserving = self.share.reserving
-        while reserving and (reserving[0][2].done() or self.fits(reserving[0][1])):
-            job, size, granted = reserving.popleft()
-            if not granted.done():
-                job.take(size)
-                granted.set_result(None)
 
 
 class _Queue:
@@ -250,6 +235,11 @@ def current_share() -> Share | None:
     return _running.share if _running else None
 
 
+def charge_received(size: int) -> None:
+    if _running:
+        _running.share.charge(size * RECEIVE_SECONDS_PER_BYTE)
+
+
 async def checkpoint() -> None:
     """For a loop whose awaits may never suspend."""
     if _running and perf_counter() - _running.began > SLICE_SECONDS / 2:
@@ -263,22 +253,17 @@ async def reserve(size: int) -> None:
     """
     if not (job := _running) or size <= LARGE_BYTES:
         return
+    job.keep()
     if size <= job.reserved:
-        job.keep()
         return
-    reserving, granted = job.share.reserving, asyncio.get_running_loop().create_future()
-    (reserving.appendleft if job.reserved else reserving.append)((job, size, granted))
-    job.release()
-    if granted.done():
-        return
+    smaller, job.reserved = job.reserved, 0
     try:
-        await asyncio.wait([granted], timeout=RESERVE_SECONDS)
-    finally:
-        if granted.cancel():
-            job.release()  # those behind it may fit
-    if granted.cancelled():
+        async with asyncio.timeout(RESERVE_SECONDS):
+            await job.share.room.acquire(size, instead_of=smaller)
+    except TimeoutError:
         message = "Your other large requests and replies are still under way. Let some end."
-        raise A2AError(Fault.TOO_MANY_REQUESTS, message, retry_after=1)
+        raise A2AError(Fault.TOO_MANY_REQUESTS, message, retry_after=1) from None
+    job.reserved, job.timer = size, None
 
 
 def release() -> None:

@@ -20,9 +20,9 @@ from aiohttp import web
 
 from dsh_a2a import fairness
 from dsh_a2a.background import BackgroundTasks
+from dsh_a2a.byte_semaphore import ByteSemaphore
 from dsh_a2a.config.reload import Config
 from dsh_a2a.cost import Price, Tokens, cost_of
-from dsh_a2a.dsh.byte_semaphore import ByteSemaphore
 from dsh_a2a.dsh.spec import RuntimeSpec
 from dsh_a2a.executor import Note, Progress
 from dsh_a2a.i18n import Phrase, joined, phrase_of
@@ -96,7 +96,7 @@ class Relay:
         self._shows_wait = False  # the tasks' status does
         self._logged = ""
         self._held_bytes = 0
-        self._room = ByteSemaphore(READ_BYTES)
+        self._room = ByteSemaphore(lambda: READ_BYTES)
         self._budgeted = asyncio.Semaphore(BUDGETED_CALLS)
         self._calls = BackgroundTasks()  # those that name no task
         self._charges = BackgroundTasks("A model call could not be charged.")

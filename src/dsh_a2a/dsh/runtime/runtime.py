@@ -5,9 +5,9 @@ import logging
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 
+from dsh_a2a.byte_semaphore import ByteSemaphore
 from dsh_a2a.config.errors import ConfigError
 from dsh_a2a.dsh.bridge.connection import Bridge, BridgeLost
-from dsh_a2a.dsh.byte_semaphore import ByteSemaphore
 from dsh_a2a.dsh.model.relay import Relay, RelayDeps
 from dsh_a2a.dsh.profile.install import DshInstall, InstallError
 from dsh_a2a.dsh.services.gateway import Gateway
@@ -37,7 +37,7 @@ class Runtime:
         """It takes over the process of `spare`, or boots one if that fails."""
         self.spec = spec
         self.relay = Relay(relay_deps, spec)
-        self.room_for_prompts = ByteSemaphore(PROMPT_BYTES)
+        self.room_for_prompts = ByteSemaphore(lambda: PROMPT_BYTES)
         self.tools: list[Tool] = []  # the host's tools that DSH has been given
         self.used_tools = False  # until then nothing can have been left running
         self.lost: BridgeLost | None = None
