@@ -30,7 +30,8 @@ def add(name, *lines):
 async def completed(engine, *steps, files=()):
     caller = Caller(AccountId("default", OPERATOR), engine.config.current(), "", lambda snapshot: True)
     request = codec.convert({"message": message([{"text": script(*steps)}, *files])}, SendMessageRequest)
-    task = json.loads(await engine.operations.call("SendMessage", caller, request))["task"]
+    pending = await engine.operations.call("SendMessage", caller, request)
+    task = json.loads(await pending.wait())["task"]
     assert state(task) == "COMPLETED", reason(task)
     return task
 

@@ -35,6 +35,7 @@ async def test_two_transactions_precede_the_prompt_of_a_first_message_and_of_a_f
     for context in ("cold", "cold", "warm", "warm"):
         events.clear()
         request = codec.convert({"message": message("hello", contextId=context)}, SendMessageRequest)
-        assert state(json.loads(await engine.operations.call("SendMessage", caller, request))["task"]) == "COMPLETED"
+        pending = await engine.operations.call("SendMessage", caller, request)
+        assert state(json.loads(await pending.wait())["task"]) == "COMPLETED"
         assert events[:3] == ["transaction", "transaction", "prompt"]
         assert await engine.scheduler.idle(10)

@@ -11,7 +11,7 @@ from tests.support.server import Refused, Server, answer, eventually, message, s
 
 pytestmark = pytest.mark.thorough("postgres")
 
-DATA = {"data": [[]] * 100_000}  # 0.4 MB of text, and 10 MB as it is counted
+DATA = {"data": [[]] * 100_000}  # 0.4 MB of text, and 10 MB as it is counted in a request
 LOW_LIMITS = {"dsh_a2a.engine.access.MAX_HELD_BYTES": 48 << 20, "dsh_a2a.protocol.codec.MAX_TRANSLATED_VALUES": 300_000}
 
 
@@ -53,7 +53,7 @@ async def test_another_peers_calls_overtake_a_backlog_and_its_dsh_task_keeps_its
 
 async def test_the_data_of_running_tasks_counts_and_a_body_past_the_limit_is_not_read(server, alice, gate):
     parts, tasks = [{"text": steps(["say", "up"], ["hold", gate])}, DATA], []
-    for _ in range(4):
+    for _ in range(2):
         tasks.append(task := await alice.start(parts))
         frames = await alice.subscribe(task)
         await frames.until(lambda seen: "artifactId" in json.dumps(seen))
@@ -79,7 +79,7 @@ async def test_the_data_of_running_tasks_counts_and_a_body_past_the_limit_is_not
 async def test_large_data_reaches_dsh_unchanged_and_counts_only_as_text(server, model, request):
     bob, name = server.peer("bob", "dsh"), request.node.name
     parts = [{"text": script(say(hold(name), "read"))}, DATA | {"metadata": {"a": 1}}, {"data": None}]
-    tasks = [await bob.start(parts) for _ in range(5)]  # parsed, only four would fit
+    tasks = [await bob.start(parts) for _ in range(5)]  # parsed, only two would fit
     await model.reached(name)
     sent = model.calls(parts[0]["text"])[0].text
     assert f"[Data, as JSON]\\n[{','.join(['[]'] * 100_000)}]\\n[Data, as JSON]\\nnull" in sent

@@ -36,6 +36,12 @@ async def test_content_arrives_as_sent_and_reads_alike_over_every_binding(server
         assert (read["artifacts"], read["history"]) == (task["artifacts"], task["history"])
 
 
+async def test_while_a_send_waits_only_its_run_holds_the_parsed_data(peer):
+    data = ["value"] * 23_456
+    task = await peer().send([{"text": steps(["count-lists", len(data)])}, {"data": data}], {"historyLength": 0})
+    assert answer(task) == "1"
+
+
 async def test_a_retry_over_another_binding_runs_once(server, unique):
     fields = {"messageId": unique, "metadata": {"b": 1, "a": [2, 0.5]}}
     tasks = [await connect(server, binding).send(HELLO, **fields) for binding in BINDINGS]

@@ -4,6 +4,7 @@ await alice.send(steps(["say", "a"], ["hold", gate], ["ask", "Which?"]))
 """
 
 import asyncio
+import gc
 import io
 import json
 import os
@@ -97,6 +98,8 @@ async def perform(run):
                     await run.host.remember(key, value)
                 case "tell", field:
                     yield json.dumps(len(run.history) if field == "history" else getattr(run, field))
+                case "count-lists", length:  # of this length, in the whole server
+                    yield str(sum(type(each) is list and len(each) == length for each in gc.get_objects()))
                 case "done", text:
                     yield Done(text)
                 case "reply", text:

@@ -18,8 +18,10 @@ from .caller import Caller
 from .cards import Cards
 from .control import Control
 from .dependencies import EngineDeps
-from .sending import Sending, check_push_is_on
+from .sending import PendingReply, Sending, check_push_is_on
 from .subscribers import Stream
+
+Result = bytes | PendingReply | Stream
 
 _NOT_READS = frozenset({"SendMessage", "SendStreamingMessage", "CancelTask"})
 # What a disabled agent still does for a peer, and for a caller without a credential.
@@ -35,7 +37,7 @@ class Operations:
         self._sending = sending
         self._control = control
         self._cards = cards
-        self._handlers: dict[str, Callable[[Caller, Any], Awaitable[bytes | Stream]]] = {
+        self._handlers: dict[str, Callable[[Caller, Any], Awaitable[Result]]] = {
             "SendMessage": sending.send,
             "SendStreamingMessage": sending.stream,
             "GetTask": self._get_task,
@@ -49,7 +51,7 @@ class Operations:
             "GetExtendedAgentCard": self._extended_card,
         }
 
-    def call(self, name: str, caller: Caller, request: Any) -> Awaitable[bytes | Stream]:
+    def call(self, name: str, caller: Caller, request: Any) -> Awaitable[Result]:
         """`request` has the type that the operations table gives. Raises `A2AError`."""
         if not caller.settings.enabled and name not in (_BY_TASK_ID if caller.anonymous else _ON_OWN_TASKS):
             raise agent_not_found()

@@ -3,6 +3,7 @@
 import asyncio
 from typing import TypeVar
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from dsh_a2a import fairness
@@ -54,12 +55,26 @@ def _encoded(message: Message) -> Message:
     return replace(message, parts=codec.encoded(message.parts), metadata=metadata)
 
 
-def _drop_data(message: Message) -> None:
-    """The binding shares the parsed values, and would keep them in memory for as long as the caller waits."""
-    holders = filter(None, (message.metadata, *(part.metadata for part in message.parts)))
-    for value in (*(part.data for part in message.parts), *(value for each in holders for value in each.values())):
-        if isinstance(value, list | dict):
-            value.clear()
+def _reply(record: Record, history_length: int | None, *, has_waited: bool) -> bytes:
+    if has_waited and not record.artifacts and record.load_parameters().replied:
+        return b'{"message":%b}' % record.messages.rpartition(b"\n")[2]
+    return b'{"task":%b}' % record.json(history_length)
+
+
+class PendingReply(Struct):
+    """That of a blocking send. The task may take hours, so a binding lets go of the request and must then `wait`."""
+
+    waiter: Waiter
+    account: int
+    seconds: float
+    history_length: int | None
+
+    async def wait(self) -> bytes:
+        try:
+            record = await self.waiter.settled(self.account, self.seconds)
+        finally:
+            self.waiter.close()
+        return _reply(record, self.history_length, has_waited=True)
 
 
 class Sending:
@@ -69,18 +84,15 @@ class Sending:
         self._cards = cards
         self._check_url = check_url
 
-    async def send(self, caller: Caller, request: SendMessageRequest) -> bytes:
+    async def send(self, caller: Caller, request: SendMessageRequest) -> bytes | PendingReply:
         settings, configuration = caller.settings, request.configuration
         waits = not configuration.return_immediately if configuration else settings.send_mode == "block"
         record, waiter = await self._admit(caller, request, Waiter, SETTLED)
-        try:
-            if waits and record.state not in SETTLED:
-                record = await waiter.settled(record.account, settings.block_timeout_ms / 1000)
-        finally:
-            waiter.close()
-        if waits and not record.artifacts and record.load_parameters().replied:
-            return b'{"message":%b}' % record.messages.rpartition(b"\n")[2]
-        return b'{"task":%b}' % record.json(configuration.history_length if configuration else None)
+        history_length = configuration.history_length if configuration else None
+        if waits and record.state not in SETTLED:
+            return PendingReply(waiter, record.account, settings.block_timeout_ms / 1000, history_length)
+        waiter.close()
+        return _reply(record, history_length, has_waited=waits)
 
     async def stream(self, caller: Caller, request: SendMessageRequest) -> Stream:
         record, stream = await self._admit(caller, request, Stream, ENDS_A_SEND)
@@ -128,8 +140,8 @@ class Sending:
         store.submit(caller.account_id, admission.admit, (incoming, policy), admitted)
         try:
             result, subscriber = await answer
-            if incoming.is_encoded:  # not sooner, since a binding may send a refused message again
-                _drop_data(request.message)
+            if incoming.is_encoded:  # from here on its values count only if its run parses them
+                self._deps.access.hold(caller, policy.request_bytes - caller.held_bytes)
             if not result.is_retry:
                 return result.record, subscriber
             if record := await reads.task(store.reader, result.record.account, result.record.id):

@@ -61,7 +61,7 @@ class Replica:
     async def call(self, name, **params):
         caller = Caller(AccountId("default", OPERATOR), self.config.current(), "", lambda snapshot: True)
         reply = await self.engine.operations.call(name, caller, codec.convert(params, OPERATIONS[name].request))
-        return json.loads(reply)
+        return json.loads(reply if isinstance(reply, bytes) else await reply.wait())
 
 
 @pytest.mark.parametrize("seed", range(8))

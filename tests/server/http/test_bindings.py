@@ -3,6 +3,8 @@
 import asyncio
 import gzip
 import json
+from contextlib import closing
+from http.client import HTTPConnection
 
 import pytest
 
@@ -206,6 +208,16 @@ async def test_a_large_body_is_refused_before_it_is_sent(server):
         writer.write(f"{head}{credential}\r\n".encode())
         assert (await reader.readline()).split()[1] == status
         writer.close()
+
+
+async def test_a_caller_that_reads_nothing_until_it_has_sent_all_still_hears_its_refusal(server):
+    def send():
+        connection = HTTPConnection(server.url.removeprefix("http://"))
+        with closing(connection):
+            connection.request("POST", "/a2a/default", bytes(12 << 20), {"Authorization": "Bearer wrong"})
+            return connection.getresponse().status
+
+    assert await asyncio.to_thread(send) == 401
 
 
 async def test_a_request_that_is_not_http_leaves_none_of_its_text_in_the_log(server):

@@ -159,6 +159,7 @@ class Bridge:
         if self._writer.transport.get_write_buffer_size() > _UNREAD_BYTES:
             self._writer.transport.abort()
             return
-        # Node's line reader also splits at these two, which JSON leaves raw.
-        line = codec.encode(message).replace(b"\xe2\x80\xa8", rb"\u2028").replace(b"\xe2\x80\xa9", rb"\u2029")
-        self._writer.write(line + b"\n")
+        line = codec.encode(message)
+        if 0xE2 in line:  # Node's line reader also splits at these two, which JSON leaves raw
+            line = line.replace(b"\xe2\x80\xa8", rb"\u2028").replace(b"\xe2\x80\xa9", rb"\u2029")
+        self._writer.writelines((line, b"\n"))

@@ -23,6 +23,8 @@ from google.rpc import error_details_pb2, status_pb2  # type: ignore[import-unty
 from dsh_a2a import fairness
 from dsh_a2a.engine.caller import Caller
 from dsh_a2a.engine.engine import Engine
+from dsh_a2a.engine.operations import Result
+from dsh_a2a.engine.sending import PendingReply
 from dsh_a2a.engine.subscribers import Stream
 from dsh_a2a.net.listening import IDLE_SECONDS, STOP_SECONDS, ListenError
 from dsh_a2a.protocol import codec
@@ -122,6 +124,8 @@ class _Call:
 
     async def serve(self, identity: Identity, operation: Operation, request_type: Any, reply_type: Any) -> bytes | None:
         caller, result = await self._result(identity, operation, request_type)
+        if isinstance(result, PendingReply):
+            result = await result.wait()
         if not isinstance(result, bytes):
             await self._stream(result, reply_type)
             return None
@@ -129,9 +133,7 @@ class _Call:
             self._engine.access.hold(caller, len(result))
         return await fairness.compute(len(result), protobuf.encode, result, reply_type)
 
-    async def _result(
-        self, identity: Identity, operation: Operation, request_type: Any
-    ) -> tuple[Caller, bytes | Stream]:
+    async def _result(self, identity: Identity, operation: Operation, request_type: Any) -> tuple[Caller, Result]:
         snapshot, settings = self._snapshot, self._snapshot.settings
         fields, size = await self._request(self._service.uploads[identity[0]], request_type)
         agent = fields.get("tenant") or settings.default_agent() or ""

@@ -9,6 +9,7 @@ from aiohttp import web
 
 from dsh_a2a import fairness
 from dsh_a2a.engine.caller import Caller
+from dsh_a2a.engine.sending import PendingReply
 from dsh_a2a.protocol import codec, jsonrpc, v0_3
 from dsh_a2a.protocol.errors import A2AError, Fault
 from dsh_a2a.protocol.frames import events
@@ -68,9 +69,11 @@ class JsonRpc:
             exchange.body_size, codec.convert, jsonrpc.read_params(envelope), operation.request
         )
         result = await exchange.engine.operations.call(operation.name, caller, request)
+        del envelope, request  # the task may outlast them by hours
+        if isinstance(result, PendingReply):
+            result = await result.wait()
         if isinstance(result, bytes):
             return await exchange.reply(result, jsonrpc.before_result(self._id), b"}")
-        del envelope, request  # a stream may outlast them by hours
         return await exchange.stream(result, jsonrpc.before_result(self._id), b"}", self.describe)
 
     def describe(self, error: A2AError) -> bytes:
@@ -99,9 +102,11 @@ class Rest:
         fields = await _fields(exchange, in_path)
         request = await fairness.compute(exchange.body_size, codec.convert, fields, operation.request)
         result = await exchange.engine.operations.call(operation.name, caller, request)
+        del fields, request  # the task may outlast them by hours
+        if isinstance(result, PendingReply):
+            result = await result.wait()
         if isinstance(result, bytes):
             return await exchange.reply(result)
-        del fields, request  # a stream may outlast them by hours
         return await exchange.stream(result, b"", b"", self.describe)
 
     def describe(self, error: A2AError) -> bytes:
@@ -132,7 +137,7 @@ class Rest03(Rest):
         else:
             call = Call(operation, rest_dialect(http, self._path), Style.ANSWER_IN_STATUS)
         result = await call.start(exchange, caller, params, in_path)
-        del params  # a stream may outlast them by hours
+        del params  # the task may outlast them by hours
         return await call.reply(exchange, result, before, after, self._describe_in_stream)
 
     def describe(self, error: A2AError) -> bytes:

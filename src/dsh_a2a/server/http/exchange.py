@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 
 MAX_BODY_BYTES = 16 << 20
 UPLOAD_IDLE_SECONDS = 10
+DISCARD_SECONDS = 10
 MIN_UPLOAD_RATE = 1024  # bytes a second
 JSON = "application/json"
 
@@ -120,8 +121,24 @@ class Exchange:
                         fairness.release_soon()
                         began += loop.time()  # the wait was not the sender's doing
                 blocks.append(block)
+                fairness.charge_received(len(block))
                 limit.reschedule(idle + min(loop.time(), began + size / MIN_UPLOAD_RATE))
-        return b"".join(blocks)
+        return await fairness.compute(size, b"".join, blocks)
+
+    async def discard_body(self, response: web.StreamResponse) -> None:
+        """Sends the reply, and reads the rest of the body, since many clients hear nothing until they have sent it.
+
+        aiohttp would do the same, but as no peer's job and as fast as the body comes.
+        """
+        request = self.request
+        try:
+            await response.prepare(request)
+            await response.write_eof()
+            async with asyncio.timeout(DISCARD_SECONDS):
+                while block := await request.content.readany():
+                    fairness.charge_received(len(block))
+        except (TimeoutError, ConnectionError, web.RequestPayloadError, HttpProcessingError):
+            request.protocol.force_close()
 
     async def reply(self, body: bytes, before: bytes = b"", after: bytes = b"") -> web.StreamResponse:
         if len(body) <= _BLOCK:

@@ -39,7 +39,7 @@ class Routes:
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         path = request.raw_path.partition("?")[0]
-        if path in ("/healthz", "/readyz") and request.method != "POST":
+        if path in ("/healthz", "/readyz") and request.method != "POST" and not request.body_exists:
             is_well = path == "/healthz" or self._engine.is_ready
             return web.Response(text="ok\n" if is_well else "not ready\n", status=200 if is_well else 503)
         snapshot = await self._engine.config.refreshed()
@@ -49,6 +49,7 @@ class Routes:
             agent = snapshot.settings.default_agent() or ""
         exchange = Exchange(self._engine, request, snapshot)
         binding = _binding(exchange, request.method, rest)
+        response: web.StreamResponse | A2AError
         try:
             if rest in _DOCUMENTS and request.method in ("GET", "HEAD"):
                 if not is_named:
@@ -56,15 +57,19 @@ class Routes:
                 work = self._discovery.keys(exchange) if rest == JWKS_PATH else self._card(exchange, agent)
             else:
                 work = binding.serve(exchange, await self._enter(exchange, agent))
-            return await fairness.share_of(exchange.peer).run(work)
+            response = await fairness.share_of(exchange.peer).run(work)
         except ConnectionError:
             return web.Response(status=499)  # nobody is left to read it
         except Exception as failure:
-            error = as_a2a_error(failure)
+            response = as_a2a_error(failure)
         finally:
             exchange.leave()
         # Refusals take turns too, or a flood of them would have the loop to itself.
-        return await fairness.share_of(exchange.peer).run(_refuse(exchange, binding, error, agent))
+        if isinstance(response, A2AError):
+            response = await fairness.share_of(exchange.peer).run(_refuse(exchange, binding, response, agent))
+        if not request.content.is_eof():
+            await fairness.share_of(exchange.peer).run(exchange.discard_body(response))
+        return response
 
     async def _enter(self, exchange: Exchange, agent: str) -> Caller:
         snapshot, headers = exchange.snapshot, exchange.request.headers

@@ -13,7 +13,8 @@ from msgspec.structs import asdict
 
 from dsh_a2a import fairness
 from dsh_a2a.engine.caller import Caller
-from dsh_a2a.engine.sending import SendByContext
+from dsh_a2a.engine.operations import Result
+from dsh_a2a.engine.sending import PendingReply, SendByContext
 from dsh_a2a.engine.subscribers import ENDS_A_SEND, Stream
 from dsh_a2a.executor import RESULT
 from dsh_a2a.protocol import codec, v0_3
@@ -94,7 +95,7 @@ class Call:
         self._dialect = dialect
         self.style = style
 
-    async def start(self, exchange: Exchange, caller: Caller, params: Any, ids: dict[str, str]) -> bytes | Stream:
+    async def start(self, exchange: Exchange, caller: Caller, params: Any, ids: dict[str, str]) -> Result:
         """The engine's result. `ids` are those in the path."""
         request = await fairness.compute(exchange.body_size, self._read, params, ids)
         caller.version = ""  # from here on the request is one of 1.0
@@ -121,11 +122,13 @@ class Call:
     async def reply(
         self,
         exchange: Exchange,
-        result: bytes | Stream,
+        result: Result,
         before: bytes,
         after: bytes,
         describe: Callable[[A2AError], bytes],
     ) -> web.StreamResponse:
+        if isinstance(result, PendingReply):
+            result = await result.wait()
         if not isinstance(result, bytes):
             return await exchange.stream(_Frames(result, self._dialect, self.style), before, after, describe)
         return await exchange.reply(await fairness.compute(len(result), self._write, result), before, after)
@@ -160,7 +163,7 @@ class Call:
                 _put_result_in_status(task.status, task.id, task.context_id, _result_text(task))
         return reply
 
-    async def _send(self, exchange: Exchange, caller: Caller, request: SendMessageRequest) -> bytes | Stream:
+    async def _send(self, exchange: Exchange, caller: Caller, request: SendMessageRequest) -> Result:
         message, configuration = request.message, request.configuration
         if configuration and configuration.task_push_notification_config:
             configuration.task_push_notification_config = _as_webhook(configuration.task_push_notification_config)
