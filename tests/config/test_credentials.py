@@ -17,6 +17,10 @@ def test_layers_in_order(home, tmp_path, monkeypatch):
     assert list(map(config.current().credential, "ABCDEF")) == ["ours", "dsh", "env", "local", "last", None]
     (tmp_path / "cwd/.env").unlink()
     assert config.current().credential("D") == "last"
+    home.credentials_folder.mkdir()
+    (home.credentials_folder / "A").write_text("folder")
+    (home.credentials_folder / "B").write_text("")
+    assert list(map(config.current().credential, "AB")) == ["folder", "dsh"]
 
 
 @pytest.mark.parametrize(
@@ -27,12 +31,14 @@ def test_layers_in_order(home, tmp_path, monkeypatch):
         ("home/.credentials.yaml", "KEY: 12e45 # a note\n", "12e45"),
         ("home/.credentials.yaml", "KEY: |\n  密钥\n", "密钥"),
         ("home/.credentials.yaml", "version: 1\nrefs:\n  KEY: old\nKEY: new\n", "new"),
+        ("home/credentials.d/KEY", "\ufeffa: 'b' #c\r\n", "a: 'b' #c"),
         ("dsh/.credentials.yaml", "version: 1\nrefs: {KEY: v}\nrecords: {a/b: {kind: c}}\n", "v"),
         ("cwd/.env", '\ufeffKEY="a b"\r\nOTHER=1\r\n', "a b"),
         ("cwd/.env", "export KEY = 'p$HOME${HOME}' # 注释\n", "p$HOME${HOME}"),
     ],
 )
 def test_files_as_people_save_them(home, tmp_path, file, text, value):
+    (tmp_path / file).parent.mkdir(exist_ok=True)
     (tmp_path / file).write_bytes(text.encode())
     config = Config(home)
     assert (config.current().credential("KEY"), config.warnings) == (value, [])

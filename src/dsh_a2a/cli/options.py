@@ -11,7 +11,8 @@ HomeOption = Annotated[
     typer.Option("--home", metavar="DIR", help="Where everything is kept. Default: $DSH_A2A_HOME or your data folder."),
 ]
 ConfigOption = Annotated[
-    Path | None, typer.Option("--config", metavar="FILE", help="The config file. Default: config.yaml in the home.")
+    Path | None,
+    typer.Option("--config", metavar="FILE", help="The config. Default: $DSH_A2A_CONFIG or config.yaml in the home."),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
 

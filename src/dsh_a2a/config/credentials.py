@@ -1,4 +1,4 @@
-"""Where a credential's name leads: our file, DSH's file, the environment, `./.env`, then DSH's `.env`.
+"""Where a credential's name leads: our folder, our file, DSH's file, the environment, `./.env`, then DSH's `.env`.
 
 The first layer with a value wins, and an empty value counts as unset. No message quotes a line of these files.
 `./.env` may be a stranger's, so it can neither draw out a secret of another layer nor let anyone in.
@@ -113,21 +113,60 @@ class Layer:
             self.error = in_file(self.path, problem) if problem else None
 
 
+class FolderLayer(Layer):
+    """A folder with a file for each credential."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self.watched: list[str] = []  # the files that can change while the folder itself does not
+        self.misnamed: list[str] = []
+
+    def load(self) -> None:
+        try:
+            listed = sorted(os.listdir(self.path))
+        except FileNotFoundError:
+            listed = []
+        except OSError as error:
+            self.values = dict.fromkeys(self.values)
+            self.error = Phrase(
+                "mounted.unlisted", "Cannot list {path}: {cause}.", path=self.path, cause=error.strerror
+            )
+            return
+        names = [name for name in listed if CREDENTIAL_NAME.fullmatch(name)]
+        self.misnamed = [name for name in listed if name[0] != "." and not CREDENTIAL_NAME.fullmatch(name)]
+        # Kubernetes changes no file. It replaces the link `..data`, through which all of them lead.
+        self.watched = [str(self.path / name) for name in (["..data"] if "..data" in listed else names)]
+        values: dict[str, str | None] = {}
+        self.error = None
+        for name in names:
+            try:
+                values |= _set({name: (files.read(self.path / name) or "").removeprefix(files.BOM)})
+            except ConfigError as error:
+                values[name], self.error = None, self.error or phrase_of(error)
+        self.values = values
+
+
 class Credentials:
     def __init__(self, home: Home, working_folder: Path = Path()) -> None:
         self._home = home
         dsh = user_dsh_home().absolute()
-        self.ours = Layer(home.credentials_file)
+        self.folder, self.ours = FolderLayer(home.credentials_folder), Layer(home.credentials_file)
         self.local = Layer((working_folder / ".env").absolute(), dotenv=True)
-        self.layers = (self.ours, Layer(dsh / ".credentials.yaml"), self.local, Layer(dsh / ".env", dotenv=True))
+        self.others = (Layer(dsh / ".credentials.yaml"), self.local, Layer(dsh / ".env", dotenv=True))
+        self.layers = (self.folder, self.ours, *self.others)
+
+    @property
+    def error(self) -> str | None:
+        """What is wrong in the home. Other programs share the other layers, so a mistake there stops nothing."""
+        return self.folder.error or self.ours.error
 
     def load(self, *, local: bool = True) -> Values:
         """Every name's value. Without `local`, `./.env` is left unread."""
         for layer in self.layers:
             if local or layer is not self.local:
                 layer.load()
-        ours, dsh, here, dsh_dotenv = (layer.values for layer in self.layers)
-        above = {**_set(os.environ), **dsh, **ours}
+        folder, ours, dsh, here, dsh_dotenv = (layer.values for layer in self.layers)
+        above = {**_set(os.environ), **dsh, **ours, **folder}
         return Values(self._home, self.local.path, above, here if local else {}, dsh_dotenv)
 
 
@@ -199,6 +238,18 @@ def _still_written(values: Entries, text: str) -> Entries:
 
 def store(home: Home, values: Entries) -> None:
     """Sets values in our own file, or removes them for None, even if it is broken. The caller holds `files.locked`."""
+    folder = FolderLayer(home.credentials_folder)
+    folder.load()
+    for name in sorted(name for name, value in values.items() if value and name in folder.values):
+        raise ConfigError(
+            Phrase(
+                "mounted.credential",
+                "The credential {name} is read-only here, so nothing was changed. Give it a new value where {path} "
+                "comes from, such as its Secret. A running server uses it as soon as the file changes.",
+                name=name,
+                path=folder.path / name,
+            )
+        )
     text = files.read(home.credentials_file) or _EMPTY_FILE
     try:
         data = yaml_reader.as_mapping(yaml_reader.parse(text))

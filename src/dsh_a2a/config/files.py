@@ -55,6 +55,16 @@ def replace(path: Path, text: str, *, private: bool = False) -> None:
         raise ConfigError(f"Cannot write {path}: {error.strerror}.") from None
 
 
+def is_read_only(path: Path) -> bool:
+    """Whether `replace` is bound to fail, as it is for a file that is mounted by itself."""
+    target = Path(os.path.realpath(path))
+    if not target.parent.exists():
+        return False
+    if not os.access(target.parent, os.W_OK):
+        return True
+    return target.exists() and (os.path.ismount(target) or bool(os.statvfs(target).f_flag & os.ST_RDONLY))
+
+
 def _inherit(name: str, target: Path, private: bool) -> None:
     with suppress(FileNotFoundError):
         old = target.stat()

@@ -21,11 +21,17 @@ class Home:
 
         root = Path(root or os.environ.get("DSH_A2A_HOME") or platformdirs.user_data_dir("dsh-a2a", appauthor=False))
         root = root.expanduser().absolute()
-        return cls(root, config_file.expanduser().absolute() if config_file else root / "config.yaml")
+        config_file = Path(config_file or os.environ.get("DSH_A2A_CONFIG") or root / "config.yaml")
+        return cls(root, config_file.expanduser().absolute())
 
     @property
     def credentials_file(self) -> Path:
         return self.root / ".credentials.yaml"
+
+    @property
+    def credentials_folder(self) -> Path:
+        """A file for each credential, as a container's secrets are mounted. It is only ever read."""
+        return self.root / "credentials.d"
 
     @property
     def store_file(self) -> Path:

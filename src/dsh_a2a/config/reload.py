@@ -13,6 +13,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 from msgspec.structs import replace
 
+from dsh_a2a.i18n import Phrase
+
 from . import files, yaml_reader
 from .broken_agents import error_of, new_mistakes
 from .conversion import Problems
@@ -74,8 +76,8 @@ class Config:
         self._refusal: str | None = None
         self._local_exposed = in_workspace(self._credentials.local.path, self._good, home)
         self._values: Values = self._credentials.load(local=not self._local_exposed)
-        if self._credentials.ours.error:
-            raise ConfigError(self._credentials.ours.error)
+        if self._credentials.error:
+            raise ConfigError(self._credentials.error)
         self._snapshot = self._new_snapshot()
         self.warnings = self._warnings()
 
@@ -146,7 +148,7 @@ class Config:
 
     def _stat(self) -> list[Stamp]:
         stamps: list[Stamp] = []
-        for path in self._paths + self._watched_paths:
+        for path in self._paths + self._watched_paths + self._credentials.folder.watched:
             try:
                 status = os.stat(path)
                 stamps.append((status.st_ctime_ns, status.st_mtime_ns, status.st_size, status.st_ino))
@@ -166,7 +168,7 @@ class Config:
     def _reload(self) -> None:
         self._read_settings()
         values = self._credentials.load(local=not self._local_exposed)
-        error = "\n".join(filter(None, [self._refusal, self._credentials.ours.error])) or None
+        error = "\n".join(filter(None, [self._refusal, self._credentials.error])) or None
         is_changed, self._values = values != self._values or self._settings != self._snapshot.settings, values
         snapshot = self._new_snapshot() if is_changed else self._snapshot
         previous, self.error, self._snapshot = self.error, error, snapshot
@@ -180,8 +182,15 @@ class Config:
             log.error("An edit was refused. The last good settings stay.", extra={"reason": error})
 
     def _warnings(self) -> list[str]:
-        """Other programs share the lower layers, so a mistake in one of them stops nothing here."""
-        found = [layer.error for layer in self._credentials.layers[1:] if layer.error]
+        found = [layer.error for layer in self._credentials.others if layer.error]
+        if misnamed := (folder := self._credentials.folder).misnamed:
+            found.append(
+                Phrase(
+                    "mounted.misnamed",
+                    "{path} is ignored. Name it after its credential, in letters, digits and _.",
+                    path=folder.path / misnamed[0],
+                )
+            )
         if self._local_exposed and os.path.isfile(local := self._credentials.local.path):
             found.append(f"{local} is in a workspace, where a peer can read it, and is ignored. Move its secrets out.")
         found += [f"{problem} Until then, this agent is not served." for problem in self._misnamed.values()]

@@ -19,6 +19,9 @@ def command(
     config: ConfigOption = None,
     listen: Annotated[str, typer.Option(metavar="HOST:PORT", help="Listen here, whatever the config says.")] = "",
     demo: Annotated[bool, typer.Option("--demo", help="Run DSH on a built-in scripted model; needs no key.")] = False,
+    hide_token: Annotated[
+        bool, typer.Option("--hide-token", help="Do not print the first peer's token, as the output goes to a log.")
+    ] = False,
 ) -> None:
     """Publish the agents. The first start creates the home, a config and a peer.
 
@@ -40,15 +43,16 @@ def command(
     except ValueError:
         raise typer.BadParameter("Write HOST:PORT, such as 127.0.0.1:9900.", param_hint="--listen") from None
     place = Home.locate(home, config)
-    if config and not place.config_file.exists():
-        raise ConfigError(f"{place.config_file} does not exist. Check --config, or leave it out to have one made.")
+    named_by = "--config" if config else "DSH_A2A_CONFIG"
+    if (config or os.environ.get(named_by)) and not place.config_file.exists():
+        raise ConfigError(f"{place.config_file} does not exist. Check {named_by}, or leave it out to have one made.")
     unblock_output()
     first = prepare(place)
     if first:
         # Now, since the start may yet fail, and the next one will not be the first.
         print(f"Created {place.config_file}, with the agent `default` and the peer `{first.peer}`.")
-        if _prints_to_journal():
-            print(f"Its token is kept out of the journal. Get one with `dsh-a2a peer rotate {first.peer}`.", flush=True)
+        if hide_token or _prints_to_journal():
+            print(f"Its token is kept out of the log. Get one with `dsh-a2a peer rotate {first.peer}`.", flush=True)
             first = None
         else:
             print(f"The peer's token, shown only this once: {first.token}\n", flush=True)

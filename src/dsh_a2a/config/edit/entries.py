@@ -21,6 +21,7 @@ from dsh_a2a.config.settings import RemoteSettings, Settings
 from dsh_a2a.config.validation import validate, validate_edit
 from dsh_a2a.config.yaml_reader import as_list, as_mapping
 from dsh_a2a.config.yaml_writer import Changes, merged, rewrite, rewrite_readable
+from dsh_a2a.i18n import Phrase
 from dsh_a2a.net.addresses import origin_of
 
 from . import credential_plan
@@ -75,7 +76,7 @@ def edit_peer(home: Home, name: str, changes: Changes) -> None:
 
 
 def rotate_peer(home: Home, name: str) -> str:
-    """Returns the new token. Our file is the first layer, so it hides an old token wherever that is kept."""
+    """Returns the new token. Our file hides an old token in every later layer."""
     token = new_token()
     with _edit(home) as edit:
         credential = edit.entry("peers", name).get("tokenEnv")
@@ -189,6 +190,7 @@ def set_credential(home: Home, name: str, value: str) -> None:
 def dry_run(home: Home, section: str, name: str, changes: Changes, *, is_new: bool) -> Settings:
     """The settings as they would be with this entry added or changed. Nothing is written."""
     edit = _Edit(home)
+    edit.require_writable()
     (edit.require_free if is_new else edit.entry)(section, name)
     return edit.validated(edit.plan({section: {name: changes}}, {}).changes)[1]
 
@@ -263,6 +265,17 @@ class _Edit:
             advice = "Rotate its token" if section == "peers" else "Edit it"
             raise NameTaken(f"The {noun_of(section)} {shown(name)} exists already. {advice}, or choose another name.")
 
+    def require_writable(self) -> None:
+        if files.is_read_only(self._home.config_file):
+            raise ConfigError(
+                Phrase(
+                    "mounted.config",
+                    "The config is read-only here, so nothing was changed. Make this edit where {path} comes from, "
+                    "such as its ConfigMap. A running server applies it as soon as the file changes.",
+                    path=self._home.config_file,
+                )
+            )
+
     def credentials_in_use(self) -> list[str]:
         return [use.name for use in uses(self.data, self.values) if use.name]
 
@@ -336,6 +349,7 @@ class _Edit:
     ) -> None:
         """New secrets go first and unused ones last, so the config never names a credential that is not there."""
         home = self._home
+        self.require_writable()
         text = self._unvalidated(changes) if revokes else self.validated(changes, secrets)[0]
         # The lock keeps out our own commands. This catches a text editor.
         if files.read(home.config_file) != self._text:

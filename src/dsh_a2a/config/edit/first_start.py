@@ -58,6 +58,6 @@ def _has_admin_token(home: Home) -> bool:
     layers = Credentials(home)
     # `./.env` does not count: commands that need the token run from other folders, and a peer may be able to write it.
     values = layers.load(local=False)
-    if layers.ours.error:
-        raise ConfigError(layers.ours.error)
+    if layers.error:
+        raise ConfigError(layers.error)
     return bool(values.get(ADMIN_TOKEN))

@@ -9,6 +9,7 @@ import doctor from './doctor.js'
 import jail from './jail.js'
 import tasks from './tasks.js'
 import edits from './edits.js'
+import mounted from './mounted.js'
 import tools from './tools.js'
 import words from './words.js'
 
@@ -21,6 +22,7 @@ export default {
   ...jail,
   ...tasks,
   ...edits,
+  ...mounted,
   ...tools,
   ...words,
 }
