@@ -26,7 +26,7 @@ from dsh_a2a.protocol.time_and_ids import now_ms
 from dsh_a2a.server.listeners import listening
 from dsh_a2a.store import kv
 from dsh_a2a.store.backends.sqlite import Sqlite
-from dsh_a2a.store.database import Database, StoreError, Unavailable
+from dsh_a2a.store.database import NO_ASYNCPG, Database, StoreError, Unavailable
 from dsh_a2a.store.records import Change
 from dsh_a2a.store.schema import migrate
 from dsh_a2a.store.writer import Store
@@ -52,7 +52,7 @@ async def open_database(config: Config) -> Database:
         try:
             from dsh_a2a.store.backends.postgres import Postgres
         except ImportError:
-            raise StoreError("A PostgreSQL store needs asyncpg. Install dsh-a2a with its extra `postgres`.") from None
+            raise StoreError(NO_ASYNCPG) from None
         return await Postgres.connect(url, lambda: config.current().credential("PGPASSWORD"))
     return Sqlite(config.home.store_file)
 

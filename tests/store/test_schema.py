@@ -82,6 +82,17 @@ async def test_a_newer_schema_is_refused(store):
         await migrate(store.database)
 
 
+async def test_the_schema_is_not_changed_under_a_running_replica(url, monkeypatch):
+    async with joined(url) as older, connected(url) as newer:
+        monkeypatch.setattr(schema, "migrations", lambda: [*migrations(), "CREATE TABLE later (n $int);"])
+        with pytest.raises(StoreError, match="replicas of an older one are still using"):
+            await migrate(newer)
+        await admit(older)
+        await older.write_global(lambda batch: batch.db.run("UPDATE replicas SET expires = 0"))
+        await migrate(newer)
+        assert await newer.reader.all("SELECT n FROM later") == []
+
+
 async def test_a_migration_that_fails_leaves_nothing(place):
     async with connected(place) as database:
         async with database.transaction() as db:

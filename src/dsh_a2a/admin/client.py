@@ -51,11 +51,14 @@ class AdminClient:
                 return self._request(connection, token, operation, fields)
         if operation.needs_server:
             raise AdminError("unavailable", self._absence)
+        self.check_config_file()
+        return self._perform_here(operation, fields)
+
+    def check_config_file(self) -> None:
+        """A revocation in the wrong file, or a backup of the store that it names, would seem to have worked."""
         if not self._is_chosen and (theirs := self._other_config()) and os.path.exists(theirs):
-            # A revocation in the wrong file would seem to have worked.
             choices = f"--config {theirs} or --config {self.home.config_file}"
             raise AdminError("conflict", f"This home's last server used another config file. Pass {choices}.")
-        return self._perform_here(operation, fields)
 
     def _connect(self, token: str) -> HTTPConnection | None:
         self._absence = f"No server is running for the home {self.home.root}. Start one with `dsh-a2a serve`."

@@ -45,6 +45,8 @@ COMMANDS = {
         "dsh": "Add the remotes and /a2a to your own DSH, or take them out.",
     },
     "Maintain": {
+        "backup": "Save the store and the home in one file.",
+        "restore": "Restore a backup into an empty home.",
         "store": "Copy the store to another database.",
         "key": "Rotate the key that signs cards.",
     },

@@ -14,6 +14,8 @@ from dsh_a2a.protocol.errors import A2AError, Fault
 Row = Sequence[Any]
 Tables = Set[str] | None
 
+NO_ASYNCPG = "A PostgreSQL store needs asyncpg. Install dsh-a2a with its extra `postgres`."
+
 
 class StoreError(OperatorError):
     """The store cannot be opened. The message says what to do."""

@@ -1,5 +1,7 @@
-"""Brings a database to the newest schema, once and atomically. A newer schema is refused."""
+"""Brings a database to the newest schema, once and atomically, and never under a running replica."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import resources
 from string import Template
 
@@ -12,9 +14,28 @@ def migrations() -> list[str]:
 
 
 async def migrate(database: Database) -> None:
-    try:
+    with _explained(database):
         async with database.transaction() as db:
-            await _apply(db, [Template(script).substitute(database.types) for script in migrations()])
+            await migrate_to(len(migrations()), database, db)
+
+
+async def migrate_to(wanted: int, database: Database, db: Connection) -> None:
+    """In the transaction `db`, which has the database to itself from here on."""
+    with _explained(database):
+        await db.exclude(patiently=True)
+        await db.script("CREATE TABLE IF NOT EXISTS migrations (version INTEGER PRIMARY KEY);")
+        version = await checked_version(db)
+        if database.shared and 0 < version < wanted:
+            await _check_unused(database, db)
+        for number, script in enumerate(migrations()[version:wanted], version + 1):
+            await db.script(Template(script).substitute(database.types))
+            await db.run("INSERT INTO migrations VALUES (?)", number)
+
+
+@contextmanager
+def _explained(database: Database) -> Iterator[None]:
+    try:
+        yield
     except StoreError:
         raise
     except Exception as error:
@@ -31,15 +52,14 @@ async def checked_version(db: Reader) -> int:
     if version > (newest := len(migrations())):
         raise StoreError(
             f"The store has schema version {version}, and this dsh-a2a knows only {newest}. "
-            "It was written by a newer release: upgrade dsh-a2a. Nothing was changed."
+            "It was written by a newer release: upgrade dsh-a2a, or restore an earlier backup. Nothing was changed."
         )
     return int(version)
 
 
-async def _apply(db: Connection, known: list[str]) -> None:
-    await db.exclude(patiently=True)
-    await db.script("CREATE TABLE IF NOT EXISTS migrations (version INTEGER PRIMARY KEY);")
-    version = await checked_version(db)
-    for number, script in enumerate(known[version:], version + 1):
-        await db.script(script)
-        await db.run("INSERT INTO migrations VALUES (?)", number)
+async def _check_unused(database: Database, db: Connection) -> None:
+    if running := await db.all(f"SELECT name FROM replicas WHERE expires >= {database.clock} ORDER BY name"):
+        raise StoreError(
+            "This release changes the store's schema, which the replicas of an older one are still using: "
+            f"{', '.join(name for (name,) in running)}. Stop them all, and start this one again. Nothing was changed."
+        )

@@ -98,4 +98,4 @@ async def test_a_copy_that_fails_leaves_the_target_empty(tmp_path, url):
         await store.write_global(lambda batch: batch.db.run("INSERT INTO shared VALUES (?, x'00')", "a\0b"))
     with pytest.raises(StoreError, match="table shared"):
         await copy_store(source, url, None)
-    assert await contents(url, ["tasks"]) == {"tasks": set()}
+    assert await contents(url, ["pg_stat_user_tables"]) == {"pg_stat_user_tables": set()}

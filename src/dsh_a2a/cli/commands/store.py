@@ -27,12 +27,12 @@ def copy(
 
     from dsh_a2a.config.home import Home
     from dsh_a2a.config.reload import Config
-    from dsh_a2a.store.database import StoreError
+    from dsh_a2a.store.database import NO_ASYNCPG, StoreError
 
     try:
         from dsh_a2a.store.backends.postgres.transfer import copy_store
     except ImportError:
-        raise StoreError("A PostgreSQL store needs asyncpg. Install dsh-a2a with its extra `postgres`.") from None
+        raise StoreError(NO_ASYNCPG) from None
 
     place = Home.locate(home, config)
     snapshot = Config(place).current()

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, closing
 from pathlib import Path
 
-from dsh_a2a.store.database import Reader, StoreError, Unavailable
+from dsh_a2a.store.database import NO_ASYNCPG, Reader, StoreError, Unavailable
 from dsh_a2a.store.schema import checked_version
 
 from .sqlite import read_only
@@ -34,7 +34,7 @@ async def _postgres(stack: AsyncExitStack, url: str, password: str | None) -> Re
     try:
         from .postgres import Postgres
     except ImportError:
-        raise StoreError("A PostgreSQL store needs asyncpg. Install dsh-a2a with its extra `postgres`.") from None
+        raise StoreError(NO_ASYNCPG) from None
     database = await Postgres.connect(url, password)
     stack.push_async_callback(database.close)
     db = database.background
