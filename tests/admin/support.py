@@ -21,10 +21,11 @@ class Denied(Exception):
 
 
 class Api:
-    def __init__(self, server):
-        self.server = server
+    def __init__(self, server, token=ADMIN_TOKEN):
+        self.server, self._bearer = server, {"Authorization": f"Bearer {token}"}
 
-    def request(self, method, path, headers=BEARER, **options):
+    def request(self, method, path, headers=None, **options):
+        headers = self._bearer if headers is None else headers
         return self.server.http.request(method, self.server.addresses["adminUrl"] + path, headers=headers, **options)
 
     async def call(self, method, path, /, **fields):

@@ -33,8 +33,8 @@ class Receiver:
     While `answering` is clear, requests arrive and their answers wait.
     """
 
-    def __init__(self, tls=None):
-        self._tls = tls
+    def __init__(self, tls=None, *, host="127.0.0.1", port=0):
+        self._tls, self.host, self.port = tls, host, port
         self.scripts = defaultdict(lambda: [200])
         self.documents = {}
         self.arrivals = defaultdict(list)
@@ -42,8 +42,8 @@ class Receiver:
         self.answering.set()
         self._arrived = asyncio.Condition()
 
-    def url(self, name, host="127.0.0.1"):
-        return f"{'https' if self._tls else 'http'}://{host}:{self.port}/{name}"
+    def url(self, name, host=None):
+        return f"{'https' if self._tls else 'http'}://{host or self.host}:{self.port}/{name}"
 
     def accepted(self, name):
         return [arrival.body for arrival in self.arrivals[name] if arrival.status == 200]
@@ -66,7 +66,7 @@ class Receiver:
     async def __aenter__(self):
         self._runner = web.ServerRunner(web.Server(self._handle, handler_cancellation=True), shutdown_timeout=0.01)
         await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", 0, ssl_context=self._tls).start()
+        await web.TCPSite(self._runner, self.host, self.port, ssl_context=self._tls).start()
         self.port = self._runner.addresses[0][1]
         return self
 
