@@ -115,6 +115,7 @@ async def _dump(building: Path, installed: Path) -> None:
 async def _dsh(home: Path, installed: Path, *arguments: str) -> str:
     home.mkdir()
     env = {"HOME": home, "DSH_HOME": home, "PKG_NATIVE_CACHE_PATH": installed / "natives", "DSH_TELEMETRY_DISABLED": 1}
+    env["TMPDIR"] = home  # DSH loads a library from there, and /tmp is often mounted noexec
     process = await asyncio.create_subprocess_exec(
         executable(),
         *arguments,
