@@ -19,6 +19,7 @@ from . import (
     runtimes,
     services,
     streams,
+    tracing,
 )
 from .servers import FASTA2A, JS, NAMES, OURS, SDK, SDK_SQL
 
@@ -48,6 +49,7 @@ JOBS = {
     "cold": Job(runtimes.cold, repeats_itself=True),
     "memory": Job(runtimes.memory, repeats_itself=True),
     "warm": Job(dsh.warm),
+    "tracing": Job(tracing.cost),
     "checkout": Job(repositories.checkout, repeats_itself=True),
     "conversations": Job(conversations.conversations, repeats_itself=True),
     "restart": Job(conversations.restart, repeats_itself=True),

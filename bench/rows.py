@@ -186,6 +186,9 @@ ROWS = [
     Row("checkout-history", "The same with 2,000 more commits, ms", (of_base(1.25),), base="With a few commits"),
     Row("checkout-disk", "That conversation's disk, MiB", (of_base(1.01),), base="With a few commits"),
     Row("warm", "A warm turn, to its first chunk, ms", (over_bridge(5),), (over_bridge(2),), base="Bare DSH"),
+    Row("tracing", "A whole warm turn with tracing on, ms", (of_base(1.1),), base="With tracing off"),
+    Row("tracing-cpu", "The host's CPU for that turn, with the export, ms", base="With tracing off"),
+    Row("tracing-off", "What is left of tracing in a turn when it is off, ms", (of_base(0.001),), base="The turn"),
     Row(
         "send32",
         "First send of a context, 32 connections, µs",

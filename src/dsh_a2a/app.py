@@ -9,6 +9,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
 
+from dsh_a2a import tracing
 from dsh_a2a.admin.agent_checks import AgentChecks
 from dsh_a2a.admin.listener import administered
 from dsh_a2a.config import files
@@ -19,6 +20,7 @@ from dsh_a2a.engine.engine import Engine
 from dsh_a2a.engine.executors import FunctionExecutors
 from dsh_a2a.engine.periodic import Periodic
 from dsh_a2a.engine.push.webhook_client import Webhooks
+from dsh_a2a.engine.run import run_span
 from dsh_a2a.interfaces import ExecutorKind
 from dsh_a2a.logs import Log
 from dsh_a2a.protocol.lifecycle import RUNNING, SUBMITTED
@@ -36,6 +38,7 @@ from dsh_a2a.tools.remotes import definitions as remote_tools
 from dsh_a2a.tools.remotes.toolbox import RemoteToolbox
 from dsh_a2a.tools.repositories.repositories import PUBLISH, GitRepositories
 from dsh_a2a.tools.toolbox import CombinedToolbox
+from dsh_a2a.tracing.export import exporting
 
 _MAX_DESCRIPTORS = 65_536
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
@@ -61,6 +64,7 @@ async def open_database(config: Config) -> Database:
 async def replica(config: Config, log: Log, *, demo: bool = False) -> AsyncIterator[Replica]:
     """Serves until the block ends, and then drains. Raises `OperatorError` if it cannot start."""
     async with AsyncExitStack() as parts:
+        await parts.enter_async_context(exporting())
         try:
             store = Store(await open_database(config))
             parts.push_async_callback(store.close)
@@ -78,6 +82,8 @@ async def replica(config: Config, log: Log, *, demo: bool = False) -> AsyncItera
         checks = AgentChecks(config, remotes.directory, mcp.catalog, kinds)
         engine = Engine(config, store, kinds, checks, budget, webhooks.post, webhooks.check_url)
         engine.watchers.append(partial(_log_change, config, log))
+        if tracing.tracer:
+            engine.watchers.append(run_span.watch)
         parts.push_async_callback(webhooks.close)
         await remotes.start()
         parts.push_async_callback(remotes.close)
@@ -127,6 +133,10 @@ def _log_change(config: Config, log: Log, change: Change) -> None:
         if len(context) != len(change.task_id) or context[:6] != change.task_id[:6]:
             context = config.current().redactor(True).clean(context)
         fields = {"task": change.task_id, "context": context, "agent": agent, "peer": peer}
+        record = change.record
+        callers = record.load_parameters().traceparent if record and b"traceparent" in record.parameters else ""
+        if traceparent := tracing.traceparent_of(change.task_id, callers):
+            fields["traceId"] = tracing.trace_id(traceparent)
         log.info("A task settled", {**fields, "state": change.state, "ms": now_ms() - change.created})
 
 

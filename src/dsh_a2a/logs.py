@@ -19,6 +19,7 @@ from typing import Any
 
 import msgspec
 
+from dsh_a2a import tracing
 from dsh_a2a.filters.urls import masked
 from dsh_a2a.protocol.codec import TERMINAL_ESCAPES, well_formed
 from dsh_a2a.protocol.time_and_ids import now_ms, timestamp
@@ -131,6 +132,13 @@ def drain_output() -> None:
         output.drain()
 
 
+def _span_of(record: logging.LogRecord) -> tracing.Span:
+    """Our own lines name their task, because what a run starts, such as a runtime, can go on to work for others."""
+    if record.name.partition(".")[0] == _ours.name:
+        return tracing.of_task(str(getattr(record, "task", "")))
+    return tracing.current.get()
+
+
 class Log(logging.Handler):
     def __init__(self, redact: Callable[[str], str]) -> None:
         super().__init__()
@@ -171,6 +179,7 @@ class Log(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         entry = {"time": timestamp(now_ms()), "level": record.levelname.lower(), "message": record.getMessage()}
         entry |= {key: value for key, value in vars(record).items() if key not in _STANDARD}
+        entry |= tracing.log_fields(_span_of(record))
         if record.exc_info:
             entry["error"] = logging.Formatter().formatException(record.exc_info)
         # Redacted before encoding, which would change how a secret with a quote in it is spelled.

@@ -221,7 +221,9 @@ class Server:
         self.config = {}
         self.credentials = {"A2A_ADMIN_TOKEN": ADMIN_TOKEN} | (credentials or {})
         self.env = {
-            key: value for key, value in os.environ.items() if not key.startswith(("DEEPSEEK_", "DSH_", "A2A_"))
+            key: value
+            for key, value in os.environ.items()
+            if not key.startswith(("DEEPSEEK_", "DSH_", "A2A_", "OTEL_"))
         }
         self.env |= {
             "DSH_HOME": str(self.folder / "user-dsh"),

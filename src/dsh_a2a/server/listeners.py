@@ -1,7 +1,6 @@
 """Everything that peers connect to. From when a port is open until the server is ready, its callers wait."""
 
 import asyncio
-import os
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -12,6 +11,7 @@ from dsh_a2a.config.errors import ConfigError
 from dsh_a2a.config.settings import Settings
 from dsh_a2a.engine.engine import Engine
 from dsh_a2a.net.addresses import join_address, split_address
+from dsh_a2a.net.grpc_core import configure_grpc
 from dsh_a2a.net.listening import IDLE_SECONDS, STOP_SECONDS, WILDCARDS, bind, http_log, reachable
 
 from .auth.authenticator import MAX_HEADER_BYTES, Authenticator
@@ -77,9 +77,7 @@ class _HttpServer(web.Server):
 
 
 def _check_grpc_is_installed() -> None:
-    # Its C core would write lines that are not JSON to the log, and pause itself whenever a runtime is started.
-    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
-    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+    configure_grpc()
     try:
         import a2a.types  # noqa: F401
         import grpc  # noqa: F401

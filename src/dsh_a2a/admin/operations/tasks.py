@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import msgspec
 
+from dsh_a2a import tracing
 from dsh_a2a.admin.chat_filter import HIDDEN, ContextId, InChat, SessionId, Shown
 from dsh_a2a.admin.errors import AdminError
 from dsh_a2a.admin.operation import Reply, operation
@@ -154,7 +155,7 @@ async def get(admin: AdminContext, id: str) -> TaskDetail:
         cause=_status_text(row.head)[:_PART_CHARS] if row.state in (FAILED, REJECTED) else None,
         session=memory.get(SESSION_KEY),
         skill=origin.skill or None,
-        traceparent=origin.traceparent or None,
+        traceparent=tracing.traceparent_of(record.id, origin.traceparent) or None,
         task=task,
         clipped=clipped,
         timeline=_timeline(row, await admin_queries.notes(db, row.n, _MAX_NOTES)),

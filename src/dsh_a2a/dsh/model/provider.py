@@ -37,6 +37,10 @@ def api_of(provider: ProviderSettings | None) -> Api:
     return endpoint_of(provider).api if provider else "anthropic-messages"
 
 
+def vendor_of(provider: ProviderSettings | None) -> str:
+    return endpoint_of(provider).vendor_name if provider else "deepseek"
+
+
 def key_name(provider: ProviderSettings | None) -> str:
     """The credential that the provider needs, if it needs one."""
     return provider.token_env if provider else MODEL_KEY

@@ -18,7 +18,7 @@ import aiohttp
 import msgspec
 from aiohttp import web
 
-from dsh_a2a import fairness
+from dsh_a2a import fairness, tracing
 from dsh_a2a.background import BackgroundTasks
 from dsh_a2a.byte_semaphore import ByteSemaphore
 from dsh_a2a.config.reload import Config
@@ -167,6 +167,7 @@ class Relay:
         return size
 
     async def _call_when_room(self, request: web.BaseRequest, size: int) -> web.StreamResponse:
+        tracing.current.set(tracing.NO_SPAN)  # it was that of the run which booted the runtime
         async with self._room.holding(size):
             return await self._call(request, size)
 
@@ -202,10 +203,19 @@ class Relay:
                 raise _RelayRefusal(402, reason)
             upstream = self._upstream()
             try:
-                return await self._forward(request, upstream, asked)
+                with self._begin_span(request, upstream):
+                    return await self._forward(request, upstream, asked)
             except (aiohttp.ClientError, TimeoutError, ValueError) as error:
                 self._tell_operator(_UNREACHABLE, provider.why_unreachable(upstream, error))
                 raise _RelayRefusal(502, _UNREACHABLE) from None
+
+    def _begin_span(self, request: web.BaseRequest, upstream: Upstream) -> tracing.Span:
+        """It becomes the current one. Each call has an asyncio task of its own."""
+        task = self._tasks.named(request.headers.get(TASK_HEADER)) or self._tasks.likeliest()
+        vendor = provider.vendor_of(self._spec.provider)
+        span = tracing.of_task(task.id if task else "").model_call(vendor, self._spec.model, upstream.url)
+        tracing.current.set(span)
+        return span
 
     def _upstream(self) -> Upstream:
         """A task whose provider has moved or gone keeps the key that it had: a newer one is not for that origin."""
@@ -270,13 +280,18 @@ class Relay:
                 self._guesses.reset()
                 self._logged = ""
             except TooSmall as error:
+                tracing.current.get().fail("window_too_small")
                 self._tell_operator(_WINDOW_FAULT, phrase_of(error))
                 await response.write(replies.error_frame(replies.error_body(_TOO_SMALL)))
             except Overflow:
+                tracing.current.get().fail("overflow")
                 await response.write(replies.error_frame(replies.error_body(NO_ROOM)))
             except FailedInStream as error:
+                tracing.current.get().fail("failed_in_stream")
                 await response.write(self._failed_in_stream(upstream, error))
         except (aiohttp.ClientError, OSError):
+            if reply.content.exception():  # and not DSH, which may hang up as soon as it has the last frame
+                tracing.current.get().fail("cut")
             # A cut must reach DSH as a cut, so that it retries.
             if request.transport:
                 request.transport.close()
@@ -303,6 +318,7 @@ class Relay:
 
     def _refused(self, upstream: Upstream, reply: aiohttp.ClientResponse, body: bytes) -> web.Response | None:
         """None if the call is to be made again after a wait."""
+        tracing.current.get().fail(str(reply.status))
         self._log("The model provider refused a call.", f"HTTP {reply.status}: {replies.words_of(body)}")
         wait = rate_limits.asked_wait(reply.status, reply.headers, body)
         if wait is None and reply.status == 429:
@@ -328,10 +344,12 @@ class Relay:
     def _log(self, message: str, reason: str) -> None:
         if reason != self._logged:
             self._logged = reason
-            log.warning(message, extra={"agent": self._spec.agent, "peer": self._spec.peer, "reason": reason})
+            fields = {"agent": self._spec.agent, "peer": self._spec.peer, "reason": reason}
+            log.warning(message, extra=fields | tracing.log_fields())
 
     def _charge(self, task: RelayTask | None, tokens: Tokens, price: Price | None) -> None:
         if any(tokens):
+            tracing.current.get().set_usage(tokens)
             spec, cost = self._spec, cost_of(tokens, price)
             self._charges.start(self._relay_deps.budget.charge(spec.agent, spec.peer, spec.model, tokens, cost))
             if task := task or self._tasks.likeliest():

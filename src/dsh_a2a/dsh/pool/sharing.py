@@ -12,6 +12,7 @@ from enum import IntEnum
 from functools import cached_property
 from typing import NamedTuple
 
+from dsh_a2a import tracing
 from dsh_a2a.executor import Run
 
 from .state import Limits, Place, PooledRuntime, PoolState, Reservation, WaitingRun, holders_of
@@ -187,4 +188,4 @@ def _came_after(waiter: WaitingRun, holders: Iterable[Reservation]) -> bool:
 
 
 def _trace(run: Run) -> str:
-    return run.traceparent[3:35]
+    return tracing.trace_id(run.traceparent)

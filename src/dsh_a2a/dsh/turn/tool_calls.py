@@ -11,6 +11,7 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 from typing import Any
 
+from dsh_a2a import tracing
 from dsh_a2a.dsh.bridge import messages
 from dsh_a2a.dsh.bridge.connection import Bridge, BridgeLost, BridgeRefused
 from dsh_a2a.dsh.pool import Pool, Reservation
@@ -97,6 +98,7 @@ class ToolCalls:
         self._running: dict[str, str] = {}  # the tools of the permitted calls, by key
         self._unapproved: set[str] = set()
         self._unreported: dict[str, str] = {}  # the tools of the calls that were made and have no result yet, by key
+        self._spans: dict[str, tracing.Span] = {}  # of the calls that have not ended, by key
         self._changed = asyncio.Event()
         self._is_call_saved = progress.has_called
         self._interrupted = dict(progress.waiting)  # the calls that this run may take up, each once
@@ -122,6 +124,7 @@ class ToolCalls:
         exit_code = result.exit_code
         if exit_code is None and tool in _SHELLS and (marked := _EXIT_MARK.search(result.output[-30:])):
             exit_code = int(marked[1])
+        self._end_span(result.call, "tool_error" if result.failed or exit_code else "")
         detail = {"call": result.call, "tool": tool, "output": result.output, "failed": result.failed}
         return ToolNote("tool-result", detail | {"exitCode": exit_code, "signal": result.signal}, result.clipped)
 
@@ -181,6 +184,8 @@ class ToolCalls:
             for task in tasks:
                 task.cancel()
             await asyncio.wait(tasks)
+        for call in list(self._spans):
+            self._end_span(call)
 
     async def _answer(self, request: messages.Asked) -> None:
         try:
@@ -211,6 +216,7 @@ class ToolCalls:
         except _Deferred:
             return ToolResult(_DEFERRED, is_error=True)
         except _Denied as denial:
+            self._end_span(request.call, "denied")
             self._report(note_of("tool-refused", request, reason=str(denial)))
             return ToolResult(str(denial), is_error=True)
 
@@ -235,10 +241,12 @@ class ToolCalls:
         arguments, earlier = _arguments(request), self._take_up(request)
         record = _RemoteRecord(self, request, earlier and earlier.remote_task)
         if record.earlier:
+            self._begin_span(request)
             self._expect_result(request)
             self.begin_wait(request)
         else:
             await self._admit(request, earlier, served_by_host=True)
+        tracing.current.set(self._spans.get(request.call, tracing.NO_SPAN))  # for this call's asyncio task alone
         self._reservation.remote_calls += 1
         self._pool.dispatch()
         try:
@@ -249,6 +257,7 @@ class ToolCalls:
     async def _admit(self, request: messages.ToolRequest, earlier: WaitingCall | None, *, served_by_host: bool) -> None:
         if not _TOOL_NAME.fullmatch(request.tool):
             raise _Denied("That is not a tool's name.")
+        self._begin_span(request)
         if refusal := await self._run.host.disk_refusal():
             raise _Denied(refusal)
         self._defer_if_interrupted()
@@ -277,11 +286,21 @@ class ToolCalls:
         self._tell_pool()
         self.begin_wait(request)
         try:
-            return await self._run.host.approve(request.tool, arguments)
+            with self._spans.get(request.call, tracing.NO_SPAN).wait("approval"):
+                return await self._run.host.approve(request.tool, arguments)
         finally:
             self._waits.pop(request.id, None)
             self._unapproved.discard(request.call)
             self._tell_pool()
+
+    def _begin_span(self, request: messages.ToolRequest) -> None:
+        if len(self._spans) < _MAX_RUNNING and request.call not in self._spans:
+            self._spans[request.call] = tracing.of_task(self._run.task_id).tool_call(request.tool, request.call)
+
+    def _end_span(self, call: str, failure: str = "") -> None:
+        with self._spans.pop(call, tracing.NO_SPAN) as span:
+            if failure:
+                span.fail(failure)
 
     def _count(self, request: messages.ToolRequest) -> None:
         if len(self._running) < _MAX_RUNNING:

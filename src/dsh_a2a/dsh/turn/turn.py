@@ -14,11 +14,12 @@ from pathlib import PurePosixPath
 
 from msgspec import Struct
 
-from dsh_a2a import fairness
+from dsh_a2a import fairness, tracing
 from dsh_a2a.cost import Tokens
 from dsh_a2a.dsh import conversation_folder
 from dsh_a2a.dsh.bridge import messages
 from dsh_a2a.dsh.bridge.connection import Bridge, BridgeLost, BridgeRefused, Inbox
+from dsh_a2a.dsh.model.provider import vendor_of
 from dsh_a2a.dsh.model.relay import RelayDeps
 from dsh_a2a.dsh.model.relay_tasks import RelayTask
 from dsh_a2a.dsh.model.vendors import endpoint_of
@@ -90,9 +91,11 @@ class Turn:
             run.resumption.save_facts({"usage": dict(self._usage)})
         self._notices = list(saved.notices)  # for the final status message
         self._request = f"{run.task_id}/{len(run.history)}"  # names the run in the session's log
+        tracing.of_task(run.task_id).set_model(vendor_of(reservation.spec.provider), reservation.spec.model)
 
     async def updates(self) -> AsyncIterator[Update]:
         run, failure, is_resumable = self._run, outcome.NOT_STARTED, False
+        preparation = self._until_end.enter_context(tracing.of_task(run.task_id).wait("prepare"))
         try:
             bridge = await self._runtime.bridge()
             failure = outcome.CRASHED
@@ -104,6 +107,7 @@ class Turn:
                         yield update
             lost = await open_session(self._reservation, bridge, self._data)
             is_recorded = self._resumption.is_resumed and await self._is_recorded(bridge)
+            preparation.end()
             if lost and not is_recorded:
                 self._tell(outcome.HISTORY_LOST)
                 yield Facts({"historyLost": True})

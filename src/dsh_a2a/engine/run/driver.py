@@ -13,7 +13,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from dsh_a2a import executor as api
-from dsh_a2a import fairness
+from dsh_a2a import fairness, tracing
 from dsh_a2a.config.settings import AgentSettings
 from dsh_a2a.config.trust import is_in_doubt, is_trusted
 from dsh_a2a.engine.dependencies import EngineDeps
@@ -28,7 +28,7 @@ from dsh_a2a.store.accounts import AccountId
 from dsh_a2a.store.records import Approval, ApprovalDecision, ClaimedTask
 from dsh_a2a.store.retry import until_available
 
-from . import endings
+from . import endings, run_span
 from .approvals import Approvals
 from .checkpoints import Checkpoints
 from .clock import RunClock
@@ -58,6 +58,7 @@ class _Stopped(Exception):
 
 class RunDriver:
     _output: OutputChecks  # from when the executor starts
+    _span: tracing.Span  # from `perform`
 
     def __init__(self, deps: EngineDeps, account_id: AccountId, claimed_task: ClaimedTask) -> None:
         self._deps = deps
@@ -92,10 +93,12 @@ class RunDriver:
     # What the scheduler asks.
 
     async def perform(self) -> None:
+        self._span = run_span.begin(self._run, self._claimed_task, self._deps.config)
         try:
             if self._claimed_task.epoch == self._deps.store.epoch:
                 await self._end(await self._work())
         finally:
+            run_span.end(self._span, self._run.task_id)
             self._writer.close()
             if self._large_message:
                 self._large_message.release()
@@ -279,6 +282,7 @@ class RunDriver:
             await self._until_stopped(checkpoints.save())
             self._is_resuming = False
         self._output = OutputChecks(self._claimed_task, self._run.settings.max_output_bytes, self._disk_taken)
+        self._span.leave_queue()
         updates = executor(self._run)
         if not hasattr(updates, "__anext__"):
             raise TaskFailed("The executor is not an async generator: write it with `async def` and `yield`.")
@@ -348,6 +352,8 @@ class RunDriver:
             return
         try:
             if checkpoints and (run.stopped == "shutdown" or not (run.stopped or ending)):
+                if self._crash:
+                    self._span.fail("crashed")
                 await checkpoints.suspend(self._crash)
                 self.is_suspended = True
                 return
@@ -384,9 +390,8 @@ _ENDED = _EndedHost()
 
 def _new_run(account_id: AccountId, claimed_task: ClaimedTask, settings: AgentSettings, host: api.Host) -> Run:
     record, parameters = claimed_task.record, claimed_task.parameters
-    # The task's id names its span, and its trace too where the caller began none.
-    digits = record.id.replace("-", "")
-    parent = parameters.traceparent or f"00-{digits}-{digits[16:]}-00"
+    own = tracing.own_traceparent(record.id)
+    callers = parameters.traceparent
     return Run(
         agent=account_id.agent,
         peer=account_id.peer,
@@ -400,7 +405,7 @@ def _new_run(account_id: AccountId, claimed_task: ClaimedTask, settings: AgentSe
         skill=parameters.skill,
         ref=parameters.ref,
         hops=parameters.hops,
-        traceparent=f"{parent[:36]}{digits[16:]}{parent[52:]}",
+        traceparent=f"{callers[:36]}{own[36:52]}{callers[52:]}" if callers else own,
         tracestate=parameters.tracestate,
         extensions=parameters.extensions,
     )

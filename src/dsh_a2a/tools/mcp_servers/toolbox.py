@@ -8,7 +8,7 @@ import logging
 from functools import partial
 from typing import Any
 
-from dsh_a2a import fairness
+from dsh_a2a import fairness, tracing
 from dsh_a2a.background import BackgroundTasks
 from dsh_a2a.config.reload import Config
 from dsh_a2a.config.settings import ANONYMOUS, AgentSettings
@@ -85,7 +85,7 @@ class McpToolbox:
                     outcome, session.is_retired = _NOT_MADE, True
         except ServerFailed as error:
             fields = {"server": server.endpoint.name, "agent": account[0], "peer": account[1], "reason": error}
-            log.warning("A call to an MCP server failed.", extra=fields)
+            log.warning("A call to an MCP server failed.", extra=fields | tracing.log_fields())
         server.doubt()
         return ToolResult(outcome, is_error=True)
 

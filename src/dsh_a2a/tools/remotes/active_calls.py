@@ -7,6 +7,7 @@ from collections.abc import Hashable
 from dsh_a2a.client import Call, ClientError, Refused
 from dsh_a2a.protocol.errors import Fault
 from dsh_a2a.protocol.lifecycle import TERMINAL
+from dsh_a2a.tracing import Span
 
 log = logging.getLogger(__name__)
 
@@ -21,20 +22,24 @@ _CLOSING_GRACE_S = 3
 
 
 class ActiveCall:
-    def __init__(self, call: Call, owner: Hashable) -> None:
+    def __init__(self, call: Call, owner: Hashable, span: Span) -> None:
         self.call, self.owner = call, owner
         self.waiters = 0
         self.named_late = False  # whether a handle went out without the task's id
         self.findable = bool(call.task_id)  # whether one holds the id, so that a later process can follow the task
-        self.task = asyncio.create_task(self._follow())
+        self.task = asyncio.create_task(self._follow(span))
         self.task.add_done_callback(lambda _: call.acknowledged.set())  # nothing more will come to wait for
+        self.task.add_done_callback(lambda _: span.end())
         self.expiry: asyncio.TimerHandle | None = None
 
-    async def _follow(self) -> ClientError | None:
+    async def _follow(self, span: Span) -> ClientError | None:
         try:
             await self.call.finish()
         except ClientError as error:
+            span.fail(error.fault.name if isinstance(error, Refused) and error.fault else type(error).__name__)
             return error
+        finally:
+            span.set_task(self.call.task_id, self.call.state)
         return None
 
 
@@ -56,12 +61,12 @@ class ActiveCalls:
         running = [active.owner for active in self._active_calls.values() if not active.task.done()]
         return [*running, *self._endings.values()].count(owner)
 
-    def start(self, key: str, call: Call, owner: Hashable) -> ActiveCall:
+    def start(self, key: str, call: Call, owner: Hashable, span: Span) -> ActiveCall:
         idle = {each: _can_resume(active.call) for each, active in self._active_calls.items() if not active.waiters}
         for named, limit in ((True, _MAX_NAMED), (False, _MAX_NAMELESS)):
             for each in [each for each in idle if idle[each] is named][:-limit]:
                 self._expire(each)
-        active = self._active_calls[key] = ActiveCall(call, owner)
+        active = self._active_calls[key] = ActiveCall(call, owner, span)
         active.expiry = asyncio.get_running_loop().call_later(_UNATTENDED_S, self._expire, key)
         return active
 

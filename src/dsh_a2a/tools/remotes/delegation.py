@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
+from dsh_a2a import tracing
 from dsh_a2a.client import Call, Client, ClientError, NoAnswer, Refused, user_message
 from dsh_a2a.filters.secrets import Redactor
 from dsh_a2a.interfaces import CallRecord, ToolResult
@@ -48,6 +49,7 @@ class ToolCaller(NamedTuple):
     hops: int = 0
     headers: dict[str, str] | None = None
     record: CallRecord | None = None
+    span: tracing.Span = tracing.NO_SPAN
 
 
 class Delegation:
@@ -122,8 +124,10 @@ class _ToolCall:
         message = user_message(
             *parts, context_id=remote_task.context_id, task_id=remote_task.task_id, metadata=metadata
         )
+        span = caller.span.remote_call(remote.name, remote.settings.url)
+        headers = {**(caller.headers or {}), "traceparent": span.traceparent} if span.traceparent else caller.headers
         active = self._active_calls.start(
-            remote_task.key, self._client.send(message, headers=caller.headers), caller.owner
+            remote_task.key, self._client.send(message, headers=headers), caller.owner, span
         )
         remote_task = replace(
             remote_task, rounds=remote_task.rounds + remote_task.asking, asking=False, owner=caller.task_id
@@ -138,9 +142,9 @@ class _ToolCall:
     async def wait(self, remote_task: RemoteTask, background: bool = False) -> ToolResult:
         active = self._active_calls.get(remote_task.key)
         if active is None:
-            active = self._active_calls.start(
-                remote_task.key, await self._follow(remote_task), (self._caller.owner, "follows")
-            )
+            call = await self._follow(remote_task)
+            span = self._caller.span.remote_call(self._remote.name, self._remote.settings.url)
+            active = self._active_calls.start(remote_task.key, call, (self._caller.owner, "follows"), span)
         return await self._wait_for(remote_task, active, background)
 
     async def cancel(self, remote_task: RemoteTask) -> ToolResult:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from dsh_a2a import tracing
 from dsh_a2a.config.reload import Config
 from dsh_a2a.config.settings import AgentSettings
 from dsh_a2a.executor import Run
@@ -49,6 +50,7 @@ class RemoteToolbox:
             hops=run.hops,
             headers={header: value for header, value in trace.items() if value},
             record=record,
+            span=tracing.current.get(),
         )
         tool = name.removeprefix(PREFIX) if name.startswith(PREFIX) else ""
         return await self._delegation.call(caller, tool, arguments)
