@@ -1,6 +1,9 @@
+import io
+import os
 import subprocess
 import sys
 import types
+from contextlib import redirect_stdout
 
 import pytest
 import typer
@@ -50,6 +53,22 @@ def test_on_windows_a_command_of_the_server_says_where_it_runs(monkeypatch, caps
         typer.main.get_command(cli.root)(["serve", "--help"])
     typer.main.get_command(cli.root)(["send", "--help"], standalone_mode=False)
     assert "Send a message" in capsys.readouterr().out
+
+
+def test_on_windows_a_message_goes_as_typed_and_output_is_utf_8(monkeypatch):
+    def command(text: str):
+        print(text)
+
+    written = io.BytesIO()
+    stream = io.TextIOWrapper(written, "cp1252", newline="\r\n", write_through=True)
+    monkeypatch.setattr(cli, "sys", types.SimpleNamespace(platform="win32", stdout=stream, stderr=None))
+    monkeypatch.setattr(typer.core, "os", types.SimpleNamespace(**vars(os) | {"name": "nt"}))
+    monkeypatch.setitem(sys.modules, "dsh_a2a.cli.commands.send", types.SimpleNamespace(command=command))
+    monkeypatch.setattr(sys, "argv", ["dsh-a2a", "send", "$PATH 是什么"])
+    monkeypatch.setattr(sys, "excepthook", sys.excepthook)
+    with redirect_stdout(stream), pytest.raises(SystemExit):
+        cli.main()
+    assert written.getvalue() == "$PATH 是什么\n".encode()
 
 
 def test_text_cannot_drive_a_terminal():

@@ -24,6 +24,7 @@ rules.load()
 """
 OTHER_FILTER = "import pyseccomp as s; s.SyscallFilter(s.ALLOW).load()"
 MASKED = ["bwrap", "--dev-bind", "/", "/", "--unshare-user", "--ro-bind", "/dev/null", "/proc/interrupts"]
+ONLY_PIDS = ["unshare", "-rmpf", "sh", "-ec", 'mount -t proc -o subset=pid proc /proc; INVOCATION_ID=1 "$@"', "sh"]
 NO_LIBRARY = "import ctypes.util as u; find = u.find_library; u.find_library = lambda n: None if n != 'c' else find(n)"
 
 NO_NAMESPACE = "bwrap: No permissions to create new namespace"
@@ -63,9 +64,10 @@ def limited(kind, count=0):
         ([], FILTER, ["seccomp filter"], "`--security-opt seccomp=deploy/seccomp.json`"),
         (MASKED, OTHER_FILTER, ["masked"], "`--security-opt systempaths=unconfined`"),
         (MASKED, FILTER, ["seccomp filter", "masked"], "seccomp.json --security-opt systempaths=unconfined`"),
+        (ONLY_PIDS, "", ["masked"], "ProtectHostname=, ProcSubset=."),
         ([], NO_LIBRARY, ["not installed"], "libseccomp is not installed. Run `sudo "),
     ],
-    ids=["user", "net", "used up", "seccomp", "proc", "container", "library"],
+    ids=["user", "net", "used up", "seccomp", "proc", "container", "subset", "library"],
 )
 def test_a_real_cause_is_named_with_its_fix(wrapper, first, causes, fix):
     code = f"{first}\nfrom dsh_a2a.sandbox.bubblewrap import probe\nprint(probe().reason)"

@@ -151,7 +151,12 @@ def test_no_other_entry_to_the_kernel_leads_round_the_rules():
 
 
 def test_no_denied_call_is_misspelt():
-    known = {"lsm_get_self_attr", "lsm_set_self_attr", "lsm_list_modules"}  # only to libseccomp 2.6
+    known = {
+        "lsm_get_self_attr",
+        "lsm_set_self_attr",
+        "lsm_list_modules",
+        "set_mempolicy_home_node",
+    }  # too new for some
     for _, abi in ABIS:
         for number in range(500):
             with suppress(ValueError):

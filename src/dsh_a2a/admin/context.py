@@ -19,13 +19,14 @@ from dsh_a2a.store.database import Reader, Unavailable
 from . import audit_spool
 from .auth import SignInCodes
 from .conflicts import require_unchanged
-from .metrics import Metrics
 
 if TYPE_CHECKING:
     from dsh_a2a.dsh.executor import DshExecutor
     from dsh_a2a.engine.engine import Engine
     from dsh_a2a.tools.mcp_servers.catalog import Catalog
     from dsh_a2a.tools.remotes.directory import Directory
+
+    from .metrics import Metrics
 
 
 P = ParamSpec("P")
@@ -38,7 +39,7 @@ class RunningServer:
     runtimes: "DshExecutor"
     directory: "Directory"
     mcp_catalog: "Catalog"
-    metrics: Metrics
+    metrics: "Metrics"
     codes: SignInCodes
     spool_reader: audit_spool.SpoolReader
     addresses: dict[str, str]

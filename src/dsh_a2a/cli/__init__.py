@@ -124,6 +124,7 @@ def main() -> None:
             # A pipe or a file would get the local code page, which lacks most characters, and other line ends.
             stream.reconfigure(encoding="utf-8", errors=stream.errors, newline="\n")
     try:
-        root(prog_name="dsh-a2a")
+        # Typer would fill in variables and wildcards on Windows, even in the text of a message.
+        root(prog_name="dsh-a2a", windows_expand_args=False)
     except OperatorError as error:
         sys.exit(f"Error: {terminal_safe(str(error))}")

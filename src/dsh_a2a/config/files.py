@@ -1,8 +1,8 @@
 """Reading and replacing the operator's files. A reader sees the old file or the new one, never a part of either."""
 
-import fcntl
 import os
 import stat
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -10,6 +10,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from .errors import ConfigError
+
+if sys.platform == "win32":
+    import msvcrt
+else:
+    import fcntl
 
 BOM = "\ufeff"
 _MAX_BYTES = 4 << 20
@@ -50,7 +55,8 @@ def replace(path: Path, text: str, *, private: bool = False) -> None:
         except BaseException:
             os.unlink(name)
             raise
-        sync(target.parent)  # or a power cut could undo the rename, and with it a revocation
+        if sys.platform != "win32":  # which cannot open a folder
+            sync(target.parent)  # or a power cut could undo the rename, and with it a revocation
     except OSError as error:
         raise ConfigError(f"Cannot write {path}: {error.strerror}.") from None
 
@@ -58,7 +64,7 @@ def replace(path: Path, text: str, *, private: bool = False) -> None:
 def is_read_only(path: Path) -> bool:
     """Whether `replace` is bound to fail, as it is for a file that is mounted by itself."""
     target = Path(os.path.realpath(path))
-    if not target.parent.exists():
+    if sys.platform == "win32" or not target.parent.exists():
         return False
     if not os.access(target.parent, os.W_OK):
         return True
@@ -68,8 +74,9 @@ def is_read_only(path: Path) -> bool:
 def _inherit(name: str, target: Path, private: bool) -> None:
     with suppress(FileNotFoundError):
         old = target.stat()
-        with suppress(PermissionError):
-            os.chown(name, old.st_uid, old.st_gid)
+        if sys.platform != "win32":
+            with suppress(PermissionError):
+                os.chown(name, old.st_uid, old.st_gid)
         if not private:
             os.chmod(name, stat.S_IMODE(old.st_mode))
 
@@ -105,7 +112,10 @@ def locked(folder: Path) -> Iterator[None]:
 
 def _try_lock(descriptor: int) -> bool:
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        if sys.platform == "win32":
+            msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+        else:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except (BlockingIOError, PermissionError):
         return False
     return True

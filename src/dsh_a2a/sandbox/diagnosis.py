@@ -61,7 +61,7 @@ _KUBERNETES = _Options(
 )
 _SYSTEMD = _Options(
     "RestrictNamespaces= SystemCallFilter= RestrictAddressFamilies= ProtectHostname=",
-    "ProtectKernelTunables= ProtectKernelLogs= ProtectHostname=",
+    "ProtectKernelTunables= ProtectKernelLogs= ProtectHostname= ProcSubset=",
     "AppArmorProfile=",
 )
 
@@ -186,8 +186,13 @@ def _options() -> _Options:
 
 def _masked_in_proc() -> str:
     """The first path that is, if any. The kernel mounts a new /proc only for those who can see all of one already."""
-    points = (line.split()[4] for line in _read("proc/self/mountinfo").splitlines())
-    return next((path for path in points if path.startswith("/proc/") and path not in _MOUNT_POINTS_IN_PROC), "")
+    for line in _read("proc/self/mountinfo").splitlines():
+        path = line.split()[4]
+        if path == "/proc" and "subset=pid" in line:
+            return "/proc/sys"
+        if path.startswith("/proc/") and path not in _MOUNT_POINTS_IN_PROC:
+            return path
+    return ""
 
 
 def _sysctl(name: str) -> str:

@@ -28,7 +28,7 @@ def install(
     path = _patch_file(profile)
     changed = merge(path, our_rows(Home.locate(home, config), user_dsh_home().absolute(), files))
     print(f"{'Installed' if changed else 'Already installed'} in {path}.")
-    print("Each remote's skills are tools named mcp__a2a__<remote>__<skill>. In the web chat, try /a2a status.")
+    print("Each remote's skills are tools named mcp__a2a__<remote>__<skill>. In the web chat, try /a2a remote list.")
     print(
         "Note: anything that runs as your account is an admin of dsh-a2a. That includes your DSH's own shell,\n"
         "which can read the admin token and every remote's token."
