@@ -10,7 +10,7 @@ import pytest
 
 from dsh_a2a.admin import operations
 from dsh_a2a.admin.operation import Reply
-from dsh_a2a.admin.operations import agents, status
+from dsh_a2a.admin.operations import agents, conversations, status
 from tests.admin.support import Denied
 from tests.support.server import ROOT
 
@@ -32,7 +32,7 @@ KEYS = [
     "中",
 ]
 # These start DSH or wait, and take only text.
-SLOW = {agents.presets, agents.skills, status.wait, agents.send}
+SLOW = {agents.presets, agents.skills, status.wait, conversations.send}
 
 
 async def test_odd_fields_get_a_refusal(api):
@@ -70,7 +70,12 @@ def test_the_reference_page_lists_exactly_the_declared_routes():
 
 
 def test_every_reply_is_a_struct():
-    for operation in set(operations.declared()) - {agents.card, agents.send}:
+    for operation in set(operations.declared()) - {
+        agents.card,
+        conversations.send,
+        conversations.follow,
+        conversations.download,
+    }:
         assert issubclass(operation.reply_type, Reply), operation.path
         assert isinstance(msgspec.inspect.type_info(operation.reply_type), msgspec.inspect.StructType)
 

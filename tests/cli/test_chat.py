@@ -31,6 +31,7 @@ async def test_nothing_that_a_peer_or_a_remote_wrote_is_printed(server, api):
         ["facts", {THEIRS: THEIRS}],
         ["note", THEIRS, {THEIRS: THEIRS, "state": THEIRS}],
         ["note", "tool", {"tool": THEIRS, "arguments": THEIRS}],
+        ["tool", "call", THEIRS, 1],
         ["fail", THEIRS],
     )
     hook = {"taskPushNotificationConfig": {"id": THEIRS, "url": f"{server.url}/{THEIRS}"}}

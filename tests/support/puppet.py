@@ -23,6 +23,7 @@ from dsh_a2a.executor import (
     Restart,
     TaskFailed,
     TaskRejected,
+    ToolNote,
 )
 from dsh_a2a.protocol import codec
 from dsh_a2a.protocol.types import Artifact, Part
@@ -79,6 +80,9 @@ async def perform(run):
                     yield Facts(facts)
                 case "note", kind, detail:
                     yield Note(kind, detail)
+                case "tool", call, output, times:
+                    yield ToolNote("tool", {"call": call, "tool": "bash", "arguments": json.dumps({"command": call})})
+                    yield ToolNote("tool-result", {"call": call, "tool": "bash", "output": output * times})
                 case "artifact", artifact_id, text, append:
                     yield Output(Artifact(artifact_id, [Part(text)]), append)
                 case "parts", artifact_id, parts, append:

@@ -16,7 +16,6 @@ from aiohttp import web
 from dsh_a2a.background import BackgroundTasks
 from dsh_a2a.config.settings import Settings
 from dsh_a2a.engine.engine import Engine
-from dsh_a2a.engine.subscribers import Stream
 from dsh_a2a.i18n import Phrase, phrase_of
 from dsh_a2a.net.listening import IDLE_SECONDS, ListenError, bind, http_log
 from dsh_a2a.protocol import codec
@@ -29,13 +28,12 @@ from .context import AdminContext, RunningServer
 from .errors import STATUSES, AdminError, as_admin_error
 from .metrics import Metrics
 from .metrics_listener import metrics_listening
-from .operation import AdminOperation
+from .operation import MAX_BODY_BYTES, AdminOperation, Download, Stream
 from .operations import sign_in
 
 log = logging.getLogger(__name__)
 
 PANEL = Path(__file__).parent / "panel"
-MAX_BODY_BYTES = 1 << 20
 ADMIN = "-admin-"  # stands for the agent, in the audit log's refusals
 
 _STALL_SECONDS = 30
@@ -57,6 +55,11 @@ _HEADERS = {
     "Cross-Origin-Opener-Policy": "same-origin",
     "Cache-Control": "no-store",
     "Server": "dsh-a2a",
+}
+_DOWNLOAD_HEADERS = _HEADERS | {
+    "Content-Type": "application/octet-stream",
+    "Content-Disposition": "attachment",
+    "Content-Security-Policy": "sandbox; default-src 'none'",
 }
 _CONTEXT = web.RequestKey("admin", AdminContext)
 
@@ -147,12 +150,14 @@ class _Listener:
         return response
 
     async def _operate(self, operation: AdminOperation[..., Any], request: web.Request) -> web.StreamResponse:
+        request = request.clone(client_max_size=operation.max_body_bytes)
         fields = (await _body(request) if operation.has_body else dict(request.query)) | dict(request.match_info)
         work = operation.perform(request[_CONTEXT], fields)
         if operation.streams:
-            return await _relay(request, await work)
+            return await _relay(request, await work, lambda: auth.identify(request, self._token))
         # A change is finished, and reaches the audit log, even if whoever asked for it has gone.
-        return _json(await (work if operation.method == "GET" else asyncio.shield(self._changing.start(work))))
+        reply = await (work if operation.method == "GET" else asyncio.shield(self._changing.start(work)))
+        return _file(reply) if isinstance(reply, Download) else _json(reply)
 
     async def _session(self, request: web.Request) -> web.Response:
         return _json(await sign_in.new_session(request[_CONTEXT], self._token, (await _body(request)).get("code")))
@@ -185,7 +190,8 @@ async def _body(request: web.Request) -> dict[str, Any]:
         fields = codec.parse(body or b"{}")
     except web.HTTPRequestEntityTooLarge:
         raise AdminError(
-            "too-large", Phrase("admin.tooLarge", "The body is larger than {limit} MiB.", limit=MAX_BODY_BYTES >> 20)
+            "too-large",
+            Phrase("admin.tooLarge", "The body is larger than {limit} MiB.", limit=request.client_max_size >> 20),
         ) from None
     except (TimeoutError, web.RequestPayloadError):
         raise AdminError("invalid", Phrase("admin.partial", "The body did not arrive whole. Send it again.")) from None
@@ -196,14 +202,16 @@ async def _body(request: web.Request) -> dict[str, Any]:
     return fields
 
 
-async def _relay(request: web.Request, stream: Stream) -> web.StreamResponse:
+async def _relay(request: web.Request, stream: Stream, authenticate: Callable[[], object]) -> web.StreamResponse:
+    """A stream can outlast its credential, so that is checked before each write."""
     response = web.StreamResponse(headers=_HEADERS | {"Content-Type": "text/event-stream"})
     try:
         await response.prepare(request)
         while (frames := await stream.next()) is not None:
+            authenticate()
             async with asyncio.timeout(_STALL_SECONDS):
                 await response.write(events(frames) if frames else KEEP_ALIVE)
-    except A2AError as error:
+    except (A2AError, AdminError) as error:
         await response.write(events(codec.encode_for_operator(_error(as_admin_error(error)))))
     except TimeoutError:
         raise ConnectionResetError("the reader stalled") from None
@@ -214,6 +222,12 @@ async def _relay(request: web.Request, stream: Stream) -> web.StreamResponse:
 
 def _error(error: AdminError) -> dict[str, Any]:
     return {"error": {"code": error.code, "message": phrase_of(error)}}
+
+
+def _file(download: Download) -> web.StreamResponse:
+    if isinstance(download.content, Path):
+        return web.FileResponse(download.content, headers=_DOWNLOAD_HEADERS)
+    return web.Response(body=download.content, headers=_DOWNLOAD_HEADERS)
 
 
 def _json(value: Any, status: int = 200) -> web.Response:

@@ -11,7 +11,19 @@ import inspect
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Annotated, Any, Concatenate, Generic, Literal, ParamSpec, TypeVar, get_type_hints
+from pathlib import Path
+from typing import (
+    TYPE_CHECKING,
+    Annotated,
+    Any,
+    Concatenate,
+    Generic,
+    Literal,
+    ParamSpec,
+    Protocol,
+    TypeVar,
+    get_type_hints,
+)
 
 import msgspec
 
@@ -28,6 +40,7 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 Method = Literal["GET", "POST", "PUT", "PATCH", "DELETE"]
+MAX_BODY_BYTES = 1 << 20
 MessageText = Annotated[str, "may hold any character"]
 
 
@@ -36,11 +49,28 @@ class Reply(msgspec.Struct, rename="camel"):
 
 
 @dataclass(frozen=True)
+class Download:
+    """A reply that is sent as a file, which no browser opens."""
+
+    content: bytes | Path
+
+
+class Stream(Protocol):
+    """A reply that is sent as server-sent events."""
+
+    async def next(self) -> bytes | None:
+        """JSON values, one to a line; empty when a keep-alive is due; None at the end."""
+
+    def close(self) -> None: ...
+
+
+@dataclass(frozen=True)
 class AdminOperation(Generic[P, R]):
     method: Method
     path: str
     needs_server: bool
     streams: bool
+    max_body_bytes: int
     function: Callable[Concatenate["AdminContext", P], Awaitable[R]]
 
     @property
@@ -63,8 +93,8 @@ class AdminOperation(Generic[P, R]):
 
     @cached_property
     def _types(self) -> dict[str, Any]:
-        # A module of operations imports these two for the type checker only, and neither is ever sent.
-        return get_type_hints(self.function, localns={"AdminContext": Any, "Stream": Any}, include_extras=True)
+        # A module of operations imports this for the type checker only.
+        return get_type_hints(self.function, localns={"AdminContext": Any}, include_extras=True)
 
     def fields(self, *args: P.args, **kwargs: P.kwargs) -> dict[str, Any]:
         """The arguments of a call, under their names in the API. One that is None is left out."""
@@ -93,10 +123,10 @@ class AdminOperation(Generic[P, R]):
 
 
 def operation(
-    method: Method, path: str, *, needs_server: bool = True, streams: bool = False
+    method: Method, path: str, *, needs_server: bool = True, streams: bool = False, max_body_bytes: int = MAX_BODY_BYTES
 ) -> Callable[[Callable[Concatenate["AdminContext", P], Awaitable[R]]], AdminOperation[P, R]]:
     """Without `needs_server`, a command performs the operation itself while no server runs.
 
-    An operation that `streams` returns a `Stream`, which is sent as server-sent events.
+    An operation that `streams` returns a `Stream`.
     """
-    return lambda function: AdminOperation(method, path, needs_server, streams, function)
+    return lambda function: AdminOperation(method, path, needs_server, streams, max_body_bytes, function)

@@ -61,7 +61,8 @@ class Engine:
         self.subscribers = Subscribers(store.reader)
         self.watchers: list[Callable[[Change], None]] = []  # told of each change of state that this replica commits
         self.disk = DiskQuotas(config, store)
-        executors, files = Executors(kinds), Files(config.home.artifacts, store, self.disk)
+        self.files = files = Files(config.home.artifacts, store, self.disk)
+        executors = Executors(kinds)
         disk_watcher = DiskWatcher(self.disk, executors.jails)
         self.access = access.Access(config, store)
         self._deps = deps = EngineDeps(

@@ -52,6 +52,11 @@ class Files:
         """Both ids must be ones that we minted."""
         return self._root / task_id / artifact_id
 
+    def stored(self, task_id: str, artifact_id: str) -> Path | None:
+        """The file of an artifact, whose id an executor may have chosen. None unless it was delivered by URL."""
+        is_plain = len(artifact_id.encode()) < 100 and artifact_id.replace("-", "").isalnum()
+        return path if is_plain and (path := self.path(task_id, artifact_id)).is_file() else None
+
     async def snapshot(self, file: File, task_id: str, endpoint: str, inline_bytes: int) -> Artifact:
         """A file of more than `inline_bytes` is stored here, and the artifact holds its URL."""
         name, artifact_id = safe_name(file.name), new_id()

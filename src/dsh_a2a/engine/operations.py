@@ -63,10 +63,8 @@ class Operations:
         self._access.check(caller, "", is_read=True)
         record = await self._record(caller, task_id)
         for artifact in record.load_artifacts():
-            if artifact.artifact_id == artifact_id and artifact_id.replace("-", "").isalnum():
-                path = self._deps.files.path(record.id, artifact_id)
-                if path.is_file():
-                    return path, artifact.parts[0]
+            if artifact.artifact_id == artifact_id and (path := self._deps.files.stored(record.id, artifact_id)):
+                return path, artifact.parts[0]
         raise task_not_found()
 
     async def _record(self, caller: Caller, task_id: str) -> Record:

@@ -1,4 +1,5 @@
 import shutil
+import socket
 
 import pytest
 from playwright.async_api import async_playwright, expect
@@ -27,6 +28,15 @@ async def browser():
 async def server(browser, model, tmp_path_factory):
     async with Server(tmp_path_factory.mktemp("panel"), CONFIG, env=model.env) as server:
         yield server
+
+
+@pytest.fixture
+def kept_port():
+    """Bound and not listening: a server can use it, and no other test is given it while that server is down."""
+    with socket.socket() as keeper:
+        keeper.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        keeper.bind(("127.0.0.1", 0))
+        yield keeper.getsockname()[1]
 
 
 @pytest.fixture

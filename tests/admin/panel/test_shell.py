@@ -1,7 +1,6 @@
 """What holds on every page: signing in, the keyboard, small screens, both languages, and a server that goes away."""
 
 import re
-import socket
 
 import pytest
 from playwright.async_api import expect
@@ -125,15 +124,6 @@ async def test_a_missing_thing_says_so(panel):
         await expect(panel.main).to_contain_text("Not found")
     await panel.open("overview")
     panel.excuse(404)
-
-
-@pytest.fixture
-def kept_port():
-    """Bound and not listening: a server can use it, and no other test is given it while that server is down."""
-    with socket.socket() as keeper:
-        keeper.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        keeper.bind(("127.0.0.1", 0))
-        yield keeper.getsockname()[1]
 
 
 @pytest.mark.thorough

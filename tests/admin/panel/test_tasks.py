@@ -44,7 +44,7 @@ async def test_a_task_is_found_by_filters_and_canceled(panel, server):
     await panel.row(short(his)).click()
     await panel.button("Cancel task").click()
     await panel.submit("Cancel task")
-    await expect(panel.region("Timeline")).to_contain_text("Canceled")
+    await expect(panel.region("Conversation")).to_contain_text("Canceled")
     assert (state(await bob.get(his)), state(await alice.get(hers))) == ("CANCELED", "WORKING")
 
     await panel.open("contexts")
@@ -76,25 +76,12 @@ async def test_a_failed_task_shows_its_story_and_markup_stays_text(panel, server
         await expect(panel.region("Push notifications")).to_contain_text(re.compile("Failing.*500"))
     await panel.unfold()
     await expect(panel.main.get_by_role("alert")).to_have_text(f"Cause of failure{MARKUP}")
-    await expect(panel.region("Timeline")).to_contain_text(re.compile(f"grep.*pattern{re.escape(MARKUP)}.*Failed"))
-    await expect(panel.region("Conversation").get_by_text(MARKUP, exact=True)).to_have_count(3)
+    await expect(panel.region("Conversation")).to_contain_text(re.compile(f"grep.*pattern{re.escape(MARKUP)}.*Failed"))
+    await expect(panel.region("Conversation").get_by_text(MARKUP, exact=True)).to_have_count(6)
     await expect(panel.region("Conversation")).to_contain_text("javascript:document.title=1")
     await expect(panel.region("Conversation")).to_contain_text(server.url + r"/\u{202e}")
     await expect(panel.region("Details")).to_contain_text(f"{sent['task']['id']}Context{MARKUP}")
     assert await panel.main.locator("img, script, a:not([href^='#/'])").count() == 0
-
-
-async def test_the_console_answers_a_question_and_stops_a_task(panel, api):
-    await panel.open("agents/default/console")
-    log = panel.main.get_by_role("log")
-    asking = steps(["say", "One."], ["end-step"], ["say", "Two."], ["end-step"], ["ask", "Which?"])
-    for script, shown in ((asking, "One.Two.Which?Needs an answer"), (steps(["sleep", 600]), "Working")):
-        await panel.field("Message").fill(script)
-        await panel.button("Send").click()
-        await expect(log).to_contain_text(shown)
-    await panel.button("Stop").click()
-    await expect(log).to_contain_text("Canceled")
-    assert [task["state"] for task in (await api.get("tasks", peer="-operator-"))["tasks"]] == ["TASK_STATE_CANCELED"]
 
 
 @pytest.mark.parametrize("hold", ["focus", "selection"])

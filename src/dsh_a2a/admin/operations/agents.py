@@ -1,4 +1,4 @@
-"""Operations on agents, on the presets that they can use, and the operator's test messages to them."""
+"""Operations on agents, and on the presets that they can use."""
 
 from __future__ import annotations
 
@@ -9,17 +9,14 @@ import msgspec
 
 from dsh_a2a.admin.chat_filter import InChat, Shown, hide
 from dsh_a2a.admin.errors import AdminError
-from dsh_a2a.admin.operation import MessageText, Reply, operation
+from dsh_a2a.admin.operation import Reply, operation
 from dsh_a2a.i18n import Phrase
-from dsh_a2a.protocol.time_and_ids import new_id
-from dsh_a2a.protocol.types import Message, Part, Role, SendMessageRequest
 
 from .fields import Expected, Stored, task_counts_by
 
 if TYPE_CHECKING:
     from dsh_a2a.admin.context import AdminContext
     from dsh_a2a.config.settings import AgentSettings
-    from dsh_a2a.engine.subscribers import Stream
     from dsh_a2a.interfaces import Checks
 
 # What `AgentChecks` looks at. An edit to other keys, such as one that withdraws access, waits for no check.
@@ -174,7 +171,7 @@ async def card(admin: AdminContext, name: str, extended: bool = False) -> Card:
     from dsh_a2a.protocol import codec
 
     admin.agent(name)
-    rendered = await admin.engine.cards.render(admin.config.current(), name, _url(admin, name), extended=extended)
+    rendered = await admin.engine.cards.render(admin.config.current(), name, url_of(admin, name), extended=extended)
     return codec.load(rendered, dict[str, Any])
 
 
@@ -196,27 +193,6 @@ async def skills(admin: AdminContext, name: str, agent: str = "") -> Skills:
     return Skills([Skill(each.id, each.name or each.id, each.description) for each in found])
 
 
-@operation("POST", "/api/agents/{name}/console", streams=True)
-async def send(
-    admin: AdminContext, name: str, text: MessageText, context_id: str = "", task_id: str = "", skill: str = ""
-) -> Stream:
-    from dsh_a2a.config.trust import OPERATOR
-    from dsh_a2a.engine.caller import Caller
-    from dsh_a2a.engine.subscribers import Stream
-    from dsh_a2a.store.accounts import AccountId
-
-    agent = admin.agent(name)
-    if not agent.enabled:
-        raise AdminError("conflict", f"The agent {name} is disabled. Enable it first.")
-    required = ",".join(extension.uri for extension in agent.card.extensions if extension.required)
-    await admin.record("agent.console", name=name)
-    caller = Caller(AccountId(name, OPERATOR), admin.config.current(), _url(admin, name), lambda _: True, "", required)
-    message = Message(new_id(), Role.USER, [Part(text)], context_id, task_id, {"skill": skill} if skill else None)
-    stream = await admin.engine.operations.call("SendStreamingMessage", caller, SendMessageRequest(message))
-    assert isinstance(stream, Stream)
-    return stream
-
-
 async def _disable_first(admin: AdminContext, name: str) -> None:
     """A server keeps an agent that is only absent from a faulty file, which may be half written. It heeds `enabled`."""
     from dsh_a2a.config.edit import entries
@@ -236,7 +212,7 @@ async def _disable_first(admin: AdminContext, name: str) -> None:
         )
 
 
-def _url(admin: AdminContext, name: str) -> str:
+def url_of(admin: AdminContext, name: str) -> str:
     from dsh_a2a.server.endpoints import endpoint
 
     settings = admin.settings
@@ -253,7 +229,7 @@ def _checks(admin: AdminContext) -> AbstractAsyncContextManager[Checks]:
 def _access(admin: AdminContext, name: str, agent: AgentSettings) -> AgentAccess:
     from dsh_a2a.config.trust import trusted_peers
 
-    url = f"{_url(admin, name)}/"  # without the slash, the JavaScript SDK drops the agent's name
+    url = f"{url_of(admin, name)}/"  # without the slash, the JavaScript SDK drops the agent's name
     return AgentAccess(name, url, f"{url}agent-card.json", list(trusted_peers(admin.settings, agent)))
 
 

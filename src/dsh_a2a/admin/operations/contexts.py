@@ -9,6 +9,7 @@ import msgspec
 from dsh_a2a.admin.chat_filter import ContextId, InChat, SessionId, Shown
 from dsh_a2a.admin.errors import AdminError
 from dsh_a2a.admin.operation import Reply, operation
+from dsh_a2a.i18n import Phrase
 from dsh_a2a.protocol.lifecycle import TERMINAL
 from dsh_a2a.protocol.time_and_ids import timestamp
 from dsh_a2a.protocol.types import TaskState
@@ -89,7 +90,7 @@ async def get(admin: AdminContext, id: str, agent: str = "", peer: str = "") -> 
     from dsh_a2a.dsh.conversation_folder import within
     from dsh_a2a.store import admin_queries
 
-    row = await _find(admin, id, agent, peer)
+    row = await find(admin, id, agent, peer)
     latest = await admin_queries.tasks(
         admin.scans, admin_queries.TaskFilter(admin_queries.Scope(*row.account_id), context_id=row.id), None, _LATEST
     )
@@ -102,28 +103,31 @@ async def get(admin: AdminContext, id: str, agent: str = "", peer: str = "") -> 
 
 @operation("POST", "/api/context/cancel")
 async def cancel(admin: AdminContext, id: str, agent: str = "", peer: str = "") -> Stopped:
-    row = await _find(admin, id, agent, peer)
+    row = await find(admin, id, agent, peer)
     await _record(admin, "context.cancel", row)
     return _outcome(row, await admin.engine.control.cancel_all(row.account_id, row.id))
 
 
 @operation("POST", "/api/context/close")
 async def close(admin: AdminContext, id: str, agent: str = "", peer: str = "") -> Stopped:
-    row = await _find(admin, id, agent, peer)
+    row = await find(admin, id, agent, peer)
     await _record(admin, "context.close", row)
     return _outcome(row, await admin.engine.control.close_context(row.account_id, row.id))
 
 
 @operation("POST", "/api/context/delete")
 async def delete(admin: AdminContext, id: str, agent: str = "", peer: str = "") -> Deleted:
-    row = await _find(admin, id, agent, peer)
+    row = await find(admin, id, agent, peer)
     await _record(admin, "context.delete", row)
     if not await admin.engine.control.delete_context(row.account_id, row.id):
-        raise AdminError("conflict", "A task of the context has not stopped, or has just come. Try again shortly.")
+        raise AdminError(
+            "conflict",
+            Phrase("context.busy", "A task of the context has not stopped, or has just come. Try again shortly."),
+        )
     return Deleted(row.account_id.agent, row.account_id.peer, row.tasks)
 
 
-async def _find(admin: AdminContext, name: str, agent: str, peer: str) -> admin_queries.ContextRow:
+async def find(admin: AdminContext, name: str, agent: str, peer: str) -> admin_queries.ContextRow:
     """With an agent and a peer, a contextId comes first. Without, a peer cannot make its context shadow a task."""
     from dsh_a2a.store import admin_queries
 
@@ -136,11 +140,18 @@ async def _find(admin: AdminContext, name: str, agent: str, peer: str) -> admin_
             admin.scans, admin_queries.Scope(*task.account_id), 1, context_id=task.context_id
         )
     if not rows:
-        raise AdminError("not-found", "There is no such context. See `dsh-a2a context list`.")
+        raise not_found()
     if len(rows) > 1:
         choices = "; ".join(f"--agent {row.account_id.agent} --peer {row.account_id.peer}" for row in rows)
-        raise AdminError("conflict", f"Several contexts have that id. Choose one: {choices}.")
+        raise AdminError(
+            "conflict",
+            Phrase("context.several", "Several contexts have that id. Choose one: {choices}.", choices=choices),
+        )
     return rows[0]
+
+
+def not_found() -> AdminError:
+    return AdminError("not-found", Phrase("context.missing", "There is no such context. See `dsh-a2a context list`."))
 
 
 async def _record(admin: AdminContext, action: str, row: admin_queries.ContextRow) -> None:
@@ -150,7 +161,12 @@ async def _record(admin: AdminContext, action: str, row: admin_queries.ContextRo
 
 def _outcome(row: admin_queries.ContextRow, records: list[Record]) -> Stopped:
     if unstopped := [record.id for record in records if record.state not in TERMINAL]:
-        raise AdminError("conflict", f"These tasks have been told to stop, and have not yet: {', '.join(unstopped)}.")
+        raise AdminError(
+            "conflict",
+            Phrase(
+                "context.notStopped", "These tasks have been told to stop, and have not yet: {tasks}.", tasks=unstopped
+            ),
+        )
     tasks = [StoppedTask(record.id, record.state) for record in records]
     return Stopped(row.account_id.agent, row.account_id.peer, tasks)
 

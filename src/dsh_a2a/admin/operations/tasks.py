@@ -143,7 +143,7 @@ async def get(admin: AdminContext, id: str) -> TaskDetail:
     from dsh_a2a.interfaces import SESSION_KEY
     from dsh_a2a.store import admin_queries, reads, task_control
 
-    db, row = admin.scans, await _find(admin, id)
+    db, row = admin.scans, await find(admin, id)
     account = await admin.engine.store.account_number(row.account_id)
     if not (record := await reads.task(db, account, row.n)):
         raise _not_found()
@@ -159,17 +159,17 @@ async def get(admin: AdminContext, id: str) -> TaskDetail:
         task=task,
         clipped=clipped,
         timeline=_timeline(row, await admin_queries.notes(db, row.n, _MAX_NOTES)),
-        webhooks=[_webhook(each) for each in await admin_queries.webhooks(db, row.n)],
+        webhooks=[webhook_view(each) for each in await admin_queries.webhooks(db, row.n)],
     )
 
 
 @operation("POST", "/api/tasks/{id}/cancel")
 async def cancel(admin: AdminContext, id: str) -> TaskRow:
-    row = await _find(admin, id)
+    row = await find(admin, id)
     if row.state not in TERMINAL:
         await admin.record("task.cancel", task=row.id, agent=row.account_id.agent, peer=row.account_id.peer)
         await admin.engine.control.cancel(row.account_id, row.id)
-        row = await _find(admin, id)
+        row = await find(admin, id)
     if row.state not in TERMINAL:
         raise AdminError(
             "conflict",
@@ -210,7 +210,7 @@ async def deny(admin: AdminContext, id: str, approval_id: str = "") -> Decided:
 
 
 async def _decide(admin: AdminContext, task_id: str, approval_id: str, *, allow: bool) -> Decided:
-    row = await _find(admin, task_id)
+    row = await find(admin, task_id)
     approval = await admin.engine.control.decide(row.id, allow=allow, approval_id=approval_id)
     agent, peer = row.account_id
     await admin.record(
@@ -219,7 +219,7 @@ async def _decide(admin: AdminContext, task_id: str, approval_id: str, *, allow:
     return Decided(approval.id, approval.tool)
 
 
-async def _find(admin: AdminContext, task_id: str) -> admin_queries.TaskRow:
+async def find(admin: AdminContext, task_id: str) -> admin_queries.TaskRow:
     from dsh_a2a.store import admin_queries
 
     if row := await admin_queries.task(admin.engine.store.reader, task_id):
@@ -299,7 +299,7 @@ def _timeline(row: admin_queries.TaskRow, notes: list[tuple[int, str, Any]]) -> 
     return [TimelineEntry(timestamp(at), kind, detail) for at, kind, detail in entries]
 
 
-def _webhook(row: admin_queries.WebhookRow) -> Webhook:
+def webhook_view(row: admin_queries.WebhookRow) -> Webhook:
     from yarl import URL
 
     status = "abandoned" if row.abandoned else "failing" if row.attempts else "pending" if row.owed else "delivered"

@@ -45,7 +45,8 @@ _RUNS_NO_CODE = WITHOUT_MACHINE | {
 }
 _SHELLS = ("bash", "pwsh")
 _STANDS_ALONE = _RUNS_NO_CODE.union(_SHELLS)
-_EXIT_MARK = re.compile(r"\[exit code: (\d{1,9})\]\Z")  # the shell of the preset `minimal` reports it only so
+# The shells of the preset `minimal` report their status only in their output.
+_EXIT_MARK = re.compile(r"\[(?:Command finished with exit code|exit code:) (\d{1,9})\]\Z")
 _DEFERRED = ""
 _PAUSING = 0  # in place of a request's id, which DSH counts from 1
 
@@ -122,7 +123,7 @@ class ToolCalls:
         if (tool := self._unreported.pop(result.call, None)) is None:
             return None
         exit_code = result.exit_code
-        if exit_code is None and tool in _SHELLS and (marked := _EXIT_MARK.search(result.output[-30:])):
+        if exit_code is None and tool in _SHELLS and (marked := _EXIT_MARK.search(result.output[-50:])):
             exit_code = int(marked[1])
         self._end_span(result.call, "tool_error" if result.failed or exit_code else "")
         detail = {"call": result.call, "tool": tool, "output": result.output, "failed": result.failed}

@@ -9,6 +9,7 @@ from dsh_a2a import executor as api
 from dsh_a2a.engine.dependencies import EngineDeps
 from dsh_a2a.engine.files import SMALL_FILE_BYTES
 from dsh_a2a.executor import Run, TaskFailed, Update
+from dsh_a2a.i18n import Phrase, to_data
 from dsh_a2a.protocol.lifecycle import COMPLETED, INPUT_REQUIRED
 from dsh_a2a.protocol.types import Part
 from dsh_a2a.store import webhooks
@@ -97,6 +98,8 @@ class UpdateConsumer:
                 self._tool_notes.add(update)
             case api.Note():
                 note, _ = self._checks.checked(update, api.Note)
+                if isinstance(message := update.detail.get("message"), Phrase):  # the copy has only its English
+                    note.detail["phrase"] = to_data(message)
                 writer.add_note(note.kind.replace("\0", ""), note.detail)
             case api.Question():
                 question, _ = self._checks.checked(update, api.Question)

@@ -48,16 +48,32 @@ export async function call(method, route, values = {}, timeoutMs = TIMEOUT_MS) {
   return response.json().then(translated, () => Promise.reject(unreachable()))
 }
 
-/** Posts, and yields the data of each server-sent event. */
-export async function* events(route, values) {
-  const reader = (await open('POST', route, values)).body.pipeThrough(new TextDecoderStream()).getReader()
+/** Yields the data of each server-sent event. Leaving the loop ends the request. */
+export async function* events(method, route, values, signal) {
+  const reader = (await open(method, route, values, signal)).body.pipeThrough(new TextDecoderStream()).getReader()
   let unfinished = ''
-  for (;;) {
-    const { done, value } = await reader.read().catch(() => Promise.reject(unreachable()))
-    if (done) return
-    const lines = value.split('\n')
-    lines[0] = unfinished + lines[0]
-    unfinished = lines.pop()
-    for (const line of lines) if (line.startsWith('data:')) yield translated(JSON.parse(line.slice(5)))
+  try {
+    for (;;) {
+      const { done, value } = await reader.read().catch(() => Promise.reject(unreachable()))
+      if (done) return
+      const lines = value.split('\n')
+      lines[0] = unfinished + lines[0]
+      unfinished = lines.pop()
+      for (const line of lines.filter((each) => each.startsWith('data:'))) {
+        const data = translated(JSON.parse(line.slice(5)))
+        if (data.error) throw new ApiError(data.error.code, data.error.message)
+        yield data
+      }
+    }
+  } finally {
+    reader.cancel().catch(() => {})
   }
+}
+
+/** Saves a reply as a file. Its URL has the panel's origin, so it gets a type that no browser opens. */
+export async function download(route, values, name) {
+  const content = await (await open('GET', route, values)).blob().catch(() => Promise.reject(unreachable()))
+  const href = URL.createObjectURL(new Blob([content], { type: 'application/octet-stream' }))
+  Object.assign(document.createElement('a'), { href, download: name }).click()
+  setTimeout(() => URL.revokeObjectURL(href), TIMEOUT_MS)
 }

@@ -8,9 +8,9 @@ const LIVE_PROPERTIES = new Set(['value', 'checked'])
 const HOOKS = new Set(['key', 'created', 'updated'])
 
 const drawn = new WeakMap() // node -> the description it was last drawn from
+const memos = new WeakMap()
 let root = null
 let scheduled = false
-let frame = 0
 
 /** Describes an element: `h('a.button', {href}, 'Text')`. Children may be nested lists; false and null are gaps. */
 export function h(selector, ...children) {
@@ -45,10 +45,11 @@ export function redraw() {
   })
 }
 
-/** For changes that may come faster than a screen can show them. */
-export function redrawNextFrame() {
-  cancelAnimationFrame(frame)
-  frame = requestAnimationFrame(redraw)
+/** What `view` gave for `subject` last time, unless the `inputs` differ. An element drawn from that is left alone. */
+export function memo(subject, inputs, view) {
+  const last = memos.get(subject)
+  if (!last?.inputs.every((input, at) => input === inputs[at])) memos.set(subject, { inputs, result: view() })
+  return memos.get(subject).result
 }
 
 function flatten(children, prefix = '', found = []) {
@@ -94,6 +95,7 @@ function patchText(node, text) {
 }
 
 function patchElement(element, { props, children }) {
+  if (drawn.get(element)?.props === props) return
   const before = drawn.get(element)?.props ?? {}
   for (const name of Object.keys({ ...before, ...props })) {
     if (!HOOKS.has(name) && !LIVE_PROPERTIES.has(name) && props[name] !== before[name]) set(element, name, props[name])

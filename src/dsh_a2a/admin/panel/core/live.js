@@ -72,7 +72,7 @@ export async function change(method, route, values) {
 const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms))
 
 // A browser allows few connections to one host, so a tab that is out of sight gives its own up.
-async function visible() {
+export async function visible() {
   while (document.hidden)
     await new Promise((resolve) => document.addEventListener('visibilitychange', resolve, { once: true }))
 }

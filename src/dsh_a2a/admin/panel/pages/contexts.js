@@ -24,7 +24,7 @@ export function contextsPage({ query }) {
   ]
 }
 
-const tasksOf = ({ id, agent, peer }) => link(['tasks'], { agent, peer, context: id })
+export const conversationLink = ({ id, agent, peer }) => link(['contexts', id], { agent, peer })
 
 function contextTable(contexts) {
   return table(
@@ -32,7 +32,7 @@ function contextTable(contexts) {
       {
         label: t('common.context'),
         kind: 'long excerpt',
-        cell: (context) => h('a.mono', { href: tasksOf(context), title: context.id }, context.id),
+        cell: (context) => h('a.mono', { href: conversationLink(context), title: context.id }, context.id),
       },
       { label: t('common.agent'), kind: 'name', cell: ({ agent }) => agent },
       { label: t('common.peer'), kind: 'name', cell: ({ peer }) => peerName(peer) },
@@ -49,7 +49,7 @@ function contextTable(contexts) {
       },
     ],
     contexts,
-    { key: ({ id, agent, peer }) => `${agent} ${peer} ${id}`, href: tasksOf },
+    { key: ({ id, agent, peer }) => `${agent} ${peer} ${id}`, href: conversationLink },
   )
 }
 
@@ -60,7 +60,7 @@ function activity({ openTasks, resident, session }) {
     : h('span.nowrap', muted(t('contexts.idle')))
 }
 
-function closeDialog({ id, agent, peer }) {
+export function closeDialog({ id, agent, peer }) {
   const submit = async () => {
     const { tasks } = await change('POST', 'context/close', { id, agent, peer })
     if (tasks.some(({ state }) => isOpen(state))) throw new Error(t('task.stillRunning'))

@@ -22,7 +22,7 @@ import { overviewPage } from './overview.js'
 import { peersPage } from './peers.js'
 import { remotesPage } from './remotes.js'
 import { settingsPage } from './settings.js'
-import { taskPage } from './task.js'
+import { contextPage, taskPage } from './task.js'
 import { tasksPage } from './tasks.js'
 import { usagePage } from './usage.js'
 
@@ -37,7 +37,7 @@ const SECTIONS = new Map(
     services: { list: entriesPage, hasForms: true },
     mcpServers: { list: entriesPage, hasForms: true },
     tasks: { list: tasksPage, item: taskPage, group: 'activity' },
-    contexts: { list: contextsPage },
+    contexts: { list: contextsPage, item: contextPage },
     usage: { list: usagePage },
     audit: { list: auditPage, group: 'server' },
     settings: { list: settingsPage, hasForms: true },

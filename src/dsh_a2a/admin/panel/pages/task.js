@@ -1,4 +1,4 @@
-// One task: what was said, what was done, and how it ended.
+// The pages of a task and of a context. Both show the whole conversation, with the facts of the one or the other.
 
 import { path } from '../core/api.js'
 import { h } from '../core/dom.js'
@@ -6,48 +6,63 @@ import * as format from '../core/format.js'
 import { change, read } from '../core/live.js'
 import { link } from '../core/router.js'
 import { t, term } from '../core/text.js'
-import { ago, badge, card, facts, heading, muted, notice } from '../ui/blocks.js'
+import { ago, badge, card, facts, heading, muted } from '../ui/blocks.js'
 import { button, copyButton } from '../ui/buttons.js'
 import { confirm } from '../ui/dialogs.js'
 import { loaded } from '../ui/loading.js'
-import { hasContent, partsView } from '../ui/parts.js'
-import { agentLink, isOpen, peerName, shortId, stateBadge } from '../ui/states.js'
+import { agentLink, isOpen, peerName, shortId } from '../ui/states.js'
 import { toast } from '../ui/toasts.js'
-import { approvalCards } from './approval.js'
-import { timeline } from './timeline.js'
+import { OPERATOR, continueInConsole } from './console.js'
+import { closeDialog, conversationLink } from './contexts.js'
+import { followed } from './conversation-feed.js'
+import { conversationView, knownState } from './conversation.js'
 
 const PUSH_TONES = { delivered: 'good', pending: 'accent', failing: 'warn', abandoned: 'bad' }
 
 export function taskPage({ names: [id] }) {
-  const entry = read(path('tasks', id))
-  const state = entry.data?.state
+  const feed = followed({ id })
+  const task = feed.data?.tasks.find((each) => each.id === id)
+  const webhooks = (task && read(path('tasks', id, 'webhooks')).data?.webhooks) ?? []
+  const cancel = button(t('task.cancel'), () => cancelDialog(task), { kind: 'danger', symbol: 'stop' })
   return [
     heading(
       {
         title: t('task.title', { id: shortId(id) }),
         parent: [t('tasks.title'), link(['tasks'])],
-        status: state && stateBadge(state),
+        status: task && knownState(task, feed),
       },
-      state && isOpen(state) && button(t('task.cancel'), () => cancelDialog(entry.data), { kind: 'danger', symbol: 'stop' }),
+      consoleButton(feed.data),
+      task && isOpen(task.state) && cancel,
     ),
-    loaded([entry], (detail) => [
-      approvalCards([detail]),
-      detail.cause && notice('bad', t('task.cause'), detail.cause),
-      h(
-        'div.split',
-        h(
-          'div.stack',
-          card(t('task.conversation'), conversation(detail)),
-          card(t('task.timeline'), timeline(detail.timeline)),
-        ),
-        h(
-          'div.stack',
-          card(t('task.details'), details(detail)),
-          detail.webhooks.length > 0 && card(t('task.push'), h('ul.list', detail.webhooks.map(webhook))),
-        ),
-      ),
-    ]),
+    beside(feed, id, webhooks.length > 0 && card(t('task.push'), h('ul.list', webhooks.map(webhook)))),
   ]
+}
+
+export function contextPage({ names: [id], query: { agent, peer } }) {
+  const feed = followed({ id, agent, peer })
+  return [
+    heading(
+      { title: t('task.conversation'), parent: [t('contexts.title'), link(['contexts'])] },
+      consoleButton(feed.data),
+      feed.data && button(t('contexts.closeAction'), () => closeDialog(feed.data), { kind: 'danger' }),
+    ),
+    beside(feed),
+  ]
+}
+
+function beside(feed, focus, more) {
+  return loaded([feed], (conversation) =>
+    h(
+      'div.split.reading',
+      conversationView(feed, { focus }),
+      h('div.stack', card(t('task.details'), details(conversation, focus)), more),
+    ),
+  )
+}
+
+function consoleButton(conversation) {
+  const resume = () => continueInConsole(conversation)
+  return conversation?.peer === OPERATOR && button(t('console.continue'), resume, { symbol: 'terminal' })
 }
 
 function cancelDialog({ id, agent, peer }) {
@@ -68,24 +83,10 @@ function cancelDialog({ id, agent, peer }) {
   })
 }
 
-function conversation({ task: { history = [], artifacts = [], status }, agent, peer, cause, clipped }) {
-  const said = (who, parts, kind) =>
-    h('div.said', { class: kind }, h('span.muted.small', who), h('div.bubble', partsView(parts)))
-  const message = ({ role, parts }) =>
-    role === 'ROLE_USER' ? said(peerName(peer), parts, 'caller') : said(agent, parts)
-  const closing = status.message && !cause && !history.some(({ messageId }) => messageId === status.message.messageId)
-  return [
-    history.map(message),
-    artifacts
-      .filter(({ parts }) => hasContent(parts))
-      .map(({ artifactId, name, parts }) => said(`${agent} · ${name || artifactId}`, parts)),
-    closing && message(status.message),
-    clipped && h('p.muted.small', t('task.clipped')),
-  ]
-}
-
-function details(task) {
-  const { id, agent, peer, contextId, session, skill, created, updated, durationMs, tokens, cost, traceparent } = task
+function details(conversation, focus) {
+  const { agent, peer, session, tasks } = conversation
+  const task = tasks.find(({ id }) => id === focus)
+  const { id, skill, created, updated, durationMs, tokens, cost, traceparent } = task ?? {}
   const copied = (label, text, href) => [
     label,
     text && h('span.inline-copy', h(href ? 'a.mono' : 'code', { href }, text), copyButton(text, label)),
@@ -94,14 +95,14 @@ function details(task) {
     [t('common.agent'), agentLink(agent)],
     [t('common.peer'), h('a', { href: link(['tasks'], { peer }) }, peerName(peer))],
     [t('task.skill'), skill],
-    [t('task.created'), format.moment(created)],
-    [t('common.updated'), ago(updated)],
+    id && [t('task.created'), format.moment(created)],
+    id && [t('common.updated'), ago(updated)],
     [t('common.duration'), durationMs != null && format.duration(durationMs)],
     [t('usage.tokens'), tokens > 0 && format.number(tokens)],
     [t('usage.cost'), tokens > 0 && (cost ? format.money(cost) : t('usage.unknown'))],
     copied(t('task.id'), id),
-    copied(t('common.context'), contextId, link(['tasks'], { agent, peer, context: contextId })),
-    copied(t('common.session'), session),
+    copied(t('common.context'), conversation.id, id && conversationLink(conversation)),
+    copied(t('common.session'), session && String(session)),
     copied(t('task.trace'), traceparent?.split('-')[1]),
   )
 }

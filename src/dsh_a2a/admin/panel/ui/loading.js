@@ -9,7 +9,7 @@ import { button } from './buttons.js'
 /** Draws `view` with the data of each entry (see `read`), once all have some. */
 export function loaded(entries, view) {
   const failed = entries.find(({ error }) => error)
-  const retry = failed && button(t('common.retry'), () => load(failed), { symbol: 'refresh' })
+  const retry = failed?.route && button(t('common.retry'), () => load(failed), { symbol: 'refresh' })
   if (entries.every(({ data }) => data)) {
     const stale = failed && failed.error.code !== 'unreachable' // a lost connection has its own banner
     return [

@@ -1,4 +1,4 @@
-// Why a task failed.
+// Why a task failed, and why an operation on a conversation did.
 
 export default {
   'cause.crashed': '智能体的运行时意外停止。',
@@ -11,6 +11,7 @@ export default {
   'cause.noSandbox': '服务器没有沙箱，因此该智能体无法在它的仓库中工作。',
   'cause.notLoaded': '无法加载智能体的执行器。',
   'cause.notOpened': '智能体无法打开这个对话。',
+  'cause.notRecorded': '运行该任务的版本没有记录具体错误。',
   'cause.notResumable': '任务被中断，而对话历史的末尾已不是它的步骤。任务没有重新运行，请发送新消息以继续。',
   'cause.notResumed': '任务中断超过 {limit} ms（taskTimeoutMs），没有恢复运行。请发送新消息以继续。',
   'cause.notStarted': '智能体的运行时无法启动。',
@@ -37,4 +38,11 @@ export default {
   'cause.model.TRANSPORT': '与模型提供方的连接中断',
   'cause.model.UNKNOWN': '智能体尚未完成就停止了',
   'cause.model.WINDOW_TOO_SMALL': '模型的上下文窗口对该智能体来说太小。请加大窗口（contextWindow），或改用预设 `minimal`',
+
+  'console.disabled': '智能体 {name} 已停用。请先启用它。',
+  'context.busy': '该上下文中有任务尚未停止，或刚刚到来。请稍后再试。',
+  'context.missing': '没有这个上下文。',
+  'context.notStopped': '已要求这些任务停止，但它们尚未停下：{tasks}。',
+  'context.several': '多个上下文使用这个 ID。请选择其中一个：{choices}。',
+  'conversation.noPart': '该任务没有这部分内容。',
 }
