@@ -222,7 +222,7 @@ async def test_a_caller_that_reads_nothing_until_it_has_sent_all_still_hears_its
 
 async def test_a_request_that_is_not_http_leaves_none_of_its_text_in_the_log(server):
     reply = await raw(
-        server, b"GET / HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer private-" + b"x" * 9000 + b"\r\n\r\n"
+        server, b"GET / HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer private-" + b"x" * 33_000 + b"\r\n\r\n"
     )
     assert reply.split()[1] == b"400"
     await connect(server, "rest").send(steps(["fail", "flush"]))

@@ -8,6 +8,7 @@ import pytest
 from dsh_a2a.store.backends.postgres import Postgres
 from dsh_a2a.store.backends.postgres.url import parse
 from dsh_a2a.store.database import StoreError, Unavailable
+from dsh_a2a.store.schema import migrate
 from tests.cluster.support import replicas
 from tests.store.support import connected
 from tests.support.certificates import issue
@@ -136,6 +137,7 @@ async def test_connect_timeout_bounds_the_wait_for_a_silent_server():
     assert parse("postgresql://db/a2a?connect_timeout=0").connect_seconds == 60
 
 
+@pytest.mark.thorough
 async def test_replicas_work_through_pgbouncer_in_session_mode_over_tls(cluster, tmp_path):
     with PgBouncer(cluster, tls=cluster.data) as pooler:
         url = f"{pooler.url(cluster.fresh_database())}?sslmode=verify-full&sslrootcert={cluster.data}/cert.pem"
@@ -148,8 +150,9 @@ async def test_replicas_work_through_pgbouncer_in_session_mode_over_tls(cluster,
 
 async def test_settings_and_signals_hold_through_pgbouncer_and_after_it_restarts(cluster):
     with PgBouncer(cluster) as pooler:
-        url = pooler.url("postgres")
+        url = pooler.url(cluster.fresh_database())
         async with connected(url) as ours, connected(url) as theirs:
+            await migrate(ours)
             heard = []
             theirs.listen(heard.append)
 
@@ -171,17 +174,10 @@ async def test_settings_and_signals_hold_through_pgbouncer_and_after_it_restarts
             assert (await ours.background.one("SHOW statement_timeout"))[0] == "30s"
 
 
-@pytest.mark.parametrize(
-    "settings",
-    [
-        {"pool_mode": "transaction"},
-        {"pool_mode": "transaction", "server_round_robin": 1},
-        {"pool_mode": "statement"},
-    ],
-    ids=["transaction", "in turn", "statement"],
-)
-async def test_a_pooler_that_shares_connections_is_refused_and_left_as_it_was(cluster, settings):
-    with PgBouncer(cluster, **settings) as pooler:
+@pytest.mark.thorough("statement")
+@pytest.mark.parametrize(("mode", "round_robin"), [("transaction", 0), ("transaction", 1), ("statement", 0)])
+async def test_a_pooler_that_shares_connections_is_refused_and_left_as_it_was(cluster, mode, round_robin):
+    with PgBouncer(cluster, pool_mode=mode, server_round_robin=round_robin) as pooler:
         url = pooler.url("postgres")
         assert "pool_mode = session" in await refusal(url)
         # Again, once the pool has several connections to choose from.
@@ -191,6 +187,7 @@ async def test_a_pooler_that_shares_connections_is_refused_and_left_as_it_was(cl
         assert {cluster.sql(left, url) for _ in range(2)} == {"on|0"}
 
 
+@pytest.mark.thorough
 async def test_a_pool_with_no_room_is_named_as_the_likely_cause(cluster):
     with PgBouncer(cluster, default_pool_size=1) as pooler:
         assert "room for 9 connections" in await refusal(f"{pooler.url('postgres')}?connect_timeout=1")

@@ -31,6 +31,19 @@ async def test_an_unreachable_remote_keeps_its_card_across_a_restart(tmp_path):
         assert words((await host.context().call("r__ask", prompt="hi")).text) == "echo: hi"
 
 
+async def test_an_issuer_gets_the_configured_audience_and_the_operator_gets_its_reason(tmp_path):
+    async def refuse(request):
+        reason = f"Service not enabled within domain: {(await request.post())['audience']}"
+        return web.json_response({"error": "access_denied", "error_description": reason}, status=403)
+
+    async with MockRemote() as remote:
+        remote.pages["/token"] = refuse
+        oauth = {"tokenUrl": f"{remote.url}/token", "clientId": "us", "clientSecretEnv": "REMOTE_TOKEN"}
+        async with Host(tmp_path, r=(remote, {"oauth": oauth | {"audience": "agents"}})) as host:
+            status = await host.toolbox.directory.refresh("r")
+    assert status.last_error.endswith("HTTP 403: access_denied: Service not enabled within domain: agents")
+
+
 async def test_a_remote_that_hangs_holds_up_nothing(tmp_path):
     async def never(request):
         await asyncio.Event().wait()
