@@ -9,7 +9,7 @@ import shutil
 from pathlib import Path
 from typing import ClassVar
 
-from interop import environments
+from interop import environments, snippets
 from interop.cases import ANSWER, EARLIER, QUESTION, REPLY, expect, expect_answer, expect_seen, word
 from interop.model import delegation
 from tests.support.model import bash, call, say, script
@@ -23,8 +23,9 @@ _TOOL_STEP = bash("true", text=EARLIER)
 class Inbound:
     """The cases, on one running caller."""
 
-    def __init__(self, caller, process, url, token, model):
+    def __init__(self, caller, process, place, url, token, model):
         self.caller, self.process, self.url, self.token, self.model = caller, process, url, token, model
+        self.place = place
         self.turn = asyncio.Lock()
 
     @classmethod
@@ -35,7 +36,7 @@ class Inbound:
         command = ["node", here / "drive.mjs"] if source.endswith(".mjs") else ["python", "-P", here / "drive.py"]
         pipes = {"stdin": asyncio.subprocess.PIPE, "stdout": asyncio.subprocess.PIPE, "stderr": log}
         async with environments.start(environment, [*command, source], folder, variables, **pipes) as process:
-            yield cls(caller, process, *details)
+            yield cls(caller, process, (environment, folder, variables, log), *details)
 
     async def chat(self, *prompts, stream=False, **arguments):
         """The text and the hashes of the files in each reply."""
@@ -67,6 +68,23 @@ class Inbound:
     async def send(self):
         [(text, _)] = await self.chat(script(REPLY))
         expect_answer(text)
+        if self.caller.file.startswith("caller.") and not self.caller.arguments:
+            await self._run_snippet()
+
+    async def _run_snippet(self):
+        """The whole program, as the panel gives it to a team."""
+        environment, folder, variables, log = self.place
+        file = folder / f"call_agent{Path(self.caller.file).suffix}"
+        file.write_text(snippets.program(environment.name).replace(snippets.URL, json.dumps(self.url)))
+        prompt, answer = script(REPLY), ANSWER
+        if self.caller.through == "delegation":
+            prompt, answer = delegation(f"{self.url}/.well-known/agent-card.json", [prompt]), json.dumps(ANSWER)
+        command = ["node" if file.suffix == ".mjs" else "python", file, prompt]
+        streams = {"stdin": asyncio.subprocess.DEVNULL, "stdout": asyncio.subprocess.PIPE, "stderr": log}
+        variables = variables | {"A2A_TOKEN": self.token}
+        async with environments.start(environment, command, folder, variables, **streams) as process:
+            printed = (await process.communicate())[0].decode()
+        expect(process.returncode == 0 and answer in printed, f"the panel's snippet printed {printed[-300:]!r}")
 
     async def stream(self):
         [(text, _)] = await self.chat(script(REPLY), stream=True)

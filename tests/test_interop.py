@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from interop import environments, report
+from interop import environments, report, snippets
 from interop.cases import expect, run_case
 from interop.catalog import FRAMEWORKS, Caller, Limit
 
@@ -47,6 +47,10 @@ async def test_a_limit_excuses_only_its_own_symptom_while_the_source_has_it(tmp_
 
     limit = Limit(("file",), "no files", "It reads only text.", "client.py", "text only")
     assert (await run_case(case(), limit, tmp_path)).result == result
+
+
+def test_the_panel_offers_the_callers_as_they_run():
+    assert snippets.MODULE.read_text() == snippets.module(), "Run: python -m interop.snippets"
 
 
 def test_the_page_shows_every_snippet_as_it_runs():

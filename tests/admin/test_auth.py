@@ -12,6 +12,7 @@ from tests.support.server import ADMIN_TOKEN, eventually, token_of
 CONFIG = {"agents": {"default": {"executor": "echo"}}}
 GUARDED = [
     ("GET", "/metrics"),
+    ("DELETE", "/api/session"),
     *((route.method, re.sub("{.*}", "default", route.path)) for route in operations.declared()),
 ]
 
@@ -122,6 +123,17 @@ async def test_a_code_gives_one_session_and_no_more(api):
     assert await status(api, {"Authorization": f"Bearer 9{session['token']}"}) == 401
     with pytest.raises(Denied, match="admin token"):
         await api.call("PUT", "credentials/A2A_ADMIN_TOKEN", value="mine-for-good-0123456789")
+
+
+async def test_signing_out_ends_that_session_alone_and_for_good(server, api):
+    ended, other = [{"Authorization": f"Bearer {(await sign_in(api))[1]['token']}"} for _ in range(2)]
+    assert await status(api, BEARER, "DELETE", "/api/session") == 400
+    auth.end_session(server.home, auth.session(ADMIN_TOKEN, 1000), 0)
+    assert await status(api, ended, "DELETE", "/api/session") == 200
+    assert [await status(api, each) for each in (ended, other, BEARER)] == [401, 200, 200]
+    # All that a restarted server or another replica goes by. The mark of a session that has expired is gone.
+    [mark] = (server.home / "signed-out").iterdir()
+    assert ended["Authorization"].startswith(f"Bearer {mark.name}.")
 
 
 def test_codes_and_sessions_expire():

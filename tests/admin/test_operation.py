@@ -65,8 +65,8 @@ def test_the_reference_page_lists_exactly_the_declared_routes():
     for method, parent, last in re.findall(r"`(POST) (/api/[^`]+)/\w+`, `(/\w+)`", text):
         documented.add((method, parent + last))
     declared = [(operation.method, operation.path) for operation in operations.declared()]
-    without_token = [("POST", "/api/session"), ("GET", "/api/proof")]
-    assert sorted(documented) == sorted(declared + without_token)
+    listeners_own = [("POST", "/api/session"), ("DELETE", "/api/session"), ("GET", "/api/proof")]
+    assert sorted(documented) == sorted(declared + listeners_own)
 
 
 def test_every_reply_is_a_struct():

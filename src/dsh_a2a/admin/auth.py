@@ -12,6 +12,7 @@ import secrets
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from dsh_a2a.config import files
 from dsh_a2a.i18n import Phrase
 from dsh_a2a.net.addresses import is_loopback
 from dsh_a2a.protocol.time_and_ids import now_ms
@@ -64,12 +65,12 @@ def check_source(request: "web.BaseRequest", *, is_page: bool) -> None:
         raise AdminError("forbidden", Phrase("admin.origin", "The admin listener answers only its own page."))
 
 
-def identify(request: "web.BaseRequest", admin_token: str) -> str:
+def identify(request: "web.BaseRequest", admin_token: str, home: Path) -> str:
     """By what the operator has come: cli, chat, panel or api."""
     if admin_token and (presented := bearer_token(request)):
         if same(presented, admin_token):
             return _CLIENTS.get(request.headers.get("User-Agent", ""), "api")
-        if is_session(admin_token, presented, now_ms()):
+        if is_session(admin_token, presented, now_ms()) and not _end_mark(home, presented).exists():
             return "panel"
     raise AdminError(
         "unauthenticated",
@@ -96,6 +97,19 @@ def is_session(admin_token: str, presented: str, now: int) -> bool:
     if not (expires.isascii() and expires.isdigit() and len(expires) < 20):
         return False
     return same(presented, session(admin_token, int(expires))) and now < int(expires)
+
+
+def end_session(home: Path, token: str, now: int) -> None:
+    """The mark is a file, so that it holds after a restart, on every replica, and while the store is down."""
+    files.replace(mark := _end_mark(home, token), "")
+    for earlier in mark.parent.iterdir():
+        if earlier.name.isdecimal() and int(earlier.name) <= now:
+            earlier.unlink(missing_ok=True)
+
+
+def _end_mark(home: Path, token: str) -> Path:
+    """A session is known by the moment at which it expires."""
+    return home / "signed-out" / token.partition(".")[0]
 
 
 def same(presented: str, secret: str) -> bool:

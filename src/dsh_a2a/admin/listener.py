@@ -37,7 +37,7 @@ PANEL = Path(__file__).parent / "panel"
 ADMIN = "-admin-"  # stands for the agent, in the audit log's refusals
 
 _STALL_SECONDS = 30
-_OPEN_PATHS = frozenset({"/api/session", "/api/proof"})
+_OPEN_ROUTES = frozenset({("POST", "/api/session"), ("GET", "/api/proof")})
 _REFUSALS = {"unauthenticated": Fault.UNAUTHENTICATED, "forbidden": Fault.PERMISSION_DENIED}
 _TYPES = {
     ".html": "text/html; charset=utf-8",
@@ -101,6 +101,7 @@ class _Listener:
         for operation in operations.declared():
             app.router.add_route(operation.method, operation.path, partial(self._operate, operation))
         app.router.add_post("/api/session", self._session)
+        app.router.add_delete("/api/session", self._sign_out)
         app.router.add_get("/api/proof", self._proof)
         app.router.add_get("/metrics", self._metrics)
         app.router.add_get("/{file:(?!api/).*}", _page, name="page")
@@ -126,7 +127,8 @@ class _Listener:
             await self._config.refreshed()
             is_page = request.match_info.route.name == "page"
             auth.check_source(request, is_page=is_page)
-            via = "panel" if is_page or request.path in _OPEN_PATHS else auth.identify(request, self._token)
+            is_open = is_page or (request.method, request.path) in _OPEN_ROUTES
+            via = "panel" if is_open else auth.identify(request, self._token, self._config.home.root)
             request[_CONTEXT] = AdminContext(self._config.home, via, self._server)
             return await handler(request)
         except AdminError as error:
@@ -161,6 +163,10 @@ class _Listener:
 
     async def _session(self, request: web.Request) -> web.Response:
         return _json(await sign_in.new_session(request[_CONTEXT], self._token, (await _body(request)).get("code")))
+
+    async def _sign_out(self, request: web.Request) -> web.Response:
+        work = sign_in.end_session(request[_CONTEXT], auth.bearer_token(request))
+        return _json(await asyncio.shield(self._changing.start(work)))
 
     async def _proof(self, request: web.Request) -> web.Response:
         nonce, address = request.query.get("nonce", ""), request.get_extra_info("sockname")

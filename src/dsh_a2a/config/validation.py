@@ -25,7 +25,7 @@ from .settings import AgentSettings, Settings
 from .yaml_reader import as_mapping
 
 # The default agent's routes lie beside the agents' names, and so do the health checks when basePath is /.
-_ROUTES = {"tasks", "message", "extendedagentcard", "healthz", "readyz"}
+ROUTES = {"tasks", "message", "extendedagentcard", "healthz", "readyz"}
 
 
 def validate(data: Any, home: Home, last: Mapping[str, AgentSettings] | None = None) -> Settings:
@@ -66,7 +66,7 @@ def misnamed_agents(data: Any, in_force: Collection[str]) -> dict[str, str]:
     found = {}
     for name in names:
         twin = None if name in in_force else next((each for each in spellings[name.lower()] if each != name), None)
-        if name.lower() in _ROUTES:
+        if name.lower() in ROUTES:
             found[name] = at(
                 f"agents.{name}", Phrase("name.route", "This name is one of the server's own routes. Choose another.")
             )

@@ -14,7 +14,7 @@ SECTIONS = ["overview", "agents", "peers", "remotes", "tasks", "contexts", "usag
 SECTIONS += ["repositories", "services", "mcpServers"]
 
 
-async def test_a_link_signs_in_once_and_open_tabs_share_the_session(browser, server):
+async def test_a_link_signs_in_once_and_open_tabs_share_the_session_until_one_signs_out(browser, server, api):
     async with Panel(browser, server) as panel:
         status, printed, _ = await server.cli("panel", "--no-browser")
         assert status == 0
@@ -25,12 +25,22 @@ async def test_a_link_signs_in_once_and_open_tabs_share_the_session(browser, ser
         await other.goto(f"{panel.url}/#/peers")
         await expect(other.get_by_role("main")).to_contain_text("alice")
         await panel.page.close()
+        token = await other.evaluate("sessionStorage.getItem('token')")
 
         # In one step, since the page's own next request also finds the session gone and takes the menu away.
         await other.evaluate("sessionStorage.setItem('token', 'expired'); location.hash = '#/agents'")
         await expect(other.get_by_role("main")).to_contain_text("dsh-a2a panel")
         await other.goto(link)
         await expect(other.get_by_role("alert")).to_contain_text("has been used")
+
+        await other.evaluate("(token) => { sessionStorage.setItem('token', token); location.hash = '#/peers' }", token)
+        third = await panel.context.new_page()
+        await third.goto(f"{panel.url}/#/agents")
+        await panel.button("Sign out", third).click()
+        for tab in (third, other):
+            await expect(tab.get_by_role("main")).to_contain_text("Sign in from your terminal")
+        async with api.request("GET", "/api/peers", {"Authorization": f"Bearer {token}"}) as response:
+            assert response.status == 401
         panel.excuse(401)
         assert panel.take_faults() == []
 

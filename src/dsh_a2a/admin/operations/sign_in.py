@@ -1,12 +1,13 @@
-"""Signing a browser in to the panel: a command asks for a code, and the page trades it for a session."""
+"""Signing a browser in to the panel, and out. A command asks for a code, and the page trades it for a session."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
 from dsh_a2a.admin import auth
-from dsh_a2a.admin.errors import AdminError
+from dsh_a2a.admin.errors import AdminError, as_admin_error
 from dsh_a2a.admin.operation import Reply, operation
+from dsh_a2a.config.errors import ConfigError
 from dsh_a2a.i18n import Phrase
 from dsh_a2a.protocol.time_and_ids import now_ms, timestamp
 
@@ -49,3 +50,17 @@ async def new_session(admin: AdminContext, admin_token: str, code: Any) -> Panel
     expires = now_ms() + SESSION_MS
     await admin.record("panel.signin")
     return PanelSession(auth.session(admin_token, expires), timestamp(expires))
+
+
+async def end_session(admin: AdminContext, token: str) -> Reply:
+    """The listener routes this too, since no declared operation is told its caller's token."""
+    import asyncio
+
+    if admin.via != "panel":
+        raise AdminError("invalid", Phrase("session.none", "Only a panel session can end. This is the admin token."))
+    try:
+        await asyncio.to_thread(auth.end_session, admin.home.root, token, now_ms())
+    except ConfigError as error:
+        raise as_admin_error(error) from None
+    await admin.record("panel.signout")
+    return Reply()

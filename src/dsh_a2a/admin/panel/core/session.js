@@ -13,9 +13,21 @@ export function dropToken() {
   sessionStorage.removeItem('token')
 }
 
+/** Every tab starts afresh, so that nothing that it has read stays in it. */
+export function leaveAllTabs(ended) {
+  tabs.postMessage({ ended })
+  leave()
+}
+
+function leave() {
+  dropToken()
+  location.reload()
+}
+
 /** Calls `signedIn` whenever another tab lends this one a token. */
 export function shareWithTabs(signedIn) {
   tabs.onmessage = ({ data }) => {
+    if (data.ended && [data.ended, null].includes(token())) leave()
     if (data.wanted && token()) tabs.postMessage({ token: token() })
     if (data.token && data.token !== token()) {
       sessionStorage.setItem('token', data.token)

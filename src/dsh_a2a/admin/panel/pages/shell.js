@@ -1,9 +1,11 @@
 // The frame of the panel: its sections, the page that the address names, and whatever floats above it.
 
+import { call } from '../core/api.js'
 import { h } from '../core/dom.js'
 import { connection, read } from '../core/live.js'
 import { LANGUAGES, THEMES, prefer, preferences } from '../core/preferences.js'
 import { link, route } from '../core/router.js'
+import { leaveAllTabs, token } from '../core/session.js'
 import { t } from '../core/text.js'
 import { description } from '../forms/settings.js'
 import { notice } from '../ui/blocks.js'
@@ -86,6 +88,15 @@ export function appearance() {
   )
 }
 
+// If the server cannot be told, the session still works, so the operator is not shown as signed out.
+async function signOut() {
+  const ended = token()
+  await call('DELETE', 'session').catch((error) => {
+    if (error.code !== 'unauthenticated') throw error
+  })
+  leaveAllTabs(ended)
+}
+
 function sidebar(current) {
   const status = read('status').data
   const waiting = status ? countOf(status.tasks, ['auth_required']) : 0
@@ -129,6 +140,7 @@ function sidebar(current) {
             status && `v${status.version}`,
           ),
           appearance(),
+          button(t('signIn.out'), signOut, { kind: 'quiet', symbol: 'leave' }),
         ),
       ),
     ),

@@ -18,6 +18,7 @@ export default {
     'Run this on the server. It opens the panel, already signed in.',
     '在服务器上运行下面的命令，它会打开已登录的面板。',
   ],
+  'signIn.out': ['Sign out', '退出登录'],
   'signIn.spent': [
     'That link has been used or has expired. Each works once, for two minutes.',
     '该链接已被使用或已过期。每个链接只能使用一次，两分钟内有效。',

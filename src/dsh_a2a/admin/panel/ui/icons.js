@@ -34,6 +34,7 @@ const PATHS = {
   terminal: `${box(3, 4, 18, 16)}M7 9l3 3-3 3M13 15h4`,
   file: 'M7 3h7l5 5v11q0 2-2 2H7q-2 0-2-2V5q0-2 2-2zM14 3v5h5',
   download: 'M12 4v11M7 11l5 5 5-5M5 20h14',
+  leave: 'M10 4H6Q4 4 4 6v12q0 2 2 2h4M15 8l4 4-4 4M9 12h10',
   back: 'M14 6l-6 6 6 6',
   forward: 'M10 6l6 6-6 6',
   menu: 'M4 7h16M4 12h16M4 17h16',

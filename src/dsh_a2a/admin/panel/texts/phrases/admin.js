@@ -34,4 +34,5 @@ export default {
   'stored.inForce': '配置有错误，因此{kind:word} {name} 仍然有效。请先修正配置。',
   'stored.stillWorking': '早先的{kind:word} {name} 还有工作没有停止，请稍后重试。',
   'stored.undeletable': '无法删除 {folder}：{cause:word}。请手动删除。',
+  'session.none': '只有面板会话可以结束，而这是管理令牌。',
 }
