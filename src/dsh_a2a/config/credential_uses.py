@@ -22,6 +22,8 @@ from .names import shown
 from .settings import Settings
 from .yaml_reader import as_mapping
 
+SEPARATE = Phrase("credential.separate", "Give each a credential of its own.")
+
 _STORE: Origin = ("postgresql", "", 0)
 _STORE_TITLE = Phrase("credential.store", "the store's password")
 _PROGRAMS: Origin = ("command", "", 0)  # those that the host runs, which can read each other's environment
@@ -67,7 +69,7 @@ class Clash(NamedTuple):
             return Phrase("credential.rotate", "Run `dsh-a2a peer rotate {peer}`.", peer=shown(self.use.peer))
         if self.use.signs_in:
             return Phrase("credential.renew", "Give {name} a new value in the credentials file.", name=self.use.name)
-        return Phrase("credential.separate", "Give each a credential of its own.")
+        return SEPARATE
 
 
 def uses(data: Any, values: Values) -> list[Use]:

@@ -32,7 +32,8 @@ async def test_an_agent_is_created_and_streams_in_its_console(panel, server, api
     await panel.field("Name", form).fill("poet")
     await panel.field("Display name", form).fill("诗人")
     await panel.field("alice", form).check()
-    await panel.unfold()
+    await expect(panel.field("Model provider", form)).to_be_visible()
+    await expect(form.get_by_role("group", name="Declared skills")).to_be_visible()
     await panel.field("Skill folders", form).fill(str(tmp_path))
     await expect(panel.field("Preset", form)).to_contain_text("minimal")
     await panel.submit("Create")
@@ -162,7 +163,8 @@ async def test_the_forms_reach_every_setting(panel):
     assert await unreached(panel, AgentSettings, panel.dialog, lists) == set()
     await panel.open("remotes")
     await panel.button("Add remote").click()
-    assert await unreached(panel, RemoteSettings, panel.dialog, ["oauth"]) == {"enabled"}  # a button on its card
+    # One is a button on its card, and the other comes with the preview.
+    assert await unreached(panel, RemoteSettings, panel.dialog, ["oauth"]) == {"enabled", "disabledSkills"}
     for section, kind, add in (
         ("repositories", RepositorySettings, "Add repository"),
         ("services", ServiceSettings, "Add service"),
@@ -285,7 +287,7 @@ async def test_a_remote_is_previewed_connected_edited_and_deleted(panel, server,
         "description": MARKUP,
         "documentationUrl": "javascript:document.title=1",
         "provider": {"organization": "Example", "url": "https://example.com/"},
-        "skills": [skill("translate", MARKUP)],
+        "skills": [skill("translate", MARKUP), skill("shout", "Shouts.")],
     }
     token, shown = "Remote-secret-0123456789", panel.main.get_by_role("article", name="night-translator")
     async with MockRemote(card=card) as remote:
@@ -301,7 +303,9 @@ async def test_a_remote_is_previewed_connected_edited_and_deleted(panel, server,
         await expect(panel.dialog.locator("a, img, script")).to_have_count(0)
         assert (await api.get("remotes"))["remotes"] == []
         await panel.field("echo", panel.dialog).check()
+        await panel.dialog.get_by_role("checkbox", name="shout").uncheck()
         await panel.submit("Connect")
+        assert (await settings_of(api, "remotes", "night-translator"))["disabledSkills"] == ["shout"]
         await expect(shown).to_contain_text(re.compile("Connected.*a2a__night-translator__translate.*echo"))
     assert token in (server.home / ".credentials.yaml").read_text()
     assert token not in (server.home / "config.yaml").read_text()
@@ -312,11 +316,14 @@ async def test_a_remote_is_previewed_connected_edited_and_deleted(panel, server,
     await panel.button("Edit", shown).click()
     await panel.unfold()
     await panel.field("Rounds in a conversation", panel.dialog).fill("3")
+    await panel.dialog.get_by_role("checkbox", name="shout").check()
+    await panel.dialog.get_by_role("checkbox", name="translate").uncheck()
     await panel.field("echo", panel.dialog).uncheck()
     await panel.submit("Save")
     await panel.button("Disable", shown).click()
     await expect(shown).to_contain_text("Disabled")
     [saved] = (await api.get("remotes"))["remotes"]
+    assert saved["settings"]["disabledSkills"] == ["translate"]
     assert (saved["settings"]["maxRounds"], saved["enabled"], saved["hasToken"], saved["agents"]) == (
         3,
         False,

@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
-from dsh_a2a.config.credential_uses import Use, clashes, uses
+from dsh_a2a.config.credential_uses import SEPARATE, Use, clashes, uses
 from dsh_a2a.config.credentials import WITHDRAWN, Values, new_token
 from dsh_a2a.config.entry_kinds import KINDS, noun_of
 from dsh_a2a.config.errors import ConfigError
@@ -18,6 +18,7 @@ from dsh_a2a.config.names import CREDENTIAL_NAME, may_be_token, shown
 from dsh_a2a.config.yaml_reader import as_mapping
 from dsh_a2a.config.yaml_writer import Changes, merged
 from dsh_a2a.filters.urls import MASK, masked
+from dsh_a2a.i18n import Phrase, at, joined
 
 Given = Mapping[tuple[str, str], str]  # new secrets, by the section and name of their entry
 
@@ -44,7 +45,14 @@ def plan(data: Any, changes: Changes, given: Given, values: Values) -> Plan:
     taken = {*names, *(use.name for use in before.values())}
     secrets, dropped, notices = {}, [], []
     for section, name in given.keys() - takers.keys():
-        raise ConfigError(f"There is no {noun_of(section)} named {shown(name)} to give this secret to.")
+        raise ConfigError(
+            Phrase(
+                "secret.noTaker",
+                "There is no {kind} named {name} to give this secret to.",
+                kind=noun_of(section),
+                name=shown(name),
+            )
+        )
     for use in after:
         if use.signs_in or not use.path:
             continue
@@ -55,7 +63,9 @@ def plan(data: Any, changes: Changes, given: Given, values: Values) -> Plan:
         is_shared = bool(use.name) and names.count(use.name) > 1
         name = use.name
         if secret is not None and is_shared and not is_kept:
-            raise ConfigError(f"{use}: Something else uses this credential. Name another.")
+            raise ConfigError(
+                at(use.label, Phrase("secret.shared", "Something else uses this credential. Name another."))
+            )
         if (is_kept and has_moved) or (secret is not None and (is_shared or not name)):
             name = unused_name(_PREFIXES[use.path[0]], use.path[1] + (_origin_tag(use) if has_moved else ""), taken)
             taken.add(name)
@@ -89,7 +99,16 @@ def unmasked(data: Any, changes: Changes, prefix: str = "") -> Changes:
             result[key] = unmasked(old, change, f"{prefix}{shown(key)}.")
         elif key in _URL_KEYS and isinstance(change, str) and MASK in change:
             if not isinstance(old, str) or change not in (old, masked(old)):
-                raise ConfigError(f"{prefix}{key}: {MASK} stands for a hidden value. Type that value in its place.")
+                raise ConfigError(
+                    at(
+                        prefix + key,
+                        Phrase(
+                            "secret.masked",
+                            "{mask} stands for a hidden value. Type that value in its place.",
+                            mask=MASK,
+                        ),
+                    )
+                )
             result[key] = old
     return result
 
@@ -98,10 +117,13 @@ def check_name(name: str, values: Values, key: str = "") -> None:
     """Refuses what may be a secret in a name's place. A name that has a value has proved to be one."""
     is_secret = values.holds(name) or may_be_token(name)
     if not CREDENTIAL_NAME.fullmatch(name) or (is_secret and not values.get(name)):
-        raise ConfigError(
-            f"{key and f'{key}: '}Write the name of a credential, such as MY_SERVICE_KEY, in words joined by _. "
-            f"The secret itself belongs in {values.home.credentials_file}."
+        problem = Phrase(
+            "secret.asName",
+            "Write the name of a credential, such as MY_SERVICE_KEY, in words joined by _. The secret itself "
+            "belongs in {file}.",
+            file=values.home.credentials_file,
         )
+        raise ConfigError(at(key, problem) if key else problem)
 
 
 def check_names(before: Any, after: Any, values: Values) -> None:
@@ -119,8 +141,11 @@ def check_purposes(before: Any, after: Any, values: Values, secrets: Mapping[str
     new = [clash for clash in found if clash.use not in known or clash.use.name in secrets]
     # The message stands at the key that the operator has just written.
     for use, other in sorted(new, key=lambda clash: clash.use in unchanged and clash.use.name not in secrets):
-        advice = "Give each a credential of its own." if use.name == other.name else "Use another secret."
-        raise ConfigError(f"{use}: One credential has one purpose, and this one is also {_as_noun(other)}. {advice}")
+        advice = SEPARATE if use.name == other.name else Phrase("secret.another", "Use another secret.")
+        problem = Phrase(
+            "secret.twoPurposes", "One credential has one purpose, and this one is also {other}.", other=_as_noun(other)
+        )
+        raise ConfigError(at(use.label, joined([problem, advice])))
     check_still_shut_out(before, after, values, secrets)
 
 
@@ -133,7 +158,15 @@ def check_still_shut_out(before: Any, after: Any, values: Values, secrets: Mappi
         use, other = clash
         is_exposed = use.signs_in and not other.signs_in and values.for_sign_in(use.name) and use.name not in secrets
         if is_exposed and use in free and (other, values.get(other.name)) not in still_sent:
-            raise ConfigError(f"After this edit, the secret of {other} would sign in as {use}. First: {clash.fix}")
+            raise ConfigError(
+                Phrase(
+                    "secret.wouldSignIn",
+                    "After this edit, the secret of {other} would sign in as {use}. First: {fix}",
+                    other=other.label,
+                    use=use.label,
+                    fix=clash.fix,
+                )
+            )
 
 
 def replacements(before: Any, after: Any, values: Values, secrets: Mapping[str, str]) -> dict[str, str]:
@@ -153,7 +186,7 @@ def replacements(before: Any, after: Any, values: Values, secrets: Mapping[str, 
 
 
 def _as_noun(use: Use) -> str:
-    return use.title or f"the one in {use}"
+    return use.title or Phrase("secret.theOneIn", "the one in {key}", key=use)
 
 
 def _origin_tag(use: Use) -> str:
@@ -176,7 +209,13 @@ def _with(changes: Changes, path: tuple[str, ...], value: str | None) -> Changes
 def _notice(old: Use) -> str:
     section, name, *_, key = old.path
     what = "key" if section == "providers" else "client secret" if "oauth" in old.path else "token"
-    return (
-        f"The {noun_of(section)} {shown(name)} has moved to another origin, so its {what} was dropped. If it needs one "
-        f"there, give it again. If it is kept outside our credentials file, set {key} to {shown(old.name)}."
+    return Phrase(
+        "secret.dropped",
+        "The {kind} {name} has moved to another origin, so its {what} was dropped. If it needs one there, give it "
+        "again. If it is kept outside our credentials file, set {key} to {credential}.",
+        kind=noun_of(section),
+        name=shown(name),
+        what=what,
+        key=key,
+        credential=shown(old.name),
     )

@@ -76,6 +76,13 @@ class AgentSettings(Section, frozen=True):
         details="This names the agent's preset.",
         audited=True,
     )
+    provider: str = setting(
+        ("Model provider", "模型提供方"),
+        default=DEEPSEEK_PROVIDER,
+        details="This is the built-in provider, or a name under `providers`.",
+        refers_to="providers",
+        suggestions=(DEEPSEEK_PROVIDER,),
+    )
     model: str = setting(
         ("Model", "模型"),
         default="deepseek-flash",
@@ -88,6 +95,12 @@ class AgentSettings(Section, frozen=True):
         help=("A peer cannot change them, but may learn what they say.", "调用方无法修改，但可能得知其内容。"),
         details="This text is added to the system prompt of the agent's preset.",
         kind="paragraph",
+    )
+    skill_dirs: list[str] = setting(
+        ("Skill folders", "技能目录"),
+        default=[],
+        details="These folders hold skills. The agent can read them for every peer.",
+        kind="folder",
     )
     trusted_peers: list[str] | None = setting(
         ("Peers that may call it", "允许调用它的调用方"),
@@ -277,14 +290,6 @@ class AgentSettings(Section, frozen=True):
         group=Group.TIMEOUTS,
     )
 
-    provider: str = setting(
-        ("Model provider", "模型提供方"),
-        default=DEEPSEEK_PROVIDER,
-        details="This is the built-in provider, or a name under `providers`.",
-        refers_to="providers",
-        suggestions=(DEEPSEEK_PROVIDER,),
-        group=Group.EXECUTION,
-    )
     subagent_provider: str = setting(
         ("Subagent provider", "子智能体提供方"),
         default="spawn",
@@ -302,13 +307,6 @@ class AgentSettings(Section, frozen=True):
         default="",
         details="This file's text is added to the system prompt, before `instructions`. It may hold 256 KiB.",
         kind="file",
-        group=Group.EXECUTION,
-    )
-    skill_dirs: list[str] = setting(
-        ("Skill folders", "技能目录"),
-        default=[],
-        details="These folders hold skills. The agent can read them for every peer.",
-        kind="folder",
         group=Group.EXECUTION,
     )
     patches: list[str] = setting(

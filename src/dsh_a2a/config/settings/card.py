@@ -122,7 +122,6 @@ class CardSettings(Section, frozen=True):
         default=[],
         help=("If you declare none, the skills come from the preset.", "未声明时，技能从预设派生。"),
         details="The card lists these skills, or one named `chat` if the agent has none at all.",
-        group=Group.CARD,
     )
     extended_skills: list[SkillSettings] = setting(
         ("Skills shown only to peers", "仅向调用方展示的技能"),

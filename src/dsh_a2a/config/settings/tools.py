@@ -79,7 +79,6 @@ class RemoteSettings(Section, frozen=True):
         ("Skills to leave out", "不导入的技能"),
         default=[],
         help=("The skills with these ids get no tool.", "这些 ID 对应的技能不会成为工具。"),
-        advanced=True,
     )
     allow_origins: list[str] = setting(
         ("Other origins that the card may name", "卡片可指向的其他源"),

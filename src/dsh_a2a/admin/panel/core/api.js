@@ -1,7 +1,7 @@
 // Calls to the admin API. Every failure is an ApiError whose message can be shown.
 
 import { redraw } from './dom.js'
-import { translated } from './phrases.js'
+import { problemsOf, translated } from './phrases.js'
 import { queryString } from './router.js'
 import { dropToken, token } from './session.js'
 import { t } from './text.js'
@@ -9,14 +9,15 @@ import { t } from './text.js'
 const TIMEOUT_MS = 90_000
 
 class ApiError extends Error {
-  constructor(code, message) {
-    super(message)
+  constructor(code, problems) {
+    super(problems.map(({ key, text }) => (key ? `${key}: ${text}` : text)).join('\n'))
+    this.problems = problems
     this.code = code
     this.at = performance.now()
   }
 }
 
-const unreachable = () => new ApiError('unreachable', t('connection.failed'))
+const unreachable = () => new ApiError('unreachable', [{ text: t('connection.failed') }])
 
 /** `path('agents', name)` keeps a name from adding to the path. */
 export const path = (...segments) => segments.map(encodeURIComponent).join('/')
@@ -39,8 +40,8 @@ async function open(method, route, values, signal) {
     dropToken()
     redraw()
   }
-  const { error } = await response.json().then(translated, () => ({}))
-  throw new ApiError(error?.code ?? 'unavailable', error?.message ?? `HTTP ${response.status}`)
+  const { error, phrases } = await response.json().catch(() => ({}))
+  throw new ApiError(error?.code ?? 'unavailable', problemsOf(phrases?.[0] ?? error?.message ?? `HTTP ${response.status}`))
 }
 
 export async function call(method, route, values = {}, timeoutMs = TIMEOUT_MS) {

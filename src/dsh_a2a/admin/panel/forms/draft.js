@@ -2,6 +2,7 @@
 // meantime survives, and defaults stay out of the config file.
 
 import { t } from '../core/text.js'
+import { pathOf, refusal } from './problems.js'
 
 const isMap = (value) => value?.constructor === Object
 const isNames = (value) => Array.isArray(value) && value.every((item) => typeof item === 'string')
@@ -16,15 +17,18 @@ export class Draft {
   problems = new Map() // path -> what was refused at the last save
   conflicts = new Map() // path -> the value that was saved elsewhere, while the operator was changing it too
   labels = new Map() // path -> its label, for those that have a control
+  alsoSent = new Set() // keys that are saved even if they look unchanged
 
-  constructor(values) {
+  /** A form for an entry of the config names its `section`, and its `name` unless that is one of the values. */
+  constructor(values, section, name) {
+    Object.assign(this, { section, name })
     this.reset(values)
   }
 
   reset(values) {
     this.original = values
     this.values = structuredClone(values)
-    for (const map of [this.typed, this.unreadable, this.problems, this.conflicts]) map.clear()
+    for (const map of [this.typed, this.unreadable, this.problems, this.conflicts, this.alsoSent]) map.clear()
   }
 
   /** Takes up the server's newer values, and keeps the operator's changes on top of them. */
@@ -76,6 +80,7 @@ export class Draft {
   /** The server has taken `changes`. Whatever was typed in the meantime is still to be saved. */
   saved(changes) {
     this.original = patched(this.original, changes, this.values)
+    this.alsoSent.clear()
   }
 
   get dirty() {
@@ -105,32 +110,23 @@ export class Draft {
   /** The changes as a JSON merge patch. Throws if some text is not a value, or a conflict is open. */
   patch() {
     if (this.conflicts.size) throw new Error(t('conflict.unresolved'))
-    if (this.unreadable.size) throw new Error([...this.unreadable].map(([path, why]) => `${path}: ${why}`).join('\n'))
-    return difference(this.original, this.values)
+    if (this.unreadable.size) throw refusal(Object.fromEntries(this.unreadable))
+    const unchanged = [...this.alsoSent].map((key) => [key, this.values[key]])
+    return { ...Object.fromEntries(unchanged), ...difference(this.original, this.values) }
   }
 
-  /** Puts each `[file:] key: problem` line of an error beside its field, and returns what is left to say. */
-  explain(error) {
+  /** Puts each problem of an error beside its field, and returns what is left to say. */
+  explain({ code, message, problems = [{ text: message }] }) {
     this.problems.clear()
-    const rest = error.message.split('\n').filter((line) => !this.#place(line))
-    if (!this.problems.size) return error.message
+    const entry = this.section && `${this.section}.${this.name ?? this.get('name')}`
+    const rest = problems.flatMap(({ key, text, path = code === 'exists' ? 'name' : key && pathOf(key, entry) }) => {
+      const field = this.#nearest(path)
+      if (!field) return key ? [!path && t('form.elsewhere'), `${key}: ${text}`] : text
+      this.problems.set(field, [this.problems.get(field), text].filter(Boolean).join('\n'))
+      return []
+    })
     setTimeout(() => this.#reveal())
-    return rest.filter((line) => !line.endsWith(':')).join('\n') || t('form.fixFields')
-  }
-
-  #place(line) {
-    const pieces = line.trim().split(': ')
-    const paths = pieces
-      .slice(0, -1)
-      .slice(0, 2)
-      .map((key) => this.#nearest(pathOf(key)))
-    const at = paths.findIndex(Boolean)
-    if (at >= 0)
-      this.problems.set(
-        paths[at],
-        [this.problems.get(paths[at]), pieces.slice(at + 1).join(': ')].filter(Boolean).join('\n'),
-      )
-    return at >= 0
+    return [...new Set(rest.filter(Boolean))].join('\n') || t('form.fixFields')
   }
 
   #nearest(path) {
@@ -146,12 +142,6 @@ export class Draft {
     }
     controls[0]?.focus()
   }
-}
-
-/** `agents.reviewer.card.skills[0].id` is `card.skills.0.id`, and `agents.reviewer` itself is `name`. */
-function pathOf(key) {
-  const entry = /^((agents|peers|remotes|providers)\.[^.]+\.?|prices\..+\.)/ // a model's name may hold dots
-  return key.replace(entry, '').replace(/\[(\d+)\]/g, '.$1') || 'name'
 }
 
 /** Their list, with the boxes that the operator ticked or cleared. */

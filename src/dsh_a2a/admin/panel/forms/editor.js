@@ -11,7 +11,7 @@ import { conflictsView } from './conflicts.js'
 import { Draft } from './draft.js'
 
 export class Editor {
-  #draft = new Draft({})
+  #draft
   #busy = false
   #problem = null
 
@@ -21,6 +21,8 @@ export class Editor {
    */
   constructor(route, question) {
     Object.assign(this, { route, question })
+    const [section, name] = route.split('/') // `agents/<name>`, or `settings`
+    this.#draft = new Draft({}, name && section, name)
     addEventListener('beforeunload', (event) => this.#draft.dirty && event.preventDefault())
   }
 

@@ -28,6 +28,16 @@ export const text = (options) => parsed('input', { parse: (typed) => typed.trim(
 export const secret = (options) => text({ type: 'password', autocomplete: 'new-password', ...options })
 export const paragraph = () => parsed('textarea', { parse: String, wide: true, rows: 2, spellcheck: null })
 
+/** Text, for which the browser offers the `known` values. */
+export function completed(known) {
+  const draw = (slot) => {
+    const id = `${slot.props.id}-known`
+    const options = known.map((value) => h('option', { value }))
+    return [text({ list: id }).draw(slot), h('datalist', { id }, options)]
+  }
+  return { draw }
+}
+
 const linesOf = (typed) =>
   typed
     .split('\n')
@@ -164,6 +174,17 @@ export function picks(names, { none, every }) {
       value && offered.map((name) => h('div.choice', { key: name }, checkbox(name, value.includes(name), pick(name)))),
       value && !offered.length && h('span.muted', none),
     )
+  }
+  return { draw, wide: true, group: true }
+}
+
+/** A box for each option, which is [name, label]. The value lists the names whose boxes are cleared. */
+export function omissions(options) {
+  const draw = ({ value, set }) => {
+    const unknown = value.filter((name) => !options.some(([known]) => known === name)).map((name) => [name, name])
+    const pick = (name) => (on) => set(on ? value.filter((other) => other !== name) : [...value, name])
+    const box = ([name, label]) => h('div.choice', { key: name }, checkbox(label, !value.includes(name), pick(name)))
+    return h('div.row', [...options, ...unknown].map(box))
   }
   return { draw, wide: true, group: true }
 }

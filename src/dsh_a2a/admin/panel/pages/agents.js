@@ -9,7 +9,7 @@ import { t } from '../core/text.js'
 import { agentForm } from '../forms/agent.js'
 import { Draft } from '../forms/draft.js'
 import { fields } from '../forms/fields.js'
-import { text } from '../forms/inputs.js'
+import { newName } from '../forms/name.js'
 import { badge, chip, chips, empty, frame, heading, tile } from '../ui/blocks.js'
 import { button } from '../ui/buttons.js'
 import { openDialog } from '../ui/dialogs.js'
@@ -25,12 +25,13 @@ export function agentsPage() {
   const create =
     settings.data &&
     button(t('agents.new'), () => createDialog(settings.data.defaults.agent), { kind: 'primary', symbol: 'plus' })
+  const guide = h('a.button', { href: link(['guide']) }, t('guide.title'))
   return [
     heading({ title: t('agents.title'), note: t('agents.note') }, create),
     loaded([read('agents'), settings], ({ agents }) =>
       agents.length
         ? h('div.gallery', { steady: true }, agents.map(agentCard))
-        : frame(null, empty('agents', t('agents.empty'), t('agents.emptyHint'))),
+        : frame(null, empty('agents', t('agents.empty'), t('agents.emptyHint'), guide)),
     ),
   ]
 }
@@ -77,8 +78,15 @@ export function toggleButton({ name, enabled }, kind) {
   return button(t(enabled ? 'common.disable' : 'common.enable'), toggle, { kind })
 }
 
-function createDialog(defaults) {
-  const draft = new Draft({ ...defaults, name: '', trustedPeers: [] })
+/** `model` is a {provider, model} to start with, and `created(name)` is told of the new agent. */
+export function createDialog(defaults, model, created = (name) => go(['agents', name])) {
+  const draft = new Draft({ ...defaults, ...model, name: '', trustedPeers: [] }, 'agents')
+  for (const key of Object.keys(model ?? {})) draft.alsoSent.add(key)
+  const nameControl = newName('agent', (words) => {
+    if (draft.get('card.name')) return
+    draft.typed.delete('card.name')
+    draft.set('card.name', words)
+  })
   const claim = new Claim(draft)
   const add = async (identity) => {
     const { name, ...settings } = draft.patch()
@@ -87,13 +95,13 @@ function createDialog(defaults) {
     if (settings.trustedPeers === null)
       await change('PATCH', path('agents', name), { settings: { trustedPeers: null } })
     toast(t('agents.created', { name }))
-    go(['agents', name])
+    created(name)
   }
   openDialog({
     title: t('agents.new'),
     wide: true,
     action: t('agents.create'),
-    body: () => [fields(draft, 'agent', { name: text({ wide: true }) }), claim.view(), agentForm(draft)],
+    body: () => [fields(draft, 'agent', { name: nameControl }), claim.view(), agentForm(draft)],
     submit: () => claim.attempt(add),
     draft,
   })

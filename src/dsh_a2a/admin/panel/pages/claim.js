@@ -2,6 +2,7 @@
 
 import { h } from '../core/dom.js'
 import { t } from '../core/text.js'
+import { required } from '../forms/problems.js'
 import { select } from '../ui/buttons.js'
 
 export class Claim {
@@ -26,15 +27,14 @@ export class Claim {
   async attempt(add) {
     const name = this.draft.get('name')
     const subject = this.#subject
-    if (!name) throw new Error(`name: ${t('form.required')}`)
+    required(this.draft, 'name')
     try {
       return await add({ name, stored: (this.#applies && this.#choice) || undefined })
     } catch (error) {
-      if (error.code === 'exists') throw new Error(`name: ${error.message}`)
       if (error.code !== 'stored-data') throw error
       this.#contested = subject
       // The first line repeats the question, and the last is advice for the command line.
-      this.#found = error.message.split('\n').slice(1, -1)
+      this.#found = error.problems.slice(1, -1)
       this.#choice = ''
       setTimeout(() => document.getElementById('claim')?.focus())
       return false
@@ -53,7 +53,7 @@ export class Claim {
           h(
             'ul.found',
             { id: 'claim-found' },
-            this.#found.map((line) => h('li.prose', line.trim())),
+            this.#found.map(({ text }) => h('li.prose', text)),
           ),
           select(options, this.#choice, (value) => (this.#choice = value), {
             id: 'claim',

@@ -8,6 +8,7 @@ import { t } from '../core/text.js'
 import { Draft } from '../forms/draft.js'
 import { fields } from '../forms/fields.js'
 import { picks, secret, text } from '../forms/inputs.js'
+import { required } from '../forms/problems.js'
 import { advancedFields, blankEntry, commonControls, namesIn } from '../forms/settings.js'
 import { badge, chip, chips, empty, facts, frame, heading, muted, notice, tile } from '../ui/blocks.js'
 import { button } from '../ui/buttons.js'
@@ -98,7 +99,8 @@ function entryCard(section, entry) {
 
 function entryDialog(section, existing) {
   const valuesOf = (entry) => entry && { ...entry.settings, token: '', agents: entry.agents }
-  const draft = new Draft(valuesOf(existing ?? { settings: { ...blankEntry(section), name: '' }, agents: [] }))
+  const start = existing ?? { settings: { ...blankEntry(section), name: '' }, agents: [] }
+  const draft = new Draft(valuesOf(start), section, existing?.name)
   const submit = async () => {
     const granted = draft.original.agents
     const { name, token, agents = granted, ...settings } = draft.patch()
@@ -109,7 +111,7 @@ function entryDialog(section, existing) {
       toastNotices(await change('PATCH', routeOf(section, existing.name), edit))
       return toast(t('common.saved'))
     }
-    if (!name) throw new Error(`name: ${t('form.required')}`)
+    required(draft, 'name')
     await change('POST', routeOf(section), { name, settings, token, agents })
     testDialog(section, name)
   }

@@ -12,6 +12,7 @@ import { PERIODS } from '../ui/filters.js'
 import { loaded } from '../ui/loading.js'
 import { countOf } from '../ui/states.js'
 import { waitingCalls } from './approval.js'
+import { invitation } from './guide.js'
 import { healthCard, healthNotices } from './health.js'
 import { taskTable } from './tasks.js'
 
@@ -27,6 +28,7 @@ export function overviewPage({ query }) {
     ),
     loaded([read('status'), read('agents'), read('settings')], (status, { agents }, settings) => [
       waitingCalls(),
+      invitation(status),
       healthNotices(status, agents, settings),
       figures.error && !figures.data && healthCard(status), // it needs no store, unlike its neighbours
       loaded([figures], ({ total, ...series }) => {

@@ -8,7 +8,8 @@ import { link } from '../core/router.js'
 import { t } from '../core/text.js'
 import { Draft } from '../forms/draft.js'
 import { fields } from '../forms/fields.js'
-import { picks, text } from '../forms/inputs.js'
+import { picks } from '../forms/inputs.js'
+import { newName } from '../forms/name.js'
 import { advancedFields, commonControls } from '../forms/settings.js'
 import { ago, badge, chip, chips, empty, frame, heading, muted, notice, table } from '../ui/blocks.js'
 import { button, copyable } from '../ui/buttons.js'
@@ -18,6 +19,7 @@ import { countOf } from '../ui/states.js'
 import { toast, toastNotices } from '../ui/toasts.js'
 import { Claim } from './claim.js'
 import { grantedBy, regrant } from './grants.js'
+import { snippetView } from './snippet.js'
 
 const allAgents = () => read('agents').data?.agents ?? []
 
@@ -25,7 +27,7 @@ export function peersPage() {
   return [
     heading(
       { title: t('peers.title'), note: t('peers.note') },
-      button(t('peers.add'), addDialog, { kind: 'primary', symbol: 'plus' }),
+      button(t('peers.add'), () => addDialog(), { kind: 'primary', symbol: 'plus' }),
     ),
     loaded([read('peers'), read('status'), read('agents')], ({ peers }, status) =>
       frame(null, peers.length ? peerTable(peers, status) : empty('peers', t('peers.empty'), t('peers.emptyHint'))),
@@ -81,6 +83,7 @@ function actions(peer) {
   return h(
     'div.row',
     button(t('common.edit'), () => editDialog(peer), { kind: 'quiet' }),
+    button(t('snippet.title'), () => snippetDialog(peer), { kind: 'quiet' }),
     peer.settings.tokenEnv && button(t('peers.rotate'), () => rotateDialog(peer), { kind: 'quiet' }),
     button(t('peers.revoke'), () => revokeDialog(peer), { kind: 'quiet danger' }),
   )
@@ -99,15 +102,18 @@ function accessFields(draft) {
   ]
 }
 
-function addDialog() {
-  const draft = new Draft({ name: '', agents: [] })
+/** The `agents` are ticked at first, and `added(name)` is told of the new peer. */
+export function addDialog(agents = [], added) {
+  const draft = new Draft({ name: '', agents: withLists(allAgents()).filter((name) => agents.includes(name)) }, 'peers')
   const claim = new Claim(draft)
-  const add = async (identity) =>
+  const add = async (identity) => {
     tokenDialog(await change('POST', 'peers', { ...identity, agents: draft.get('agents') }))
+    added?.(identity.name)
+  }
   openDialog({
     title: t('peers.add'),
     action: t('peers.add'),
-    body: () => [fields(draft, 'peer', { name: text({ wide: true }) }), claim.view(), accessFields(draft)],
+    body: () => [fields(draft, 'peer', { name: newName('peer') }), claim.view(), accessFields(draft)],
     submit: () => claim.attempt(add),
     draft,
   })
@@ -118,7 +124,7 @@ function editDialog({ name }) {
     const peer = read('peers').data?.peers.find((other) => other.name === name)
     return peer && { ...peer.settings, agents: grantedBy(allAgents(), 'trustedPeers', name) }
   }
-  const draft = new Draft(latest())
+  const draft = new Draft(latest(), 'peers', name)
   // Disabling a peer, or taking an agent from it, cancels its work.
   const stops = () => {
     const lost = draft.original.agents.filter((agent) => !draft.get('agents').includes(agent))
@@ -157,6 +163,16 @@ function tokenDialog({ name, token, agents }) {
         .filter((agent) => agents.includes(agent.name))
         .map(address),
     ],
+  })
+}
+
+function snippetDialog({ name }) {
+  const reached = () => allAgents().filter(({ enabled, peers }) => enabled && peers.includes(name))
+  openDialog({
+    title: t('snippet.titleFor', { name }),
+    wide: true,
+    draft: new Draft({}), // choosing a framework fills in nothing that could be lost
+    body: () => snippetView(reached()) ?? h('p', t('peers.reachesNothing')),
   })
 }
 

@@ -7,6 +7,7 @@ import { t } from '../core/text.js'
 import { Draft } from '../forms/draft.js'
 import { fields } from '../forms/fields.js'
 import { text } from '../forms/inputs.js'
+import { refusal, required } from '../forms/problems.js'
 import { blankEntry, commonControls } from '../forms/settings.js'
 import { frame, muted, table } from '../ui/blocks.js'
 import { button } from '../ui/buttons.js'
@@ -53,12 +54,12 @@ export function pricesCard(byModel) {
 
 function priceDialog(prices, model) {
   // A price that is left out must not become 0, which means that the model is free.
-  const draft = new Draft({ ...(prices.get(model) ?? { ...blankEntry('prices'), input: '', output: '' }), name: '' })
+  const start = prices.get(model) ?? { ...blankEntry('prices'), input: '', output: '' }
+  const draft = new Draft({ ...start, name: '' }, 'prices', model)
   const submit = async () => {
     const { name = model, ...changed } = draft.patch()
-    const missing = ['input', 'output'].filter((key) => draft.get(key) === '').concat(name ? [] : 'name')
-    if (missing.length) throw new Error(missing.map((key) => `${key}: ${t('form.required')}`).join('\n'))
-    if (!model && prices.has(name)) throw new Error(`name: ${t('form.taken')}`)
+    required(draft, ...(model ? [] : ['name']), 'input', 'output')
+    if (!model && prices.has(name)) throw refusal({ name: t('form.taken') })
     await save(name, changed, prices.has(model) ? draft.expected(changed) : null)
     toast(t('common.saved'))
   }

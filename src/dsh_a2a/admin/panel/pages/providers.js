@@ -8,12 +8,22 @@ import { BUILT_IN_PROVIDER } from '../forms/agent.js'
 import { Draft } from '../forms/draft.js'
 import { fields } from '../forms/fields.js'
 import { secret, text } from '../forms/inputs.js'
+import { newName } from '../forms/name.js'
+import { refusal, required } from '../forms/problems.js'
 import { advancedFields, blankEntry, commonControls } from '../forms/settings.js'
 import { badge, facts, frame, muted, table } from '../ui/blocks.js'
-import { button } from '../ui/buttons.js'
+import { button, select } from '../ui/buttons.js'
 import { confirm, openDialog } from '../ui/dialogs.js'
 import { toast, toastNotices } from '../ui/toasts.js'
 
+const SERVICES = {
+  OpenAI: ['openai', 'https://api.openai.com/v1'],
+  Anthropic: ['anthropic', 'https://api.anthropic.com'],
+  Gemini: ['gemini', 'https://generativelanguage.googleapis.com/v1beta/openai'],
+  OpenRouter: ['openrouter', 'https://openrouter.ai/api/v1'],
+  Qwen: ['qwen', 'https://dashscope.aliyuncs.com/compatible-mode/v1'],
+  Ollama: ['ollama', 'http://127.0.0.1:11434/v1'],
+}
 const TONES = { ok: 'good', warn: 'warn', fail: 'bad', skip: 'plain' }
 
 /** The name of the credential that holds a provider's key. */
@@ -73,22 +83,41 @@ export function credentialDialog(name) {
   })
 }
 
-function providerDialog(providers, existing) {
-  const draft = new Draft({ ...(providers[existing] ?? { ...blankEntry('providers'), name: '' }), key: '' })
+/** Choosing a well-known service fills in the name and the URL. */
+function serviceControl(draft) {
+  const choose = (title) => {
+    const [name = '', baseUrl = ''] = SERVICES[title] ?? []
+    for (const [key, value] of Object.entries({ name, baseUrl })) {
+      draft.typed.delete(key)
+      draft.set(key, value)
+    }
+  }
+  const titles = Object.keys(SERVICES)
+  const chosen = titles.find((title) => SERVICES[title][1] === draft.get('baseUrl')) ?? ''
+  const options = [...titles.map((title) => [title, title]), ['', t('form.other')]]
+  return { draw: ({ props }) => select(options, chosen, choose, props) }
+}
+
+/** `added(name)` is told of a new provider. */
+export function providerDialog(providers, existing, added) {
+  const start = providers[existing] ?? { ...blankEntry('providers'), name: '' }
+  const draft = new Draft({ ...start, key: '' }, 'providers', existing)
   const body = () => {
     const { baseUrl, ...rest } = commonControls('providers')
-    const controls = { name: !existing && text({ wide: true }), baseUrl, key: secret({ wide: true }), ...rest }
+    const identity = { service: serviceControl(draft), name: { ...newName('provider'), wide: false } }
+    const controls = { ...(!existing && identity), baseUrl, key: secret({ wide: true }), ...rest }
     return [fields(draft, 'provider', controls), advancedFields(draft, 'providers')]
   }
   const submit = async () => {
     const { name = existing, key, ...changed } = draft.patch()
-    if (!name) throw new Error(`name: ${t('form.required')}`)
-    if (!existing && Object.hasOwn(providers, name)) throw new Error(`name: ${t('form.taken')}`)
+    required(draft, 'name', 'baseUrl')
+    if (!existing && Object.hasOwn(providers, name)) throw refusal({ name: t('form.taken') })
     const providerKeys = key ? { [name]: key } : {}
     const expected = { providers: { [name]: existing ? draft.expected(changed) : null } }
     const edit = { settings: { providers: { [name]: changed } }, expected, providerKeys }
     toastNotices(await change('PATCH', 'settings', edit))
     toast(t('common.saved'))
+    added?.(name)
   }
   openDialog({
     title: existing ? t('common.editTitle', { name: existing }) : t('providers.add'),
@@ -103,6 +132,15 @@ function providerDialog(providers, existing) {
   })
 }
 
+export function testResults({ checks, models }) {
+  const row = ({ check, result, detail }) => [
+    t(`providers.check.${check}`),
+    h('div.stack.tight', h('div', badge(TONES[result], t(`providers.result.${result}`))), detail),
+  ]
+  const listed = models.length > 0 && h('p.blurb', models.join(', '))
+  return facts(...checks.map(row), [t('providers.models'), listed])
+}
+
 function testDialog(name) {
   const draft = new Draft({ model: '' })
   let tested
@@ -110,10 +148,6 @@ function testDialog(name) {
     tested = await change('POST', path('providers', name, 'test'), draft.values)
     return false
   }
-  const row = ({ check, result, detail }) => [
-    t(`providers.check.${check}`),
-    h('div.stack.tight', h('div', badge(TONES[result], t(`providers.result.${result}`))), detail),
-  ]
   openDialog({
     title: t('providers.testTitle', { name }),
     action: t('providers.test'),
@@ -121,7 +155,7 @@ function testDialog(name) {
     body: () => [
       h('p', t('providers.testText')),
       fields(draft, 'providerTest', { model: text({ wide: true }) }),
-      tested && facts(...tested.checks.map(row), [t('providers.models'), tested.models.join(', ')]),
+      tested && testResults(tested),
     ],
     submit,
   })

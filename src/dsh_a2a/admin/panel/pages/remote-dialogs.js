@@ -6,13 +6,16 @@ import { change, read } from '../core/live.js'
 import { t } from '../core/text.js'
 import { Draft } from '../forms/draft.js'
 import { fields } from '../forms/fields.js'
-import { picks, secret, text } from '../forms/inputs.js'
+import { omissions, picks, secret, text } from '../forms/inputs.js'
+import { required } from '../forms/problems.js'
 import { advancedFields, commonControls } from '../forms/settings.js'
 import { cardSummary } from '../ui/agent-card.js'
 import { tile } from '../ui/blocks.js'
 import { openDialog } from '../ui/dialogs.js'
 import { toast, toastNotices } from '../ui/toasts.js'
 import { regrant } from './grants.js'
+
+const PREVIEW_NAME = 'remote' // a refusal names the keys under it
 
 const allAgents = () => read('agents').data?.agents ?? []
 const agentPicks = () =>
@@ -22,7 +25,15 @@ const agentPicks = () =>
   )
 
 // A remote is enabled and disabled by a button on its card.
-const commonFields = (draft) => fields(draft, '', commonControls('remotes', { enabled: false }))
+const commonFields = (draft) => fields(draft, '', commonControls('remotes', { enabled: false, disabledSkills: false }))
+
+// Until there is a card to list them, skills can only be named. A card with none has the one that the server assumes.
+function skillFields(draft, card) {
+  if (!card) return fields(draft, '', { disabledSkills: commonControls('remotes').disabledSkills })
+  const skills = new Map((card.skills?.length ? card.skills : [{}]).map(({ id, name }) => [id || name || 'chat', name]))
+  const control = omissions([...skills].map(([id, name]) => [id, name && name !== id ? `${name} · ${id}` : id]))
+  return fields(draft, '', { disabledSkills: { ...control, label: t('remote.skills'), hint: t('remote.skills.hint') } })
+}
 
 // With OAuth, the server keeps what is typed here as the client secret.
 const secretFields = (draft, key) =>
@@ -37,19 +48,21 @@ const nameFor = ({ name = '' }) =>
     .match(/^.{1,32}/u)[0] ?? ''
 
 export function connectDialog(defaults) {
-  const draft = new Draft({ ...defaults, url: '', token: '', name: '', agents: [] })
+  const draft = new Draft({ ...defaults, url: '', token: '', name: '', agents: [] }, 'remotes')
   let preview = null
   // A preview speaks only for the address that it was made from.
   const previewed = () => preview?.url === draft.get('url') && preview.remote
   const submit = async () => {
     const { name, token, agents, ...settings } = draft.patch()
-    if (!settings.url) throw new Error(`url: ${t('form.required')}`)
+    required(draft, 'url')
     if (previewed()) {
-      if (!name) throw new Error(`name: ${t('form.required')}`)
+      required(draft, 'name')
+      draft.name = name
       await change('POST', 'remotes', { name, settings, token, agents })
       return toast(t('remotes.added', { name }))
     }
-    preview = { url: settings.url, remote: await call('POST', 'remote-preview', { settings, token }) }
+    draft.name = PREVIEW_NAME
+    preview = { url: settings.url, remote: await call('POST', 'remote-preview', { settings, token, name: draft.name }) }
     if (!name) draft.set('name', nameFor(preview.remote.card))
     return false
   }
@@ -62,6 +75,7 @@ export function connectDialog(defaults) {
       secretFields(draft, 'token'),
       previewed() && [
         previewView(previewed()),
+        skillFields(draft, previewed().card),
         fields(draft, 'remote', { name: text({ wide: true }), agents: agentPicks() }),
       ],
       advancedFields(draft, 'remotes'),
@@ -82,11 +96,12 @@ function previewView({ card, endpoint }) {
 }
 
 export function editDialog({ name }) {
+  const saved = () => read('remotes').data?.remotes.find((other) => other.name === name)
   const latest = () => {
-    const remote = read('remotes').data?.remotes.find((other) => other.name === name)
+    const remote = saved()
     return remote && { ...remote.settings, newToken: '', agents: remote.agents }
   }
-  const draft = new Draft(latest())
+  const draft = new Draft(latest(), 'remotes', name)
   const submit = async () => {
     const { newToken, agents, ...changed } = draft.patch()
     const edit = { settings: changed, expected: draft.expected(changed), token: newToken }
@@ -101,6 +116,7 @@ export function editDialog({ name }) {
     body: () => [
       commonFields(draft),
       secretFields(draft, 'newToken'),
+      skillFields(draft, saved()?.card),
       fields(draft, 'remote', { agents: agentPicks() }),
       advancedFields(draft, 'remotes'),
     ],

@@ -20,6 +20,7 @@ import { agentsPage } from './agents.js'
 import { auditPage } from './audit.js'
 import { contextsPage } from './contexts.js'
 import { entriesPage } from './entries.js'
+import { guidePage } from './guide.js'
 import { overviewPage } from './overview.js'
 import { peersPage } from './peers.js'
 import { remotesPage } from './remotes.js'
@@ -43,6 +44,7 @@ const SECTIONS = new Map(
     usage: { list: usagePage },
     audit: { list: auditPage, group: 'server' },
     settings: { list: settingsPage, hasForms: true },
+    guide: { list: guidePage, hasForms: true },
   }),
 )
 

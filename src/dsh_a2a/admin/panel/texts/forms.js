@@ -16,6 +16,8 @@ export default {
   'form.taken': ['This name is taken. Choose another.', '该名称已被使用，请换一个。'],
   'form.unit': ['Unit: {label}', '单位：{label}'],
   'form.unset': ['Not set', '不设置'],
+  'form.useName': ['Use {name}', '使用 {name}'],
+  'form.elsewhere': ['The config has a mistake outside this form:', '配置中有一处不在此表单内的错误：'],
   'form.value': ['Value', '值'],
   'form.unsaved': ['Unsaved changes', '有未保存的更改'],
 
@@ -58,6 +60,8 @@ export default {
     'Empty: keep the present one, unless the address moves to another origin.',
     '留空则保持不变；地址改到其他源时，原有的会被丢弃。',
   ],
+  'remote.skills': ['Skills that become tools', '成为工具的技能'],
+  'remote.skills.hint': ['A skill that the remote adds later becomes one too.', '远端以后新增的技能也会成为工具。'],
   'remote.agents': ['Agents that may call it', '允许调用它的智能体'],
 
   'oauth.token': ['Client secret', '客户端密钥'],
@@ -71,6 +75,7 @@ export default {
   'price.name': ['Model', '模型'],
 
   'provider.name': ['Name', '名称'],
+  'provider.service': ['Service', '服务商'],
   'provider.baseUrl': ['Base URL', '基础 URL'],
   'provider.key': ['API key', 'API 密钥'],
   'provider.key.hint': [

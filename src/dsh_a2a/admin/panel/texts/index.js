@@ -7,6 +7,7 @@ import confirmations from './confirmations.js'
 import conversations from './conversations.js'
 import entries from './entries.js'
 import forms from './forms.js'
+import guide from './guide.js'
 import lists from './lists.js'
 import overview from './overview.js'
 import peers from './peers.js'
@@ -23,6 +24,7 @@ export default {
   ...conversations,
   ...entries,
   ...forms,
+  ...guide,
   ...lists,
   ...overview,
   ...peers,

@@ -18,6 +18,7 @@ const PATHS = {
   usage: 'M4 4v16h17M9 16v-4M13.5 16V7M18 16v-6',
   audit: 'M7 3h7l5 5v11q0 2-2 2H7q-2 0-2-2V5q0-2 2-2zM9 13h6M9 17h4M14 3v5h5',
   settings: `M3 7h9M18 7h3M3 17h3M12 17h9${ring(15, 7, 3)}${ring(9, 17, 3)}`,
+  guide: 'M5 21V4M5 4h13l-3 4.5 3 4.5H5',
   shield: 'M12 3l8 3v6q0 6-8 9.5Q4 18 4 12V6zM9 12l2 2 4-4',
   plus: 'M12 5v14M5 12h14',
   close: 'M6 6l12 12M18 6L6 18',

@@ -172,4 +172,14 @@ export default {
   'private.patch': '智能体 {name} 的补丁，使其可被修改',
   'private.skills': '智能体 {name} 的技能，使其可被修改',
   'private.instructions': '智能体 {name} 的指令，使其可被修改',
+  'secret.noTaker': '没有名为 {name} 的{kind:word}来接收这个密钥。',
+  'secret.shared': '这个凭据已有其他用途，请换一个。',
+  'secret.masked': '{mask} 代表被隐藏的值，请在这里填写该值本身。',
+  'secret.asName': '请填写凭据的名称，例如 MY_SERVICE_KEY，单词之间用 _ 连接。密钥本身应放在 {file} 中。',
+  'secret.another': '请换一个密钥。',
+  'secret.twoPurposes': '一个凭据只能有一种用途，而这个同时也是{other}。',
+  'secret.wouldSignIn': '这次修改之后，{other} 的密钥将能以 {use} 的身份登录。请先处理：{fix}',
+  'secret.theOneIn': '{key} 中的那个',
+  'secret.dropped':
+    '{kind:word} {name} 的地址已改到另一个源，因此它的{what:word}已被丢弃。如果新地址也需要，请重新填写。如果它保存在我们的凭据文件之外，请把 {key} 设为 {credential}。',
 }

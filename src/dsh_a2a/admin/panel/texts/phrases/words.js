@@ -20,4 +20,7 @@ export default {
   'word.Is a directory': '这是文件夹',
   'word.No space left on device': '磁盘空间不足',
   'word.Read-only file system': '文件系统只读',
+  'word.token': '令牌',
+  'word.key': '密钥',
+  'word.client secret': '客户端密钥',
 }
