@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from dsh_a2a.i18n import Phrase
+
 from .errors import ConfigError
 
 if sys.platform == "win32":
@@ -25,18 +27,27 @@ def read(path: Path) -> str | None:
     """The file's text with its line ends and byte-order mark as they are, or None if there is no such file."""
     try:
         if not stat.S_ISREG(path.stat().st_mode):
-            raise ConfigError(f"{path} is not a regular file.")
+            raise ConfigError(Phrase("file.notRegular", "{path} is not a regular file.", path=path))
         with path.open("rb") as file:
             content = file.read(_MAX_BYTES + 1)
         if len(content) > _MAX_BYTES:
-            raise ConfigError(f"{path} is larger than {_MAX_BYTES >> 20} MiB. Check that it is the right file.")
+            raise ConfigError(
+                Phrase(
+                    "file.tooLarge",
+                    "{path} is larger than {limit} MiB. Check that it is the right file.",
+                    path=path,
+                    limit=_MAX_BYTES >> 20,
+                )
+            )
         return content.decode()
     except (FileNotFoundError, NotADirectoryError):
         return None
     except UnicodeDecodeError:
-        raise ConfigError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+        raise ConfigError(Phrase("file.notUtf8", "{path} is not UTF-8 text. Save it as UTF-8.", path=path)) from None
     except OSError as error:
-        raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
+        raise ConfigError(
+            Phrase("file.unreadable", "Cannot read {path}: {cause}.", path=path, cause=error.strerror)
+        ) from None
 
 
 def replace(path: Path, text: str, *, private: bool = False) -> None:
@@ -58,7 +69,9 @@ def replace(path: Path, text: str, *, private: bool = False) -> None:
         if sys.platform != "win32":  # which cannot open a folder
             sync(target.parent)  # or a power cut could undo the rename, and with it a revocation
     except OSError as error:
-        raise ConfigError(f"Cannot write {path}: {error.strerror}.") from None
+        raise ConfigError(
+            Phrase("file.unwritable", "Cannot write {path}: {cause}.", path=path, cause=error.strerror)
+        ) from None
 
 
 def is_read_only(path: Path) -> bool:
@@ -98,12 +111,23 @@ def locked(folder: Path) -> Iterator[None]:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         descriptor = os.open(folder / ".edit.lock", os.O_RDWR | os.O_CREAT, 0o600)
     except OSError as error:
-        raise ConfigError(f"Cannot write to the home {folder}: {error.strerror}. Choose another with --home.") from None
+        raise ConfigError(
+            Phrase(
+                "file.homeUnwritable",
+                "Cannot write to the home {path}: {cause}. Choose another with --home.",
+                path=folder,
+                cause=error.strerror,
+            )
+        ) from None
     try:
         deadline = time.monotonic() + _LOCK_WAIT_SECONDS
         while not _try_lock(descriptor):
             if time.monotonic() > deadline:
-                raise ConfigError("Another process is still editing the config. Try again when it has finished.")
+                raise ConfigError(
+                    Phrase(
+                        "file.locked", "Another process is still editing the config. Try again when it has finished."
+                    )
+                )
             time.sleep(0.005)
         yield
     finally:

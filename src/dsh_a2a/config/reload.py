@@ -13,7 +13,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 from msgspec.structs import replace
 
-from dsh_a2a.i18n import Phrase
+from dsh_a2a.i18n import Phrase, at, joined, phrase_of
 
 from . import files, yaml_reader
 from .broken_agents import error_of, new_mistakes
@@ -168,7 +168,7 @@ class Config:
     def _reload(self) -> None:
         self._read_settings()
         values = self._credentials.load(local=not self._local_exposed)
-        error = "\n".join(filter(None, [self._refusal, self._credentials.error])) or None
+        error = joined([self._refusal or "", self._credentials.error or ""], "\n") or None
         is_changed, self._values = values != self._values or self._settings != self._snapshot.settings, values
         snapshot = self._new_snapshot() if is_changed else self._snapshot
         previous, self.error, self._snapshot = self.error, error, snapshot
@@ -192,10 +192,24 @@ class Config:
                 )
             )
         if self._local_exposed and os.path.isfile(local := self._credentials.local.path):
-            found.append(f"{local} is in a workspace, where a peer can read it, and is ignored. Move its secrets out.")
-        found += [f"{problem} Until then, this agent is not served." for problem in self._misnamed.values()]
+            found.append(
+                Phrase(
+                    "credentials.exposed",
+                    "{path} is in a workspace, where a peer can read it, and is ignored. Move its secrets out.",
+                    path=local,
+                )
+            )
         found += [
-            f"{key}: Peer {peer} was removed. Remove its name here too, or the agent takes no task after a restart."
+            Phrase("agent.misnamed", "{problem} Until then, this agent is not served.", problem=problem)
+            for problem in self._misnamed.values()
+        ]
+        found += [
+            Phrase(
+                "agent.stalePeer",
+                "{key}: Peer {peer} was removed. Remove its name here too, or the agent takes no task after a restart.",
+                key=key,
+                peer=peer,
+            )
             for key, peer in self._stale
         ]
         return [*found, *missing_prices(self._settings, self._settings.peers), *self._snapshot.warnings]
@@ -204,7 +218,7 @@ class Config:
         try:
             text = files.read(self.home.config_file)
         except ConfigError as error:
-            self._text, self._refusal = "", str(error)
+            self._text, self._refusal = "", phrase_of(error)
             return
         if text == self._text and not self._refusal and not self._watched_paths:
             return
@@ -213,7 +227,7 @@ class Config:
             self._apply(text or "")
             self._refusal = None
         except ConfigError as error:
-            self._refusal = str(error.located(self.home.config_file))
+            self._refusal = phrase_of(error.located(self.home.config_file))
 
     def _apply(self, text: str) -> None:
         try:
@@ -227,14 +241,25 @@ class Config:
                 self._settings = narrow(self._settings, readable, mentioned)
                 raise
             self._settings = narrow(self._settings, readable, self._settings.peers)
-            raise ConfigError(f"{error} Until then, no change to peers is applied, not even a removal.") from None
+            raise ConfigError(
+                Phrase(
+                    "config.peersFrozen",
+                    "{problem} Until then, no change to peers is applied, not even a removal.",
+                    problem=error,
+                )
+            ) from None
         if data is None and (self._good.agents or self._good.peers or self._good.remotes):
-            raise ConfigError("It is missing or empty. Put it back, or write `agents: {}` to serve nothing.")
+            raise ConfigError(
+                Phrase("config.empty", "It is missing or empty. Put it back, or write `agents: {{}}` to serve nothing.")
+            )
         try:
             pruned, stale = without_peers(data, self._removed_peers(data))
             settings = self._validate(pruned, self._settings.agents)
             if self._good.agents and data.get("agents") is None:
-                raise ConfigError("agents: It is missing, as if the file were cut short. Write `agents: {}` for none.")
+                problem = Phrase(
+                    "config.cutShort", "It is missing, as if the file were cut short. Write `agents: {{}}` for none."
+                )
+                raise ConfigError(at("agents", problem))
             if set(self._keys).difference(_keys(data)):
                 # A file that is cut short looks just like this: something is gone, and an agent is newly broken.
                 misnamed = misnamed_agents(data, self._good.agents)

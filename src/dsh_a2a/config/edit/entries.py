@@ -81,7 +81,13 @@ def rotate_peer(home: Home, name: str) -> str:
     with _edit(home) as edit:
         credential = edit.entry("peers", name).get("tokenEnv")
         if not isinstance(credential, str) or not is_credential_name(credential):
-            raise ConfigError(f"Peer {shown(name)} has no token to rotate. Give it a credential's name in tokenEnv.")
+            raise ConfigError(
+                Phrase(
+                    "peer.nothingToRotate",
+                    "Peer {name} has no token to rotate. Give it a credential's name in tokenEnv.",
+                    name=shown(name),
+                )
+            )
         if edit.credentials_in_use().count(credential) == 1:
             edit.store({credential: token})
         else:
@@ -132,7 +138,14 @@ def edit_entry(
     is_redirected = any(changes.get(key) not in (None, entry.get(key)) for key in ("url", "command"))
     has_secret = any(entry.get(key) and key not in changes for key in ("tokenEnv", "credentials"))
     if section in BY_SECTION and is_redirected and has_secret and token is None and not notices:
-        return [f"The {noun_of(section)} {shown(name)} keeps its credential, which will be used at the new place."]
+        return [
+            Phrase(
+                "secret.kept",
+                "The {kind} {name} keeps its credential, which will be used at the new place.",
+                kind=noun_of(section),
+                name=shown(name),
+            )
+        ]
     return notices
 
 
@@ -169,7 +182,13 @@ def remove_provider(home: Home, name: str) -> None:
         edit.entry("providers", name)
         users = [agent for agent, entry in edit.section("agents").items() if as_mapping(entry).get("provider") == name]
         if users:
-            raise ConfigError(f"The agent {shown(users[0])} uses this provider. Give it another first.")
+            raise ConfigError(
+                Phrase(
+                    "provider.inUse",
+                    "The agent {agent} uses this provider. Give it another first.",
+                    agent=shown(users[0]),
+                )
+            )
         edit.apply({"providers": {name: None}}, {})
 
 
@@ -180,8 +199,13 @@ def set_credential(home: Home, name: str, value: str) -> None:
             credential_plan.check_name(name, edit.values)
         if name == MODEL_URL and origin_of(secrets[name]) != origin_of(edit.values.trusted_model_url):
             raise ConfigError(
-                f"That would send DeepSeek's key to another origin. Set {MODEL_URL} and its key together in "
-                f"{home.credentials_file}, or add a provider."
+                Phrase(
+                    "secret.deepseekMoves",
+                    "That would send DeepSeek's key to another origin. Set {name} and its key together in {file}, or "
+                    "add a provider.",
+                    name=MODEL_URL,
+                    file=home.credentials_file,
+                )
             )
         credential_plan.check_purposes(edit.data, edit.data, edit.values, secrets)
         edit.store(secrets)
@@ -208,7 +232,7 @@ def _given(section: str, name: str, token: str | None) -> Given:
 
 def _secret(value: str) -> str:
     if not value.strip() or not value.strip().isprintable():
-        raise ConfigError("A credential's value is one line of text, and cannot be empty.")
+        raise ConfigError(Phrase("secret.form", "A credential's value is one line of text, and cannot be empty."))
     return value.strip()
 
 
@@ -262,8 +286,17 @@ class _Edit:
 
     def require_free(self, section: str, name: str) -> None:
         if name in self.section(section):
-            advice = "Rotate its token" if section == "peers" else "Edit it"
-            raise NameTaken(f"The {noun_of(section)} {shown(name)} exists already. {advice}, or choose another name.")
+            rotate, edit = Phrase("name.rotateIt", "Rotate its token"), Phrase("name.editIt", "Edit it")
+            advice = rotate if section == "peers" else edit
+            raise NameTaken(
+                Phrase(
+                    "name.taken",
+                    "The {kind} {name} exists already. {advice}, or choose another name.",
+                    kind=noun_of(section),
+                    name=shown(name),
+                    advice=advice,
+                )
+            )
 
     def require_writable(self) -> None:
         if files.is_read_only(self._home.config_file):
@@ -290,7 +323,11 @@ class _Edit:
     def grants(self, section: str, name: str, grant: Sequence[str], revoke: Sequence[str] = ()) -> dict[str, Any]:
         """The changes that give an entry to some agents, and take it from others."""
         if both := set(grant) & set(revoke):
-            raise ConfigError(f"It cannot be both granted to {shown(min(both))} and revoked. Choose one.")
+            raise ConfigError(
+                Phrase(
+                    "grant.both", "It cannot be both granted to {name} and revoked. Choose one.", name=shown(min(both))
+                )
+            )
         agents = {}
         for agent in (*grant, *revoke):
             others = [each for each in as_list(self.entry("agents", agent).get(section)) if each != name]
@@ -353,7 +390,13 @@ class _Edit:
         text = self._unvalidated(changes) if revokes else self.validated(changes, secrets)[0]
         # The lock keeps out our own commands. This catches a text editor.
         if files.read(home.config_file) != self._text:
-            raise ConfigError(f"{home.config_file} changed during this edit, so nothing was written. Try again.")
+            raise ConfigError(
+                Phrase(
+                    "file.changed",
+                    "{path} changed during this edit, so nothing was written. Try again.",
+                    path=home.config_file,
+                )
+            )
         self.store(secrets or {}, changes)
         files.replace(home.config_file, text)
         # A key that is pointed at another credential leaves the old one stored. A key that is removed does not.

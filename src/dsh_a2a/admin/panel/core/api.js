@@ -9,7 +9,8 @@ import { t } from './text.js'
 const TIMEOUT_MS = 90_000
 
 class ApiError extends Error {
-  constructor(code, problems) {
+  constructor(code, phrase) {
+    const problems = problemsOf(phrase)
     super(problems.map(({ key, text }) => (key ? `${key}: ${text}` : text)).join('\n'))
     this.problems = problems
     this.code = code
@@ -17,7 +18,7 @@ class ApiError extends Error {
   }
 }
 
-const unreachable = () => new ApiError('unreachable', [{ text: t('connection.failed') }])
+const unreachable = () => new ApiError('unreachable', t('connection.failed'))
 
 /** `path('agents', name)` keeps a name from adding to the path. */
 export const path = (...segments) => segments.map(encodeURIComponent).join('/')
@@ -41,7 +42,7 @@ async function open(method, route, values, signal) {
     redraw()
   }
   const { error, phrases } = await response.json().catch(() => ({}))
-  throw new ApiError(error?.code ?? 'unavailable', problemsOf(phrases?.[0] ?? error?.message ?? `HTTP ${response.status}`))
+  throw new ApiError(error?.code ?? 'unavailable', phrases?.[0] ?? error?.message ?? `HTTP ${response.status}`)
 }
 
 export async function call(method, route, values = {}, timeoutMs = TIMEOUT_MS) {

@@ -17,21 +17,20 @@ export function agentForm(draft, agent) {
   const executors = [draft.get('executor'), ...Object.values(draft.get('skillExecutors'))]
   const onDsh = executors.some((executor) => DSH_EXECUTORS.includes(executor))
   const presets = (onDsh && read('presets', { agent }, { costly: true }).data?.presets) || []
-  const { executor, preset, skillDirs, ...common } = commonControls('agents', {
+  const { executor, instructions, preset, skillDirs, ...common } = commonControls('agents', {
     preset: choice(presets.map(({ id, name }) => [id, name && name.toLowerCase() !== id ? `${id} · ${name}` : id])),
     provider: false,
     model: false,
     trustedPeers: picks(namesIn('peers'), { every: t('agents.everyPeer'), none: t('agents.noPeersYet') }),
     remotes: picks(namesIn('remotes'), { none: t('agents.noRemotesYet') }),
   })
-  const { 'card.name': name, 'card.description': description, 'card.skills': skills, instructions, ...rest } = common
+  const { 'card.name': name, 'card.description': description, 'card.skills': skills, ...rest } = common
   return [
     fields(draft, '', {
       'card.name': name,
       executor,
       'card.description': description,
-      ...(onDsh && { ...modelControls(draft), preset, skillDirs }),
-      instructions,
+      ...(onDsh && { ...modelControls(draft), instructions, preset, skillDirs }),
     }),
     onDsh && !draft.get('card.skills').length && derivedSkills(draft, agent),
     fields(draft, '', { 'card.skills': skills, ...rest }),

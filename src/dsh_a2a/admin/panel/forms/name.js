@@ -17,7 +17,7 @@ export function newName(kind, taken) {
       taken?.(words)
       document.getElementById(slot.props.id).focus()
     }
-    return [text().draw(slot), h('div', { 'aria-live': 'polite' }, offer && button(t('form.useName', offer), take))]
+    return [text().draw(slot), offer && h('div', button(t('form.useName', offer), take))]
   }
   return { draw, wide: true }
 }

@@ -45,16 +45,15 @@ export function snippetView(agents) {
   const titles = SNIPPETS.map(({ title }) => title)
   const names = agents.map(({ name }) => name)
   return h(
-    'section.stack.tight.snippet',
+    'section.stack.tight',
     { 'aria-label': t('snippet.title') },
     h(
       'div.row',
       picker('title', t('snippet.framework'), titles, snippet.title),
       names.length > 1 && picker('agent', t('common.agent'), names, agent.name),
-      copyButton(text, t('snippet.title')),
     ),
     obstacles(agent, snippet),
-    code(text),
+    h('div.program', code(text), copyButton(text, t('snippet.title'))),
     h('p.muted.small', t('snippet.token')),
   )
 }

@@ -182,4 +182,17 @@ export default {
   'secret.theOneIn': '{key} 中的那个',
   'secret.dropped':
     '{kind:word} {name} 的地址已改到另一个源，因此它的{what:word}已被丢弃。如果新地址也需要，请重新填写。如果它保存在我们的凭据文件之外，请把 {key} 设为 {credential}。',
+  'file.notRegular': '{path} 不是普通文件。',
+  'file.tooLarge': '{path} 超过了 {limit} MiB。请确认文件是否正确。',
+  'file.notUtf8': '{path} 不是 UTF-8 文本，请以 UTF-8 保存。',
+  'file.unreadable': '无法读取 {path}：{cause:word}。',
+  'file.unwritable': '无法写入 {path}：{cause:word}。',
+  'file.homeUnwritable': '无法写入主目录 {path}：{cause:word}。请用 --home 另选一个。',
+  'file.locked': '另一个进程正在修改配置，请等它完成后重试。',
+  'credentials.exposed': '{path} 位于工作区中，调用方可以读到，因此被忽略。请把其中的密钥移走。',
+  'agent.misnamed': '{problem}在此之前，这个智能体不提供服务。',
+  'agent.stalePeer': '{key}: 调用方 {peer} 已被删除。请把它的名称也从这里移除，否则重启后这个智能体不再接受任务。',
+  'config.peersFrozen': '{problem}在此之前，对调用方的任何改动都不会生效，删除也不例外。',
+  'config.empty': '文件不存在或为空。请恢复它；若不想提供任何服务，请写 `agents: {}`。',
+  'config.cutShort': '缺少这一项，文件像是被截断了。若没有智能体，请写 `agents: {}`。',
 }

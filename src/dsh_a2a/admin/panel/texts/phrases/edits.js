@@ -2,4 +2,15 @@
 
 export default {
   'edit.conflict': '{keys} 在你读取之后已被修改，因此没有保存。请重新查看后再保存。',
+  'peer.nothingToRotate': '调用方 {name} 没有可轮换的令牌。请在 tokenEnv 中为它指定凭据名。',
+  'secret.kept': '{kind:word} {name} 保留了原有凭据，它将用于新的地址。',
+  'provider.inUse': '智能体 {agent} 正在使用这个提供方，请先为它另选一个。',
+  'secret.deepseekMoves':
+    '这会把 DeepSeek 的密钥发往另一个源。请在 {file} 中同时设置 {name} 及其密钥，或添加一个提供方。',
+  'secret.form': '凭据的值是一行文本，且不能为空。',
+  'name.rotateIt': '请轮换它的令牌',
+  'name.editIt': '请编辑它',
+  'name.taken': '{kind:word} {name} 已存在。{advice}，或换一个名称。',
+  'grant.both': '不能既授予 {name} 又撤销，请二选一。',
+  'file.changed': '{path} 在这次修改期间发生了变化，因此没有写入任何内容。请重试。',
 }
