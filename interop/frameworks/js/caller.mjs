@@ -24,6 +24,7 @@ export async function* chat(url, token, prompts, { stream, attachment }) {
       }
     }
     const asks = status.state === TaskState.TASK_STATE_INPUT_REQUIRED;
+    if (!asks && status.state !== TaskState.TASK_STATE_COMPLETED) throw new Error(JSON.stringify(status));
     ids = { contextId: task.contextId, taskId: asks ? task.id : undefined };
     const parts = asks ? status.message.parts : [...artifacts.values()].flat();
     const values = (kind) => parts.filter((part) => part.content.$case === kind).map((part) => part.content.value);

@@ -29,5 +29,7 @@ async def chat(url, token, prompts, stream=False, attachment=None):
         ids, parts = {"contextId": event["contextId"]}, [part for each in artifacts.values() for part in each]
         if status["state"] == "input-required":
             ids["taskId"], parts = event.get("taskId") or event["id"], status["message"]["parts"]
+        elif status["state"] != "completed":
+            raise RuntimeError(status)
         files = [base64.b64decode(part["file"]["bytes"]) for part in parts if "bytes" in part.get("file", {})]
         yield "".join(part.get("text", "") for part in parts), files

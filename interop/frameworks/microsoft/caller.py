@@ -2,6 +2,7 @@ import base64
 
 import httpx
 from a2a.client import A2ACardResolver
+from a2a.types import TaskState
 from agent_framework import Content, Message
 from agent_framework.a2a import A2AAgent
 
@@ -17,5 +18,9 @@ async def chat(url, token, prompts, stream=False, attachment=None):
             response = await agent.run(message, session=session, stream=True).get_final_response()
         else:
             response = await agent.run(message, session=session)
+        # For a task that failed, `response.text` is the last message of its history, which may be the prompt.
+        state = session.service_session_id["task_state"]
+        if state not in (TaskState.TASK_STATE_COMPLETED, TaskState.TASK_STATE_INPUT_REQUIRED):
+            raise RuntimeError(TaskState.Name(state))
         files = [each.uri for reply in response.messages for each in reply.contents if each.type == "data"]
         yield response.text, [base64.b64decode(uri.partition(",")[2]) for uri in files]

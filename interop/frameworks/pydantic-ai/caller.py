@@ -25,5 +25,7 @@ async def chat(url, token, prompts, stream=False, attachment=None):
         ids, parts = {"context_id": event["context_id"]}, [part for each in artifacts.values() for part in each]
         if event["status"]["state"] == "input-required":
             ids["task_id"], parts = event.get("task_id") or event["id"], event["status"]["message"]["parts"]
+        elif event["status"]["state"] != "completed":
+            raise RuntimeError(event["status"])
         files = [base64.b64decode(part["raw"]) for part in parts if "raw" in part]
         yield "".join(part.get("text", "") for part in parts), files

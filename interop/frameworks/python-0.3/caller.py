@@ -23,5 +23,7 @@ async def chat(url, token, prompts, stream=False, attachment=None, transport="JS
         parts = [part for artifact in task.artifacts or [] for part in artifact.parts]
         if task.status.state == TaskState.input_required:
             task_id, parts = task.id, task.status.message.parts
+        elif task.status.state != TaskState.completed:
+            raise RuntimeError(task.status)
         files = [base64.b64decode(file.bytes) for file in get_file_parts(parts) if isinstance(file, FileWithBytes)]
         yield "".join(get_text_parts(parts)), files

@@ -27,4 +27,6 @@ async def chat(url, token, prompts, stream=False, attachment=None):
         ids, parts = {"context_id": task.context_id}, [part for each in artifacts.values() for part in each]
         if status.state == TaskState.TASK_STATE_INPUT_REQUIRED:
             ids["task_id"], parts = task.id, status.message.parts
+        elif status.state != TaskState.TASK_STATE_COMPLETED:
+            raise RuntimeError(status)
         yield "".join(part.text for part in parts), [part.raw for part in parts if part.raw]
