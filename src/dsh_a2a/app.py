@@ -41,7 +41,7 @@ from dsh_a2a.tools.toolbox import CombinedToolbox
 from dsh_a2a.tracing.export import exporting
 
 _MAX_DESCRIPTORS = 65_536
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 
 @dataclass(frozen=True)
@@ -143,7 +143,6 @@ def _log_change(config: Config, log: Log, change: Change) -> None:
 def tune() -> None:
     """Call it once everything is loaded."""
     _raise_descriptor_limit()
-    _reuse_large_blocks()
     # What was loaded at the start stays for good, and requests leave few cycles behind.
     gc.freeze()
     gc.set_threshold(3000, 10, 10)
@@ -157,8 +156,10 @@ def _raise_descriptor_limit() -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
-def _reuse_large_blocks() -> None:
-    """glibc hands large blocks straight back to the kernel, and faulting them in again is a third of a 1 MB send."""
+def tune_malloc() -> None:
+    """Call it before threads start, or each keeps the memory that it has freed in a heap of its own."""
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_ARENA_MAX, 1)
+        # glibc hands large blocks straight back to the kernel, and faulting them in again is a third of a 1 MB send.
         mallopt(_M_MMAP_THRESHOLD, 4 << 20)
         mallopt(_M_TRIM_THRESHOLD, 16 << 20)

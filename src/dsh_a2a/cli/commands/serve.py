@@ -73,9 +73,10 @@ async def _serve(config: "Config", first: "FirstStart | None", demo: bool) -> No
     import asyncio
     import signal
 
-    from dsh_a2a.app import replica, tune
+    from dsh_a2a.app import replica, tune, tune_malloc
     from dsh_a2a.logs import Log
 
+    tune_malloc()
     log = Log(lambda text: config.latest.redactor(True).clean(text))
     log.install()
     stopping, loop = asyncio.Event(), asyncio.get_running_loop()

@@ -30,6 +30,7 @@ MIN_UPLOAD_RATE = 1024  # bytes a second
 JSON = "application/json"
 
 _SMALL_BODY_BYTES = 8 << 10
+_DISCARD_FACTOR = 4  # bytes that are of no use cost more, which slows a caller that keeps sending them
 _BLOCK = 128 << 10
 _STREAM_HEADERS = {"Content-Type": "text/event-stream", "Cache-Control": "no-store", "X-Accel-Buffering": "no"}
 
@@ -136,7 +137,7 @@ class Exchange:
             await response.write_eof()
             async with asyncio.timeout(DISCARD_SECONDS):
                 while block := await request.content.readany():
-                    fairness.charge_received(len(block))
+                    fairness.charge_received(len(block) * _DISCARD_FACTOR)
         except (TimeoutError, ConnectionError, web.RequestPayloadError, HttpProcessingError):
             request.protocol.force_close()
 
