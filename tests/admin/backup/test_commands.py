@@ -36,7 +36,7 @@ async def test_a_running_server_is_backed_up_and_carries_on_from_the_restore(tmp
     file, second = tmp_path / "backup.tar.gz", Server(tmp_path / "second")
     store = {"store": postgres.fresh_database()} if source == "postgres" else {}
     async with Server(tmp_path / "first", CONFIG | store) as first:
-        alice, script = first.peer(), steps(["say", "你好\0🙂"], ["remember", "colour", "red"])
+        alice, script = first.peer(), steps(["say", "你好\0🙂"], ["flood", 1 << 16, 2], ["remember", "colour", "red"])
         done = await alice.send(script, messageId="once", contextId="对话")
         asking = await alice.send(steps(["ask", "Which?"]))
         keys = await (await first.http.get(f"{alice.url}/.well-known/jwks.json")).read()

@@ -27,7 +27,8 @@ _UNHURRIED = f"""
     SET LOCAL enable_seqscan = on
 """
 _NEVER_REUSED = "SELECT name FROM sqlite_master WHERE type = 'table' AND sql LIKE '%AUTOINCREMENT%'"
-_ROWS_AT_ONCE = 32  # one can hold tens of megabytes
+_BLOBS = "SELECT name FROM pragma_table_info(?) WHERE type = 'BLOB'"
+_SMALL_BYTES, _SMALL_AT_ONCE = 64 << 10, 500  # a larger row is read alone, since it can hold tens of megabytes
 _NOT_EMPTY = (
     "The PostgreSQL database is not empty ({}), and stores cannot be merged. "
     "Use a new database, before any server is started on it. Nothing was changed."
@@ -79,10 +80,12 @@ async def export_store(url: str, password: str | None, file: Path) -> None:
 
 async def _export(source: asyncpg.Connection, db: Connection) -> None:
     for table in await _tables(db):
-        cursor = await source.cursor(f"SELECT * FROM {table}")
-        while rows := await asyncio.wait_for(cursor.fetch(_ROWS_AT_ONCE), SCRIPT_SECONDS):
-            for row in map(tuple, rows):
-                await db.run(f"INSERT INTO {table} VALUES ({marks(row)})", *row)
+        size = " + ".join(["0", *(f"coalesce(octet_length({name}), 0)" for (name,) in await db.all(_BLOBS, table))])
+        for comparison, at_once in (("<=", _SMALL_AT_ONCE), (">", 1)):
+            cursor = await source.cursor(f"SELECT * FROM {table} WHERE {size} {comparison} {_SMALL_BYTES}")
+            while rows := await asyncio.wait_for(cursor.fetch(at_once), SCRIPT_SECONDS):
+                for row in map(tuple, rows):
+                    await db.run(f"INSERT INTO {table} VALUES ({marks(row)})", *row)
     serials = dict(map(tuple, await source.fetch(_SERIALS)))
     await db.run("DELETE FROM sqlite_sequence")
     for (table,) in await db.all(_NEVER_REUSED):
