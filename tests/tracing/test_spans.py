@@ -7,6 +7,7 @@ import time
 import pytest
 
 from tests.admin.support import Api
+from tests.dsh.support import needs_jail, subagent
 from tests.support.model import INPUT_TOKENS, KEY, bash, call, cut, echo, fail, hold, say, script
 from tests.support.otlp import OtlpReceiver
 from tests.support.puppet import PUPPET, steps
@@ -213,3 +214,18 @@ async def test_a_task_that_is_resumed_after_a_restart_stays_in_its_trace(server,
     assert before.attributes["a2a.task.state"] == "TASK_STATE_WORKING" and not before.has_failed
     queue, *_ = receiver.children(after)
     assert queue.start < down < queue.end
+
+
+@pytest.mark.thorough
+@needs_jail
+async def test_a_crash_fails_the_runs_span_and_a_subagents_calls_are_the_tasks(server, receiver):
+    alice, _ = traced(server)
+    task = await alice.send(script(bash("kill -9 $PPID"), say("It crashed.")))
+    runs = await receiver.runs_of(task, 2)
+    assert outline(runs) == [("invoke_agent default", "crashed"), ("invoke_agent default", None)]
+
+    task = await alice.send(script(subagent(call("glob", {"pattern": "*"}), echo()), say("."), say(".")))
+    [run] = await receiver.runs_of(task)
+    assert {"execute_tool subagent", "execute_tool glob"} <= {span.name for span in receiver.children(run)}
+    used = sum(span.attributes.get("gen_ai.usage.input_tokens", 0) for span in receiver.children(run))
+    assert used == task["metadata"]["dsh"]["usage"]["inputTokens"] >= 4 * INPUT_TOKENS
