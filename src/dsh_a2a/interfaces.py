@@ -141,6 +141,9 @@ class Budget(Protocol):
     async def refusal(self, agent: str, peer: str, model: str | None = None) -> str | None:
         """Why the peer may not call the model, by default the agent's, and until when; None while it may."""
 
+    async def reason_to_stop(self, agent: str, peer: str, task_id: str) -> str | None:
+        """The same for a task, which must fail with the reason. The audit log records that."""
+
     async def charge(self, agent: str, peer: str, model: str, tokens: Tokens, cost: int | None) -> None: ...
 
 

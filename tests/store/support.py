@@ -1,11 +1,12 @@
 from contextlib import asynccontextmanager
+from unittest import mock
 
 from dsh_a2a.config.settings import AgentSettings
 from dsh_a2a.engine.admission_policy import AdmissionPolicy
 from dsh_a2a.protocol import codec
 from dsh_a2a.protocol.time_and_ids import new_id
 from dsh_a2a.protocol.types import Message, Part, Role
-from dsh_a2a.store import admission, replicas, runs
+from dsh_a2a.store import admission, replicas, runs, schema
 from dsh_a2a.store.accounts import AccountId
 from dsh_a2a.store.backends.postgres import Postgres
 from dsh_a2a.store.backends.sqlite import Sqlite
@@ -38,6 +39,15 @@ async def joined(place, lease_ms=600_000):
         yield store
     finally:
         await store.close()
+
+
+@asynccontextmanager
+async def first_release(place):
+    """A store with the schema of release 0.1.0, whose replica has stopped by the end of the block."""
+    with mock.patch.object(schema, "migrations", return_value=schema.migrations()[:1]):
+        async with joined(place) as store:
+            yield store
+            await store.write_global(replicas.leave, store.epoch)
 
 
 async def insert(store, table, columns, rows):

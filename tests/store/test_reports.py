@@ -1,4 +1,4 @@
-"""The overview, the context list and the audit trail's bounds, against a plain model of the same rows."""
+"""The overview and the context list, against a plain model of the same rows."""
 
 import asyncio
 import random
@@ -7,9 +7,8 @@ from types import SimpleNamespace
 
 from dsh_a2a.admin.operations import reports
 from dsh_a2a.protocol.time_and_ids import DAY_MS, now_ms, timestamp
-from dsh_a2a.store import admin_queries, audit, outcomes, schema
-from dsh_a2a.store.schema import migrations
-from tests.store.support import ACCOUNT_IDS, add_accounts, insert, is_within, joined
+from dsh_a2a.store import admin_queries, outcomes
+from tests.store.support import ACCOUNT_IDS, add_accounts, first_release, insert, is_within, joined
 
 HOUR_MS = DAY_MS // 24
 PERIODS = (1, 5, 7, 24, 61, 168, 720, 2160)
@@ -26,13 +25,11 @@ async def test_the_overview_has_exactly_the_tasks_of_its_period_however_far_the_
         (chance.randint(1, 3), chance.choice([3, 3, 4, 5, 6, 7]), now - age, int(2 ** chance.uniform(0, 24)))
         for age in ages
     ]
-    with monkeypatch.context() as patch:
-        patch.setattr(schema, "migrations", lambda: migrations()[:1])
-        async with joined(place) as old:
-            await add_accounts(old)
-            columns = "id, account, context, state, updated, created, seq, turn, origin, head"
-            rows = [(str(n), a, "c", s, at, at - ms, 0, 0, b"{}", b"{}") for n, (a, s, at, ms) in enumerate(tasks)]
-            await insert(old, "tasks", columns, rows)
+    async with first_release(place) as old:
+        await add_accounts(old)
+        columns = "id, account, context, state, updated, created, seq, turn, origin, head"
+        rows = [(str(n), a, "c", s, at, at - ms, 0, 0, b"{}", b"{}") for n, (a, s, at, ms) in enumerate(tasks)]
+        await insert(old, "tasks", columns, rows)
 
     async def check():
         for hours in PERIODS:
@@ -79,17 +76,3 @@ async def test_pages_hold_each_matching_context_once_and_in_order(store):
             assert len(page) == min(7, len(expected) - len(found))
             found += [(row.updated, row.account, row.id) for row in page]
         assert found == expected
-
-
-async def test_a_flood_of_refusals_pushes_out_only_its_own_and_nothing_from_before_the_upgrade(place, monkeypatch):
-    monkeypatch.setattr(audit, "MAX_REFUSALS", 3)
-    with monkeypatch.context() as patch:
-        patch.setattr(schema, "migrations", lambda: migrations()[:1])
-        async with joined(place) as old:
-            await insert(old, "audit", "at, actor, action, detail", [(at, "", "refused", b"{}") for at in range(5)])
-    async with joined(place) as store:
-        await store.write_global(audit.add, [audit.Entry(at, "-operator-", "peer.add", {}) for at in range(5, 10)])
-        for actors in ({10: "", 11: "bob", 12: ""}, {13: "", 14: "", 15: "", 16: ""}, {17: ""}):
-            await store.write_global(audit.add_refusals, [audit.Entry(*each, "refused", {}) for each in actors.items()])
-        kept = await admin_queries.audit(store.database.background, "", "", 0, None, 100)
-    assert [entry.at for _, entry in reversed(kept)] == [*range(10), 11, 15, 16, 17]

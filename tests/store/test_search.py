@@ -9,12 +9,11 @@ from dsh_a2a.protocol import codec
 from dsh_a2a.protocol.lifecycle import FAILED
 from dsh_a2a.protocol.time_and_ids import new_id
 from dsh_a2a.protocol.types import Message, Part, Role
-from dsh_a2a.store import admin_queries, events, retention, schema
+from dsh_a2a.store import admin_queries, events, retention
 from dsh_a2a.store.accounts import STATES
 from dsh_a2a.store.admin_queries import LATEST, Scope, TaskFilter
-from dsh_a2a.store.schema import migrations
 from dsh_a2a.store.search import index, query, words
-from tests.store.support import ACCOUNT_IDS, ALICE, add_accounts, admit, insert, is_within, joined
+from tests.store.support import ACCOUNT_IDS, ALICE, add_accounts, admit, first_release, insert, is_within, joined
 
 WORDS = ["deploy", "Deployment", "login", "ci", "city", "482", "4821", "数据库", "库存", "修复登录"]
 # What each search finds, by the words that a text was made of.
@@ -79,15 +78,13 @@ async def test_pages_hold_each_match_once_however_far_the_index_has_come(place, 
         )
         for n in range(1, 121)
     ]
-    with monkeypatch.context() as patch:
-        patch.setattr(schema, "migrations", lambda: migrations()[:1])
-        async with joined(place) as old:
-            await add_accounts(old)
-            columns = "updated, n, id, account, state, context, created, seq, turn, origin, head"
-            rows = [(*task[:5], f"c{task[1] % 2}", 0, 0, 0, b"{}", b'{"id":"t","status":{}}') for task in tasks]
-            await insert(old, "tasks", columns, rows)
-            rows = [(task[1], b"", history(Part(" ".join(task[5])))) for task in tasks]
-            await insert(old, "histories", "task, receipts, messages", rows)
+    async with first_release(place) as old:
+        await add_accounts(old)
+        columns = "updated, n, id, account, state, context, created, seq, turn, origin, head"
+        rows = [(*task[:5], f"c{task[1] % 2}", 0, 0, 0, b"{}", b'{"id":"t","status":{}}') for task in tasks]
+        await insert(old, "tasks", columns, rows)
+        rows = [(task[1], b"", history(Part(" ".join(task[5])))) for task in tasks]
+        await insert(old, "histories", "task, receipts, messages", rows)
 
     async def check():
         for text, needed in SEARCHES.items():

@@ -23,11 +23,11 @@ from dsh_a2a.config.yaml_reader import as_list
 from dsh_a2a.engine.periodic import Periodic
 from dsh_a2a.protocol import codec
 from dsh_a2a.protocol.time_and_ids import new_id, now_ms
-from dsh_a2a.store import admin_queries, audit
+from dsh_a2a.store import audit
 from dsh_a2a.store.accounts import AccountId
 from dsh_a2a.store.audit import Entry
 from dsh_a2a.store.task_control import Cause
-from dsh_a2a.store.writer import Batch, Store
+from dsh_a2a.store.writer import Store
 
 if TYPE_CHECKING:
     from dsh_a2a.engine.withdrawals import Withdrawals
@@ -68,7 +68,7 @@ class SpoolReader:
 
     async def take(self) -> None:
         if entries := await asyncio.to_thread(self._read):
-            await self._store.write_global(_add_new, list(entries.values()))
+            await self._store.write_global(audit.add_new, list(entries.values()))
             for path, entry in entries.items():
                 self._enforce(entry)
                 path.unlink(missing_ok=True)
@@ -79,12 +79,6 @@ class SpoolReader:
             with suppress(OSError, msgspec.DecodeError):
                 entries[path] = codec.load(path.read_bytes(), audit.Entry)
         return entries
-
-
-async def _add_new(batch: Batch, entries: list[audit.Entry]) -> None:
-    """Another replica, or this one before a crash, may have taken in the same files."""
-    await batch.db.exclude()
-    await audit.add(batch, [entry for entry in entries if not await admin_queries.is_audited(batch.db, entry)])
 
 
 def _folder(home: Home) -> Path:

@@ -53,6 +53,7 @@ class AdminContext:
         self.home = home
         self.via = via  # cli, chat, panel or api, for the audit log
         self.server = server
+        self._differences: list[dict[str, Any]] = []  # made by `edit`, and not yet recorded
         self._expected: tuple[tuple[str, ...], dict[str, Any]] | None = None
 
     @cached_property
@@ -99,10 +100,13 @@ class AdminContext:
 
     async def edit(self, change: Callable[Concatenate[Home, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Runs one of `config.edit.entries`, which may wait for a lock and for the disk."""
+        from dsh_a2a.config.edit import differences
+
         async with self.server.editing if self.server else nullcontext():
             if self._expected:
                 require_unchanged((await self.config.refreshed()).settings, *self._expected)
-            result = await asyncio.to_thread(change, self.home, *args, **kwargs)
+            with differences.collecting(self._differences):
+                result = await asyncio.to_thread(change, self.home, *args, **kwargs)
             if self.server:
                 self.config.expire()
                 await self.config.refreshed()
@@ -112,6 +116,8 @@ class AdminContext:
 
     async def record(self, action: str, **detail: Any) -> None:
         """Adds an action that has been done to the audit log, and has any access that it withdrew enforced."""
+        if self._differences:
+            detail["changes"], self._differences = self._differences, []
         await asyncio.to_thread(audit_spool.spool, self.home, action, {**detail, "via": self.via})
         if self.server:
             self.server.spool_reader.periodic.poke()

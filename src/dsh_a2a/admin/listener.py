@@ -132,20 +132,20 @@ class _Listener:
             request[_CONTEXT] = AdminContext(self._config.home, via, self._server)
             return await handler(request)
         except AdminError as error:
-            return self._refuse(request, error)
+            return await self._refuse(request, error)
         except (web.HTTPNotFound, web.HTTPMethodNotAllowed):
             message = Phrase("admin.noRoute", "No such route. See docs/reference/admin-api.md.")
-            return self._refuse(request, AdminError("not-found", message))
+            return await self._refuse(request, AdminError("not-found", message))
         except ConnectionError:
             raise
         except Exception:
             log.exception("An admin request failed")
             message = Phrase("admin.internal", "Internal error. The server's log has the details.")
-            return self._refuse(request, AdminError("internal", message))
+            return await self._refuse(request, AdminError("internal", message))
 
-    def _refuse(self, request: web.Request, error: AdminError) -> web.Response:
+    async def _refuse(self, request: web.Request, error: AdminError) -> web.Response:
         if fault := _REFUSALS.get(error.code):
-            self._server.engine.refusals.refused(A2AError(fault, ""), ADMIN, "", request.remote or "")
+            await self._server.engine.refusals.refused(A2AError(fault, ""), ADMIN, "", request.remote or "")
         response = _json(_error(error), STATUSES[error.code])
         if fault is Fault.UNAUTHENTICATED:
             response.headers["WWW-Authenticate"] = "Bearer"

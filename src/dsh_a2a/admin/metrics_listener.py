@@ -45,7 +45,7 @@ async def _serve(server: RunningServer, request: web.BaseRequest) -> web.Respons
     snapshot = await engine.config.refreshed()
     if not (snapshot.metrics_token and auth.same(auth.bearer_token(request), snapshot.metrics_token)):
         source = of_request(request, snapshot.settings)
-        engine.refusals.refused(A2AError(Fault.UNAUTHENTICATED, ""), METRICS, "", source)
+        await engine.refusals.refused(A2AError(Fault.UNAUTHENTICATED, ""), METRICS, "", source)
         advice = f"Send {METRICS_TOKEN} as a bearer token.\n"
         return web.Response(status=401, text=advice, headers={hdrs.WWW_AUTHENTICATE: "Bearer"})
     body = await server.metrics.render(engine, server.runtimes, server.directory)

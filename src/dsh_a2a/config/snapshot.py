@@ -36,11 +36,11 @@ class Snapshot:
 
         # Look-ups compare digests under a key that no caller knows, so their timing says nothing about a token.
         self._hash = hashlib.blake2s(key=os.urandom(32))
-        self._peers = {
-            self._digest(token): name
-            for name, peer in settings.peers.items()
-            if peer.enabled and (token := self._tokens.get(peer.token_env))
-        }
+        self._peers: dict[bytes, str] = {}
+        self._disabled_peers: dict[bytes, str] = {}
+        for name, peer in settings.peers.items():
+            if token := self._tokens.get(peer.token_env):
+                (self._peers if peer.enabled else self._disabled_peers)[self._digest(token)] = name
 
     def credential(self, name: str) -> str | None:
         return self._credentials.get(name)
@@ -51,6 +51,9 @@ class Snapshot:
 
     def peer_for_token(self, token: str) -> str | None:
         return self._peers.get(self._digest(token))
+
+    def disabled_peer_for_token(self, token: str) -> str | None:
+        return self._disabled_peers.get(self._digest(token))
 
     def redactor(self, key_shapes: bool) -> Redactor:
         if key_shapes not in self._redactors:

@@ -127,7 +127,7 @@ class DshExecutor:
     @asynccontextmanager
     async def acquire(self, run: Run, executor: str, on_wait: Callable[[], Awaitable[None]]) -> AsyncIterator[Executor]:
         spec = self._build_spec(run.agent, run.settings, run.peer)
-        if refusal := await self._budget.refusal(run.agent, run.peer):
+        if refusal := await self._budget.reason_to_stop(run.agent, run.peer, run.task_id):
             raise TaskFailed(refusal)
         if not run.anonymous:
             self._spares.note_use(run.agent)

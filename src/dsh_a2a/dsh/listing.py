@@ -148,6 +148,9 @@ class _NoBudget:
     async def refusal(self, agent: str, peer: str, model: str | None = None) -> str:
         return "A listing makes no model call."
 
+    async def reason_to_stop(self, agent: str, peer: str, task_id: str) -> None:
+        raise AssertionError("A listing runs no task.")
+
     async def charge(self, agent: str, peer: str, model: str, tokens: Tokens, cost: int | None) -> None:
         raise AssertionError("Every call is refused.")
 

@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import secrets
+from contextlib import suppress
 from functools import partial
 
 from msgspec import Struct
@@ -12,11 +13,13 @@ from dsh_a2a.config.settings import PeerBudgetSettings, Settings
 from dsh_a2a.cost import Tokens, amount_of, text_of
 from dsh_a2a.protocol.errors import A2AError, Fault
 from dsh_a2a.protocol.time_and_ids import DAY_MS, days_of_month, now_ms, timestamp
-from dsh_a2a.store import usage
+from dsh_a2a.store import audit, usage
 from dsh_a2a.store.accounts import AccountId
 from dsh_a2a.store.database import Unavailable
 from dsh_a2a.store.retry import until_available
 from dsh_a2a.store.writer import Store, resolve
+
+from .refusal_log import DetailedRefusal
 
 OUTAGE_SECONDS = 8  # a budget that cannot be read for this long counts as spent
 
@@ -36,17 +39,21 @@ class Budgets(Struct):
                 problem = "You have a monthly budget, and this agent's model has no price to count against it"
                 raise A2AError(Fault.AGENT_MISCONFIGURED, f"{problem}. Ask the operator to add the model to `prices`.")
             if spent.cost >= (limit := amount_of(self.peer.cost_per_month)):
-                raise _spent(f"{text_of(limit)} a month for all agents", days_of_month(today).stop, spent.now)
-        if 0 < self.peer.tokens_per_day <= spent.tokens:
-            raise _spent(f"{self.peer.tokens_per_day} tokens a day for all agents", today + 1, spent.now)
-        if 0 < self.tokens_with_agent <= spent.tokens_with_agent:
-            raise _spent(f"{self.tokens_with_agent} tokens a day", today + 1, spent.now)
+                words, resets_on = f"{text_of(limit)} a month for all agents", days_of_month(today).stop
+                raise _spent(words, resets_on, spent.now, budget="costPerMonth", limit=self.peer.cost_per_month)
+        if 0 < (limit := self.peer.tokens_per_day) <= spent.tokens:
+            raise _spent(
+                f"{limit} tokens a day for all agents", today + 1, spent.now, budget="tokensPerDay", limit=limit
+            )
+        if 0 < (limit := self.tokens_with_agent) <= spent.tokens_with_agent:
+            raise _spent(f"{limit} tokens a day", today + 1, spent.now, budget="tokensPerPeerPerDay", limit=limit)
 
 
-def _spent(budget: str, resets_on: int, now: int) -> A2AError:
+def _spent(words: str, resets_on: int, now: int, *, budget: str, limit: float) -> A2AError:
     reset = resets_on * DAY_MS
-    message = f"Your budget of {budget} is spent. It resets at {timestamp(reset)}."
-    return A2AError(Fault.BUDGET_EXCEEDED, message, retry_after=(reset - now) // 1000 + 1)
+    message = f"Your budget of {words} is spent. It resets at {timestamp(reset)}."
+    wait = (reset - now) // 1000 + 1
+    return DetailedRefusal(Fault.BUDGET_EXCEEDED, message, retry_after=wait, budget=budget, limit=limit)
 
 
 def budgets_of(settings: Settings, account_id: AccountId, model: str | None = None) -> Budgets | None:
@@ -70,7 +77,17 @@ class TokenBudget:
         return budgets_of(self._config.current().settings, AccountId(agent, peer), model) is not None
 
     async def refusal(self, agent: str, peer: str, model: str | None = None) -> str | None:
-        account_id = AccountId(agent, peer)
+        error = await self._error(AccountId(agent, peer), model)
+        return error.message if error else None
+
+    async def reason_to_stop(self, agent: str, peer: str, task_id: str) -> str | None:
+        if isinstance(error := await self._error(AccountId(agent, peer), None), DetailedRefusal):
+            entry = audit.Entry(now_ms(), peer, "budget.stop", {"task": task_id, "agent": agent, **error.facts})
+            with suppress(Unavailable):
+                await self._store.write_global(audit.save_refusals, [audit.Refusal(entry)])
+        return error.message if error else None
+
+    async def _error(self, account_id: AccountId, model: str | None) -> A2AError | None:
         if not (budgets := budgets_of(self._config.current().settings, account_id, model)):
             return None
 
@@ -79,7 +96,7 @@ class TokenBudget:
         try:
             budgets.check(await until_available(partial(self._spending, account_id), lambda: loop.time() > deadline))
         except A2AError as error:
-            return error.message
+            return error
         return None
 
     async def _spending(self, account_id: AccountId) -> usage.Spending:

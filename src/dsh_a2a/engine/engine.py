@@ -94,7 +94,7 @@ class Engine:
             Periodic(self._check_subscribers, TICK_SECONDS),
             Periodic(self._end_expired_subscriptions, 1),
             Periodic(self.access.exchange_reads, 1),
-            Periodic(self.refusals.write, 0.5),
+            self.refusals.periodic,
             Periodic(budget.retry, 1),
             Periodic(store.recheck, 1),
             Periodic(retention_jobs.expire, 1),
@@ -137,7 +137,7 @@ class Engine:
         await self.pusher.dispatching.close()
         await self.pusher.close()
         with suppress(Unavailable):
-            await self.refusals.write(everything=True)
+            await self.refusals.write()
             await self._lease.leave()
         if has_successor:
             await self._wait_for_open_sends()

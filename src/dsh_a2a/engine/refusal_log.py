@@ -1,45 +1,80 @@
-"""Puts refusals into the audit log. Repeats are counted, so that a flood of them cannot fill the disk."""
+"""Puts refusals into the audit log, each before its caller hears of it, so that no crash can hide one.
 
+Repeats share an entry and are committed together, so that a flood of them can neither fill the disk nor keep it busy.
+"""
+
+import asyncio
 from collections import Counter
+from typing import Any
 
 from dsh_a2a.protocol.errors import A2AError, Fault
 from dsh_a2a.protocol.time_and_ids import now_ms
 from dsh_a2a.store import audit
 from dsh_a2a.store.writer import Store
 
-REPEAT_MS = 60_000  # the first of a kind is written at once, and its repeats together after this long
-MAX_KINDS = 200
+from .periodic import Periodic
 
-_Kind = tuple[str, str, str, str]  # reason, agent, peer, source address
+REPEAT_MS = 60_000  # for this long, the same refusal adds to the count of its entry
+MAX_KINDS = 200
+REST_SECONDS = 0.01  # between two commits
+PATIENCE_SECONDS = 1  # a slow store holds a refusal up for no longer
+
+_Kind = tuple[object, ...]
+
+
+class DetailedRefusal(A2AError):
+    """Its entry says more than its caller is told: some `facts`, and the `peer` where the request was not let in."""
+
+    def __init__(self, fault: Fault, message: str, *, retry_after: int = 0, peer: str = "", **facts: Any) -> None:
+        super().__init__(fault, message, retry_after=retry_after)
+        self.peer = peer
+        self.facts = facts
 
 
 class RefusalLog:
     def __init__(self, store: Store) -> None:
         self.totals: Counter[str] = Counter()  # by reason, since the start
+        self.periodic = Periodic(self.write, 1, REST_SECONDS)
         self._store = store
-        self._unwritten: Counter[_Kind] = Counter()
-        self._written: dict[_Kind, int] = {}
+        self._recent: dict[_Kind, audit.Refusal] = {}
+        self._unwritten: dict[audit.Refusal, None] = {}  # in order
+        self._written: asyncio.Event | None = None  # of the next commit, if anyone waits for it
 
-    def refused(self, error: A2AError, agent: str, peer: str, source: str) -> None:
+    async def refused(self, error: A2AError, agent: str, peer: str, source: str) -> None:
         """Takes any error, and keeps those that are refusals by policy. `agent` and `peer` must be configured names."""
         if not error.fault.is_ours or error.fault in (Fault.UNAVAILABLE, Fault.AGENT_NOT_FOUND):
             return
         self.totals[error.fault.name] += 1
-        kind = (error.fault.name, agent, peer, source)
-        if kind not in self._unwritten and len(self._unwritten) + len(self._written) >= MAX_KINDS:
-            kind = (error.fault.name, agent, peer, "")
-        self._unwritten[kind] += 1
-
-    async def write(self, everything: bool = False) -> None:
-        now = now_ms()
-        self._written = {kind: at for kind, at in self._written.items() if at + REPEAT_MS > now and not everything}
-        due = Counter({kind: count for kind, count in self._unwritten.items() if kind not in self._written})
-        if not due:
+        detail = {"reason": error.fault.name, "agent": agent, "source": source, "count": 1}
+        if isinstance(error, DetailedRefusal):
+            peer, detail = error.peer or peer, detail | error.facts
+        self._count(peer, detail)
+        if self._store.failure:
             return
-        entries = [
-            audit.Entry(now, peer, "refused", {"reason": reason, "agent": agent, "source": source, "count": count})
-            for (reason, agent, peer, source), count in due.items()
-        ]
-        await self._store.write_global(audit.add_refusals, entries)
-        self._unwritten -= due
-        self._written |= dict.fromkeys(due, now)
+        if not self._written:
+            self._written = asyncio.Event()
+            asyncio.get_running_loop().call_later(PATIENCE_SECONDS, self._written.set)
+            self.periodic.poke()
+        await self._written.wait()
+
+    def _count(self, peer: str, detail: dict[str, Any]) -> None:
+        if (peer, *detail.values()) not in self._recent and len(self._recent) >= MAX_KINDS:
+            detail["source"] = ""
+        if refusal := self._recent.get(kind := (peer, *detail.values())):
+            refusal.repeats += 1
+        else:
+            refusal = self._recent[kind] = audit.Refusal(audit.Entry(now_ms(), peer, "refused", detail))
+        self._unwritten[refusal] = None
+
+    async def write(self) -> None:
+        since = now_ms() - REPEAT_MS
+        self._recent = {kind: each for kind, each in self._recent.items() if each.entry.at > since}
+        due, written = {each: each.repeats for each in self._unwritten}, self._written
+        self._written = None
+        try:
+            if due:
+                await self._store.write_global(audit.save_refusals, list(due))
+        finally:
+            if written:
+                written.set()
+        self._unwritten = {each: None for each in self._unwritten if due.get(each) != each.repeats}

@@ -1,4 +1,4 @@
-"""Keeps the counts behind the overview, and the search index, up to date with the tasks that have ended."""
+"""Keeps up to date what the operator's pages read: the overview's counts, the search index and the audit log's tags."""
 
 import asyncio
 import time
@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 
 from dsh_a2a.protocol.time_and_ids import now_ms
-from dsh_a2a.store import outcomes
+from dsh_a2a.store import audit, outcomes
 from dsh_a2a.store.database import Unavailable
 from dsh_a2a.store.search import index
 from dsh_a2a.store.writer import Store
@@ -29,6 +29,7 @@ class ReportJobs:
             Periodic(partial(self._with_lag, self._count), PERIOD_SECONDS),
             Periodic(partial(self._with_lag, self._index), PERIOD_SECONDS),
             Periodic(partial(index.remove_deleted, store), 1),
+            Periodic(partial(audit.tag_earlier_entries, store), 60),
         ]
         for periodic in self.periodics:
             periodic.poke()

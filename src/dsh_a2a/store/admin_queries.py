@@ -15,7 +15,6 @@ from dsh_a2a.protocol.types import Task, TaskState
 
 from . import asked
 from .accounts import NUMBERS, OPEN_NUMBERS, STATES, AccountId, Counters, numbers
-from .audit import Entry
 from .database import Reader, Row
 from .records import Approval, ApprovalDecision
 from .runs import load_memory
@@ -294,29 +293,6 @@ def _usage_row(day: int, agent: str, peer: str, model: str, priced: int, *sums: 
     return UsageRow(day, AccountId(agent, peer), model, tokens, cost if priced else None)
 
 
-async def audit(
-    db: Reader, actor: str, action: str, since: int, before: tuple[int, int] | None, limit: int
-) -> list[tuple[int, Entry]]:
-    """Newest first, each with its number. The action `peer` also finds `peer.add` and the like."""
-    where = _Where()
-    where.match(actor=actor)
-    where.add("at >= ?", since)
-    if action:
-        where.add(f"(action = ? OR substr(action, 1, {len(action) + 1}) = ?)", action, f"{action}.")
-    if before:
-        where.add("(at, n) < (?, ?)", *before)
-    rows = await db.all(
-        f"SELECT n, at, actor, action, detail FROM audit WHERE {where} ORDER BY at DESC, n DESC LIMIT {limit}",
-        *where.values,
-    )
-    return [(n, Entry(at, who, what, codec.load(detail, dict[str, Any]))) for n, at, who, what, detail in rows]
-
-
-async def is_audited(db: Reader, entry: Entry) -> bool:
-    values = (entry.at, entry.actor, entry.action, codec.encode(entry.detail))
-    return bool(await db.one("SELECT 1 FROM audit WHERE at = ? AND actor = ? AND action = ? AND detail = ?", *values))
-
-
 async def replicas(db: Reader) -> Sequence[Row]:
     """Epoch, name and when it started."""
     return await db.all("SELECT epoch, name, started FROM replicas ORDER BY epoch")
@@ -336,6 +312,7 @@ async def pulse(db: Reader, day: int) -> list[int | None]:
     [row] = await db.all(
         """
         SELECT (SELECT max(n) FROM notes), (SELECT max(n) FROM audit),
+            (SELECT CAST(sum(repeats) AS bigint) FROM audit WHERE at > (SELECT max(at) FROM audit) - 120000),
             (SELECT CAST(sum(input_tokens + output_tokens) AS bigint) FROM usage WHERE day = ?),
             (SELECT CAST(sum(epoch) AS bigint) FROM replicas),
             (SELECT CAST(sum(attempts + 1) AS bigint) FROM webhooks WHERE head > delivered AND abandoned = 0)

@@ -430,7 +430,7 @@ async def test_providers_keys_and_server_settings_are_saved(panel, api, model):
     await panel.submit("Rotate the signing key")
     [entry] = (await api.get("audit", action="key.rotate"))["entries"]
     await panel.open("audit")
-    await expect(panel.row("key.rotate")).to_contain_text(entry["detail"]["keyId"])
+    await expect(panel.row("the key that signs cards")).to_contain_text(entry["detail"]["keyId"])
 
 
 async def test_a_provider_keeps_its_key_at_its_origin_and_takes_no_peers(panel, server, api):

@@ -1,16 +1,18 @@
 """The overview, the list of tasks and the audit trail, on both databases."""
 
+import asyncio
+
 import pytest
 from playwright.async_api import expect
 
 from dsh_a2a.protocol.time_and_ids import DAY_MS, now_ms
-from dsh_a2a.store import replicas
+from dsh_a2a.store import audit, replicas
 from dsh_a2a.store.backends import read_only
-from tests.admin.panel.support import CONFIG, MARKUP
+from tests.admin.panel.support import CONFIG, MARKUP, Panel
 from tests.store.support import insert, joined
 from tests.support import postgres
 from tests.support.puppet import steps
-from tests.support.server import Server, eventually, peers
+from tests.support.server import Refused, Server, eventually, peers
 
 PERIODS = {"1 hour": DAY_MS // 24, "24 hours": DAY_MS, "7 days": 7 * DAY_MS, "30 days": 30 * DAY_MS}
 QUICK_INDEX = {"dsh_a2a.engine.report_jobs.LAG_MS": 500, "dsh_a2a.engine.report_jobs.PERIOD_SECONDS": 0.2}
@@ -18,7 +20,7 @@ QUICK_INDEX = {"dsh_a2a.engine.report_jobs.LAG_MS": 500, "dsh_a2a.engine.report_
 
 @pytest.fixture(scope="module", params=["sqlite", pytest.param("postgres", marks=pytest.mark.thorough)])
 async def server(request, browser, tmp_path_factory):
-    """Its store has a removed peer's tasks: one on each side of the start of each period."""
+    """Its store has a removed peer's tasks: one on each side of the start of each period. A budget stopped one."""
     config = CONFIG | {"peers": peers("alice", "bob", "carol")}
     config |= {"store": postgres.fresh_database()} if request.param == "postgres" else {}
     server = Server(tmp_path_factory.mktemp("lists"), config, timings=QUICK_INDEX)
@@ -28,6 +30,8 @@ async def server(request, browser, tmp_path_factory):
         columns = "id, created, updated, account, context, state, seq, turn, origin, head"
         rows = [(str(at), at, at, 1, "c", 3, 0, 0, b"{}", b'{"id":"t","status":{}}') for at in ends]
         await insert(store, "tasks", columns, rows)
+        stop = {"task": "0123456789", "agent": "default", "budget": "tokensPerDay", "limit": 5000}
+        await store.write_global(audit.add, [audit.Entry(ends[0], "gone", "budget.stop", stop)])
         await store.write_global(replicas.leave, store.epoch)
     async with server:
         yield server
@@ -90,3 +94,47 @@ async def test_back_returns_to_the_same_filters_and_place_in_the_tasks_of_a_revo
         assert await panel.page.evaluate("scrollY") == top
         await expect(panel.field("Peer")).to_have_value("carol")
         await expect(panel.field("Search by words or id")).to_have_value("nightly")
+
+
+async def test_the_audit_trail_says_what_changed_and_counts_every_refusal_before_a_crash(panel, server, api, browser):
+    async def refused(count):
+        errors = await asyncio.gather(*(server.peer("bob").send("hi") for _ in range(count)), return_exceptions=True)
+        assert {type(error) for error in errors} == {Refused}
+
+    changes = {"rateLimitPerMinute": 7, "trustedPeers": ["alice", "bob"], "card": {"name": MARKUP}}
+    await api.call("PATCH", "agents/echo", settings=changes)
+    await api.call("PATCH", "peers/bob", settings={"enabled": False})
+    await refused(3)
+    await panel.open("audit")
+    await expect(panel.main).to_contain_text("Refused 3 requests from bob to default: the peer is disabled.")
+    await refused(1)
+    await expect(panel.main).to_contain_text("Refused 4 requests")
+    await expect(panel.row("changed the agent echo").get_by_role("listitem")).to_contain_text(
+        [MARKUP, "changed from alice to alice, bob.", "changed from 600 to 7."]
+    )
+    for filters, sentences in (
+        ({"Peer": "bob"}, ["Refused 4", "changed the peer bob.Enabled: changed from on to off.", "the agent echo"]),
+        ({"Kind": "Change", "Agent": "echo"}, ["An operator changed the agent echo."]),
+        (
+            {"Kind": "Budget stop", "Agent": "default", "Peer": "gone (removed)"},
+            ["Stopped the task 23456789, which gone had sent to default: its 5,000 tokens a day for all agents were"],
+        ),
+    ):
+        for name, label in filters.items():
+            await panel.field(name).select_option(label=label)
+        await expect(panel.main.locator("tbody tr")).to_have_count(len(sentences))
+        await expect(panel.main.locator("tbody tr")).to_contain_text(sentences)
+
+    panel.excuse("ERR_")
+    await refused(16)
+    await server.stop(kill=True)
+    if url := server.config.get("store"):
+        postgres.end_leases(url)
+    await server.start()
+    async with Panel(browser, server, locale="zh-CN") as chinese:
+        await chinese.sign_in()
+        await chinese.open("audit?peer=bob")
+        await expect(chinese.main.locator("tbody tr")).to_contain_text(
+            ["拒绝了 bob 对 default 的 20 次请求：该调用方已停用。", "管理员修改了调用方 bob。启用：从 开 改为 关。"]
+        )
+        assert chinese.take_faults() == []

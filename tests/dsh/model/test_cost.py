@@ -163,6 +163,13 @@ async def test_one_peers_budget_holds_over_all_agents_and_needs_a_price(server, 
     assert state(task) == "FAILED" and "1.5 a month for all agents is spent" in reason(task)
     assert len(provider.request_sizes) == calls + 1
     assert await refusal("priced") == await refusal("default") == "BUDGET_EXCEEDED"
+    refused, stopped = (await api.get("audit", kind="budget", peer="bob", agent="priced"))["entries"]
+    assert stopped["detail"] == {"task": task["id"], "agent": "priced", "budget": "costPerMonth", "limit": 1.5}
+    assert (refused["action"], refused["detail"]["budget"], stopped["action"]) == (
+        "refused",
+        "costPerMonth",
+        "budget.stop",
+    )
     assert state(await server.peer("bob", "echo").send("free")) == state(await server.peer().send("hi")) == "COMPLETED"
 
     await succeed(server, "peer", "edit", "bob", "--cost-per-month", "0", "--tokens-per-day", "2000")

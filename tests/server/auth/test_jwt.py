@@ -169,7 +169,7 @@ async def test_a_claim_may_be_nested_and_a_name_may_hold_dots(server):
             await caller(claims).list()
 
 
-async def test_a_jwt_that_proves_nothing_is_refused(peer, issuer):
+async def test_a_jwt_that_proves_nothing_is_refused(server, admin, peer, issuer):
     stranger = ec.generate_private_key(ec.SECP256R1())
     issuer.documents["theirs"] = {"keys": [published(stranger)]}
     public = KEYS["RS256"].public_key().public_bytes(serialization.Encoding.PEM, serialization.PublicFormat.PKCS1)
@@ -198,6 +198,8 @@ async def test_a_jwt_that_proves_nothing_is_refused(peer, issuer):
         with refused("UNAUTHENTICATED", words):
             await peer(token=bad).list()
     assert not issuer.arrivals["theirs"]
+    named = (await admin(server, "/api/audit?peer=paused"))["entries"]
+    assert named and all(entry["detail"]["disabled"] for entry in named)
 
 
 async def test_a_token_of_any_shape_is_no_internal_error(server):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from msgspec import Meta
 
@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 _MINUTE_MS = 60_000
 _WIDTHS = [minutes * _MINUTE_MS for minutes in (1, 2, 5, 15, 30, 60, 180, 360, 720, 1440)]
 _MAX_BUCKETS = 60
+
+AuditKind = Literal["", "refusal", "budget", "approval", "task", "change", "sign-in"]
 
 
 class Outcomes(Reply, kw_only=True):
@@ -52,7 +54,9 @@ class Names(Reply):
 
 
 class AuditEntry(Reply):
+    id: int
     at: str
+    kind: str
     actor: str
     action: str
     detail: dict[str, Any]
@@ -90,32 +94,46 @@ async def names(admin: AdminContext) -> Names:
     """What lists can be filtered by: the agents and peers of the config, and then those that only the store knows."""
     from dsh_a2a.config.settings import ANONYMOUS
     from dsh_a2a.config.trust import OPERATOR
+    from dsh_a2a.store import audit
 
-    def listed(present: list[str], stored: set[str]) -> list[Name]:
-        return [Name(name, name not in present) for name in (*present, *sorted(stored.difference(present)))]
+    accounts = await admin.accounts()
 
-    stored = [each.account_id for each in await admin.accounts() or ()]
+    async def listed(by: Literal["agent", "peer"], present: list[str]) -> list[Name]:
+        stored = {getattr(each.account_id, by) for each in accounts or ()}
+        stored |= set() if accounts is None else await audit.names(admin.scans, by)
+        # A name between hyphens is built in.
+        others = [Name(name, not name.startswith("-")) for name in sorted(stored.difference(present))]
+        return [Name(name, False) for name in present] + others
+
+    settings = admin.settings
     return Names(
-        listed([*admin.settings.agents], {each.agent for each in stored}),
-        listed([*admin.settings.peers, OPERATOR, ANONYMOUS], {each.peer for each in stored}),
+        await listed("agent", [*settings.agents]), await listed("peer", [*settings.peers, OPERATOR, ANONYMOUS])
     )
 
 
 @operation("GET", "/api/audit")
 async def audit(
     admin: AdminContext,
+    kind: AuditKind = "",
+    peer: str = "",
+    agent: str = "",
     actor: str = "",
     action: str = "",
     since: str = "",
     limit: fields.Limit = fields.PAGE,
     cursor: str = "",
 ) -> AuditPage:
-    from dsh_a2a.store import admin_queries
+    from dsh_a2a.store import audit
 
     await admin.running.spool_reader.take()
-    before = fields.position(cursor, tuple[fields.Number, fields.Number])
-    rows = await admin_queries.audit(admin.scans, actor, action, fields.scope(since=since).since, before, limit + 1)
+    if kind or peer or agent:
+        await audit.tag_earlier_entries(admin.engine.store)
+    start = fields.scope(since=since).since
+    wanted = audit.Filter(kind=kind, peer=peer, agent=agent, actor=actor, action=action, since=start)
+    rows = await audit.page(
+        admin.scans, wanted, fields.position(cursor, tuple[fields.Number, fields.Number]), limit + 1
+    )
     return AuditPage(
-        [AuditEntry(timestamp(entry.at), entry.actor, entry.action, entry.detail) for _, entry in rows[:limit]],
+        [AuditEntry(n, timestamp(e.at), e.kind, e.actor, e.action, e.detail) for n, e in rows[:limit]],
         fields.next_cursor(rows, limit, lambda row: (row[1].at, row[0])),
     )

@@ -1,7 +1,7 @@
 """`dsh-a2a audit`."""
 
 import json
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 import typer
 
@@ -10,12 +10,16 @@ from dsh_a2a.cli import admin_calls, output
 from dsh_a2a.cli.admin_calls import AdminCall, CursorOption, LimitOption, SinceOption, admin_command
 from dsh_a2a.cli.options import JsonOption
 
+_KINDS = ", ".join(filter(None, get_args(reports.AuditKind)))
+
 
 @admin_command
 def command(
     call: AdminCall,
     action: Annotated[str, typer.Option(help="Only this action or group: refused, peer, peer.add, …")] = "",
-    peer: Annotated[str, typer.Option(metavar="NAME", help="Only this peer's refusals.")] = "",
+    peer: Annotated[str, typer.Option(metavar="NAME", help="Only what concerns this peer.")] = "",
+    agent: Annotated[str, typer.Option(metavar="NAME", help="Only what concerns this agent.")] = "",
+    kind: Annotated[reports.AuditKind, typer.Option(metavar="KIND", help=f"Only one of: {_KINDS}.")] = "",
     since: SinceOption = None,
     limit: LimitOption = 50,
     cursor: CursorOption = "",
@@ -25,7 +29,8 @@ def command(
 
     Example: dsh-a2a audit --action refused --since 1d
     """
-    reply = call(reports.audit, actor=peer, action=action, since=admin_calls.time_of(since), limit=limit, cursor=cursor)
+    start = admin_calls.time_of(since)
+    reply = call(reports.audit, kind, peer, agent, action=action, since=start, limit=limit, cursor=cursor)
     if as_json:
         return output.print_json(reply)
     rows = [(output.moment(e.at), e.actor, e.action, _detail(e.detail)) for e in reply.entries]
@@ -34,8 +39,15 @@ def command(
 
 
 def _detail(detail: dict[str, Any]) -> str:
-    return " ".join(
-        f"{key}={value if isinstance(value, str) and ' ' not in value else json.dumps(value, ensure_ascii=False)}"
-        for key, value in detail.items()
-        if value
-    )
+    said_better = ("changes", "settings") if "changes" in detail else ()
+    pairs = [f"{key}={_value(value)}" for key, value in detail.items() if value and key not in said_better]
+    return " ".join([*pairs, *map(_change, detail.get("changes", ()))])
+
+
+def _change(change: dict[str, Any]) -> str:
+    sides = [_value(change[side]) if side in change else "" for side in ("from", "to")]
+    return f"{'.'.join(change['path'])}={'(changed)' if change.get('hidden') else '→'.join(sides)}"
+
+
+def _value(value: Any) -> str:
+    return value if isinstance(value, str) and value and " " not in value else json.dumps(value, ensure_ascii=False)

@@ -24,7 +24,7 @@ from dsh_a2a.config.yaml_writer import Changes, merged, rewrite, rewrite_readabl
 from dsh_a2a.i18n import Phrase
 from dsh_a2a.net.addresses import origin_of
 
-from . import credential_plan
+from . import credential_plan, differences
 from .credential_plan import Given, Plan
 
 _PERMISSIONS = ("enabled", "anonymous", "write", "publish")
@@ -399,6 +399,7 @@ class _Edit:
             )
         self.store(secrets or {}, changes)
         files.replace(home.config_file, text)
+        differences.note(self.data, changes, self.values.with_stored(secrets or {}))
         # A key that is pointed at another credential leaves the old one stored. A key that is removed does not.
         kept = set(_replaced(self.data, changes)).difference(drops)
         kept.update(use.name for use in uses(merged(self.data, changes), self.values))

@@ -371,7 +371,8 @@ class Turn:
 
     async def _failure(self, end: messages.End) -> str:
         """The relay refuses a call over budget as a provider would refuse an empty account."""
-        if end.failure and (refusal := await self._deps.relay_deps.budget.refusal(self._run.agent, self._run.peer)):
+        run, budget = self._run, self._deps.relay_deps.budget
+        if end.failure and (refusal := await budget.reason_to_stop(run.agent, run.peer, run.task_id)):
             return refusal
         return outcome.failure(end)
 

@@ -9,6 +9,7 @@ from dsh_a2a.config.snapshot import Snapshot
 from dsh_a2a.config.trust import is_trusted
 from dsh_a2a.engine.access import agent_not_found
 from dsh_a2a.engine.caller import Caller
+from dsh_a2a.engine.refusal_log import DetailedRefusal
 from dsh_a2a.protocol.errors import A2AError, Fault
 from dsh_a2a.store import accounts
 from dsh_a2a.store.accounts import AccountId
@@ -36,9 +37,16 @@ class Authenticator:
         token = token.strip()
         if peer := snapshot.peer_for_token(token):
             return peer, lambda newer: newer.peer_for_token(token) == peer, math.inf
-        if identity := await self._issuers.identify(snapshot.settings, token):
-            return identity
-        raise A2AError(Fault.UNAUTHENTICATED, "The token is not valid. Ask the operator for a new one.")
+        try:
+            if identity := await self._issuers.identify(snapshot.settings, token):
+                return identity
+            error = A2AError(Fault.UNAUTHENTICATED, "The token is not valid. Ask the operator for a new one.")
+        except A2AError as refusal:
+            error = refusal
+        peer = snapshot.disabled_peer_for_token(token) or await self._issuers.disabled_peer(snapshot.settings, token)
+        if peer and error.fault is Fault.UNAUTHENTICATED:
+            raise DetailedRefusal(error.fault, error.message, peer=peer, disabled=True)
+        raise error
 
     async def close(self) -> None:
         await self._issuers.close()

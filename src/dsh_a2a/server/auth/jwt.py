@@ -6,10 +6,12 @@ A token chooses nothing: the config names the keys' URL, and the key decides the
 import base64
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from joserfc import jws
 from joserfc.errors import JoseError
+from msgspec.structs import replace
 
 from dsh_a2a.config.home import Home
 from dsh_a2a.config.settings import JwtSettings, Settings
@@ -45,6 +47,14 @@ class Issuers:
             problem = "more than one peer" if peers else "no peer"
             raise _refusal(f"The JWT's audience and claims match {problem}. Ask the operator what it must hold.")
         return peers[0], lambda newer: _peers(newer.settings, claims, signers) == peers, claims["exp"] + LEEWAY_SECONDS
+
+    async def disabled_peer(self, settings: Settings, token: str) -> str | None:
+        """The peer that the token would identify, if that were not disabled."""
+        as_enabled = {name: replace(p, enabled=True) for name, p in settings.peers.items() if p.jwt and not p.enabled}
+        with suppress(A2AError):
+            if as_enabled and (identity := await self.identify(replace(settings, peers=as_enabled), token)):
+                return identity[0]
+        return None
 
     async def close(self) -> None:
         for key_set in self._key_sets.values():

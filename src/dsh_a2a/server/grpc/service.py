@@ -160,7 +160,7 @@ class _Call:
     async def refuse(self, error: A2AError) -> NoReturn:
         forwarded_for = self._headers.get("x-forwarded-for", "")
         source = caller_address(_source(self._context.peer()), forwarded_for, self._snapshot.settings)
-        self._engine.refusals.refused(error, self._agent, self.peer, source)
+        await self._engine.refusals.refused(error, self._agent, self.peer, source)
         error.message = error.message.encode(errors="replace")[:_MAX_MESSAGE_BYTES].decode(errors="ignore")
         code = grpc.StatusCode[error.fault.grpc_status]
         fields = {"code": code.value[0], "message": error.message, "details": error.details()}

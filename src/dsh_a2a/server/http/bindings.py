@@ -61,7 +61,7 @@ class JsonRpc:
                     raise
                 # The official 0.3 client reads the reply to a stream only as events, and would lose the cause.
                 exchange.headers["Content-Type"] = "text/event-stream"
-                return exchange.refuse(error, caller.account_id.agent, events(self.describe(error)), 200)
+                return await exchange.refuse(error, caller.account_id.agent, events(self.describe(error)), 200)
             del envelope
             return await call.reply(exchange, result, jsonrpc.before_result(self._id), b"}", self.describe)
         operation = jsonrpc.find_operation(method)

@@ -183,9 +183,9 @@ class Exchange:
         finally:
             stream.close()
 
-    def refuse(self, error: A2AError, agent: str, body: bytes, status: int) -> web.Response:
+    async def refuse(self, error: A2AError, agent: str, body: bytes, status: int) -> web.Response:
         source = caller_address.of_request(self.request, self.snapshot.settings)
-        self.engine.refusals.refused(error, agent, self.peer, source)
+        await self.engine.refusals.refused(error, agent, self.peer, source)
         if error.fault is Fault.UNAUTHENTICATED:
             self.headers["WWW-Authenticate"] = CHALLENGE
         if error.retry_after:

@@ -93,7 +93,7 @@ class Routes:
 
 
 async def _refuse(exchange: Exchange, binding: JsonRpc | Rest, error: A2AError, agent: str) -> web.Response:
-    return exchange.refuse(error, agent, binding.describe(error), binding.status(error))
+    return await exchange.refuse(error, agent, binding.describe(error), binding.status(error))
 
 
 @lru_cache(maxsize=256)

@@ -1,46 +1,132 @@
-// The audit trail: refusals, and what operators did.
+// The audit trail: refusals, budget stops and what operators did, each as a sentence.
 
 import { h } from '../core/dom.js'
 import * as format from '../core/format.js'
 import { read } from '../core/live.js'
-import { t } from '../core/text.js'
-import { badge, frame, heading, table } from '../ui/blocks.js'
-import { PERIODS, filter, filterBar, nothing, pager } from '../ui/filters.js'
+import { preferences } from '../core/preferences.js'
+import { has, t, term } from '../core/text.js'
+import { description } from '../forms/settings.js'
+import { badge, frame, heading, muted, table } from '../ui/blocks.js'
+import { PERIODS, filter, filterBar, nothing, pager, partyFilters } from '../ui/filters.js'
 import { loaded } from '../ui/loading.js'
-import { peerName } from '../ui/states.js'
+import { peerName, taskLink } from '../ui/states.js'
 
-export function auditPage({ query: { action, period, cursor } }) {
+const TONES = { refusal: 'bad', budget: 'warn', approval: 'violet', task: 'plain', change: 'accent', 'sign-in': 'plain' }
+
+export function auditPage({ query: { agent, peer, kind, action, period, cursor } }) {
+  const options = (group, names) => Object.keys(names).map((name) => [name, t(`${group}.${name}`)])
+  const wanted = { agent, peer, kind, action, cursor, within: PERIODS[period] }
   return [
     heading({ title: t('audit.title'), note: t('audit.note') }),
-    filterBar(
-      filter('action', [['refused', t('audit.refusals')]]),
-      filter(
-        'period',
-        Object.keys(PERIODS).map((name) => [name, t(`period.${name}`)]),
-      ),
-    ),
-    loaded([read('audit', { action, cursor, within: PERIODS[period] })], ({ entries, next }) =>
-      frame(null, [entries.length ? auditTable(entries) : nothing('audit'), pager(next)]),
+    filterBar(partyFilters(), filter('kind', options('audit.kind', TONES)), filter('period', options('period', PERIODS))),
+    loaded([read('audit', wanted), description()], ({ entries, next }, { sections }) =>
+      frame(null, [entries.length ? auditTable(entries, sections) : nothing('audit'), pager(next)]),
     ),
   ]
 }
 
-function auditTable(entries) {
-  const pair = ([key, value]) =>
-    (value ?? '') !== '' &&
-    h('span', h('span.muted', `${key} `), typeof value === 'string' ? value : JSON.stringify(value))
+function auditTable(entries, sections) {
+  const story = (entry) => [
+    h('p.prose', entry.action === 'refused' ? refusal(entry) : action(entry)),
+    h(
+      'ul.changes',
+      [...notes(entry.detail), ...changes(entry, sections)].map((line) => line && h('li.prose', line)),
+    ),
+  ]
   return table(
     [
       { label: t('audit.time'), cell: ({ at }) => h('time.nowrap', { datetime: at }, format.moment(at)) },
-      { label: t('audit.actor'), kind: 'name', cell: ({ actor }) => (actor ? peerName(actor) : format.NONE) },
-      { label: t('audit.action'), cell: ({ action }) => badge(action === 'refused' ? 'bad' : 'plain', action) },
-      {
-        label: t('task.details'),
-        kind: 'long',
-        cell: ({ detail }) => h('div.pairs.mono', Object.entries(detail).map(pair)),
-      },
+      { label: t('filter.kind'), cell: ({ kind }) => badge(TONES[kind], t(`audit.kind.${kind}`)) },
+      { label: t('audit.event'), kind: 'long', cell: story },
+      { label: t('audit.source'), cell: ({ detail }) => muted(detail.via ? term('audit.via', detail.via) : detail.source) },
     ],
     entries,
-    { key: (entry) => JSON.stringify(entry) },
+    { key: ({ id }) => id },
   )
+}
+
+/** As `t`, but a value may be an element, and any other is set off as a name. */
+function say(key, values) {
+  const marks = Object.fromEntries(Object.keys(values).map((name) => [name, `\0${name}\0`]))
+  const shown = (value) => (typeof value === 'object' ? value : h('b', format.spelledOut(String(value))))
+  return t(key, marks)
+    .split('\0')
+    .map((piece, at) => (at % 2 ? shown(values[piece]) : piece))
+}
+
+const list = (items) => items.join(t('audit.comma'))
+const budgetOf = ({ budget, limit }) => [t(`audit.budget.${budget}`, { limit: format.number(limit) })]
+
+function refusal({ actor, detail }) {
+  const { agent, count, budget, disabled, reason } = detail
+  return say(count > 1 ? 'audit.refusedOften' : 'audit.refused', {
+    who: actor ? peerName(actor) : [t('audit.unknownCaller')],
+    where: agent ? term('party', agent) : [t('audit.theServer')],
+    count: format.number(count),
+    why: budget ? budgetOf(detail) : [term('audit.reason', disabled ? 'DISABLED' : reason)],
+  })
+}
+
+function action({ actor, action, detail }) {
+  const [group, verb] = action.split('.')
+  const key = [`audit.do.${action}`, has(`audit.noun.${group}`) && `audit.do.${verb}`].find((each) => has(each))
+  return say(key ?? 'audit.do.other', {
+    ...detail,
+    action,
+    noun: [term('audit.noun', group)],
+    peer: peerName(detail.peer ?? actor),
+    task: detail.task && taskLink(detail.task),
+    until: detail.until && format.moment(detail.until),
+    why: detail.budget && budgetOf(detail),
+  })
+}
+
+function notes({ agents, newToken, newKey, newKeys, revoke, stored, folders, changes }) {
+  return [
+    agents?.length && !changes && say('audit.agents', { names: list(agents) }),
+    (newToken || newKey) && t('audit.newSecret'),
+    newKeys && say('audit.newKeys', { names: list(newKeys) }),
+    revoke === true && t('audit.oldKeysDropped'),
+    stored === 'adopt' && t('audit.adopted'),
+    folders?.length && say('audit.folders', { names: list(folders) }),
+  ]
+}
+
+function changes({ action, detail }, sections) {
+  // An entry of release 0.1.0 has only the new values.
+  const earlier = Object.entries(detail.settings ?? {}).map(([key, to]) => ({
+    path: [...(detail.name ? [`${action.split('.')[0]}s`, detail.name] : []), ...key.split('.')],
+    ...(to === '(changed)' ? { hidden: true } : { to }),
+  }))
+  return (detail.changes ?? earlier).map((change) => {
+    const isNamed = Object.hasOwn(sections, change.path[0])
+    const [section, name, ...keys] = isNamed ? change.path : ['server', null, ...change.path]
+    const label = labelOf(sections[section].fields, keys.join('.'))
+    const isOwn = !name || (name === detail.name && section.startsWith(action.slice(0, 3)))
+    const value = (side) => wordsFor(change[side], keys.at(-1))
+    const sides = ['from', 'to'].filter((side) => side in change)
+    return say(`audit.change.${sides.join('-') || 'hidden'}`, {
+      setting: h(
+        'span',
+        { title: change.path.join('.') },
+        isOwn ? label : `${sections[section].label[preferences.language]} › ${name} › ${label}`,
+      ),
+      from: value('from'),
+      to: value('to'),
+    })
+  })
+}
+
+function labelOf(fields, key) {
+  const field = fields.find((each) => `${key}.`.startsWith(`${each.key}.`))
+  if (!field) return key
+  const [label, rest] = [field.label[preferences.language], key.slice(field.key.length + 1)]
+  return rest ? `${label} › ${labelOf(field.fields ?? [], rest)}` : label
+}
+
+function wordsFor(value, key) {
+  if (typeof value === 'boolean') return t(value ? 'audit.on' : 'audit.off')
+  if (value == null && key === 'trustedPeers') return t('audit.everyPeer')
+  if (Array.isArray(value)) return list(value) || t('audit.none')
+  return String(value ?? '') || t('audit.unset')
 }

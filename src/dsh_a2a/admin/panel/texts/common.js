@@ -93,8 +93,6 @@ export default {
   'filter.push': ['Push', '推送'],
   'filter.push.any': ['Any push status', '全部推送状态'],
   'filter.push.failing': ['Push failing', '推送失败'],
-  'filter.action': ['Action', '操作'],
-  'filter.action.any': ['All actions', '全部操作'],
   'filter.clear': ['Clear filters', '清除筛选'],
   'filter.noMatch': ['Nothing matches', '没有符合条件的结果'],
   'filter.noMatchHint': ['Try fewer filters, or a longer period.', '请减少筛选条件，或扩大时间范围。'],
