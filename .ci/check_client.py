@@ -9,11 +9,12 @@ import grimp
 
 from dsh_a2a.cli import CLIENT_COMMANDS, HIDDEN_COMMANDS
 
-NOT_ON_WINDOWS = {"deepseek_harness_runtime", "pyseccomp", "uvloop"}
+NOT_ON_WINDOWS = {"deepseek_harness_runtime", "pyseccomp", "uvloop", "fcntl", "grp", "pwd", "resource", "termios"}
 WHEEL_PLATFORMS = ("x86_64-pc-windows-msvc", "aarch64-pc-windows-msvc", "aarch64-apple-darwin", "x86_64-apple-darwin")
 
 graph = grimp.build_graph("dsh_a2a", include_external_packages=True, exclude_type_checking_imports=True, cache_dir=None)
-# Windows makes neither of these imports.
+# Windows makes none of these imports.
+graph.remove_import(importer="dsh_a2a.config.files", imported="fcntl")
 graph.remove_import(importer="dsh_a2a.cli", imported="dsh_a2a.cli.entry_commands")
 graph.remove_import(importer="dsh_a2a.cli.local_files", imported="dsh_a2a.sandbox.workspace")
 
