@@ -15,6 +15,7 @@ from tests.support.server import ADMIN_TOKEN, Peer, Refused, Server, answer, pee
 
 CONFIG = {
     "adminListen": "127.0.0.1:0",
+    "metricsListen": "127.0.0.1:0",
     "peers": peers("alice"),
     "remotes": {"other": {"url": "http://127.0.0.1:9/", "tokenEnv": "OTHER_TOKEN", "enabled": False}},
     "agents": {"default": {"executor": "echo"}},
@@ -74,6 +75,10 @@ async def test_a_server_follows_its_read_only_volumes_and_refuses_to_edit_them(t
             with pytest.raises(Refused) as refusal:
                 await server.peer(name).send("hello")
             assert refusal.value.status == 401
+        for token, status in (("scraper", 200), ("its-successor", 401)):
+            project(secret, SECRETS | {"A2A_METRICS_TOKEN": f"{token}\n"})
+            scrape = await server.http.get(server.addresses["metricsUrl"], headers={"Authorization": "Bearer scraper"})
+            assert scrape.status == status
 
 
 def test_a_credential_that_cannot_be_read_hides_an_older_one_and_stops_a_start(home):
