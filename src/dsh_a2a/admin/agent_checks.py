@@ -36,12 +36,12 @@ log = logging.getLogger(__name__)
 
 # What a caller is told. It names no path, tool or credential.
 _CAUSES: dict[Check, str] = {
-    "config": "its settings have a mistake",
-    "executor": "its executor cannot be loaded",
-    "dsh": "its preset, patches or skills cannot be loaded",
-    "approvals": "its approvals name a tool that it does not have",
-    "jail": "the sandbox that it requires is not available",
-    "model key": "it has no key for its model provider",
+    "config": Phrase("refusal.config", "its settings have a mistake"),
+    "executor": Phrase("refusal.executor", "its executor cannot be loaded"),
+    "dsh": Phrase("refusal.dsh", "its preset, patches or skills cannot be loaded"),
+    "approvals": Phrase("refusal.approvals", "its approvals name a tool that it does not have"),
+    "jail": Phrase("refusal.jail", "the sandbox that it requires is not available"),
+    "model key": Phrase("refusal.key", "it has no key for its model provider"),
 }
 # A failure whose fix no file shows is tried again after a second, and this many times as long as the try took.
 _RETRY_FACTOR = 10
@@ -93,8 +93,12 @@ class AgentChecks:
                 await asyncio.wait_for(self.mcp_catalog.tried(agent.mcp_servers), _FIRST_LISTING_SECONDS)
         if not (problems := await self.problems(name, agent)):
             return ""
-        causes = ", and ".join(dict.fromkeys(_CAUSES[problem.check] for problem in problems))
-        return f"This agent takes no task, because {causes}. Its operator can see the fix with `dsh-a2a doctor`."
+        causes = joined(dict.fromkeys(_CAUSES[problem.check] for problem in problems), ", and ")
+        return Phrase(
+            "refusal.agent",
+            "This agent takes no task, because {causes}. Its operator can see the fix with `dsh-a2a doctor`.",
+            causes=causes,
+        )
 
     def guarded(self, agent: AgentSettings) -> AgentSettings:
         if not (agent.approvals and (agent.remotes or agent.mcp_servers)):

@@ -9,6 +9,7 @@ from urllib.parse import quote_plus, urlencode
 import msgspec
 
 from dsh_a2a.filters.urls import MASK
+from dsh_a2a.i18n import Phrase
 
 from .errors import ClientError, NoToken, Refused, Unreachable
 from .transport import Connections, Credential, Transport
@@ -65,7 +66,7 @@ class OAuthClient:
                 try:
                     grant = await self._ask(Transport(self._token_url, connections))
                 except ClientError as error:
-                    problem = f"The token endpoint gave no token. {error}"
+                    problem = Phrase("oauth.noToken", "The token endpoint gave no token. {cause}", cause=error)
                     raise (Unreachable(problem, sent=False) if error.passing else NoToken(problem)) from None
                 self._token = grant.access_token
                 self._good_until = time.monotonic() + 0.9 * (grant.expires_in or 3600)
@@ -95,7 +96,7 @@ class OAuthClient:
         try:
             return msgspec.json.decode(await transport.read(response, _MAX_GRANT_BYTES), type=_Grant, strict=False)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-            raise ClientError("Its reply has no access_token.") from None
+            raise ClientError(Phrase("oauth.noAccessToken", "Its reply has no access_token.")) from None
 
 
 def _explained(refusals: list[Refused], secrets: Iterable[str]) -> ClientError:

@@ -3,6 +3,7 @@
 import asyncio
 from typing import Any
 
+from dsh_a2a.i18n import Phrase
 from dsh_a2a.interfaces import ContextRef
 from dsh_a2a.protocol.errors import A2AError, Fault, task_not_found
 from dsh_a2a.protocol.lifecycle import RUNNING, TERMINAL, TRANSITIONS
@@ -67,7 +68,7 @@ class Control:
             self._store.reader, await self._store.account_number(account_id), context_id
         )
         if memory is None:
-            raise A2AError(Fault.TASK_NOT_FOUND, "Context not found.")
+            raise A2AError(Fault.TASK_NOT_FOUND, Phrase("context.notFound", "Context not found."))
         await self._deps.executors.release(ContextRef(*account_id, context_id, memory))
         if self._store.database.shared:
             await self._store.write(account_id, task_control.close_context, context_id)

@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any
 
+from dsh_a2a.i18n import Phrase
 from dsh_a2a.protocol import codec, types
 from dsh_a2a.protocol.errors import A2AError, Fault, invalid, task_not_found
 from dsh_a2a.protocol.lifecycle import CANCELED, TERMINAL
@@ -96,7 +97,10 @@ class Operations:
         if record.state not in TERMINAL:
             record = await self._control.cancel(caller.account_id, record.id, caller)
         if record.state in TERMINAL and record.state is not CANCELED:
-            raise A2AError(Fault.TASK_NOT_CANCELABLE, f"The task has already ended ({record.state.name}).")
+            raise A2AError(
+                Fault.TASK_NOT_CANCELABLE,
+                Phrase("task.ended", "The task has already ended ({state}).", state=record.state.name),
+            )
         return record.json()
 
     async def _subscribe(self, caller: Caller, request: types.SubscribeToTaskRequest) -> Stream:

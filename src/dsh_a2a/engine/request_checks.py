@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from dsh_a2a.i18n import Phrase
 from dsh_a2a.protocol import codec
 from dsh_a2a.protocol.errors import A2AError, Fault, invalid, task_not_found
 from dsh_a2a.protocol.time_and_ids import parse_timestamp
@@ -60,7 +61,11 @@ def check_message(message: Message) -> None:
         if part.text is None or part.filename or (part.text and not part.text.isspace()):
             break
     else:
-        raise invalid("message.parts", "is empty: send some text, data or a file")
+        raise A2AError(
+            Fault.INVALID_PARAMS,
+            Phrase("message.empty", "message.parts is empty: send some text, data or a file."),
+            field="message.parts",
+        )
     if message.context_id:
         check_id("message.contextId", message.context_id)
     if message.task_id:
@@ -74,7 +79,12 @@ def check_media_types(message: Message, accepted: list[str]) -> None:
         )
         media_type = (part.media_type or implied or "application/octet-stream").partition(";")[0].strip().lower()
         if not any(fnmatchcase(media_type, pattern.lower()) for pattern in accepted):
-            problem = f"This agent does not take {media_type[:100]!r}. It takes {', '.join(accepted)}."
+            problem = Phrase(
+                "message.mediaType",
+                "This agent does not take {given}. It takes {accepted}.",
+                given=repr(media_type[:100]),
+                accepted=accepted,
+            )
             raise A2AError(Fault.CONTENT_TYPE_NOT_SUPPORTED, problem)
 
 

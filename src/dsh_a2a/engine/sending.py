@@ -7,8 +7,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from dsh_a2a import fairness
+from dsh_a2a.i18n import Phrase
 from dsh_a2a.protocol import codec
-from dsh_a2a.protocol.errors import A2AError, Fault, invalid, task_not_found
+from dsh_a2a.protocol.errors import A2AError, Fault, task_not_found
 from dsh_a2a.protocol.lifecycle import INTERRUPTED, SUBMITTED, TERMINAL
 from dsh_a2a.protocol.types import (
     Message,
@@ -173,7 +174,11 @@ class Sending:
             kind = self._deps.executors.kind_of(settings.executor_for(parameters.skill))
             incoming.can_start = not kind.has_limited_capacity
             if self._scheduler.paused or not self._deps.store.epoch:
-                raise A2AError(Fault.UNAVAILABLE, "The server is restarting. Send the message again.", retry_after=1)
+                raise A2AError(
+                    Fault.UNAVAILABLE,
+                    Phrase("server.restarting", "The server is restarting. Send the message again."),
+                    retry_after=1,
+                )
             if parameters.skill:
                 await self._check_skill(caller, parameters.skill)
             if settings.card.input_modes:
@@ -195,4 +200,9 @@ class Sending:
     async def _check_skill(self, caller: Caller, skill: str) -> None:
         skills = await self._cards.skills(caller.account_id.agent, caller.settings, extended=not caller.anonymous)
         if skill not in (offered := [known.id for known in skills]):
-            raise invalid("message.metadata.skill", f"is not a skill of this agent, which offers {', '.join(offered)}")
+            problem = Phrase(
+                "message.skill",
+                "message.metadata.skill is not a skill of this agent, which offers {offered}.",
+                offered=offered,
+            )
+            raise A2AError(Fault.INVALID_PARAMS, problem, field="message.metadata.skill")

@@ -3,6 +3,8 @@
 from enum import Enum
 from typing import Any
 
+from dsh_a2a.i18n import Phrase
+
 A2A_DOMAIN = "a2a-protocol.org"
 OUR_DOMAIN = "dsh-a2a"
 _OUR_CODE = -32000  # -32001 to -32099 belong to A2A (§9.5)
@@ -84,4 +86,4 @@ def invalid(field: str, problem: str) -> A2AError:
 
 def task_not_found() -> A2AError:
     """One wording for a missing task and for another peer's."""
-    return A2AError(Fault.TASK_NOT_FOUND, "Task not found.")
+    return A2AError(Fault.TASK_NOT_FOUND, Phrase("task.notFound", "Task not found."))

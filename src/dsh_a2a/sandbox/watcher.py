@@ -18,6 +18,7 @@ from functools import partial
 from typing import NamedTuple, TypeVar
 
 from dsh_a2a.background import until_tick
+from dsh_a2a.i18n import Phrase
 
 from . import cpu, machine, memory, processes
 from .interface import SandboxProcess
@@ -322,22 +323,40 @@ class Watch:
             await WATCHER.in_thread(partial(cpu.confine, self.tree.every, cores))
 
     async def _keep_own_limit(self, peer: str) -> None:
-        why = f"{_mib(self.memory_bytes)}, over its limit of {_mib(self._limit)} (isolation.maxMemoryBytes)"
+        why = Phrase(
+            "memory.overOwn",
+            "{held}, over its limit of {limit} (isolation.maxMemoryBytes)",
+            held=_mib(self.memory_bytes),
+            limit=_mib(self._limit),
+        )
         if not await self._free_memory(peer, self.memory_bytes - self._limit, why):
             self._memory = await WATCHER.in_thread(self._measure_without_commands)
             if self.memory_bytes > self._limit:
-                raise OverMemoryLimit(f"The jail held {why}, and killing its commands was not enough.")
+                raise OverMemoryLimit(
+                    Phrase("memory.stillOver", "The jail held {why}, and killing its commands was not enough.", why=why)
+                )
 
     async def _keep_shared_limit(self, peer: str) -> None:
-        together = f"all sandboxes together were over {_mib(WATCHER.max_memory_bytes)} (maxRuntimeMemoryBytes)"
-        why = f"{_mib(self.memory_bytes)} while {together}, and its caller held most"
+        together = Phrase(
+            "memory.together",
+            "all sandboxes together were over {limit} (maxRuntimeMemoryBytes)",
+            limit=_mib(WATCHER.max_memory_bytes),
+        )
+        why = Phrase(
+            "memory.overShared",
+            "{held} while {together}, and its caller held most",
+            held=_mib(self.memory_bytes),
+            together=together,
+        )
         await self._free_memory(peer, -self._shared_room, why)
 
     async def _free_memory(self, peer: str, excess: float, why: str) -> bool:
         """Kills the largest commands, and says whether they held `excess`. The next look measures again."""
         held, self._measure_due = self._memory, 0
         if not self.tree.commands:
-            raise OverMemoryLimit(f"The jail held {why}, with no command left to kill.")
+            raise OverMemoryLimit(
+                Phrase("memory.noCommand", "The jail held {why}, with no command left to kill.", why=why)
+            )
         doomed = set[int]()
         # Those that are dying already come first, so that no other is killed for what they have yet to give back.
         for command in sorted(self.tree.commands, key=lambda each: (self._is_dying(each), held.of(each)), reverse=True):
@@ -366,7 +385,12 @@ class Watch:
 
         reason = f"It was still running {LEFTOVER_SECONDS} s after your last task had ended."
         if any(map(is_left, self.tree.commands)) and not await self.kill_commands(reason, is_left):
-            raise OverLimit("Processes were left in the jail after its last task, and they could not be killed.")
+            raise OverLimit(
+                Phrase(
+                    "runtime.leftovers",
+                    "Processes were left in the jail after its last task, and they could not be killed.",
+                )
+            )
 
 
 def _mib(size: float) -> str:

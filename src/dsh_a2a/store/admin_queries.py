@@ -19,7 +19,7 @@ from .database import Reader, Row
 from .records import Approval, ApprovalDecision
 from .runs import load_memory
 from .usage import SUMS, read_sums
-from .webhooks import Webhook
+from .webhooks import Webhook, read_error
 
 LATEST = 2**62
 
@@ -195,7 +195,7 @@ async def webhooks(db: Reader, task_number: int) -> list[WebhookRow]:
         task_number,
     )
     return [
-        WebhookRow(name, codec.load(config, Webhook).url, owed > 0, attempts, due, bool(left), error)
+        WebhookRow(name, codec.load(config, Webhook).url, owed > 0, attempts, due, bool(left), read_error(error))
         for name, config, owed, attempts, due, left, error in rows
     ]
 

@@ -9,6 +9,7 @@ from functools import cache
 from typing import Any, Protocol
 
 from dsh_a2a.errors import OperatorError
+from dsh_a2a.i18n import Phrase
 from dsh_a2a.protocol.errors import A2AError, Fault
 
 Row = Sequence[Any]
@@ -25,8 +26,12 @@ class Unavailable(A2AError):
     """The database is unreachable or full. The same call may work later."""
 
     def __init__(self, cause: object) -> None:
-        super().__init__(Fault.UNAVAILABLE, "The task store is unavailable or full. Try again shortly.", retry_after=1)
-        self.cause = str(cause)
+        super().__init__(
+            Fault.UNAVAILABLE,
+            Phrase("store.unavailable", "The task store is unavailable or full. Try again shortly."),
+            retry_after=1,
+        )
+        self.cause = cause if isinstance(cause, str) else str(cause)
 
 
 class Conflict(Exception):

@@ -7,6 +7,7 @@ from urllib.parse import quote, unquote
 
 from msgspec import Struct
 
+from dsh_a2a.i18n import Phrase
 from dsh_a2a.protocol import codec
 from dsh_a2a.protocol.errors import A2AError, Fault, task_not_found
 from dsh_a2a.protocol.lifecycle import CANCELED, FAILED, INPUT_REQUIRED, RUNNING, SUBMITTED, TERMINAL
@@ -17,6 +18,7 @@ from .accounts import NUMBERS, OPEN_NUMBERS, Account, AccountId, numbers
 from .database import Reader, Row, all_among
 from .records import Approval, ApprovalDecision, Record
 from .runs import load_memory
+from .webhooks import stored_error
 from .writer import CONTEXT_CLOSED, CONTROL_CHANGED, Batch
 
 
@@ -91,7 +93,7 @@ async def end_withdrawal(batch: Batch, account: Account, created_by: int) -> Non
     await batch.db.run(
         "UPDATE webhooks SET abandoned = 1, error = ? WHERE account = ? AND head > delivered AND abandoned = 0"
         " AND (SELECT created FROM tasks WHERE n = task) <= ?",
-        *("The peer is no longer trusted.", account.n, created_by),
+        *(stored_error(Phrase("push.untrusted", "The peer is no longer trusted.")), account.n, created_by),
     )
     if account.counters.seen <= created_by:
         account.counters.withdrawn = account.counters.seen
@@ -110,9 +112,12 @@ async def decide(batch: Batch, account: Account, task_id: str, allow: bool, appr
         raise task_not_found()
     approval = codec.load(row[1], Approval) if row[1] else None
     if not approval or (row[2] and codec.load(row[2], ApprovalDecision).approval_id == approval.id):
-        raise A2AError(Fault.UNSUPPORTED_OPERATION, "The task is not waiting for an approval.")
+        raise A2AError(Fault.UNSUPPORTED_OPERATION, Phrase("approval.none", "The task is not waiting for an approval."))
     if approval_id not in ("", approval.id):
-        raise A2AError(Fault.UNSUPPORTED_OPERATION, "The task now waits for another approval. Look at it again.")
+        raise A2AError(
+            Fault.UNSUPPORTED_OPERATION,
+            Phrase("approval.another", "The task now waits for another approval. Look at it again."),
+        )
     await batch.db.run(
         "UPDATE tasks SET verdict = ? WHERE n = ?", codec.encode(ApprovalDecision(approval.id, allow)), row[0]
     )

@@ -13,6 +13,7 @@ from typing import Any, Generic, TypeVar
 import msgspec
 
 from dsh_a2a import fairness
+from dsh_a2a.i18n import Phrase
 from dsh_a2a.protocol import codec
 
 from . import messages
@@ -121,9 +122,11 @@ class Bridge:
                 line = await self._reader.readuntil()
                 message = _lines.decode(line)
             except (asyncio.IncompleteReadError, OSError):
-                raise BridgeLost("DSH has exited.") from None
+                raise BridgeLost(Phrase("runtime.exited", "DSH has exited.")) from None
             except (asyncio.LimitOverrunError, ValueError, RecursionError) as error:
-                raise BridgeLost(f"DSH sent a line that is not valid: {str(error)[:200]}") from None
+                raise BridgeLost(
+                    Phrase("runtime.badLine", "DSH sent a line that is not valid: {cause}", cause=str(error)[:200])
+                ) from None
             self._silence = 0
             if isinstance(message, messages.RunEvent):
                 if inbox := self._inboxes.get(message.run):
@@ -140,7 +143,7 @@ class Bridge:
             self._send({"id": 0, "method": "ping"})
             await asyncio.sleep(PING_SECONDS)
             self._silence += all(inbox.has_room.is_set() for inbox in self._inboxes.values())
-        raise BridgeLost("DSH has stopped answering.")
+        raise BridgeLost(Phrase("runtime.silent", "DSH has stopped answering."))
 
     def close(self, lost: BridgeLost) -> None:
         if self._lost:

@@ -13,6 +13,7 @@ from dsh_a2a.config.reload import Config
 from dsh_a2a.dsh.bridge.connection import BridgeLost
 from dsh_a2a.dsh.profile.install import DshInstall
 from dsh_a2a.dsh.spec import RuntimeSpec
+from dsh_a2a.i18n import Phrase
 
 from . import launch
 from .process import Process, spawn
@@ -39,7 +40,9 @@ class Instance(Struct):
             try:
                 await asyncio.wait_for(process.bridge.ready.wait(), _BOOT_SECONDS)
             except TimeoutError:
-                raise BridgeLost(f"DSH was not ready within {_BOOT_SECONDS} s.") from None
+                raise BridgeLost(
+                    Phrase("runtime.slowBoot", "DSH was not ready within {seconds} s.", seconds=_BOOT_SECONDS)
+                ) from None
             await work()
 
         process = self.process

@@ -21,6 +21,7 @@ from dsh_a2a.dsh.profile.install import DshInstall, executable
 from dsh_a2a.dsh.profile.rows import Row
 from dsh_a2a.dsh.services import environment as service_environment
 from dsh_a2a.dsh.spec import NOBODY, Mode, RuntimeSpec
+from dsh_a2a.i18n import Phrase
 from dsh_a2a.sandbox.interface import HOME, SYSTEM, TMP, Endpoint, Mount, SandboxSpec
 from dsh_a2a.sandbox.workspace import EVERYTHING, unlock
 
@@ -95,7 +96,13 @@ class _View:
     def check_trusted(self, path: Path) -> None:
         """A peer who could replace a patch or a skill folder could have any of the host's files mounted."""
         if path_safety.is_within(path, self._peer_writable):
-            raise ConfigError(f"{path} is in a workspace, where a peer can change it. Move it out.")
+            raise ConfigError(
+                Phrase(
+                    "launch.inWorkspace",
+                    "{path} is in a workspace, where a peer can change it. Move it out.",
+                    path=path,
+                )
+            )
 
     def mount(self, path: Path, target: str) -> str:
         """Returns where the runtime finds `path`."""
@@ -106,7 +113,9 @@ class _View:
         """Mounts one of `isolation.mounts` at its own path. A link or a socket may have come since it was checked."""
         real, *_ = places = mounts.places(path)
         if refusal := refusal or mounts.socket_refusal(path):
-            raise ConfigError(f"{path} cannot be mounted. {refusal}")
+            raise ConfigError(
+                Phrase("launch.unmountable", "{path} cannot be mounted. {cause}", path=path, cause=refusal)
+            )
         self._check_holds_nothing_hidden(path, real)
         for place in places:
             # What is in view already may be a link there, which cannot be mounted on.
@@ -118,13 +127,26 @@ class _View:
         self.check_trusted(path)
         real = path.resolve()
         if not real.exists():
-            raise ConfigError(f"{path} does not exist. Create it, or take it out of the agent's patches or skillDirs.")
+            raise ConfigError(
+                Phrase(
+                    "launch.missing",
+                    "{path} does not exist. Create it, or take it out of the agent's patches or skillDirs.",
+                    path=path,
+                )
+            )
         self._check_holds_nothing_hidden(path, real)
         return self.mount(real, _EXPOSED.format(number=next(self._numbers), name=real.name))
 
     def _check_holds_nothing_hidden(self, path: Path, real: Path) -> None:
         if held := next((hidden for hidden in self.hidden if hidden.is_relative_to(real)), None):
-            raise ConfigError(f"{path} holds {held}, which an agent must not read. Name a folder of its own.")
+            raise ConfigError(
+                Phrase(
+                    "launch.holdsPrivate",
+                    "{path} holds {held}, which an agent must not read. Name a folder of its own.",
+                    path=path,
+                    held=held,
+                )
+            )
 
 
 def prepare(
@@ -204,7 +226,13 @@ def peer_mounts(home: Home, spec: RuntimeSpec, folder: Path) -> list[Mount]:
         unlock(mount.source, *EVERYTHING)
     if spec.workspace:
         if folder.resolve().is_relative_to(spec.workspace.resolve()):
-            raise ConfigError(f"The workspace {spec.workspace} holds the temporary folder. Choose another.")
+            raise ConfigError(
+                Phrase(
+                    "launch.holdsTemp",
+                    "The workspace {path} holds the temporary folder. Choose another.",
+                    path=spec.workspace,
+                )
+            )
         spec.workspace.mkdir(mode=0o700, parents=True, exist_ok=True)
         note_workspace(data, spec.isolation, spec.peer)
         found.append(Mount(spec.workspace, _WORKSPACE, writable=True))

@@ -11,8 +11,11 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dsh_a2a.config.settings import IsolationSettings
 from dsh_a2a.dsh.bridge import messages
 from dsh_a2a.dsh.bridge.connection import Bridge, BridgeLost, BridgeRefused
+from dsh_a2a.i18n import Phrase, phrase_of
 from dsh_a2a.sandbox.interface import Sandbox, SandboxProcess, SandboxSpec
 from dsh_a2a.sandbox.watcher import OverLimit, OverMemoryLimit, Watch
+
+STOPPED = Phrase("runtime.stopped", "The runtime was stopped.")
 
 _LOG_BYTES = 4096
 _SESSION_VARIABLE = "DSH_SESSION_ID"  # DSH sets it for each command
@@ -20,9 +23,10 @@ _NOTIFY_SECONDS = 0.02
 
 
 class OverMemory(BridgeLost):
-    NOTICE = (
-        "The sandbox was ended for holding too much memory (isolation.maxMemoryBytes, or maxRuntimeMemoryBytes for all "
-        "sandboxes together). Files in /tmp count."
+    NOTICE = Phrase(
+        "runtime.overMemory",
+        "The sandbox was ended for holding too much memory (isolation.maxMemoryBytes, or maxRuntimeMemoryBytes "
+        "for all sandboxes together). Files in /tmp count.",
     )
 
 
@@ -50,14 +54,16 @@ class Process:
         """Raises `BridgeLost` when the sandbox reports that it is over its `limit`."""
         await self.bridge.ready.wait()
         await self._child.wait_for_excess_processes()
-        raise BridgeLost(f"The jail went over isolation.maxProcesses ({limit}).")
+        raise BridgeLost(
+            Phrase("runtime.overProcesses", "The jail went over isolation.maxProcesses ({limit}).", limit=limit)
+        )
 
     async def watch_resources(self, peer: str) -> None:
         """Raises `BridgeLost` when killing commands does not keep the sandbox within its limits."""
         try:
             await self.watch.run(peer)
         except OverLimit as error:
-            raise (OverMemory if isinstance(error, OverMemoryLimit) else BridgeLost)(str(error)) from None
+            raise (OverMemory if isinstance(error, OverMemoryLimit) else BridgeLost)(phrase_of(error)) from None
 
     async def _notify(self, by_session: dict[str, str]) -> None:
         # The call is sent at once, and a kill must not wait for a busy DSH to answer it.
@@ -79,5 +85,5 @@ async def spawn(sandbox: Sandbox, spec: SandboxSpec) -> AsyncIterator[Process]:
         stack.push_async_callback(child.kill)
         process = Process(child, Bridge(reader, writer), log, spec.isolation)
         # This comes before the kill. DSH exits when its bridge closes, and ends its own commands as it does.
-        stack.callback(process.bridge.close, BridgeLost("The runtime was stopped."))
+        stack.callback(process.bridge.close, BridgeLost(STOPPED))
         yield process

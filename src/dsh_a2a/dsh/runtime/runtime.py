@@ -12,12 +12,13 @@ from dsh_a2a.dsh.model.relay import Relay, RelayDeps
 from dsh_a2a.dsh.profile.install import DshInstall, InstallError
 from dsh_a2a.dsh.services.gateway import Gateway
 from dsh_a2a.dsh.spec import RuntimeSpec
+from dsh_a2a.i18n import Phrase, joined, phrase_of
 from dsh_a2a.interfaces import Tool
 from dsh_a2a.sandbox import proxy
 
 from . import instance
 from .instance import Instance
-from .process import Process
+from .process import STOPPED, Process
 from .spare import Spare
 from .temp_folder import temp_folder
 
@@ -63,7 +64,7 @@ class Runtime:
     async def kill_commands(self, reason: str) -> None:
         """Returns when they are gone. The model is told `reason` at its next step."""
         if self._process and not self.lost and not await self._process.watch.kill_commands(reason):
-            self.abort("The jail's commands could not be killed.")
+            self.abort(Phrase("runtime.unkillable", "The jail's commands could not be killed."))
 
     def abort(self, reason: str) -> None:
         """Ends the process under the runs that use it, which take it as a crash."""
@@ -80,7 +81,7 @@ class Runtime:
 
     def stop(self) -> None:
         """Makes `live` end the process and return."""
-        self.lost = self.lost or BridgeLost("The runtime was stopped.")
+        self.lost = self.lost or BridgeLost(STOPPED)
         if self._spare:
             self._spare.stop()
         self._stopping.set()
@@ -109,7 +110,7 @@ class Runtime:
         # Once tools have run, what DSH prints may be a peer's.
         output = process.output if process and not process.bridge.ready.is_set() else ""
         kind = type(error) if isinstance(error, BridgeLost) else BridgeLost
-        self.lost = kind(f"{error} {output}".strip())
+        self.lost = kind(joined([phrase_of(error), output]))
         if process:
             process.bridge.close(self.lost)
         extra = {"agent": self.spec.agent, "peer": self.spec.peer, "reason": str(self.lost)}

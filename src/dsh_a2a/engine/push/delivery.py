@@ -17,6 +17,7 @@ from dsh_a2a.engine import request_checks
 from dsh_a2a.engine.dependencies import EngineDeps
 from dsh_a2a.engine.periodic import Periodic
 from dsh_a2a.engine.subscribers import catch_up
+from dsh_a2a.i18n import Phrase
 from dsh_a2a.protocol import codec, v0_3
 from dsh_a2a.protocol.errors import A2AError, invalid
 from dsh_a2a.protocol.frames import merged, read_frames
@@ -125,7 +126,7 @@ class Pusher:
                 return
             agent = snapshot.settings.agents[account_id.agent]
             if not agent.push.enabled:
-                delivery.abandoned, delivery.error = True, "Push is off."
+                delivery.abandoned, delivery.error = True, Phrase("push.off", "Push is off.")
             elif problem := await self._post(agent.push, delivery.config, body, delivery.numbered + 1):
                 self._back_off(account_id, delivery, agent.push, problem)
             else:

@@ -5,6 +5,7 @@ from aiohttp.abc import AbstractResolver
 from yarl import URL
 
 from dsh_a2a.config.settings import PushSettings
+from dsh_a2a.i18n import Phrase
 from dsh_a2a.net.egress import EgressRefused, Policy
 from dsh_a2a.protocol import v0_3
 from dsh_a2a.store.webhooks import Webhook
@@ -38,13 +39,21 @@ class Webhooks:
             async with session.post(
                 config.url, data=body, headers=headers, timeout=timeout, allow_redirects=False
             ) as reply:
-                return "" if 200 <= reply.status < 300 else f"The receiver answered HTTP {reply.status}."
+                return (
+                    ""
+                    if 200 <= reply.status < 300
+                    else Phrase("push.status", "The receiver answered HTTP {status}.", status=reply.status)
+                )
         except TimeoutError:
-            return f"The receiver did not answer within {settings.timeout_ms} ms."
+            return Phrase("push.slow", "The receiver did not answer within {limit} ms.", limit=settings.timeout_ms)
         except aiohttp.ClientConnectorError as error:
-            return f"Cannot connect: {error.os_error.strerror or type(error.os_error).__name__}"
+            return Phrase(
+                "push.noConnection",
+                "Cannot connect: {cause}",
+                cause=error.os_error.strerror or type(error.os_error).__name__,
+            )
         except (aiohttp.ClientError, ValueError) as error:
-            return f"The post failed ({type(error).__name__})."
+            return Phrase("push.failed", "The post failed ({kind}).", kind=type(error).__name__)
 
     async def close(self) -> None:
         for session in self._sessions.values():

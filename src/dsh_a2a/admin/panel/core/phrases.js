@@ -33,7 +33,13 @@ export function say(phrase) {
   if (!phrase.code) return String(phrase)
   const { text, code, values } = phrase
   if (preferences.language === 'en') return text
-  if (code === 'joined') return values.parts.map(say).join(values.separator).replace(/([。？]) /g, '$1')
+  if (code === 'joined') return values.parts.map(say).reduce(joiner(values.separator), '')
   const fill = (_, name, group) => (group && chinese[`${group}.${values[name]}`]) || say(values[name] ?? '')
   return chinese[code]?.replace(/\{(\w+)(?::(\w+))?\}/g, fill) ?? text
+}
+
+// Chinese puts no space between sentences.
+function joiner(separator) {
+  const between = (before) => (separator === ' ' && /[。？]$/.test(before) ? '' : separator.replace(', and ', '，并且'))
+  return (before, part) => (before ? before + between(before) + part : part)
 }

@@ -7,6 +7,7 @@ from contextlib import ExitStack
 
 import asyncpg
 
+from dsh_a2a.i18n import Phrase, joined
 from dsh_a2a.store.database import StoreError
 
 from .connection import CONNECT_ERRORS, Connector
@@ -15,16 +16,26 @@ from .url import UNUSABLE
 log = logging.getLogger(__name__)
 
 _ROUNDS = 10
-_UNREACHABLE = (
-    "Check that it is running, that the URL names its host, a user and an existing database, and that the credential "
-    "PGPASSWORD holds the password."
+_UNREACHABLE = Phrase(
+    "postgres.unreachable",
+    "Check that it is running, that the URL names its host, a user and an existing database, and that the "
+    "credential PGPASSWORD holds the password.",
 )
-_UNVERIFIED = "Connect by a name that its certificate has, and name its authority's file in the URL's sslrootcert."
-_NO_SESSION = "If a pooler is in front of it, check that the pool has room for 9 connections from each replica."
-_BINDING = "The URL has channel_binding=require, which dsh-a2a replaces with a full check of the server's certificate."
-_SHARED = (
+_UNVERIFIED = Phrase(
+    "postgres.unverified",
+    "Connect by a name that its certificate has, and name its authority's file in the URL's sslrootcert.",
+)
+_NO_SESSION = Phrase(
+    "postgres.pool", "If a pooler is in front of it, check that the pool has room for 9 connections from each replica."
+)
+_BINDING = Phrase(
+    "postgres.binding",
+    "The URL has channel_binding=require, which dsh-a2a replaces with a full check of the server's certificate.",
+)
+_SHARED = Phrase(
+    "postgres.shared",
     "The store's URL leads to a pooler that shares connections between transactions, where LISTEN and a session's "
-    "settings do not work. Use the database's direct address, or a pooler with pool_mode = session."
+    "settings do not work. Use the database's direct address, or a pooler with pool_mode = session.",
 )
 
 
@@ -35,12 +46,19 @@ async def check(connector: Connector) -> None:
         with ExitStack() as opened:
             await _try(connector, opened)
     except CONNECT_ERRORS as error:
-        advice = _UNREACHABLE
+        advice: str = _UNREACHABLE
         if isinstance(error, ssl.SSLCertVerificationError):
-            advice = f"{_BINDING} {_UNVERIFIED}" if url.asks_for_channel_binding else _UNVERIFIED
+            advice = joined([_BINDING, _UNVERIFIED]) if url.asks_for_channel_binding else _UNVERIFIED
         elif isinstance(error, TimeoutError):
-            advice = f"{_UNREACHABLE} {_NO_SESSION}"
-        raise StoreError(f"Cannot connect to PostgreSQL: {connector.cause(error)}. {advice}") from None
+            advice = joined([_UNREACHABLE, _NO_SESSION])
+        raise StoreError(
+            Phrase(
+                "postgres.noConnection",
+                "Cannot connect to PostgreSQL: {cause}. {advice}",
+                cause=connector.cause(error),
+                advice=advice,
+            )
+        ) from None
     except (ValueError, OverflowError, asyncpg.InterfaceError):
         # The parser's own message may quote the URL.
         raise StoreError(UNUSABLE) from None
@@ -57,7 +75,13 @@ async def _try(connector: Connector, opened: ExitStack) -> None:
     first = await connector.log_in(statement_cache_size=0)
     opened.callback(first.terminate)
     if (encoding := first.get_settings().server_encoding) not in ("UTF8", "SQL_ASCII"):
-        raise StoreError(f"The database's encoding, {encoding}, cannot hold every id. Create it with UTF8.")
+        raise StoreError(
+            Phrase(
+                "postgres.encoding",
+                "The database's encoding, {encoding}, cannot hold every id. Create it with UTF8.",
+                encoding=encoding,
+            )
+        )
     if (own := await backend(first)) == first.get_server_pid():
         return  # a pooler gives its clients numbers of its own
     second = await connector.log_in(statement_cache_size=0)

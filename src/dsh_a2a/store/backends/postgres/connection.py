@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 import asyncpg
 
 from dsh_a2a import fairness
+from dsh_a2a.i18n import Phrase
 from dsh_a2a.store.database import Row, Tables, Unavailable
 from dsh_a2a.store.writer import resolve
 
@@ -109,7 +110,7 @@ class Connector:
         )
 
     def cause(self, error: BaseException) -> str:
-        return str(error) or f"no answer within {self.url.connect_seconds} s"
+        return str(error) or Phrase("postgres.slow", "no answer within {seconds} s", seconds=self.url.connect_seconds)
 
 
 class ManagedConnection:
@@ -137,7 +138,7 @@ class ManagedConnection:
             if not _is_transient(error, self._raw is None or self._raw.is_closed()):
                 raise
             self.drop()
-            raise Unavailable("no answer in time" if limit.expired() else error) from error
+            raise Unavailable(Phrase("postgres.late", "no answer in time") if limit.expired() else error) from error
         except asyncio.CancelledError:
             self.drop()
             raise
@@ -229,4 +230,7 @@ class Readers:
         except Exception as error:
             result = error
         finally:
-            resolve(answer, Unavailable("no connection was free in time") if result is None else result)
+            resolve(
+                answer,
+                Unavailable(Phrase("postgres.busy", "no connection was free in time")) if result is None else result,
+            )

@@ -9,11 +9,12 @@ import ssl
 from typing import NamedTuple
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
+from dsh_a2a.i18n import Phrase
 from dsh_a2a.store.database import StoreError
 
 CONNECT_SECONDS = 3
 MAX_CONNECT_SECONDS = 60
-UNUSABLE = "The store's URL cannot be used. Write postgresql://USER@HOST:PORT/DATABASE."
+UNUSABLE = Phrase("storeUrl.form", "The store's URL cannot be used. Write postgresql://USER@HOST:PORT/DATABASE.")
 
 # Tuning for libpq, and hints for Prisma and for Supabase's own tools.
 _DROPPED = (
@@ -52,7 +53,13 @@ def parse(url: str) -> StoreUrl:
         query.pop(name, None)
     for name, harmless in _UNSUPPORTED.items():
         if name in query and query.pop(name) not in harmless:
-            raise StoreError(f"The store's URL has {name}, which dsh-a2a cannot apply. Remove it to do without it.")
+            raise StoreError(
+                Phrase(
+                    "storeUrl.unknown",
+                    "The store's URL has {name}, which dsh-a2a cannot apply. Remove it to do without it.",
+                    name=name,
+                )
+            )
     if _choice(query, "ssl", ("true", "false")) == "true":  # as JDBC writes it
         query.setdefault("sslmode", "require")
     is_bound = _choice(query, "channel_binding", ("disable", "prefer", "require")) == "require"
@@ -63,7 +70,11 @@ def parse(url: str) -> StoreUrl:
 def _choice(query: dict[str, str], name: str, choices: tuple[str, ...]) -> str:
     """Takes the parameter out of the query."""
     if (value := query.pop(name, "")) not in ("", *choices):
-        raise StoreError(f"In the store's URL, {name} must be one of {', '.join(choices)}.")
+        raise StoreError(
+            Phrase(
+                "storeUrl.choice", "In the store's URL, {name} must be one of {choices}.", name=name, choices=choices
+            )
+        )
     return value
 
 
@@ -72,7 +83,9 @@ def _connect_seconds(query: dict[str, str]) -> int:
     try:
         seconds = int(query.pop("connect_timeout", CONNECT_SECONDS))
     except ValueError:
-        raise StoreError("In the store's URL, connect_timeout must be a whole number of seconds.") from None
+        raise StoreError(
+            Phrase("storeUrl.timeout", "In the store's URL, connect_timeout must be a whole number of seconds.")
+        ) from None
     return seconds if 0 < seconds < MAX_CONNECT_SECONDS else MAX_CONNECT_SECONDS
 
 
@@ -83,13 +96,24 @@ def _tls(query: dict[str, str], is_bound: bool) -> ssl.SSLContext | None:
         del query["sslrootcert"]
     if is_bound or wants_system:
         if mode == "disable":
-            raise StoreError("The store's URL has sslmode=disable, and a parameter that needs TLS. Remove one of them.")
+            raise StoreError(
+                Phrase(
+                    "storeUrl.tlsOff",
+                    "The store's URL has sslmode=disable, and a parameter that needs TLS. Remove one of them.",
+                )
+            )
         mode = "verify-full"
     if mode:
         query["sslmode"] = mode
     for name in _FILES:
         if name in query and not os.access(query[name], os.R_OK):
-            raise StoreError(f"The file that {name} names in the store's URL cannot be read. Give its whole path.")
+            raise StoreError(
+                Phrase(
+                    "storeUrl.file",
+                    "The file that {name} names in the store's URL cannot be read. Give its whole path.",
+                    name=name,
+                )
+            )
     uses_system = wants_system or (mode.startswith("verify") and not _has_own_authority(query))
     return _system_context(query) if uses_system else None
 
@@ -104,12 +128,22 @@ def _system_context(query: dict[str, str]) -> ssl.SSLContext:
     """The host's name is always checked, since these authorities give certificates to anyone."""
     for name in ("sslcrl", "ssl_min_protocol_version", "ssl_max_protocol_version"):
         if name in query:
-            raise StoreError(f"The store's URL has {name}, so sslrootcert must name the file of an authority.")
+            raise StoreError(
+                Phrase(
+                    "storeUrl.authority",
+                    "The store's URL has {name}, so sslrootcert must name the file of an authority.",
+                    name=name,
+                )
+            )
     context = ssl.create_default_context()
     context.set_alpn_protocols(["postgresql"])
     if "sslcert" in query:
         try:
             context.load_cert_chain(query["sslcert"], query.get("sslkey"), lambda: query.get("sslpassword", ""))
         except ssl.SSLError:
-            raise StoreError("In the store's URL, sslcert and sslkey must name a matching pair of PEM files.") from None
+            raise StoreError(
+                Phrase(
+                    "storeUrl.pair", "In the store's URL, sslcert and sslkey must name a matching pair of PEM files."
+                )
+            ) from None
     return context

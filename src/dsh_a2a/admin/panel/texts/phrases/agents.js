@@ -35,4 +35,11 @@ export default {
   'approvals.tools': '它的工具有：{tools}。',
   'approvals.noTool': '智能体没有工具 {tool}，因此不会有任何调用等待审批。{advice}',
   'fullStop': '。',
+  'refusal.config': '它的设置有错误',
+  'refusal.executor': '它的执行器无法加载',
+  'refusal.dsh': '它的预设、补丁或技能无法加载',
+  'refusal.approvals': '它的审批设置中有它没有的工具',
+  'refusal.jail': '它所需的沙箱不可用',
+  'refusal.key': '它没有模型提供方的密钥',
+  'refusal.agent': '这个智能体不接受任务，因为{causes}。修正方法见智能体页面或 `dsh-a2a doctor`。',
 }

@@ -7,6 +7,7 @@ import causes from './causes.js'
 import config from './config.js'
 import doctor from './doctor.js'
 import jail from './jail.js'
+import server from './server.js'
 import tasks from './tasks.js'
 import edits from './edits.js'
 import mounted from './mounted.js'
@@ -20,6 +21,7 @@ export default {
   ...config,
   ...doctor,
   ...jail,
+  ...server,
   ...tasks,
   ...edits,
   ...mounted,
