@@ -99,7 +99,7 @@ class Operations:
         if record.state in TERMINAL and record.state is not CANCELED:
             raise A2AError(
                 Fault.TASK_NOT_CANCELABLE,
-                Phrase("task.ended", "The task has already ended ({state}).", state=record.state.name),
+                Phrase("task.notCancelable", "The task has already ended ({state}).", state=record.state.name),
             )
         return record.json()
 

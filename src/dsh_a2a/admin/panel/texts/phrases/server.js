@@ -25,7 +25,7 @@ export default {
   'approval.another': '该任务现在等待的是另一项审批，请重新查看。',
   'store.unavailable': '任务存储不可用或已满，请稍后重试。',
   'context.notFound': '找不到该上下文。',
-  'task.ended': '任务已经结束（{state}）。',
+  'task.notCancelable': '任务已经结束（{state}）。',
   'task.notFound': '找不到该任务。',
   'message.empty': '消息为空：请发送文本、数据或文件。',
   'message.mediaType': '这个智能体不接受 {given}。它接受 {accepted}。',
