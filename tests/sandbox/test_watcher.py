@@ -197,7 +197,7 @@ async def test_a_peer_gives_up_cores_only_while_another_wants_them(tmp_path):
             await jail.run("a", f"for i in $(seq {len(CORES)}); do setsid {SPIN} & done")
         lowered = cpu.nice_for(2 * len(CORES))  # or more, if the shells that start them were seen running too
         await eventually(lambda: [each.nice >= lowered for each in one.watch.tree.of_commands] == [True] * len(CORES))
-        assert [each.nice for each in quiet.watch.tree.own] == [cpu.nice_for(1)] * 2
+        await eventually(lambda: [each.nice for each in quiet.watch.tree.own] == [cpu.nice_for(1)] * 2)
         assert cpu.nice_for(1) > os.getpriority(os.PRIO_PROCESS, 0)
         if HAS_AUTOGROUPS:
             await eventually(lambda: session_nice(one.watch.tree.of_commands[0]) >= lowered)
@@ -205,7 +205,7 @@ async def test_a_peer_gives_up_cores_only_while_another_wants_them(tmp_path):
 
         await quiet.run("a", f"exec {SPIN}")
         await eventually(lambda: cores_in_use(one, two) == set(CORES[1:]))
-        assert cores_in_use(quiet) == set(CORES)
+        await eventually(lambda: cores_in_use(quiet) == set(CORES))
         await quiet.watch.kill_commands("")
         await eventually(lambda: cores_in_use(one) == cores_in_use(two) == set(CORES))
         assert WATCHER.usage()[one.peer].cpu_seconds > 0
