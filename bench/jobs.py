@@ -14,6 +14,7 @@ from . import (
     listing,
     neighbours,
     operating,
+    reading,
     reports,
     repositories,
     runtimes,
@@ -69,6 +70,7 @@ JOBS = {
     "postgres": Job(calls.postgres, (OURS, SDK_SQL)),
     "client": Job(clients.calls, (OURS, SDK)),
     "neighbours": Job(neighbours.neighbours, repeats_itself=True),
+    "reading": Job(reading.conversation, repeats_itself=True),
     "help": Job(operating.help_page),
 }
 # Each gives a list of `Growth`, for our server alone.

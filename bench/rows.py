@@ -245,5 +245,8 @@ ROWS = [
     Row("service", "The same with no limit on the rate, ms", (of_base(1 / 0.8),), base="curl on the host"),
     *_beside_greedy_peers(),
     Row("commit", "One SQLite commit on this disk, ms of wall time"),
+    Row("reading-open", "The panel opens a conversation of 500 steps, ms", (under(1000),), base="Of 5 steps"),
+    Row("reading-delay", "Its further text is on the page after, ms", (under(500),), base="Of 5 steps"),
+    Row("reading-frame", "The browser's longest frame meanwhile, ms", (under(100),), base="Of 5 steps"),
     Row("help", "`dsh-a2a --help`, ms of wall time", (under(300),)),
 ]

@@ -128,7 +128,7 @@ class _Listener:
             is_page = request.match_info.route.name == "page"
             auth.check_source(request, is_page=is_page)
             is_open = is_page or (request.method, request.path) in _OPEN_ROUTES
-            via = "panel" if is_open else auth.identify(request, self._token, self._config.home.root)
+            via = "panel" if is_open else self._identify(request)
             request[_CONTEXT] = AdminContext(self._config.home, via, self._server)
             return await handler(request)
         except AdminError as error:
@@ -151,12 +151,15 @@ class _Listener:
             response.headers["WWW-Authenticate"] = "Bearer"
         return response
 
+    def _identify(self, request: web.Request) -> str:
+        return auth.identify(request, self._token, self._config.home.root)
+
     async def _operate(self, operation: AdminOperation[..., Any], request: web.Request) -> web.StreamResponse:
         request = request.clone(client_max_size=operation.max_body_bytes)
         fields = (await _body(request) if operation.has_body else dict(request.query)) | dict(request.match_info)
         work = operation.perform(request[_CONTEXT], fields)
         if operation.streams:
-            return await _relay(request, await work, lambda: auth.identify(request, self._token))
+            return await _relay(request, await work, partial(self._identify, request))
         # A change is finished, and reaches the audit log, even if whoever asked for it has gone.
         reply = await (work if operation.method == "GET" else asyncio.shield(self._changing.start(work)))
         return _file(reply) if isinstance(reply, Download) else _json(reply)

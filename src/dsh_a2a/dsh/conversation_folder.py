@@ -12,6 +12,7 @@ from typing import Any
 from dsh_a2a.config.home import Home
 from dsh_a2a.config.settings import IsolationSettings
 from dsh_a2a.executor import Run, TaskFailed
+from dsh_a2a.i18n import Phrase
 from dsh_a2a.interfaces import ContextRef
 from dsh_a2a.sandbox.deletion import delete, opened
 from dsh_a2a.sandbox.file_access import WorkspaceError
@@ -56,7 +57,9 @@ def prepare(spec: RuntimeSpec, memory: Mapping[str, Any], inbox: str) -> Workspa
         try:
             workspace.restore_access(inbox)
         except WorkspaceError as error:
-            raise TaskFailed(f"The conversation's folder could not be made. {error}") from None
+            raise TaskFailed(
+                Phrase("cause.noFolder", "The conversation's folder could not be made. {why}", why=error)
+            ) from None
     return workspace
 
 

@@ -85,11 +85,20 @@ def _check_follow_up(message: Message, task: Record | None) -> None:
 def _check_load(settings: AgentSettings, counters: Counters, now: int) -> None:
     limit = settings.rate_limit_per_minute
     if limit and (wait := counters.messages.seconds_until_below(limit, now)):
-        message = f"Rate limit reached: {limit} messages a minute (rateLimitPerMinute). Retry in {wait} s."
+        message = Phrase(
+            "console.rate",
+            "Rate limit reached: {limit} messages a minute (rateLimitPerMinute). Retry in {wait} s.",
+            limit=limit,
+            wait=wait,
+        )
         raise A2AError(Fault.RATE_LIMITED, message, retry_after=wait)
     limit = settings.max_concurrent_tasks
     if limit and counters.tasks[_SUBMITTED] + counters.tasks[_WORKING] + counters.tasks[_AUTH_REQUIRED] >= limit:
-        message = f"You have {limit} tasks running or queued (maxConcurrentTasks). Wait for one to end, or cancel one."
+        message = Phrase(
+            "console.busy",
+            "You have {limit} tasks running or queued (maxConcurrentTasks). Wait for one to end, or cancel one.",
+            limit=limit,
+        )
         raise A2AError(Fault.TOO_MANY_TASKS, message, retry_after=1)
 
 

@@ -11,6 +11,7 @@ from msgspec import Struct
 from dsh_a2a.config.reload import Config
 from dsh_a2a.config.settings import PeerBudgetSettings, Settings
 from dsh_a2a.cost import Tokens, amount_of, text_of
+from dsh_a2a.i18n import Phrase
 from dsh_a2a.protocol.errors import A2AError, Fault
 from dsh_a2a.protocol.time_and_ids import DAY_MS, days_of_month, now_ms, timestamp
 from dsh_a2a.store import audit, usage
@@ -22,6 +23,12 @@ from dsh_a2a.store.writer import Store, resolve
 from .refusal_log import DetailedRefusal
 
 OUTAGE_SECONDS = 8  # a budget that cannot be read for this long counts as spent
+
+_NO_PRICE = Phrase(
+    "cause.noPrice",
+    "You have a monthly budget, and this agent's model has no price to count against it. "
+    "Ask the operator to add the model to `prices`.",
+)
 
 
 class Budgets(Struct):
@@ -36,22 +43,24 @@ class Budgets(Struct):
         today = spent.now // DAY_MS
         if self.peer.cost_per_month:
             if not self.has_price:
-                problem = "You have a monthly budget, and this agent's model has no price to count against it"
-                raise A2AError(Fault.AGENT_MISCONFIGURED, f"{problem}. Ask the operator to add the model to `prices`.")
+                raise A2AError(Fault.AGENT_MISCONFIGURED, _NO_PRICE)
             if spent.cost >= (limit := amount_of(self.peer.cost_per_month)):
-                words, resets_on = f"{text_of(limit)} a month for all agents", days_of_month(today).stop
+                words = Phrase("cause.budget.month", "{limit} a month for all agents", limit=text_of(limit))
+                resets_on = days_of_month(today).stop
                 raise _spent(words, resets_on, spent.now, budget="costPerMonth", limit=self.peer.cost_per_month)
         if 0 < (limit := self.peer.tokens_per_day) <= spent.tokens:
-            raise _spent(
-                f"{limit} tokens a day for all agents", today + 1, spent.now, budget="tokensPerDay", limit=limit
-            )
+            words = Phrase("cause.budget.day", "{limit} tokens a day for all agents", limit=limit)
+            raise _spent(words, today + 1, spent.now, budget="tokensPerDay", limit=limit)
         if 0 < (limit := self.tokens_with_agent) <= spent.tokens_with_agent:
-            raise _spent(f"{limit} tokens a day", today + 1, spent.now, budget="tokensPerPeerPerDay", limit=limit)
+            words = Phrase("cause.budget.agent", "{limit} tokens a day", limit=limit)
+            raise _spent(words, today + 1, spent.now, budget="tokensPerPeerPerDay", limit=limit)
 
 
 def _spent(words: str, resets_on: int, now: int, *, budget: str, limit: float) -> A2AError:
     reset = resets_on * DAY_MS
-    message = f"Your budget of {words} is spent. It resets at {timestamp(reset)}."
+    message = Phrase(
+        "cause.budget", "Your budget of {budget} is spent. It resets at {time}.", budget=words, time=timestamp(reset)
+    )
     wait = (reset - now) // 1000 + 1
     return DetailedRefusal(Fault.BUDGET_EXCEEDED, message, retry_after=wait, budget=budget, limit=limit)
 

@@ -11,6 +11,7 @@ from typing import BinaryIO
 from dsh_a2a import fairness
 from dsh_a2a.config.files import sync
 from dsh_a2a.executor import File, TaskFailed
+from dsh_a2a.i18n import Phrase
 from dsh_a2a.protocol.time_and_ids import new_id
 from dsh_a2a.protocol.types import Artifact, Part
 from dsh_a2a.sandbox.deletion import delete
@@ -68,7 +69,14 @@ class Files:
         try:
             size = await self._copy(start, file.content, self.path(task_id, artifact_id), name)
         except OSError as error:
-            raise TaskFailed(f"The file {name!r} could not be stored: {error.strerror}.") from None
+            raise TaskFailed(
+                Phrase(
+                    "cause.notStored",
+                    "The file {name} could not be stored: {why}.",
+                    name=repr(name),
+                    why=error.strerror,
+                )
+            ) from None
         url = f"{endpoint}/tasks/{task_id}/files/{artifact_id}"
         part = Part(url=url, filename=name, media_type=media_type, metadata={"size": size})
         return Artifact(artifact_id, [part], name, metadata=file.metadata)
@@ -92,10 +100,8 @@ class Files:
             with path.open("xb") as target:
                 while block:
                     if taken.bytes + len(block) > room:
-                        raise TaskFailed(
-                            f"The file {name!r} is too large: the limits are 1 GiB a file and 4 GiB a task."
-                        )
-                    taken.add(len(block), f"The file {name!r}")
+                        raise TaskFailed(_too_large(name))
+                    taken.add(len(block), Phrase("disk.file", "The file {name}", name=repr(name)))
                     block = await fairness.in_thread(self._copy_block, block, source, target)
             await fairness.in_thread(sync, path, path.parent, self._root)
             size = taken.bytes
@@ -131,6 +137,14 @@ class Files:
         for account_id, task_id, counted in await stored_bytes.file_bytes(self._store.database.background, list(found)):
             if counted != found[task_id] and (size := await asyncio.to_thread(self._size, task_id)) != counted:
                 await self._store.write(account_id, stored_bytes.set_file_bytes, task_id, size)
+
+
+def _too_large(name: str) -> str:
+    return Phrase(
+        "cause.largeFile",
+        "The file {name} is too large: the limits are 1 GiB a file and 4 GiB a task.",
+        name=repr(name),
+    )
 
 
 def _guess_type(name: str) -> str:

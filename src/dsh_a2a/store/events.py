@@ -62,7 +62,7 @@ async def move(batch: Batch, account: Account, record: Record, state: TaskState,
     task.status = lifecycle.status(state, batch.now, record.id, record.context_id, [Part(reason)] if reason else None)
     if record.state in lifecycle.RUNNING:
         fold(batch, record)
-    if state is not record.state:
+    if state is not record.state or isinstance(reason, Phrase):
         save_notes(batch, record.n, [state_note(batch.now, state, reason)])
     account.count(record.state, state)
     record.state, record.seq, record.head = state, record.seq + 1, codec.encode(task)

@@ -21,7 +21,7 @@ LOST = Phrase(
     "The server stopped while this task was running (a crash or a restart). "
     "It was not run again: send a new message to carry on.",
 )
-BEHIND = "Waiting for an earlier task of this context to end."
+BEHIND = Phrase("waiting.behind", "Waiting for an earlier task of this context to end.")
 
 _RUNNING_IN_CONTEXT = f"SELECT n FROM tasks WHERE account = ? AND context = ? AND state IN ({RUNNING_NUMBERS})"
 _NEXT_IN_CONTEXT = f"""

@@ -31,8 +31,13 @@ class Cause(IntEnum):
 
 
 _REASONS = {
-    Cause.ACCESS_WITHDRAWN: "The task was cancelled because the operator withdrew its caller's access to this agent.",
-    Cause.AGENT_REMOVED: "The task was cancelled because the operator removed this agent.",
+    Cause.ACCESS_WITHDRAWN: Phrase(
+        "cause.accessWithdrawn",
+        "The task was cancelled because the operator withdrew its caller's access to this agent.",
+    ),
+    Cause.AGENT_REMOVED: Phrase(
+        "cause.agentRemoved", "The task was cancelled because the operator removed this agent."
+    ),
 }
 
 

@@ -4,12 +4,9 @@ import socket
 import pytest
 from playwright.async_api import async_playwright, expect
 
-from tests.admin.panel.support import CONFIG, PATIENCE_MS, Panel
+from tests.admin.panel.support import BROWSER_ARGUMENTS, CONFIG, PATIENCE_MS, Panel
 from tests.admin.support import Api
 from tests.support.server import Server
-
-OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
-OFFLINE += ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
 
 expect.set_options(timeout=PATIENCE_MS)
 
@@ -19,7 +16,7 @@ async def browser():
     if not (chromium := shutil.which("chromium-headless-shell")):  # it starts sooner than the whole browser
         pytest.skip("chromium-headless-shell is not on PATH")
     async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=chromium, args=[*OFFLINE, "--disable-gpu"])
+        browser = await playwright.chromium.launch(executable_path=chromium, args=BROWSER_ARGUMENTS)
         yield browser
         await browser.close()
 

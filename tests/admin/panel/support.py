@@ -8,6 +8,10 @@ from tests.admin.support import Api
 from tests.support.puppet import PUPPET
 
 PATIENCE_MS = 30_000
+BROWSER_ARGUMENTS = [
+    *("--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"),
+    *("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--disable-gpu"),
+]
 DESKTOP = {"width": 1280, "height": 800}
 CONFIG = {
     "agents": {

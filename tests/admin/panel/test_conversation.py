@@ -138,7 +138,7 @@ async def test_a_cancel_during_an_approval_and_a_providers_refusal_are_told_as_t
     await expect(panel.main.locator(".turn > footer .badge")).to_have_text(["Canceled", "Failed"])
 
 
-async def test_an_executors_exception_is_shown_in_both_languages(panel, server):
+async def test_an_executors_exception_and_a_wait_are_explained_in_both_languages(panel, server):
     task = await server.peer().send(steps(["crash", "no such table: orders"]))
     assert "orders" not in reason(task)
     await panel.open(f"tasks/{task['id']}")
@@ -149,7 +149,11 @@ async def test_an_executors_exception_is_shown_in_both_languages(panel, server):
     await expect(alert).to_contain_text(
         "失败原因智能体的执行器因 RuntimeError 而失败。RuntimeError: no such table: orders"
     )
+    held = [await server.peer().start(steps(["sleep", 600]), contextId=task["contextId"]) for _ in range(2)]
+    await expect(panel.main.locator(".turn").last).to_contain_text("正在等待该上下文中更早的任务结束。")
     await panel.button("English", panel.page).click()
+    for each in held:
+        await server.peer().cancel(each)
 
 
 async def test_the_console_outlasts_a_reload_and_a_removed_skill_and_sends_a_file(panel, api):

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 _ASKED_CHARS = 200
 _STATUS_CHARS = 200
 _PART_CHARS = 100_000
-_MAX_NOTES = 2000
+_MAX_NOTES = 6000  # a step with a tool call has three
 _OUR_KINDS = (
     *("state", "tool", "tool-result", "tool-refused", "approval", "resumed", "notes-cut"),
     *("model-retry", "model-error", "runtime-error", "executor-error"),

@@ -1,7 +1,7 @@
 // Lets the host drive DSH sessions. It holds no policy: the host decides on every tool call, and with no run in
 // progress a session can neither call the model nor use a tool.
 import { keepCallIdsUnique } from './call_ids.mjs'
-import { Channel } from './channel.mjs'
+import { brief, Channel } from './channel.mjs'
 import { forward } from './forward.mjs'
 import { listingMethods } from './listing.mjs'
 import { prepareModelCalls } from './model_calls.mjs'
@@ -175,7 +175,7 @@ function reportResults(ctx, sessions, asked) {
     const run = sessions.runOf(call.agent?.id)
     if (!run || error?.info?.code === NOT_STARTED) return
     const text = content.map(block => block.type === 'text' ? block.text : `[${block.type}]`).join('\n')
-    if (!asked.has(call)) return run.working && run.callRejected({ ...describeCall(run, call), reason: text.slice(0, 4000) })
+    if (!asked.has(call)) return run.working && run.callRejected({ ...describeCall(run, call), reason: brief(text) })
     const [output, clipped] = clip(text, MAX_OUTPUT_CHARS)
     const { exitCode, signal } = value?.kind === 'foreground' ? value : {}
     run.callResult({ call: keyOf(run, call), output, clipped, failed: Boolean(isError), exitCode, signal })

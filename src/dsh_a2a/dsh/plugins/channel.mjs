@@ -7,6 +7,9 @@ const SILENT_SECONDS = 10
 
 export const wellFormed = (_key, value) => typeof value === 'string' ? value.toWellFormed() : value
 
+// An error's text, within what the host takes.
+export const brief = value => String(value).length > 4000 ? `${String(value).slice(0, 4000)}…` : String(value)
+
 export class Channel {
   #socket = new net.Socket({ fd: 0 })
   #asked = new Map()
@@ -71,5 +74,5 @@ export function describe(error) {
   for (let cause = error; cause && kinds.length < 15; cause = cause.cause) {
     kinds.push(...[cause.name, cause.code].filter(Boolean).map(kind => String(kind).slice(0, 200)))
   }
-  return { kinds, message: String(error?.message ?? error).slice(0, 4000) }
+  return { kinds, message: brief(error?.message ?? error) }
 }

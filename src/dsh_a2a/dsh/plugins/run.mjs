@@ -1,4 +1,5 @@
 // What one run tells the host. At a good end, the text since the last restart or step is the last assistant message.
+import { brief } from './channel.mjs'
 import { Steps } from './steps.mjs'
 import { callsTools, textOf } from './transcript.mjs'
 
@@ -205,5 +206,5 @@ export class Run {
 }
 
 export function failureOf({ code, message, status }) {
-  return { code: String(code), message: String(message).slice(0, 4000), status: Number(status) || 0 }
+  return { code: String(code), message: brief(message), status: Number(status) || 0 }
 }

@@ -12,6 +12,7 @@ from dsh_a2a.dsh.bridge.connection import BridgeLost, BridgeRefused
 from dsh_a2a.dsh.runtime.runtime import Runtime
 from dsh_a2a.dsh.spec import RuntimeSpec
 from dsh_a2a.executor import Run, TaskFailed, TaskRejected
+from dsh_a2a.i18n import Phrase
 
 from . import decisions
 from .sharing import Claim
@@ -20,10 +21,16 @@ from .state import Limits, Place, PooledRuntime, PoolState, Reservation, Residen
 _CLOSE_SECONDS = 10
 _RECHECK_SECONDS = 0.25  # while a run waits, since its rights grow with time
 _RETURN_SECONDS = 60  # a paused run that has not asked again by then has ended
-_DEADLOCK = (
-    "This delegated task would wait for capacity that its own callers hold, or may hold. "
-    "Break the ring of agents, or raise {} on this server."
-)
+_SHUTTING_DOWN = Phrase("cause.shuttingDown", "The server is shutting down.")
+
+
+def _deadlock(setting: str) -> str:
+    return Phrase(
+        "cause.deadlock",
+        "This delegated task would wait for capacity that its own callers hold, or may hold. "
+        "Break the ring of agents, or raise {setting} on this server.",
+        setting=setting,
+    )
 
 
 class _Paused(NamedTuple):
@@ -104,7 +111,7 @@ class Pool(PoolState):
 
     async def close(self) -> None:
         for waiter in list(self.waiting):
-            self._refuse(waiter, TaskFailed("The server is shutting down."))
+            self._refuse(waiter, TaskFailed(_SHUTTING_DOWN))
         await self.halt()
 
     def _outdate_others(self, spec: RuntimeSpec) -> None:
@@ -167,7 +174,7 @@ class Pool(PoolState):
             case decisions.HeldUp(waiter):
                 waiter.held_up_since = now
             case decisions.Deadlock(waiter, setting):
-                self._refuse(waiter, TaskRejected(_DEADLOCK.format(setting)))
+                self._refuse(waiter, TaskRejected(_deadlock(setting)))
 
     def _grant(self, waiter: WaitingRun, pooled: PooledRuntime, now: float) -> None:
         run = waiter.run

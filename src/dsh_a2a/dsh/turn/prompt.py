@@ -15,6 +15,7 @@ from dsh_a2a import fairness
 from dsh_a2a.dsh.bridge import messages
 from dsh_a2a.executor import Run, TaskFailed
 from dsh_a2a.filters.control_tokens import neutralise
+from dsh_a2a.i18n import Phrase
 from dsh_a2a.protocol import codec
 from dsh_a2a.protocol.lifecycle import CANCELED, COMPLETED, TERMINAL
 from dsh_a2a.protocol.types import Part, text_of
@@ -116,7 +117,9 @@ def _save(part: Part, workspace: Workspace) -> str:
             file.write(part.raw or b"")
     except (WorkspaceError, OSError) as error:
         reason = error.strerror if isinstance(error, OSError) else error
-        raise TaskFailed(f"A file could not be saved in the agent's workspace: {reason}") from None
+        raise TaskFailed(
+            Phrase("cause.notSaved", "A file could not be saved in the agent's workspace: {why}", why=reason)
+        ) from None
     return str(workspace.seen_as / path)
 
 

@@ -9,6 +9,7 @@ import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
+from textwrap import shorten
 from typing import Any
 
 from dsh_a2a import tracing
@@ -203,7 +204,7 @@ class ToolCalls:
             return
         except Exception as error:
             log.exception("A call from DSH failed on the host.", extra={"task": self._run.task_id})
-            self._report(Note("runtime-error", {"message": f"{type(error).__name__}: {error}"[:_ERROR_CHARS]}))
+            self._report(Note("runtime-error", {"message": shorten(f"{type(error).__name__}: {error}", _ERROR_CHARS)}))
             result = ToolResult("The call failed on the host.", is_error=True)
         self._bridge.answer(request, result.text, error=result.is_error)
 

@@ -29,7 +29,7 @@ from dsh_a2a.dsh.runtime.launch import mirror_mounts
 from dsh_a2a.dsh.runtime.process import OverMemory
 from dsh_a2a.dsh.spec import RuntimeSpec
 from dsh_a2a.executor import Done, EndStep, Facts, File, Interrupted, Note, Progress, Restart, TaskFailed, Update
-from dsh_a2a.i18n import joined
+from dsh_a2a.i18n import joined, phrase_of
 from dsh_a2a.interfaces import Checkouts, ContextRef, Repositories, Toolbox, WorkingFolder
 from dsh_a2a.sandbox.file_access import WorkspaceError
 from dsh_a2a.sandbox.workspace import Workspace
@@ -123,13 +123,13 @@ class Turn:
                 async for update in updates:
                     yield update
         except BridgeLost as error:
-            yield Note("runtime-error", {"message": str(error)})
+            yield Note("runtime-error", {"message": phrase_of(error)})
             is_resumable, self._progress.crash_notice = True, error.NOTICE if isinstance(error, OverMemory) else ""
             raise Interrupted(self._progress.crash_notice or failure) from None
         except BridgeRefused as error:
             self._reservation.pooled.outdated = True
             log.error("DSH refused a call.", extra={"task": run.task_id, "agent": run.agent, "reason": str(error)})
-            yield Note("runtime-error", {"message": str(error)})
+            yield Note("runtime-error", {"message": phrase_of(error)})
             raise TaskFailed(outcome.NOT_OPENED) from None
         finally:
             await self._until_started.aclose()

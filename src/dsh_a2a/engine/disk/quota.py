@@ -15,6 +15,7 @@ from typing import NamedTuple
 from dsh_a2a.config.reload import Config
 from dsh_a2a.config.settings import AgentSettings
 from dsh_a2a.executor import TaskFailed
+from dsh_a2a.i18n import Phrase
 from dsh_a2a.protocol.errors import A2AError, Fault
 from dsh_a2a.store import accounts, stored_bytes
 from dsh_a2a.store.accounts import AccountId
@@ -97,19 +98,38 @@ class AccountDisk:
 
     def explain(self, size: int = 0) -> str:
         """Why `size` does not fit, and what the peer can do."""
-        usage, asked = self.usage(), "ask the operator to delete your old tasks (`dsh-a2a task delete`)"
+        usage = self.usage()
         if size <= self._room_in_quota():
-            problem, asked = "The server's disk is nearly full, and you have no share of it left", "tell the operator"
+            problem = Phrase("disk.low", "The server's disk is nearly full, and you have no share of it left")
+            asked = Phrase("disk.tell", "tell the operator")
         else:
-            shares = f"{_size(usage.task_bytes)} of stored tasks and delivered files"
+            shares = Phrase("disk.tasks", "{size} of stored tasks and delivered files", size=_size(usage.task_bytes))
             if self.folders:
-                workspace, histories = _size(usage.workspace_bytes), _size(usage.history_bytes)
-                shares = f"{workspace} in the workspace, {histories} of histories, {shares}"
-            problem = f"You use {_size(usage.total_bytes)} of your disk quota of {_size(usage.quota_bytes)}"
-            problem, asked = f"{problem} (isolation.maxDiskBytes): {shares}", f"{asked} or to raise the quota"
+                shares = Phrase(
+                    "disk.shares",
+                    "{workspace} in the workspace, {histories} of histories, {tasks}",
+                    workspace=_size(usage.workspace_bytes),
+                    histories=_size(usage.history_bytes),
+                    tasks=shares,
+                )
+            problem = Phrase(
+                "disk.used",
+                "You use {used} of your disk quota of {quota} (isolation.maxDiskBytes): {shares}",
+                used=_size(usage.total_bytes),
+                quota=_size(usage.quota_bytes),
+                shares=shares,
+            )
+            asked = Phrase(
+                "disk.ask", "ask the operator to delete your old tasks (`dsh-a2a task delete`) or to raise the quota"
+            )
         if usage.workspace_bytes > usage.total_bytes // 100:
-            return f"{problem}. Have the agent delete files in the workspace, or {asked}."
-        return f"{problem}. Please {asked}."
+            return Phrase(
+                "disk.deleteOr",
+                "{problem}. Have the agent delete files in the workspace, or {asked}.",
+                problem=problem,
+                asked=asked,
+            )
+        return Phrase("disk.please", "{problem}. Please {asked}.", problem=problem, asked=asked)
 
     def check_message(self, stored: int, size: int) -> None:
         """`stored` is the store's figure, read under the account's lock. Raises `A2AError`."""
@@ -157,7 +177,9 @@ class Taken:
 
     def add(self, size: int, what: str) -> None:
         if not self.disk.fits(size):
-            raise TaskFailed(f"{what} does not fit. {self.disk.explain(size)}")
+            raise TaskFailed(
+                Phrase("disk.noRoom", "{what} does not fit. {why}", what=what, why=self.disk.explain(size))
+            )
         self.disk.unstored += size
         self.bytes += size
 

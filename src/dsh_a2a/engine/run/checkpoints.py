@@ -19,7 +19,7 @@ MAX_CRASHES = 3
 HEARTBEAT_SECONDS = 2
 
 _SERVER_CRASHED = Phrase("cause.serverCrashed", "The server stopped unexpectedly.")
-_PAUSED = "Paused. The task will carry on from its last step."
+_PAUSED = Phrase("waiting.paused", "Paused. The task will carry on from its last step.")
 
 
 class Checkpoints:

@@ -19,6 +19,7 @@ from dsh_a2a.config.trust import is_in_doubt, is_trusted
 from dsh_a2a.engine.dependencies import EngineDeps
 from dsh_a2a.engine.disk.quota import Taken
 from dsh_a2a.executor import Executor, Interrupted, Run, Stop, TaskFailed, TaskRejected
+from dsh_a2a.i18n import Phrase
 from dsh_a2a.interfaces import ContextRef
 from dsh_a2a.protocol.lifecycle import COMPLETED, RUNNING
 from dsh_a2a.protocol.time_and_ids import new_id, now_ms
@@ -46,8 +47,8 @@ T = TypeVar("T")
 CLEANUP_SECONDS = 20  # an executor that takes longer to stop is cancelled again
 RECHECK_SECONDS = 0.25
 
-_WAITING_FOR_CAPACITY = "Waiting for capacity: the server is busy with other tasks."
-_WAITING_FOR_AGENT = "Waiting for the operator to correct this agent's settings."
+_WAITING_FOR_CAPACITY = Phrase("waiting.capacity", "Waiting for capacity: the server is busy with other tasks.")
+_WAITING_FOR_AGENT = Phrase("waiting.agent", "Waiting for the operator to correct this agent's settings.")
 _NO_SETTINGS = AgentSettings()
 _NOT_DECODED = Message()
 
@@ -285,7 +286,7 @@ class RunDriver:
         self._span.leave_queue()
         updates = executor(self._run)
         if not hasattr(updates, "__anext__"):
-            raise TaskFailed("The executor is not an async generator: write it with `async def` and `yield`.")
+            raise TaskFailed(endings.NOT_A_GENERATOR)
         consumer = UpdateConsumer(
             self._deps, self._run, self._claimed_task, self._writer, self._output, checkpoints, self._tool_notes
         )

@@ -22,6 +22,9 @@ OTHER_EXECUTOR = Phrase(
     "cause.otherExecutor",
     "The task was interrupted, and its agent now has another executor. Send a new message to carry on.",
 )
+NOT_A_GENERATOR = Phrase(
+    "cause.notGenerator", "The executor is not an async generator: write it with `async def` and `yield`."
+)
 _NOT_LOADED = Phrase("cause.notLoaded", "The agent's executor could not be loaded. The server's log has the details.")
 _SHUT_DOWN = Phrase("cause.shutDown", "The server shut down before the task finished. Send a new message to carry on.")
 

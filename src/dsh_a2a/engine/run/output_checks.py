@@ -45,7 +45,7 @@ class OutputChecks:
             )
         self._disk_room -= size
         if self._disk_room < 0:
-            self._disk.add(-self._disk_room, "The task's output")
+            self._disk.add(-self._disk_room, Phrase("disk.output", "The task's output"))
             self._disk_room = 0
         return size
 
@@ -56,7 +56,9 @@ class OutputChecks:
             copy = codec.load(encoded, shape)
             codec.parse(encoded)  # refuses deep nesting
         except (TypeError, ValueError, RecursionError, msgspec.MsgspecError, A2AError) as error:
-            raise TaskFailed(f"The executor yielded an invalid {shape.__name__}: {error}") from None
+            raise TaskFailed(
+                Phrase("cause.invalid", "The executor yielded an invalid {kind}: {why}", kind=shape.__name__, why=error)
+            ) from None
         return copy, self.spend(len(encoded))
 
     def inline_limit(self) -> int:

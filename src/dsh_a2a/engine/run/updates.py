@@ -77,7 +77,11 @@ class UpdateConsumer:
             case api.Output():
                 output, size = self._checks.checked(update, api.Output)
                 if not (output.artifact.artifact_id and output.artifact.parts):
-                    raise TaskFailed("The executor yielded an artifact without an id or without parts.")
+                    raise TaskFailed(
+                        Phrase(
+                            "cause.emptyArtifact", "The executor yielded an artifact without an id or without parts."
+                        )
+                    )
                 writer.add_output(output, size)
             case api.File():
                 if self._checkpoints and self._checkpoints.was_delivered():
@@ -113,7 +117,13 @@ class UpdateConsumer:
                 self.is_reply = True
                 return COMPLETED, reply.parts
             case _:
-                raise TaskFailed(f"The executor yielded a {type(update).__name__}, which is not a valid update.")
+                raise TaskFailed(
+                    Phrase(
+                        "cause.notUpdate",
+                        "The executor yielded a {kind}, which is not a valid update.",
+                        kind=type(update).__name__,
+                    )
+                )
         return None
 
     async def _inline_limit(self) -> int:

@@ -9,8 +9,10 @@ import time
 from bisect import bisect_left
 from typing import Any
 
+from dsh_a2a import fairness
 from dsh_a2a.admin.operation import Reply
 from dsh_a2a.admin.operations import contexts
+from dsh_a2a.config.trust import OPERATOR
 from dsh_a2a.engine.files import Files
 from dsh_a2a.interfaces import SESSION_KEY
 from dsh_a2a.protocol import codec
@@ -117,6 +119,6 @@ class Feed:
         updates = []
         for task_id, version in (await conversations.task_versions(self._db, unfinished)).items():
             reader = self._readers[task_id]
-            if version != reader.version and (update := await reader.read(version)):
+            if version != reader.version and (update := await fairness.run(OPERATOR, reader.read(version))):
                 updates.append(update)
         return updates

@@ -4,12 +4,12 @@ A task's messages are in its history and all else is in its notes. Some notes ma
 the two merge into one list of entries, which only ever grows at its end.
 """
 
-import asyncio
 import re
 from typing import Any
 
 import msgspec
 
+from dsh_a2a import fairness
 from dsh_a2a.admin.operation import Reply
 from dsh_a2a.admin.operations.tasks import TaskRow, row_view
 from dsh_a2a.engine.files import Files
@@ -65,7 +65,7 @@ class TaskReader:
         self._db, self._files, self._account, self._task_id = db, files, account, task_id
         self._messages = self._note = 0  # how many messages have been given, and the number of the last note
         self._last_message = self._reason = ""
-        self._has_error = self._is_asking = False
+        self._has_error = self._is_asking = self._is_calling = False
         self._moved_on = 0  # when a step or a call last ended
         self._artifacts: int | None = None  # their hash
 
@@ -77,7 +77,7 @@ class TaskReader:
         # Read after the record, the notes mark all its messages, and perhaps some that it does not have yet.
         notes = await conversations.notes_after(self._db, record.n, self._note)
         self.version, self.has_ended = version, record.state in TERMINAL
-        return await asyncio.to_thread(self._update, record, row, notes)
+        return await fairness.in_thread(self._update, record, row, notes)
 
     def _update(self, record: Record, row: admin_queries.TaskRow, notes: list[StoredNote]) -> TaskUpdate:
         parts, parameters = Parts(self._files, record), record.load_parameters()
@@ -86,16 +86,21 @@ class TaskReader:
             row.approval = None
         entries, status = self._entries(record.messages.split(b"\n"), notes, parts), row.head.status.message
         has_failed = record.state in (FAILED, REJECTED)
-        is_over = record.state is WORKING and self._moved_on > row.updated
+        told = text_of(status.parts, "\n") if status else ""
+        told = self._reason if told == self._reason else told  # the same words, with their code
+        is_over = record.state is WORKING and (self._is_calling or self._moved_on > row.updated)
         is_news = status and status.message_id != self._last_message and not (has_failed or is_over or row.approval)
+        said = parts.views(status, "status/0") if status and is_news else []
+        if said and isinstance(told, Phrase):
+            said[0].text = told
         return TaskUpdate(
             **msgspec.structs.asdict(row_view(row)),
             skill=parameters.skill or None,
             traceparent=parameters.traceparent or None,
             entries=entries,
             artifacts=self._changed_artifacts(record, parts),
-            status=parts.views(status, "status/0") if status and is_news else [],
-            cause=self._cause(text_of(status.parts, "\n") if status else "") if has_failed else None,
+            status=said,
+            cause=self._cause(told) if has_failed else None,
         )
 
     def _entries(self, lines: list[bytes], notes: list[StoredNote], parts: Parts) -> list[Said | Noted]:
@@ -119,11 +124,11 @@ class TaskReader:
             elif not state:
                 entries.append(Noted(timestamp(note.at), note.kind, _detail(note)))
                 self._has_error |= note.kind in _ERRORS
-            elif state in (FAILED, REJECTED):
+            else:
                 self._reason = _phrase(note.detail.get("reason"))
             if note.kind in (STEP_NOTE, "tool-result"):
                 self._moved_on = note.at
-            self._note = note.n
+            self._note, self._is_calling = note.n, note.kind == "tool" and "call" in note.detail
         while self.has_ended and self._messages < len(lines):
             say()
         return entries
@@ -140,7 +145,7 @@ class TaskReader:
 
     def _cause(self, told: str) -> str:
         """What the peer was told, without sending the operator elsewhere: the entries have the error."""
-        cause = cleaned(self._reason or told, lambda text: _SEE_THE_LOG.sub("", text))
+        cause = cleaned(told, lambda text: _SEE_THE_LOG.sub("", text))
         if self._has_error or not _SEE_THE_LOG.search(told):
             return cause
         return joined([cause, Phrase("cause.notRecorded", "The release that ran this task did not record the error.")])

@@ -20,7 +20,7 @@ export function leaveAllTabs(ended) {
 }
 
 function leave() {
-  dropToken()
+  sessionStorage.clear()
   location.reload()
 }
 

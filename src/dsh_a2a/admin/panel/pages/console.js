@@ -96,7 +96,7 @@ export function consoleView({ name, enabled }) {
   const draft = draftFor(name)
   const { contextId } = draft.kept
   const feed = contextId ? followed({ id: contextId, agent: name, peer: OPERATOR }) : null
-  if (feed?.error?.code === 'not-found') forgetConversation(name)
+  if (feed?.isGone) forgetConversation(name)
   const foot = enabled
     ? composer(draft, feed?.data?.tasks ?? [])
     : h('div.composer', notice('warn', t('console.disabled'), t('console.disabledHint')))

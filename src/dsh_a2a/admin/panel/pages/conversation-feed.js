@@ -31,6 +31,10 @@ class Feed {
     queueMicrotask(() => this.#follow(query))
   }
 
+  get isGone() {
+    return this.error?.code === 'not-found'
+  }
+
   stop() {
     if (current === this) current = null
     this.#reading.abort()
@@ -39,15 +43,10 @@ class Feed {
   async #follow(query) {
     while (current === this) {
       await visible()
-      try {
-        if (current === this) await this.#read(query)
-      } catch (error) {
-        this.error = error
-        if (error.code === 'not-found') this.data = null
-        await this.#draw()
-        if (error.code === 'not-found') return
-        await new Promise((resolve) => setTimeout(resolve, RETRY_MS))
-      }
+      if (!this.isGone) await this.#read(query).catch((error) => (this.error = error))
+      if (this.isGone) this.data = null
+      await this.#draw()
+      if (this.error) await new Promise((resolve) => setTimeout(resolve, RETRY_MS))
     }
   }
 

@@ -43,6 +43,7 @@ export function conversationView(feed, { focus, foot, blank }) {
       tasks.map((task) => taskView(task, feed, task.id === focus)),
       later && others('conversation.later', later),
     ),
+    approvalCards(tasks), // outside the log, so that new text cannot move its buttons
     foot,
   )
 }
@@ -110,7 +111,6 @@ function taskView(task, feed, isFocus) {
     ),
     question,
     cause != null && failure(cause, errors),
-    isOpen(task.state) && approvalCards([task]),
     footer(task, feed),
   )
 }

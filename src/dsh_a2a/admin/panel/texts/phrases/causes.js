@@ -1,6 +1,8 @@
-// Why a task failed, and why an operation on a conversation did.
+// Why a task failed or waits, and why an operation on a conversation was refused.
 
 export default {
+  'cause.accessWithdrawn': '管理员撤销了调用方对该智能体的访问权限，任务因此被取消。',
+  'cause.agentRemoved': '管理员删除了该智能体，任务因此被取消。',
   'cause.crashed': '智能体的运行时意外停止。',
   'cause.deadline': '任务的运行时间达到 {limit} ms 的上限（taskTimeoutMs），已被停止。',
   'cause.down': '服务器停机超过 {limit} ms（taskTimeoutMs）。请重新发送消息。',
@@ -23,6 +25,34 @@ export default {
   'cause.turns': '该上下文已达到 {limit} 条消息的上限（maxContextTurns）。请开始新的上下文。',
   'cause.unanswered': '问题在 {limit} ms 内没有得到回答（{key}）。',
   'cause.withdrawn': '任务运行之前，智能体已被撤下或不再信任该调用方。',
+  'cause.deadlock': '这个委派任务要等待的容量，正被（或可能被）它自己的调用方占用。请打破智能体之间的循环，或调高本服务器的 {setting}。',
+  'cause.emptyArtifact': '执行器产出的产物没有 ID 或没有内容。',
+  'cause.invalid': '执行器产出了无效的 {kind}：{why}',
+  'cause.largeFile': '文件 {name} 太大：每个文件最多 1 GiB，每个任务最多 4 GiB。',
+  'cause.noFolder': '无法创建对话的文件夹。{why}',
+  'cause.notGenerator': '执行器不是异步生成器：请用 `async def` 和 `yield` 编写。',
+  'cause.notSaved': '无法把文件保存到智能体的工作区：{why}',
+  'cause.notStored': '无法存储文件 {name}：{why}。',
+  'cause.notUpdate': '执行器产出了 {kind}，它不是有效的更新。',
+  'cause.shuttingDown': '服务器正在关闭。',
+
+  'cause.budget': '调用方的预算（{budget}）已用完，将于 {time} 重置。',
+  'cause.budget.agent': '每天 {limit} token',
+  'cause.budget.day': '所有智能体合计每天 {limit} token',
+  'cause.budget.month': '所有智能体合计每月 {limit}',
+  'cause.noPrice': '调用方设有月度预算，但该智能体的模型没有价格，无法计费。请把模型加入 `prices`。',
+
+  'disk.noRoom': '没有空间存放{what}。{why}',
+  'disk.file': '文件 {name} ',
+  'disk.output': '任务的输出',
+  'disk.deleteOr': '{problem}。请让智能体删除工作区中的文件，或{asked}。',
+  'disk.please': '{problem}。请{asked}。',
+  'disk.low': '服务器的磁盘快满了，调用方的份额已用完',
+  'disk.tell': '腾出磁盘空间',
+  'disk.used': '调用方已使用 {used}，磁盘配额为 {quota}（isolation.maxDiskBytes）：{shares}',
+  'disk.shares': '工作区 {workspace}，历史 {histories}，{tasks}',
+  'disk.tasks': '已存储的任务和交付的文件 {size}',
+  'disk.ask': '删除它的旧任务（`dsh-a2a task delete`）或调高配额',
 
   'cause.model': '{what}（{code}）。',
   'cause.model.AUTH': '模型提供方拒绝了智能体的密钥',
@@ -39,6 +69,13 @@ export default {
   'cause.model.UNKNOWN': '智能体尚未完成就停止了',
   'cause.model.WINDOW_TOO_SMALL': '模型的上下文窗口对该智能体来说太小。请加大窗口（contextWindow），或改用预设 `minimal`',
 
+  'waiting.agent': '正在等待管理员更正该智能体的设置。',
+  'waiting.behind': '正在等待该上下文中更早的任务结束。',
+  'waiting.capacity': '正在等待容量：服务器正忙于其他任务。',
+  'waiting.paused': '已暂停。任务将从最后一步继续。',
+
+  'console.busy': '已有 {limit} 个任务正在运行或排队（maxConcurrentTasks）。请等待其中一个结束，或取消一个。',
+  'console.rate': '已达到每分钟 {limit} 条消息的上限（rateLimitPerMinute）。请在 {wait} 秒后重试。',
   'console.disabled': '智能体 {name} 已停用。请先启用它。',
   'context.busy': '该上下文中有任务尚未停止，或刚刚到来。请稍后再试。',
   'context.missing': '没有这个上下文。',
