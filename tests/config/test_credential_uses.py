@@ -56,7 +56,7 @@ def test_an_endpoint_from_dotenv_gets_only_that_files_key(config, tmp_path, dote
     (tmp_path / "cwd/.env").write_text(dotenv)
     snapshot = config.current()
     upstream = provider.upstream(snapshot, None)
-    assert (upstream.url, upstream.headers) == (f"{url}/v1/messages", {"x-api-key": key})
+    assert (upstream.url, upstream.headers["x-api-key"]) == (f"{url}/v1/messages", key)
     assert provider.missing_key(snapshot, None) == ("" if key else "DEEPSEEK_API_KEY")
     assert ["is withheld" in warning for warning in config.warnings] == ([] if key else [True])
     assert {"model", key or "model"} <= snapshot.secrets

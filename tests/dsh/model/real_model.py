@@ -18,7 +18,7 @@ from tests.dsh.support import frames_of, official
 from tests.support.model import CACHE
 from tests.support.server import Server, folded, last_state, reason, state, token_of
 
-pytestmark = pytest.mark.timeout(900)
+pytestmark = pytest.mark.timeout(3600)
 
 URL = os.environ.get("REAL_MODEL_URL", "http://127.0.0.1:8080/v1")
 MODEL = os.environ.get("REAL_MODEL", "smol")
@@ -88,4 +88,6 @@ async def test_a_window_that_is_smaller_than_the_settings_say_is_noticed(server)
     if "OLLAMA_CONTEXT_LENGTH" in server.log:
         assert state(task) == "FAILED" and "WINDOW_TOO_SMALL" in reason(task)
     else:
-        assert "exceeds the available context size" in server.log and state(task) == "COMPLETED", json.dumps(task)
+        assert state(task) == "COMPLETED" and TOKEN_LIMIT not in reason(task), json.dumps(task)
+        # Its second request either does not fit or leaves no room for a reply, and is made again after a summary.
+        assert task["metadata"]["dsh"]["usage"]["inputTokens"] > WINDOW

@@ -178,8 +178,9 @@ async def test_an_error_in_a_stream_is_told_by_its_kind(frame, may_pass, is_rate
     assert (raised.value.may_pass, raised.value.is_rate_limit) == (may_pass, is_rate_limit)
 
 
-async def test_a_reply_that_the_window_has_cut_short_is_an_overflow():
-    check = StreamCheck(endpoint_of(ProviderSettings("http://m", context_window=4096, max_tokens=512)), None)
+@pytest.mark.parametrize("believed", [4096, 32768], ids=["as the settings say", "smaller than they say"])
+async def test_a_reply_that_the_window_has_cut_short_is_an_overflow(believed):
+    check = StreamCheck(endpoint_of(ProviderSettings("http://m", context_window=believed, max_tokens=512)), None)
     counts = b'{"usage": {"prompt_tokens": %d, "completion_tokens": %d}}'
     assert await check(counts % (4090, 6)) and await check(b'{"choices": [{"finish_reason": "length"}]}')
     assert await check(counts % (3584, 512)) and await check(counts % (100, 6))

@@ -13,6 +13,7 @@ _RATE_LIMIT = re.compile(r"rate_limit|too_many_requests|\b429\b")
 _PASSING = re.compile(r"overloaded|server_error|api_error|internal|unavailable|timeout|\b5\d\d\b", re.IGNORECASE)
 _CUT = re.compile(rb'"finish_reason"\s*:\s*"length"')
 _UNCOUNTED_TOKENS = 4  # by which a full window's count may fall short
+_WINDOW_STEP = 256  # llama.cpp rounds its window to this, which shows one that is smaller than the settings say
 
 
 class _Error(Struct):
@@ -65,6 +66,7 @@ class StreamCheck:
         if error := frame.error or (frame.response and frame.response.error) or (frame.type == "error" and frame):
             raise FailedInStream(data, f"{error.type} {error.code}")
         if self._is_cut and (counts := frame.usage):
-            room = self._endpoint.context_window - counts.prompt_tokens
-            if room - _UNCOUNTED_TOKENS <= counts.completion_tokens < self._endpoint.max_tokens // 2:
+            total = counts.prompt_tokens + counts.completion_tokens + _UNCOUNTED_TOKENS
+            is_full = total >= self._endpoint.context_window or total % _WINDOW_STEP <= _UNCOUNTED_TOKENS
+            if is_full and counts.completion_tokens < self._endpoint.max_tokens // 2:
                 raise Overflow
