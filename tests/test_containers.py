@@ -40,7 +40,7 @@ def test_the_files_follow_the_default_grace_and_the_extras():
     assert POD["terminationGracePeriodSeconds"] == needed + CONTAINER["lifecycle"]["preStop"]["sleep"]["seconds"]
     extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
     installed = re.search(r"source\[(.*)\]", (ROOT / "Dockerfile").read_text())[1]
-    assert set(installed.split(",")) >= extras.keys() - {"test", "lint"}
+    assert set(installed.split(",")) == extras.keys() - {"test", "lint"}
 
 
 def compile_profile(file):

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import subprocess
 import tempfile
 from pathlib import Path
 
@@ -79,6 +80,20 @@ async def test_a_server_follows_its_read_only_volumes_and_refuses_to_edit_them(t
             project(secret, SECRETS | {"A2A_METRICS_TOKEN": f"{token}\n"})
             scrape = await server.http.get(server.addresses["metricsUrl"], headers={"Authorization": "Bearer scraper"})
             assert scrape.status == status
+
+
+@needs_jail
+def test_a_credentials_file_that_is_mounted_by_itself_is_not_rotated_and_does_not_hinder_a_removal(tmp_path):
+    server = Server(tmp_path, CONFIG)
+    file = server.home / ".credentials.yaml"
+
+    def command(*words):
+        argv = ["bwrap", "--dev-bind", "/", "/", "--ro-bind", file, file, *server.command(*words)]
+        return subprocess.run(argv, env=server.env, capture_output=True, text=True)
+
+    assert f"Give it a new value where {file} comes from" in command("peer", "rotate", "alice").stderr
+    assert command("peer", "remove", "alice").returncode == 0
+    assert "alice" not in (server.home / "config.yaml").read_text()
 
 
 def test_a_credential_that_cannot_be_read_hides_an_older_one_and_stops_a_start(home):

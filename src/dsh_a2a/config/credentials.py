@@ -240,16 +240,19 @@ def store(home: Home, values: Entries) -> None:
     """Sets values in our own file, or removes them for None, even if it is broken. The caller holds `files.locked`."""
     folder = FolderLayer(home.credentials_folder)
     folder.load()
-    for name in sorted(name for name, value in values.items() if value and name in folder.values):
+    is_read_only = files.is_read_only(home.credentials_file)
+    for name in sorted(name for name, value in values.items() if value and (is_read_only or name in folder.values)):
         raise ConfigError(
             Phrase(
                 "mounted.credential",
                 "The credential {name} is read-only here, so nothing was changed. Give it a new value where {path} "
                 "comes from, such as its Secret. A running server uses it as soon as the file changes.",
                 name=name,
-                path=folder.path / name,
+                path=folder.path / name if name in folder.values else home.credentials_file,
             )
         )
+    if is_read_only:
+        return  # the values that are left are no longer used
     text = files.read(home.credentials_file) or _EMPTY_FILE
     try:
         data = yaml_reader.as_mapping(yaml_reader.parse(text))
