@@ -83,6 +83,7 @@ async def test_a_server_follows_its_read_only_volumes_and_refuses_to_edit_them(t
 
 
 @needs_jail
+@pytest.mark.thorough
 def test_a_credentials_file_that_is_mounted_by_itself_is_not_rotated_and_does_not_hinder_a_removal(tmp_path):
     server = Server(tmp_path, CONFIG)
     file = server.home / ".credentials.yaml"

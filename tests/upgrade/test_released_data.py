@@ -111,6 +111,7 @@ async def backed_up_and_restored(server, kind):
     return copy, place
 
 
+@pytest.mark.thorough("postgres")
 @pytest.mark.parametrize("kind", ["sqlite", "postgres"])
 async def test_a_backup_and_its_restore_leave_the_store_as_the_release_can_open_it(tmp_path, kind):
     place, _ = unpack(kind, tmp_path)

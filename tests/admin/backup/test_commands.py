@@ -185,4 +185,5 @@ def test_root_does_not_restore_into_another_users_home(stopped, tmp_path, monkey
 def test_a_backup_goes_to_standard_output(stopped):
     made = subprocess.run(stopped.command("backup", "-"), env=stopped.env, capture_output=True, check=True)
     listed = subprocess.run(["tar", "-tz"], input=made.stdout, capture_output=True, check=True)
-    assert listed.stdout.endswith(b"\nstore.sqlite3\n") and os.listdir(stopped.home / "cache") == ["KEPT"]
+    assert listed.stdout.endswith(b"\nstore.sqlite3\n") and listed.stdout.count(b"store.sqlite3") == 1
+    assert list(stopped.home.glob(".dsh-a2a-*")) == []

@@ -4,6 +4,7 @@ import asyncio
 import gzip
 import json
 import os
+import sys
 import tempfile
 from collections.abc import Iterator
 from importlib.metadata import version
@@ -21,6 +22,7 @@ from dsh_a2a.store.backends import snapshot
 from . import CONFIG, FORMAT, HOME, MANIFEST, NOT_DATA, STORE, BackupError
 from .archive import MAX_DEPTH, MAX_PATH_BYTES, Packer, names_in
 
+_SCRATCH = ".dsh-a2a-backup-"
 _NAMES_SHOWN, _NAME_CHARS = 10, 200
 
 
@@ -33,13 +35,14 @@ class Created(NamedTuple):
 
 def create(home: Home, target: Path | BinaryIO) -> Created:
     """A `target` that is a path must be new, and is gone again if this fails."""
+    if sys.platform != "linux":
+        raise BackupError("A backup can be made only on Linux.")
     if not home.config_file.exists():
         raise BackupError(f"There is no config at {home.config_file}. Check --home and --config.")
     config = Config(home)
     try:
         if not isinstance(target, Path):
-            home.cache.mkdir(mode=0o700, exist_ok=True)
-            return _write(config, target, home.cache)
+            return _write(config, target, home.root)
         if is_within(target, [real(home.root), *peer_writable_folders(config.current().settings, home)]):
             raise BackupError(f"{target} is in the home or in a workspace. Keep a backup somewhere else.")
         with open(os.open(target, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
@@ -61,7 +64,7 @@ def _write(config: Config, output: BinaryIO, scratch: Path) -> Created:
     home, current = config.home, config.current()
     manifest = {"format": FORMAT, "release": version("dsh-a2a"), "taken": timestamp(now_ms())}
     manifest |= {"home": str(home.root), "configFile": str(home.config_file)}
-    with tempfile.TemporaryDirectory(prefix=".dsh-a2a-backup-", dir=scratch) as folder:
+    with tempfile.TemporaryDirectory(prefix=_SCRATCH, dir=scratch) as folder:
         # The store is read first, so that each file which it names is there by the time that the home is read.
         store, place = Path(folder, STORE), current.settings.store or home.store_file
         contents = asyncio.run(snapshot.take(place, current.credential(STORE_PASSWORD), store))
@@ -95,7 +98,7 @@ def _pack_home(packer: Packer, home: Home) -> None:
     apart = {home.config_file, home.credentials_file, home.credentials_folder, home.addresses_file, home.dsh_cache}
     apart |= {home.root / CONFIG, *(Path(f"{home.store_file}{suffix}") for suffix in ("", "-wal", "-shm"))}
     for name in names_in(home.root):
-        if name not in NOT_DATA and (path := home.root / name) not in apart:
+        if name not in NOT_DATA and not name.startswith(_SCRATCH) and (path := home.root / name) not in apart:
             # No jail can write here, so such a link is the operator's, as to a larger disk.
             packer.add(f"{HOME}/{name}", real(path) if path in _data_folders(home) else path)
 
