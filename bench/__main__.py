@@ -15,6 +15,7 @@ from .jobs import FEATURES, JOBS, Options
 from .servers import FASTA2A, JS, NAMES, OURS, SDK, SDK_SQL
 
 _JOB_LIMIT_S = 600
+_LONGER_LIMITS_S = {"reports": 3600}  # the server indexes a million tasks on each database
 
 
 def _parse():
@@ -65,7 +66,7 @@ async def _run(arguments, options):
     async def attempt(name, work):
         began = time.monotonic()
         try:
-            async with asyncio.timeout(_JOB_LIMIT_S * max(1, options.seconds)):
+            async with asyncio.timeout(_LONGER_LIMITS_S.get(name, _JOB_LIMIT_S) * max(1, options.seconds)):
                 measured[name] = await work
         except Exception:
             traceback.print_exc()

@@ -30,7 +30,7 @@ async def send(kind, connection, text, **fields):
     return task
 
 
-async def _sends(target, count, seconds, make_text=word):
+async def sends(target, count, seconds, make_text=word):
     async with connections(target.url, count) as callers:
         figure = await target.cpu_per_call(callers, lambda to: send(target.kind, to, make_text()), seconds)
         text = make_text()
@@ -54,7 +54,7 @@ async def _follow_ups(target, count, seconds):
 
 async def _both_sends(kind, count, seconds):
     async with servers.start(kind, "echo") as target:
-        first = await _sends(target, count, seconds)
+        first = await sends(target, count, seconds)
         return {f"send{count}": first, f"follow-up{count}": await _follow_ups(target, count, seconds)}
 
 
@@ -69,7 +69,7 @@ async def send1(kind, options):
 async def large(kind, options):
     text = load.prose(MEGABYTE)
     async with servers.start(kind) as target:
-        return {"large": await _sends(target, 1, options.seconds / 2, lambda: text)}
+        return {"large": await sends(target, 1, options.seconds / 2, lambda: text)}
 
 
 async def get(kind, options):
@@ -133,4 +133,4 @@ async def grpc(kind, options):
 async def postgres(kind, options):
     with servers.postgres() as database:
         async with servers.start(kind, "echo", database=database) as target:
-            return {"postgres": await _sends(target, CONNECTIONS, options.seconds)}
+            return {"postgres": await sends(target, CONNECTIONS, options.seconds)}

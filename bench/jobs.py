@@ -59,6 +59,7 @@ JOBS = {
     "send32": Job(calls.send32, NAMES),
     "send1": Job(calls.send1, NAMES),
     "get": Job(calls.get, NAMES),
+    "indexing": Job(reports.indexing),
     "list": Job(listing.small, (OURS, SDK, SDK_SQL, JS), repeats_itself=True),
     "list-1m": Job(listing.large, repeats_itself=True),
     "paced": Job(streams.paced, NAMES),
@@ -81,7 +82,7 @@ FEATURES = {
     "redaction": features.redaction,
     "files": features.files,
     "cli": operating.cli,
-    "admin": operating.admin,
+    "admin": operating.task_list,
     "config": operating.config,
     "reports": reports.growth,
 }

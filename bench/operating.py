@@ -1,10 +1,9 @@
-"""What an operator waits for: the command line, and the admin API's queries, which are also the panel's."""
+"""What an operator waits for: the command line, and edits of the config."""
 
 import asyncio
 import itertools
 import sys
 import time
-from functools import partial
 
 from msgspec.json import decode
 
@@ -105,34 +104,12 @@ async def config():
     return [Growth(title, WALL, "peers and agents", 6, 6 * FACTOR, small[title], large[title]) for title in small]
 
 
-def _queries(total, context):
-    """Each path, and what its reply must say."""
-    rare = TASKS // listing.RARE
-    return {
-        "/api/tasks": lambda reply: reply["total"] == total and len(reply["tasks"]) == 50,
-        "/api/tasks?state=failed&limit=10": lambda reply: reply["total"] == total // listing.RARE,
-        f"/api/tasks?context={context}": lambda reply: len(reply["tasks"]) == rare,
-        "/api/status": lambda reply: sum(reply["tasks"].values()) == total,
-    }
-
-
-async def admin():
-    async def ask(connection, path, is_right):
-        reply = decode(await connection.fetch(path))
-        require(is_right(reply), f"the right reply to {path}", reply)
-
-    async def costs(total):
-        found = {}
-        async with connections(target.server.addresses["adminUrl"], 1, ADMIN_TOKEN) as [connection]:
-            for path, is_right in _queries(total, context).items():
-                title = f"`GET {path.replace(context, '…')}`"
-                found[title] = await load.median_ms(partial(ask, connection, path, is_right), 7)
-        listed = await _command(target.server, ["task", "list"], lambda output: "completed" in output.lower())
-        return found | {"`dsh-a2a task list`": listed}
+async def task_list():
+    async def cost():
+        return await _command(target.server, ["task", "list"], lambda output: "completed" in output.lower())
 
     async with servers.ours(listing.MIXED) as target:
-        context = await listing.fill(target, TASKS)
-        small = await costs(TASKS)
+        await listing.fill(target, TASKS)
+        small = await cost()
         await listing.multiply(target, FACTOR)
-        large = await costs(TASKS * FACTOR)
-    return [Growth(title, WALL, "tasks", TASKS, TASKS * FACTOR, small[title], large[title]) for title in small]
+        return [Growth("`dsh-a2a task list`", WALL, "tasks", TASKS, TASKS * FACTOR, small, await cost())]

@@ -93,11 +93,23 @@ def _growths(results):
             *(_number(growth.small_ms), _number(growth.large_ms)),
             *(f"{_number(growth.large / growth.small)}×", f"{_number(growth.large_ms / growth.small_ms)}×"),
         ]
-        for result in results.values()
+        for job, result in results.items()
         for growth in result.growths
+        if job != "reports"
     ]
     header = ["Feature", "Measure", "Input", "Small, ms", "Large, ms", "Input grew", "Time grew"]
     return _table(header, lines, range(3, 7))
+
+
+def _panel_requests(results):
+    """A line for each request, with the databases side by side."""
+    lines, databases = {}, {}
+    for growth in results["reports"].growths if "reports" in results else ():
+        databases[growth.measure] = [f"{growth.measure}, {growth.small:,}", f"{growth.large:,}", "Grew"]
+        cells = _number(growth.small_ms), _number(growth.large_ms), f"{growth.large_ms / growth.small_ms:.2f}×"
+        lines.setdefault(growth.title, [growth.title]).extend(cells)
+    header = ["Request", *(title for titles in databases.values() for title in titles)]
+    return _table(header, list(lines.values()), range(1, len(header)))
 
 
 def _conditions(results, chinese):
@@ -122,6 +134,7 @@ def _blocks(results, *, in_full=True, chinese=False):
         "dsh": _beside_bases([row for row in rows if row.base], figures, **style),
         "protocol": _by_server([row for row in rows if not row.base], figures, kinds, **style),
         "growth": _growths(results),
+        "panel": _panel_requests(results),
     }
 
 

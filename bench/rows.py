@@ -189,6 +189,8 @@ ROWS = [
     Row("tracing", "A whole warm turn with tracing on, ms", (of_base(1.1),), base="With tracing off"),
     Row("tracing-cpu", "The host's CPU for that turn, with the export, ms", base="With tracing off"),
     Row("tracing-off", "What is left of tracing in a turn when it is off, ms", (of_base(0.001),), base="The turn"),
+    Row("send-indexing", "A first send while tasks wait to be indexed, µs", (of_base(1.05),), base="With none waiting"),
+    Row("indexing", "Indexing one task for search, in idle time, µs", base="A first send"),
     Row(
         "send32",
         "First send of a context, 32 connections, µs",

@@ -55,6 +55,12 @@ class Connection:
             return b"".join([chunk async for chunk in self._chunks()])
         return await self._reader.readexactly(length)
 
+    async def first_event(self, path):
+        """The data of a stream's first event. The connection is of no further use."""
+        await self._request(path, None)
+        await self._reader.readuntil(b"data:")
+        return await self._reader.readline()
+
     async def call(self, method, **params):
         return _result(await self.fetch("", {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}))
 

@@ -116,7 +116,7 @@ class AdminContext:
 
     async def record(self, action: str, **detail: Any) -> None:
         """Adds an action that has been done to the audit log, and has any access that it withdrew enforced."""
-        if self._differences:
+        if self._differences or "settings" in detail:
             detail["changes"], self._differences = self._differences, []
         await asyncio.to_thread(audit_spool.spool, self.home, action, {**detail, "via": self.via})
         if self.server:

@@ -89,24 +89,20 @@ async def save_refusals(batch: Batch, refusals: Sequence[Refusal]) -> None:
     """It is safe to repeat. Anyone can cause these, so an actor keeps only its newest `MAX_REFUSALS`."""
     db, own = batch.db, "actor = ? AND refusal IS NOT NULL"
     await db.exclude()  # no account guards these rows
-    sql = "UPDATE audit SET repeats = ? WHERE n = ? AND at = ? AND actor = ? AND detail = ?"
-    new = [
-        each
-        for each in refusals
-        if not (
-            each.n
-            and await db.run(
-                sql, each.repeats, each.n, each.entry.at, each.entry.actor, codec.encode(each.entry.detail)
-            )
-        )
-    ]
-    for each in new:
+    for each in [each for each in refusals if not await _update_count(batch, each)]:
         actor = each.entry.actor
         [(number,)] = await db.all(f"SELECT coalesce(max(refusal), 0) + 1 FROM audit WHERE {own}", actor)
         each.n = await _insert(batch, each.entry, number)
         db.update("audit", "SET repeats = ? WHERE n = ?", each.repeats, each.n)
         if number > MAX_REFUSALS:
             await _delete(batch, f"{own} AND refusal <= ?", actor, number - MAX_REFUSALS)
+
+
+async def _update_count(batch: Batch, refusal: Refusal) -> bool:
+    """False if it has no row."""
+    sql, entry = "UPDATE audit SET repeats = ? WHERE n = ? AND at = ? AND actor = ? AND detail = ?", refusal.entry
+    values = refusal.repeats, refusal.n, entry.at, entry.actor, codec.encode(entry.detail)
+    return bool(refusal.n and await batch.db.run(sql, *values))
 
 
 async def tag_earlier_entries(store: Store) -> None:

@@ -82,7 +82,7 @@ async def test_back_returns_to_the_same_filters_and_place_in_the_tasks_of_a_revo
     await panel.field("Peer").select_option(label="carol (removed)")
     await search(panel, "nightly")
     await expect(panel.main.locator("tbody tr")).to_have_count(30)
-    oldest = panel.row(short(tasks[0])).get_by_role("link")
+    oldest = panel.row(short(tasks[0]))
     await oldest.scroll_into_view_if_needed()
     top = await panel.page.evaluate("scrollY")
     assert top > 500

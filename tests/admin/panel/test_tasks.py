@@ -59,6 +59,8 @@ async def test_a_long_list_comes_in_pages(panel, server):
     await expect(panel.main).to_contain_text("52 tasks")
     await panel.button("Older").click()
     await expect(panel.main.locator("tbody a")).to_have_text([short(tasks[1]), short(tasks[0])])
+    await panel.page.go_back()
+    await expect(panel.button("Older")).to_be_in_viewport()
 
 
 async def test_a_failed_task_shows_its_story_and_markup_stays_text(panel, server):

@@ -17,6 +17,7 @@ from dsh_a2a.config.settings import Settings
 from dsh_a2a.config.yaml_reader import as_mapping
 from dsh_a2a.config.yaml_writer import Changes, merged
 from dsh_a2a.filters.secrets import Redactor
+from dsh_a2a.filters.urls import masked
 
 # `path` is a list of keys. `from` is absent where its section is new, and `to` where that has gone. A key that is not
 # set has its default. With `hidden` there is neither.
@@ -100,7 +101,7 @@ class _Comparison:
             raise ValueError
         if self._redactor.clean(value) != value:
             raise ValueError
-        return value if len(value) <= _MAX_CHARS else f"{value[:_MAX_CHARS]}…"
+        return masked(value)[:_MAX_CHARS] + "…" * (len(value) > _MAX_CHARS)
 
 
 def _is_plain(key: Key, text: str) -> bool:

@@ -1,14 +1,21 @@
 // Where the operator was on each page of this tab's history. The browser's own memory of that is no use, since it
 // scrolls before a page has its data.
 
-const entries = new Map() // by the id in an entry's state: its address, the entry that led to it, and how far down it was
+// By the id in an entry's state: its address, the entry that led to it, and how far down it was.
+const entries = new Map()
 let current = null
 
 history.scrollRestoration = 'manual'
 
-/** Follows a change of address, before the new page is drawn. True if it is a return, by Back or Forward. */
+// By the time a change of address is reported, the page may have been drawn anew, and be too short for its old place.
+for (const event of ['scroll', 'click']) addEventListener(event, notePlace, { capture: true })
+
+function notePlace() {
+  if (current?.hash === location.hash && !current.isRestoring) current.top = scrollY
+}
+
+/** Follows a change of address. True if it is a return, by Back or Forward. */
 export function arrive() {
-  if (current) current.top = scrollY
   const known = entries.get(history.state?.id)
   current = known ?? { from: current, top: 0 }
   current.hash = location.hash
@@ -23,8 +30,10 @@ export function arrive() {
 /** Scrolls to where the page was left, once it has its data. */
 export async function restoreScroll() {
   const entry = current
+  entry.isRestoring = true
   do await new Promise(requestAnimationFrame)
   while (entry === current && document.querySelector('main .skeleton'))
+  entry.isRestoring = false
   if (entry === current) scrollTo(0, entry.top)
 }
 

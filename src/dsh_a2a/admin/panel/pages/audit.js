@@ -6,19 +6,30 @@ import { read } from '../core/live.js'
 import { preferences } from '../core/preferences.js'
 import { has, t, term } from '../core/text.js'
 import { description } from '../forms/settings.js'
-import { badge, frame, heading, muted, table } from '../ui/blocks.js'
+import { badge, frame, heading, table } from '../ui/blocks.js'
 import { PERIODS, filter, filterBar, nothing, pager, partyFilters } from '../ui/filters.js'
 import { loaded } from '../ui/loading.js'
 import { peerName, taskLink } from '../ui/states.js'
 
-const TONES = { refusal: 'bad', budget: 'warn', approval: 'violet', task: 'plain', change: 'accent', 'sign-in': 'plain' }
+const TONES = {
+  refusal: 'bad',
+  budget: 'warn',
+  approval: 'violet',
+  task: 'plain',
+  change: 'accent',
+  'sign-in': 'plain',
+}
 
 export function auditPage({ query: { agent, peer, kind, action, period, cursor } }) {
   const options = (group, names) => Object.keys(names).map((name) => [name, t(`${group}.${name}`)])
   const wanted = { agent, peer, kind, action, cursor, within: PERIODS[period] }
   return [
     heading({ title: t('audit.title'), note: t('audit.note') }),
-    filterBar(partyFilters(), filter('kind', options('audit.kind', TONES)), filter('period', options('period', PERIODS))),
+    filterBar(
+      partyFilters(),
+      filter('kind', options('audit.kind', TONES)),
+      filter('period', options('period', PERIODS)),
+    ),
     loaded([read('audit', wanted), description()], ({ entries, next }, { sections }) =>
       frame(null, [entries.length ? auditTable(entries, sections) : nothing('audit'), pager(next)]),
     ),
@@ -38,7 +49,7 @@ function auditTable(entries, sections) {
       { label: t('audit.time'), cell: ({ at }) => h('time.nowrap', { datetime: at }, format.moment(at)) },
       { label: t('filter.kind'), cell: ({ kind }) => badge(TONES[kind], t(`audit.kind.${kind}`)) },
       { label: t('audit.event'), kind: 'long', cell: story },
-      { label: t('audit.source'), cell: ({ detail }) => muted(detail.via ? term('audit.via', detail.via) : detail.source) },
+      { label: t('audit.source'), cell: ({ detail }) => h('span.muted.nowrap', sourceOf(detail)) },
     ],
     entries,
     { key: ({ id }) => id },
@@ -54,6 +65,8 @@ function say(key, values) {
     .map((piece, at) => (at % 2 ? shown(values[piece]) : piece))
 }
 
+const sourceOf = ({ via, source }) => (via ? term('audit.via', via) : source || format.NONE)
+const inLanguage = (words) => words[preferences.language]
 const list = (items) => items.join(t('audit.comma'))
 const budgetOf = ({ budget, limit }) => [t(`audit.budget.${budget}`, { limit: format.number(limit) })]
 
@@ -98,35 +111,34 @@ function changes({ action, detail }, sections) {
     path: [...(detail.name ? [`${action.split('.')[0]}s`, detail.name] : []), ...key.split('.')],
     ...(to === '(changed)' ? { hidden: true } : { to }),
   }))
-  return (detail.changes ?? earlier).map((change) => {
-    const isNamed = Object.hasOwn(sections, change.path[0])
-    const [section, name, ...keys] = isNamed ? change.path : ['server', null, ...change.path]
-    const label = labelOf(sections[section].fields, keys.join('.'))
+  return (detail.changes ?? earlier).map(({ path, ...change }) => {
+    const [section, name, ...keys] = Object.hasOwn(sections, path[0]) ? path : ['server', null, ...path]
+    const fields = fieldsAlong(sections[section].fields, keys.join('.'))
+    // An edit of one entry may change another, as when a peer that is removed leaves the lists of agents.
     const isOwn = !name || (name === detail.name && section.startsWith(action.slice(0, 3)))
-    const value = (side) => wordsFor(change[side], keys.at(-1))
-    const sides = ['from', 'to'].filter((side) => side in change)
-    return say(`audit.change.${sides.join('-') || 'hidden'}`, {
-      setting: h(
-        'span',
-        { title: change.path.join('.') },
-        isOwn ? label : `${sections[section].label[preferences.language]} › ${name} › ${label}`,
-      ),
-      from: value('from'),
-      to: value('to'),
+    const labels = [
+      ...(isOwn ? [] : [inLanguage(sections[section].label), name]),
+      ...fields.map(({ key, label }) => (label ? inLanguage(label) : key)),
+    ]
+    return say(`audit.change.${['from', 'to'].filter((side) => side in change).join('-') || 'hidden'}`, {
+      setting: h('span', { title: path.join('.') }, labels.join(' › ')),
+      from: wordsFor(change.from, fields.at(-1)),
+      to: wordsFor(change.to, fields.at(-1)),
     })
   })
 }
 
-function labelOf(fields, key) {
-  const field = fields.find((each) => `${key}.`.startsWith(`${each.key}.`))
-  if (!field) return key
-  const [label, rest] = [field.label[preferences.language], key.slice(field.key.length + 1)]
-  return rest ? `${label} › ${labelOf(field.fields ?? [], rest)}` : label
+/** The descriptions of a dotted key: of each optional section that it lies in, and then its own. */
+function fieldsAlong(fields, key) {
+  if (!key) return []
+  const field = fields.find((each) => `${key}.`.startsWith(`${each.key}.`)) ?? { key }
+  return [field, ...fieldsAlong(field.fields ?? [], key.slice(field.key.length + 1))]
 }
 
-function wordsFor(value, key) {
+function wordsFor(value, { key, choices } = {}) {
   if (typeof value === 'boolean') return t(value ? 'audit.on' : 'audit.off')
   if (value == null && key === 'trustedPeers') return t('audit.everyPeer')
   if (Array.isArray(value)) return list(value) || t('audit.none')
-  return String(value ?? '') || t('audit.unset')
+  const choice = choices?.find((each) => each.value === value)
+  return choice ? inLanguage(choice.label) : String(value ?? '') || t('audit.unset')
 }

@@ -34,7 +34,7 @@ export default {
     'Refused {count} requests from {who} to {where}: {why}.',
     '拒绝了 {who} 对 {where} 的 {count} 次请求：{why}。',
   ],
-  'audit.unknownCaller': ['an unknown caller', '未知调用方'],
+  'audit.unknownCaller': ['an unknown caller', '（未知调用方）'],
   'audit.theServer': ['the server', '服务器'],
   'audit.reason.DISABLED': ['the peer is disabled', '该调用方已停用'],
   'audit.reason.UNAUTHENTICATED': ['it had no valid token', '没有有效的令牌'],
