@@ -5,7 +5,9 @@ The editor of the user's DSH profile shares `Source`, and spells its values with
 
 import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
@@ -15,10 +17,13 @@ from dsh_a2a.i18n import Phrase
 from . import yaml_reader
 from .errors import ConfigError
 from .files import BOM
+from .yaml_reader import as_mapping
 
 Changes = Mapping[str, Any]  # nested like the file; None removes a key
 
 _PLAIN = re.compile(r"[^\W\d][\w./-]*(?: [\w./-]+)*")
+_DASH = re.compile(r"( *-)(?: |$)")
+_IDENTIFIERS = ("id", "uri", "kid")  # a mapping in a list stays the same item while it keeps one of these
 _WORDS = {"true", "false", "null", "yes", "no", "on", "off", "y", "n"}
 _UNPRINTABLE = re.compile("[\x7f-\x9f\u2028\u2029\ud800-\udfff\ufeff\ufffe\uffff]")
 _QUOTED_OR_COMMENT = re.compile(r"""(?<![^\s\[{,:])(?:"(?:[^"\\]|\\.)*"|'(?:[^']|'')*')|(?<!\S)(#.*)""")
@@ -140,8 +145,8 @@ def _edit_entry(lines: list[str], key: Node, value: Node, old: Any, change: Any)
         return
     elif own and _is_block(value, MappingNode) and isinstance(change, Mapping) and new:
         _edit(lines, value, old, change)
-    elif own and _is_block(value, SequenceNode) and isinstance(new, list) and new and _all_scalars(value, new):
-        _edit_list(lines, value, old, new, end)
+    elif own and isinstance(new, list) and new and (items := _items(lines[start + 1 : end], value)):
+        lines[start + 1 : end] = _edited_list(items, old, _meaning(flow_text(new)))
     else:
         inline = isinstance(old, dict) and bool(old) and not _is_block(value, MappingNode)
         fresh = (
@@ -155,24 +160,98 @@ def _edit_entry(lines: list[str], key: Node, value: Node, old: Any, change: Any)
         lines[start:end] = [*fresh, *(f"{indent}  {comment}" for comment in comments)]
 
 
-def _all_scalars(node: Node, new: list[Any]) -> bool:
-    one_line = all(isinstance(item, ScalarNode) and item.start_mark.line == item.end_mark.line for item in node.value)
-    return one_line and all(isinstance(item, str) for item in new)
+def counterparts(old: Sequence[Any], new: Sequence[Any]) -> list[int | None]:
+    """For each new item of a list, the place of the old one that it is, or is an edit of."""
+    found: list[int | None] = [None] * len(new)
+
+    def share(before: Any, after: Any, keys: Iterable[str]) -> bool:
+        return any(key in as_mapping(before) and before[key] == as_mapping(after).get(key) for key in keys)
+
+    tests: list[Callable[[int, int], bool]] = [
+        lambda was, now: old[was] == new[now],
+        lambda was, now: share(old[was], new[now], _IDENTIFIERS),
+        lambda was, now: was == now and share(old[was], new[now], as_mapping(new[now])),
+    ]
+    free = list(range(len(old)))
+    for is_same in tests:
+        for now in (now for now, was in enumerate(found) if was is None):
+            if (was := next((was for was in free if is_same(was, now)), None)) is not None:
+                found[now] = was
+                free.remove(was)
+    return found
 
 
-def _edit_list(lines: list[str], node: Node, old: list[Any], new: list[str], end: int) -> None:
-    """Each item that stays keeps its line, and so its comment."""
-    numbers = [item.start_mark.line for item in node.value]
-    kept = {item: lines[number] for item, number in zip(old, numbers, strict=True)}
-    dash = lines[numbers[0]].partition("-")[0]
-    if [item for item in old if item in new] == new[: sum(item in new for item in old)]:
-        lines[end:end] = [f"{dash}- {flow_text(item)}" for item in new[sum(item in new for item in old) :]]
-        for item, number in reversed(list(zip(old, numbers, strict=True))):
-            if item not in new:
-                del lines[number]
-    else:
-        notes = [line for line in lines[numbers[0] : end] if line.lstrip().startswith("#")]
-        lines[numbers[0] : end] = [*notes, *(kept.get(item) or f"{dash}- {flow_text(item)}" for item in new)]
+class _Item(NamedTuple):
+    above: list[str]  # the comments and blank lines before it
+    lines: list[str]
+
+
+def _edited_list(items: list[_Item], old: list[Any], new: list[Any]) -> list[str]:
+    """Each item that stays keeps its lines, and takes the comments above it wherever it goes."""
+    dash = items[0].lines[0].partition("-")[0] + "-"
+    places, result = counterparts(old, new), []
+    notes = {at: _notes_that_stay(items[at].above, old[at]) for at in set(range(len(old))).difference(places)}
+    for at, value in zip(places, new, strict=True):
+        if at is None:
+            result.append(f"{dash} {flow_text(value)}")
+            continue
+        result += [line for gone in sorted(notes) if gone < at for line in notes.pop(gone)]
+        result += [*items[at].above, *_edited_item(items[at].lines, dash, old[at], value)]
+    return result + [line for gone in sorted(notes) for line in notes[gone]]
+
+
+def _items(lines: list[str], node: Node) -> list[_Item]:
+    """Empty unless `node` is a list whose items each start one of `lines` with a dash."""
+    if not _is_block(node, SequenceNode):
+        return []
+    dash = next((found[1] for line in lines if (found := _DASH.match(line))), "")
+    items: list[_Item] = []
+    loose: list[str] = []
+    for line in lines:
+        if (found := _DASH.match(line)) and found[1] == dash:
+            items.append(_Item(loose, [line]))
+            loose = []
+        elif not items or not line.strip() or line[: len(dash)].lstrip().startswith("#"):
+            loose.append(line)
+        else:
+            items[-1].lines.extend([*loose, line])
+            loose = []
+    if len(items) != len(node.value):
+        return []
+    items[-1].lines.extend(loose)
+    return items
+
+
+def _notes_that_stay(above: list[str], removed: Any) -> list[str]:
+    """Right above a mapping, a comment describes it and goes with it, unless it is an item that was commented out."""
+    attached = list(takewhile(str.strip, reversed(above)))
+    if not isinstance(removed, dict) or any(_DASH.match(line.lstrip().removeprefix("#")) for line in attached):
+        return above
+    return above[: len(above) - len(attached)]
+
+
+def _edited_item(lines: list[str], dash: str, old: Any, new: Any) -> list[str]:
+    if old == new:
+        return lines
+    # Without its dash, an item is a document of its own.
+    alone = "\n".join([" " * len(dash) + lines[0][len(dash) :], *lines[1:]])
+    with suppress(ConfigError):
+        if _is_block(yaml_reader.compose(alone), MappingNode):
+            edited = rewrite(alone, _difference(old, new)).split("\n")[:-1]
+            first = next(at for at, line in enumerate(edited) if line.strip() and not line.lstrip().startswith("#"))
+            edited[first] = dash + edited[first][len(dash) :]
+            return edited
+    comments = _comments(lines)
+    remark = f"  {comments.pop(0)}" if _comments(lines[:1]) else ""
+    return [f"{dash} {flow_text(new)}{remark}", *(f"{' ' * len(dash)} {comment}" for comment in comments)]
+
+
+def _difference(old: dict[str, Any], new: dict[str, Any]) -> Changes:
+    def change(key: str) -> Any:
+        is_nested = isinstance(old.get(key), dict) and isinstance(new.get(key), dict)
+        return _difference(old[key], new[key]) if is_nested else new.get(key)
+
+    return {key: change(key) for key in old | new if old.get(key) != new.get(key)}
 
 
 def _end(lines: Sequence[str], key: Node) -> int:

@@ -12,12 +12,12 @@ from dsh_a2a.config import credentials, files, yaml_reader
 from dsh_a2a.config.conversion import check_keys
 from dsh_a2a.config.credential_uses import uses
 from dsh_a2a.config.credentials import MODEL_URL, Credentials, new_token
-from dsh_a2a.config.declaration import keys_of
+from dsh_a2a.config.declaration import Section, keys_of
 from dsh_a2a.config.entry_kinds import BY_SECTION, command_of, noun_of
 from dsh_a2a.config.errors import ConfigError, NameTaken
 from dsh_a2a.config.home import Home
 from dsh_a2a.config.names import is_credential_name, no_such, shown
-from dsh_a2a.config.settings import RemoteSettings, Settings
+from dsh_a2a.config.settings import AgentSettings, RemoteSettings, Settings
 from dsh_a2a.config.validation import validate, validate_edit
 from dsh_a2a.config.yaml_reader import as_list, as_mapping
 from dsh_a2a.config.yaml_writer import Changes, merged, rewrite, rewrite_readable
@@ -26,6 +26,7 @@ from dsh_a2a.net.addresses import origin_of
 
 from . import credential_plan, differences
 from .credential_plan import Given, Plan
+from .defaults import without_defaults
 
 _PERMISSIONS = ("enabled", "anonymous", "write", "publish")
 
@@ -39,7 +40,7 @@ def edit_settings(home: Home, changes: Changes, *, provider_keys: Mapping[str, s
 
 def add_agent(home: Home, name: str, settings: Changes) -> None:
     """The agent trusts only the `trustedPeers` in `settings`."""
-    settings = {**settings, "trustedPeers": settings.get("trustedPeers") or []}
+    settings = {**without_defaults({}, settings, AgentSettings), "trustedPeers": settings.get("trustedPeers") or []}
     with _edit(home) as edit:
         edit.require_free("agents", name)
         edit.write({"agents": {name: settings}})
@@ -222,8 +223,13 @@ def dry_run(home: Home, section: str, name: str, changes: Changes, *, is_new: bo
 def _edit_in_place(home: Home, section: str, name: str, changes: Changes) -> None:
     with _edit(home) as edit:
         entry = edit.entry(section, name)
+        changes = without_defaults(entry, changes, _entry_type(section))
         revokes = all(edit.withdraws(section, entry, key, value) for key, value in changes.items())
         edit.write(credential_plan.unmasked(edit.data, {section: {name: changes}}), revokes=revokes)
+
+
+def _entry_type(section: str) -> type[Section]:
+    return next(key.section for key in keys_of(Settings) if key.name == section and key.section)
 
 
 def _given(section: str, name: str, token: str | None) -> Given:
@@ -338,8 +344,9 @@ class _Edit:
         if section == "agents" and key == "trustedPeers" and isinstance(value, list):
             trusted = as_list(entry[key]) if key in entry else list(self.section("peers"))
             return all(peer in trusted for peer in value)
-        entries = next(each.section for each in keys_of(Settings) if each.name == section)
-        return value is False and key in _PERMISSIONS and any(each.name == key for each in keys_of(entries))
+        return (
+            value is False and key in _PERMISSIONS and any(each.name == key for each in keys_of(_entry_type(section)))
+        )
 
     def validated(self, changes: Changes, secrets: Mapping[str, str] | None = None) -> tuple[str, Settings]:
         """The new text, and its settings."""
