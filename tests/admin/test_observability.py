@@ -2,12 +2,15 @@
 
 import json
 import re
+import socket
 import subprocess
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.admin.support import Api, run, succeed
+from dsh_a2a.config.edit import entries
+from dsh_a2a.config.home import Home
+from tests.admin.support import Api, Denied, run, succeed
 from tests.support.model import INPUT_TOKENS, KEY, bash, call, echo, script
 from tests.support.remote import MockRemote
 from tests.support.server import ADMIN_TOKEN, Peer, Refused, Server, answer, eventually, token_of
@@ -98,7 +101,13 @@ async def test_no_secret_is_in_the_log_the_metrics_or_the_audit_log(server, api,
     careless = await server.peer("bob", "echo").send(KEY, contextId=token_of("bob"))
     await api.post("context/close", id=careless["id"])
     await api.call("PUT", "credentials/LOCAL_KEY", value="a-local-key-0123456789")
-    await api.call("PATCH", "settings", settings={"store": "postgresql://a2a:a-password@127.0.0.1:1/a2a"})
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        store = f"postgresql://a2a:a-password@127.0.0.1:{closed.getsockname()[1]}/a2a"
+        with pytest.raises(Denied, match="Cannot connect") as refusal:
+            await api.call("PATCH", "settings", settings={"store": store})
+        entries.edit_settings(Home(server.home, server.home / "config.yaml"), {"store": store})
+        findings = await api.post("doctor")
     code = (await api.post("codes"))["code"]
     session = (await api.post("session", code=code))["token"]
     await eventually(lambda: careless["id"] in server.log)
@@ -111,7 +120,7 @@ async def test_no_secret_is_in_the_log_the_metrics_or_the_audit_log(server, api,
     assert (settled["context"], settled["agent"], settled["peer"]) == (task["contextId"], "default", "alice")
     views = [await api.get(path) for path in ("audit", "status", "settings", "agents", "peers", "remotes")]
     assert {"peer.add", "peer.rotate", "remote.add", "panel.signin"} <= {each["action"] for each in views[0]["entries"]}
-    everything = json.dumps([views, await api.metrics(), server.log])
+    everything = json.dumps([views, findings, str(refusal.value), await api.metrics(), server.log])
     secrets = [ADMIN_TOKEN, KEY, REMOTE_TOKEN, token_of("alice"), token_of("bob"), added["token"], rotated["token"]]
     assert [secret for secret in (*secrets, code, session, "a-local-key", "a-password") if secret in everything] == []
 
@@ -122,9 +131,10 @@ async def test_a_remote_that_refuses_our_token_is_down_in_the_metrics(server, ap
         [family] = [each for each in families if each.name == "dsh_a2a_remote_up"]
         return {sample.labels["remote"]: sample.value for sample in family.samples}["翻译"]
 
-    async with MockRemote(require={"Authorization": "Bearer another"}) as remote:
+    async with MockRemote() as remote:
         await api.post("remotes", name="翻译", settings={"url": remote.url}, token=REMOTE_TOKEN, agents=["default"])
         assert await up() == 1
+        remote.require = {"Authorization": "Bearer another"}
         assert "UNAUTHENTICATED" in answer(
             await server.peer().send(script(call("a2a__a52a0833__ask", {"prompt": "hi"}), echo()))
         )

@@ -5,7 +5,7 @@ import socket
 
 import pytest
 
-from dsh_a2a.admin import agent_warnings
+from dsh_a2a.admin.doctor import agent_warnings
 from dsh_a2a.config import mounts
 from dsh_a2a.config.broken_agents import error_of
 from dsh_a2a.config.home import Home
@@ -104,5 +104,5 @@ def test_what_will_not_work_as_meant_gets_a_warning(home):
     (home.root / "tools/bin/python").symlink_to("/opt/python/bin/python")
     env = {"PATH": f"{home.root}/tools/bin:/opt/node/bin:$PATH", "NPM_TOKEN": "x", "TOKENIZERS_PARALLELISM": "0"}
     found = agent_warnings.warnings(home, agent(home, {"isolation": {"mounts": ["tools"], "env": env}}))
-    keys = [warning.partition(":")[0] for warning in found]
+    keys = [key for key, _ in found]
     assert keys == ["isolation.env.NPM_TOKEN", "isolation.env.PATH", "isolation.mounts[0]"]

@@ -65,4 +65,4 @@ def test_a_pair_that_cannot_be_used_is_explained(tmp_path):
     (tmp_path / "cert.pem").write_bytes(other)
     refused("not the key of certFile")
     (tmp_path / "cert.pem").write_bytes(ssl.PEM_cert_to_DER_cert(other.decode()))
-    refused("must be a PEM")
+    refused("tls.certFile: It is not a PEM")

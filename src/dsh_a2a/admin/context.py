@@ -19,6 +19,7 @@ from dsh_a2a.store.database import Reader, Unavailable
 from . import audit_spool
 from .auth import SignInCodes
 from .conflicts import require_unchanged
+from .doctor.slow_checks import SlowChecks
 
 if TYPE_CHECKING:
     from dsh_a2a.dsh.executor import DshExecutor
@@ -44,6 +45,7 @@ class RunningServer:
     spool_reader: audit_spool.SpoolReader
     addresses: dict[str, str]
     started: int = field(default_factory=now_ms)
+    slow_checks: SlowChecks = field(default_factory=SlowChecks)
     naming: asyncio.Lock = field(default_factory=asyncio.Lock)  # held from the check of a new name to its first use
     editing: asyncio.Lock = field(default_factory=asyncio.Lock)  # held until an edit is in force
 
@@ -104,7 +106,8 @@ class AdminContext:
 
         async with self.server.editing if self.server else nullcontext():
             if self._expected:
-                require_unchanged((await self.config.refreshed()).settings, *self._expected)
+                await self.config.refreshed()
+                require_unchanged(self.config.saved, *self._expected)
             with differences.collecting(self._differences):
                 result = await asyncio.to_thread(change, self.home, *args, **kwargs)
             if self.server:
@@ -113,6 +116,11 @@ class AdminContext:
             else:
                 vars(self).pop("config", None)
         return result
+
+    async def forget(self, section: str, name: str) -> None:
+        """Has a server drop an entry that was just removed, even if a mistake keeps it from applying the file."""
+        if self.server:
+            await asyncio.to_thread(self.config.forget, section, name)
 
     async def record(self, action: str, **detail: Any) -> None:
         """Adds an action that has been done to the audit log, and has any access that it withdrew enforced."""

@@ -6,7 +6,7 @@ Every request passes the checks in `auth` first, whatever its path, and no handl
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import aclosing, asynccontextmanager
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -253,7 +253,7 @@ async def administered(
     metrics, spool_reader = Metrics(), SpoolReader(home, store, partial(enforce, engine.withdrawals))
     server = RunningServer(engine, runtimes, directory, mcp, metrics, auth.SignInCodes(), spool_reader, dict(addresses))
     engine.watchers.append(metrics.watch)
-    async with admin_listening(server) as url, metrics_listening(server):
+    async with aclosing(server.slow_checks), admin_listening(server) as url, metrics_listening(server):
         server.addresses["adminUrl"] = url
         spool_reader.periodic.start()
         try:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, get_args, get_origin
 import msgspec
 from yarl import URL
 
+from dsh_a2a.i18n import Phrase, phrase_of
 from dsh_a2a.protocol import codec, v0_3
 from dsh_a2a.protocol.errors import A2AError
 from dsh_a2a.protocol.operations import VERSION
@@ -46,20 +47,22 @@ async def discover(transport: Transport, pinned_keys: Keys = ()) -> Discovered:
                 body = await transport.read(await transport.open("GET", url, _HEADERS), MAX_CARD_BYTES)
             card, ignored = _parse_card(body, pinned_keys)
         except TimeoutError:
-            tried[shown] = f"No answer within {_TIMEOUT_S} s."
+            tried[shown] = Phrase("card.slow", "No answer within {seconds} s.", seconds=_TIMEOUT_S)
             break
         except CardError:
             raise
         except ClientError as error:
-            tried[shown] = str(error)
+            tried[shown] = phrase_of(error)
             # Every candidate is on the same origin and takes the same credential.
             if isinstance(error, Unreachable | NoToken) or (isinstance(error, Refused) and error.status == 429):
                 break
         else:
             if not at_origin or _serves(card, url, transport.url):
                 return Discovered(url, card, ignored)
-            tried[shown] = "This card is another agent's: it names no endpoint at the URL that was given."
-    raise CardError("No agent card was found. Tried:", tried)
+            tried[shown] = Phrase(
+                "card.another", "This card is another agent's: it names no endpoint at the URL that was given."
+            )
+    raise CardError(Phrase("card.none", "No agent card was found. Tried:"), tried)
 
 
 def _candidates(url: URL) -> list[tuple[URL, bool]]:
@@ -92,9 +95,9 @@ def _parse_card(body: bytes, pinned_keys: Keys) -> tuple[AgentCard, list[str]]:
     try:
         fields = codec.parse(body)
     except A2AError as error:
-        raise BadReply(f"It is not an agent card. {error.message}") from None
+        raise BadReply(Phrase("card.unparsed", "It is not an agent card. {cause}", cause=error.message)) from None
     if not isinstance(fields, dict) or not (found := read_card(fields))[0].supported_interfaces:
-        raise BadReply("It is not an agent card: it names no endpoint that can be read.")
+        raise BadReply(Phrase("card.noEndpoint", "It is not an agent card: it names no endpoint that can be read."))
     return read_card(_signed_part(fields, pinned_keys)) if pinned_keys else found
 
 
@@ -129,7 +132,13 @@ def _readable(value: Any, shape: Any, path: str, ignored: list[str]) -> Any:
             return {name: item for name, item in read.items() if item is not None}
     ignored.append(path.removeprefix("."))
     if len(ignored) > _MAX_IGNORED:
-        raise BadReply(f"It is not an agent card: more than {_MAX_IGNORED:,} of its fields have the wrong type.")
+        raise BadReply(
+            Phrase(
+                "card.mistyped",
+                "It is not an agent card: more than {limit:,} of its fields have the wrong type.",
+                limit=_MAX_IGNORED,
+            )
+        )
     return None
 
 
@@ -139,7 +148,9 @@ def _signed_part(fields: dict[str, Any], pinned_keys: Keys) -> dict[str, Any]:
     try:
         return signing.verify_card(fields, pinned_keys)
     except signing.SignatureError as error:
-        raise CardError(f"The card was refused. {error} Check the pinned keys.") from None
+        raise CardError(
+            Phrase("card.unsigned", "The card was refused. {cause} Check the pinned keys.", cause=error)
+        ) from None
 
 
 def choose_binding(transport: Transport, card_url: URL, card: AgentCard, only: str = "") -> Binding:
@@ -155,8 +166,15 @@ def choose_binding(transport: Transport, card_url: URL, card: AgentCard, only: s
                 continue
     if not usable:
         offered = ", ".join(f"{each.protocol_binding} {each.protocol_version}" for each in card.supported_interfaces)
-        spoken = only or "1.0 or 0.3 over JSONRPC or HTTP+JSON"
-        raise CardError(f"The card offers no HTTP endpoint for {spoken}. It offers: {offered[:200] or 'none'}.")
+        spoken = only or Phrase("card.spoken", "1.0 or 0.3 over JSONRPC or HTTP+JSON")
+        raise CardError(
+            Phrase(
+                "card.unspoken",
+                "The card offers no HTTP endpoint for {spoken}. It offers: {offered}.",
+                spoken=spoken,
+                offered=offered[:200] or "none",
+            )
+        )
     extensions = card.capabilities.extensions if card.capabilities else []
     best = "0.3" if any(each.uri.startswith(_LANGGRAPH) for each in extensions) else VERSION
     return min(

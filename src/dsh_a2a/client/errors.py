@@ -3,6 +3,7 @@
 from typing import Any
 
 from dsh_a2a.filters.urls import masked
+from dsh_a2a.i18n import Phrase, cleaned, joined
 from dsh_a2a.protocol.errors import Fault
 
 _MAX_QUOTE = 1000
@@ -21,7 +22,7 @@ class ClientError(Exception):
     passing = False  # whether the same request may well succeed later
 
     def __init__(self, message: str) -> None:
-        super().__init__(masked(message))
+        super().__init__(cleaned(message, masked))
 
 
 class Unreachable(ClientError):
@@ -51,7 +52,7 @@ class CardError(ClientError):
 
     def __init__(self, message: str, tried: dict[str, str] | None = None) -> None:
         self.tried = tried or {}
-        super().__init__("\n".join([message, *(f"  {url}: {problem}" for url, problem in self.tried.items())]))
+        super().__init__(joined([message, *(joined([f"  {url}:", why]) for url, why in self.tried.items())], "\n"))
 
 
 class Refused(ClientError):
@@ -68,7 +69,7 @@ class Refused(ClientError):
         self.passing = status in _PASSING or (self.fault is not None and self.fault.http_status in _PASSING)
         label = self.fault.name if self.fault else f"HTTP {status}" if status != 200 else f"Error {self.code}"
         self.words = words = str(fields.get("message") or "")[:_MAX_QUOTE]  # the remote's own
-        super().__init__(f"{label}{': ' if words else '.'}{words} {advice}".strip())
+        super().__init__(joined([f"{label}{': ' if words else '.'}{words}".strip(), advice]))
 
 
 def _reason(fields: dict[str, Any]) -> Fault | None:
@@ -82,4 +83,4 @@ def _reason(fields: dict[str, Any]) -> Fault | None:
 
 
 def too_large(limit: int) -> BadReply:
-    return BadReply(f"The reply is larger than the limit of {limit:,} bytes.")
+    return BadReply(Phrase("remote.tooLarge", "The reply is larger than the limit of {limit:,} bytes.", limit=limit))

@@ -127,7 +127,9 @@ class Transport:
     def proxy(self, url: URL) -> str | None:
         proxy = self._trusted.get(_origin(url))
         if proxy and not proxy.lower().startswith(("http://", "https://")):
-            raise ClientError(f"{url.scheme.upper()}_PROXY must be an http:// or https:// URL.")
+            raise ClientError(
+                Phrase("remote.proxy", "{scheme}_PROXY must be an http:// or https:// URL.", scheme=url.scheme.upper())
+            )
         return proxy
 
     async def open(
@@ -158,7 +160,9 @@ class Transport:
             except _BROKEN as error:
                 raise connection_failure(url, error) from None
             except ValueError:
-                raise ClientError("The host name or a header holds characters that HTTP cannot carry.") from None
+                raise ClientError(
+                    Phrase("remote.characters", "The host name or a header holds characters that HTTP cannot carry.")
+                ) from None
             status = response.status
             if status < 300:
                 return response
@@ -171,7 +175,7 @@ class Transport:
                     renewed = True
                 else:
                     raise await self._refusal(response, trusted)
-        raise BadReply("There were too many redirects.")
+        raise BadReply(Phrase("remote.redirects", "There were too many redirects."))
 
     async def read(self, response: aiohttp.ClientResponse, limit: int = 0) -> bytes:
         """The whole body, which may not unpack to more than the limit. Releases the response."""
@@ -213,11 +217,17 @@ class Transport:
             error = None  # a proxy's page says no more than its status
         advice = ""
         if response.status == 401 and not self.credential:
-            advice = "No credential was sent."
+            advice = Phrase("remote.noCredential", "No credential was sent.")
         elif response.status in (401, 403) and self.credential and not trusted:
-            advice = f"The credential was not sent to {response.url.origin()}, which allowOrigins does not name."
+            advice = Phrase(
+                "remote.withheld",
+                "The credential was not sent to {origin}, which allowOrigins does not name.",
+                origin=response.url.origin(),
+            )
         elif response.status in (502, 504) and response.method == "POST":
-            advice = "That is a gateway's answer: the agent behind it may have acted on the request."
+            advice = Phrase(
+                "remote.gateway", "That is a gateway's answer: the agent behind it may have acted on the request."
+            )
         wait = response.headers.get("Retry-After", "")
         return Refused(
             _error_in(error, response.headers.get("WWW-Authenticate", "")),

@@ -24,7 +24,7 @@ from .entry_kinds import BY_SECTION
 from .errors import ConfigError
 from .home import Home
 from .path_safety import in_workspace
-from .revocation import narrow, stop_garbled, without_peers
+from .revocation import narrow, stop_garbled, without_entry, without_peers
 from .settings import AgentSettings, Settings
 from .snapshot import Snapshot
 from .validation import misnamed_agents, missing_prices, named_paths, validate
@@ -52,7 +52,9 @@ class Config:
         self.error: str | None = None  # why the newest edit was refused
         self.needs_restart: list[str] = []  # keys whose new values wait for the next start
         self.warnings: list[str] = []  # what is amiss without being refused
+        self.overridden = ["listen"] if listen else []  # keys whose values in the file do not count
         self._listen = listen
+        self._not_in_force: dict[str, object] = {}  # by attribute, the file's values that wait or are overridden
         self._credentials = Credentials(home)
         self._paths = [str(home.config_file), *(str(layer.path) for layer in self._credentials.layers)]
         self._watched_paths: list[str] = []  # what broken agents name on disk, so that creating it fixes them
@@ -108,6 +110,11 @@ class Config:
         return self._snapshot
 
     @property
+    def saved(self) -> Settings:
+        """The settings in force, but with the file's values where those wait for a restart or are overridden."""
+        return replace(self.current().settings, **self._not_in_force)
+
+    @property
     def agent_errors(self) -> dict[str, str]:
         """By agent, the mistakes in its own entry or in its name."""
         agents = self._snapshot.settings.agents
@@ -116,6 +123,14 @@ class Config:
     def expire(self) -> None:
         """Makes the next `current` look at the files. Call it to see an edit that this very callback made."""
         self._checked_in = None
+
+    def forget(self, section: str, name: str) -> None:
+        """Applies the operator's removal of an entry. In a file that is refused, its absence alone proves nothing."""
+        with self._lock:
+            if self._refusal:
+                self._settings = without_entry(self._settings, section, name)
+                self._snapshot = self._new_snapshot()
+                self.warnings = self._warnings()
 
     def _start_refresh(self, stamps: list[Stamp]) -> None:
         job = self._last_job
@@ -290,6 +305,10 @@ class Config:
     def _remember(self, data: object) -> None:
         """Keeps what the next reload needs to know of the file that has just been accepted."""
         self._keys: list[tuple[str, ...]] = _keys(data)
+        if self._listen:
+            self._not_in_force = self._not_in_force | {
+                "listen": str(as_mapping(data).get("listen") or Settings().listen)
+            }
         self._misnamed = misnamed_agents(data, self._good.agents)
         entries = as_mapping(as_mapping(data).get("agents"))
         faulty = [entries[name] for name, agent in self._good.agents.items() if error_of(agent)]
@@ -305,6 +324,7 @@ class Config:
         pinned = [key for key in keys_of(Settings) if key.declaration.get("needs_restart")]
         changed = [key for key in pinned if getattr(settings, key.attribute) != getattr(self._good, key.attribute)]
         keys = [key.name for key in changed]
+        self._not_in_force = {key.attribute: getattr(settings, key.attribute) for key in changed}
         previous, self.needs_restart = self.needs_restart, keys
         if keys and keys != previous:
             log.warning("Some settings change only at a restart.", extra={"keys": ", ".join(keys)})

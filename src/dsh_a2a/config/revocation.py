@@ -13,6 +13,7 @@ from dsh_a2a.i18n import Phrase, at
 
 from .broken_agents import agent_entries, broken, error_of
 from .conversion import Problems, boolean, convert
+from .declaration import keys_of
 from .names import shown, suggestion
 from .settings import (
     AgentSettings,
@@ -108,6 +109,19 @@ def without_peers(data: Any, peers: Collection[str]) -> tuple[Any, list[tuple[st
             kept = {peer: folder for peer, folder in workspaces.items() if peer not in gone}
             agents[name] = entry | {"isolation": isolation | {"peerWorkspaces": kept}}
     return (data | {"agents": agents} if found else data), found
+
+
+def without_entry(settings: Settings, section: str, name: str) -> Settings:
+    """`settings` less one named entry, and less each agent's grant of it."""
+    attribute = next(key.attribute for key in keys_of(Settings) if key.name == section)
+    if grant := next((key.attribute for key in keys_of(AgentSettings) if key.name == section), None):
+        agents = {
+            each: replace(agent, **{grant: [other for other in getattr(agent, grant) if other != name]})
+            for each, agent in settings.agents.items()
+        }
+        settings = replace(settings, agents=agents)
+    others = {each: entry for each, entry in getattr(settings, attribute).items() if each != name}
+    return replace(settings, **{attribute: others})
 
 
 def stop_garbled(settings: Settings, names: Collection[str]) -> Settings:

@@ -2,8 +2,11 @@
 
 from typing import Literal, NamedTuple
 
+Result = Literal["ok", "warn", "fail", "skip"]
+
 
 class Finding(NamedTuple):
     check: str
-    result: Literal["ok", "warn", "fail", "skip"]
+    result: Result
     detail: str
+    about: str = ""  # where the fix is: an entry of the config, such as agents.default, or a part of the panel

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from dsh_a2a.config.errors import ConfigError
 from dsh_a2a.config.home import Home
 from dsh_a2a.config.settings import Settings
+from dsh_a2a.i18n import Phrase, at
 
 log = logging.getLogger(__name__)
 
@@ -48,13 +49,29 @@ class Certificate:
             key, chain = self._key_file.read_bytes(), self._chain_file.read_bytes()
             context.load_cert_chain(self._chain_file, self._key_file, password=_no_password)
         except ssl.SSLError as error:
-            if error.reason in ("KEY_VALUES_MISMATCH", "NO_CERTIFICATE_ASSIGNED"):
-                raise ConfigError("tls.keyFile: It is not the key of certFile. Name a matching pair.") from None
-            cause = f" ({error.reason})" if error.reason else ""
-            raise ConfigError(f"tls: certFile must be a PEM certificate chain, and keyFile a PEM key{cause}.") from None
+            raise ConfigError(self._fault(error)) from None
         except OSError as error:
-            raise ConfigError(f"tls: Cannot read {error.filename} ({error.strerror}).") from None
+            key_name = "tls.keyFile" if error.filename == str(self._key_file) else "tls.certFile"
+            problem = Phrase(
+                "tls.unreadable", "Cannot read {path} ({cause}).", path=error.filename, cause=error.strerror
+            )
+            raise ConfigError(at(key_name, problem)) from None
         return LoadedCertificate(key, chain, context)
+
+    def _fault(self, error: ssl.SSLError) -> str:
+        """OpenSSL does not say which of the two files it could not parse."""
+        if error.reason in ("KEY_VALUES_MISMATCH", "NO_CERTIFICATE_ASSIGNED"):
+            return at("tls.keyFile", Phrase("tls.mismatch", "It is not the key of certFile. Name a matching pair."))
+        try:
+            ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(self._chain_file)
+        except OSError:
+            return at("tls.certFile", Phrase("tls.notCertificate", "It is not a PEM certificate chain."))
+        problem = Phrase(
+            "tls.notKey",
+            "It is not a PEM key, or cannot be used with the certificate ({cause}).",
+            cause=error.reason or error.library,
+        )
+        return at("tls.keyFile", problem)
 
     def _choose(self, connection: ssl.SSLSocket | ssl.SSLObject, host: str | None, context: object) -> None:
         connection.context = self.current().context
@@ -66,4 +83,5 @@ def certificate_of(settings: Settings, home: Home) -> Certificate | None:
 
 def _no_password() -> str:
     """Without this, OpenSSL would ask on the terminal."""
-    raise ConfigError("tls.keyFile: The key is encrypted. Decrypt it with `openssl pkey`, and keep the file private.")
+    advice = Phrase("tls.encrypted", "The key is encrypted. Decrypt it with `openssl pkey`, and keep the file private.")
+    raise ConfigError(at("tls.keyFile", advice))

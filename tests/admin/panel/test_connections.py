@@ -312,7 +312,6 @@ async def test_a_remote_is_previewed_connected_edited_and_deleted(panel, server,
 
     await panel.button("Refresh", shown).click()
     await expect(shown).to_contain_text(re.compile("Failing.*Last error"))
-    await panel.button("Dismiss", panel.page).click()
     await panel.button("Edit", shown).click()
     await panel.unfold()
     await panel.field("Rounds in a conversation", panel.dialog).fill("3")
@@ -337,13 +336,14 @@ async def test_a_remote_is_previewed_connected_edited_and_deleted(panel, server,
 
 async def test_a_remote_in_any_script_shows_its_warnings_and_a_refused_call(panel, server, api):
     shown = panel.main.get_by_role("article", name="翻译")
-    async with MockRemote(card={"name": "翻译", "provider": "Acme"}, require={"Authorization": "Bearer x"}) as remote:
+    async with MockRemote(card={"name": "翻译", "provider": "Acme"}) as remote:
         await panel.open("remotes")
         await panel.button("Add remote").click()
         await panel.field("URL", panel.dialog).fill(remote.url)
         await panel.button("Preview the card", panel.dialog).click()
         await panel.submit("Connect")
         await expect(shown).to_contain_text(re.compile("Connected.*are ignored: provider.*a2a__a52a0833__ask"))
+        remote.require = {"Authorization": "Bearer x"}
         assert (await server.cli("send", "翻译", "hi"))[0] == 2
         await expect(shown).to_contain_text(re.compile("Failing.*UNAUTHENTICATED"))
         await panel.button("Delete", shown).click()

@@ -144,9 +144,9 @@ async def test_health_follows_calls_across_processes(tmp_path):
         Host(tmp_path, r=(remote, {"tokenEnv": "REMOTE_TOKEN"})) as host,
     ):
         refresh = host.toolbox.directory.refresh
-        assert not (await refresh("r")).last_error
+        assert "a call was refused" in (await refresh("r")).last_error  # a card that anyone may read proves nothing
         assert (await host.context().call("r__ask", prompt="hi")).is_error
-        assert "UNAUTHENTICATED" in (await refresh("r")).last_error  # a card that anyone may read proves nothing
+        assert "The last call failed. UNAUTHENTICATED" in (await refresh("r")).last_error
         assert "UNAUTHENTICATED" in await error_elsewhere()
 
         remote.require = {}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from contextlib import AbstractAsyncContextManager, nullcontext
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from typing import TYPE_CHECKING, Annotated, Any
 
 import msgspec
@@ -10,9 +10,11 @@ import msgspec
 from dsh_a2a.admin.chat_filter import InChat, Shown, hide
 from dsh_a2a.admin.errors import AdminError
 from dsh_a2a.admin.operation import Reply, operation
+from dsh_a2a.config.errors import ConfigError
 from dsh_a2a.i18n import Phrase
 
-from .fields import Expected, Stored, task_counts_by
+from . import default_agent
+from .fields import Edited, Expected, Stored, task_counts_by
 
 if TYPE_CHECKING:
     from dsh_a2a.admin.context import AdminContext
@@ -48,6 +50,10 @@ class AgentAccess(Reply):
     url: Shown[str]
     card_url: Shown[str]
     peers: Shown[list[str]]
+
+
+class AddedAgent(AgentAccess):
+    notices: Shown[list[str]]
 
 
 class Agent(AgentAccess):
@@ -112,7 +118,7 @@ async def every(admin: AdminContext) -> Agents:
 @operation("POST", "/api/agents", needs_server=False)
 async def add(
     admin: AdminContext, name: str, settings: dict[str, Any] | None = None, stored: Stored = None
-) -> AgentAccess:
+) -> AddedAgent:
     from dsh_a2a.admin.audit_spool import summary
     from dsh_a2a.admin.operations import name_reuse
     from dsh_a2a.config.edit import entries
@@ -122,10 +128,11 @@ async def add(
     added = await admin.read(entries.dry_run, "agents", name, entry, is_new=True)
     async with _checks(admin) as checks:
         await checks.check_edit(name, None, added.agents[name])
+    notices = default_agent.notices(admin.settings, add=name)
     async with name_reuse.claim(admin, "agent", name, entry, stored):
         await admin.edit(entries.add_agent, name, settings)
     await admin.record("agent.add", name=name, settings=summary(settings), stored=stored)
-    return _access(admin, name, admin.agent(name))
+    return AddedAgent(**msgspec.structs.asdict(_access(admin, name, admin.agent(name))), notices=notices)
 
 
 @operation("PATCH", "/api/agents/{name}", needs_server=False)
@@ -144,9 +151,12 @@ async def edit(admin: AdminContext, name: str, settings: dict[str, Any], expecte
 
 
 @operation("DELETE", "/api/agents/{name}", needs_server=False)
-async def remove(admin: AdminContext, name: str) -> Reply:
+async def remove(admin: AdminContext, name: str) -> Edited:
     from dsh_a2a.config.edit import entries
 
+    notices = []
+    with suppress(ConfigError):  # an agent can be removed from a file that is broken
+        notices = default_agent.notices(admin.settings, remove=name)
     if admin.server and name in admin.settings.agents and admin.config.error:
         await _disable_first(admin, name)
     await admin.edit(entries.remove_agent, name)
@@ -163,7 +173,8 @@ async def remove(admin: AdminContext, name: str) -> Reply:
                 cause=admin.config.error,
             ),
         )
-    return Reply()
+    await admin.forget("agents", name)
+    return Edited(notices)
 
 
 @operation("GET", "/api/agents/{name}/card")

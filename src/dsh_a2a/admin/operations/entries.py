@@ -8,7 +8,7 @@ import msgspec
 
 from dsh_a2a.admin.errors import AdminError
 from dsh_a2a.admin.operation import Reply, operation
-from dsh_a2a.config.entry_kinds import BY_COMMAND, KINDS, MCP_SERVER, EntryKind
+from dsh_a2a.config.entry_kinds import BY_COMMAND, EntryKind
 from dsh_a2a.config.names import no_such
 from dsh_a2a.filters.urls import masked_deeply
 
@@ -34,10 +34,6 @@ class Tested(Reply):
     name: str
     ok: bool
     detail: str
-
-
-class AllTested(Reply):
-    entries: list[Tested]
 
 
 @operation("GET", "/api/entries/{kind}", needs_server=False)
@@ -103,6 +99,7 @@ async def remove(admin: AdminContext, kind: str, name: str) -> Edited:
     from dsh_a2a.config.edit import entries
 
     agents = await admin.edit(entries.remove_entry, _kind(kind).section, name)
+    await admin.forget(_kind(kind).section, name)
     await admin.record(f"{kind}.remove", name=name, agents=agents)
     advice = "If its approvals, instructions or isolation.env mention it, change them too."
     return Edited([f"It was taken from the agent {agent}. {advice}" for agent in agents])
@@ -110,30 +107,15 @@ async def remove(admin: AdminContext, kind: str, name: str) -> Edited:
 
 @operation("POST", "/api/entries/{kind}/{name}/test", needs_server=False)
 async def test(admin: AdminContext, kind: str, name: str) -> Tested:
+    from dsh_a2a.admin.entry_checks import check
     from dsh_a2a.config.declaration import value_of
 
     found = _kind(kind)
     if name not in (known := value_of(admin.settings, found.section)):
         raise no_such(found.noun, name, known, found.command)
-    return await _test(admin, found, name)
-
-
-@operation("POST", "/api/entry-tests", needs_server=False)
-async def test_all(admin: AdminContext) -> AllTested:
-    """MCP servers are left out, since the status has a test of them that also renews their lists of tools."""
-    import asyncio
-
-    from dsh_a2a.config.declaration import value_of
-
-    kinds = [kind for kind in KINDS if kind is not MCP_SERVER]
-    tests = (_test(admin, kind, name) for kind in kinds for name in value_of(admin.settings, kind.section))
-    return AllTested(list(await asyncio.gather(*tests)))
-
-
-async def _test(admin: AdminContext, kind: EntryKind, name: str) -> Tested:
-    from dsh_a2a.admin.entry_checks import check
-
-    return Tested(kind.command, name, *await check(admin.config, kind, name))
+    if admin.server:
+        admin.server.slow_checks.expire(f"{found.section}.{name}")  # or doctor would go on with an older outcome
+    return Tested(found.command, name, *await check(admin.config, found, name))
 
 
 def _kind(command: str) -> EntryKind:

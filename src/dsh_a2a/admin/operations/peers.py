@@ -23,7 +23,7 @@ class Peer(Reply):
     enabled: bool
     auth: Literal["jwt", "token"]
     has_token: bool
-    agents: list[str]
+    agents: list[str]  # those that it can call now
     last_seen: str | None
     tasks: dict[str, int] | None  # None while the store cannot be asked
     settings: dict[str, Any]
@@ -48,7 +48,7 @@ async def every(admin: AdminContext) -> Peers:
     }
     tasks = task_counts_by("peer", accounts)
     reached: dict[str, list[str]] = {name: [] for name in snapshot.settings.peers}
-    for name, agent in snapshot.settings.agents.items():
+    for name, agent in (each for each in snapshot.settings.agents.items() if each[1].enabled):
         for trusted in reached.keys() if agent.trusted_peers is None else reached.keys() & agent.trusted_peers:
             reached[trusted].append(name)
     return Peers(
@@ -58,7 +58,7 @@ async def every(admin: AdminContext) -> Peers:
                 enabled=peer.enabled,
                 auth="jwt" if peer.jwt else "token",
                 has_token=snapshot.has_token(name),
-                agents=reached[name],
+                agents=reached[name] if peer.enabled else [],
                 last_seen=when(seen.get(name, 0)),
                 tasks=tasks(name),
                 settings=masked_deeply(msgspec.to_builtins(peer)),
@@ -112,6 +112,7 @@ async def remove(admin: AdminContext, name: str) -> Reply:
     await admin.edit(entries.remove_peer, name)
     await admin.record("peer.remove", name=name)
     _check_shut_out(admin, name)
+    await admin.forget("peers", name)
     return Reply()
 
 
@@ -132,8 +133,15 @@ def _check_shut_out(admin: AdminContext, name: str) -> None:
 
 
 def _issued(admin: AdminContext, name: str, token: str) -> IssuedToken:
+    from dsh_a2a.config.trust import is_trusted
+
     try:
-        agents = [each for each, agent in admin.settings.agents.items() if agent.trusts(name)]
+        snapshot = admin.config.current()
+        agents = [
+            each
+            for each, agent in snapshot.settings.agents.items()
+            if agent.enabled and is_trusted(snapshot, (each, name))
+        ]
     except ConfigError:
         agents = None  # a token can be rotated while the rest of the file is broken
     return IssuedToken(name, token, agents)

@@ -104,12 +104,12 @@ async def edit(
 
 
 @operation("DELETE", "/api/providers/{name}", needs_server=False)
-async def remove(admin: AdminContext, name: str) -> Reply:
+async def remove(admin: AdminContext, name: str) -> Edited:
     from dsh_a2a.config.edit import entries
 
-    await admin.edit(entries.remove_provider, name)
+    notices = await admin.edit(entries.remove_provider, name)
     await admin.record("provider.remove", name=name)
-    return Reply()
+    return Edited(notices)
 
 
 @operation("POST", "/api/providers/{name}/test", needs_server=False)

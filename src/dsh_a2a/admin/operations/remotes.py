@@ -13,7 +13,8 @@ from dsh_a2a.admin.chat_filter import InChat, Shown
 from dsh_a2a.admin.errors import AdminError
 from dsh_a2a.admin.operation import Reply, operation
 from dsh_a2a.config.names import no_such
-from dsh_a2a.filters.urls import masked_deeply
+from dsh_a2a.filters.urls import masked, masked_deeply
+from dsh_a2a.i18n import cleaned, phrase_of
 
 from .fields import Edited, Expected
 
@@ -73,7 +74,7 @@ async def preview(admin: AdminContext, settings: dict[str, Any], token: str = ""
         async with _directory(admin) as directory:
             status = await directory.preview(remote, token, name)
     except ClientError as error:
-        raise AdminError("remote", str(error)) from None
+        raise AdminError("remote", phrase_of(error)) from None
     return _view(admin, status, remote)
 
 
@@ -116,6 +117,7 @@ async def remove(admin: AdminContext, name: str) -> Reply:
     from dsh_a2a.config.edit import entries
 
     await admin.edit(entries.remove_entry, "remotes", name)
+    await admin.forget("remotes", name)
     await admin.record("remote.remove", name=name)
     return Reply()
 
@@ -148,8 +150,8 @@ def _view(admin: AdminContext, status: RemoteStatus, settings: RemoteSettings) -
         endpoint=status.endpoint,
         protocol_version=status.protocol_version,
         tools=[Tool(tool.name, tool.skill) for tool in status.tools],
-        last_error=status.last_error or None,
-        warnings=status.warnings,
+        last_error=None,
+        warnings=None,
         last_refresh=status.last_refresh or None,
         last_attempt=status.last_attempt or None,
         has_token=bool(admin.config.current().credential(settings.token_env)),
@@ -157,4 +159,8 @@ def _view(admin: AdminContext, status: RemoteStatus, settings: RemoteSettings) -
         settings=msgspec.to_builtins(settings),
     )
     # A URL with a secret in it may be in any field.
-    return msgspec.convert(masked_deeply(msgspec.to_builtins(view)), Remote)
+    view = msgspec.convert(masked_deeply(msgspec.to_builtins(view)), Remote)
+    # These are added afterwards, since the conversion would drop their codes.
+    view.last_error = cleaned(status.last_error, masked) or None
+    view.warnings = [cleaned(warning, masked) for warning in status.warnings]
+    return view

@@ -58,10 +58,6 @@ class McpServerState(Reply):
     warnings: list[str]
 
 
-class McpServerStates(Reply):
-    mcp_servers: Shown[list[McpServerState]]
-
-
 class SandboxState(Reply):
     works: Shown[bool]
     reason: Shown[str]
@@ -183,11 +179,6 @@ async def get(admin: AdminContext) -> Status:
     )
 
 
-@operation("POST", "/api/status/mcp-servers")
-async def try_mcp_servers(admin: AdminContext) -> McpServerStates:
-    return McpServerStates(mcp_states(await admin.running.mcp_catalog.tried_now()))
-
-
 def mcp_states(servers: Iterable[KnownServer]) -> list[McpServerState]:
     return [
         McpServerState(
@@ -239,8 +230,8 @@ async def _digest(admin: AdminContext) -> str:
 
     server, config = admin.running, admin.config
     state: list[Any] = [
-        [admin.settings, config.error, config.warnings, config.needs_restart, admin.engine.is_ready],
-        [server.started, server.metrics.changes, admin.engine.pusher.outcomes.total()],
+        [config.saved, config.error, config.warnings, config.needs_restart, admin.engine.is_ready],
+        [server.started, server.metrics.changes, server.slow_checks.ended, admin.engine.pusher.outcomes.total()],
         [(each.last_error, each.last_refresh) for each in server.directory.statuses()],
         mcp_states(server.mcp_catalog.servers().values()),
         [(each.pid, len(each.sessions)) for each in server.runtimes.status().runtimes],

@@ -102,6 +102,8 @@ def add(
     output.say(f"Added the agent {name}. Its card: {reply.card_url}")
     advice = f"It trusts no peer yet. Name one with `dsh-a2a agent edit {name} --peer NAME`."
     output.say(f"It trusts: {', '.join(reply.peers)}" if reply.peers else advice)
+    for notice in reply.notices:
+        output.say(notice)
 
 
 @app.command()
@@ -167,8 +169,10 @@ def remove(call: AdminCall, name: Name) -> None:
 
     Example: dsh-a2a agent remove reviewer
     """
-    call(agents.remove, name=name)
+    reply = call(agents.remove, name=name)
     output.say(f"Removed the agent {name}. Its unfinished tasks are cancelled; its history and workspaces stay.")
+    for notice in reply.notices:
+        output.say(notice)
 
 
 @app.command()

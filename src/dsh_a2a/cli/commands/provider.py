@@ -78,8 +78,10 @@ def remove(call: AdminCall, name: Name) -> None:
 
     Example: dsh-a2a provider remove claude
     """
-    call(providers.remove, name)
+    reply = call(providers.remove, name)
     output.say(f"Removed the provider {name}.")
+    for notice in reply.notices:
+        output.say(notice)
 
 
 @app.command()

@@ -177,10 +177,10 @@ def remove_entry(home: Home, section: str, name: str) -> list[str]:
     return list(agents)
 
 
-def remove_provider(home: Home, name: str) -> None:
-    """Also removes its stored key."""
+def remove_provider(home: Home, name: str) -> list[str]:
+    """Also removes its stored key, unless something else uses that. Returns notices for the operator."""
     with _edit(home) as edit:
-        edit.entry("providers", name)
+        key = str(edit.entry("providers", name).get("tokenEnv"))
         users = [agent for agent, entry in edit.section("agents").items() if as_mapping(entry).get("provider") == name]
         if users:
             raise ConfigError(
@@ -191,6 +191,9 @@ def remove_provider(home: Home, name: str) -> None:
                 )
             )
         edit.apply({"providers": {name: None}}, {})
+        if edit.values.get(key) in (None, _Edit(home).values.get(key)):
+            return []
+    return [Phrase("provider.keyDeleted", "Its key, {key}, was deleted from the credentials file.", key=key)]
 
 
 def set_credential(home: Home, name: str, value: str) -> None:
@@ -210,6 +213,12 @@ def set_credential(home: Home, name: str, value: str) -> None:
             )
         credential_plan.check_purposes(edit.data, edit.data, edit.values, secrets)
         edit.store(secrets)
+
+
+def dry_run_settings(home: Home, changes: Changes) -> Settings:
+    """The settings as they would be with these top-level keys changed. Nothing is written."""
+    edit = _Edit(home)
+    return edit.validated(edit.plan(changes, {}).changes)[1]
 
 
 def dry_run(home: Home, section: str, name: str, changes: Changes, *, is_new: bool) -> Settings:

@@ -1,5 +1,6 @@
 """The top level of the config file."""
 
+from collections.abc import Collection
 from typing import Annotated, Literal
 
 from msgspec import Meta
@@ -246,11 +247,12 @@ class Settings(Section, frozen=True):
         "credential.",
     )
 
-    def default_agent(self) -> str | None:
-        """The agent served at the bare base path and at the origin's well-known card."""
-        if DEFAULT_AGENT in self.agents:
+    def default_agent(self, names: Collection[str] | None = None) -> str | None:
+        """Which of the agents, or of `names`, is served at the bare base path and the origin's well-known card."""
+        names = self.agents if names is None else names
+        if DEFAULT_AGENT in names:
             return DEFAULT_AGENT
-        return next(iter(self.agents)) if len(self.agents) == 1 else None
+        return next(iter(names)) if len(names) == 1 else None
 
     def listeners(self) -> dict[str, str]:
         """By key, each address that the server listens on."""

@@ -59,12 +59,13 @@ class Directory:
         return [remote.status() for remote in self.remotes().values()]
 
     async def refresh(self, name: str) -> RemoteStatus:
-        """Fetches the card now. A failure is in `last_error`. Raises KeyError for a name that is not configured."""
+        """Fetches the card now, and tries the credential. A failure is in `last_error`. `name` is configured."""
         remote = self.remotes()[name]
         remote.load()
         if remote in self._refreshing:  # it may have asked before the change that the caller wants to see
             await asyncio.wait([self._refreshing[remote][0]])
         await asyncio.shield(self._refresh_soon(remote))
+        await remote.try_access(is_saved=True)
         return remote.status()
 
     async def preview(self, settings: RemoteSettings, token: str = "", name: str = "remote") -> RemoteStatus:
@@ -73,6 +74,7 @@ class Directory:
         await remote.fetch()
         if remote.client is None:
             raise ClientError(remote.card_error)
+        await remote.try_access(is_saved=False)
         return remote.status()
 
     async def usable(self, names: Iterable[str]) -> list[Remote]:

@@ -35,7 +35,8 @@ from dsh_a2a.config.errors import ConfigError
 from dsh_a2a.config.names import shown, suggestion
 from dsh_a2a.config.reload import Config
 from dsh_a2a.config.settings import RemoteSettings
-from dsh_a2a.i18n import joined
+from dsh_a2a.filters.secrets import Redactor
+from dsh_a2a.i18n import Phrase, cleaned, joined, phrase_of
 from dsh_a2a.protocol import codec
 from dsh_a2a.protocol.errors import Fault
 from dsh_a2a.protocol.time_and_ids import new_id, now_ms, timestamp
@@ -50,6 +51,7 @@ MAX_SKILLS = 100  # models take only so many tools
 _FIRST_RETRY_S = 1.0
 _LONGEST_RETRY_S = 60.0
 _QUICK_S = 1.0
+_TRIAL_S = 10.0
 _SHUT_OUT = (Fault.UNAUTHENTICATED, Fault.PERMISSION_DENIED)
 # These refuse one request, and say nothing against the remote.
 _REQUEST_FAULTS = (
@@ -109,18 +111,32 @@ def _digest(*values: object) -> str:
 
 
 def _listed(names: list[str]) -> str:
-    more = f" and {len(names) - _MAX_LISTED} more" if len(names) > _MAX_LISTED else ""
-    return ", ".join(map(shown, names[:_MAX_LISTED])) + more
+    first, more = ", ".join(map(shown, names[:_MAX_LISTED])), len(names) - _MAX_LISTED
+    return Phrase("remote.andMore", "{names} and {count} more", names=first, count=more) if more > 0 else first
 
 
 def ignored_warning(fields: list[str]) -> str:
-    return f"These fields of the card have the wrong type, and are ignored: {_listed(fields)}."
+    return Phrase(
+        "card.ignored",
+        "These fields of the card have the wrong type, and are ignored: {fields}.",
+        fields=_listed(fields),
+    )
 
 
 def _blocks_reads(error: ClientError) -> bool:
     if isinstance(error, Refused):
         return error.fault is Fault.UNAUTHENTICATED
     return isinstance(error, Unreachable) or type(error) is ClientError  # the latter: a credential or a proxy
+
+
+async def _obstacle(client: Client) -> ClientError | None:
+    """Asks for a task that does not exist, which shows whether we are let in and starts no work."""
+    try:
+        await client.get_task(new_id(), 0)
+    except ClientError as error:
+        if _blocks_reads(error) or error.passing or (isinstance(error, Refused) and error.fault in _SHUT_OUT):
+            return error
+    return None
 
 
 class Remote:
@@ -137,7 +153,7 @@ class Remote:
         self.answers_quickly = True  # whether the last attempt, good or bad, was over at once
         self._config = config
         self._connections = connections
-        self._token_given = bool(token)
+        self._given = token
         self._secret_name = settings.oauth.client_secret_env if settings.oauth else settings.token_env
         self._secret = token or config.current().credential(self._secret_name)
         self._known = _Known(_digest(settings.url, settings.token_env, settings.oauth, settings.pinned_keys))
@@ -169,18 +185,33 @@ class Remote:
         warnings = [
             joined(
                 [
-                    f"disabledSkills names {shown(name)}, which is not the id of a skill on the card.",
+                    Phrase(
+                        "remote.noSkill",
+                        "disabledSkills names {name}, which is not the id of a skill on the card.",
+                        name=shown(name),
+                    ),
                     suggestion(name, keys),
                 ]
             )
             for name in unmatched[:_MAX_LISTED]
         ]
         if unmatched[_MAX_LISTED:]:
-            warnings.append(f"These in disabledSkills match no skill either: {_listed(unmatched[_MAX_LISTED:])}.")
+            warnings.append(
+                Phrase(
+                    "remote.noSkills",
+                    "These in disabledSkills match no skill either: {names}.",
+                    names=_listed(unmatched[_MAX_LISTED:]),
+                )
+            )
         if self.left_out:
             warnings.append(
-                f"Only {MAX_SKILLS} skills become tools, so these have none: {_listed(self.left_out)}. "
-                "To make room, add others to disabledSkills."
+                Phrase(
+                    "remote.leftOut",
+                    "Only {limit} skills become tools, so these have none: {names}. "
+                    "To make room, add others to disabledSkills.",
+                    limit=MAX_SKILLS,
+                    names=_listed(self.left_out),
+                )
             )
         if self._known.ignored:
             warnings.append(ignored_warning(self._known.ignored))
@@ -215,8 +246,8 @@ class Remote:
             if self._last_call.blocks_reads:
                 await self._check_access(client)
         except ClientError as failure:
-            self._known.error = str(failure)
-        self._known.error = self._config.current().redactor(False).clean(self._known.error)
+            self._known.error = phrase_of(failure)
+        self._known.error = self._redacted(self._known.error)
         self._known.attempted = timestamp(now_ms())
         self.answers_quickly = time.monotonic() - began < _QUICK_S
         self._schedule()
@@ -227,7 +258,7 @@ class Remote:
             error = None
         last = _LastCall(self._known.source)
         if error:
-            last.error = self._config.current().redactor(False).clean(f"The last call failed. {error}")
+            last.error = self._redacted(Phrase("remote.callFailed", "The last call failed. {cause}", cause=error))
             last.blocks_reads = _blocks_reads(error)
         if last != self._last_call:
             self._last_call = last
@@ -240,7 +271,8 @@ class Remote:
             with suppress(ClientError):
                 self._use(known if known.card else msgspec.structs.replace(self._known, error=known.error))
                 self._known.attempted = known.attempted
-        self._last_call = self._read_if_changed(self._call_file, _LastCall) or self._last_call
+        if (last := self._read_if_changed(self._call_file, _LastCall)) and last != self._last_call:
+            self._last_call = last
 
     async def save(self) -> None:
         await self._write(self._file, self._known)
@@ -260,14 +292,36 @@ class Remote:
         except ConfigError as error:
             log.warning("A remote's state cannot be saved.", extra={"remote": self.name, "reason": str(error)})
 
+    async def try_access(self, *, is_saved: bool) -> None:
+        """Finds out whether calls are turned away, which a public card does not show.
+
+        Some servers answer 403 for any task that is not the caller's, so that does not count if it `is_saved`.
+        """
+        if self.error or not self.client:
+            return
+        with suppress(TimeoutError):
+            error = await asyncio.wait_for(_obstacle(self.client), _TRIAL_S)
+            if error and not error.passing and (_blocks_reads(error) or not is_saved):
+                refused = Phrase(
+                    "remote.accessRefused",
+                    "The card was read, but a call was refused. Check the token. {cause}",
+                    cause=error,
+                )
+                self._last_call = _LastCall(self._known.source, self._redacted(refused), _blocks_reads(error))
+                if is_saved:
+                    await self._write(self._call_file, self._last_call)
+
+    def _redacted(self, text: str) -> str:
+        """A token that is only being tried is in no file yet, so the snapshot does not know it."""
+        snapshot = self._config.current()
+        redactor = (
+            Redactor({*snapshot.secrets, self._given}, key_shapes=False) if self._given else snapshot.redactor(False)
+        )
+        return cleaned(text, redactor.clean)
+
     async def _check_access(self, client: Client) -> None:
-        """Asks for a task that does not exist, which shows whether we are let in again and starts no work."""
-        try:
-            await client.get_task(new_id(), 0)
-        except ClientError as error:
-            if _blocks_reads(error) or error.passing or (isinstance(error, Refused) and error.fault in _SHUT_OUT):
-                return
-        await self.record_call(None)
+        if not await _obstacle(client):
+            await self.record_call(None)
 
     def _use(self, known: _Known) -> None:
         if known.card:
@@ -288,7 +342,9 @@ class Remote:
             if error.passing and self.client:
                 raise  # the last card is better than half of a new one
             if error.passing or (isinstance(error, Refused) and error.fault in _SHUT_OUT):
-                return f"The card was read, but the extended card was not. {error}"
+                return Phrase(
+                    "card.notExtended", "The card was read, but the extended card was not. {cause}", cause=error
+                )
         return ""
 
     def _schedule(self) -> None:
@@ -314,7 +370,7 @@ class Remote:
     def _credential(self) -> Credential | None:
         if oauth := self.settings.oauth:
             return OAuthClient(oauth.token_url, oauth.client_id, self._resolve, oauth.scopes, audience=oauth.audience)
-        if not (self._secret_name or self._token_given):
+        if not (self._secret_name or self._given):
             return None
         header = self.settings.api_key_header
         return ApiKey(header, self._resolve) if header else Bearer(self._resolve)
@@ -323,10 +379,14 @@ class Remote:
         """Once the remote has moved or gone, a call that is still open keeps the old value: a new one is not for it."""
         snapshot, ours = self._config.current(), self.settings
         now = snapshot.settings.remotes.get(self.name)
-        if not self._token_given and now and (now.url, now.oauth) == (ours.url, ours.oauth):
+        if not self._given and now and (now.url, now.oauth) == (ours.url, ours.oauth):
             self._secret = snapshot.credential(self._secret_name if now.oauth else now.token_env)
         if not self._secret:
             raise ClientError(
-                f"The credential {shown(self._secret_name)} has no value. Put it in the credentials file."
+                Phrase(
+                    "remote.noSecret",
+                    "The credential {name} has no value. Put it in the credentials file.",
+                    name=shown(self._secret_name),
+                )
             )
         return self._secret

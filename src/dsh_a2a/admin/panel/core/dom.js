@@ -1,4 +1,4 @@
-// The only code that writes to the page. Strings become text nodes, and an element that is still wanted is updated in
+// The only code that draws the page. Strings become text nodes, and an element that is still wanted is updated in
 // place, so a redraw keeps focus, selection, scroll position and half-typed input.
 
 import { rowsToDraw, steadily, watchPointer } from './steady.js'

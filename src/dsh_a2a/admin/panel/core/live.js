@@ -65,7 +65,7 @@ export async function change(method, route, values) {
     return await call(method, route, values)
   } finally {
     for (const entry of shown.values()) if (entry.costly) load(entry)
-    await refresh()
+    if (!connection.lost) await refresh()
   }
 }
 

@@ -1,6 +1,6 @@
 // One agent: how it is reached, its console, and its settings.
 
-import { path } from '../core/api.js'
+import { call, path } from '../core/api.js'
 import { h } from '../core/dom.js'
 import * as format from '../core/format.js'
 import { change, read } from '../core/live.js'
@@ -16,9 +16,10 @@ import { loaded, missingPage } from '../ui/loading.js'
 import { peerName } from '../ui/states.js'
 import { unfinished } from '../ui/stopped-work.js'
 import { toast } from '../ui/toasts.js'
-import { problemNotices, stateBadge } from './agent-problems.js'
-import { exposure, toggleButton } from './agents.js'
+import { missingKeyNotices, stateBadge } from './agent-problems.js'
+import { defaultBadge, exposure, toggleButton } from './agents.js'
 import { consoleView, forgetConversation } from './console.js'
+import { findingsOn } from './findings.js'
 import { taskTable } from './tasks.js'
 
 const TABS = {
@@ -40,13 +41,14 @@ export function agentPage({ names: [name, tab = ''] }) {
           title: card.name || name,
           note: card.description,
           parent: [t('agents.title'), link(['agents'])],
-          status: [stateBadge(agent), exposure(agent)],
+          status: [stateBadge(agent), exposure(agent), defaultBadge(name)],
         },
         toggleButton(agent),
         button(t('common.delete'), () => deleteDialog(name), { kind: 'danger', symbol: 'trash' }),
       ),
       agent.problems.length > 0 &&
-        loaded([read('settings')], (server) => problemNotices([agent], server.settings.providers)),
+        loaded([read('settings')], (server) => missingKeyNotices([agent], server.settings.providers)),
+      findingsOn('agents', name),
       tabs(
         Object.entries(TABS).map(([key, [title]]) => [t(title), link(['agents', name, key].filter(Boolean))]),
         Object.keys(TABS).indexOf(tab),
@@ -116,7 +118,8 @@ async function beforeSaving(agent, { original, values }) {
   return { title, stops, action: t('common.save') }
 }
 
-function deleteDialog(name) {
+async function deleteDialog(name) {
+  const { notices } = await call('GET', 'default-agent', { remove: name })
   const submit = async () => {
     await change('DELETE', path('agents', name))
     editors.get(name)?.discard()
@@ -127,7 +130,7 @@ function deleteDialog(name) {
   }
   confirm({
     title: t('common.deleteTitle', { name }),
-    text: t('agents.deleteText'),
+    text: [t('agents.deleteText'), ...notices],
     stops: [{ agent: name }],
     action: t('common.delete'),
     submit,

@@ -10,7 +10,7 @@ import { agentForm } from '../forms/agent.js'
 import { Draft } from '../forms/draft.js'
 import { fields } from '../forms/fields.js'
 import { newName } from '../forms/name.js'
-import { badge, chip, chips, empty, frame, heading, tile } from '../ui/blocks.js'
+import { badge, chip, chips, empty, frame, heading, notice, tile } from '../ui/blocks.js'
 import { button } from '../ui/buttons.js'
 import { openDialog } from '../ui/dialogs.js'
 import { icon } from '../ui/icons.js'
@@ -56,7 +56,11 @@ function agentCard(agent) {
       stateBadge(agent),
     ),
     h('p.muted.prose.blurb', settings.card.description || t('agents.noDescription')),
-    chips([sandbox ? [chip(settings.preset), chip(settings.model)] : chip(settings.executor), exposure(agent)]),
+    chips([
+      sandbox ? [chip(settings.preset), chip(settings.model)] : chip(settings.executor),
+      exposure(agent),
+      defaultBadge(name),
+    ]),
     h('p.muted.small', counts.filter(Boolean).join(' · ')),
     h('footer.row.tight', tab('console', 'terminal'), tab('settings', 'settings'), toggleButton(agent, 'quiet last')),
   )
@@ -68,6 +72,12 @@ export function exposure({ sandbox, settings }) {
     sandbox === 'none' && badge('bad', t('sandbox.none')),
     settings.anonymous && badge('warn', t('agents.anonymous')),
   ]
+}
+
+/** Marks the agent that callers reach without naming one. */
+export function defaultBadge(name) {
+  const { agent, path } = read('default-agent').data ?? {}
+  return agent === name && badge('accent', t('agents.answersAt', { path }))
 }
 
 export function toggleButton({ name, enabled }, kind) {
@@ -88,6 +98,11 @@ export function createDialog(defaults, model, created = (name) => go(['agents', 
     draft.set('card.name', words)
   })
   const claim = new Claim(draft)
+  let notices = [] // kept while the next ones are read, or the form would jump at each letter
+  const basePathNotices = () => {
+    notices = read('default-agent', { add: draft.get('name') || '…' }).data?.notices ?? notices
+    return notices.map((text) => notice('warn', '', text))
+  }
   const add = async (identity) => {
     const { name, ...settings } = draft.patch()
     await change('POST', 'agents', { ...identity, settings })
@@ -101,7 +116,7 @@ export function createDialog(defaults, model, created = (name) => go(['agents', 
     title: t('agents.new'),
     wide: true,
     action: t('agents.create'),
-    body: () => [fields(draft, 'agent', { name: nameControl }), claim.view(), agentForm(draft)],
+    body: () => [fields(draft, 'agent', { name: nameControl }), basePathNotices(), claim.view(), agentForm(draft)],
     submit: () => claim.attempt(add),
     draft,
   })

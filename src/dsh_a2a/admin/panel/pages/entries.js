@@ -15,6 +15,7 @@ import { button } from '../ui/buttons.js'
 import { confirm, openDialog } from '../ui/dialogs.js'
 import { loaded } from '../ui/loading.js'
 import { toast, toastNotices } from '../ui/toasts.js'
+import { findingsOn } from './findings.js'
 import { credentialDialog, keyBadge } from './providers.js'
 
 // By section of the config: its word in the API's routes, and the facts on an entry's card.
@@ -83,6 +84,7 @@ function entryCard(section, entry) {
       h('div', h('h2', name), h('p.muted.mono', settings.url || settings.command?.join(' '))),
       isDisabled && badge('plain', t('common.disabled')),
     ),
+    findingsOn(section, name),
     facts(
       ...KINDS[section].facts(entry),
       [t('remotes.usedBy'), listed(agents, (agent) => link(['agents', agent]))],

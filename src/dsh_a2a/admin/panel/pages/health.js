@@ -2,41 +2,21 @@
 
 import { h } from '../core/dom.js'
 import * as format from '../core/format.js'
-import { connection } from '../core/live.js'
+import { change, connection, read } from '../core/live.js'
 import { link } from '../core/router.js'
 import { t } from '../core/text.js'
 import { ago, badge, card, facts, notice } from '../ui/blocks.js'
-import { copyButton } from '../ui/buttons.js'
-import { problemNotices } from './agent-problems.js'
+import { button, copyButton } from '../ui/buttons.js'
+import { missingKeyNotices } from './agent-problems.js'
+import { allFindings, countBadge, findings, isFailure } from './findings.js'
 
 export function healthNotices(status, agents, { settings }) {
-  const { config, store, sandbox, push } = status
-  const onDsh = agents.filter((agent) => agent.enabled && agent.sandbox)
-  const undelivered = push.failing + push.abandoned
   return [
-    store.failure && notice('bad', t('health.storeFailed'), `${store.failure}\n${t('health.storeFailedText')}`),
-    config.error && notice('bad', t('health.configError'), config.error),
-    problemNotices(agents, settings.providers),
-    status.mcpServers.map(({ name, error, warnings }) =>
-      error
-        ? notice('bad', t('health.mcpDown', { name }), error)
-        : warnings.length > 0 && notice('warn', t('health.mcpToolsMissing', { name }), warnings.join('\n')),
-    ),
-    !sandbox.works && onDsh.length > 0 && notice('warn', t('health.noSandbox'), sandbox.reason),
-    config.needsRestart.length > 0 && restartNotice(config),
-    config.warnings.map((warning) => notice('warn', '', warning)),
-    push.failing > 0 &&
-      notice(
-        'warn',
-        '',
-        t('health.pushFailing', { count: undelivered }),
-        h('a.button', { href: link(['tasks'], { push: 'failing' }) }, t('common.show')),
-      ),
+    missingKeyNotices(agents, settings.providers),
+    allFindings(),
     status.demo && notice('accent', '', t('health.demo')),
   ]
 }
-
-export const restartNotice = ({ needsRestart }) => notice('accent', t('health.restart'), needsRestart.join(', '))
 
 export function healthCard({ ready, url, started, sandbox, store, replicas, runtimes, waiting, capacity, push }) {
   const undelivered = push.failing + push.abandoned
@@ -70,11 +50,21 @@ export function healthCard({ ready, url, started, sandbox, store, replicas, runt
       ],
       [t('health.started'), ago(started)],
     ),
-    readiness(ready),
+    h(
+      'div.row.tight',
+      readiness(ready),
+      button(t('health.check'), () => change('POST', 'doctor'), { kind: 'quiet', symbol: 'refresh', bare: true }),
+    ),
   )
 }
 
 function readiness(ready) {
   if (connection.lost) return badge('plain', t('connection.lost'))
-  return ready ? badge('good', t('health.ready')) : badge('bad', t('health.notReady'))
+  if (!ready) return badge('bad', t('health.notReady'))
+  const found = findings()
+  if (found.some(isFailure)) return countBadge(found)
+  const { data, error } = read('doctor')
+  if (error) return h('span', { title: error.message }, badge('plain', t('health.unchecked')))
+  if (!data?.complete) return badge('plain', t('health.checking'), true)
+  return [badge('good', t('health.ready')), found.length > 0 && countBadge(found)]
 }

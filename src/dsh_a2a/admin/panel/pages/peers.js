@@ -18,6 +18,7 @@ import { loaded } from '../ui/loading.js'
 import { countOf } from '../ui/states.js'
 import { toast, toastNotices } from '../ui/toasts.js'
 import { Claim } from './claim.js'
+import { findingsBadge } from './findings.js'
 import { grantedBy, regrant } from './grants.js'
 import { snippetView } from './snippet.js'
 
@@ -44,13 +45,16 @@ function peerTable(peers, { resources }) {
   })
   return table(
     [
-      { label: t('peer.name'), kind: 'name', cell: ({ name }) => h('b', name) },
+      {
+        label: t('peer.name'),
+        kind: 'name',
+        cell: ({ name }) => h('div.row', h('b', name), findingsBadge('peers', name)),
+      },
       { label: t('peers.signIn'), cell: credential },
       {
         label: t('agents.title'),
         kind: 'long',
-        cell: ({ agents }) =>
-          agents.length ? chips(agents.map((name) => chip(name, link(['agents', name])))) : muted(t('common.none')),
+        cell: reachedAgents,
       },
       {
         label: t('tasks.title'),
@@ -71,6 +75,20 @@ function peerTable(peers, { resources }) {
     peers,
     { key: ({ name }) => name },
   )
+}
+
+/** The agents that trust a peer, and that it cannot call because it or they are disabled. */
+function outOfReach({ name, agents }) {
+  const trusts = ({ settings }) => settings.trustedPeers?.includes(name) ?? true
+  const names = allAgents().flatMap((agent) => (trusts(agent) && !agents.includes(agent.name) ? agent.name : []))
+  const isEnabled = read('peers').data?.peers.find((peer) => peer.name === name)?.enabled
+  const text = t(isEnabled === false ? 'peers.whenEnabled' : 'peers.disabledAgents', { names: names.join(', ') })
+  return names.length > 0 && h('p.muted.small', text)
+}
+
+function reachedAgents(peer) {
+  const reached = peer.agents.map((name) => chip(name, link(['agents', name])))
+  return [reached.length ? chips(reached) : muted(t('common.none')), outOfReach(peer)]
 }
 
 function credential({ enabled, auth, hasToken }) {
@@ -94,7 +112,7 @@ const withLists = (agents) => agents.filter(({ settings }) => settings.trustedPe
 
 function accessFields(draft) {
   const open = allAgents()
-    .filter(({ settings }) => !settings.trustedPeers)
+    .filter(({ enabled, settings }) => enabled && !settings.trustedPeers)
     .map(({ name }) => name)
   return [
     fields(draft, 'peer', { agents: picks(withLists(allAgents()), { none: t('peers.nothingToChoose') }) }),
@@ -158,10 +176,12 @@ function tokenDialog({ name, token, agents }) {
     body: () => [
       notice('warn', '', t('peers.tokenOnce')),
       copyable(token, t('peers.token')),
-      h('p', t(agents.length ? 'peers.reaches' : 'peers.reachesNothing')),
+      (agents.length > 0 || !outOfReach({ name, agents })) &&
+        h('p', t(agents.length ? 'peers.reaches' : 'peers.reachesNothing')),
       allAgents()
         .filter((agent) => agents.includes(agent.name))
         .map(address),
+      outOfReach({ name, agents }),
     ],
   })
 }

@@ -33,6 +33,7 @@ export function keyNameOf(provider, providers) {
 
 export function providersCard(providers, credentials) {
   const keyOf = (name) => keyNameOf(name, providers)
+  const storedKeyOf = (name) => credentials[keyOf(name)] && keyOf(name)
   const actions = (name) =>
     h(
       'div.row',
@@ -40,7 +41,7 @@ export function providersCard(providers, credentials) {
       keyOf(name) && button(t('providers.setKey'), () => credentialDialog(keyOf(name)), { kind: 'quiet' }),
       providers[name] && [
         button(t('common.edit'), () => providerDialog(providers, name), { kind: 'quiet' }),
-        button(t('common.delete'), () => deleteDialog(name), { kind: 'quiet danger' }),
+        button(t('common.delete'), () => deleteDialog(name, storedKeyOf(name)), { kind: 'quiet danger' }),
       ],
     )
   return frame(
@@ -161,14 +162,17 @@ function testDialog(name) {
   })
 }
 
-function deleteDialog(name) {
+function deleteDialog(name, key) {
+  const users = read('agents').data.agents.filter(({ settings }) => settings.provider === name)
   const submit = async () => {
     await change('DELETE', path('providers', name))
     toast(t('common.deleted', { name }))
   }
   confirm({
     title: t('common.deleteTitle', { name }),
-    text: t('providers.deleteText'),
+    text: users.length
+      ? t('providers.deleteUsed', { agents: users.map((agent) => agent.name).join(', ') })
+      : [t('providers.deleteUnused'), key && t('providers.deleteKey', { key })],
     action: t('common.delete'),
     submit,
   })

@@ -10,12 +10,13 @@ import { omissions, picks, secret, text } from '../forms/inputs.js'
 import { required } from '../forms/problems.js'
 import { advancedFields, commonControls } from '../forms/settings.js'
 import { cardSummary } from '../ui/agent-card.js'
-import { tile } from '../ui/blocks.js'
+import { notice, tile } from '../ui/blocks.js'
 import { openDialog } from '../ui/dialogs.js'
 import { toast, toastNotices } from '../ui/toasts.js'
 import { regrant } from './grants.js'
 
 const PREVIEW_NAME = 'remote' // a refusal names the keys under it
+const PREVIEWED_KEYS = ['url', 'token', 'apiKeyHeader', 'oauth.tokenUrl', 'oauth.clientId']
 
 const allAgents = () => read('agents').data?.agents ?? []
 const agentPicks = () =>
@@ -50,8 +51,10 @@ const nameFor = ({ name = '' }) =>
 export function connectDialog(defaults) {
   const draft = new Draft({ ...defaults, url: '', token: '', name: '', agents: [] }, 'remotes')
   let preview = null
-  // A preview speaks only for the address that it was made from.
-  const previewed = () => preview?.url === draft.get('url') && preview.remote
+  // A preview speaks only for the address and the credential that it was made with.
+  const subject = () => JSON.stringify(PREVIEWED_KEYS.map((key) => draft.get(key)))
+  const previewed = () => preview?.subject === subject() && preview.remote
+  const connect = () => t(previewed().lastError ? 'remotes.connectAnyway' : 'remotes.connect')
   const submit = async () => {
     const { name, token, agents, ...settings } = draft.patch()
     required(draft, 'url')
@@ -62,18 +65,20 @@ export function connectDialog(defaults) {
       return toast(t('remotes.added', { name }))
     }
     draft.name = PREVIEW_NAME
-    preview = { url: settings.url, remote: await call('POST', 'remote-preview', { settings, token, name: draft.name }) }
+    preview = { subject: subject(), remote: await call('POST', 'remote-preview', { settings, token, name: draft.name }) }
     if (!name) draft.set('name', nameFor(preview.remote.card))
     return false
   }
   openDialog({
     title: t('remotes.add'),
     wide: true,
-    action: () => t(previewed() ? 'remotes.connect' : 'remotes.preview'),
+    action: () => (previewed() ? connect() : t('remotes.preview')),
     body: () => [
       commonFields(draft),
       secretFields(draft, 'token'),
       previewed() && [
+        previewed().lastError && notice('bad', '', previewed().lastError),
+        previewed().warnings.map((warning) => notice('warn', '', warning)),
         previewView(previewed()),
         skillFields(draft, previewed().card),
         fields(draft, 'remote', { name: text({ wide: true }), agents: agentPicks() }),

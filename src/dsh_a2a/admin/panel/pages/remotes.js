@@ -62,7 +62,7 @@ function remoteCard(remote) {
       enabled && button(t('remotes.refresh'), () => refresh(name), { kind: 'quiet', symbol: 'refresh' }),
       button(t('common.edit'), () => editDialog(remote), { kind: 'quiet', symbol: 'edit' }),
       button(t(enabled ? 'common.disable' : 'common.enable'), () => setEnabled(name, !enabled), { kind: 'quiet' }),
-      button(t('common.delete'), () => deleteDialog(name), { kind: 'quiet danger last', symbol: 'trash' }),
+      button(t('common.delete'), () => deleteDialog(remote), { kind: 'quiet danger last', symbol: 'trash' }),
     ),
   )
 }
@@ -78,8 +78,7 @@ function clientSecret(name) {
 
 async function refresh(name) {
   const { lastError } = await change('POST', path('remotes', name, 'refresh'))
-  if (lastError) throw new Error(t('remotes.refreshFailed', { name }))
-  toast(t('remotes.refreshDone', { name }))
+  if (!lastError) toast(t('remotes.refreshDone', { name })) // a failure is on the card, for as long as it lasts
 }
 
 async function setEnabled(name, enabled) {
@@ -87,14 +86,15 @@ async function setEnabled(name, enabled) {
   toast(t(enabled ? 'common.nowEnabled' : 'common.nowDisabled', { name }))
 }
 
-function deleteDialog(name) {
+function deleteDialog({ name, url, agents }) {
   const submit = async () => {
     await change('DELETE', path('remotes', name))
     toast(t('common.deleted', { name }))
   }
   confirm({
     title: t('common.deleteTitle', { name }),
-    text: t('remotes.deleteText'),
+    about: [[t('health.address'), h('code', url)]],
+    text: t(agents.length ? 'entries.deleteUsed' : 'entries.deleteUnused', { agents: agents.join(', ') }),
     action: t('common.delete'),
     submit,
   })

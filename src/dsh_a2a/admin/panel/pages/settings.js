@@ -14,9 +14,10 @@ import { confirm } from '../ui/dialogs.js'
 import { loaded } from '../ui/loading.js'
 import { OPEN_STATES, STATES, peerName } from '../ui/states.js'
 import { toast } from '../ui/toasts.js'
-import { restartNotice } from './health.js'
+import { findingsOn } from './findings.js'
 import { pricesCard } from './prices.js'
 import { providersCard } from './providers.js'
+import { restartCard } from './restart.js'
 
 const editor = new Editor('settings', beforeSaving)
 
@@ -24,8 +25,9 @@ export function settingsPage() {
   const sources = [read('settings'), read('status'), read('agents')]
   return [
     heading({ title: t('settings.title'), note: t('settings.note') }),
-    loaded(sources, ({ settings: { providers, prices, ...settings }, credentials }, status) => [
-      status.config.needsRestart.length > 0 && restartNotice(status.config),
+    loaded(sources, ({ settings: { providers, prices, ...settings }, credentials, ...rest }, status) => [
+      findingsOn('settings'),
+      restartCard({ settings, ...rest }),
       providersCard(providers, credentials),
       pricesCard(prices),
       editor.view(settings, serverForm),

@@ -18,6 +18,7 @@ export default {
   'agents.peerCount': ['{count} {count|peer|peers}', '{count} 个调用方'],
   'agents.taskCount': ['{count} {count|task|tasks}', '{count} 个任务'],
   'agents.stopped': ['Takes no task', '不接受任务'],
+  'agents.answersAt': ['Answers at {path}', '应答 {path}'],
   'agents.anonymous': ['Open to anyone', '允许匿名'],
   'agents.everyPeer': ['Every peer', '所有调用方'],
   'agents.noPeersYet': ['There are no peers yet.', '还没有调用方。'],

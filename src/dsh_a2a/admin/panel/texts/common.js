@@ -23,7 +23,6 @@ export default {
   'common.enabled': ['Enabled', '已启用'],
   'common.loadFailed': ['This could not be loaded', '加载失败'],
   'common.loading': ['Loading…', '加载中…'],
-  'common.more': ['Show the rest', '显示其余内容'],
   'common.never': ['Never', '从未'],
   'common.none': ['None', '无'],
   'common.notFound': ['Not found', '未找到'],

@@ -22,6 +22,9 @@ export default {
   'health.title': ['Health', '健康状况'],
   'health.ready': ['Ready', '就绪'],
   'health.notReady': ['Not ready', '未就绪'],
+  'health.checking': ['Checking', '检查中'],
+  'health.unchecked': ['Not checked', '未能检查'],
+  'health.check': ['Check everything again', '重新检查全部'],
   'health.address': ['Address', '地址'],
   'health.sandbox': ['Sandbox', '沙箱'],
   'health.unavailable': ['Unavailable', '不可用'],
@@ -37,39 +40,22 @@ export default {
     '{failing} 个失败，{abandoned} 个已放弃',
   ],
   'health.started': ['Started', '启动时间'],
-  'health.storeFailed': ['The store is failing', '存储出现故障'],
-  'health.storeFailedText': [
-    'New messages are refused. Check the free disk space, or that the database is up.',
-    '新消息会被拒绝。请检查磁盘剩余空间，或数据库是否在运行。',
-  ],
-  'health.configError': [
-    'The config has an error, so the last good settings are in use',
-    '配置有误，当前仍在使用上一份有效配置',
-  ],
   'health.noKey': ['The model key is missing', '缺少模型密钥'],
   'health.noKeyText': [
     'Until {name} is set, these agents take no task: {agents}.',
     '设置 {name} 之前，这些智能体不接受任务：{agents}。',
   ],
-  'health.agentStopped': [
+  'health.demo': ['This is a demo: no real model is called.', '当前为演示模式，不会调用真实模型。'],
+
+  'findings.failures': ['{count} {count|problem|problems}', '{count} 个问题'],
+  'findings.warnings': ['{count} {count|warning|warnings}', '{count} 条警告'],
+  'findings.more': ['{count} more {count|warning|warnings}', '另有 {count} 条警告'],
+  'findings.agents': [
     'The agent {name} takes no task until this is mended',
     '修复以下问题之前，智能体 {name} 不接受任务',
   ],
-  'health.noSandbox': [
-    'There is no sandbox here, so agents that need one get no shell and no file tools',
-    '本机没有可用的沙箱，需要沙箱的智能体不能使用 shell 和文件工具',
-  ],
-  'health.restart': ['Restart the server to apply these settings', '以下设置需要重启服务器才能生效'],
-  'health.pushFailing': [
-    'Push notifications are not reaching {count} {count|webhook|webhooks}.',
-    '有 {count} 个 webhook 未能收到推送通知。',
-  ],
-  'health.mcpDown': ['The MCP server {name} cannot be reached', '无法连接 MCP 服务器 {name}'],
-  'health.mcpToolsMissing': [
-    'Some tools of the MCP server {name} are not offered',
-    'MCP 服务器 {name} 的部分工具未提供',
-  ],
-  'health.demo': ['This is a demo: no real model is called.', '当前为演示模式，不会调用真实模型。'],
+  'findings.repositories': ['The repository {name} cannot be used', '代码仓库 {name} 无法使用'],
+  'findings.services': ['The service {name} cannot be used', '服务 {name} 无法使用'],
 
   'approval.waiting': ['Waiting for approval', '等待审批'],
   'approval.title': ['{agent} asks to run {tool}', '{agent} 请求运行 {tool}'],

@@ -34,11 +34,19 @@ export default {
     'It reaches no agent yet. Edit the peer to choose some.',
     '它目前不能调用任何智能体。请编辑该调用方进行授权。',
   ],
+  'peers.disabledAgents': [
+    'It cannot call these while they are disabled: {names}.',
+    '以下智能体已停用，它目前无法调用：{names}。',
+  ],
+  'peers.whenEnabled': [
+    'It can call no agent while it is disabled. These trust it: {names}.',
+    '该调用方已停用，目前无法调用任何智能体。信任它的有：{names}。',
+  ],
   'peers.rotate': ['Rotate token', '轮换令牌'],
   'peers.rotateTitle': ['Rotate the token of {name}?', '轮换 {name} 的令牌？'],
   'peers.rotateText': [
-    'The present token stops working at once, and you get a new one to pass on.',
-    '现有令牌将立即失效，你会得到一个新令牌。',
+    'The present token stops working at once, and you get a new one to pass on. Its unfinished tasks carry on.',
+    '现有令牌将立即失效，你会得到一个新令牌。其未完成的任务会继续运行。',
   ],
   'peers.revoke': ['Revoke', '吊销'],
   'peers.revokeTitle': ['Revoke {name}?', '吊销 {name}？'],

@@ -14,6 +14,7 @@ export default {
   ],
   'remotes.preview': ['Preview the card', '预览卡片'],
   'remotes.connect': ['Connect', '连接'],
+  'remotes.connectAnyway': ['Connect anyway', '仍然连接'],
   'remotes.added': ['Added {name}.', '已添加 {name}。'],
   'remotes.connected': ['Connected', '已连接'],
   'remotes.connecting': ['Connecting', '连接中'],
@@ -26,6 +27,4 @@ export default {
   'remotes.refreshed': ['Card read', '卡片读取于'],
   'remotes.refresh': ['Refresh', '刷新'],
   'remotes.refreshDone': ['Read the card of {name} again.', '已重新读取 {name} 的卡片。'],
-  'remotes.refreshFailed': ['The remote {name} is failing.', '远端 {name} 出现故障。'],
-  'remotes.deleteText': ['Your agents lose its tools.', '你的智能体将不能再使用它的工具。'],
 }

@@ -19,6 +19,14 @@ export default {
   ],
   'settings.rotated': ['Cards are now signed with {keyId}.', '卡片现在使用 {keyId} 签名。'],
 
+  'restart.title': ['Saved, and not in force', '已保存但尚未生效'],
+  'restart.key': ['Setting', '设置项'],
+  'restart.saved': ['Saved', '已保存的值'],
+  'restart.inForce': ['In force', '当前生效的值'],
+  'restart.undo': ['Undo', '撤销'],
+  'restart.undone': ['Saved the value of {key} that is in force.', '已把 {key} 恢复为当前生效的值。'],
+  'restart.overridden': ['Set by --{key}', '由 --{key} 指定'],
+
   'prices.title': ['Prices for a million tokens', '每百万 token 的价格'],
   'prices.add': ['Add price', '添加价格'],
   'prices.set': ['Set price', '设置价格'],
@@ -56,9 +64,14 @@ export default {
   'providers.result.warn': ['Warning', '警告'],
   'providers.result.fail': ['Failed', '失败'],
   'providers.result.skip': ['Not checked', '未检查'],
-  'providers.deleteText': [
-    'A provider that an agent still uses cannot be deleted.',
-    '仍有智能体在使用的提供方无法删除。',
+  'providers.deleteUsed': [
+    'It cannot be deleted while these agents use it: {agents}.',
+    '以下智能体仍在使用它，因此无法删除：{agents}。',
+  ],
+  'providers.deleteUnused': ['No agent uses it.', '没有智能体在使用它。'],
+  'providers.deleteKey': [
+    'Its key, {key}, is deleted from the credentials file too, unless something else uses it. The panel cannot show the key, so keep your own copy if you will need it.',
+    '它的密钥 {key} 若无其他用途，也会从凭据文件中删除。面板无法显示该密钥，如以后还要使用，请自行保留一份。',
   ],
 
   'providerTest.model': ['Model', '模型'],

@@ -6,8 +6,6 @@ import { goBackInstead } from '../core/history.js'
 import { t } from '../core/text.js'
 import { icon } from './icons.js'
 
-const NOTICE_LINES = 4 // a longer notice shows its first line, and the rest on request
-
 /** `parent` is [label, link] of the page above. */
 export function heading({ title, note, parent, status }, ...actions) {
   document.title = `${title} · dsh-a2a`
@@ -40,19 +38,11 @@ export const muted = (text) => h('span.muted', text)
 
 export function notice(tone, title, text, action) {
   const symbol = { good: 'check', accent: 'info' }[tone] ?? 'warning'
-  const lines = (text ?? '').split('\n')
-  const cut = lines.length > NOTICE_LINES ? 1 : lines.length
-  const prose = (some) => h('p.prose', some.join('\n'))
   return h(
     'div.notice',
     { class: tone, role: tone === 'bad' ? 'alert' : null },
     icon(symbol),
-    h(
-      'div',
-      title && h('strong', title),
-      prose(lines.slice(0, cut)),
-      cut < lines.length && peek(t('common.more'), prose(lines.slice(cut))),
-    ),
+    h('div', title && h('strong', title), h('p.prose', text)),
     action,
   )
 }

@@ -11,6 +11,7 @@ import server from './server.js'
 import tasks from './tasks.js'
 import edits from './edits.js'
 import mounted from './mounted.js'
+import remotes from './remotes.js'
 import tools from './tools.js'
 import words from './words.js'
 
@@ -25,6 +26,7 @@ export default {
   ...tasks,
   ...edits,
   ...mounted,
+  ...remotes,
   ...tools,
   ...words,
 }

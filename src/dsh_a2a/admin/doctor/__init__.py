@@ -1,0 +1,1 @@
+"""The checks of `doctor`, which the panel shows too. Each says what it found and how to fix it."""

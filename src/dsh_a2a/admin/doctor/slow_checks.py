@@ -1,0 +1,81 @@
+"""Keeps the findings of checks that boot DSH or use the network, so that a page can ask for them often.
+
+A check runs only when its findings are asked for, and is repeated when they are old or its inputs have changed.
+"""
+
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from dsh_a2a.background import BackgroundTasks
+from dsh_a2a.dsh.finding import Finding
+
+_PASSED_SECONDS = 600
+_FAILED_SECONDS = 60
+
+
+class SlowCheck(NamedTuple):
+    name: str
+    inputs: object  # findings hold only while this stays equal
+    run: Callable[[], Awaitable[list[Finding]]]
+
+
+@dataclass
+class _Result:
+    inputs: object
+    findings: list[Finding] = field(default_factory=list)
+    has_ended: bool = False
+    expires: float = 0
+
+
+class SlowChecks:
+    def __init__(self) -> None:
+        self.ended = 0  # how many runs have, for those who follow changes
+        self._results: dict[str, _Result] = {}
+        self._running: set[str] = set()
+        self._tasks = BackgroundTasks("One of doctor's checks failed.")
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether each check that was last asked for has findings."""
+        return all(result.has_ended for result in self._results.values())
+
+    def known(self, checks: Sequence[SlowCheck]) -> list[Finding]:
+        """Starts those that are due, and waits for none."""
+        earlier, self._results = self._results, {}
+        for check in checks:
+            result = earlier.get(check.name)
+            if not result or result.inputs != check.inputs:
+                result = _Result(check.inputs)
+            self._results[check.name] = result
+            if result.expires <= time.monotonic() and check.name not in self._running:
+                self._running.add(check.name)
+                self._tasks.start(self._run(check, result))
+        return [finding for result in self._results.values() for finding in result.findings]
+
+    async def anew(self, checks: Sequence[SlowCheck]) -> list[Finding]:
+        await self._tasks.wait()  # these may have looked before the operator mended something
+        for check in checks:
+            self.expire(check.name)
+        self.known(checks)
+        results = list(self._results.values())
+        await self._tasks.wait()
+        return [finding for result in results for finding in result.findings]
+
+    def expire(self, name: str) -> None:
+        if result := self._results.get(name):
+            result.expires = 0
+
+    async def aclose(self) -> None:
+        await self._tasks.cancel()
+
+    async def _run(self, check: SlowCheck, result: _Result) -> None:
+        try:
+            result.findings = await check.run()
+        finally:
+            has_failed = any(each.result == "fail" for each in result.findings)
+            result.expires = time.monotonic() + (_FAILED_SECONDS if has_failed else _PASSED_SECONDS)
+            result.has_ended = True
+            self._running.remove(check.name)
+            self.ended += 1

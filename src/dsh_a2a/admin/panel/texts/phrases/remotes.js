@@ -1,0 +1,30 @@
+// Why a remote's card cannot be used, or a call to it fails.
+
+export default {
+  'card.another': '这是另一个智能体的卡片：它在所给的 URL 下没有端点。',
+  'card.ignored': '卡片中以下字段的类型有误，已被忽略：{fields}。',
+  'card.mistyped': '这不是智能体卡片：其中超过 {limit} 个字段的类型有误。',
+  'card.noEndpoint': '这不是智能体卡片：其中没有可识别的端点。',
+  'card.none': '没有找到智能体卡片。已尝试：',
+  'card.notExtended': '卡片已读取，但扩展卡片读取失败。{cause}',
+  'card.slow': '{seconds} 秒内没有响应。',
+  'card.spoken': '基于 JSONRPC 或 HTTP+JSON 的 1.0 或 0.3',
+  'card.unparsed': '这不是智能体卡片。{cause}',
+  'card.unsigned': '卡片未通过验证。{cause} 请检查固定的公钥。',
+  'card.unspoken': '卡片没有提供适用于“{spoken}”的 HTTP 端点。它提供的是：{offered}。',
+
+  'remote.accessRefused': '卡片可以读取，但调用被拒绝。请检查令牌。{cause}',
+  'remote.andMore': '{names} 以及另外 {count} 个',
+  'remote.callFailed': '最近一次调用失败。{cause}',
+  'remote.characters': '主机名或某个请求头含有 HTTP 无法传输的字符。',
+  'remote.gateway': '这是网关的回应：它背后的智能体可能已经处理了该请求。',
+  'remote.leftOut': '最多只有 {limit} 个技能能成为工具，因此这些技能没有工具：{names}。可把其他技能加入 disabledSkills 以腾出名额。',
+  'remote.noCredential': '没有发送凭据。',
+  'remote.noSecret': '凭据 {name} 没有值。请把它写入凭据文件。',
+  'remote.noSkill': 'disabledSkills 中的 {name} 不是卡片上任何技能的 id。',
+  'remote.noSkills': 'disabledSkills 中的这些项也不对应任何技能：{names}。',
+  'remote.proxy': '{scheme}_PROXY 必须是 http:// 或 https:// 开头的 URL。',
+  'remote.redirects': '重定向次数过多。',
+  'remote.tooLarge': '回复超过了 {limit} 字节的上限。',
+  'remote.withheld': '凭据没有发送给 {origin}，因为 allowOrigins 中没有它。',
+}
