@@ -61,7 +61,8 @@ def workspace(tmp_path):
     return tmp_path / "workspace"
 
 
-def test_odd_content_comes_back_as_it_was_and_takes_no_more_room(workspace, tmp_path):
+def test_odd_content_comes_back_as_it_was_and_takes_no_more_room(workspace, tmp_path, monkeypatch):
+    monkeypatch.delattr(tarfile.TarInfo, "replace", raising=False)  # as in Debian 12's Python 3.11.2
     (workspace / "to-a-file").symlink_to(tmp_path / "private/key")
     (workspace / "to-a-folder").symlink_to("../private/")
     (workspace / "to-itself").symlink_to("to-itself")
@@ -165,3 +166,11 @@ def test_no_member_is_unpacked_outside_the_folder(workspace, tmp_path, name, kin
     with pytest.raises((tarfile.ReadError, FileExistsError)):
         unpack(pack(workspace)[1][:-1024] + member.tobuf() + bytes(1024), tmp_path / "copy")
     assert described(private) == before
+
+
+@pytest.mark.parametrize("kind", [tarfile.REGTYPE, tarfile.DIRTYPE])
+def test_the_latest_time_that_a_file_system_can_hold_does_not_stop_a_restore(tmp_path, kind):
+    info = tarfile.TarInfo("late")
+    info.type, info.mtime = kind, (1 << 63) - 1
+    unpack(info.tobuf() + bytes(1024), tmp_path / "copy")
+    assert (tmp_path / "copy/late").stat().st_mtime >= (1 << 31) - 1

@@ -17,6 +17,7 @@ from typing import IO, cast
 MAX_DEPTH, MAX_PATH_BYTES = 200, 4000
 
 _BLOCK, _PIECE = tarfile.BLOCKSIZE, 1 << 20
+_LATEST_TIME = 1 << 62  # some file systems hold later ones, which a float rounds to more than can be set
 _SIZE_FIELD, _CHECKSUM_FIELD = slice(124, 136), slice(148, 156)
 
 
@@ -128,8 +129,9 @@ def _sparse_header(info: tarfile.TarInfo, extents: list[tuple[int, int]]) -> byt
     """In GNU tar's sparse format 1.0, where the data starts with a list of the extents."""
     listed = _padded(b"%d\n" % len(extents) + b"".join(b"%d\n%d\n" % extent for extent in extents))
     fields = {"major": "1", "minor": "0", "name": info.name, "realsize": str(info.size)}
-    stand_in = info.replace(name="sparse")
-    stand_in.size, stand_in.pax_headers = 0, {f"GNU.sparse.{key}": value for key, value in fields.items()}
+    stand_in = tarfile.TarInfo("sparse")
+    stand_in.mode, stand_in.mtime = info.mode, info.mtime
+    stand_in.pax_headers = {f"GNU.sparse.{key}": value for key, value in fields.items()}
     header = stand_in.tobuf()
     # The size is written in binary. `tarfile` would put one of 8 GiB in a field of its own, which it then misreads.
     block = bytearray(header[-_BLOCK:])
@@ -165,6 +167,7 @@ class Unpacker:
         """Makes the member that `next_name` has found. A folder stays open to its owner until `finish`."""
         member = self._member
         assert member
+        member.mtime = min(member.mtime, _LATEST_TIME)
         for name in (member.name, *[member.linkname] * member.islnk()):
             if "/" in name and name.rpartition("/")[0] not in self._folders:
                 raise tarfile.ReadError(f"{name!r} is not in a folder of the backup")
