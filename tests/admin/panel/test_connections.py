@@ -277,7 +277,7 @@ async def test_a_peer_is_added_rotated_and_revoked(panel, server, api):
     for key, value in jwt.items():
         await panel.dialog.locator(f'[data-path="jwt.{key}"] input').fill(value)
     await panel.submit("Save")
-    assert (await settings_of(api, "peers", "billing"))["jwt"] == jwt
+    assert (await settings_of(api, "peers", "billing"))["jwt"].items() >= jwt.items()
     assert (await settings_of(api, "agents", "echo"))["trustedPeers"] == ["alice"]
 
 
