@@ -38,16 +38,16 @@ def lower_threads(processes: Iterable[ProcessInfo], nice: int) -> None:
 
 
 def set_sessions(processes: Iterable[ProcessInfo], nice: int) -> int:
-    """Returns how many are left to lower. The kernel lets a user other than root change only ten in a second."""
+    """Returns how many are left to do. The kernel lets a user other than root change only ten in a second."""
     left, nice = 0, max(nice, 0)
     for process in {process.session: process for process in processes}.values():
         path = f"/proc/{process.pid}/autogroup"
-        if (words := read(path).split()) and not nice <= (found := int(words[-1])) <= nice + _SLACK_NICE:
+        if (words := read(path).split()) and not nice <= int(words[-1]) <= nice + _SLACK_NICE:
             try:
                 with open(path, "wb", buffering=0) as file:
                     file.write(b"%d" % nice)
-            except OSError:
-                left += found < nice
+            except OSError as error:
+                left += isinstance(error, BlockingIOError)
     return left
 
 

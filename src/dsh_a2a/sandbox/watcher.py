@@ -135,7 +135,7 @@ class Watcher:
         for watch, owner in self.watches.items():
             wanted[owner] += watch.wanted_cores
         # Each session that has not been lowered yet weighs as much as the server.
-        is_crowded = sum(watch.sessions_to_lower for watch in self.watches) > len(cores)
+        is_crowded = sum(watch.sessions_to_set for watch in self.watches) > len(cores)
         return cpu.cores_of(peer, wanted, cores, keep_one_free=is_crowded)
 
     async def in_thread(self, work: Callable[[], T]) -> T:
@@ -156,7 +156,7 @@ class Watch:
         """Before commands are killed, `tell` gets what to say, by the value that the variable `mark` has in them."""
         self.tree = ProcessTree()
         self.cpu_cores = self.wanted_cores = 0.0
-        self.running_threads = self.running_sessions = self.sessions_to_lower = 0
+        self.running_threads = self.running_sessions = self.sessions_to_set = 0
         self.woken = asyncio.Event()
         self._child, self._mark, self._tell = child, mark, tell
         self._limit = (default_memory_limit() if max_memory_bytes is None else max_memory_bytes) or math.inf
@@ -181,8 +181,7 @@ class Watch:
         """Ends only when cancelled, or by raising `OverLimit`."""
         began = time.monotonic()
         WATCHER.watches[self] = peer
-        if not WATCHER.has_had_task(peer):
-            self.cpu_cores = 1  # nobody waits for this boot, so it yields from the start
+        self.cpu_cores = 0 if WATCHER.has_had_task(peer) else 1  # a spare's boot yields from the start
         try:
             while True:
                 self.woken.clear()
@@ -252,7 +251,7 @@ class Watch:
         self.running_threads = sum(count for _, count in counts)
         self.running_sessions = len({process.session for process in running})
         nice = cpu.nice_for(sum(watch.running_sessions for watch in of_peer), yields=self._yields)
-        self.sessions_to_lower = cpu.set_sessions([*running, *tree.own[-1:]], nice)
+        self.sessions_to_set = cpu.set_sessions([*running, *tree.own[-1:]], nice)
         if self._yields:
             cpu.set_sessions(tree.of_commands, nice)
         cpu.lower_threads(tree.every, cpu.nice_for(1))
@@ -276,7 +275,7 @@ class Watch:
                     await self.woken.wait()
             return
         is_busy, due = self.cpu_cores > cpu.BUSY_CORES, self._seconds_until_full()
-        if (self._yields and is_busy) or not (has_settled or self.tree.has_program):
+        if (self._yields and is_busy) or self.sessions_to_set or not (has_settled or self.tree.has_program):
             due = min(due, _NEW_SESSION_SECONDS)
         pause = max(due, _LEAST_SECONDS, _REST_FACTOR * self._look_cost)
         if has_settled and pause >= _BUSY_SECONDS and not (self.tree.commands or is_busy or self._yields):
