@@ -92,6 +92,22 @@ async def test_a_command_is_killed_at_the_quota_and_its_peer_can_delete_files(tm
         assert sorted(each.name for each in folder.glob("[!.]*")) == list("0123")
 
 
+async def test_a_peer_that_has_made_room_in_a_large_workspace_is_not_told_that_it_is_full(tmp_path, model):
+    (folder := tmp_path / "project").mkdir()
+    with open(folder / "large", "wb") as file:
+        os.posix_fallocate(file.fileno(), 0, 310 * MB)  # so much that other tests' writes do not hide its deletion
+    isolation = {"maxDiskBytes": 300 * MB, "workspaceMode": "per-peer", "peerWorkspaces": {"alice": str(folder)}}
+    # Every folder counts as large, and the watcher walks each only once.
+    timings = {f"dsh_a2a.engine.disk.watcher._{kind}_PAUSES": 10**9 for kind in ("URGENT", "EARLY", "ROUTINE")}
+    timings["dsh_a2a.engine.disk.folders.QUICK_SECONDS"] = 0
+    config = {"agents": {"default": {"isolation": isolation}}}
+    async with Server(tmp_path, config, env=model.env, timings=timings) as server:
+        alice = server.peer()
+        assert reason(await completed(alice, script(bash("rm large; echo deleted")))) == ""
+        delivered = await completed(alice, script(bash("truncate -s 4M f"), *PRESENT))
+        assert "f" in [artifact.get("name") for artifact in delivered["artifacts"]]
+
+
 async def test_checkouts_stop_at_the_quota_and_their_peer_can_still_delete_them(tmp_path, model):
     Repository(tmp_path / "app.git").commit({"large": "x" * 4 * MB})
     config = {"repositories": {"app": {"url": str(tmp_path / "app.git")}}}

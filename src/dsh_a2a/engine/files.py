@@ -92,7 +92,7 @@ class Files:
     async def _copy(self, block: bytes, source: BinaryIO, path: Path, name: str) -> int:
         account_id = await until_available(partial(reads.account_of, self._store.reader, task_id := path.parent.name))
         assert account_id
-        await self._quotas.refresh(disk := self._quotas.of(account_id))
+        await self._quotas.refresh(disk := self._quotas.of(account_id), patiently=True)
         path.parent.mkdir(parents=True, exist_ok=True)
         earlier, taken = self._size(task_id), Taken(disk)
         room = min(MAX_FILE_BYTES, MAX_TASK_BYTES - earlier)

@@ -58,6 +58,7 @@ class AccountDisk:
         self.settings: AgentSettings | None = None
         self.folders: list[Folder] = []  # the workspace and the histories, if the agent runs DSH
         self.unstored = 0  # of output, files and checkouts that its runs are storing
+        self.slow_walk = asyncio.Lock()  # so that its tasks share one
         self._home = home
         self.stored = 0  # its tasks and their files
         self._stored: Amount | None = None
@@ -87,6 +88,11 @@ class AccountDisk:
         if not (self.folders or self._home.is_low):  # the busy path of a function executor
             return (self._quota() or math.inf) - self.stored - self.unstored
         return min(self._room_in_quota(), *map(self._room_on, self.volumes))
+
+    @property
+    def may_have_made_room(self) -> bool:
+        """Whether it is full only by the figure of a large folder, whose volume has since gained enough."""
+        return 0 < -self.room() <= sum(folder.most_freed for folder in self.folders if not folder.is_quick)
 
     def fits(self, size: int) -> bool:
         """Whether the host may store this much more for it."""
@@ -228,9 +234,9 @@ class DiskQuotas:
                 disk.set_stored(account.stored_bytes)
 
     async def is_full(self, disk: AccountDisk) -> bool:
-        """By new figures, since it may just have deleted files."""
+        """For certain, though it may just have deleted files. It waits for no slow walk."""
         await self.refresh(disk)
-        return disk.room() < 0
+        return disk.room() < 0 and not disk.may_have_made_room
 
     async def give_back(self, taken: Taken) -> None:
         """What a run has taken is by now in the store's figure, or will never be."""
@@ -239,13 +245,18 @@ class DiskQuotas:
         finally:
             taken.release()
 
-    async def refresh(self, disk: AccountDisk) -> None:
-        """Brings the figures up to date, as far as that is quick."""
+    async def refresh(self, disk: AccountDisk, *, patiently: bool = False) -> None:
+        """Brings the figures up to date, as far as that is quick or, `patiently`, could show that it is not full."""
         await self.read_stored(disk)
         for folder in disk.folders:
             if folder.amount and folder.is_quick:
                 await folder.measure()
         await asyncio.to_thread(self.volumes.read)
+        if patiently and disk.may_have_made_room:
+            async with disk.slow_walk:
+                for folder in disk.folders:
+                    if disk.may_have_made_room and not folder.is_quick:
+                        await folder.measure()
 
 
 def _size(size: int) -> str:
