@@ -74,6 +74,21 @@ async def test_room_lapses_during_a_slow_transfer_but_not_after_it(monkeypatch, 
     assert await fairness.run("uploading", upload()) == (2 << 20 if has_arrived else 0)
 
 
+async def test_room_does_not_lapse_while_a_transfer_waits_for_its_turn(monkeypatch):
+    monkeypatch.setattr(fairness, "TRANSFER_SECONDS", 0.05)
+    monkeypatch.setattr(fairness, "ACTIVE_SECONDS", 10)
+
+    async def upload():
+        await fairness.reserve(2 << 20)
+        fairness.release_soon()
+        fairness.share_of("quiet").charge(0)
+        fairness.current_share().charge(0.05)  # the pause that follows is twice as long
+        await asyncio.sleep(0)
+        return fairness.current_share().room.taken
+
+    assert await fairness.run("throttled", upload()) == 2 << 20
+
+
 async def test_a_long_computation_holds_up_only_its_own_peers():
     may_end, size = threading.Event(), fairness.LARGE_BYTES + 1
     calls = [fairness.run("slow", fairness.compute(size, may_end.wait, 30)) for _ in range(5)]

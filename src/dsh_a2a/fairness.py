@@ -94,10 +94,13 @@ class Share:
         try:
             while True:
                 if (queue.spent >= SLICE_SECONDS or queue.waiting) and thrown is None and queue.holds_back(self):
+                    left = job.keep()  # this wait is not the other side's doing
                     try:
                         yield from queue.wait_for_turn(self)
                     except BaseException as error:
                         thrown = error
+                    if left is not None:
+                        job.release_after(left)
                 job.began = began = perf_counter()
                 if began - queue.cpu_read_at > 0.001:
                     queue.cpu, queue.cpu_read_at = thread_time(), began
@@ -124,7 +127,7 @@ class Share:
 
 
 class _Job:
-    __slots__ = ("began", "reserved", "share", "timer")
+    __slots__ = ("began", "lapses_at", "reserved", "share", "timer")
     began: float  # the step that is running
     timer: asyncio.TimerHandle | None  # ends the reservation, and is set only with one
 
@@ -132,9 +135,18 @@ class _Job:
         self.share = share
         self.reserved = 0
 
-    def keep(self) -> None:
-        if self.reserved and self.timer:
-            self.timer.cancel()
+    def keep(self) -> float | None:
+        """Calls off `release_after`, and returns the seconds that were left of it."""
+        if not (self.reserved and (timer := self.timer)):
+            return None
+        timer.cancel()
+        self.timer = None
+        return self.lapses_at - perf_counter()
+
+    def release_after(self, seconds: float) -> None:
+        self.keep()
+        self.lapses_at = perf_counter() + seconds
+        self.timer = asyncio.get_running_loop().call_later(seconds, self.release)
 
     def release(self) -> None:
         self.keep()
@@ -277,8 +289,7 @@ def release_soon() -> None:
     The next `reserve` calls that off.
     """
     if _running and _running.reserved:
-        _running.keep()
-        _running.timer = asyncio.get_running_loop().call_later(TRANSFER_SECONDS, _running.release)
+        _running.release_after(TRANSFER_SECONDS)
 
 
 async def in_thread(function: Callable[..., T], *args: Any) -> T:

@@ -124,6 +124,7 @@ class Exchange:
                 blocks.append(block)
                 fairness.charge_received(len(block))
                 limit.reschedule(idle + min(loop.time(), began + size / MIN_UPLOAD_RATE))
+        await fairness.reserve(size)
         return await fairness.compute(size, b"".join, blocks)
 
     async def discard_body(self, response: web.StreamResponse) -> None:
