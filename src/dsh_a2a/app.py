@@ -1,6 +1,5 @@
 """Joins the parts into one replica, and tunes its process. The parts stop in the reverse of their starting order."""
 
-import ctypes
 import gc
 import json
 import resource
@@ -41,7 +40,6 @@ from dsh_a2a.tools.toolbox import CombinedToolbox
 from dsh_a2a.tracing.export import exporting
 
 _MAX_DESCRIPTORS = 65_536
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 
 @dataclass(frozen=True)
@@ -154,12 +152,3 @@ def _raise_descriptor_limit() -> None:
     wanted = _MAX_DESCRIPTORS if hard == resource.RLIM_INFINITY else min(hard, _MAX_DESCRIPTORS)
     if soft != resource.RLIM_INFINITY and soft < wanted:
         resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
-
-
-def tune_malloc() -> None:
-    """Call it before threads start, or each keeps the memory that it has freed in a heap of its own."""
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        mallopt(_M_ARENA_MAX, 1)
-        # glibc hands large blocks straight back to the kernel, and faulting them in again is a third of a 1 MB send.
-        mallopt(_M_MMAP_THRESHOLD, 4 << 20)
-        mallopt(_M_TRIM_THRESHOLD, 16 << 20)

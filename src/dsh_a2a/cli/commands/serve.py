@@ -73,10 +73,10 @@ async def _serve(config: "Config", first: "FirstStart | None", demo: bool) -> No
     import asyncio
     import signal
 
-    from dsh_a2a.app import replica, tune, tune_malloc
+    from dsh_a2a.app import replica, tune
+    from dsh_a2a.cli import malloc
     from dsh_a2a.logs import Log
 
-    tune_malloc()
     log = Log(lambda text: config.latest.redactor(True).clean(text))
     log.install()
     stopping, loop = asyncio.Event(), asyncio.get_running_loop()
@@ -84,7 +84,7 @@ async def _serve(config: "Config", first: "FirstStart | None", demo: bool) -> No
     for number in signals:
         loop.add_signal_handler(number, stopping.set)
     try:
-        async with replica(config, log, demo=demo) as running:
+        async with malloc.tuned(), replica(config, log, demo=demo) as running:
             tune()
             print(_greeting(config, running.addresses, await running.engine.checks.review(), first, demo), flush=True)
             await stopping.wait()
