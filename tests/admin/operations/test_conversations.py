@@ -10,12 +10,14 @@ import pytest
 
 from tests.admin.support import Api, Denied
 from tests.support import postgres
+from tests.support.model import bash, call, say, script
 from tests.support.puppet import PUPPET, steps
 from tests.support.server import ADMIN_TOKEN, Server, answer, state, token_of
 
 AGENTS = {
     "default": {"executor": PUPPET, "rateLimitPerMinute": 0, "maxContextTurns": 0},
     "small": {"executor": PUPPET, "maxOutputBytes": 1000, "isolation": {"maxDiskBytes": 100_000}},
+    "broken": {"executor": "nonesuch:run"},
     "hasty": {"executor": PUPPET, "approvalTimeoutMs": 1},
 }
 CONFIG = {"agents": AGENTS}
@@ -73,22 +75,22 @@ async def tell_a_random_story(working, watching):
     """Steps, calls and questions within one millisecond and across many, read while they happen and afterwards."""
     chance, runs, expected = random.Random(3), [], []
     for run in range(3):
-        script, told = [], []
+        lines, told = [], []
         for number in range(40):
             name = f"{run}.{number}"
             if chance.random() < 0.5:
-                script, told = [*script, ["say", name], ["end-step"]], [*told, name]
+                lines, told = [*lines, ["say", name], ["end-step"]], [*told, name]
             else:
-                script, told = [*script, ["tool", name, "out", 1]], [*told, name, name]
+                lines, told = [*lines, ["tool", name, "out", 1]], [*told, name, name]
             if chance.random() < 0.3:
-                script.append(["sleep", 0.01])
-        runs.append(steps(*script, ["ask", f"Question {run}"] if run < 2 else ["say", "The end."]))
+                lines.append(["sleep", 0.01])
+        runs.append(steps(*lines, ["ask", f"Question {run}"] if run < 2 else ["say", "The end."]))
         expected += [runs[-1], *told, *([f"Question {run}"] if run < 2 else [])]
     alice = working.peer()
     task = await alice.send(runs[0])
     async with following(watching, task) as page:
-        for script in runs[1:]:
-            await alice.send(script, taskId=task["id"])
+        for lines in runs[1:]:
+            await alice.send(lines, taskId=task["id"])
         live = await page.ended(task)
         following_task = await alice.send(steps(["say", "Again."]), contextId=task["contextId"])
         assert (await page.ended(following_task))["artifacts"][0]["parts"][0]["text"] == "Again."
@@ -157,8 +159,8 @@ async def test_a_part_is_downloaded_whole_and_never_as_a_page(server, api, tmp_p
     (large := tmp_path / "large").write_bytes(b"+line\n" * 700_000)
     page = {"raw": base64.b64encode(b"<script>1</script>").decode(), "filename": "a.html", "mediaType": "text/html"}
     elsewhere = ["parts", "../..", [{"url": "file:///etc/passwd", "filename": "a.patch"}], False]
-    script = steps(["flood", 100_001, 1], ["file", "large.patch", large], elsewhere)
-    task = await server.peer().send([{"text": script}, page, {"data": {"n": 1}}])
+    sent = steps(["flood", 100_001, 1], ["file", "large.patch", large], elsewhere)
+    task = await server.peer().send([{"text": sent}, page, {"data": {"n": 1}}])
     told = await shown(server, task)
     _, file, data = told["entries"][0]["parts"]
     [text], [patch], [url] = (artifact["parts"] for artifact in told["artifacts"])
@@ -181,8 +183,8 @@ async def test_a_part_is_downloaded_whole_and_never_as_a_page(server, api, tmp_p
 
 
 async def test_an_approval_that_nobody_gave_says_whether_it_ran_out_or_was_stopped(server):
-    script = steps(["approve", "bash", {"command": "ls"}])
-    expired, canceled = await server.peer("alice", "hasty").start(script), await server.peer().send(script)
+    sent = steps(["approve", "bash", {"command": "ls"}])
+    expired, canceled = await server.peer("alice", "hasty").start(sent), await server.peer().send(sent)
     await server.peer("alice", "hasty").wait(expired)
     await server.peer().cancel(canceled)
     asked = {"tool": "bash", "arguments": '{"command":"ls"}', "allowed": False, "answered": False}
@@ -213,6 +215,11 @@ async def test_the_console_takes_large_files_and_refuses_a_larger_message(api):
         await api.post("context/close", id=file["raw"][: 2 << 20])
 
 
+async def test_the_console_names_the_mistake_that_a_peer_is_not_told(api):
+    with pytest.raises(Denied, match=r"503.*nonesuch"):
+        await api.post("agents/broken/console", text="hello")
+
+
 async def test_a_stream_ends_when_its_credential_does(server):
     task = await server.peer().send(steps())
     async with following(server, task) as page:
@@ -223,3 +230,29 @@ async def test_a_stream_ends_when_its_credential_does(server):
         finally:
             server.credentials["A2A_ADMIN_TOKEN"] = ADMIN_TOKEN
             server.configure()
+
+
+@pytest.mark.thorough
+async def test_a_subagents_calls_a_signal_and_the_limit_on_notes_are_recorded(tmp_path, model):
+    few_notes = {"dsh_a2a.dsh.turn.turn.MAX_NOTES": 4}
+    delegation = {"description": "look", "prompt": script(bash("echo inner"), say("Seen."))}
+    stories = script(call("subagent", delegation), say("Done.")), script(bash("kill -9 $$"), *[bash("true")] * 2)
+    async with Server(tmp_path, {"agents": {"default": {}}}, env=model.env, timings=few_notes) as server:
+        delegated, cut = [await shown(server, await server.peer().send(each)) for each in stories]
+    made = [(each["tool"], each["subagent"]) for each in details(delegated, "tool")]
+    assert made == [("subagent", False), ("bash", True)]
+    assert "inner\n" in [each["output"] for each in details(delegated, "tool-result")]
+    assert [(each["exitCode"], each["signal"]) for each in details(cut, "tool-result")] == [
+        (None, "SIGKILL"),
+        (0, None),
+    ]
+    assert cut["state"] == "TASK_STATE_COMPLETED" and details(cut, "notes-cut") == [{"limit": 4}]
+
+
+@pytest.mark.thorough
+async def test_a_cancel_after_a_restart_withdraws_the_approval_that_still_waited(tmp_path, model):
+    async with Server(tmp_path, {"agents": {"default": {"approvals": ["bash"]}}}, env=model.env) as server:
+        task = await server.peer().send(script(bash("true")))
+        await server.restart(kill=True)
+        assert state(await server.peer().cancel(task)) == "CANCELED"
+        assert [each["withdrawn"] for each in details(await shown(server, task), "approval")] == [True]
