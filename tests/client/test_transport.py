@@ -124,7 +124,7 @@ async def test_an_issuer_is_told_the_audience_and_its_reasons_are_kept():
         with pytest.raises(ClientError, match=r"access_denied: Unauthorized.*access_denied: No audience was provided"):
             await asking(TOKEN)
         with pytest.raises(ClientError, match=r"invalid_client: Bad: \*\*\*$"):
-            await asking("a-wrong-secret")
+            await asking("a-wrong-secret" * 100)  # longer than what is quoted of a reply
         assert len(issuer.seen) == 6, "a refusal is not repeated for each place where a card may be"
 
 
@@ -137,6 +137,24 @@ async def test_the_reason_in_a_remotes_challenge_is_kept():
         remote.pages["/rpc"] = expired
         with pytest.raises(Refused, match="UNAUTHENTICATED: invalid_token: The audience is wrong"):
             await ask(remote.url, credential=Bearer(TOKEN))
+
+
+@pytest.mark.parametrize("in_challenge", [False, True])
+async def test_a_refusal_that_quotes_the_access_token_does_not_pass_it_on(in_challenge):
+    async def grant(request):
+        return web.json_response({"access_token": "granted-" + "0" * 2000})
+
+    async def expired(request):
+        reason = f"Expired: {request.headers['Authorization'].split()[1]}, sorry"
+        if in_challenge:
+            challenge = f'Bearer error="invalid_token", error_description="{reason}"'
+            return web.Response(status=401, headers={"WWW-Authenticate": challenge})
+        return web.json_response({"error": "invalid_token", "error_description": reason}, status=401)
+
+    async with MockRemote() as remote:
+        remote.pages |= {"/token": grant, "/rpc": expired}
+        with pytest.raises(Refused, match=r"Expired: \*\*\*, sorry$"):
+            await ask(remote.url, credential=OAuthClient(remote.url + "/token", "me", TOKEN))
 
 
 @pytest.fixture

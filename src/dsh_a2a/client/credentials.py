@@ -8,7 +8,6 @@ from urllib.parse import quote_plus, urlencode
 
 import msgspec
 
-from dsh_a2a.filters.urls import MASK
 from dsh_a2a.i18n import Phrase
 
 from .errors import ClientError, NoToken, Refused, Unreachable
@@ -64,7 +63,7 @@ class OAuthClient:
         async with self._asking:
             if time.monotonic() >= self._good_until:
                 try:
-                    grant = await self._ask(Transport(self._token_url, connections))
+                    grant = await self._ask(connections)
                 except ClientError as error:
                     problem = Phrase("oauth.noToken", "The token endpoint gave no token. {cause}", cause=error)
                     raise (Unreachable(problem, sent=False) if error.passing else NoToken(problem)) from None
@@ -76,33 +75,31 @@ class OAuthClient:
         self._good_until = 0
         return True
 
-    async def _ask(self, transport: Transport) -> _Grant:
+    async def _ask(self, connections: Connections) -> _Grant:
         secret = _value(self._secret)
+        transport = Transport(self._token_url, connections, secrets=[secret, quote_plus(secret)])
         basic = base64.b64encode(f"{quote_plus(self._client_id)}:{quote_plus(secret)}".encode()).decode()
         transport.credential = ApiKey("Authorization", "Basic " + basic)
-        spellings = basic, secret, quote_plus(secret)
         try:
             response = await transport.open("POST", transport.url, _FORM, urlencode(self._form).encode())
         except Refused as refusal:
             if refusal.status not in (400, 401):
-                raise _explained([refusal], spellings) from None
+                raise _explained([refusal]) from None
             # RFC 6749 §2.3.1 asks every server to take Basic, but many register a client for the form alone.
             transport.credential = None
             form = self._form | {"client_id": self._client_id, "client_secret": secret}
             try:
                 response = await transport.open("POST", transport.url, _FORM, urlencode(form).encode(), redirects=0)
             except Refused as second:
-                raise _explained([refusal, second], spellings) from None
+                raise _explained([refusal, second]) from None
         try:
             return msgspec.json.decode(await transport.read(response, _MAX_GRANT_BYTES), type=_Grant, strict=False)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
             raise ClientError(Phrase("oauth.noAccessToken", "Its reply has no access_token.")) from None
 
 
-def _explained(refusals: list[Refused], secrets: Iterable[str]) -> ClientError:
-    """Either try may be the one that got as far as the real mistake. An issuer's words may quote the request."""
+def _explained(refusals: list[Refused]) -> ClientError:
+    """Either try may be the one that got as far as the real mistake."""
     answers = (f"HTTP {each.status}: {each.words}".removesuffix(": ") for each in refusals)
     text = "; and with the secret in the form, ".join(dict.fromkeys(answers))
-    for secret in filter(None, secrets):
-        text = text.replace(secret, MASK)
     return Unreachable(text) if refusals[-1].passing else ClientError(text)

@@ -1,8 +1,9 @@
 """How a call can fail. A message may quote the remote, so it is untrusted; it never holds a credential."""
 
+from collections.abc import Iterable
 from typing import Any
 
-from dsh_a2a.filters.urls import masked
+from dsh_a2a.filters.urls import MASK, masked
 from dsh_a2a.i18n import Phrase, cleaned, joined
 from dsh_a2a.protocol.errors import Fault
 
@@ -58,8 +59,10 @@ class CardError(ClientError):
 class Refused(ClientError):
     """The remote answered with an error. `fault` is None for one that A2A does not name."""
 
-    def __init__(self, error: Any, status: int = 200, *, retry_after: float = 0, advice: str = "") -> None:
-        """`error` is the error object of either binding, or whatever else came in its place."""
+    def __init__(
+        self, error: Any, status: int = 200, *, retry_after: float = 0, advice: str = "", secrets: Iterable[str] = ()
+    ) -> None:
+        """`error` is the error object of either binding, or whatever came in its place. It may quote `secrets`."""
         fields = error if isinstance(error, dict) else {"message": error}
         code = fields.get("code")
         self.code = code if type(code) is int else None
@@ -68,7 +71,10 @@ class Refused(ClientError):
         self.fault = _reason(fields) or _BY_CODE.get(self.code or 0) or _BY_STATUS.get(status)
         self.passing = status in _PASSING or (self.fault is not None and self.fault.http_status in _PASSING)
         label = self.fault.name if self.fault else f"HTTP {status}" if status != 200 else f"Error {self.code}"
-        self.words = words = str(fields.get("message") or "")[:_MAX_QUOTE]  # the remote's own
+        words = str(fields.get("message") or "")
+        for secret in filter(None, secrets):
+            words = words.replace(secret, MASK)
+        self.words = words = words[:_MAX_QUOTE]  # the remote's own
         super().__init__(joined([f"{label}{': ' if words else '.'}{words}".strip(), advice]))
 
 

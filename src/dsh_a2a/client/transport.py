@@ -113,11 +113,14 @@ class Transport:
         credential: Credential | None = None,
         allow_origins: Iterable[str] = (),
         max_reply_bytes: int = MAX_REPLY_BYTES,
+        secrets: Iterable[str] = (),
     ) -> None:
+        """A refusal is quoted without the credential that was sent, and without `secrets`."""
         self.url = http_url(url)
         self.connections = connections
         self.credential = credential
         self.max_reply_bytes = max_reply_bytes or sys.maxsize
+        self._secrets = tuple(secrets)
         # Each trusted origin, with its proxy.
         self._trusted = {_origin(each): proxy_for(each) for each in (self.url, *map(http_url, allow_origins))}
 
@@ -174,7 +177,7 @@ class Transport:
                 elif status == 401 and credential and not renewed and credential.refused():
                     renewed = True
                 else:
-                    raise await self._refusal(response, trusted)
+                    raise await self._refusal(response, trusted, proof)
         raise BadReply(Phrase("remote.redirects", "There were too many redirects."))
 
     async def read(self, response: aiohttp.ClientResponse, limit: int = 0) -> bytes:
@@ -210,7 +213,7 @@ class Transport:
                     raise too_large(limit)
                 yield chunk
 
-    async def _refusal(self, response: aiohttp.ClientResponse, trusted: bool) -> Refused:
+    async def _refusal(self, response: aiohttp.ClientResponse, trusted: bool, proof: Mapping[str, str]) -> Refused:
         try:
             error = codec.parse(await self.read(response, _MAX_ERROR_BYTES))
         except (ClientError, A2AError):
@@ -234,6 +237,7 @@ class Transport:
             response.status,
             retry_after=float(wait) if wait.isdecimal() else 0,
             advice=advice,
+            secrets=[*(value.rpartition(" ")[2] for value in proof.values()), *self._secrets],
         )
 
 
