@@ -99,8 +99,15 @@ def test_ubuntu_is_told_to_load_the_profile_that_is_shipped(explain, said):
     installed = "/etc/apparmor.d/dsh-a2a"
     install = ["sudo", "install", "-m", "644", str(diagnosis.PROFILE), installed]
     assert shlex.split(command) == [*install, "&&", "sudo", "apparmor_parser", "-r", installed]
-    assert "profile dsh-a2a /usr/bin/bwrap " in diagnosis.PROFILE.read_text()
     assert "put /opt/bin/bwrap in its place" in explain({}, said, "/opt/bin/bwrap")
+
+
+def test_the_profile_allows_user_namespaces_under_the_names_that_the_advice_uses(explain):
+    """Debian 12's AppArmor is too old to parse it. After a change to these words, load it with AppArmor 4."""
+    program = re.search(r"That profile is for (\S*),", explain(UBUNTU, NO_LOOPBACK, "/opt/bwrap"))[1]
+    name = re.search("apparmor=(.*)`", explain({".dockerenv": ""}, NO_LOOPBACK))[1]
+    words = " ".join(re.sub("#.*", "", diagnosis.PROFILE.read_text()).split())
+    assert words == f"abi <abi/4.0>, profile {name} {program} flags=(unconfined) {{ userns, }}"
 
 
 @pytest.mark.parametrize(
