@@ -134,7 +134,7 @@ def drain_output() -> None:
 
 def _span_of(record: logging.LogRecord) -> tracing.Span:
     """Our own lines name their task, because what a run starts, such as a runtime, can go on to work for others."""
-    if record.name.partition(".")[0] == _ours.name:
+    if str(record.name).partition(".")[0] == _ours.name:
         return tracing.of_task(str(getattr(record, "task", "")))
     return tracing.current.get()
 

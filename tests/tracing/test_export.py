@@ -15,6 +15,7 @@ from tests.support.server import Server, answer, eventually
 
 ECHO = {"agents": {"default": {"executor": "echo"}}}
 ENDPOINT = {"OTEL_EXPORTER_OTLP_ENDPOINT": "http://127.0.0.1:1"}
+GRPC = ENDPOINT | {"OTEL_EXPORTER_OTLP_PROTOCOL": "grpc"}
 LOADED = """
 import sys
 
@@ -51,6 +52,9 @@ def a_run():
         (ENDPOINT | {"OTEL_EXPORTER_OTLP_PROTOCOL": "http/json"}, False, "must be http/protobuf or grpc"),
         ({"OTEL_TRACES_EXPORTER": "zipkin"}, False, "zipkin is not installed"),
         (ENDPOINT | {"OTEL_BSP_MAX_QUEUE_SIZE": "-1"}, False, "max_queue_size"),
+        (GRPC | {"OTEL_EXPORTER_OTLP_COMPRESSION": "none"}, True, ""),
+        (GRPC | {"OTEL_EXPORTER_OTLP_COMPRESSION": "zstd"}, False, "zstd"),
+        (ENDPOINT | {"OTEL_PYTHON_EXPORTER_OTLP_HTTP_CREDENTIAL_PROVIDER": "vault"}, False, "vault"),
     ],
 )
 async def test_the_standard_variables_decide(set_variables, caplog, variables, is_on, warning):

@@ -6,11 +6,14 @@ import time
 
 import pytest
 
+from dsh_a2a import tracing
+from dsh_a2a.protocol.time_and_ids import new_id
 from tests.admin.support import Api
 from tests.dsh.support import needs_jail, subagent
 from tests.support.model import INPUT_TOKENS, KEY, bash, call, cut, echo, fail, hold, say, script
 from tests.support.otlp import OtlpReceiver
 from tests.support.puppet import PUPPET, steps
+from tests.support.receiver import Receiver
 from tests.support.remote import Gate, MockRemote
 from tests.support.server import Server, answer, eventually, state, token_of
 
@@ -39,9 +42,16 @@ async def remotes():
 @pytest.fixture(scope="module")
 async def server(model, receiver, remotes, tmp_path_factory):
     agent = {"remotes": ["far", "slow"], "approvals": ["write"]}
+    logger = {"executor": "logger:run", "push": {"allowHosts": ["127.0.0.1"], "maxAttempts": 1}}
     config = {
         "remotes": {"far": {"url": remotes[0].url}, "slow": {"url": remotes[1].url}},
-        "agents": {"default": agent, "puppet": {"executor": PUPPET}, "logger": {"executor": "logger:run"}},
+        "repositories": {"gone": {"url": f"{remotes[0].url}/gone.git"}},
+        "agents": {
+            "default": agent,
+            "puppet": {"executor": PUPPET},
+            "logger": logger,
+            "cloner": {"repositories": ["gone"]},
+        },
     }
     env = model.env | receiver.env | {"OTEL_BSP_SCHEDULE_DELAY": "20"}
     server = Server(tmp_path_factory.mktemp("traced"), config, env=env)
@@ -70,6 +80,13 @@ async def messages_in(server, trace):
         )
 
     return await eventually(found)
+
+
+async def logged(server, trace, message):
+    async def is_there():
+        return message in await messages_in(server, trace)
+
+    await eventually(is_there)
 
 
 def outline(spans):
@@ -198,6 +215,33 @@ async def test_a_caller_that_does_not_sample_gets_no_spans_but_its_trace_is_in_t
     assert trace not in {span.trace for span in receiver.spans}
 
 
+async def test_a_call_from_a_server_that_does_not_trace_is_traced(server, receiver):
+    alice = server.peer("alice", "logger")
+    alice.headers["traceparent"] = sent = tracing.own_traceparent(new_id())
+    [run] = await receiver.runs_of(await alice.send("hello"))
+    assert run.trace == sent.split("-")[1] and not run.parent
+
+
+@pytest.mark.parametrize("is_callers", [True, False])
+async def test_a_push_that_fails_after_its_task_has_ended_is_logged_in_its_trace(server, receiver, is_callers):
+    alice = traced(server, "logger")[0] if is_callers else server.peer("alice", "logger")
+    async with Receiver() as webhook:
+        webhook.scripts["down"] = [500]
+        webhook.answering.clear()
+        task = await alice.send("hello", {"taskPushNotificationConfig": {"url": webhook.url("down")}})
+        [run] = await receiver.runs_of(task)
+        webhook.answering.set()
+        await logged(server, run.trace, "A webhook was given up")
+
+
+@pytest.mark.thorough
+@needs_jail
+async def test_a_repository_that_cannot_be_fetched_is_logged_in_the_tasks_trace(server):
+    alice, trace = traced(server, "cloner")
+    assert state(await alice.send("hello")) == "FAILED"
+    await logged(server, trace, "A step on a repository failed.")
+
+
 @pytest.mark.thorough
 async def test_a_task_that_is_resumed_after_a_restart_stays_in_its_trace(server, receiver, model):
     alice, trace = traced(server)
@@ -219,10 +263,11 @@ async def test_a_task_that_is_resumed_after_a_restart_stays_in_its_trace(server,
 @pytest.mark.thorough
 @needs_jail
 async def test_a_crash_fails_the_runs_span_and_a_subagents_calls_are_the_tasks(server, receiver):
-    alice, _ = traced(server)
+    alice, trace = traced(server)
     task = await alice.send(script(bash("kill -9 $PPID"), say("It crashed.")))
     runs = await receiver.runs_of(task, 2)
     assert outline(runs) == [("invoke_agent default", "crashed"), ("invoke_agent default", None)]
+    await logged(server, trace, "A task was interrupted by a crash")
 
     task = await alice.send(script(subagent(call("glob", {"pattern": "*"}), echo()), say("."), say(".")))
     [run] = await receiver.runs_of(task)

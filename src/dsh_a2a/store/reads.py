@@ -12,7 +12,7 @@ from dsh_a2a.protocol.types import Task, TaskState, TaskStatus
 
 from .accounts import RUNNING_NUMBERS, STATES, AccountId
 from .database import Reader, Row, all_among
-from .records import Record
+from .records import Record, RunParameters
 
 READ_BYTES = 256 << 10  # how much of the event log a subscriber holds at once
 
@@ -34,6 +34,12 @@ _SIZE = f"""
         WHERE task = t.n AND seq > coalesce(a.seq, 0) AND t.state IN ({RUNNING_NUMBERS})
     ) FROM tasks t JOIN histories h ON h.task = t.n LEFT JOIN artifacts a ON a.task = t.n WHERE t.n = ?
 """
+
+
+async def traceparent(db: Reader, task_number: int) -> str:
+    """The caller's, if it sent one."""
+    row = await db.one("SELECT origin FROM tasks WHERE n = ?", task_number, tables={"tasks"})
+    return codec.load(row[0], RunParameters).traceparent if row else ""
 
 
 async def task(db: Reader, account: int, key: str | int) -> Record | None:

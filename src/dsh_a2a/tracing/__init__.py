@@ -92,6 +92,11 @@ def own_traceparent(task_id: str) -> str:
     return f"00-{digits[:16]}{digits[20:]}{digits[16:20]}-{digits[16:]}-00"
 
 
+def is_own(traceparent: str) -> bool:
+    """Whether some server made it with `own_traceparent`. It then names no span, and no sampler has decided on it."""
+    return traceparent == own_traceparent(traceparent[3:19] + traceparent[36:52])
+
+
 def traceparent_of(task_id: str, callers: str) -> str:
     """Empty if the task is in no trace that anyone could look up."""
     return callers or (own_traceparent(task_id) if tracer else "")

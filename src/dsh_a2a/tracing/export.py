@@ -35,7 +35,7 @@ async def exporting() -> AsyncIterator[None]:
             provider = _start(names)
     except ImportError:
         log.warning(_OFF, extra={"reason": "Install dsh-a2a with its extra `otel`."})
-    except (ValueError, OSError) as error:
+    except Exception as error:  # each exporter has classes of its own
         log.warning(_OFF, extra={"reason": str(error)})
     try:
         yield
@@ -77,6 +77,9 @@ def _start(exporter_names: list[str]) -> "TracerProvider":
     logging.getLogger("opentelemetry.util.re").addFilter(_without_header)
     if _OTLP_EXPORTERS["grpc"] in exporter_names:
         configure_grpc()
+        for name in ("OTEL_EXPORTER_OTLP_COMPRESSION", "OTEL_EXPORTER_OTLP_TRACES_COMPRESSION"):
+            if _variable(name) == "none":  # which the specification allows, and this exporter refuses
+                del os.environ[name]
     installed = metadata.entry_points(group="opentelemetry_traces_exporter")
     if missing := set(exporter_names) - installed.names:
         raise ValueError(f"The exporter {min(missing)} is not installed. The extra `otel` has otlp and console.")

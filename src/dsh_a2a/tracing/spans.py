@@ -12,7 +12,7 @@ from dsh_a2a.net.addresses import origin_of
 from dsh_a2a.protocol.lifecycle import FAILED, REJECTED
 from dsh_a2a.protocol.types import TaskState
 
-from . import Span, TracedRun, own_traceparent, trace_id
+from . import Span, TracedRun, is_own, own_traceparent, trace_id
 
 _MAX_NAME_CHARS = 128  # of what a peer or a jail names
 _PROVIDERS = {"azure": "azure.ai.openai", "gemini": "gcp.gemini"}  # where the conventions' name is not the vendor's
@@ -37,13 +37,13 @@ class RunTracer:
         self._tracer, self._ids = tracer, ids
 
     def __call__(self, run: TracedRun) -> Span:
-        parent = Context()
-        if run.traceparent:
-            caller_trace, caller_span, flags = (int(field, 16) for field in run.traceparent.split("-")[1:])
+        parent, traceparent = Context(), run.traceparent or own_traceparent(run.task_id)
+        if is_own(traceparent):
+            self._ids.next_trace_id = int(trace_id(traceparent), 16)
+        else:
+            caller_trace, caller_span, flags = (int(field, 16) for field in traceparent.split("-")[1:])
             caller = trace.SpanContext(caller_trace, caller_span, is_remote=True, trace_flags=trace.TraceFlags(flags))
             parent = trace.set_span_in_context(trace.NonRecordingSpan(caller), parent)
-        else:
-            self._ids.next_trace_id = int(trace_id(own_traceparent(run.task_id)), 16)
         attributes: _Attributes = {
             "gen_ai.operation.name": "invoke_agent",
             "gen_ai.agent.name": run.agent,

@@ -8,9 +8,10 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import partial
 
-from dsh_a2a import fairness
+from dsh_a2a import fairness, tracing
 from dsh_a2a.config.settings import PushSettings
 from dsh_a2a.config.trust import is_trusted
 from dsh_a2a.engine import request_checks
@@ -128,7 +129,8 @@ class Pusher:
             if not agent.push.enabled:
                 delivery.abandoned, delivery.error = True, Phrase("push.off", "Push is off.")
             elif problem := await self._post(agent.push, delivery.config, body, delivery.numbered + 1):
-                self._back_off(account_id, delivery, agent.push, problem)
+                self._back_off(delivery, agent.push, problem)
+                await self._log_failure(account_id, delivery)
             else:
                 self.outcomes["delivered"] += 1
                 delivery.posted, delivery.attempts, delivery.error = delivery.posted + 1, 0, ""
@@ -169,10 +171,16 @@ class Pusher:
             bodies.append(await fairness.compute(len(task), _in_0_3, task))
         return bodies
 
-    def _back_off(self, account_id: AccountId, delivery: Delivery, settings: PushSettings, problem: str) -> None:
+    def _back_off(self, delivery: Delivery, settings: PushSettings, problem: str) -> None:
         self.outcomes["failed"] += 1
         delay = min(settings.retry_delay_ms << min(delivery.attempts, 20), MAX_DELAY_MS)
         delivery.attempts, delivery.error, delivery.due = delivery.attempts + 1, problem, now_ms() + delay
         delivery.abandoned = 0 < settings.max_attempts <= delivery.attempts
-        fields = {"task": delivery.config.task_id, "agent": account_id.agent, "peer": account_id.peer, "cause": problem}
+
+    async def _log_failure(self, account_id: AccountId, delivery: Delivery) -> None:
+        task_id = delivery.config.task_id
+        fields = {"task": task_id, "agent": account_id.agent, "peer": account_id.peer, "cause": delivery.error}
+        with suppress(A2AError):  # the task may have ended long ago, so only the store knows its trace
+            callers = await reads.traceparent(self._store.reader, delivery.task_number)
+            fields |= tracing.log_fields(tracing.Span(tracing.traceparent_of(task_id, callers)))
         log.warning("A webhook was given up" if delivery.abandoned else "A push notification failed", extra=fields)

@@ -355,6 +355,7 @@ class RunDriver:
             if checkpoints and (run.stopped == "shutdown" or not (run.stopped or ending)):
                 if self._crash:
                     self._span.fail("crashed")
+                    log.warning("A task was interrupted by a crash", extra={"task": run.task_id, "agent": run.agent})
                 await checkpoints.suspend(self._crash)
                 self.is_suspended = True
                 return

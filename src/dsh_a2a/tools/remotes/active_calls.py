@@ -7,7 +7,7 @@ from collections.abc import Hashable
 from dsh_a2a.client import Call, ClientError, Refused
 from dsh_a2a.protocol.errors import Fault
 from dsh_a2a.protocol.lifecycle import TERMINAL
-from dsh_a2a.tracing import Span
+from dsh_a2a.tracing import Span, log_fields
 
 log = logging.getLogger(__name__)
 
@@ -141,7 +141,7 @@ async def _abort(active: ActiveCall) -> None:
         if active.call.task_id and active.call.state not in TERMINAL:
             await _cancel(active.call)
     except TimeoutError:
-        log.warning("A remote never named its task, so the task was not cancelled.")
+        log.warning("A remote never named its task, so the task was not cancelled.", extra=log_fields())
     finally:
         active.task.cancel()
         await _ended(active)
@@ -158,4 +158,5 @@ async def _cancel(call: Call) -> None:
                 return
             if not error.passing:
                 break
-    log.warning("A remote task could not be cancelled.", extra={"origin": str(call.client.binding.url.origin())})
+    fields = {"origin": str(call.client.binding.url.origin())}
+    log.warning("A remote task could not be cancelled.", extra=fields | log_fields())

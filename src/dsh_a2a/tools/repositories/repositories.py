@@ -16,6 +16,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from dsh_a2a import tracing
 from dsh_a2a.background import BackgroundTasks
 from dsh_a2a.config.reload import Config
 from dsh_a2a.config.settings import AgentSettings, RepositorySettings
@@ -347,5 +348,5 @@ def _explained(what: str) -> Iterator[None]:
         yield
     except (RepositoryError, WorkspaceError, OSError) as error:
         cause = f"{error.strerror}." if isinstance(error, OSError) else phrase_of(error)
-        log.warning("A step on a repository failed.", extra={"step": what, "reason": cause})
+        log.warning("A step on a repository failed.", extra={"step": what, "reason": cause} | tracing.log_fields())
         raise TaskFailed(joined([what, cause])) from None
