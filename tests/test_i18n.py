@@ -14,12 +14,15 @@ from dsh_a2a.i18n import Phrase, at, cleaned, from_data, joined, lines_of, phras
 from dsh_a2a.protocol import codec
 
 SOURCE = Path(dsh_a2a.__file__).parent
+REFUSALS = ("AdminError", "ConfigError", "OperatorError", "NameTaken", "NoSuchName", "TaskFailed", "Finding", "Problem")
+WRITES = re.compile(rf"\b(Phrase|{'|'.join(REFUSALS)})\(")
+ONLY_IN_COMMANDS = ("cli/", "app.py", "admin/client.py", "admin/backup/", "dsh/profile/user_profile.py")
 
 
 @pytest.fixture(scope="module")
 def calls():
-    """Each call of a plain name in the modules that write phrases, with its place."""
-    sources = {path: text for path in SOURCE.rglob("*.py") if "Phrase(" in (text := path.read_text())}
+    """Each call of a plain name in the modules that write phrases or refusals, with its place."""
+    sources = {path: text for path in SOURCE.rglob("*.py") if WRITES.search(text := path.read_text())}
     return [
         (f"{path.relative_to(SOURCE)}:{node.lineno}", node.func.id, node)
         for path, text in sources.items()
@@ -43,6 +46,18 @@ def test_each_phrase_is_written_once_in_english_and_once_in_chinese(calls):
     chinese = {code: set(re.findall(r"\{(\w+)", text)) for code, text in entries if not code.startswith("word.")}
     assert chinese == english
     assert [code for code, text in entries if re.search("[a-z] [a-z]", text) and text.isascii()] == []
+
+
+def test_no_refusal_or_finding_is_raised_as_plain_words(calls):
+    def is_plain(node):
+        pieces = node.values if isinstance(node, ast.JoinedStr) else [node]
+        return any(isinstance(each, ast.Constant) and re.search("[a-z] [a-z]", str(each.value)) for each in pieces)
+
+    shown = [
+        (place, call) for place, name, call in calls if name in REFUSALS and not place.startswith(ONLY_IN_COMMANDS)
+    ]
+    assert len(shown) > 100
+    assert [place for place, call in shown if call.args and is_plain(call.args[-1])] == []
 
 
 def test_a_phrase_is_its_english_and_keeps_its_code_when_nested_stored_or_cleaned():

@@ -93,3 +93,11 @@ def from_data(data: Any) -> Any:
     if isinstance(data, dict):
         return Phrase._of(data["text"], data["code"], {k: from_data(v) for k, v in data["values"].items()})
     return data
+
+
+def phrase_in(data: Any) -> str:
+    """As `from_data`, but empty for whatever is no phrase, since an executor may note anything."""
+    try:
+        return found if isinstance(found := from_data(data), Phrase) else ""
+    except (LookupError, AttributeError):
+        return ""

@@ -10,6 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from dsh_a2a.cost import Tokens
+from dsh_a2a.i18n import phrase_in
 from dsh_a2a.protocol import codec
 from dsh_a2a.protocol.types import Task, TaskState
 
@@ -84,6 +85,7 @@ class TaskRow(Struct):
     head: Task | None  # None if it is too large for a list
     approval: Approval | None  # only while it is undecided
     asked: str
+    reason: str  # the phrase of its newest note, which may be that of its status
 
     @property
     def key(self) -> tuple[int, int]:
@@ -96,7 +98,9 @@ async def tasks_among(db: Reader, task_numbers: str, *values: Any) -> list[TaskR
     rows = await db.all(
         f"""
         SELECT t.n, t.id, a.agent, a.peer, t.context, t.state, t.created, t.updated,
-            CASE WHEN length(t.head) <= {_MAX_HEAD_BYTES} THEN t.head END, t.approval, t.verdict, {asked.COLUMNS}
+            CASE WHEN length(t.head) <= {_MAX_HEAD_BYTES} THEN t.head END, t.approval, t.verdict,
+            (SELECT detail FROM notes WHERE kind = 'state' AND n = (SELECT max(n) FROM notes WHERE task = t.n)),
+            {asked.COLUMNS}
         FROM tasks t JOIN accounts a ON a.n = t.account WHERE t.n IN ({task_numbers}) ORDER BY t.updated DESC, t.n DESC
         """,
         *values,
@@ -105,13 +109,14 @@ async def tasks_among(db: Reader, task_numbers: str, *values: Any) -> list[TaskR
 
 
 async def _task_row(db: Reader, row: Row) -> TaskRow:
-    n, task_id, agent, peer, context_id, state, created, updated, head, waiting, decision, *source = row
+    n, task_id, agent, peer, context_id, state, created, updated, head, waiting, decision, note, *source = row
     approval = codec.load(waiting, Approval) if waiting else None
     if approval and decision and codec.load(decision, ApprovalDecision).approval_id == approval.id:
         approval = None
     task, text = codec.load(head, Task) if head else None, await asked.text(db, *source)
     account_id = AccountId(agent, peer)
-    return TaskRow(n, task_id, account_id, context_id, STATES[state], created, updated, task, approval, text)
+    reason = phrase_in(codec.load(note, dict[str, Any]).get("reason")) if note else ""
+    return TaskRow(n, task_id, account_id, context_id, STATES[state], created, updated, task, approval, text, reason)
 
 
 async def task(db: Reader, task_id: str) -> TaskRow | None:

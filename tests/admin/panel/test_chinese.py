@@ -44,6 +44,14 @@ async def test_a_name_is_refused_at_its_field_and_a_free_one_is_offered(panel, s
     await expect(panel.dialog.get_by_role("listitem")).to_have_text([f"文件夹 {folder.parent} 及其中的所有文件"])
 
 
+async def test_a_tasks_row_has_its_cause(panel, server, api):
+    await api.post("agents", name="brief", settings={"executor": "echo", "trustedPeers": ["bob"], "maxContextTurns": 1})
+    bob = server.peer("bob", "brief")
+    await bob.send("two", contextId=(await bob.send("one"))["contextId"])
+    await panel.open("tasks")
+    await expect(panel.row("two")).to_contain_text("已达到 1 条消息的上限")
+
+
 async def test_a_mistake_is_shown_at_its_own_field_and_at_no_other(panel, server):
     panel.excuse(400)
     await panel.open("agents")
@@ -51,6 +59,15 @@ async def test_a_mistake_is_shown_at_its_own_field_and_at_no_other(panel, server
     await panel.field("名称", panel.dialog).fill("poet")
     await panel.field("技能目录", panel.dialog).fill("/no/such/folder")
     await refused(panel, "创建", "skillDirs", "/no/such/folder 处没有文件夹")
+    await panel.button("取消", panel.dialog).click()
+    await panel.open("remotes")
+    await panel.button("添加远端").click()
+    await panel.field("URL", panel.dialog).fill("nowhere")
+    await refused(panel, "预览卡片", "url", "请填写完整的 http")
+    await panel.button("取消", panel.dialog).click()
+    await panel.open("settings")
+    await panel.button("设置密钥").click()
+    await refused(panel, "保存", "value", "不能为空")
     await panel.button("取消", panel.dialog).click()
 
     config = server.config

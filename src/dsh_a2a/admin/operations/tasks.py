@@ -11,7 +11,7 @@ from dsh_a2a import tracing
 from dsh_a2a.admin.chat_filter import HIDDEN, ContextId, InChat, SessionId, Shown
 from dsh_a2a.admin.errors import AdminError
 from dsh_a2a.admin.operation import Reply, operation
-from dsh_a2a.i18n import Phrase
+from dsh_a2a.i18n import Phrase, cleaned
 from dsh_a2a.protocol.lifecycle import CANCELED, FAILED, REJECTED, SUBMITTED, TERMINAL
 from dsh_a2a.protocol.time_and_ids import timestamp
 from dsh_a2a.protocol.types import Task, TaskState, text_of
@@ -152,7 +152,7 @@ async def get(admin: AdminContext, id: str) -> TaskDetail:
     memory = await task_control.memory_of(db, account, row.context_id) or {}
     return TaskDetail(
         **msgspec.structs.asdict(row_view(row)),
-        cause=_status_text(row.head)[:_PART_CHARS] if row.state in (FAILED, REJECTED) else None,
+        cause=_status_text(row, _PART_CHARS) if row.state in (FAILED, REJECTED) else None,
         session=memory.get(SESSION_KEY),
         skill=origin.skill or None,
         traceparent=tracing.traceparent_of(record.id, origin.traceparent) or None,
@@ -242,7 +242,7 @@ def row_view(row: admin_queries.TaskRow) -> TaskRow:
         updated=timestamp(row.updated),
         duration_ms=row.updated - row.created if row.state in TERMINAL else None,
         asked=_start_of(row.asked),
-        status_text=_status_text(row.head)[:_STATUS_CHARS] if row.head else "",
+        status_text=_status_text(row, _STATUS_CHARS),
         tokens=_tokens(row.head) if row.head else None,
         cost=_cost(row.head) if row.head else None,
         approval=PendingApproval(row.approval.id, row.approval.tool, row.approval.arguments) if row.approval else None,
@@ -254,8 +254,10 @@ def _start_of(asked: str) -> str:
     return line if len(line) <= _ASKED_CHARS else f"{line[:_ASKED_CHARS]}…"
 
 
-def _status_text(task: Task) -> str:
-    return text_of(task.status.message.parts, "\n") if task.status.message else ""
+def _status_text(row: admin_queries.TaskRow, length: int) -> str:
+    message = row.head.status.message if row.head else None
+    text = text_of(message.parts, "\n") if message else ""
+    return cleaned(row.reason if row.reason == text else text, lambda each: each[:length])
 
 
 def _tokens(task: Task) -> int | None:

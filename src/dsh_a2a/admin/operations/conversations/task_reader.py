@@ -13,7 +13,7 @@ from dsh_a2a import fairness
 from dsh_a2a.admin.operation import Reply
 from dsh_a2a.admin.operations.tasks import TaskRow, row_view
 from dsh_a2a.engine.files import Files
-from dsh_a2a.i18n import Phrase, cleaned, from_data, joined
+from dsh_a2a.i18n import Phrase, cleaned, joined, phrase_in
 from dsh_a2a.protocol import codec
 from dsh_a2a.protocol.lifecycle import AUTH_REQUIRED, FAILED, INPUT_REQUIRED, REJECTED, SUBMITTED, TERMINAL, WORKING
 from dsh_a2a.protocol.time_and_ids import timestamp
@@ -125,7 +125,7 @@ class TaskReader:
                 entries.append(Noted(timestamp(note.at), note.kind, _detail(note)))
                 self._has_error |= note.kind in _ERRORS
             else:
-                self._reason = _phrase(note.detail.get("reason"))
+                self._reason = phrase_in(note.detail.get("reason"))
             if note.kind in (STEP_NOTE, "tool-result"):
                 self._moved_on = note.at
             self._note, self._is_calling = note.n, note.kind == "tool" and "call" in note.detail
@@ -155,7 +155,7 @@ def _detail(note: StoredNote) -> dict[str, Any]:
     match note.kind, note.detail:
         case "tool" | "tool-refused", {"arguments": str(text)} if len(text) == _UNMARKED_CUT and not _is_json(text):
             return {"cut": {"chars": None, "end": ""}} | note.detail
-        case _, {"message": str(), "phrase": dict(phrase), **rest} if message := _phrase(phrase):
+        case _, {"message": str(), "phrase": dict(phrase), **rest} if message := phrase_in(phrase):
             return {**rest, "message": message}
     return note.detail
 
@@ -166,11 +166,3 @@ def _is_json(text: str) -> bool:
     except (ValueError, RecursionError):
         return False
     return True
-
-
-def _phrase(data: Any) -> str:
-    """Empty if `data` is none, since an executor may note anything."""
-    try:
-        return found if isinstance(found := from_data(data), Phrase) else ""
-    except (LookupError, AttributeError):
-        return ""

@@ -15,12 +15,12 @@ export function translated({ phrases, ...reply }) {
   return within(reply)
 }
 
-/** The lines of a refusal, each {text}, with the `key` that it is about if there is one. The file's path is left out. */
+/** The lines of a refusal, each {code, text}, with the `key` that it is about if there is one. The file's path is left out. */
 export function problemsOf(phrase) {
   const { code, values } = phrase
   if (code === 'at') return [{ key: values.key, text: say(values.problem) }]
   const isList = code === 'joined' && (values.separator.includes('\n') || values.parts[0]?.code === 'inFile')
-  if (!isList) return [{ text: say(phrase) }]
+  if (!isList) return [{ code, text: say(phrase) }]
   const problems = values.parts.filter((part) => part.code !== 'inFile').flatMap(problemsOf)
   // Without a key, as for bad YAML, only the path says where to look.
   const needsPath = values.parts[0].code === 'inFile' && !problems.some(({ key }) => key)

@@ -116,10 +116,11 @@ export class Draft {
   }
 
   /** Puts each problem of an error beside its field, and returns what is left to say. */
-  explain({ code, message, problems = [{ text: message }] }) {
+  explain({ message, problems = [{ text: message }] }) {
     this.problems.clear()
     const entry = this.section && `${this.section}.${this.name ?? this.get('name')}`
-    const rest = problems.flatMap(({ key, text, path = code === 'exists' ? 'name' : key && pathOf(key, entry) }) => {
+    const rest = problems.flatMap((problem) => {
+      const { key, text, path = pathOf(problem, entry, this.labels) } = problem
       const field = this.#nearest(path)
       if (!field) return key ? [!path && t('form.elsewhere'), `${key}: ${text}`] : text
       this.problems.set(field, [this.problems.get(field), text].filter(Boolean).join('\n'))

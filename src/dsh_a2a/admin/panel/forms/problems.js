@@ -2,6 +2,9 @@
 
 import { t } from '../core/text.js'
 
+// Refusals that name no key of the config.
+const FIELDS_BY_CODE = { 'name.taken': ['name'], 'secret.form': ['key', 'token', 'newToken', 'value'] }
+
 /** A refusal that a form makes itself. `texts` has what is wrong, by the path of its field. */
 export function refusal(texts) {
   const problems = Object.entries(texts).map(([path, text]) => ({ path, text }))
@@ -14,10 +17,11 @@ export function required(draft, ...paths) {
 }
 
 /**
- * The path in a form of a key that the server names. `entry` is the key of what the form edits, such as
- * `agents.reviewer`, or empty for the server's own settings. A key of any other entry has none.
+ * The path, among a form's `labels`, that one of the server's problems is about. `entry` is the key of what the form
+ * edits, such as `agents.reviewer`, or empty for the server's own settings. A key of any other entry has none.
  */
-export function pathOf(key, entry) {
+export function pathOf({ code, key }, entry, labels) {
+  if (!key) return FIELDS_BY_CODE[code]?.find((path) => labels.has(path))
   if (!entry) return dotted(key)
   if (key.startsWith(`${entry}.`)) return dotted(key.slice(entry.length + 1))
   const [section] = entry.split('.')
