@@ -16,7 +16,9 @@ from dsh_a2a.protocol import codec
 SOURCE = Path(dsh_a2a.__file__).parent
 REFUSALS = ("AdminError", "ConfigError", "OperatorError", "NameTaken", "NoSuchName", "TaskFailed", "Finding", "Problem")
 WRITES = re.compile(rf"\b(Phrase|{'|'.join(REFUSALS)})\(")
-ONLY_IN_COMMANDS = ("cli/", "app.py", "admin/client.py", "admin/backup/", "dsh/profile/user_profile.py")
+# What these raise reaches only a terminal or the log.
+NOT_IN_THE_PANEL = ("cli/", "app.py", "admin/client.py", "admin/backup/", "admin/doctor/report.py")
+NOT_IN_THE_PANEL += ("dsh/profile/user_profile.py", "dsh/runtime/spare.py", "server/auth/jwks.py")
 
 
 @pytest.fixture(scope="module")
@@ -54,7 +56,7 @@ def test_no_refusal_or_finding_is_raised_as_plain_words(calls):
         return any(isinstance(each, ast.Constant) and re.search("[a-z] [a-z]", str(each.value)) for each in pieces)
 
     shown = [
-        (place, call) for place, name, call in calls if name in REFUSALS and not place.startswith(ONLY_IN_COMMANDS)
+        (place, call) for place, name, call in calls if name in REFUSALS and not place.startswith(NOT_IN_THE_PANEL)
     ]
     assert len(shown) > 100
     assert [place for place, call in shown if call.args and is_plain(call.args[-1])] == []

@@ -7,6 +7,7 @@ A phrase is its English text, so commands, logs and the fields of the admin API 
 string of it, such as an f-string or `str`, leaves the code behind: nest it in another phrase, or use `joined`.
 """
 
+import json
 from collections.abc import Callable, Collection, Iterable
 from typing import Any, Self
 
@@ -101,3 +102,12 @@ def phrase_in(data: Any) -> str:
         return found if isinstance(found := from_data(data), Phrase) else ""
     except (LookupError, AttributeError):
         return ""
+
+
+def packed(text: str) -> str:
+    """For a stored field that has always held text, none of which starts with a brace."""
+    return json.dumps(to_data(text)) if isinstance(text, Phrase) else text
+
+
+def unpacked(stored: str) -> str:
+    return phrase_in(json.loads(stored)) if stored.startswith("{") else stored

@@ -10,6 +10,7 @@ from urllib.parse import quote
 import msgspec
 from yarl import URL
 
+from dsh_a2a.i18n import Phrase
 from dsh_a2a.protocol import codec, v0_3
 from dsh_a2a.protocol.errors import A2AError, Fault
 from dsh_a2a.protocol.operations import VERSION, Operation
@@ -46,7 +47,7 @@ def _decode(body: bytes, shape: type[T]) -> T:
 
 
 def _not_a2a(error: A2AError) -> BadReply:
-    return BadReply(f"The reply is not valid A2A. {error.message}")
+    return BadReply(Phrase("reply.invalid", "The reply is not valid A2A. {cause}", cause=error.message))
 
 
 def _convert(value: Any, shape: type[T]) -> T:

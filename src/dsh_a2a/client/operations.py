@@ -4,6 +4,7 @@ import re
 from collections.abc import AsyncGenerator, Callable, Mapping
 from typing import Any, TypeVar
 
+from dsh_a2a.i18n import Phrase
 from dsh_a2a.protocol import types
 from dsh_a2a.protocol.operations import OPERATIONS
 from dsh_a2a.protocol.types import AgentCard, StreamResponse, Task
@@ -44,7 +45,7 @@ class Operations:
         """Either `task` or `message` is set."""
         reply = await self.request("SendMessage", request, StreamResponse, headers=headers)
         if reply.task is None and reply.message is None:
-            raise BadReply("The reply holds neither a task nor a message.")
+            raise BadReply(Phrase("reply.noTask", "The reply holds neither a task nor a message."))
         return reply
 
     async def get_task(self, task_id: str, history_length: int | None = None, *, headers: Headers = None) -> Task:
@@ -74,7 +75,7 @@ class Operations:
             raise
         result = self.binding.read(name, await self.transport.read(response), Any if shape is object else shape)
         if result is None and shape is not object:
-            raise BadReply("The reply holds neither a result nor an error.")
+            raise BadReply(Phrase("reply.noResult", "The reply holds neither a result nor an error."))
         return result  # type: ignore[return-value]
 
     async def stream(
@@ -122,7 +123,7 @@ class Operations:
             frame = self.binding.read(name, data, StreamResponse)
             if is_frame(frame):
                 return frame
-            raise BadReply("The reply is not valid A2A. It holds no task, message or update.")
+            raise BadReply(Phrase("reply.empty", "The reply is not valid A2A. It holds no task, message or update."))
         except BadReply as error:
             if not _KEEP_ALIVE.fullmatch(data):
                 if unreadable is None:

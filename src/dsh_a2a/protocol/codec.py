@@ -146,7 +146,9 @@ def parse(body: bytes, max_values: int = MAX_VALUES) -> Any:
     except msgspec.ValidationError:
         raise A2AError(Fault.PARSE_ERROR, "A number in the JSON is too large. Send it as a string.") from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise A2AError(Fault.PARSE_ERROR, f"The body is not valid UTF-8 JSON: {error}.") from None
+        raise A2AError(
+            Fault.PARSE_ERROR, Phrase("json.invalid", "The body is not valid UTF-8 JSON: {cause}.", cause=error)
+        ) from None
     if _may_be_deep(body):
         check_depth(value)
     return value

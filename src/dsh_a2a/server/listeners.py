@@ -10,6 +10,7 @@ from aiohttp import web
 from dsh_a2a.config.errors import ConfigError
 from dsh_a2a.config.settings import Settings
 from dsh_a2a.engine.engine import Engine
+from dsh_a2a.i18n import Phrase, at
 from dsh_a2a.net.addresses import join_address, split_address
 from dsh_a2a.net.grpc_core import configure_grpc
 from dsh_a2a.net.listening import IDLE_SECONDS, STOP_SECONDS, WILDCARDS, bind, http_log, reachable
@@ -82,7 +83,8 @@ def _check_grpc_is_installed() -> None:
         import a2a.types  # noqa: F401
         import grpc  # noqa: F401
     except ImportError:
-        raise ConfigError("grpcListen: gRPC is not installed. Install dsh-a2a with its extra `grpc`.") from None
+        problem = Phrase("grpc.missing", "gRPC is not installed. Install dsh-a2a with its extra `grpc`.")
+        raise ConfigError(at("grpcListen", problem)) from None
 
 
 def _own_host(settings: Settings) -> str:

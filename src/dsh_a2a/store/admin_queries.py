@@ -10,7 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from dsh_a2a.cost import Tokens
-from dsh_a2a.i18n import phrase_in
+from dsh_a2a.i18n import phrase_in, unpacked
 from dsh_a2a.protocol import codec
 from dsh_a2a.protocol.types import Task, TaskState
 
@@ -20,7 +20,7 @@ from .database import Reader, Row
 from .records import Approval, ApprovalDecision
 from .runs import load_memory
 from .usage import SUMS, read_sums
-from .webhooks import Webhook, read_error
+from .webhooks import Webhook
 
 LATEST = 2**62
 
@@ -85,7 +85,7 @@ class TaskRow(Struct):
     head: Task | None  # None if it is too large for a list
     approval: Approval | None  # only while it is undecided
     asked: str
-    reason: str  # the phrase of its newest note, which may be that of its status
+    reason: str  # the phrase noted with its newest state, unless it works and may have any number of later notes
 
     @property
     def key(self) -> tuple[int, int]:
@@ -99,7 +99,8 @@ async def tasks_among(db: Reader, task_numbers: str, *values: Any) -> list[TaskR
         f"""
         SELECT t.n, t.id, a.agent, a.peer, t.context, t.state, t.created, t.updated,
             CASE WHEN length(t.head) <= {_MAX_HEAD_BYTES} THEN t.head END, t.approval, t.verdict,
-            (SELECT detail FROM notes WHERE kind = 'state' AND n = (SELECT max(n) FROM notes WHERE task = t.n)),
+            CASE WHEN t.state <> {NUMBERS[TaskState.WORKING]} THEN
+                (SELECT detail FROM notes WHERE task = t.n AND kind = 'state' ORDER BY n DESC LIMIT 1) END,
             {asked.COLUMNS}
         FROM tasks t JOIN accounts a ON a.n = t.account WHERE t.n IN ({task_numbers}) ORDER BY t.updated DESC, t.n DESC
         """,
@@ -200,7 +201,7 @@ async def webhooks(db: Reader, task_number: int) -> list[WebhookRow]:
         task_number,
     )
     return [
-        WebhookRow(name, codec.load(config, Webhook).url, owed > 0, attempts, due, bool(left), read_error(error))
+        WebhookRow(name, codec.load(config, Webhook).url, owed > 0, attempts, due, bool(left), unpacked(error))
         for name, config, owed, attempts, due, left, error in rows
     ]
 

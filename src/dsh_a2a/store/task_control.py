@@ -7,7 +7,7 @@ from urllib.parse import quote, unquote
 
 from msgspec import Struct
 
-from dsh_a2a.i18n import Phrase
+from dsh_a2a.i18n import Phrase, packed
 from dsh_a2a.protocol import codec
 from dsh_a2a.protocol.errors import A2AError, Fault, task_not_found
 from dsh_a2a.protocol.lifecycle import CANCELED, FAILED, INPUT_REQUIRED, RUNNING, SUBMITTED, TERMINAL
@@ -18,7 +18,6 @@ from .accounts import NUMBERS, OPEN_NUMBERS, Account, AccountId, numbers
 from .database import Reader, Row, all_among
 from .records import Approval, ApprovalDecision, Record
 from .runs import load_memory
-from .webhooks import stored_error
 from .writer import CONTEXT_CLOSED, CONTROL_CHANGED, Batch
 
 
@@ -98,7 +97,7 @@ async def end_withdrawal(batch: Batch, account: Account, created_by: int) -> Non
     await batch.db.run(
         "UPDATE webhooks SET abandoned = 1, error = ? WHERE account = ? AND head > delivered AND abandoned = 0"
         " AND (SELECT created FROM tasks WHERE n = task) <= ?",
-        *(stored_error(Phrase("push.untrusted", "The peer is no longer trusted.")), account.n, created_by),
+        *(packed(Phrase("push.untrusted", "The peer is no longer trusted.")), account.n, created_by),
     )
     if account.counters.seen <= created_by:
         account.counters.withdrawn = account.counters.seen

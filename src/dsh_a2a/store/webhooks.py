@@ -5,7 +5,7 @@ from collections.abc import Callable
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
-from dsh_a2a.i18n import Phrase, from_data, to_data
+from dsh_a2a.i18n import packed
 from dsh_a2a.protocol import codec
 from dsh_a2a.protocol.errors import task_not_found
 from dsh_a2a.protocol.lifecycle import TERMINAL
@@ -176,7 +176,7 @@ async def take(batch: Batch, account: Account, n: int) -> Delivery | None:
 async def save(batch: Batch, account: Account, delivery: Delivery) -> bool:
     """False if the webhook has been deleted, replaced or taken over. A new one inherits no failure."""
     progress = (delivery.delivered, delivery.upto, delivery.posted, delivery.numbered)
-    retry = (delivery.attempts, delivery.due, int(delivery.abandoned), stored_error(delivery.error))
+    retry = (delivery.attempts, delivery.due, int(delivery.abandoned), packed(delivery.error))
     update = "UPDATE webhooks SET delivered = ?, upto = ?, posted = ?, numbered = ?"
     ours = "WHERE n = ? AND owner = ?"
     if await batch.db.run(
@@ -195,12 +195,3 @@ async def finish(batch: Batch, account: Account, delivery: Delivery, merge_until
     has_status = await batch.db.one(status, delivery.task_number, delivery.delivered, tables={"tasks"})
     delivery.due = 0 if has_status else merge_until
     await save(batch, account, delivery)
-
-
-def stored_error(error: str) -> str:
-    """A phrase is kept with its code, as JSON."""
-    return codec.encode(to_data(error)).decode() if isinstance(error, Phrase) else error
-
-
-def read_error(stored: str) -> str:
-    return from_data(codec.parse(stored.encode())) if stored.startswith("{") else stored

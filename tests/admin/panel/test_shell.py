@@ -10,7 +10,7 @@ from tests.admin.panel.support import CONFIG, Panel, settings_of
 from tests.support.puppet import steps
 from tests.support.server import Server
 
-SECTIONS = ["overview", "agents", "peers", "remotes", "tasks", "contexts", "usage", "audit", "settings"]
+SECTIONS = ["overview", "agents", "peers", "remotes", "tasks", "contexts", "usage", "audit", "settings", "guide"]
 SECTIONS += ["repositories", "services", "mcpServers"]
 
 

@@ -11,6 +11,7 @@ from dsh_a2a.admin.operation import Reply, operation
 from dsh_a2a.config.entry_kinds import BY_COMMAND, EntryKind
 from dsh_a2a.config.names import no_such
 from dsh_a2a.filters.urls import masked_deeply
+from dsh_a2a.i18n import Phrase, joined
 
 from .fields import Edited, Expected
 
@@ -101,8 +102,13 @@ async def remove(admin: AdminContext, kind: str, name: str) -> Edited:
     agents = await admin.edit(entries.remove_entry, _kind(kind).section, name)
     await admin.forget(_kind(kind).section, name)
     await admin.record(f"{kind}.remove", name=name, agents=agents)
-    advice = "If its approvals, instructions or isolation.env mention it, change them too."
-    return Edited([f"It was taken from the agent {agent}. {advice}" for agent in agents])
+    advice = Phrase("entry.mentions", "If its approvals, instructions or isolation.env mention it, change them too.")
+    return Edited(
+        [
+            joined([Phrase("entry.taken", "It was taken from the agent {agent}.", agent=agent), advice])
+            for agent in agents
+        ]
+    )
 
 
 @operation("POST", "/api/entries/{kind}/{name}/test", needs_server=False)
@@ -120,5 +126,5 @@ async def test(admin: AdminContext, kind: str, name: str) -> Tested:
 
 def _kind(command: str) -> EntryKind:
     if command not in BY_COMMAND:
-        raise AdminError("not-found", f"The kind of entry is one of: {', '.join(BY_COMMAND)}.")
+        raise AdminError("not-found", Phrase("entry.kind", "The kind of entry is one of: {kinds}.", kinds=BY_COMMAND))
     return BY_COMMAND[command]

@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 
 from dsh_a2a.executor import ToolNote
+from dsh_a2a.i18n import Phrase
 from dsh_a2a.protocol import codec
 from dsh_a2a.protocol.lifecycle import AUTH_REQUIRED, WORKING
 from dsh_a2a.protocol.time_and_ids import now_ms
@@ -26,8 +27,10 @@ class Approvals:
 
     def ask(self, approval: Approval, size: int) -> None:
         self.expect(approval)
-        waiting = [Part(f"Waiting for the operator to approve a call of the tool {approval.tool}.")]
-        self._writer.set_status(AUTH_REQUIRED, waiting, size, approval)
+        waiting = Phrase(
+            "waiting.approval", "Waiting for the operator to approve a call of the tool {tool}.", tool=approval.tool
+        )
+        self._writer.set_status(AUTH_REQUIRED, [Part(waiting)], size, approval)
 
     def expect(self, approval: Approval) -> None:
         self._awaited, self._answer = approval, asyncio.get_running_loop().create_future()

@@ -36,7 +36,7 @@ from dsh_a2a.config.names import shown, suggestion
 from dsh_a2a.config.reload import Config
 from dsh_a2a.config.settings import RemoteSettings
 from dsh_a2a.filters.secrets import Redactor
-from dsh_a2a.i18n import Phrase, cleaned, joined, phrase_of
+from dsh_a2a.i18n import Phrase, cleaned, joined, packed, phrase_of, unpacked
 from dsh_a2a.protocol import codec
 from dsh_a2a.protocol.errors import Fault
 from dsh_a2a.protocol.time_and_ids import new_id, now_ms, timestamp
@@ -282,10 +282,11 @@ class Remote:
             if (stamp := file.stat().st_mtime_ns) != self._stamps.get(file):
                 self._stamps[file] = stamp
                 if (saved := codec.load(file.read_bytes(), shape)).source == self._known.source:
-                    return saved
+                    return msgspec.structs.replace(saved, error=unpacked(saved.error))
         return None
 
     async def _write(self, file: Path, saved: Saved) -> None:
+        saved = msgspec.structs.replace(saved, error=packed(saved.error))
         try:
             async with self._writing:  # in the order of the changes
                 await asyncio.to_thread(files.replace, file, codec.encode(saved).decode(), private=True)

@@ -80,6 +80,7 @@ export function credentialDialog(name) {
     title: t('providers.keyTitle', { name }),
     action: t('common.save'),
     body: () => fields(draft, 'credential', { value: secret({ wide: true }) }),
+    draft,
     submit,
   })
 }

@@ -15,7 +15,7 @@ import { openDialog } from '../ui/dialogs.js'
 import { toast, toastNotices } from '../ui/toasts.js'
 import { regrant } from './grants.js'
 
-const PREVIEW_NAME = 'remote' // a refusal names the keys under it
+const PREVIEW_NAME = 'preview' // a refusal names the keys under it
 const PREVIEWED_KEYS = ['url', 'token', 'apiKeyHeader', 'oauth.tokenUrl', 'oauth.clientId']
 
 const allAgents = () => read('agents').data?.agents ?? []

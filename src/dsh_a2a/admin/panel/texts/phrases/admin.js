@@ -35,4 +35,7 @@ export default {
   'stored.stillWorking': '早先的{kind:word} {name} 还有工作没有停止，请稍后重试。',
   'stored.undeletable': '无法删除 {folder}：{cause:word}。请手动删除。',
   'session.none': '只有面板会话可以结束，而这是管理令牌。',
+  'entry.mentions': '如果它的审批、指令或 isolation.env 中提到了它，也请一并修改。',
+  'entry.taken': '已从智能体 {agent} 中移除。',
+  'entry.kind': '条目的种类应为以下之一：{kinds}。',
 }

@@ -59,4 +59,11 @@ export default {
   'push.slow': '接收方在 {limit} ms 内没有响应。',
   'push.noConnection': '无法连接：{cause}',
   'push.failed': '推送失败（{kind}）。',
+  'waiting.approval': '正在等待操作员批准对工具 {tool} 的调用。',
+  'grpc.missing': '未安装 gRPC。请安装带有 `grpc` 附加项的 dsh-a2a。',
+  'json.invalid': '内容不是有效的 UTF-8 JSON：{cause}。',
+  'reply.noTask': '回复中既没有任务，也没有消息。',
+  'reply.noResult': '回复中既没有结果，也没有错误。',
+  'reply.empty': '回复不是有效的 A2A：其中没有任务、消息或更新。',
+  'reply.invalid': '回复不是有效的 A2A。{cause}',
 }
