@@ -1,11 +1,12 @@
-"""What the operator's page of one conversation reads, beside its tasks. Use the background reader."""
+"""What the operator's pages of conversations read, beside `admin_queries`. Use the background reader."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from dsh_a2a.protocol import codec
 
-from .database import Reader, all_among
+from .admin_queries import TaskRow, tasks_among
+from .database import Reader, all_among, marks
 
 
 class StoredNote(NamedTuple):
@@ -26,6 +27,10 @@ async def task_numbers(db: Reader, account: int, context_id: str) -> list[int]:
     return sorted(
         n for (n,) in await db.all("SELECT n FROM tasks WHERE account = ? AND context = ?", account, context_id)
     )
+
+
+async def tasks_by_id(db: Reader, task_ids: Sequence[str]) -> list[TaskRow]:
+    return await tasks_among(db, f"SELECT n FROM tasks WHERE id IN ({marks(task_ids)})", *task_ids) if task_ids else []
 
 
 async def ids_and_sizes(db: Reader, numbers: Sequence[int]) -> dict[int, tuple[str, int]]:

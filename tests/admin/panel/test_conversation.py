@@ -130,11 +130,11 @@ async def test_a_cancel_during_an_approval_and_a_providers_refusal_are_told_as_t
     await panel.submit("Cancel task")
     await expect(notes(panel)).to_contain_text(["writeb.txtStopped before a decision"])
 
-    failed = await alice.send(script(fail(401, message="The key has expired.")), contextId="told")
+    failed = await alice.send("Try again. " + script(fail(401, message="The key has expired.")), contextId="told")
     assert "expired" not in reason(failed)
     await expect(panel.main.get_by_role("alert")).to_contain_text(re.compile(r"refused the agent's key.*has expired"))
     await panel.open("contexts")
-    await panel.row("told").get_by_role("link").click()
+    await panel.row("toldTry again.").get_by_role("link").click()
     await expect(panel.main.locator(".turn > footer .badge")).to_have_text(["Canceled", "Failed"])
 
 

@@ -33,6 +33,7 @@ class Context(Reply):
     tasks: Shown[int]
     open_tasks: Shown[int]
     last_task: Shown[str | None]
+    asked: str  # of that task
     updated: Shown[str]
     session: SessionId
     resident: Shown[bool]
@@ -80,7 +81,7 @@ async def page(
     before = fields.position(cursor, tuple[fields.Number, fields.Number, str])
     rows = await admin_queries.contexts(admin.scans, fields.scope(agent, peer, since, until), limit + 1, before)
     return ContextPage(
-        contexts=_views(admin, rows[:limit]),
+        contexts=await _views(admin, rows[:limit]),
         next=fields.next_cursor(rows, limit, lambda row: (row.updated, row.account, row.id)),
     )
 
@@ -95,7 +96,7 @@ async def get(admin: AdminContext, id: str, agent: str = "", peer: str = "") -> 
         admin.scans, admin_queries.TaskFilter(admin_queries.Scope(*row.account_id), context_id=row.id), None, _LATEST
     )
     return ContextDetail(
-        **msgspec.structs.asdict(_views(admin, [row])[0]),
+        **msgspec.structs.asdict((await _views(admin, [row]))[0]),
         folder="/".join(within(row.memory)) or None,
         latest=[row_view(task) for task in latest],
     )
@@ -171,9 +172,12 @@ def _outcome(row: admin_queries.ContextRow, records: list[Record]) -> Stopped:
     return Stopped(row.account_id.agent, row.account_id.peer, tasks)
 
 
-def _views(admin: AdminContext, rows: list[admin_queries.ContextRow]) -> list[Context]:
+async def _views(admin: AdminContext, rows: list[admin_queries.ContextRow]) -> list[Context]:
     from dsh_a2a.interfaces import SESSION_KEY
+    from dsh_a2a.store import conversations
 
+    latest = await conversations.tasks_by_id(admin.scans, [row.last_task for row in rows if row.last_task])
+    asked = {task.id: row_view(task).asked for task in latest}
     resident = {
         (runtime.agent, runtime.peer, session.context_id)
         for runtime in admin.running.runtimes.status().runtimes
@@ -188,6 +192,7 @@ def _views(admin: AdminContext, rows: list[admin_queries.ContextRow]) -> list[Co
             tasks=row.tasks,
             open_tasks=row.open_tasks,
             last_task=row.last_task,
+            asked=asked.get(row.last_task or "", ""),
             updated=timestamp(row.updated),
             session=row.memory.get(SESSION_KEY),
             resident=(*row.account_id, row.id) in resident,

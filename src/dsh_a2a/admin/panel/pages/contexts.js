@@ -31,8 +31,11 @@ function contextTable(contexts) {
     [
       {
         label: t('common.context'),
-        kind: 'long excerpt',
-        cell: (context) => h('a.mono', { href: conversationLink(context), title: context.id }, context.id),
+        kind: 'long excerpt asked',
+        cell: (context) => [
+          h('a.mono', { href: conversationLink(context), title: context.id }, context.id),
+          h('p', { title: context.asked, dir: 'auto' }, context.asked),
+        ],
       },
       { label: t('common.agent'), kind: 'name', cell: ({ agent }) => agent },
       { label: t('common.peer'), kind: 'name', cell: ({ peer }) => peerName(peer) },
