@@ -187,6 +187,7 @@ async def test_a_form_left_unsaved_gives_no_access_back_and_shows_a_conflict(pan
     assert (saved["card"]["name"], saved["card"]["description"]) == ("Mine", "Their words")
 
 
+@pytest.mark.thorough
 async def test_a_dialog_shows_a_conflict_too(panel, api):
     await panel.open("peers")
     await panel.button("Edit", panel.row("bob")).click()

@@ -44,6 +44,9 @@ async def test_all_that_doctor_finds_is_on_the_overview_and_on_its_object(panel,
     server.credentials["A2A_PEER_CAROL"] = ""
     server.configure(restored | broken | {"peers": restored["peers"] | {"carol": {"tokenEnv": "A2A_PEER_CAROL"}}})
     await expect(panel.region("Health").locator("header")).to_contain_text("4 problems")
+    (server.home / ".credentials.yaml").chmod(0o644)
+    await panel.button("Check everything again").click()
+    await expect(panel.region("Health").locator("header")).to_contain_text("5 problems")
     await panel.unfold()
     checks = (await run(server, "doctor", "--json")).out
     found = [each for each in json.loads(checks)["checks"] if each["result"] in ("fail", "warn")]
@@ -78,6 +81,14 @@ async def test_a_stopped_process_is_not_called_live_and_no_error_outlives_its_ca
         server.process.send_signal(signal.SIGCONT)
     await expect(panel.page.get_by_role("complementary")).to_contain_text("Live")
     assert await failure.count() == 0
+
+    for move_on in (lambda: panel.button("New agent").click(), lambda: panel.open("peers")):
+        await panel.open("agents")
+        await panel.page.route("**/api/agents/echo", lambda route: route.abort(), times=1)
+        await toggle.click()
+        await expect(failure).to_be_visible()
+        await move_on()
+        assert await failure.count() == 0
 
 
 async def test_nothing_that_is_disabled_is_listed_as_reachable(panel, server, api, restored):
@@ -231,6 +242,7 @@ async def test_deleting_a_provider_says_that_its_key_goes_too(panel, server, api
     assert "Key-of-the" not in (server.home / ".credentials.yaml").read_text()
 
 
+@pytest.mark.thorough
 async def test_editing_one_skill_changes_one_line_of_the_config(panel, server, restored):
     text = (
         "adminListen: 127.0.0.1:0\nspareRuntimes: 0\npeers: {}\nagents:\n  echo:\n    executor: echo\n    card:\n"

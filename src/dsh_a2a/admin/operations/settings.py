@@ -140,6 +140,8 @@ async def rotate_key(admin: AdminContext, revoke: bool = False) -> SigningKeys:
 
 async def _try_for_next_start(admin: AdminContext, changes: dict[str, Any]) -> list[str]:
     """Refuses a value with which the server would not start. Returns notices for the operator."""
+    import asyncio
+
     from dsh_a2a.admin import start_checks
     from dsh_a2a.config.declaration import keys_of
     from dsh_a2a.config.edit import entries
@@ -148,7 +150,8 @@ async def _try_for_next_start(admin: AdminContext, changes: dict[str, Any]) -> l
     if not any(key.name in changes for key in keys_of(Settings) if key.declaration.get("needs_restart")):
         return []
     after, before = await admin.read(entries.dry_run_settings, changes), admin.settings
-    taken = start_checks.changed_listeners(admin.config, after, admin.server.addresses.values() if admin.server else ())
+    bound = admin.server.addresses.values() if admin.server else ()
+    taken = await asyncio.to_thread(start_checks.changed_listeners, admin.config, after, bound)  # it may look up a name
     problems = [problem for key, problem in taken.items() if key in changes]
     if "tls" in changes:
         problems.append(start_checks.certificate(admin.home, after))

@@ -23,8 +23,8 @@ export default {
   'agents.withdrawTitle': ['Take {name} away from {peers}?', '取消 {peers} 对 {name} 的访问权限？'],
   'retention.title': ['Delete older records?', '删除较早的记录？'],
   'retention.tasks': [
-    'Ended tasks older than {days} {days|day|days} will be deleted for good, with their conversations and files. Now that is {count} {count|task|tasks}.',
-    '早于 {days} 天的已结束任务将连同其对话和文件被永久删除。目前涉及 {count} 个任务。',
+    'Ended tasks older than {days} {days|day|days} will be deleted for good, with their conversations and files. Now that is {count} {count|task|tasks}. A task whose question has waited that long fails.',
+    '早于 {days} 天的已结束任务将连同其对话和文件被永久删除。目前涉及 {count} 个任务。提问后等待回答超过该时长的任务将会失败。',
   ],
   'retention.audit': [
     'Entries of the audit trail older than {days} {days|day|days} will be deleted for good.',

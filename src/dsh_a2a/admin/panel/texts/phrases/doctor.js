@@ -39,12 +39,12 @@ export default {
   'warning.secret': '它看起来像是密钥，而每个调用方都能读到它。请改用 `services`。',
   'warning.webSearch': '此项不起作用，因为模型提供方 {provider} 不是 DeepSeek 官方的。',
 
-  'start.cannotListen': '无法监听 {address}（{cause}）。请停止占用它的程序，或另选地址。',
+  'start.cannotListen': '无法监听 {address}（{cause:word}）。请停止占用它的程序，或另选地址。',
   'start.emptyStore': '该数据库是空的，因此重启后看不到现有的任务。如要保留，请先停止服务器并运行 `dsh-a2a store copy`。',
   'start.noGrpc': '未安装 gRPC。请在安装 dsh-a2a 时加上 `grpc` 扩展。',
   'tls.encrypted': '私钥已加密。请用 `openssl pkey` 解密，并确保该文件不被他人读取。',
   'tls.mismatch': '它不是 certFile 对应的私钥。请指定相互匹配的一对文件。',
   'tls.notCertificate': '它不是 PEM 格式的证书链。',
   'tls.notKey': '它不是 PEM 格式的私钥，或者无法与该证书一起使用（{cause}）。',
-  'tls.unreadable': '无法读取 {path}（{cause}）。',
+  'tls.unreadable': '无法读取 {path}（{cause:word}）。',
 }

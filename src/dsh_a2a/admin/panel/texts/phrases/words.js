@@ -17,6 +17,8 @@ export default {
   'word.whole number': '整数',
   'word.Permission denied': '没有权限',
   'word.No such file or directory': '没有这个文件或文件夹',
+  'word.Address already in use': '地址已被占用',
+  'word.Cannot assign requested address': '本机没有这个地址',
   'word.Is a directory': '这是文件夹',
   'word.No space left on device': '磁盘空间不足',
   'word.Read-only file system': '文件系统只读',
