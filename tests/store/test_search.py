@@ -9,7 +9,7 @@ from dsh_a2a.protocol import codec
 from dsh_a2a.protocol.lifecycle import FAILED
 from dsh_a2a.protocol.time_and_ids import new_id
 from dsh_a2a.protocol.types import Message, Part, Role
-from dsh_a2a.store import admin_queries, events, retention
+from dsh_a2a.store import admin_queries, events, retention, stored_bytes
 from dsh_a2a.store.accounts import STATES
 from dsh_a2a.store.admin_queries import LATEST, Scope, TaskFilter
 from dsh_a2a.store.search import index, query, words
@@ -32,7 +32,7 @@ def history(*parts, role=Role.USER):
 
 async def index_up_to(store, ended_before):
     while update := await index.next_addition(store.database.background, ended_before):
-        await asyncio.gather(*(store.write_global(index.apply, update) for _ in range(2)))  # as two replicas would
+        await asyncio.gather(*(index.add(store, update) for _ in range(2)))  # as two replicas would
 
 
 async def found(store, text, wanted=None, limit=7):
@@ -147,3 +147,15 @@ async def test_what_was_asked_is_all_that_the_peer_sent_but_the_middle_of_a_long
     await index_up_to(store, LATEST)
     assert await found(store, "shot 订单 why") == [record.id]
     assert await found(store, "which") == await found(store, "middle") == []
+
+
+async def test_the_room_that_rare_words_take_counts_once_against_their_peers_quota(store):
+    rare = "".join(map(chr, range(0x4E00, 0x4E00 + 1000)))
+    for account_id, text in ((ALICE, rare), (ACCOUNT_IDS[1], rare), (ACCOUNT_IDS[2], "a few plain words")):
+        await store.write(account_id, events.move, (await admit(store, account_id, text=text)).record, FAILED)
+    before = await stored_bytes.by_account(store.reader)
+    await index_up_to(store, LATEST)
+    after = await stored_bytes.by_account(store.reader)
+    assert 100_000 < after.pop(ALICE) - before.pop(ALICE) < 110_000 and after == before
+    await store.write(ALICE, retention.delete_tasks, LATEST)
+    assert (await stored_bytes.by_account(store.reader))[ALICE] == 0

@@ -57,7 +57,7 @@ class ReportJobs:
             await _until_idle()
             if not (update := await index.next_addition(self._scans, now - LAG_MS, limit)):
                 return
-            await self._store.write_global(index.apply, update)
+            await index.add(self._store, update)
             limit = min(2 * len(update.entries), index.TASKS_AT_ONCE)  # few long texts fit in one update
 
 

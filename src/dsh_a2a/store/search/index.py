@@ -6,14 +6,14 @@ a block lie together, so an update touches few pages however large the index is.
 """
 
 import asyncio
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from dsh_a2a.protocol import codec
 from dsh_a2a.protocol.lifecycle import TERMINAL
 from dsh_a2a.store import asked, progress
-from dsh_a2a.store.accounts import ENDED_NUMBERS, numbers
+from dsh_a2a.store.accounts import ENDED_NUMBERS, Account, AccountId, numbers
 from dsh_a2a.store.database import Reader, all_among, marks
 from dsh_a2a.store.packed import pack, unpack
 from dsh_a2a.store.progress import Progress
@@ -26,6 +26,8 @@ TASKS_AT_ONCE = 1000
 
 _WORDS_AT_ONCE = 2000
 _LOOK_AHEAD = 200  # tasks of one account and state
+_WORD_BYTES = 100  # about what a row of `search_words` takes on PostgreSQL, where it is larger
+_FREE_WORDS = 16  # a task that adds no more rows than this is not charged for them
 _REPLACE = "(block, word) DO UPDATE SET tasks = excluded.tasks"
 
 
@@ -45,6 +47,7 @@ class Update(NamedTuple):
     entries: list[Entry]
     is_removal: bool
     bitmaps: dict[str, bytes | None]  # by word; None if no task of the block has it any more
+    new_words: Counter[int]  # by position, the rows that its task is the first of the block to need
 
 
 async def next_addition(db: Reader, ended_before: int, limit: int = TASKS_AT_ONCE) -> Update | None:
@@ -71,6 +74,26 @@ async def next_addition(db: Reader, ended_before: int, limit: int = TASKS_AT_ONC
     return await _update(db, done, entries, is_removal=False)
 
 
+async def add(store: Store, update: Update) -> None:
+    """Many rare words take more room here than in their message, so they count against the peer's disk quota."""
+    if not await store.write_global(apply, update):
+        return
+    sizes = {
+        each.task: (each.updated, len(each.asked) + count * _WORD_BYTES)
+        for each in update.entries
+        if (count := update.new_words[each.position]) > _FREE_WORDS
+    }
+    sql = "SELECT agent, peer, t.n FROM tasks t JOIN accounts a ON a.n = account WHERE t.n IN"
+    rows = await all_among(store.database.background, sql, list(sizes))
+    await asyncio.gather(*(store.write(AccountId(agent, peer), _charge, n, *sizes[n]) for agent, peer, n in rows))
+
+
+async def _charge(batch: Batch, account: Account, task_number: int, updated: int, size: int) -> None:
+    """The task may have been deleted meanwhile."""
+    sql = "UPDATE tasks SET stored_bytes = stored_bytes + ? WHERE n = ? AND account = ? AND updated = ?"
+    account.stored_bytes += size * await batch.db.run(sql, size, task_number, account.n, updated)
+
+
 async def mark_deleted(batch: Batch, task_numbers: list[int]) -> None:
     """For the transaction that deletes these tasks, before it does. `remove_deleted` then takes their words out."""
     await progress.invalidate(batch, "search")
@@ -89,11 +112,11 @@ async def remove_deleted(store: Store) -> None:
         await store.write_global(apply, update)
 
 
-async def apply(batch: Batch, update: Update) -> None:
-    """Does nothing if what it was made from has changed meanwhile."""
+async def apply(batch: Batch, update: Update) -> bool:
+    """False if it did nothing, because what it was made from has changed meanwhile."""
     db, block = batch.db, update.entries[0].position // BLOCK
     if not await progress.advance(batch, "search", update.before, update.after):
-        return
+        return False
     for word, bitmap in update.bitmaps.items():
         if bitmap:
             db.insert("search_words", "block, word, tasks", block, word, bitmap, on_conflict=_REPLACE)
@@ -104,6 +127,7 @@ async def apply(batch: Batch, update: Update) -> None:
     else:
         for entry in update.entries:
             db.insert("search_tasks", ", ".join(Entry._fields), *entry)
+    return True
 
 
 async def _update(db: Reader, done: Progress, entries: list[Entry], *, is_removal: bool) -> Update | None:
@@ -122,7 +146,9 @@ async def _update(db: Reader, done: Progress, entries: list[Entry], *, is_remova
 
     after = done if is_removal else done._replace(updated=last.updated, task=last.task, position=last.position + 1)
     bitmaps = await asyncio.to_thread(lambda: {word: bitmap(word) for word in sorted(changed)})
-    return Update(done, after, entries, is_removal, bitmaps)
+    start = last.position - last.position % BLOCK
+    firsts = (start + (bits & -bits).bit_length() - 1 for word, bits in changed.items() if word not in stored)
+    return Update(done, after, entries, is_removal, bitmaps, Counter(firsts))
 
 
 def _bits_by_word(entries: Iterable[Entry]) -> tuple[list[Entry], dict[str, int]]:
