@@ -82,7 +82,12 @@ def http_url(text: str, base: URL | None = None) -> URL:
             return url.with_fragment(None)
     except ValueError:
         pass
-    raise ClientError("A URL must start with http:// or https://, name a host, and hold no user name or password.")
+    raise ClientError(
+        Phrase(
+            "connection.url",
+            "A URL must start with http:// or https://, name a host, and hold no user name or password.",
+        )
+    )
 
 
 def limit_silence(response: aiohttp.ClientResponse, seconds: float) -> None:
@@ -252,7 +257,7 @@ def _error_in(body: Any, challenge: str) -> Any:
 def connect_cause(error: aiohttp.ClientConnectorError) -> Exception | str:
     """Why no connection was made, fit to be shown."""
     cause = error.certificate_error if isinstance(error, aiohttp.ClientConnectorCertificateError) else error.os_error
-    return "connection refused" if isinstance(cause, ConnectionRefusedError) else cause
+    return Phrase("connection.refused", "connection refused") if isinstance(cause, ConnectionRefusedError) else cause
 
 
 def connection_failure(url: URL, error: Exception) -> ClientError:

@@ -15,7 +15,7 @@ export function translated({ phrases, ...reply }) {
   return within(reply)
 }
 
-/** The lines of a refusal, each {code, text}, with the `key` that it is about if there is one. The file's path is left out. */
+/** The lines of a refusal, each {code, text} or {key, text}. The path of the config file is left out. */
 export function problemsOf(phrase) {
   const { code, values } = phrase
   if (code === 'at') return [{ key: values.key, text: say(values.problem) }]
@@ -40,6 +40,7 @@ export function say(phrase) {
 
 // Chinese puts no space between sentences.
 function joiner(separator) {
-  const between = (before) => (separator === ' ' && /[。？]$/.test(before) ? '' : separator.replace(', and ', '，并且'))
+  const usual = separator.replace(', and ', '，并且')
+  const between = (before) => (separator === ' ' && /[。？]$/.test(before) ? '' : usual)
   return (before, part) => (before ? before + between(before) + part : part)
 }

@@ -66,4 +66,6 @@ export default {
   'reply.noResult': '回复中既没有结果，也没有错误。',
   'reply.empty': '回复不是有效的 A2A：其中没有任务、消息或更新。',
   'reply.invalid': '回复不是有效的 A2A。{cause}',
+  'connection.refused': '连接被拒绝',
+  'connection.url': '地址必须以 http:// 或 https:// 开头，写明主机，且不含用户名或密码。',
 }
