@@ -164,7 +164,7 @@ class VendorModel(ScriptedModel):
         if is_summary_request(body.get("messages") or body["input"]):
             chunks = _summary()
         tokens = request.content_length // self.bytes_per_token
-        if name == "ollama":
+        if name == "ollama" and tokens > self.windows[name]:
             _, tokens = _kept_by_ollama(body, self.windows[name], self.bytes_per_token)
         if name == "responses":
             return _responses_frames(step, chunks, body, tokens)
