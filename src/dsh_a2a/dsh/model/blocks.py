@@ -33,6 +33,8 @@ class Block(Struct, gc=False):
     source: _Image | None = None
     image_url: str | _Image | None = None
     file_id: str | None = None
+    audio_url: Raw = Raw()  # vLLM fetches these two even from a part of no type, or of another
+    video_url: Raw = Raw()
 
     @property
     def _url(self) -> str | None:
@@ -46,7 +48,9 @@ class Block(Struct, gc=False):
     @property
     def is_self_contained(self) -> bool:
         """Whether the provider needs to fetch nothing for it, and to look nothing up. Its parts are not considered."""
-        if self.type not in _PLAIN or self.file_id or (self.source and self.source.type != "base64"):
+        if self.type not in _PLAIN or self.file_id or self.audio_url or self.video_url:
+            return False
+        if self.source and self.source.type != "base64":
             return False
         return self._url is None or self._url.startswith("data:")
 
