@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 
 from dsh_a2a import cost
 from dsh_a2a.config.settings import PriceSettings
-from dsh_a2a.dsh.turn.progress import SavedProgress
 from dsh_a2a.protocol.time_and_ids import days_of_month
 
 rates = st.decimals(0, 10**9, places=cost.PRICE_DECIMALS)
@@ -31,10 +30,10 @@ def test_with_no_price_of_their_own_cache_reads_cost_as_input_does_and_writes_a_
 
 
 def test_a_task_has_a_cost_only_while_every_call_has_had_a_price():
-    progress, tenth, costs = SavedProgress(), cost.amount_of(0.1), []
+    usage, tenth, costs = {}, cost.amount_of(0.1), []
     for each in (tenth, tenth, tenth, None, tenth):
-        progress.add_usage(cost.Tokens(1_000_000), each)
-        costs.append(progress.usage.get("cost"))
+        usage = cost.usage_with(usage, cost.Tokens(1_000_000), each)
+        costs.append(usage.get("cost"))
     assert costs == ["0.1", "0.2", "0.3", None, None]
 
 

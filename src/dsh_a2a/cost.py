@@ -6,13 +6,14 @@ that is not known.
 
 from collections.abc import Iterable
 from fractions import Fraction
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 PRICE_DECIMALS = 6  # with no more, one token costs a whole amount
 
 _DECIMALS = 12
 _PRICED_TOKENS = 1_000_000
 _CACHE_WRITE = Fraction(5, 4)  # of the price of input, where a provider counts such tokens at all
+_USAGE_KEYS = ("inputTokens", "outputTokens", "cachedInputTokens", "cacheWriteTokens")
 
 
 class Tokens(NamedTuple):
@@ -65,3 +66,13 @@ def text_of(amount: int) -> str:
 
 def sum_of(counts: Iterable[Tokens]) -> Tokens:
     return Tokens(*map(sum, zip(*counts, strict=True)))
+
+
+def usage_with(usage: dict[str, Any], tokens: Tokens, amount: int | None) -> dict[str, Any]:
+    """A task's `usage` after one more call. It has a cost only if each of its calls had a price."""
+    usage = usage.copy()
+    earlier = usage.pop("cost", None if any(usage.values()) else "0")
+    usage |= {key: usage.get(key, 0) + count for key, count in zip(_USAGE_KEYS, tokens, strict=True) if count}
+    if earlier is not None and amount is not None:
+        usage["cost"] = text_of(amount_of(earlier) + amount)
+    return usage

@@ -137,6 +137,10 @@ class Resumption(Protocol):
     state: Any  # the executor's own, as JSON. It is stored with each status, and every few seconds.
     is_interrupted: bool  # set this before cancelling `Host.approve`, and the approval goes on waiting
 
+    @property
+    def facts(self) -> dict[str, Any]:
+        """The task's, with those of its earlier runs."""
+
     def pause_by(self, requested: asyncio.Event) -> None:
         """The engine sets this event when the run should pause, and raise `Interrupted`."""
 
@@ -147,7 +151,7 @@ class Resumption(Protocol):
         """The run's crashes so far no longer count against it."""
 
     def save_facts(self, values: dict[str, Any]) -> None:
-        """Like yielding `Facts`, which a run that is being stopped cannot do. `state` is stored at once."""
+        """Like yielding `Facts`, which a run that is being stopped cannot do. They also outlast a crash."""
 
     async def save(self) -> None:
         """Waits until `state` is committed."""

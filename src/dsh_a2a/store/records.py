@@ -26,6 +26,7 @@ class Checkpoint(Struct, omit_defaults=True):
     cause: Any = ""  # of the last crash, if the server saw it, as `i18n.to_data` gives it
     files: int = 0  # how many it has delivered
     decided: list[DecidedCall] = []
+    facts: dict[str, Any] = {}  # the task's metadata is stored only with a status, so it may lack these
     state: Any = None  # the executor's own
 
 

@@ -79,6 +79,14 @@ async def test_a_stream_that_the_provider_closes_after_keep_alives_costs_nothing
     assert await input_tokens(server) - before == 1000
 
 
+async def test_an_error_in_place_of_a_reply_costs_nothing_and_is_logged(server, provider):
+    error = {"type": "error", "error": {"type": "overloaded_error", "message": "Too busy today."}}
+    provider.replies.append([f"event: error\ndata: {json.dumps(error)}\n\n", None])
+    task = await server.peer().send("hello")
+    assert state(task) == "COMPLETED" and task["metadata"]["dsh"]["usage"]["inputTokens"] == 1000
+    assert "Too busy today." in server.log and "Too busy" not in json.dumps(task)
+
+
 async def test_a_cancelled_call_counts_for_its_own_task_and_not_by_the_bytes_of_its_image(server, provider):
     before, alice = await input_tokens(server), server.peer()
     provider.replies.append([*KEEP_ALIVES, None])

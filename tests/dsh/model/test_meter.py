@@ -24,11 +24,12 @@ CHOICE = {"choices": [{"delta": {"content": "word " * 80}}], "usage": None}
         (events(CHOICE, {"usage": {"prompt_tokens": 7, "completion_tokens": 3}}) + b"data: [DONE]\n\n", (7, 3)),
         (events(START, TEXT, TEXT), (105, 202)),
         (events(CHOICE, CHOICE) + b"data: [DONE]\n\n", (1000, 200)),
+        (events(CHOICE, {"usage": {"prompt_tokens": 0, "completion_tokens": 0}}), (1000, 100)),
         (b"", (1000, 0)),
         (events(START, *[TEXT] * 300), (105, 30_300)),
         (events(START, *[TEXT] * 300, {"usage": {"output_tokens": 9}}), (105, 9)),
     ],
-    ids=["anthropic", "openai", "cut", "unreported", "empty", "long and cut", "long"],
+    ids=["anthropic", "openai", "cut", "unreported", "zeros", "empty", "long and cut", "long"],
 )
 def test_the_count_is_the_same_however_the_stream_is_split(reply, totals):
     generator = random.Random(3)
@@ -58,16 +59,31 @@ def test_a_reply_that_never_showed_counts_as_what_was_asked_for():
     ("reply", "streamed"),
     [
         (b": keep-alive\n\n" * 20_000 + b": keep-alive", True),
-        (events({"type": "ping"}, {"type": "error", "error": {"type": "overloaded_error"}}), True),
+        (events({"type": "ping"}), True),
         (b"\n" * 600, False),
     ],
-    ids=["comments", "a ping and an error", "blank lines"],
+    ids=["comments", "a ping", "blank lines"],
 )
 def test_keep_alives_cost_nothing_unless_the_caller_hung_up_on_them(reply, streamed):
     meter = Meter(REQUEST)
     meter.streamed = streamed
     meter.feed(reply)
     assert (meter.totals(was_closed=True), meter.totals()) == (Tokens(), Tokens(1000))
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        {"type": "error", "error": {"type": "overloaded_error"}},
+        {"type": "error", "code": "rate_limit_exceeded", "message": "Wait."},
+        {"type": "response.failed", "response": {"error": {"code": "server_error"}, "usage": None}},
+        {"error": "Unexpected endpoint."},
+    ],
+)
+def test_an_error_before_the_model_began_costs_nothing_whoever_hangs_up_first(error):
+    meter = Meter(REQUEST)
+    meter.feed(events({"response": {"error": None}}, error))
+    assert meter.totals() == Tokens() and json.loads(meter.error) == error
 
 
 def test_a_reply_that_the_provider_cut_is_charged():

@@ -11,7 +11,7 @@ from aiohttp import web
 
 from tests.admin.support import Api
 from tests.dsh.support import completed, needs_jail, shell, tool, word, workspace
-from tests.support.model import INPUT_TOKENS, KEY, ScriptedModel, bash, cut, fail, hold, say, script, stall
+from tests.support.model import INPUT_TOKENS, KEY, ScriptedModel, bash, call, cut, fail, hold, say, script, stall
 from tests.support.server import PerPeerServer, Refused, answer, eventually, peers, reason, state
 
 pytestmark = [needs_jail, pytest.mark.skipif(not all(map(shutil.which, ("curl", "git"))), reason="needs curl and git")]
@@ -230,10 +230,20 @@ async def test_pip_works_through_the_proxy(server, sites, folder):
 async def test_a_web_search_must_be_asked_for_and_goes_through_the_relay(server, model):
     await tool(server.peer("alice", "online"), "web_search", queries=[query := word()])
     assert "web_search" not in model.requests[-1].tools and not model.calls(f"search for the query: {query}")
-    await tool(server.peer("alice", "searching"), "web_search", queries=[query])
+    alice = server.peer("alice", "searching")
+    beside = await alice.stream(script(bash("sleep 600")))
+    await beside.until(lambda seen: "Running bash" in json.dumps(seen))
+    task = await completed(alice, script(call("web_search", {"queries": [query]})))
+    beside.close()
+    used = [each["metadata"]["dsh"]["usage"]["inputTokens"] for each in (task, await alice.cancel(beside.task))]
+    assert used == [3 * INPUT_TOKENS, INPUT_TOKENS]
     assert "web_fetch" not in model.requests[-1].tools
     [search] = model.calls(f"search for the query: {query}")
     assert (search.headers["x-api-key"], search.body["model"]) == (KEY, "deepseek-flash")
+
+    task = await completed(alice, script(call("web_search", {"queries": [script(fail(402, message="Acme owes 9"))]})))
+    assert "refused the search" in answer(task) and "Acme" not in answer(task)
+    assert "Acme owes 9" in json.dumps(await Api(server).get(f"tasks/{task['id']}"))
 
 
 async def test_by_default_there_is_no_proxy_and_no_web_tool(server, model):

@@ -4,6 +4,7 @@ import json
 import random
 import time
 from email.utils import formatdate
+from functools import partial
 
 import aiohttp
 import msgspec
@@ -16,6 +17,7 @@ from dsh_a2a.config.validation import validate
 from dsh_a2a.dsh.bridge.messages import Failure
 from dsh_a2a.dsh.model import completion, ollama, rate_limits, window
 from dsh_a2a.dsh.model.provider import Upstream
+from dsh_a2a.dsh.model.relay_tasks import RelayTask, RelayTasks
 from dsh_a2a.dsh.model.stream_check import FailedInStream, StreamCheck
 from dsh_a2a.dsh.model.vendors import PATHS, endpoint_of
 from dsh_a2a.dsh.runtime import model_rows
@@ -73,6 +75,8 @@ def read(spec, *parts):
         {"type": "tool_result", "content": [{"type": "document", "source": {"type": "base64"}}]},
         {"type": "function_call_output", "output": [{"type": "input_file", "file_url": "https://example.com/"}]},
         {"type": "item_reference", "id": "msg_1"},
+        {"video_url": "https://example.com/?secret"},
+        {"type": "text", "uuid": "1", "audio_url": {"url": "https://example.com/?secret"}},
     ],
 )
 def test_no_provider_is_made_to_fetch_anything(spec, block):
@@ -166,6 +170,10 @@ def test_waits_that_are_guessed_outlast_a_minute_however_many_calls_are_refused(
     [
         ({"type": "error", "code": "rate_limit_exceeded"}, True, True),
         ({"error": {"code": 502}, "choices": []}, True, False),
+        ({"choices": [{"finish_reason": "insufficient_system_resource"}]}, True, False),
+        ({"choices": [{"finish_reason": "abort"}]}, True, False),
+        ({"choices": [{"finish_reason": "error"}], "error": {"code": 400}}, False, False),
+        ({"error": "The prompt is too long."}, False, False),
         ({"error": {"type": "invalid_request_error", "message": "500 internal"}}, False, False),
         ({"response": {"error": {"code": "context_length_exceeded"}}}, False, False),
     ],
@@ -176,6 +184,16 @@ async def test_an_error_in_a_stream_is_told_by_its_kind(frame, may_pass, is_rate
     with pytest.raises(FailedInStream) as raised:
         await check(json.dumps(frame).encode())
     assert (raised.value.may_pass, raised.value.is_rate_limit) == (may_pass, is_rate_limit)
+
+
+@pytest.mark.parametrize("frame", [b'{"error": "Out of memory."}', b'{"error": {"message": "Out of memory."}}'])
+async def test_an_error_of_no_kind_may_pass_once_the_model_has_begun(frame):
+    check = StreamCheck(endpoint_of(ProviderSettings("http://m")), None)
+    for delta in ({"role": "assistant"}, {"content": '"finish_reason": "error"'}):
+        await check(json.dumps({"choices": [{"delta": delta, "finish_reason": None}]}).encode())
+    with pytest.raises(FailedInStream) as raised:
+        await check(frame)
+    assert raised.value.may_pass
 
 
 @pytest.mark.parametrize("believed", [4096, 32768], ids=["as the settings say", "smaller than they say"])
@@ -213,6 +231,20 @@ async def test_a_short_message_that_ollama_drops_is_noticed_though_its_counts_lo
             await check(whole - 20, whole - 44)
 
 
+def test_a_command_pays_through_the_task_that_it_began_for_while_that_is_there():
+    tasks, tools = RelayTasks(), {"new"}
+    old, new = (RelayTask(name, 0, print, print, partial(tools.__contains__, name)) for name in ("old", "new"))
+    for task in (old, new):
+        tasks.add(task)
+    began_for = tasks.likeliest()
+    tools.clear()
+    tasks.remove(new)
+    assert tasks.payer(began_for) is new
+    tasks.release(new)
+    tasks.remove(old)
+    assert tasks.payer(began_for) is old
+
+
 def test_a_stand_in_for_a_key_is_not_taken_out_of_an_errors_words():
     assert Upstream("http://m", "x", {}).redact(b"maximum context length") == b"maximum context length"
 
@@ -223,6 +255,8 @@ def test_a_stand_in_for_a_key_is_not_taken_out_of_an_errors_words():
         (Failure("INVALID_REQUEST", "Model Not Exist", 400), "NOT_FOUND"),
         (Failure("HTTP_404", "DeepSeek Messages request failed (404)", 404), "NOT_FOUND"),
         (Failure("PI_AI_ERROR", "a2a API error (404): no such model"), "NOT_FOUND"),
+        (Failure("PI_AI_ERROR", "Response incomplete: content_filter"), "INVALID_REQUEST"),
+        (Failure("PI_AI_ERROR", "The model refused to complete the request"), "INVALID_REQUEST"),
         (Failure("AUTH", "400 The value 401 is not allowed"), "INVALID_REQUEST"),
     ],
 )

@@ -220,6 +220,7 @@ async def test_three_crashes_with_no_progress_fail_the_task_and_the_model_is_tol
     alice, crash = server.peer(), bash("kill -9 $PPID")
     task = await alice.send(script(crash, bash("true"), crash, crash, crash, say("Never.")))
     assert state(task) == "FAILED" and "stopped unexpectedly. The task was given up after 3 crashes" in reason(task)
+    assert task["metadata"]["dsh"]["usage"]["inputTokens"] == 5 * INPUT_TOKENS
     await completed(alice, marker := word(), contextId=task["contextId"])
     told = model.calls(marker)[0].text
     assert told.count(UNKNOWN) == 4 and "no longer wanted" in told

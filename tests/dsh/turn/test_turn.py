@@ -247,6 +247,14 @@ async def test_a_question_ends_the_run_and_the_answer_survives_a_restart(alice, 
     assert "Which region?" in request and "The answer to your question" in request and '{\\"q\\":\\"west\\"}' in request
 
 
+async def test_each_task_that_waits_for_an_answer_keeps_its_own_usage(alice):
+    context = word()
+    ask = call("ask_user_question", {"questions": [{"id": "q", "question": "Which?"}]})
+    for waiting in [await alice.send(script(ask, say("Done.")), contextId=context) for _ in range(2)]:
+        task = await completed(alice, "That one.", taskId=waiting["id"])
+        assert task["metadata"]["dsh"]["usage"]["inputTokens"] == 2 * INPUT_TOKENS
+
+
 async def test_a_crash_resumes_the_running_task_and_then_runs_the_queued_one_once(alice, server, model):
     context, gate, queued_word = word(), word(), word()
     finished = await completed(alice, script(say("kept")), contextId=context)

@@ -63,6 +63,7 @@ class _Tool(Struct):
 class Checked(Struct):
     completion: Completion
     input_tokens: int  # an estimate, for a provider that does not count them
+    is_search: bool
 
 
 class NotRelayed(Exception):
@@ -76,7 +77,7 @@ def read(body: bytes, spec: RuntimeSpec) -> Checked:
         completion = msgspec.json.decode(body, type=Completion)
         if completion.model != spec.model:
             raise NotRelayed(f"Only the model {spec.model} is relayed.")
-        _check_tools(completion.tools, spec)
+        is_search = _has_search(completion.tools, spec)
         if has_more_values(body, MAX_VALUES):
             raise NotRelayed(window.NO_ROOM)
         if endpoint and endpoint.api == "openai-responses":
@@ -89,16 +90,19 @@ def read(body: bytes, spec: RuntimeSpec) -> Checked:
             _adapt(completion, endpoint, messages)
     except (ValueError, RecursionError):
         raise NotRelayed("The body is not a model request.") from None
-    return Checked(completion, (len(body) - sum(images)) // window.BYTES_PER_TOKEN + len(images) * IMAGE_TOKENS)
+    input_tokens = (len(body) - sum(images)) // window.BYTES_PER_TOKEN + len(images) * IMAGE_TOKENS
+    return Checked(completion, input_tokens, is_search)
 
 
-def _check_tools(tools: Raw, spec: RuntimeSpec) -> None:
-    """A tool that the provider runs, such as a web search, is a way out of the jail."""
+def _has_search(tools: Raw, spec: RuntimeSpec) -> bool:
+    """Refuses a search that is not allowed, and any other tool that the provider runs: each leads out of the jail."""
     if len(tools) > MAX_TOOLS_BYTES:
         raise NotRelayed(f"The tools' definitions may take at most {MAX_TOOLS_BYTES} bytes.")
-    for tool in msgspec.json.decode(tools or b"null", type=list[_Tool] | None) or ():
-        if tool.type not in ("custom", "function") and not (spec.web_search and tool.type.startswith("web_search")):
-            raise NotRelayed("Tools that the provider runs are not relayed.")
+    kinds = {tool.type for tool in msgspec.json.decode(tools or b"null", type=list[_Tool] | None) or ()}
+    provided = kinds - {"custom", "function"}
+    if not all(spec.web_search and kind.startswith("web_search") for kind in provided):
+        raise NotRelayed("Tools that the provider runs are not relayed.")
+    return bool(provided)
 
 
 def _image_sizes(messages: list[blocks.Block]) -> list[int]:

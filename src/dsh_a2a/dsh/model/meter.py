@@ -15,6 +15,7 @@ _BATCH_BYTES = 128 << 10  # most replies end before this, and then state their u
 
 class _Message(msgspec.Struct):
     usage: StatedUsage | None = None
+    error: object = None
 
 
 class _Choice(msgspec.Struct):
@@ -25,8 +26,10 @@ class _Choice(msgspec.Struct):
 class _Frame(msgspec.Struct):
     """A frame of a stream, or a whole reply, in any dialect."""
 
+    type: object = None
+    error: object = None
     usage: StatedUsage | None = None
-    message: _Message | None = None
+    message: _Message | str | None = None
     response: _Message | None = None
     delta: msgspec.Raw = msgspec.Raw()
     content: msgspec.Raw = msgspec.Raw()
@@ -43,6 +46,7 @@ class Meter:
     def __init__(self, input_tokens: int, unseen_tokens: int = 0) -> None:
         """Both are assumed: the input if the reply does not state it, and the output if none of the reply has shown."""
         self.streamed = True  # else the reply is one JSON value
+        self.error = b""  # once there are totals: the frame in which the provider gave up, if it stated no usage
         self._assumed_input = input_tokens
         self._unread = bytearray()
         self._input = Tokens()
@@ -67,7 +71,7 @@ class Meter:
         if (rest := self._unread.strip()) and not rest.startswith(b":"):
             self._read(rest)
         self._unread.clear()
-        if was_closed and not (self._input.input or self._output or self._estimate):
+        if (was_closed or self.error) and not (self._input.input or self._output or self._estimate):
             return Tokens()  # it sent only keep-alives or an error, so the model never began
         output = max(self._estimate, self._unseen) if self._output is None else self._output
         return self._input._replace(input=self._input.input or self._assumed_input, output=output)
@@ -99,14 +103,18 @@ class Meter:
             self._estimate += len(data) // BYTES_PER_TOKEN
             return
         self._unseen = 0
+        if frame.error or frame.type == "error" or (frame.response and frame.response.error):
+            self.error = bytes(data)
         self._count(frame.delta or frame.content, _DELTA_WRAPPING)
         for choice in frame.choices or ():
             self._count(choice.delta or choice.message, _CHOICE_WRAPPING)
         # The figure for output that opens a stream is not the final one.
-        if frame.message and frame.message.usage:
+        if isinstance(frame.message, _Message) and frame.message.usage:
             self._input = frame.message.usage.input()
         if usage := frame.usage or (frame.response and frame.response.usage):
             self._input, self._output = max(self._input, usage.input()), usage.output()
+            if not (self._input.input or self._output):
+                self._output = None  # a gateway that has no counts may send zeros
 
     def _count(self, text: msgspec.Raw, wrapping: int) -> None:
         if text:

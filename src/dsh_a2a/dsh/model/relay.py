@@ -52,6 +52,7 @@ _LONGEST_WAIT_SECONDS = 60
 _TOO_SMALL = f"{WINDOW_TOO_SMALL} The model's window is too small for this agent."
 _WINDOW_FAULT = Phrase("provider.windowFault", "The model's window is too small.")
 _UNREACHABLE = Phrase("provider.down", "The model provider cannot be reached.")
+_FAILED_IN_REPLY = "The model provider failed in mid-reply."
 # DSH hangs up on a silent model sooner, but a command in the jail need not.
 _READ_SECONDS = 600
 _HEADERS_OUT = ("accept", "anthropic-beta", "user-agent")
@@ -123,9 +124,11 @@ class Relay:
             yield
         finally:
             self._tasks.remove(task)
-            await task.calls.cancel()
-            await (self._charges.wait() if self._tasks else self._cut())
-            self._tasks.release(task)
+            try:
+                await task.calls.cancel()
+                await (self._charges.wait() if self._tasks else self._cut())
+            finally:
+                self._tasks.release(task)
 
     @property
     def is_held_back(self) -> bool:
@@ -202,16 +205,16 @@ class Relay:
             if reason := await relay_deps.budget.refusal(spec.agent, spec.peer, spec.model):
                 raise _RelayRefusal(402, reason)
             upstream = self._upstream()
+            task = self._tasks.named(request.headers.get(TASK_HEADER)) or self._tasks.likeliest()
             try:
-                with self._begin_span(request, upstream):
-                    return await self._forward(request, upstream, asked)
+                with self._begin_span(task, upstream):
+                    return await self._forward(request, task, upstream, asked)
             except (aiohttp.ClientError, TimeoutError, ValueError) as error:
                 self._tell_operator(_UNREACHABLE, provider.why_unreachable(upstream, error))
                 raise _RelayRefusal(502, _UNREACHABLE) from None
 
-    def _begin_span(self, request: web.BaseRequest, upstream: Upstream) -> tracing.Span:
+    def _begin_span(self, task: RelayTask | None, upstream: Upstream) -> tracing.Span:
         """It becomes the current one. Each call has an asyncio task of its own."""
-        task = self._tasks.named(request.headers.get(TASK_HEADER)) or self._tasks.likeliest()
         vendor = provider.vendor_of(self._spec.provider)
         span = tracing.of_task(task.id if task else "").model_call(vendor, self._spec.model, upstream.url)
         tracing.current.set(span)
@@ -230,11 +233,12 @@ class Relay:
         spec = self._spec
         return self._budgeted if self._relay_deps.budget.applies(spec.agent, spec.peer, spec.model) else nullcontext()
 
-    async def _forward(self, request: web.BaseRequest, upstream: Upstream, asked: Checked) -> web.StreamResponse | None:
+    async def _forward(
+        self, request: web.BaseRequest, task: RelayTask | None, upstream: Upstream, asked: Checked
+    ) -> web.StreamResponse | None:
         headers = {name: request.headers[name] for name in _HEADERS_OUT if name in request.headers}
         body = completion.write(asked.completion, self._spec, self._user)
         meter = Meter(asked.input_tokens, asked.completion.unseen_tokens)
-        task = self._tasks.named(request.headers.get(TASK_HEADER))
         price = self._relay_deps.config.current().settings.prices.get(self._spec.model)
         try:
             reply = await self._relay_deps.session.post(
@@ -251,7 +255,7 @@ class Relay:
             raise
         async with reply:
             if not replies.is_completion(reply):
-                return self._refused(upstream, reply, upstream.redact(await replies.refusal_body(reply)))
+                return self._refused(upstream, reply, upstream.redact(await replies.refusal_body(reply)), asked)
             if self._shows_wait:
                 self._shows_wait = False
                 self._tasks.report(Progress("The model provider is taking requests again."))
@@ -262,6 +266,8 @@ class Relay:
             finally:
                 was_closed = reply.content.at_eof() or bool(reply.content.exception())
                 self._charge(task, meter.totals(was_closed), price)
+                if meter.error and (words := replies.words_of(upstream.redact(meter.error))) != self._logged:
+                    self._tell_operator(_FAILED_IN_REPLY, words)
             return response
 
     async def _stream(
@@ -309,17 +315,20 @@ class Relay:
     def _failed_in_stream(self, upstream: Upstream, error: FailedInStream) -> bytes:
         """The frame to pass on. DSH would not try again after one, so a failure that may pass is raised as a cut."""
         frame = upstream.redact(error.frame)
-        self._tell_operator("The model provider failed in mid-reply.", replies.words_of(frame))
+        self._tell_operator(_FAILED_IN_REPLY, replies.words_of(frame))
         if error.is_rate_limit:
             self._hold(upstream, self._guesses.next(frame, time.monotonic()))
         if error.may_pass:
             raise aiohttp.ClientPayloadError
         return replies.error_frame(frame)
 
-    def _refused(self, upstream: Upstream, reply: aiohttp.ClientResponse, body: bytes) -> web.Response | None:
+    def _refused(
+        self, upstream: Upstream, reply: aiohttp.ClientResponse, body: bytes, asked: Checked
+    ) -> web.Response | None:
         """None if the call is to be made again after a wait."""
         tracing.current.get().fail(str(reply.status))
-        self._log("The model provider refused a call.", f"HTTP {reply.status}: {replies.words_of(body)}")
+        tell = self._tell_operator if asked.is_search else self._log
+        tell("The model provider refused a call.", f"HTTP {reply.status}: {replies.words_of(body)}")
         wait = rate_limits.asked_wait(reply.status, reply.headers, body)
         if wait is None and reply.status == 429:
             wait = self._guesses.next(body, time.monotonic())
@@ -327,6 +336,8 @@ class Relay:
             return None
         if reply.status < 400:
             raise _RelayRefusal(404, "The provider's URL leads to a web page or a redirect, and not to its API.")
+        if asked.is_search:  # its error is a tool's result, which the model would pass on to the caller
+            raise _RelayRefusal(reply.status, "The model provider refused the search.")
         return web.Response(status=reply.status, body=replies.readable(body), content_type="application/json")
 
     def _hold(self, upstream: Upstream, wait: float | None) -> bool:
@@ -352,7 +363,7 @@ class Relay:
             tracing.current.get().set_usage(tokens)
             spec, cost = self._spec, cost_of(tokens, price)
             self._charges.start(self._relay_deps.budget.charge(spec.agent, spec.peer, spec.model, tokens, cost))
-            if task := task or self._tasks.likeliest():
+            if task := self._tasks.payer(task):
                 task.add_usage(tokens, cost)
 
 

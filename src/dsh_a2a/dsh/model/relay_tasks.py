@@ -25,7 +25,7 @@ class RelayTask(Struct, eq=False):
 class RelayTasks:
     def __init__(self) -> None:
         self._running: dict[str, RelayTask] = {}
-        self._last_ended: RelayTask | None = None
+        self._ending: list[RelayTask] = []
 
     def __bool__(self) -> bool:
         return bool(self._running)
@@ -34,19 +34,22 @@ class RelayTasks:
         self._running[task.id] = task
 
     def remove(self, task: RelayTask) -> None:
-        self._last_ended = self._running.pop(task.id)
+        self._ending.append(self._running.pop(task.id))
 
     def release(self, task: RelayTask) -> None:
         """Once the calls that its end cut short have been charged."""
-        if self._last_ended is task:
-            self._last_ended = None
+        self._ending.remove(task)
 
     def named(self, task_id: str | None) -> RelayTask | None:
         return self._running.get(task_id or "")
 
     def likeliest(self) -> RelayTask | None:
         """For a call that names no task, as a command's does: the oldest that is running a tool, or else the oldest."""
-        return max(self._running.values(), key=lambda task: task.is_running_tool(), default=self._last_ended)
+        return max(self._running.values() or self._ending, key=lambda task: task.is_running_tool(), default=None)
+
+    def payer(self, task: RelayTask | None) -> RelayTask | None:
+        """`task` is the one that a call began for. A call that names no task can outlast it."""
+        return task if task in self._running.values() or task in self._ending else self.likeliest()
 
     def time_left(self) -> float:
         return max((task.deadline for task in self._running.values()), default=0) - time.monotonic()

@@ -11,7 +11,8 @@ from .window import Overflow
 
 _RATE_LIMIT = re.compile(r"rate_limit|too_many_requests|\b429\b")
 _PASSING = re.compile(r"overloaded|server_error|api_error|internal|unavailable|timeout|\b5\d\d\b", re.IGNORECASE)
-_CUT = re.compile(rb'"finish_reason"\s*:\s*"length"')
+_FINISH = re.compile(rb'"finish_reason"\s*:\s*"(\w+)"')
+_GAVE_UP = (b"error", b"abort", b"network_error", b"insufficient_system_resource")
 _UNCOUNTED_TOKENS = 4  # by which a full window's count may fall short
 _WINDOW_STEP = 256  # llama.cpp rounds its window to this, which shows one that is smaller than the settings say
 
@@ -31,7 +32,7 @@ class _Counts(Struct):
 
 
 class _Frame(_Error):
-    error: _Error | None = None
+    error: _Error | str | None = None
     response: _Response | None = None
     usage: _Counts | None = None
 
@@ -51,11 +52,16 @@ class StreamCheck:
     def __init__(self, endpoint: Endpoint, then: Rewriter | None) -> None:
         self._endpoint, self._then = endpoint, then
         self._is_cut = False
+        self._frames = 0
 
     async def __call__(self, data: bytes) -> bytes:
-        self._is_cut = self._is_cut or (b'"length"' in data and bool(_CUT.search(data)))
+        self._frames += 1
+        finish = found[1] if (found := _FINISH.search(data)) else b""
+        self._is_cut = self._is_cut or finish == b"length"
         if self._is_cut or b'"error"' in data:
             self._check(data)
+        if finish in _GAVE_UP:
+            raise FailedInStream(data, "server_error")
         return await self._then(data) if self._then else data
 
     def _check(self, data: bytes) -> None:
@@ -64,7 +70,10 @@ class StreamCheck:
         except (ValueError, RecursionError):
             return
         if error := frame.error or (frame.response and frame.response.error) or (frame.type == "error" and frame):
-            raise FailedInStream(data, f"{error.type} {error.code}")
+            if isinstance(error, _Error) and (error.type or error.code):
+                raise FailedInStream(data, f"{error.type} {error.code}")
+            # The first frame may hold only the role. After a second, the request was not at fault.
+            raise FailedInStream(data, "server_error" if self._frames > 2 else "")
         if self._is_cut and (counts := frame.usage):
             total = counts.prompt_tokens + counts.completion_tokens + _UNCOUNTED_TOKENS
             is_full = total >= self._endpoint.context_window or total % _WINDOW_STEP <= _UNCOUNTED_TOKENS

@@ -22,6 +22,8 @@ export function prepareModelCalls(ctx, sessions) {
     const run = sessions.runOf(sessionId)
     return run ? forTask(run.task, next()) : next()
   })
+  // A web search is a model call too.
+  ctx.on('tools/execute', ({ agent }, next) => currentTask.run(sessions.runOf(agent?.id)?.task, next))
   const { fetch } = globalThis
   globalThis.fetch = (url, init) => {
     if (!String(url).startsWith(`${process.env.DEEPSEEK_BASE_URL}/`)) return fetch(url, init)

@@ -32,7 +32,10 @@ RESULT_WITHHELD = f"A tool's result {_WITHHELD}"
 EARLIER_WITHHELD = f"Something from before this message {_WITHHELD}"
 OLDEST_WITHHELD = "The oldest part of the conversation was taken out, because the whole no longer fits the model."
 
+_BAD_REPLY = Phrase("cause.model.badReply", "The model provider's reply ended in an error, or could not be read")
 _FAILURES = {
+    "PI_AI_ERROR": _BAD_REPLY,
+    "MALFORMED_RESPONSE": _BAD_REPLY,
     "AUTH": Phrase("cause.model.AUTH", "The model provider refused the agent's key"),
     "QUOTA": Phrase("cause.model.QUOTA", "The agent's account with its model provider has run out"),
     "RATE_LIMIT": Phrase("cause.model.RATE_LIMIT", "The model provider is limiting the agent's requests"),
@@ -64,7 +67,7 @@ _STOPPED = Phrase("cause.model.UNKNOWN", "The agent stopped before it had finish
 _REASONS = ("completed", "max-tokens", "aborted", "blocked", "error")
 # DSH's clients for other providers report no status, but begin with it. None has a code for a content filter.
 _STATUS = re.compile(r"(?:\w+ API error \()?(\d{3})\b")
-_FILTERED = re.compile(r"(finish_reason:|stop reason) (content_filter|refusal)")
+_FILTERED = re.compile(r"(finish_reason:|stop reason|incomplete:) (content_filter|refusal)|^The model refused")
 # DeepSeek and OpenRouter say so with a 400.
 _UNKNOWN_MODEL = re.compile(r"model (does )?not (exist|found)|model_not_found|not a valid model", re.IGNORECASE)
 _BY_STATUS = {

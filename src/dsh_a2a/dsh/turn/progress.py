@@ -2,16 +2,13 @@
 
 import hashlib
 from collections.abc import Container
-from typing import Any
 
 import msgspec
 
-from dsh_a2a import cost
 from dsh_a2a.dsh.bridge.messages import ToolRequest
 from dsh_a2a.executor import Resumption
 
 _MAX_CALLS = 64  # only the calls of each session's last step can be needed
-_TOKEN_KEYS = ("inputTokens", "outputTokens", "cachedInputTokens", "cacheWriteTokens")
 
 
 class WaitingCall(msgspec.Struct, array_like=True):
@@ -29,20 +26,11 @@ class WaitingCall(msgspec.Struct, array_like=True):
 
 
 class SavedProgress(msgspec.Struct, omit_defaults=True):
-    usage: dict[str, Any] = {}  # as the task's metadata has it
     notices: list[str] = []  # for the final status message
     has_called: bool = False  # a tool may have run, so the request must never be given anew
     last_call: str = ""  # the key of the answering session's last permitted call, which its log must still have
     crash_notice: str = ""  # what the model is told of the last crash
     waiting: dict[str, WaitingCall] = {}  # by key
-
-    def add_usage(self, tokens: cost.Tokens, amount: int | None) -> None:
-        """A task has a cost only if each of its calls had a price."""
-        usage = self.usage
-        earlier = usage.pop("cost", None if any(usage.values()) else "0")
-        usage |= {key: usage.get(key, 0) + count for key, count in zip(_TOKEN_KEYS, tokens, strict=True) if count}
-        if earlier is not None and amount is not None:
-            usage["cost"] = cost.text_of(cost.amount_of(earlier) + amount)
 
     def add_waiting(self, request: ToolRequest, remote_task: object, running: Container[str]) -> None:
         """If there are too many, the oldest that is not `running` is forgotten."""

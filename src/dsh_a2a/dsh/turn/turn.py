@@ -15,7 +15,7 @@ from pathlib import PurePosixPath
 from msgspec import Struct
 
 from dsh_a2a import fairness, tracing
-from dsh_a2a.cost import Tokens
+from dsh_a2a.cost import Tokens, usage_with
 from dsh_a2a.dsh import conversation_folder
 from dsh_a2a.dsh.bridge import messages
 from dsh_a2a.dsh.bridge.connection import Bridge, BridgeLost, BridgeRefused, Inbox
@@ -48,7 +48,6 @@ MAX_NOTES = 10_000
 MAX_FILES = 100
 MAX_CHILDREN = 10_000
 DEEPSEEK_RECAP_CHARS = 400_000
-_USAGE_KEY = "usage"  # in a context's memory: the usage of a task that waits for an answer
 
 
 class TurnDeps(Struct):
@@ -85,10 +84,7 @@ class Turn:
         self._resumption = run.resumption
         self._resumption.pause_by(reservation.pause_requested)
         self._progress = saved = progress.load(run.resumption)
-        earlier = run.memory.get(_USAGE_KEY, {})
-        saved.usage = self._usage = saved.usage or dict(earlier.get(run.task_id, {"inputTokens": 0, "outputTokens": 0}))
-        if run.resumption.is_resumed:
-            run.resumption.save_facts({"usage": dict(self._usage)})
+        self._usage = run.resumption.facts.get("usage", {"inputTokens": 0, "outputTokens": 0})
         self._notices = list(saved.notices)  # for the final status message
         self._request = f"{run.task_id}/{len(run.history)}"  # names the run in the session's log
         tracing.of_task(run.task_id).set_model(vendor_of(reservation.spec.provider), reservation.spec.model)
@@ -265,8 +261,8 @@ class Turn:
         )
 
     def _add_usage(self, tokens: Tokens, cost: int | None) -> None:
-        self._progress.add_usage(tokens, cost)
-        self._resumption.save_facts({"usage": dict(self._usage)})
+        self._usage = usage_with(self._usage, tokens, cost)
+        self._resumption.save_facts({"usage": self._usage})
 
     def _report(self, update: Note | Progress) -> None:
         if isinstance(update, Progress):
@@ -359,8 +355,6 @@ class Turn:
             self._notices += self._checkouts.notices
         if reason == "max-tokens":
             self._notices.append(outcome.TOKEN_LIMIT)
-        if end.questions:
-            await run.host.remember(_USAGE_KEY, {run.task_id: self._usage})
         self._succeeded = True
         if end.questions:
             question = outcome.question(end.questions)

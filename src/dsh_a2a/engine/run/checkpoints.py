@@ -41,6 +41,8 @@ class Checkpoints:
         if checkpoint.is_working and claimed_task.record.state is WORKING:
             checkpoint.crashes += 1
         checkpoint.is_working = False
+        if checkpoint.facts:
+            writer.add_facts(checkpoint.facts, 0)
 
     # What the executor asks.
 
@@ -51,6 +53,10 @@ class Checkpoints:
     @state.setter
     def state(self, state: Any) -> None:
         self.checkpoint.state = state
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        return self._writer.facts
 
     def pause_by(self, requested: asyncio.Event) -> None:
         if self._pause_requested.is_set():
@@ -68,6 +74,7 @@ class Checkpoints:
             self._writer.save_checkpoint()
 
     def save_facts(self, values: dict[str, Any]) -> None:
+        self.checkpoint.facts |= values
         self._writer.add_facts(values, 0)
         self._writer.save_checkpoint()
 

@@ -168,10 +168,14 @@ class RunWriter:
         self._add(self._redaction.output(Output(output.artifact, append, output.last_chunk)))
         self._commit_soon(size)
 
+    @property
+    def facts(self) -> dict[str, Any]:
+        facts: dict[str, Any] = (self._task.metadata or {}).get("dsh", {})
+        return facts
+
     def add_facts(self, values: dict[str, Any], size: int) -> None:
         """They are stored with the next status."""
-        metadata = self._task.metadata or {}
-        self._task.metadata = metadata | {"dsh": metadata.get("dsh", {}) | self._redaction.value(values)}
+        self._task.metadata = (self._task.metadata or {}) | {"dsh": self.facts | self._redaction.value(values)}
         self._commit_soon(size)
 
     def add_progress(self, text: str, size: int) -> None:

@@ -68,6 +68,7 @@ export default {
   'cause.model.TRANSPORT': '与模型提供方的连接中断',
   'cause.model.UNKNOWN': '智能体尚未完成就停止了',
   'cause.model.WINDOW_TOO_SMALL': '模型的上下文窗口对该智能体来说太小。请加大窗口（contextWindow），或改用预设 `minimal`',
+  'cause.model.badReply': '模型提供方的回复以错误结束，或无法读取',
 
   'waiting.agent': '正在等待管理员更正该智能体的设置。',
   'waiting.behind': '正在等待该上下文中更早的任务结束。',
