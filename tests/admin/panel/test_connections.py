@@ -214,6 +214,7 @@ async def test_an_edit_sends_only_its_changes_and_a_mistake_is_shown_at_its_fiel
     expected["card"]["skills"] = [json.loads(msgspec.json.encode(SkillSettings("repeat")))]
     await hosts.fill(" example.com\n\n*.example.org\n")
     await panel.button("Save").click()
+    await expect(panel.button("Discard")).to_have_count(0)
     await expect(panel.field("Messages in a context")).to_have_value("9")
     assert await settings_of(api, "agents", "tuned") == expected
 
