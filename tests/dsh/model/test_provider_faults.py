@@ -8,7 +8,7 @@ import pytest
 from tests.dsh.support import admin, completed, needs_jail, word
 from tests.support.model import KEY, bash, calls, fail, hold, keep_alives, once, say, script, stall
 from tests.support.server import PerPeerServer, answer, eventually, folded, reason, state
-from tests.support.vendors import SUMMARY, VendorModel
+from tests.support.vendors import SUMMARY, VendorModel, is_summary_request
 
 pytestmark = needs_jail
 
@@ -59,6 +59,16 @@ async def test_a_conversation_goes_past_its_window_with_whole_answers(
         assert answer(task) == f"answer {turn}" and "message" not in task["status"]
     assert min(each.body["max_tokens"] for each in vendors.requests) >= window // 16  # half of the longest reply
     assert SUMMARY in vendors.requests[-1].text and "HTTP 400" not in server.log
+
+
+async def test_a_summary_that_fails_for_a_passing_reason_costs_no_history(server, vendors, monkeypatch):
+    alice, context, summaries = server.peer("alice", "small"), word(), itertools.count()
+    vendors.windows["vllm"] = 8192
+    monkeypatch.setattr(vendors, "refusals", [])
+    vendors.refuse(lambda call: is_summary_request(call.body["messages"]) and next(summaries) == 0, 500)
+    for words in (1500, 1500, 1500, 1800):
+        task = await completed(alice, "text " * words, contextId=context)
+    assert not reason(task) and SUMMARY in vendors.requests[-1].text and next(summaries) == 2
 
 
 async def test_a_window_that_the_preset_does_not_fit_in_is_refused_with_the_fix(server, vendors):

@@ -87,6 +87,7 @@ class CallFailed(Request):
 
     failure: Failure
     final: bool  # DSH has no remedy left
+    summary: Failure | None = None  # of the call by which DSH tried to make room
 
 
 class Resuming(Request):

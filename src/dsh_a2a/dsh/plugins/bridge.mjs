@@ -116,11 +116,21 @@ function requireAnswers(ctx, sessions) {
 
 // The host is asked before DSH tries its own remedies, and again if they give up.
 function reportFailedCalls(ctx, sessions) {
+  ctx.on('llm/stream', async function* ({ sessionId, purpose }, next) {
+    const run = sessions.runOf(sessionId)
+    if (purpose !== 'compaction' || !run?.speaks({ id: sessionId })) return yield* next()
+    for await (const chunk of next()) {
+      if (chunk.type === 'finish') run.summaryFailure = chunk.reason.failure && failureOf(chunk.reason.failure)
+      yield chunk
+    }
+  })
   ctx.on('agent/request-error', async ({ agent, failure, signal }, next) => {
     const run = sessions.runOf(agent.id)
     if (!run?.speaks(agent.session)) return next()
     run.view = new ModelView(sessions, run, agent.session)
-    const ask = async final => (await run.ask('CallFailed', { failure: failureOf(failure), final }, signal)).text
+    run.summaryFailure = undefined
+    const ask = async final =>
+      (await run.ask('CallFailed', { failure: failureOf(failure), final, summary: run.summaryFailure }, signal)).text
     let action = await ask(false)
     if (action === 'pass') action = (await next())?.kind ?? await ask(true)
     return action === 'retry' ? { kind: 'retry' } : undefined

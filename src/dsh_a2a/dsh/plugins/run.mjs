@@ -19,6 +19,7 @@ export class Run {
   request = new Set() // ids of the task's own message and of the skills that it loads
   requestKey // of the record that stands for a delegated task's message
   resumption // set if it carries on from the log
+  summaryFailure // of the summary that a failed call led to
   view // what the model sees, while the host decides on a failed call
   #steps = new WeakMap() // by session
   #isDelegationRecorded = false

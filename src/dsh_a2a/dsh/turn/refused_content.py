@@ -4,6 +4,7 @@ An error's words are no evidence, so the provider is sent parts of the conversat
 unless it refuses the whole and accepts the rest, and a probe that fails in any other way ends the search.
 """
 
+import asyncio
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from typing import Literal
@@ -19,9 +20,11 @@ from . import outcome
 MAX_PROBES = 100  # after so many, a search gives up on the messages that it has not yet cleared
 MAX_RECOVERIES = 3  # in one run
 CONFIRMATIONS = 6  # so many times running, the whole must be refused again before anything is withheld
+SUMMARY_WAITS = (0.5, 1, 4, 10)  # in seconds, before each further try of a summary in one run
 
 _QUESTION = "[This is only a test of the connection. Reply with the one word OK.]"
 _OVERFLOW = "CONTEXT_WINDOW_EXCEEDED"
+_PASSING = frozenset({"RATE_LIMIT", "SERVER", "TRANSPORT", "STREAM_CLOSED", "EMPTY_RESPONSE"})
 # These say nothing about what a request holds.
 _UNRELATED = frozenset(
     {
@@ -153,9 +156,12 @@ class Recovery:
         self._bridge, self._session, self._tell = bridge, session, tell
         self._deserves_retry = deserves_retry
         self._recoveries = 0
+        self._summary_waits = list(SUMMARY_WAITS)
 
     async def answer(self, failed: messages.CallFailed) -> Action:
         if not failed.final and self._deserves_retry(failed.failure):
+            return "retry"
+        if failed.summary and await self._may_summarise_again(failed.summary):
             return "retry"
         # DSH has a remedy of its own for a long conversation, a summary, which loses less. So it goes first.
         is_due = failed.final or failed.failure.code == _OVERFLOW
@@ -167,6 +173,15 @@ class Recovery:
                 if is_due and (finding := await search.find()):
                     return await self._withhold(items, finding)
         return "pass"
+
+    async def _may_summarise_again(self, failure: messages.Failure) -> bool:
+        """DSH tries a summary only once, but a passing failure must not cost the conversation its oldest part."""
+        if self._deserves_retry(failure):
+            return True
+        if outcome.code_of(failure) not in _PASSING or not self._summary_waits:
+            return False
+        await asyncio.sleep(self._summary_waits.pop(0))
+        return True
 
     async def _probe(self, withheld: Items) -> bool:
         notes = _notes(RefusalCause(old=withheld))
