@@ -8,6 +8,7 @@ import errno
 import os
 import stat
 import tarfile
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from io import BufferedIOBase
@@ -34,7 +35,7 @@ class Packer:
         """A file that only its owner may read or, with no content, such a folder."""
         info = tarfile.TarInfo(name)
         info.type, info.mode = (tarfile.DIRTYPE, 0o700) if content is None else (tarfile.REGTYPE, 0o600)
-        info.size = len(content or b"")
+        info.size, info.mtime = len(content or b""), int(time.time())
         self._output.write(info.tobuf() + _padded(content or b""))
 
     def add(self, name: str, path: Path | str, parent: int | None = None) -> None:
