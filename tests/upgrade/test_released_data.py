@@ -22,7 +22,8 @@ from tests.upgrade.record import ADMIN_READS, RECEIVER, REPORT, TEXT, sign_in
 def unpack(kind, folder):
     """Returns the store's place, and the release's own answers."""
     with tarfile.open(Path(__file__).parent / f"0.1.0/{kind}.tar.xz") as tar:
-        tar.extractall(folder, filter="tar")
+        tar.extraction_filter = getattr(tarfile, "tar_filter", None)  # Debian 12's Python has no filters
+        tar.extractall(folder)
     place, config = folder / "home/store.sqlite3", folder / "home/config.yaml"
     if kind == "postgres":
         place = postgres.fresh_database()
