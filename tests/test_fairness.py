@@ -1,13 +1,18 @@
 """The order in which peers' jobs get the loop, the thread and room in memory."""
 
 import asyncio
+import gc
 import threading
 import time
+import weakref
+from contextlib import suppress
+from functools import partial
 
 import pytest
 
 from dsh_a2a import fairness
 from dsh_a2a.protocol.errors import A2AError, Fault
+from tests.support.server import eventually
 
 
 def burn(seconds):
@@ -113,3 +118,25 @@ async def test_only_large_input_goes_to_the_thread():
 
     assert await thread_for(fairness.LARGE_BYTES) is threading.current_thread()
     assert await thread_for(fairness.LARGE_BYTES + 1) is not threading.current_thread()
+
+
+@pytest.mark.parametrize("call", [partial(fairness.compute, fairness.LARGE_BYTES + 1), fairness.in_thread])
+async def test_the_input_of_a_call_that_fails_does_not_wait_for_the_cycle_collector(call):
+    def refuse(body):
+        raise ValueError
+
+    async def work():
+        inputs.add(body := Body())
+        await call(refuse, body)
+
+    class Body:
+        pass
+
+    inputs, thresholds = weakref.WeakSet(), gc.get_threshold()
+    gc.set_threshold(0)
+    try:
+        with suppress(ValueError):
+            await fairness.run("refused", work())
+        await eventually(lambda: not inputs, 5)
+    finally:
+        gc.set_threshold(*thresholds)

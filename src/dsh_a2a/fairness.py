@@ -38,6 +38,7 @@ YIELDING_BYTES = 8 << 20  # or this much, while it is heavy and a light peer is 
 RESERVE_SECONDS = 30
 TRANSFER_SECONDS = 0.5
 PEER_THREADS = 2  # that wait for the disk at once
+PEER_DISCARDS = 16  # refused bodies that are being read at once
 STORE_SECONDS_PER_BYTE = 5e-9  # what is charged for the database's own time
 RECEIVE_SECONDS_PER_BYTE = 1e-9  # and for the loop's, as it reads a body from its connection
 
@@ -59,6 +60,7 @@ class Share:
         self.room = ByteSemaphore(lambda: YIELDING_BYTES if self.yields_to_others else RESERVABLE_BYTES)
         self.computing = asyncio.Semaphore(1)
         self.threads = asyncio.Semaphore(PEER_THREADS)
+        self.discarding = asyncio.Semaphore(PEER_DISCARDS)
         self._queue = queue
         self._charged_at = 0.0
 
@@ -121,6 +123,7 @@ class Share:
                     yield awaited
                 except BaseException as error:
                     thrown = error
+                del awaited  # its exception would hold this frame, and all the others would wait for the collector
         finally:
             if job.reserved:
                 job.release()
@@ -319,11 +322,15 @@ async def compute(size: int, function: Callable[..., T], *args: Any) -> T:
         if not _calls:
             sys.setswitchinterval(_USUAL_SWITCH_SECONDS)
 
+    def start() -> asyncio.Future[T]:
+        """Its exception will hold the caller's frame, which must therefore not hold it."""
+        sys.setswitchinterval(_SWITCH_SECONDS)
+        _calls.add(call := _start(share, share.computing, _threads, without_collection))
+        call.add_done_callback(done)
+        return call
+
     await share.computing.acquire()
-    sys.setswitchinterval(_SWITCH_SECONDS)
-    _calls.add(call := _start(share, share.computing, _threads, without_collection))
-    call.add_done_callback(done)
-    return await asyncio.shield(call)
+    return await asyncio.shield(start())
 
 
 def _start(

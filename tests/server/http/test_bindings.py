@@ -3,11 +3,13 @@
 import asyncio
 import gzip
 import json
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from http.client import HTTPConnection
 
 import pytest
 
+from dsh_a2a.fairness import PEER_DISCARDS
 from dsh_a2a.protocol.operations import SUCCESSORS
 from tests.support.bindings import connect, refused
 from tests.support.puppet import steps
@@ -214,10 +216,12 @@ async def test_a_caller_that_reads_nothing_until_it_has_sent_all_still_hears_its
     def send():
         connection = HTTPConnection(server.url.removeprefix("http://"))
         with closing(connection):
-            connection.request("POST", "/a2a/default", bytes(12 << 20), {"Authorization": "Bearer wrong"})
+            connection.request("POST", "/a2a/default", bytes(8 << 20), {"Authorization": "Bearer wrong"})
             return connection.getresponse().status
 
-    assert await asyncio.to_thread(send) == 401
+    with ThreadPoolExecutor(count := PEER_DISCARDS + 4) as threads:
+        sends = (asyncio.wrap_future(threads.submit(send)) for _ in range(count))
+        assert await asyncio.gather(*sends) == [401] * count
 
 
 async def test_a_request_that_is_not_http_leaves_none_of_its_text_in_the_log(server):

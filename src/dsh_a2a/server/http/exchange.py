@@ -121,6 +121,8 @@ class Exchange:
                         await fairness.reserve(MAX_BODY_BYTES)
                         fairness.release_soon()
                         began += loop.time()  # the wait was not the sender's doing
+                if size > fairness.LARGE_BYTES:
+                    self.engine.access.check_held(caller)  # the tasks that have begun meanwhile count too
                 blocks.append(block)
                 fairness.charge_received(len(block))
                 limit.reschedule(idle + min(loop.time(), began + size / MIN_UPLOAD_RATE))
@@ -133,12 +135,17 @@ class Exchange:
         aiohttp would do the same, but as no peer's job and as fast as the body comes.
         """
         request = self.request
+        if not (transport := request.transport):
+            return
         try:
             await response.prepare(request)
             await response.write_eof()
-            async with asyncio.timeout(DISCARD_SECONDS):
-                while block := await request.content.readany():
-                    fairness.charge_received(len(block) * _DISCARD_FACTOR)
+            request.content.read_nowait()
+            transport.pause_reading()  # or each that waits would buffer a megabyte
+            async with asyncio.timeout(DISCARD_SECONDS), fairness.share_of(self.peer).discarding:
+                transport.resume_reading()
+                while size := len(await request.content.readany()):
+                    fairness.charge_received(size * _DISCARD_FACTOR)
         except (TimeoutError, ConnectionError, web.RequestPayloadError, HttpProcessingError):
             request.protocol.force_close()
 
