@@ -1,6 +1,7 @@
 """A greedy peer, in a process of its own: `python -m bench.greedy KIND URL GRPC_ADDRESS`.
 
-It prints a line as it begins. When its input closes, or at its own caps, it prints how many requests were served.
+It prints a line as it begins. When its input closes, it prints how many requests were served. It fails at
+its own caps, since a peer that had stopped would flatter the figures.
 `python -m bench.greedy model` is the model of its DSH agent, and prints its URL.
 """
 
@@ -20,10 +21,10 @@ from .wire import Connection, WrongReply, message, require, text_of
 
 PEER = "greedy"
 DSH_AGENT = "other"
-MAX_SECONDS = 30
-MAX_SENT_BYTES = 600 << 20
+MAX_SECONDS = 90
+MAX_SENT_BYTES = 32 << 30  # most of which is refused
 TASK_BYTES = 8_000_000
-MAX_FILES = 8
+MAX_FILES = 64
 
 _NUMBERS = Raw(b"[%b]" % b",".join([b"123"] * 249_000))
 _DECIMALS = Raw(b"[%b]" % b",".join([b"1.10"] * 249_000))
@@ -46,8 +47,7 @@ class Greedy:
         """Drops the reply. A refusal is no fault, since the server may refuse a greedy peer."""
         body = encode(document) if document else b""
         self._sent_bytes += len(body)
-        if self._sent_bytes > MAX_SENT_BYTES:
-            await asyncio.Future()
+        require(self._sent_bytes <= MAX_SENT_BYTES, "a peer within its cap", self._sent_bytes)
         with suppress(aiohttp.ClientConnectionError):  # it was refused while still sending
             async with self._http.request("POST" if body else "GET", self._url + path, data=body or None) as reply:
                 require(reply.status in (200, 429), "a reply, or a refusal for load", reply)
@@ -106,10 +106,12 @@ class Greedy:
         part = {"text": Raw(encode("word " * 3_000_000))}
         return [lambda: self.send(part, DSH_AGENT, waits=False)] * 16
 
+    async def held(self):
+        return [lambda: self.send({"data": _DECIMALS}, "slow", waits=False)] * 16
+
     async def files(self):
         async def deliver():
-            if not next(left, 0):
-                await asyncio.Future()
+            require(next(left, 0), "a peer within its cap", MAX_FILES)
             steps = bash("truncate -s 256M f"), call("present", {"files": [{"path": "f"}]}), say("Here")
             task = await self.task(script(*steps), DSH_AGENT)
             require(any("url" in each["parts"][0] for each in task.get("artifacts", ())), "a file", task)

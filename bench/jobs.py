@@ -70,8 +70,9 @@ JOBS = {
     "grpc": Job(calls.grpc, (OURS, SDK)),
     "postgres": Job(calls.postgres, (OURS, SDK_SQL)),
     "client": Job(clients.calls, (OURS, SDK)),
-    "neighbours": Job(neighbours.neighbours, repeats_itself=True),
     "reading": Job(reading.conversation, repeats_itself=True),
+    "neighbours": Job(neighbours.on_sqlite, repeats_itself=True),
+    "neighbours-postgres": Job(neighbours.on_postgres, repeats_itself=True),
     "help": Job(operating.help_page),
 }
 # Each gives a list of `Growth`, for our server alone.

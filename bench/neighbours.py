@@ -15,7 +15,7 @@ from tests.support.server import ROOT, peers
 
 from . import servers
 from .greedy import DSH_AGENT, PEER
-from .load import prose, together
+from .load import p99, prose, together
 from .results import Figure
 from .wire import connections, require, require_answer
 
@@ -34,13 +34,15 @@ KINDS = {
     "files": "deliveries of 256 MB files",
     "prompts": "large data parts for DSH",
     "texts": "16 texts of 15 MB at once for DSH",
+    "held": "slow Python tasks that hold parsed data",
 }
 DATABASES = {"sqlite": "SQLite", "postgres": "PostgreSQL"}
 
-_PHASE_SECONDS = 4
-_WARM_UP_SECONDS = 1
+_CALLS = 101  # the fewest whose p99 is not simply the slowest
+_WARM_UP_CALLS = 10
 _UNLIMITED = {"rateLimitPerMinute": 10_000_000}
-_AGENTS = {name: _UNLIMITED | {"executor": f"bench.agents.neighbours:{name}"} for name in ("plain", "asks", "large")}
+_FUNCTIONS = ("plain", "asks", "large", "slow")
+_AGENTS = {name: _UNLIMITED | {"executor": f"bench.agents.neighbours:{name}"} for name in _FUNCTIONS}
 
 
 @asynccontextmanager
@@ -76,23 +78,23 @@ async def _server(settings):
             yield target
 
 
-async def _slowest(operations, seconds):
-    """The slowest call of each. There are too few for a p99. The gaps vary, so that some calls come after a silence."""
-    deadline, gaps = time.monotonic() + seconds, random.Random(1)
+async def _times(operations, calls):
+    """Each one's, in ms, until all have been called so often. The gaps vary, so that some come after a silence."""
+    times, gaps = [[] for _ in operations], random.Random(1)
 
-    async def repeat(operation):
-        spans = []
-        while (began := time.monotonic()) < deadline:
+    async def repeat(operation, spans):
+        while min(map(len, times)) < calls:
+            began = time.monotonic()
             await operation()
             spans.append((time.monotonic() - began) * 1000)
             await asyncio.sleep(gaps.uniform(0, 0.15))
-        return max(spans)
 
-    return await together(map(repeat, operations))
+    await together(map(repeat, operations, times))
+    return times
 
 
-async def measure(database, settings, seconds, kinds=KINDS):
-    """Each figure is of the call whose slowest time rose most. A task that does not complete raises."""
+async def measure(database, settings, calls, kinds=KINDS):
+    """Each figure is of the call whose p99 rose most. A task that does not complete raises."""
 
     async def send():
         require_answer(task := await sender.send("hello"), "ok")
@@ -115,20 +117,24 @@ async def measure(database, settings, seconds, kinds=KINDS):
         task_id, turns, figures = (await send())["id"], itertools.count(), {}
         operations, long_text = [send, send_long, get, turn], prose(100_000)
         await turn()
-        await _slowest(operations, _WARM_UP_SECONDS)
+        await _times(operations, _WARM_UP_CALLS)
         await spare_of(target.server)  # its boot would slow the calls that the others are set beside
-        alone = await _slowest(operations, seconds)
+        alone, slowest = await _times(operations, calls), 0
         for kind in kinds:
             async with _greedy(kind, target.server):
-                beside = await _slowest(operations, seconds)
-            value, base = max(zip(beside, alone, strict=True), key=lambda pair: pair[0] - pair[1])
+                beside = await _times(operations, calls)
+            value, base = max(zip(map(p99, beside), map(p99, alone), strict=True), key=lambda pair: pair[0] - pair[1])
             figures[f"beside-{kind}-{database}"] = Figure(value, base=base)
+            slowest = max(slowest, *map(max, beside))
+        figures[f"beside-any-{database}"] = Figure(slowest, base=max(map(max, alone)))
         peak = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{target.pid}/status").read_text())
         return figures | {f"greedy-memory-{database}": Figure(int(peak[1]) / 1024)}
 
 
-async def neighbours(kind, options):
-    seconds = _PHASE_SECONDS * options.seconds
-    figures = await measure("sqlite", {}, seconds)
+async def on_sqlite(kind, options):
+    return await measure("sqlite", {}, _CALLS * options.seconds)
+
+
+async def on_postgres(kind, options):
     with servers.postgres() as url:
-        return figures | await measure("postgres", {"store": url}, seconds)
+        return await measure("postgres", {"store": url}, _CALLS * options.seconds)

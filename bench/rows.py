@@ -117,8 +117,9 @@ def _rises_by(ms):
 def _beside_greedy_peers():
     for database, name in DATABASES.items():
         for kind, words in KINDS.items():
-            title = f"A quiet peer's slowest call on {name}, beside {words}, ms"
+            title = f"A quiet peer's p99 on {name}, beside {words}, ms"
             yield Row(f"beside-{kind}-{database}", title, (_rises_by(250),), (_rises_by(50),), base="Alone")
+        yield Row(f"beside-any-{database}", f"Its slowest call on {name}, beside any of them, ms", base="Alone")
         yield Row(f"greedy-memory-{database}", f"Peak memory beside greedy peers on {name}, MiB", (under(512),))
 
 

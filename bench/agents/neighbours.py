@@ -1,5 +1,7 @@
 """The function executors that a greedy peer calls."""
 
+import asyncio
+
 from dsh_a2a.executor import Question
 
 
@@ -14,3 +16,8 @@ async def asks(run):
 async def large(run):
     yield "word " * (int(run.text) // 5)
     yield Question("More?")
+
+
+async def slow(run):
+    await asyncio.sleep(2)
+    yield "ok"
