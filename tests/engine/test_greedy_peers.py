@@ -76,6 +76,16 @@ async def test_the_data_of_running_tasks_counts_and_a_body_past_the_limit_is_not
     assert await outcome(alice.send(parts)) == "COMPLETED"
 
 
+async def test_a_message_is_refused_if_its_run_would_not_fit_and_of_many_at_once_one_is_taken(alice, gate):
+    parts = [{"text": steps(["hold", gate])}, {"text": "x" * (7 << 20)}]  # six bodies fit, but only one run
+    sends = (alice.send(parts, {"returnImmediately": True, "historyLength": 0}) for _ in range(6))
+    replies = await asyncio.gather(*sends, return_exceptions=True)
+    tasks = [reply for reply in replies if not isinstance(reply, Refused)]
+    assert tasks and await outcome(alice.start(parts)) == 429
+    gate.touch()
+    assert [state(await alice.wait(task)) for task in tasks] == ["COMPLETED"] * len(tasks)
+
+
 async def test_large_data_reaches_dsh_unchanged_and_counts_only_as_text(server, model, request):
     bob, name = server.peer("bob", "dsh"), request.node.name
     parts = [{"text": script(say(hold(name), "read"))}, DATA | {"metadata": {"a": 1}}, {"data": None}]

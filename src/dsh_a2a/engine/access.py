@@ -47,6 +47,7 @@ class Access:
         self._store = store
         self._open: Counter[AccountId] = Counter()
         self._held: Counter[str] = Counter()  # by peer
+        self._held_by_runs: Counter[str] = Counter()  # a part of that
         self._reads: dict[AccountId, _Reads] = {}
 
     def enter(self, caller: Caller) -> None:
@@ -64,14 +65,17 @@ class Access:
         if size > 0:
             self.check_held(caller)
 
-    def check_held(self, caller: Caller) -> None:
-        if self._held[caller.account_id.peer] > MAX_HELD_BYTES:
+    def check_held(self, caller: Caller, *, for_run: int = 0) -> None:
+        """`for_run` must fit beside the peer's runs. Beside its other bodies too, each could keep the next one out."""
+        peer = caller.account_id.peer
+        if max(self._held[peer], self._held_by_runs[peer] + for_run) > MAX_HELD_BYTES:
             message = f"Your open requests, replies and running tasks hold over {MAX_HELD_BYTES >> 20} MiB."
             raise A2AError(Fault.TOO_MANY_REQUESTS, f"{message} Let some end.", retry_after=1)
 
     def hold_for_run(self, peer: str, size: int) -> None:
         """The same for a task that has been accepted, so that only later requests can be refused."""
         self._held[peer] += size
+        self._held_by_runs[peer] += size
 
     def leave(self, caller: Caller) -> None:
         self._open[caller.account_id] -= 1

@@ -30,6 +30,7 @@ from .caller import Caller
 from .cards import Cards
 from .dependencies import EngineDeps
 from .push import delivery
+from .run import large_message
 from .scheduler import Scheduler
 from .subscribers import ENDS_A_SEND, Stream, Waiter
 
@@ -191,7 +192,7 @@ class Sending:
 
     async def _set_data_aside(self, caller: Caller, incoming: IncomingMessage, size: int) -> None:
         """Many values take far more memory than their text, and too long to encode inside a transaction."""
-        self._deps.access.check_held(caller)  # the tasks that have begun since its body arrived count too
+        self._deps.access.check_held(caller, for_run=large_message.COPIES * size)
         values = await fairness.compute(size, codec.count_values, incoming.message.plain_values())
         if values > _MANY_VALUES:
             self._deps.access.hold(caller, values * codec.VALUE_BYTES)

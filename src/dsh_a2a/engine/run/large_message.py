@@ -14,7 +14,7 @@ from dsh_a2a.protocol import codec
 from dsh_a2a.protocol.types import Message, Part
 from dsh_a2a.store.records import ClaimedTask
 
-_COPIES = 4  # in the task's history, as a line of that, decoded, and on its way to the model
+COPIES = 4  # in the task's history, as a line of that, decoded, and on its way to the model
 _VALUE_BYTES = 2 * codec.VALUE_BYTES  # for its memory, and as much again for the collector's time
 
 
@@ -49,6 +49,6 @@ class LargeMessage:
         self._access.hold_for_run(self._peer, -self._held_bytes)
 
     def _hold(self, values: int) -> None:
-        size = _COPIES * self._size + values * _VALUE_BYTES
+        size = COPIES * self._size + values * _VALUE_BYTES
         self._access.hold_for_run(self._peer, size - self._held_bytes)
         self._held_bytes = size
