@@ -146,7 +146,10 @@ def _edit_entry(lines: list[str], key: Node, value: Node, old: Any, change: Any)
     elif own and _is_block(value, MappingNode) and isinstance(change, Mapping) and new:
         _edit(lines, value, old, change)
     elif own and isinstance(new, list) and new and (items := _items(lines[start + 1 : end], value)):
-        lines[start + 1 : end] = _edited_list(items, old, _meaning(flow_text(new)))
+        dash = items[0].lines[0].partition("-")[0] + "-"
+        lines[start + 1 : end] = _edited_list(items, _Layout(dash), old, _meaning(flow_text(new)))
+    elif own and isinstance(new, list) and new and _is_commented_flow_list(lines, value):
+        _edit_flow_list(lines, value, indent, old, _meaning(flow_text(new)))
     else:
         inline = isinstance(old, dict) and bool(old) and not _is_block(value, MappingNode)
         fresh = (
@@ -155,8 +158,8 @@ def _edit_entry(lines: list[str], key: Node, value: Node, old: Any, change: Any)
         is_prose = isinstance(value, ScalarNode) and value.style in ("|", ">")
         comments = _comments(lines[start : start + 1 if is_prose else end])
         if comments and _comments(lines[start : start + 1]):
-            remark = comments.pop(0)
-            fresh[0] += lines[start][len(lines[start].removesuffix(remark).rstrip()) :]
+            fresh[0] += _remark(lines[start])
+            del comments[0]
         lines[start:end] = [*fresh, *(f"{indent}  {comment}" for comment in comments)]
 
 
@@ -186,17 +189,62 @@ class _Item(NamedTuple):
     lines: list[str]
 
 
-def _edited_list(items: list[_Item], old: list[Any], new: list[Any]) -> list[str]:
+class _Layout(NamedTuple):
+    """What stands before and after each item of a list."""
+
+    dash: str  # with its indent, and only spaces in a flow list
+    comma: str = ""
+
+    def line(self, value: Any) -> str:
+        return f"{self.dash} {flow_text(value)}{self.comma}"
+
+
+def _is_commented_flow_list(lines: list[str], node: Node) -> bool:
+    if not (isinstance(node, SequenceNode) and node.flow_style and node.value):
+        return False
+    starts = [each.start_mark.index for each in (node, *node.value)]
+    has_alias = starts != sorted(set(starts))
+    return not has_alias and bool(_comments(lines[node.start_mark.line : node.end_mark.line]))
+
+
+def _edit_flow_list(lines: list[str], node: Node, indent: str, old: list[Any], new: list[Any]) -> None:
+    """Gives each item a line of its own. A comment after several items is the last one's."""
+    first, last = node.value[0].start_mark, node.value[-1].end_mark
+    opening, closing = node.start_mark.line, node.end_mark.line
+    is_alone = not lines[first.line][: first.column].strip()
+    layout = _Layout(" " * (max(first.column if is_alone else 0, len(indent) + 2) - 1), ",")
+
+    def notes(above: int, below: int) -> list[str]:
+        return [line for line in lines[above + 1 : below] if line.lstrip()[:1] in ("", "#")]
+
+    items, previous = [], opening
+    for item, following in zip(node.value, [*node.value[1:], None], strict=True):
+        start, end = item.start_mark, item.end_mark
+        text = lines[start.line : end.line + 1]
+        is_shared = following and following.start_mark.line == end.line
+        remark = "" if is_shared else _remark(text[-1][end.column :])
+        text[-1] = f"{text[-1][: end.column]},{remark}"
+        text[0] = f"{layout.dash} {text[0][start.column :]}"
+        items.append(_Item(notes(previous, start.line), text))
+        previous = end.line
+    lines[opening : closing + 1] = [
+        lines[opening][: first.column].rstrip() if first.line == opening else lines[opening],
+        *_edited_list(items, layout, old, new),
+        *notes(last.line, closing),
+        f"{indent}]" if last.line == closing else re.sub(r"^( *), *", r"\1", lines[closing]),
+    ]
+
+
+def _edited_list(items: list[_Item], layout: _Layout, old: list[Any], new: list[Any]) -> list[str]:
     """Each item that stays keeps its lines, and takes the comments above it wherever it goes."""
-    dash = items[0].lines[0].partition("-")[0] + "-"
     places, result = counterparts(old, new), []
     notes = {at: _notes_that_stay(items[at].above, old[at]) for at in set(range(len(old))).difference(places)}
     for at, value in zip(places, new, strict=True):
         if at is None:
-            result.append(f"{dash} {flow_text(value)}")
+            result.append(layout.line(value))
             continue
         result += [line for gone in sorted(notes) if gone < at for line in notes.pop(gone)]
-        result += [*items[at].above, *_edited_item(items[at].lines, dash, old[at], value)]
+        result += [*items[at].above, *_edited_item(items[at].lines, layout, old[at], value)]
     return result + [line for gone in sorted(notes) for line in notes[gone]]
 
 
@@ -230,20 +278,21 @@ def _notes_that_stay(above: list[str], removed: Any) -> list[str]:
     return above[: len(above) - len(attached)]
 
 
-def _edited_item(lines: list[str], dash: str, old: Any, new: Any) -> list[str]:
+def _edited_item(lines: list[str], layout: _Layout, old: Any, new: Any) -> list[str]:
     if old == new:
         return lines
+    dash = layout.dash
     # Without its dash, an item is a document of its own.
     alone = "\n".join([" " * len(dash) + lines[0][len(dash) :], *lines[1:]])
     with suppress(ConfigError):
-        if _is_block(yaml_reader.compose(alone), MappingNode):
+        if not layout.comma and _is_block(yaml_reader.compose(alone), MappingNode):
             edited = rewrite(alone, _difference(old, new)).split("\n")[:-1]
             first = next(at for at, line in enumerate(edited) if line.strip() and not line.lstrip().startswith("#"))
             edited[first] = dash + edited[first][len(dash) :]
             return edited
     comments = _comments(lines)
     remark = f"  {comments.pop(0)}" if _comments(lines[:1]) else ""
-    return [f"{dash} {flow_text(new)}{remark}", *(f"{' ' * len(dash)} {comment}" for comment in comments)]
+    return [layout.line(new) + remark, *(f"{' ' * len(dash)} {comment}" for comment in comments)]
 
 
 def _difference(old: dict[str, Any], new: dict[str, Any]) -> Changes:
@@ -271,6 +320,11 @@ def _end(lines: Sequence[str], key: Node) -> int:
 
 def _comments(lines: Sequence[str]) -> list[str]:
     return [comment for comment in _QUOTED_OR_COMMENT.findall("\n".join(lines)) if comment]
+
+
+def _remark(line: str) -> str:
+    """The comment that ends `line`, with the space before it."""
+    return "".join(line[len(line.removesuffix(comment).rstrip()) :] for comment in _comments([line]))
 
 
 def block_lines(data: Mapping[str, Any], indent: str) -> list[str]:

@@ -45,6 +45,28 @@ def test_names_take_their_comments_along_and_an_item_that_is_commented_out_stays
     assert rewrite("keys:\n# - {kid: old}\n- {kid: a}\n- {kid: b}\n", {"keys": [{"kid": "b"}]}).count("#") == 1
 
 
+@pytest.mark.parametrize(
+    ("written", "new", "expected"),
+    [
+        (
+            "[  # who\n    # Ops.\n    a,  # pager\n    b, # gone\n    'c'  # last\n    # d,\n  ]  # all",
+            ["c", "e", "a"],
+            "[  # who\n    'c',  # last\n    e,\n    # Ops.\n    a,  # pager\n    # d,\n  ]  # all",
+        ),
+        ("[a,  # first\n    b, c]  # third", ["c", "a"], "[\n    c,  # third\n    a,  # first\n  ]"),
+        (
+            "[\n    {id: a, name: A},  # first\n    {id: b,  # second\n     name: '#'},\n  ]",
+            [{"id": "b", "name": "#"}, {"id": "a", "name": "Z"}],
+            "[\n    {id: b,  # second\n     name: '#'},\n    {id: a, name: Z},  # first\n  ]",
+        ),
+        ("[a,\n    b]  # both", ["b"], "[b]\n    # both"),
+    ],
+)
+def test_comments_stay_with_their_items_between_brackets_too(written, new, expected):
+    around = "top:\n  list: {}\n  after: x\n".format
+    assert rewrite(around(written), {"top": {"list": new}}) == around(expected)
+
+
 def test_any_edit_of_any_layout_gives_exactly_the_new_list():
     chance = random.Random(3)
     layouts = [
@@ -57,8 +79,10 @@ def test_any_edit_of_any_layout_gives_exactly_the_new_list():
         "  - - nested\n    - list\n",
     ]
     values = ["v", "多\n行", ["p", "q"], {"k": "z"}, "# no", "- no"]
-    for _ in range(100):
-        text = "list:\n" + "".join(chance.sample(layouts, 4)) + "after: x\n"
+    in_brackets = ["a, ", "\n  # above\n  b  # word\n  ,", '"two\n  lines",', "id: c, # pair\n ", "[d, # in\n  e],"]
+    for turn in range(150):
+        items = "".join(chance.sample(layouts if turn < 100 else in_brackets, 4))
+        text = f"list:\n{items}after: x\n" if turn < 100 else f"list: [{items}]\nafter: x\n"
         new = chance.sample([*parse(text)["list"], {"id": "e"}, "word"], 4)
         for item in (item for item in new if isinstance(item, dict)):
             item[chance.choice([*item, "added"])] = chance.choice(values)
