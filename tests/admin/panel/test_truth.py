@@ -132,6 +132,10 @@ async def test_a_preview_shows_a_refused_token_and_the_whole_cause_of_a_failure(
         await preview(Token="Right-0123456789")
         await panel.submit("Connect")
         await expect(panel.main.get_by_role("article")).to_contain_text("Connected")
+        [name] = (each["name"] for each in (await api.get("remotes"))["remotes"])
+        for token, standing in {"Wrong-0123456789": "Failing", "Right-0123456789": "Connected"}.items():
+            await api.call("PATCH", f"remotes/{name}", token=token)
+            await expect(panel.main.get_by_role("article")).to_contain_text(standing)
 
 
 async def test_a_setting_for_the_next_start_is_tried_shown_and_undone(panel, server, api, restored, closed_port):

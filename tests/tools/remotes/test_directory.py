@@ -160,6 +160,25 @@ async def test_health_follows_calls_across_processes(tmp_path):
         assert not (await host.context().call("r__ask", prompt="hi")).is_error and not await error_elsewhere()
 
 
+async def test_a_403_is_a_failure_unless_calls_are_served_all_the_same(tmp_path):
+    async def forbidden(request):
+        return web.Response(status=403)
+
+    async with MockRemote() as remote, Host(tmp_path, r=(remote, {"tokenEnv": "REMOTE_TOKEN"})) as host:
+
+        async def error(*, is_forbidden):
+            remote.pages = {"/rpc": forbidden} if is_forbidden else {}
+            return (await host.toolbox.directory.refresh("r")).last_error
+
+        assert "a call was refused" in await error(is_forbidden=True)
+        assert (await host.context().call("r__ask", prompt="hi")).is_error
+        assert not await error(is_forbidden=False)
+        assert "a call was refused" in await error(is_forbidden=True)
+        remote.pages = {}
+        assert not (await host.context().call("r__ask", prompt="hi")).is_error
+        assert not await error(is_forbidden=True)
+
+
 async def test_a_remote_can_be_set_not_to_stream(tmp_path):
     async with MockRemote() as remote, Host(tmp_path, r=(remote, {"streaming": False})) as host:
         assert words((await host.context().call("r__ask", prompt="hi")).text) == "echo: hi"

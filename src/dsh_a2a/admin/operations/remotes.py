@@ -104,6 +104,8 @@ async def edit(
     admin.expect(expected, "remotes", name)
     notices = await admin.edit(entries.edit_entry, "remotes", name, settings or {}, token=token)
     await admin.record("remote.edit", name=name, settings=summary(settings or {}), newToken=token is not None)
+    if token and admin.server and (remote := admin.settings.remotes.get(name)) and remote.enabled:
+        await admin.server.directory.refresh(name)  # or it would pass for connected until an agent called it
     return Edited(notices)
 
 

@@ -101,6 +101,7 @@ class _LastCall(msgspec.Struct, rename="camel"):
     source: str
     error: str = ""
     blocks_reads: bool = False  # whether reading a task would fail in the same way
+    trial_forbidden: bool = False  # whether asking for a task that does not exist got a 403
 
 
 Saved = TypeVar("Saved", _Known, _LastCall)
@@ -243,7 +244,7 @@ class Remote:
             client.ignored_fields = ignored
             error = await self._extend(client)
             self._use(_Known(self._known.source, card, str(card_url), error, timestamp(now_ms()), ignored=ignored))
-            if self._last_call.blocks_reads:
+            if self._last_call.blocks_reads or (self._last_call.error and self._last_call.trial_forbidden):
                 await self._check_access(client)
         except ClientError as failure:
             self._known.error = phrase_of(failure)
@@ -256,10 +257,13 @@ class Remote:
         """How a call went. A task that fails or says nothing was still served, so that is no error here."""
         if isinstance(error, NoAnswer) or (isinstance(error, Refused) and error.fault in _REQUEST_FAULTS):
             error = None
-        last = _LastCall(self._known.source)
+        last = _LastCall(self._known.source, trial_forbidden=self._last_call.trial_forbidden)
         if error:
             last.error = self._redacted(Phrase("remote.callFailed", "The last call failed. {cause}", cause=error))
             last.blocks_reads = _blocks_reads(error)
+        await self._record(last)
+
+    async def _record(self, last: _LastCall) -> None:
         if last != self._last_call:
             self._last_call = last
             await self._write(self._call_file, last)
@@ -296,19 +300,20 @@ class Remote:
     async def try_access(self, *, is_saved: bool) -> None:
         """Finds out whether calls are turned away, which a public card does not show.
 
-        Some servers answer 403 for any task that is not the caller's, so that does not count if it `is_saved`.
+        Some servers answer 403 for any task that is not the caller's, so that counts only until a call is served.
         """
         if self.error or not self.client:
             return
         with suppress(TimeoutError):
             error = await asyncio.wait_for(_obstacle(self.client), _TRIAL_S)
-            if error and not error.passing and (_blocks_reads(error) or not is_saved):
+            if error and not error.passing and (_blocks_reads(error) or not self._last_call.trial_forbidden):
                 refused = Phrase(
                     "remote.accessRefused",
                     "The card was read, but a call was refused. Check the token. {cause}",
                     cause=error,
                 )
-                self._last_call = _LastCall(self._known.source, self._redacted(refused), _blocks_reads(error))
+                blocks = _blocks_reads(error)
+                self._last_call = _LastCall(self._known.source, self._redacted(refused), blocks, not blocks)
                 if is_saved:
                     await self._write(self._call_file, self._last_call)
 
@@ -322,7 +327,7 @@ class Remote:
 
     async def _check_access(self, client: Client) -> None:
         if not await _obstacle(client):
-            await self.record_call(None)
+            await self._record(_LastCall(self._known.source))
 
     def _use(self, known: _Known) -> None:
         if known.card:
