@@ -15,6 +15,7 @@ from dsh_a2a.dsh.spec import build_tool_listing_spec
 from dsh_a2a.dsh.validation import lack_of_tools
 from dsh_a2a.i18n import Phrase, at, phrase_of
 from dsh_a2a.interfaces import Checks
+from dsh_a2a.protocol import codec
 from dsh_a2a.sandbox import bubblewrap
 
 from . import agent_warnings
@@ -32,9 +33,13 @@ async def problems(checks: Checks, agents: Agents) -> list[Finding]:
     ]
 
 
-def dsh(config: Config, agents: Agents) -> SlowCheck:
-    inputs = {name: (agent.preset, agent.patches, agent.isolation) for name, agent in agents.items()}
-    return SlowCheck("dsh", inputs, partial(_boot, config, agents))
+def dsh(config: Config, agents: Agents) -> Iterator[SlowCheck]:
+    """One check for all agents that load the same plugins in the same jail."""
+    alike: dict[bytes, Agents] = {}
+    for name, agent in agents.items():
+        alike.setdefault(codec.fingerprint([agent.preset, agent.patches, agent.isolation]), {})[name] = agent
+    for setup, group in (alike or {b"": {}}).items():
+        yield SlowCheck(f"dsh.{setup.hex()}", [*group], partial(_boot, config, group), boots=True)
 
 
 async def _boot(config: Config, agents: Agents) -> list[Finding]:
@@ -45,19 +50,19 @@ async def _boot(config: Config, agents: Agents) -> list[Finding]:
         shipped = {preset.id for preset in await listing.list_presets(config) if preset.source == SHIPPED}
     except ConfigError as error:
         return [Finding("dsh", "fail", phrase_of(error))]
-    failures = []
-    for name, agent in agents.items():
-        if agent.patches or agent.preset not in shipped:
-            try:
-                await listing.list_tools(config, build_tool_listing_spec(config.home, config.current().settings, agent))
-            except ConfigError as error:
-                failures.append(Finding("dsh", "fail", at(f"agents.{name}.preset", phrase_of(error)), f"agents.{name}"))
+    agent = next(iter(agents.values()))
+    if agent.patches or agent.preset not in shipped:
+        try:
+            await listing.list_tools(config, build_tool_listing_spec(config.home, config.current().settings, agent))
+        except ConfigError as error:
+            cause = phrase_of(error)
+            return [Finding("dsh", "fail", at(f"agents.{name}.preset", cause), f"agents.{name}") for name in agents]
     works = Phrase(
         "doctor.dsh",
         "DSH {version} is set up, with each agent's preset.",
         version=version("deepseek-harness-runtime-bin"),
     )
-    return failures or [Finding("dsh", "ok", works)]
+    return [Finding("dsh", "ok", works)]
 
 
 def jail(agents: Agents, server: Running | None) -> Iterator[Finding]:

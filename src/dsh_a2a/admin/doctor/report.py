@@ -48,7 +48,7 @@ async def _findings(
     problems = await of_agents.problems(checks, agents)
     unloadable = {each.about for each in problems if each.check == "dsh"}
     wanted = [
-        of_agents.dsh(config, {name: agent for name, agent in on_dsh.items() if f"agents.{name}" not in unloadable}),
+        *of_agents.dsh(config, {name: agent for name, agent in on_dsh.items() if f"agents.{name}" not in unloadable}),
         *of_tools.entries(config),
         *of_server.next_store(config, server),
     ]
@@ -74,6 +74,7 @@ async def _findings(
 
 
 def _without_contradictions(findings: list[Finding]) -> list[Finding]:
-    """A check does not pass as a whole if it fails for one agent."""
+    """A check does not pass as a whole if it fails for one agent, and what it finds for several is said once."""
+    findings = [*dict.fromkeys(findings)]
     failed = {each.check for each in findings if each.result == "fail"}
     return [each for each in findings if each.about or each.result in ("warn", "fail") or each.check not in failed]

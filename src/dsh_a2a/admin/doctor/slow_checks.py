@@ -1,8 +1,10 @@
 """Keeps the findings of checks that boot DSH or use the network, so that a page can ask for them often.
 
-A check runs only when its findings are asked for, and is repeated when they are old or its inputs have changed.
+A check runs only when its findings are asked for, and is repeated when they are old or its inputs have changed. A
+failure is tried ever less often, since a server may lock an account whose password it keeps refusing.
 """
 
+import asyncio
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
@@ -12,13 +14,15 @@ from dsh_a2a.background import BackgroundTasks
 from dsh_a2a.dsh.finding import Finding
 
 _PASSED_SECONDS = 600
-_FAILED_SECONDS = 60
+_FAILED_SECONDS = 60  # after the first failure; it doubles, up to the wait after a pass
+_CALLS_AT_ONCE = 4
 
 
 class SlowCheck(NamedTuple):
     name: str
     inputs: object  # findings hold only while this stays equal
     run: Callable[[], Awaitable[list[Finding]]]
+    boots: bool = False  # whether it may start DSH, which the pool's limits do not count
 
 
 @dataclass
@@ -27,6 +31,7 @@ class _Result:
     findings: list[Finding] = field(default_factory=list)
     has_ended: bool = False
     expires: float = 0
+    pause: float = 0  # after the last run, if that failed
 
 
 class SlowChecks:
@@ -35,6 +40,7 @@ class SlowChecks:
         self._results: dict[str, _Result] = {}
         self._running: set[str] = set()
         self._tasks = BackgroundTasks("One of doctor's checks failed.")
+        self._booting, self._calling = asyncio.Semaphore(), asyncio.Semaphore(_CALLS_AT_ONCE)
 
     @property
     def is_complete(self) -> bool:
@@ -72,10 +78,13 @@ class SlowChecks:
 
     async def _run(self, check: SlowCheck, result: _Result) -> None:
         try:
-            result.findings = await check.run()
+            async with self._booting if check.boots else self._calling:
+                if self._results.get(check.name) is result:  # or its entry has changed or gone while it waited
+                    result.findings = await check.run()
         finally:
             has_failed = any(each.result == "fail" for each in result.findings)
-            result.expires = time.monotonic() + (_FAILED_SECONDS if has_failed else _PASSED_SECONDS)
+            result.pause = min(2 * result.pause or _FAILED_SECONDS, _PASSED_SECONDS) if has_failed else 0
+            result.expires = time.monotonic() + (result.pause if has_failed else _PASSED_SECONDS)
             result.has_ended = True
             self._running.remove(check.name)
             self.ended += 1
