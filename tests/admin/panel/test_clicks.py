@@ -20,6 +20,12 @@ _CLICK_ON_ARRIVAL = """() => new Promise((resolve) => new MutationObserver((_, o
   const click = new MouseEvent('click', {bubbles: true, cancelable: true, detail: 1})
   setTimeout(() => resolve(approve.dispatchEvent(click)))
 }).observe(document.body, {childList: true, subtree: true}))"""
+_CLICK_WHEN_RENAMED = """() => void (window.wasTaken = new Promise((resolve) => {
+  const button = [...document.querySelectorAll('main button')].find((each) => each.textContent === 'Disable')
+  const click = new MouseEvent('click', {bubbles: true, cancelable: true, detail: 1})
+  new MutationObserver(() => setTimeout(() => resolve(button.dispatchEvent(click))))
+    .observe(button, {characterData: true, childList: true, subtree: true})
+}))"""
 
 
 async def waiting(peer, command):
@@ -126,6 +132,24 @@ async def test_every_way_to_take_access_away_names_the_work_that_it_cancels(pane
     assert (await settings_of(api, "agents", "busy"))["trustedPeers"] == ["carol"]
     await panel.submit("Save")
     assert (await settings_of(api, "agents", "busy"))["trustedPeers"] == []
+
+
+async def test_disabling_names_the_queued_work_and_a_second_click_does_not_undo_it(panel, server, api):
+    await api.post("agents", name="queued", settings={"executor": PUPPET, "trustedPeers": ["alice"]})
+    alice = server.peer("alice", "queued")
+    running = await alice.start(FOR_EVER, contextId="one")
+    queued = await alice.start(FOR_EVER, contextId="one")
+    await panel.open("agents/queued/settings")
+    await panel.button("Disable").click()
+    await expect(panel.dialog).to_contain_text(re.compile(f"Disable queued.*cancels 1 .*{queued['id'][-8:]}"))
+    await panel.submit("Cancel")
+    for task in (queued, running):
+        await alice.cancel(task)
+
+    await panel.page.evaluate(_CLICK_WHEN_RENAMED)
+    await panel.button("Disable").click()
+    assert await panel.page.evaluate("window.wasTaken") is False
+    assert (await settings_of(api, "agents", "queued"))["enabled"] is False
 
 
 async def test_only_shortening_retention_asks_first(panel, server, api):

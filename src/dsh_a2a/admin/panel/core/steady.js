@@ -1,6 +1,7 @@
 // Keeps a live list still under the pointer, so that a click lands on what was read. A list is an element with `steady`.
 // While the pointer is in one, its rows keep their places. Anywhere, a row's buttons ignore clicks just after they have
-// appeared, moved or changed, which protects a finger too, and a pointer that is on its way.
+// appeared, moved or changed, which protects a finger too, and a pointer that is on its way. So does any other button
+// that a drawing puts under the pointer, or gives another meaning there.
 
 const GUARD_MS = 1000
 
@@ -52,12 +53,23 @@ export function steadily(draw) {
   const anchor = held && ([...held.querySelectorAll('button'), ...held.children].find(isPointedAt) ?? held)
   const top = anchor?.getBoundingClientRect().top
   const before = new Map(known.flatMap((list) => [...list.children].map((row) => [row, buttonsOf(row)])))
+  const pointedAt = buttonUnderPointer()
   document.documentElement.classList.remove('paused')
   draw()
   if (anchor?.isConnected) scrollOrPad(anchor.getBoundingClientRect().top - top)
   else document.querySelector('main')?.removeAttribute('style')
   const rows = known.flatMap((list) => [...list.children])
   rows.filter((row) => buttonsOf(row) !== (before.get(row) ?? '')).forEach(guard)
+  // A dialog that was drawn opens first.
+  queueMicrotask(() => {
+    const { button, label } = buttonUnderPointer()
+    if (button && (button !== pointedAt.button || label !== pointedAt.label)) guard(button.parentElement)
+  })
+}
+
+function buttonUnderPointer() {
+  const button = pointer && document.elementFromPoint(pointer.x, pointer.y)?.closest('button.button')
+  return { button, label: button?.textContent }
 }
 
 function buttonsOf(row) {

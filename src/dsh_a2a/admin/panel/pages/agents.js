@@ -12,10 +12,11 @@ import { fields } from '../forms/fields.js'
 import { newName } from '../forms/name.js'
 import { badge, chip, chips, empty, frame, heading, notice, tile } from '../ui/blocks.js'
 import { button } from '../ui/buttons.js'
-import { openDialog } from '../ui/dialogs.js'
+import { confirm, openDialog } from '../ui/dialogs.js'
 import { icon } from '../ui/icons.js'
 import { loaded } from '../ui/loading.js'
 import { OPEN_STATES, countOf } from '../ui/states.js'
+import { unfinished } from '../ui/stopped-work.js'
 import { toast } from '../ui/toasts.js'
 import { stateBadge } from './agent-problems.js'
 import { Claim } from './claim.js'
@@ -85,7 +86,13 @@ export function toggleButton({ name, enabled }, kind) {
     await change('PATCH', path('agents', name), { settings: { enabled: !enabled } })
     toast(t(enabled ? 'common.nowDisabled' : 'common.nowEnabled', { name }))
   }
-  return button(t(enabled ? 'common.disable' : 'common.enable'), toggle, { kind })
+  const disable = async () => {
+    const stops = [{ agent: name, state: 'submitted' }]
+    if ((await unfinished(stops)).total === 0) return toggle()
+    const [title, text] = [t('agents.disableTitle', { name }), t('agents.disableText')]
+    confirm({ title, text, stops, action: t('common.disable'), submit: toggle })
+  }
+  return button(t(enabled ? 'common.disable' : 'common.enable'), enabled ? disable : toggle, { kind })
 }
 
 /** `model` is a {provider, model} to start with, and `created(name)` is told of the new agent. */

@@ -20,6 +20,11 @@ export default {
     '打开此对话框后又有新任务开始，因此尚未执行任何操作。请查看列表后再次确认。',
   ],
 
+  'agents.disableTitle': ['Disable {name}?', '停用 {name}？'],
+  'agents.disableText': [
+    'Its running tasks finish. Those that are queued are rejected when their turn comes.',
+    '正在运行的任务会继续完成。排队中的任务轮到时将被拒绝。',
+  ],
   'agents.withdrawTitle': ['Take {name} away from {peers}?', '取消 {peers} 对 {name} 的访问权限？'],
   'retention.title': ['Delete older records?', '删除较早的记录？'],
   'retention.tasks': [

@@ -14,7 +14,7 @@ const whose = (agent, peer) => t('stops.whose', { agent, peer: peerName(peer) })
 
 /** The `total` of unfinished tasks that match any of `filters`, and the first few `tasks`. */
 export async function unfinished(filters) {
-  const ask = (filter) => call('GET', 'tasks', { ...filter, state: OPEN_STATES.join(), limit: MOST })
+  const ask = (filter) => call('GET', 'tasks', { state: OPEN_STATES.join(), ...filter, limit: MOST })
   const pages = await Promise.all(filters.map(ask))
   return {
     tasks: pages.flatMap(({ tasks }) => tasks).slice(0, MOST),
