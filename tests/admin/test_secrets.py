@@ -68,6 +68,8 @@ async def test_a_key_in_a_url_or_in_a_names_place_is_shown_nowhere(server):
             # These two handle signals, which takes a process of their own.
             said.append(await (server.cli(*words) if words[0] in ("send", "probe") else run(server, *words)))
             assert (said[-1][0] == 0) == ("list" in words)
+    await api.post("providers", name="keyed", settings={"baseUrl": f"http://127.0.0.1:9/v1?key={SECRET}"})
+    said += [await api.get("providers"), await api.get("settings"), await api.get("doctor")]
     with pytest.raises(Denied, match="name of a credential") as refusal:
         await api.call("PUT", f"credentials/{SECRET}", value="KEY")
     said += [str(refusal.value), await api.metrics(), server.log, await api.get("status"), await api.get("audit")]

@@ -239,6 +239,15 @@ def test_a_mask_is_never_saved(config, home):
         entries.edit_entry(home, "remotes", "r", {"url": "https://old.test/b?key=***"})
     assert config.current().settings.remotes["r"].url == "https://old.test/a2a?key=in-the-url"
 
+    real, hidden = (f"postgresql://bot:{password}@db.test/app" for password in ("in-an-argument", "***"))
+    entries.add_entry(home, "mcpServers", "db", {"command": ["db-mcp", real], "env": {"DB": real}})
+    entries.edit_entry(home, "mcpServers", "db", {"command": ["db-mcp", "--read-only", hidden]})
+    for change in ({"command": ["db-mcp", f"{hidden}2"]}, {"env": {"DB": None, "DATABASE": hidden}}):
+        with pytest.raises(ConfigError, match=r"mcpServers\.db\.\S+: \*\*\* stands for"):
+            entries.edit_entry(home, "mcpServers", "db", change)
+    assert config.current().settings.mcp_servers["db"].command == ["db-mcp", "--read-only", real]
+    entries.add_agent(home, "writer", {"instructions": f"Write URLs as {hidden}."})
+
 
 SHARED = {
     "by name": ("ALICE", ".credentials.yaml", "ALICE: both"),

@@ -9,7 +9,7 @@ import msgspec
 from dsh_a2a.admin.errors import AdminError
 from dsh_a2a.admin.operation import Reply, operation
 from dsh_a2a.config.description import SectionDescription, Words, describe
-from dsh_a2a.filters.urls import masked
+from dsh_a2a.filters.urls import masked_deeply
 from dsh_a2a.i18n import Phrase, joined
 
 from .fields import Edited, Expected
@@ -170,5 +170,5 @@ async def _try_for_next_start(admin: AdminContext, changes: dict[str, Any]) -> l
 
 
 def _top_level(settings: Settings) -> dict[str, Any]:
-    values = {key: value for key, value in msgspec.to_builtins(settings, enc_hook=str).items() if key not in _SECTIONS}
-    return values | {"store": masked(settings.store)}
+    values = msgspec.to_builtins(settings, enc_hook=str)
+    return {key: masked_deeply(value) for key, value in values.items() if key not in _SECTIONS}

@@ -15,14 +15,13 @@ from dsh_a2a.config.credentials import WITHDRAWN, Values, new_token
 from dsh_a2a.config.entry_kinds import KINDS, noun_of
 from dsh_a2a.config.errors import ConfigError
 from dsh_a2a.config.names import CREDENTIAL_NAME, may_be_token, shown
-from dsh_a2a.config.yaml_reader import as_mapping
+from dsh_a2a.config.yaml_reader import as_list, as_mapping
 from dsh_a2a.config.yaml_writer import Changes, merged
 from dsh_a2a.filters.urls import MASK, masked
 from dsh_a2a.i18n import Phrase, at, joined
 
 Given = Mapping[tuple[str, str], str]  # new secrets, by the section and name of their entry
 
-_URL_KEYS = ("url", "baseUrl", "tokenUrl", "jwksUrl", "store")
 _PREFIXES = {"providers": "A2A_PROVIDER", "remotes": "A2A_OUTBOUND"}
 _PREFIXES |= {kind.section: kind.credential_prefix for kind in KINDS}
 
@@ -91,26 +90,30 @@ def unused_name(prefix: str, name: str, taken: Collection[str]) -> str:
 
 
 def unmasked(data: Any, changes: Changes, prefix: str = "") -> Changes:
-    """A URL that comes back as it was shown stands for the real one. A mask in any other is refused."""
+    """A text that comes back with its URLs masked, as it was shown, stands for the real one. Any other mask is refused.
+
+    An agent's settings are shown as they are.
+    """
     result = dict(changes)
     for key, change in changes.items():
-        old = as_mapping(data).get(key)
-        if isinstance(change, Mapping):
-            result[key] = unmasked(old, change, f"{prefix}{shown(key)}.")
-        elif key in _URL_KEYS and isinstance(change, str) and MASK in change:
-            if not isinstance(old, str) or change not in (old, masked(old)):
-                raise ConfigError(
-                    at(
-                        prefix + key,
-                        Phrase(
-                            "secret.masked",
-                            "{mask} stands for a hidden value. Type that value in its place.",
-                            mask=MASK,
-                        ),
-                    )
-                )
-            result[key] = old
+        old, path = as_mapping(data).get(key), prefix + shown(key)
+        if isinstance(change, Mapping) and path != "agents":
+            result[key] = unmasked(old, change, f"{path}.")
+        elif isinstance(change, list):
+            result[key] = [_real(item, as_list(old), path) for item in change]
+        else:
+            result[key] = _real(change, [old], path)
     return result
+
+
+def _real(value: Any, saved: list[Any], path: str) -> Any:
+    if not (isinstance(value, str) and MASK in value.partition("://")[2]):
+        return value
+    meant = {each for each in saved if isinstance(each, str) and value in (each, masked(each))}
+    if len(meant) != 1:
+        hidden = Phrase("secret.masked", "{mask} stands for a hidden value. Type that value in its place.", mask=MASK)
+        raise ConfigError(at(path, hidden))
+    return meant.pop()
 
 
 def check_name(name: str, values: Values, key: str = "") -> None:
