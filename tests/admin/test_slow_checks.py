@@ -42,6 +42,9 @@ async def test_findings_are_kept_until_their_inputs_change_or_a_failure_is_old(m
         assert slow.known(checks("bad")) == []
         await eventually(lambda: slow.known(checks("bad")) and runs.count("bad") > 1)
 
+        [broken] = await slow.anew([SlowCheck("services.b", None, AsyncMock(side_effect=KeyError("secret")))])
+        assert broken.result == "fail" and "services.b broke off with KeyError." in broken.detail
+
 
 async def test_few_run_at_once_and_a_failure_is_tried_ever_less_often(monkeypatch):
     clock, running, most, runs = SimpleNamespace(now=0), Counter(), Counter(), []

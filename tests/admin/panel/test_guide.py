@@ -27,6 +27,7 @@ async def test_the_guide_leads_from_nothing_to_an_answer(browser, model, tmp_pat
         await panel.button("Test").click()
         await expect(step).to_contain_text("DEEPSEEK_API_KEY is not set")
         await panel.field("API key").fill("sk-typed-for-deepseek")
+        await expect(panel.button("Save the key and test")).to_be_visible()
         await panel.button("Add provider").click()
         await panel.field("Service", panel.dialog).select_option("Ollama")
         await expect(panel.field("Name", panel.dialog)).to_have_value("ollama")

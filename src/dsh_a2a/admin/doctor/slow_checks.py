@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from dsh_a2a.background import BackgroundTasks
 from dsh_a2a.dsh.finding import Finding
+from dsh_a2a.i18n import Phrase
 
 _PASSED_SECONDS = 600
 _FAILED_SECONDS = 60  # after the first failure; it doubles, up to the wait after a pass
@@ -81,6 +82,16 @@ class SlowChecks:
             async with self._booting if check.boots else self._calling:
                 if self._results.get(check.name) is result:  # or its entry has changed or gone while it waited
                     result.findings = await check.run()
+        except Exception as error:
+            # Its words may hold a secret, so only the log has them.
+            crashed = Phrase(
+                "doctor.crashed",
+                "The check of {name} broke off with {error}. The log has the traceback.",
+                name=check.name,
+                error=type(error).__name__,
+            )
+            result.findings = [Finding("doctor", "fail", crashed)]
+            raise
         finally:
             has_failed = any(each.result == "fail" for each in result.findings)
             result.pause = min(2 * result.pause or _FAILED_SECONDS, _PASSED_SECONDS) if has_failed else 0

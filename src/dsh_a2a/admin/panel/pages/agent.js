@@ -28,6 +28,8 @@ const TABS = {
   settings: ['settings.title', settings],
 }
 
+const NAMED = 5 // peers in a title
+
 const editors = new Map() // by agent, so that unsaved changes outlast a look at another page
 
 export function agentPage({ names: [name, tab = ''] }) {
@@ -114,7 +116,8 @@ async function beforeSaving(agent, { original, values }) {
   const lost = callers(original).filter((peer) => !callers(values).includes(peer))
   const stops = lost.map((peer) => ({ agent, peer }))
   if ((await unfinished(stops)).total === 0) return null
-  const title = t('agents.withdrawTitle', { name: agent, peers: lost.map(peerName).join(', ') })
+  const peers = lost.length > NAMED ? t('agents.peerCount', { count: lost.length }) : lost.map(peerName).join(', ')
+  const title = t('agents.withdrawTitle', { name: agent, peers })
   return { title, stops, action: t('common.save') }
 }
 

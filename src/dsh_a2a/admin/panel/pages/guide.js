@@ -89,7 +89,10 @@ function modelStep({ settings: { providers }, credentials, defaults }) {
       button(t('providers.add'), () => providerDialog(providers, undefined, added), { symbol: 'plus' }),
       h(
         'div.row',
-        submitButton(t('providers.test'), { busy: modelForm.busy, kind: isTried && tested.ok ? '' : 'primary' }),
+        submitButton(t(key ? 'guide.saveAndTest' : 'providers.test'), {
+          busy: modelForm.busy,
+          kind: isTried && tested.ok ? '' : 'primary',
+        }),
         isTried && model && next(tested.ok),
       ),
     ),

@@ -13,6 +13,7 @@ export default {
     '已内置 DeepSeek。要使用其他服务或自己的服务器，请添加提供方。“测试”会发起一次小型调用。',
   ],
   'guide.keyKept': ['A key is set. Leave this empty to keep it.', '已设置密钥，留空则保持不变。'],
+  'guide.saveAndTest': ['Save the key and test', '保存密钥并测试'],
   'guide.agent': ['Publish an agent', '发布智能体'],
   'guide.agent.note': [
     'An agent is what other teams call. It runs on the model above, with the instructions that you give it.',

@@ -3,6 +3,7 @@
 export default {
   'doctor.clearText': '令牌以明文在网络上传输。请设置 tls，或在前面加一层代理。',
   'doctor.config': '{path} 有效。',
+  'doctor.crashed': '对 {name} 的检查因 {error} 而中断。日志中有调用栈。',
   'doctor.disk': '{path} 只剩 {free} MiB 可用空间。请清理空间，或设置 retentionDays。',
   'doctor.dsh': 'DSH {version} 已就绪，各智能体的预设均可加载。',
   'doctor.exposed': '其他用户可以访问你的令牌。请运行：chmod 600 {path}',
