@@ -130,6 +130,11 @@ async def test_every_way_to_take_access_away_names_the_work_that_it_cancels(pane
     await panel.button("Save").click()
     await is_named()
     assert (await settings_of(api, "agents", "busy"))["trustedPeers"] == ["carol"]
+    await panel.submit("Cancel")
+    await panel.page.route("**/api/tasks?*", lambda route: route.abort(), times=3)
+    panel.excuse("net::ERR_FAILED")
+    await panel.button("Save").click()
+    await expect(panel.dialog).to_contain_text("cannot be listed just now")
     await panel.submit("Save")
     assert (await settings_of(api, "agents", "busy"))["trustedPeers"] == []
 
@@ -140,12 +145,19 @@ async def test_disabling_names_the_queued_work_and_a_second_click_does_not_undo_
     running = await alice.start(FOR_EVER, contextId="one")
     queued = await alice.start(FOR_EVER, contextId="one")
     await panel.open("agents/queued/settings")
-    await panel.button("Disable").click()
-    await expect(panel.dialog).to_contain_text(re.compile(f"Disable queued.*cancels 1 .*{queued['id'][-8:]}"))
-    await panel.submit("Cancel")
+    await panel.field("Enabled").wait_for(state="attached")
+    await panel.unfold()
+    await panel.field("Enabled").uncheck()
+    for way in ("Save", "Disable"):
+        await panel.button(way).click()
+        await expect(panel.dialog).to_contain_text(re.compile(f"Disable queued.*cancels 1 .*{queued['id'][-8:]}"))
+        await panel.submit("Cancel")
+    await panel.button("Discard").click()
     for task in (queued, running):
         await alice.cancel(task)
+    await panel.page.reload()
 
+    await panel.button("Disable").wait_for()
     await panel.page.evaluate(_CLICK_WHEN_RENAMED)
     await panel.button("Disable").click()
     assert await panel.page.evaluate("window.wasTaken") is False

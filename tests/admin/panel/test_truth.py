@@ -109,6 +109,13 @@ async def test_nothing_that_is_disabled_is_listed_as_reachable(panel, server, ap
     await expect(row.locator(".chip")).to_have_count(0)
     await expect(await rotated()).to_have_count(0)
     await expect(panel.dialog).to_contain_text("It can call no agent while it is disabled")
+    await panel.submit("Done")
+    await panel.button("Snippet", row).click()
+    await expect(panel.dialog).to_contain_text("It can call no agent while it is disabled")
+    await panel.open("agents/default")
+    await expect(panel.main).to_contain_text("Answers at /a2a")
+    await panel.button("Disable").click()
+    await expect(panel.main).not_to_contain_text("Answers at /a2a")
 
 
 async def test_a_preview_shows_a_refused_token_and_the_whole_cause_of_a_failure(panel, server, api, restored):
@@ -136,6 +143,9 @@ async def test_a_preview_shows_a_refused_token_and_the_whole_cause_of_a_failure(
         for token, standing in {"Wrong-0123456789": "Failing", "Right-0123456789": "Connected"}.items():
             await api.call("PATCH", f"remotes/{name}", token=token)
             await expect(panel.main.get_by_role("article")).to_contain_text(standing)
+    await panel.open("audit")
+    await expect(panel.row("added the remote")).to_be_visible()
+    await expect(panel.main.get_by_role("listitem").get_by_text("0", exact=True)).to_have_count(0)
 
 
 async def test_a_setting_for_the_next_start_is_tried_shown_and_undone(panel, server, api, restored, closed_port):

@@ -17,7 +17,7 @@ import { peerName } from '../ui/states.js'
 import { unfinished } from '../ui/stopped-work.js'
 import { toast } from '../ui/toasts.js'
 import { missingKeyNotices, stateBadge } from './agent-problems.js'
-import { defaultBadge, exposure, toggleButton } from './agents.js'
+import { beforeDisabling, defaultBadge, exposure, toggleButton } from './agents.js'
 import { consoleView, forgetConversation } from './console.js'
 import { findingsOn } from './findings.js'
 import { taskTable } from './tasks.js'
@@ -43,7 +43,7 @@ export function agentPage({ names: [name, tab = ''] }) {
           title: card.name || name,
           note: card.description,
           parent: [t('agents.title'), link(['agents'])],
-          status: [stateBadge(agent), exposure(agent), defaultBadge(name)],
+          status: [stateBadge(agent), exposure(agent), defaultBadge(agent)],
         },
         toggleButton(agent),
         button(t('common.delete'), () => deleteDialog(name), { kind: 'danger', symbol: 'trash' }),
@@ -109,16 +109,18 @@ function settings({ name, settings }) {
   return editors.get(name).view(settings, (draft) => agentForm(draft, name))
 }
 
-/** A peer that loses its access loses its unfinished tasks too. */
+/** A peer that loses its access loses its unfinished tasks too, and an agent that is disabled its queued ones. */
 async function beforeSaving(agent, { original, values }) {
   const everyone = read('peers').data?.peers.map(({ name }) => name) ?? []
   const callers = ({ trustedPeers, anonymous }) => [...(trustedPeers ?? everyone), ...(anonymous ? ['-anonymous-'] : [])]
   const lost = callers(original).filter((peer) => !callers(values).includes(peer))
   const stops = lost.map((peer) => ({ agent, peer }))
-  if ((await unfinished(stops)).total === 0) return null
+  const disabling = original.enabled && !values.enabled && beforeDisabling(agent)
+  const affects = async (filters) => (await unfinished(filters)).total !== 0
+  if (!(await affects(stops))) return disabling && (await affects(disabling.stops)) && disabling
   const peers = lost.length > NAMED ? t('agents.peerCount', { count: lost.length }) : lost.map(peerName).join(', ')
   const title = t('agents.withdrawTitle', { name: agent, peers })
-  return { title, stops, action: t('common.save') }
+  return { title, text: disabling && disabling.text, stops, action: t('common.save') }
 }
 
 async function deleteDialog(name) {

@@ -16,7 +16,6 @@ import { confirm, openDialog } from '../ui/dialogs.js'
 import { icon } from '../ui/icons.js'
 import { loaded } from '../ui/loading.js'
 import { OPEN_STATES, countOf } from '../ui/states.js'
-import { unfinished } from '../ui/stopped-work.js'
 import { toast } from '../ui/toasts.js'
 import { stateBadge } from './agent-problems.js'
 import { Claim } from './claim.js'
@@ -60,7 +59,7 @@ function agentCard(agent) {
     chips([
       sandbox ? [chip(settings.preset), chip(settings.model)] : chip(settings.executor),
       exposure(agent),
-      defaultBadge(name),
+      defaultBadge(agent),
     ]),
     h('p.muted.small', counts.filter(Boolean).join(' · ')),
     h('footer.row.tight', tab('console', 'terminal'), tab('settings', 'settings'), toggleButton(agent, 'quiet last')),
@@ -76,24 +75,28 @@ export function exposure({ sandbox, settings }) {
 }
 
 /** Marks the agent that callers reach without naming one. */
-export function defaultBadge(name) {
+export function defaultBadge({ name, enabled }) {
   const { agent, path } = read('default-agent').data ?? {}
-  return agent === name && badge('accent', t('agents.answersAt', { path }))
+  return enabled && agent === name && badge('accent', t('agents.answersAt', { path }))
 }
 
-export function toggleButton({ name, enabled }, kind) {
+export function toggleButton({ name, enabled, tasks }, kind) {
   const toggle = async () => {
     await change('PATCH', path('agents', name), { settings: { enabled: !enabled } })
     toast(t(enabled ? 'common.nowDisabled' : 'common.nowEnabled', { name }))
   }
-  const disable = async () => {
-    const stops = [{ agent: name, state: 'submitted' }]
-    if ((await unfinished(stops)).total === 0) return toggle()
-    const [title, text] = [t('agents.disableTitle', { name }), t('agents.disableText')]
-    confirm({ title, text, stops, action: t('common.disable'), submit: toggle })
-  }
-  return button(t(enabled ? 'common.disable' : 'common.enable'), enabled ? disable : toggle, { kind })
+  const ask = () => confirm({ ...beforeDisabling(name), submit: toggle })
+  const action = enabled && countOf(tasks, ['submitted']) ? ask : toggle
+  return button(t(enabled ? 'common.disable' : 'common.enable'), action, { kind })
 }
+
+/** What to `confirm` if the agent has queued tasks. */
+export const beforeDisabling = (name) => ({
+  title: t('agents.disableTitle', { name }),
+  text: t('agents.disableText'),
+  stops: [{ agent: name, state: 'submitted' }],
+  action: t('common.disable'),
+})
 
 /** `model` is a {provider, model} to start with, and `created(name)` is told of the new agent. */
 export function createDialog(defaults, model, created = (name) => go(['agents', name])) {

@@ -96,12 +96,12 @@ function action({ actor, action, detail }) {
 
 function notes({ agents, newToken, newKey, newKeys, revoke, stored, folders, changes }) {
   return [
-    agents?.length && !changes && say('audit.agents', { names: list(agents) }),
+    agents?.length > 0 && !changes && say('audit.agents', { names: list(agents) }),
     (newToken || newKey) && t('audit.newSecret'),
     newKeys && say('audit.newKeys', { names: list(newKeys) }),
     revoke === true && t('audit.oldKeysDropped'),
     stored === 'adopt' && t('audit.adopted'),
-    folders?.length && say('audit.folders', { names: list(folders) }),
+    folders?.length > 0 && say('audit.folders', { names: list(folders) }),
   ]
 }
 

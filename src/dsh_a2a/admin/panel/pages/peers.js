@@ -192,7 +192,7 @@ function snippetDialog({ name }) {
     title: t('snippet.titleFor', { name }),
     wide: true,
     draft: new Draft({}), // choosing a framework fills in nothing that could be lost
-    body: () => snippetView(reached()) ?? h('p', t('peers.reachesNothing')),
+    body: () => snippetView(reached()) ?? (outOfReach({ name, agents: [] }) || h('p', t('peers.reachesNothing'))),
   })
 }
 

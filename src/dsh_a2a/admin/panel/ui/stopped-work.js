@@ -12,10 +12,14 @@ const MOST = 5
 
 const whose = (agent, peer) => t('stops.whose', { agent, peer: peerName(peer) })
 
-/** The `total` of unfinished tasks that match any of `filters`, and the first few `tasks`. */
+/**
+ * The `total` of unfinished tasks that match any of `filters`, and the first few `tasks`. The total is null if they
+ * cannot be listed, since a store that is down must not keep the operator from taking access away.
+ */
 export async function unfinished(filters) {
   const ask = (filter) => call('GET', 'tasks', { state: OPEN_STATES.join(), ...filter, limit: MOST })
-  const pages = await Promise.all(filters.map(ask))
+  const pages = await Promise.all(filters.map(ask)).catch(() => null)
+  if (!pages) return { tasks: [], total: null }
   return {
     tasks: pages.flatMap(({ tasks }) => tasks).slice(0, MOST),
     total: pages.reduce((sum, { total }) => sum + total, 0),
@@ -31,10 +35,9 @@ export class StoppedWork {
     return this.#filters.length > 0 && !this.#found
   }
 
-  // A store that is down must not keep the operator from revoking a peer.
   async #look() {
     const filters = this.#filters
-    const found = await unfinished(filters).catch(() => ({ tasks: [], total: null }))
+    const found = await unfinished(filters)
     if (filters === this.#filters) this.#found = found
   }
 
