@@ -1,17 +1,16 @@
 from contextlib import asynccontextmanager
-from unittest import mock
 
 from dsh_a2a.config.settings import AgentSettings
 from dsh_a2a.engine.admission_policy import AdmissionPolicy
 from dsh_a2a.protocol import codec
 from dsh_a2a.protocol.time_and_ids import new_id
 from dsh_a2a.protocol.types import Message, Part, Role
-from dsh_a2a.store import admission, replicas, runs, schema
+from dsh_a2a.store import admission, replicas, runs
 from dsh_a2a.store.accounts import AccountId
 from dsh_a2a.store.backends.postgres import Postgres
 from dsh_a2a.store.backends.sqlite import Sqlite
 from dsh_a2a.store.records import Change, RunParameters
-from dsh_a2a.store.schema import migrate
+from dsh_a2a.store.schema import migrate, migrate_to
 from dsh_a2a.store.writer import Store
 
 ALICE = AccountId("default", "alice")
@@ -30,24 +29,30 @@ async def connected(place):
 
 
 @asynccontextmanager
-async def joined(place, lease_ms=600_000):
-    """A replica's store, with no engine."""
+async def _opened(place):
     store = Store(await Postgres.connect(place, None) if isinstance(place, str) else Sqlite(place))
     try:
-        await migrate(store.database)
-        store.epoch = await store.write_global(replicas.join, store.database.clock, "test", lease_ms, 0)
         yield store
     finally:
         await store.close()
 
 
 @asynccontextmanager
+async def joined(place, lease_ms=600_000):
+    """A replica's store, with no engine."""
+    async with _opened(place) as store:
+        await migrate(store.database)
+        store.epoch = await store.write_global(replicas.join, store.database.clock, "test", lease_ms, 0)
+        yield store
+
+
+@asynccontextmanager
 async def first_release(place):
-    """A store with the schema of release 0.1.0, whose replica has stopped by the end of the block."""
-    with mock.patch.object(schema, "migrations", return_value=schema.migrations()[:1]):
-        async with joined(place) as store:
-            yield store
-            await store.write_global(replicas.leave, store.epoch)
+    """A store with the schema of release 0.1.0, and no replica."""
+    async with _opened(place) as store:
+        async with store.database.transaction() as db:
+            await migrate_to(1, store.database, db)
+        yield store
 
 
 async def insert(store, table, columns, rows):

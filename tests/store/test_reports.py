@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 from dsh_a2a.admin.operations import reports
 from dsh_a2a.protocol.time_and_ids import DAY_MS, now_ms, timestamp
-from dsh_a2a.store import admin_queries, outcomes
+from dsh_a2a.store import admin_queries, outcomes, retention
 from tests.store.support import ACCOUNT_IDS, add_accounts, first_release, insert, is_within, joined
 
 HOUR_MS = DAY_MS // 24
@@ -27,9 +27,10 @@ async def test_the_overview_has_exactly_the_tasks_of_its_period_however_far_the_
     ]
     async with first_release(place) as old:
         await add_accounts(old)
-        columns = "id, account, context, state, updated, created, seq, turn, origin, head"
-        rows = [(str(n), a, "c", s, at, at - ms, 0, 0, b"{}", b"{}") for n, (a, s, at, ms) in enumerate(tasks)]
+        columns = "n, id, account, context, state, updated, created, seq, turn, origin, head"
+        rows = [(n + 1, str(n), a, "c", s, at, at - ms, 0, 0, b"{}", b"{}") for n, (a, s, at, ms) in enumerate(tasks)]
         await insert(old, "tasks", columns, rows)
+        await insert(old, "histories", "task, receipts, messages", [(n + 1, b"", b"{}") for n in range(len(rows))])
 
     async def check():
         for hours in PERIODS:
@@ -48,20 +49,26 @@ async def test_the_overview_has_exactly_the_tasks_of_its_period_however_far_the_
     async with joined(place) as store:
         db = store.database.background
         await check()
+        await store.write(ACCOUNT_IDS[1], retention.delete_tasks, now - HOUR_MS // 2)  # before any is counted
+        await check()
         for ended_before in (now - 3 * DAY_MS, now - 4 * HOUR_MS + 7, now + 1):
             while tally := await outcomes.next_tally(db, ended_before, now):
                 # As two replicas would.
                 await asyncio.gather(*(store.write_global(outcomes.add, tally) for _ in range(2)))
             await check()
 
+        await store.write(ACCOUNT_IDS[3], retention.delete_tasks, now)
+        await check()
+        await outcomes.expire_deleted(store, now)
         # What has been counted is not read again.
         await store.write_global(lambda batch: batch.db.run("DELETE FROM tasks WHERE updated > ?", now - HOUR_MS // 2))
         await check()
-        await store.write_global(lambda batch: batch.db.run("DELETE FROM tasks WHERE account = 3"))
         while await store.write(ACCOUNT_IDS[3], outcomes.forget):
             pass
         tasks = [task for task in tasks if task[0] != 3]
         await check()
+        await outcomes.expire_deleted(store, now + 93 * DAY_MS)
+        assert not await db.all("SELECT n FROM deleted_tasks")
 
 
 async def test_pages_hold_each_matching_context_once_and_in_order(store):

@@ -31,7 +31,7 @@ def history(*parts, role=Role.USER):
 
 
 async def index_up_to(store, ended_before):
-    while update := await index.next_addition(store.database.background, ended_before):
+    while update := await index.next_update(store.database.background, ended_before):
         await asyncio.gather(*(index.add(store, update) for _ in range(2)))  # as two replicas would
 
 
@@ -126,7 +126,7 @@ async def test_pages_hold_each_match_once_however_far_the_index_has_come(place, 
 
 async def test_a_task_that_is_deleted_while_it_is_being_indexed_stays_out(store):
     await store.write(ALICE, events.move, (await admit(store)).record, FAILED)
-    update = await index.next_addition(store.database.background, LATEST)
+    update = await index.next_update(store.database.background, LATEST)
     assert "hello" in update.bitmaps
     await store.write(ALICE, retention.delete_tasks, LATEST)
     await store.write_global(index.apply, update)

@@ -15,7 +15,7 @@ from dsh_a2a.protocol.lifecycle import INPUT_REQUIRED, REJECTED, SUBMITTED, WORK
 from dsh_a2a.protocol.time_and_ids import new_id
 from dsh_a2a.protocol.types import Message, Part, Task, TaskPushNotificationConfig
 
-from . import events, reads, runs, stored_bytes, usage, webhooks
+from . import events, late_ends, reads, runs, stored_bytes, usage, webhooks
 from .accounts import NUMBERS, Account, Counters
 from .database import Row
 from .records import NO_MESSAGES, Change, ClaimedTask, Record, RunParameters
@@ -159,6 +159,8 @@ async def _create(
     )
     batch.db.insert("histories", "task, receipts, messages", n, incoming.fingerprint, line)
     account.count(None, state)
+    if late_ends.is_late(batch, state, now):
+        await late_ends.rewind_jobs(batch, now)
     record = Record(n, task_id, account.n, context_id, state, now, 0, parameters, head, line, None)
     if rejection:
         events.save_notes(batch, n, [events.state_note(now, state, rejection)])

@@ -7,6 +7,7 @@ from dsh_a2a.protocol import codec, lifecycle
 from dsh_a2a.protocol.frames import status_frame
 from dsh_a2a.protocol.types import Part, TaskState
 
+from . import late_ends
 from .accounts import NUMBERS, Account
 from .records import Change, Record
 from .writer import PUSH_OWED, Batch
@@ -71,6 +72,8 @@ async def move(batch: Batch, account: Account, record: Record, state: TaskState,
         "SET state = ?, updated = ?, seq = ?, head = ?, canceling = 0, approval = NULL WHERE n = ?",
         *(NUMBERS[state], batch.now, record.seq, record.head, record.n),
     )
+    if late_ends.is_late(batch, state, batch.now):
+        await late_ends.rewind_jobs(batch, batch.now)
     frames = status_frame(task)
     change = Change(account.account_id, record.id, record.context_id, record.created, record.seq, state, frames, record)
     await append(batch, account, record.n, change)

@@ -1,7 +1,8 @@
 """How many tasks ended, how, and how quickly. They are counted ahead, so that the overview need not read them all.
 
 A task that has ended never changes, so a background job counts it a little later and its own commit pays nothing. A
-report adds the few tasks that have not been counted yet, which makes its counts exact.
+report adds the few tasks that have not been counted yet, which makes its counts exact. A task that is deleted
+leaves a row in `deleted_tasks`, so it is counted in the same way whenever it went.
 
 *Counts* are one large number with 64 bits for each counter: the tasks by state, the tasks by band of duration, and each
 band's milliseconds. Adding two such numbers adds every counter, in the same time however many tasks they hold.
@@ -22,10 +23,10 @@ from dsh_a2a.protocol.types import TaskState
 from . import progress
 from .accounts import ENDED_NUMBERS, STATES, Account, numbers
 from .admin_queries import LATEST, Scope, of_accounts
-from .database import Reader, Row
+from .database import Reader, Row, marks
 from .packed import pack, unpack
 from .progress import Progress
-from .writer import Batch
+from .writer import Batch, Store
 
 MINUTE_MS = 60_000
 
@@ -34,6 +35,8 @@ _KEEP_MS = 92 * DAY_MS  # a little longer than the longest period of the overvie
 _SLOTS = {MINUTE_MS: 1500 * MINUTE_MS, 15 * MINUTE_MS: _KEEP_MS, 180 * MINUTE_MS: _KEEP_MS, DAY_MS: _KEEP_MS}
 _SLOTS_AT_ONCE = 24
 _FORGOTTEN_AT_ONCE = 100
+_DELETED_AT_ONCE = 2000
+_TABLES = ("tasks", "deleted_tasks")
 _Key = tuple[str, str, int, int]  # of a row of `outcomes`
 
 # The store holds the places of these, so they cannot change. Each bound is a fifth above the last, up to a week.
@@ -44,6 +47,7 @@ _MS_AT = _TASKS_AT + len(_BOUNDS_MS) + 1
 _COUNTERS = struct.Struct(f"<{_MS_AT + len(_BOUNDS_MS) + 1}Q")
 
 _ENDED = f"state IN ({ENDED_NUMBERS})"
+_EVERY_ACCOUNT = "account IN (SELECT n FROM accounts)"
 _REPLACE = "(agent, peer, width, at) DO UPDATE SET counts = excluded.counts"
 
 
@@ -57,6 +61,12 @@ def _band(low: int, high: int) -> str:
 
 
 _GROUP = f"state, {_band(0, len(_BOUNDS_MS))}, count(*), CAST(sum(updated - created) AS bigint)"  # for `_counts`
+
+
+def _ended(condition: str) -> str:
+    """SQL for a table of the ended tasks, deleted or not. It takes the condition's values twice."""
+    arms = (f"SELECT account, state, created, updated FROM {each} WHERE {_ENDED} AND {condition}" for each in _TABLES)
+    return f"({' UNION ALL '.join(arms)}) AS t"
 
 
 def _counts(state: int, band: int, tasks: int, ms: int) -> int:
@@ -100,9 +110,12 @@ class Tally(NamedTuple):
 
 async def next_tally(db: Reader, ended_before: int, now: int) -> Tally | None:
     done = await progress.of(db, "outcomes")
-    first = "SELECT min(updated) FROM tasks WHERE account = a.n AND updated >= ?"
-    firsts = ", ".join(f"min(({first} AND state = {numbers(state)}))" for state in _ENDINGS)
-    [row] = await db.all(f"SELECT {firsts} FROM accounts a", *[max(done.updated, now - _KEEP_MS)] * len(_ENDINGS))
+    firsts = [
+        f"min((SELECT min(updated) FROM {table} WHERE account = a.n AND updated >= ? AND state = {numbers(state)}))"
+        for table, state in product(_TABLES, _ENDINGS)
+    ]
+    since = max(done.updated, now - _KEEP_MS)
+    [row] = await db.all(f"SELECT {', '.join(firsts)} FROM accounts a", *[since] * len(firsts))
     if (start := min((at for at in row if at is not None), default=LATEST)) >= ended_before:
         return None
     # The wide slots of old tasks are counted many at once, up to the time from which minutes are kept.
@@ -113,12 +126,11 @@ async def next_tally(db: Reader, ended_before: int, now: int) -> Tally | None:
     groups = await db.all(
         f"""
         SELECT a.agent, a.peer, ended.* FROM (
-            SELECT account, updated - updated % {widths[0]}, {_GROUP} FROM tasks
-            WHERE account IN (SELECT n FROM accounts) AND {_ENDED} AND updated >= ? AND updated < ? GROUP BY 1, 2, 3, 4
+            SELECT account, updated - updated % {widths[0]}, {_GROUP}
+            FROM {_ended(f"{_EVERY_ACCOUNT} AND updated >= ? AND updated < ?")} GROUP BY 1, 2, 3, 4
         ) AS ended JOIN accounts a ON a.n = account
         """,
-        start,
-        end,
+        *(start, end) * 2,
     )
     # Only the slots that the stretch starts in can hold tasks already.
     sql = "SELECT agent, peer, width, at, counts FROM outcomes WHERE width = ? AND at = ?"
@@ -141,16 +153,41 @@ async def add(batch: Batch, tally: Tally) -> None:
     """Does nothing if another replica has counted meanwhile."""
     if not await progress.advance(batch, "outcomes", tally.after, tally.after._replace(updated=tally.ended_before)):
         return
-    for width, keep in _SLOTS.items():
-        await batch.db.run("DELETE FROM outcomes WHERE width = ? AND at < ?", width, batch.now - keep - width)
+    for width, keep in _SLOTS.items():  # and for a day longer, in case the clock is set back
+        await batch.db.run("DELETE FROM outcomes WHERE width = ? AND at < ?", width, batch.now - keep - DAY_MS)
     for key, counts in tally.rows.items():
         batch.db.insert("outcomes", "agent, peer, width, at, counts", *key, counts, on_conflict=_REPLACE)
 
 
+async def keep_deleted(batch: Batch, task_numbers: list[int]) -> None:
+    """For the transaction that deletes these tasks, before it does."""
+    columns = "account, state, updated, n, created"
+    await batch.db.run(
+        f"""INSERT INTO deleted_tasks ({columns}) SELECT {columns} FROM tasks
+        WHERE n IN ({marks(task_numbers)}) AND updated >= ? ON CONFLICT DO NOTHING""",
+        *(*task_numbers, batch.now - _KEEP_MS),
+    )
+
+
+async def expire_deleted(store: Store, now: int) -> None:
+    old = f"{_EVERY_ACCOUNT} AND {_ENDED} AND updated < ?"
+    while await store.database.background.one(f"SELECT 1 FROM deleted_tasks WHERE {old} LIMIT 1", now - _KEEP_MS):
+        await store.write_global(_drop_deleted, old, now - _KEEP_MS)
+
+
+async def _drop_deleted(batch: Batch, which: str, value: int) -> int:
+    await batch.db.exclude()
+    key = "account, state, updated, n"
+    some = f"SELECT {key} FROM deleted_tasks WHERE {which} LIMIT {_DELETED_AT_ONCE}"
+    return await batch.db.run(f"DELETE FROM deleted_tasks WHERE ({key}) IN ({some})", value)
+
+
 async def forget(batch: Batch, account: Account) -> bool:
-    """Takes some of an account's slots out of the counts. False if it had none left."""
+    """Takes some of an account's deleted tasks or slots out of the counts. False if it had none left."""
     db, slot = batch.db, "WHERE agent = ? AND peer = ? AND width = ? AND at = ?"
     await progress.invalidate(batch, "outcomes")
+    if await _drop_deleted(batch, "account = ?", account.n):
+        return True
     sql = f"SELECT width, at, counts FROM outcomes WHERE agent = ? AND peer = ? LIMIT {_FORGOTTEN_AT_ONCE}"
     rows = await db.all(sql, *account.account_id)
     for (width, at, own), owner in product(rows, _owners(*account.account_id)):
@@ -171,7 +208,11 @@ async def report(db: Reader, scope: Scope, width: int, now: int) -> Counter[int]
     agents = "IN (SELECT agent FROM accounts WHERE peer = ?)" if scope.peer and not scope.agent else "= ?"
     counted = f"""SELECT at, counts, 0, 0, 0, 0 FROM outcomes
         WHERE agent {agents} AND peer = ? AND width = ? AND at >= ? AND at < ?"""
-    live = f"SELECT updated - updated % {width}, NULL, {_GROUP} FROM tasks WHERE {accounts} AND {_ENDED} AND updated >="
+
+    def live(condition: str, *values: int) -> tuple[Any, ...]:
+        sql = f"SELECT updated - updated % {width}, NULL, {_GROUP} FROM {_ended(f'{accounts} AND {condition}')}"
+        return f"{sql} GROUP BY 1, 3, 4", *(*accounts.values, *values) * 2
+
     # One statement reads all of it, so no task is missed or counted twice if the counting moves on meanwhile.
     uncounted = "coalesce((SELECT updated FROM progress WHERE job = 'outcomes' AND updated > ?), ?)"
     parts: list[tuple[Any, ...]] = [
@@ -179,8 +220,8 @@ async def report(db: Reader, scope: Scope, width: int, now: int) -> Counter[int]
             (counted, scope.agent or scope.peer, scope.peer, each, start, end)
             for each, (start, end) in zip(widths, pairwise(starts), strict=True)
         ),
-        (f"{live} ? AND updated < ? GROUP BY 1, 3, 4", *accounts.values, scope.since, starts[0]),
-        (f"{live} {uncounted} GROUP BY 1, 3, 4", *accounts.values, starts[0], starts[0]),
+        live("updated >= ? AND updated < ?", scope.since, starts[0]),
+        live(f"updated >= {uncounted}", starts[0], starts[0]),
     ]
     sql, values = " UNION ALL ".join(part[0] for part in parts), [value for part in parts for value in part[1:]]
     buckets: Counter[int] = Counter()

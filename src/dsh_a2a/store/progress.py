@@ -32,16 +32,18 @@ async def advance(batch: Batch, job: Job, before: Progress, after: Progress) -> 
     """False if another replica, or a deletion, has come first."""
     await batch.db.exclude()
     if is_current := await of(batch.db, job) == before:
-        _save(batch, job, after)
+        save(batch, job, after)
     return is_current
 
 
 async def invalidate(batch: Batch, job: Job) -> None:
     """Voids whatever the job has read and not yet stored."""
     await batch.db.exclude()
-    _save(batch, job, await of(batch.db, job))
+    save(batch, job, await of(batch.db, job))
 
 
-def _save(batch: Batch, job: Job, progress: Progress) -> None:
+def save(batch: Batch, job: Job, progress: Progress) -> None:
+    """The transaction must have called `exclude` before it read the progress."""
+    batch.late_until = max(batch.late_until, progress.updated)
     values = progress._replace(revision=progress.revision + 1)
     batch.db.insert("progress", "job, updated, task, position, revision", job, *values, on_conflict=_REPLACE)

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from dsh_a2a.protocol.codec import FINGERPRINT_BYTES
 
+from . import outcomes
 from .accounts import ENDED_NUMBERS, STATES, Account, AccountId
 from .database import Reader, marks
 from .runs import load_memory
@@ -86,6 +87,7 @@ async def delete_tasks(batch: Batch, account: Account, ended_before: int, only: 
     for table in ("histories", "artifacts", "events", "notes"):
         await db.run(f"DELETE FROM {table} WHERE task {among}", *numbers)
     await index.mark_deleted(batch, numbers)
+    await outcomes.keep_deleted(batch, numbers)
     await db.run(f"{_ADD_DELETION} SELECT account, {batch.epoch}, id, NULL FROM tasks WHERE n {among}", *numbers)
     return await db.run(f"DELETE FROM tasks WHERE n {among}", *numbers)
 

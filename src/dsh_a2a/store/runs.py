@@ -10,7 +10,7 @@ from dsh_a2a.protocol import codec, lifecycle
 from dsh_a2a.protocol.lifecycle import FAILED, RUNNING, SUBMITTED, WORKING
 from dsh_a2a.protocol.types import Message, Role, TaskState, text_of
 
-from . import events, reads, stored_bytes
+from . import events, late_ends, reads, stored_bytes
 from .accounts import NUMBERS, RUNNING_NUMBERS, Account, AccountId, numbers
 from .database import Reader, all_among
 from .records import Approval, ApprovalDecision, Change, ClaimedTask, Record, StoredMessages, role_of
@@ -207,6 +207,8 @@ async def write(batch: Batch, account: Account, write: Write, is_retry: bool) ->
         )
         account.count(write.left, change.state)
         account.stored_bytes += write.added_bytes
+        if late_ends.is_late(batch, change.state, write.updated):
+            await late_ends.rewind_jobs(batch, write.updated)
     else:
         if write.added_bytes:
             stored_bytes.add(batch, account, n, write.added_bytes)

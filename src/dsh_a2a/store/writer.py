@@ -33,6 +33,7 @@ PEER_JOBS = 32  # or once it has had this many, in a batch that it shares
 YIELDING_JOBS = 8  # or this many in any batch, while it is heavy and a light peer is active
 LINGER_SECONDS = 0.006
 MAX_UNRUN = 4096
+LATE_MS = 15_000  # a timestamp that is this far behind the database's clock is late
 
 _SMALL_BYTES = 4096  # a transaction that moves less is counted only as one of `PEER_JOBS`
 
@@ -49,13 +50,14 @@ class Fenced(Unavailable):
 
 
 class Batch:
-    __slots__ = ("changes", "db", "epoch", "now", "postponed", "shared", "signals", "started", "unrun")
+    __slots__ = ("changes", "db", "epoch", "late_until", "now", "postponed", "shared", "signals", "started", "unrun")
 
     def __init__(self, db: Connection, epoch: int, shared: bool, unrun: Container[str]) -> None:
         self.db = db
         self.epoch = epoch
         self.shared = shared
         self.now = now_ms()
+        self.late_until = 2**62  # a background job may have passed the tasks that ended up to this time
         self.changes: list[Change] = []
         self.signals: set[str] = set()
         self.postponed: list[_Job] = []
@@ -87,6 +89,9 @@ class Store:
         self._writing = asyncio.create_task(self._write_batches())
         self._accounts: dict[AccountId, int] = {}
         self._unrun: list[str] = []
+        # The lock keeps the replica from being reaped until the transaction ends.
+        lease = "FROM replicas WHERE epoch = ? FOR KEY SHARE" if database.shared else "WHERE ? > 0"
+        self._fence = f"SELECT {database.clock}, (SELECT max(updated) FROM progress) {lease}"
         database.listen(lambda signal: self.on_signal(signal))
 
     async def account_number(self, account_id: AccountId) -> int:
@@ -243,10 +248,10 @@ class Store:
 
     async def _run(self, batch: Batch, jobs: list[_Job]) -> list[tuple[Done, Any]]:
         db = batch.db
-        # The lock keeps the replica from being reaped until this transaction ends.
-        fence = "SELECT 1 FROM replicas WHERE epoch = ? FOR KEY SHARE"
-        if batch.shared and batch.epoch and not await db.one(fence, batch.epoch):
-            raise Fenced("this replica's lease has ended")
+        if batch.epoch:
+            if not (times := await db.one(self._fence, batch.epoch)):
+                raise Fenced("this replica's lease has ended")
+            batch.late_until = max(times[0] - LATE_MS, times[1] or 0)
         # Every replica locks in the same order, so none can deadlock.
         account_ids = sorted({job[0] for job in jobs if job[0]})
         locked = {account_id: await accounts.lock(db, account_id, shared=batch.shared) for account_id in account_ids}

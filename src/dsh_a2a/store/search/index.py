@@ -50,8 +50,11 @@ class Update(NamedTuple):
     new_words: Counter[int]  # by position, the rows that its task is the first of the block to need
 
 
-async def next_addition(db: Reader, ended_before: int, limit: int = TASKS_AT_ONCE) -> Update | None:
+async def next_update(db: Reader, ended_before: int, limit: int = TASKS_AT_ONCE) -> Update | None:
+    """If the job has been sent back, the tasks ahead of it first leave the index, which keeps positions in order."""
     done = await progress.of(db, "search")
+    if removal := await _next_removal(db, done, "(updated, task) > (?, ?) ORDER BY updated, task", *done[:2]):
+        return removal
     # No one list has many tasks before this time, so few are sorted.
     ahead = f"account = a.n AND updated > ? ORDER BY updated LIMIT 1 OFFSET {_LOOK_AHEAD}"
     times = ", ".join(f"min((SELECT updated FROM tasks WHERE state = {numbers(s)} AND {ahead}))" for s in TERMINAL)
@@ -89,8 +92,9 @@ async def add(store: Store, update: Update) -> None:
 
 
 async def _charge(batch: Batch, account: Account, task_number: int, updated: int, size: int) -> None:
-    """The task may have been deleted meanwhile."""
-    sql = "UPDATE tasks SET stored_bytes = stored_bytes + ? WHERE n = ? AND account = ? AND updated = ?"
+    """The task may have been deleted meanwhile, or have been in the index before."""
+    sql = """UPDATE tasks SET stored_bytes = stored_bytes + ?, words_charged = 1
+        WHERE n = ? AND account = ? AND updated = ? AND words_charged = 0"""
     account.stored_bytes += size * await batch.db.run(sql, size, task_number, account.n, updated)
 
 
@@ -102,14 +106,15 @@ async def mark_deleted(batch: Batch, task_numbers: list[int]) -> None:
 
 
 async def remove_deleted(store: Store) -> None:
-    db, columns = store.database.background, ", ".join(Entry._fields)
-    while True:
-        done = await progress.of(db, "search")
-        rows = await db.all(f"SELECT {columns} FROM search_tasks WHERE deleted = 1 ORDER BY position LIMIT 200")
-        entries = [Entry(*row) for row in rows if row[0] // BLOCK == rows[0][0] // BLOCK]
-        if not (update := await _update(db, done, entries, is_removal=True)):
-            return
+    db = store.database.background
+    while update := await _next_removal(db, await progress.of(db, "search"), "deleted = 1 ORDER BY position"):
         await store.write_global(apply, update)
+
+
+async def _next_removal(db: Reader, done: Progress, which: str, *values: int) -> Update | None:
+    rows = await db.all(f"SELECT {', '.join(Entry._fields)} FROM search_tasks WHERE {which} LIMIT 200", *values)
+    entries = [Entry(*row) for row in rows if row[0] // BLOCK == rows[0][0] // BLOCK]
+    return await _update(db, done, entries, is_removal=True)
 
 
 async def apply(batch: Batch, update: Update) -> bool:
