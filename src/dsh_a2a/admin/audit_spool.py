@@ -14,7 +14,7 @@ import msgspec
 
 from dsh_a2a.config import files
 from dsh_a2a.config.conversion import boolean
-from dsh_a2a.config.declaration import audited_names
+from dsh_a2a.config.declaration import all_keys, audited_names
 from dsh_a2a.config.errors import ConfigError
 from dsh_a2a.config.home import Home
 from dsh_a2a.config.settings import ANONYMOUS, Settings
@@ -34,6 +34,9 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+# Maps such as `env` and `headers`. The operator names their keys, and even a number in one may be a secret.
+_FREE_KEYS = {key.name for key in all_keys(Settings) if key.declaration.get("kind") == "free"}
+
 
 def spool(home: Home, action: str, detail: dict[str, Any]) -> None:
     """Does not raise: the action has been done, and its result, such as a new token, must reach the operator."""
@@ -46,17 +49,17 @@ def spool(home: Home, action: str, detail: dict[str, Any]) -> None:
 
 def summary(changes: Mapping[str, Any]) -> dict[str, Any]:
     """The keys of an edit, with those values that cannot be secret."""
-    return dict(_flat(changes, ""))
+    return dict(_flat(changes, []))
 
 
-def _flat(changes: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+def _flat(changes: Mapping[str, Any], path: list[str]) -> Iterator[tuple[str, Any]]:
     for key, value in changes.items():
         if isinstance(value, dict):
-            yield from _flat(value, f"{prefix}{key}.")
+            yield from _flat(value, [*path, key])
         else:
             # Other text may be a URL with a secret in it.
             is_shown = isinstance(value, int | float | None) or key in audited_names(Settings)
-            yield prefix + key, value if is_shown else "(changed)"
+            yield ".".join([*path, key]), value if is_shown and _FREE_KEYS.isdisjoint(path) else "(changed)"
 
 
 class SpoolReader:

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from dsh_a2a.admin.audit_spool import summary
 from dsh_a2a.config import credentials
 from dsh_a2a.config.edit import differences, entries
 
@@ -59,6 +60,12 @@ def test_what_could_be_a_secret_is_left_out(changed):
         ("https://new.example.com/path@secret", {"hidden": True}),
     ):
         assert changed(entries.edit_entry, "remotes", "r", {"url": url}) == {"remotes/r/url": shown}
+
+
+def test_the_summary_of_a_request_has_no_value_of_a_variable_or_header():
+    edit = {"isolation": {"sandbox": "none", "env": {"PIN": 1234, "write": SECRET}}, "headers": {"X-Key": 5678}}
+    hidden = dict.fromkeys(["isolation.env.PIN", "isolation.env.write", "headers.X-Key"], "(changed)")
+    assert summary(edit) == {"isolation.sandbox": "none"} | hidden
 
 
 def test_a_revocation_in_a_broken_file_is_still_told(home, changed):

@@ -13,7 +13,9 @@ SHORT_ID_CHARS = 8  # the end of a task's id, which is what the panel prints
 
 _KEPT_CHARS = 24  # of a word in the index
 _UNSPACED = "\u0e00-\u0e7f\u3005-\u3007\u3041-\u30fa\u30fc-\u30ff\u3400-\u9fff\uac00-\ud7af\U00020000-\U0003ffff"
-_LETTER = rf"[^\W_{_UNSPACED}]"
+# Accents and the vowel signs of Hebrew, Arabic and the scripts of India belong to their word, though they are not `\w`.
+_MARKS = "".join(char for char in map(chr, range(0x300, 0xE00)) if unicodedata.category(char).startswith("M"))
+_LETTER = rf"(?:[^\W_{_UNSPACED}]|[{_MARKS}])"
 _WORD = re.compile(f"([{_UNSPACED}]+)|({_LETTER}+)")
 _ID = re.compile(rf"(?:[0-9a-f]{{8}}(?:-[0-9a-f]{{4}}){{3}}-[0-9a-f]{{4}})?[0-9a-f]{{{SHORT_ID_CHARS}}}")
 
