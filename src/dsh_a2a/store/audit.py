@@ -41,7 +41,9 @@ def _tags(entry: Entry) -> Iterator[tuple[str, str | None]]:
         if change["path"][0] == "agents":
             yield "agent", change["path"][1]
         if change["path"][-1] == "trustedPeers":
-            yield from (("peer", name) for name in {*(change.get("from") or ())} ^ {*(change.get("to") or ())})
+            sides = (change.get(side, ()) for side in ("from", "to"))
+            before, after = (set(change.get("everyPeer", ()) if names is None else names) for names in sides)
+            yield from (("peer", name) for name in before ^ after)
     if "changes" not in detail and isinstance(trusted := detail.get("settings", {}).get("trustedPeers"), list):
         yield from (("peer", name) for name in trusted)
 

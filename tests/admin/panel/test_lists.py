@@ -125,6 +125,11 @@ async def test_the_audit_trail_says_what_changed_and_counts_every_refusal_before
         await expect(panel.main.locator("tbody tr")).to_have_count(len(sentences))
         await expect(panel.main.locator("tbody tr")).to_contain_text(sentences)
 
+    for trusted in (None, ["alice"]):  # every peer, and then bob no longer
+        await api.call("PATCH", "agents/echo", settings={"trustedPeers": trusted})
+    [newest] = (await api.get("audit", peer="bob", agent="echo", limit=1))["entries"]
+    assert newest["detail"]["changes"][0]["to"] == ["alice"]
+
     panel.excuse("ERR_")
     await refused(16)
     await server.stop(kill=True)
@@ -135,6 +140,10 @@ async def test_the_audit_trail_says_what_changed_and_counts_every_refusal_before
         await chinese.sign_in()
         await chinese.open("audit?peer=bob")
         await expect(chinese.main.locator("tbody tr")).to_contain_text(
-            ["拒绝了 bob 对 default 的 20 次请求：该调用方已停用。", "管理员修改了调用方 bob。启用：从 开 改为 关。"]
+            [
+                "从 所有调用方 改为 alice。",
+                "拒绝了 bob 对 default 的 20 次请求：该调用方已停用。",
+                "管理员修改了调用方 bob。启用：从 开 改为 关。",
+            ]
         )
         assert chinese.take_faults() == []

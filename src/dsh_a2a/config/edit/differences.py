@@ -20,7 +20,7 @@ from dsh_a2a.filters.secrets import Redactor
 from dsh_a2a.filters.urls import masked
 
 # `path` is a list of keys. `from` is absent where its section is new, and `to` where that has gone. A key that is not
-# set has its default. With `hidden` there is neither.
+# set has its default. With `hidden` there is neither. `everyPeer` names those that an unset `trustedPeers` stood for.
 Difference = dict[str, Any]
 
 _MAX_CHARS = 200
@@ -46,7 +46,10 @@ def note(before: dict[str, Any], changes: Changes, values: Values) -> None:
     if (found := _found.get()) is not None:
         after = merged(before, changes)
         secrets = (values.get(use.name) for data in (before, after) for use in uses(data, values))
-        found += _Comparison(Redactor(filter(None, secrets), key_shapes=True)).of(Settings, before, after, [])
+        for each in _Comparison(Redactor(filter(None, secrets), key_shapes=True)).of(Settings, before, after, []):
+            if each["path"][-1] == "trustedPeers" and None in (each.get("from", []), each.get("to", [])):
+                each["everyPeer"] = list(as_mapping(after.get("peers")))
+            found.append(each)
 
 
 class _Comparison:
