@@ -59,3 +59,10 @@ async def test_an_mcp_server_gets_its_credential_and_offers_all_tools_until_some
         notes = (await entries(api, "mcp-server"))["notes"]
         assert notes["settings"]["tools"] == tools and notes["credentials"] == {"NOTES_TOKEN": True}
     await expect(card).to_contain_text("All that it offers")
+
+
+async def test_the_test_of_an_mcp_server_that_is_not_running_says_so(panel, api, kept_port):
+    await api.post("entries/mcp-server", name="down", settings={"url": f"http://127.0.0.1:{kept_port}/mcp"})
+    await panel.open("mcpServers")
+    await panel.button("Test", panel.main.get_by_role("article", name="down")).click()
+    await expect(panel.dialog).to_contain_text("The connection was refused.")

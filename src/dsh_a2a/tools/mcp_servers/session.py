@@ -22,6 +22,7 @@ T = TypeVar("T")
 
 _SHOWN_CHARS = 500
 _CLOSED = Phrase("mcp.closed", "The connection was closed.")
+_NOT_LISTENING = Phrase("mcp.notListening", "The connection was refused. Check its URL, and that it is running.")
 
 
 class Session:
@@ -123,4 +124,9 @@ def _explained(error: BaseException | None) -> str:
         error = error.exceptions[0]
     if isinstance(error, ServerFailed):
         return phrase_of(error)
+    cause = error
+    while cause and not isinstance(cause, ConnectionRefusedError):  # the HTTP client says only that it failed
+        cause = cause.exceptions[0] if isinstance(cause, BaseExceptionGroup) else cause.__cause__ or cause.__context__
+    if cause:
+        return _NOT_LISTENING
     return f"{(str(error) or type(error).__name__).rstrip('.')}." if error else _CLOSED

@@ -25,6 +25,7 @@ export default {
   'entry.late': '它在 {seconds} 秒内没有响应。',
   'mcp.noCredential': '凭据 {name} 未设置。',
   'mcp.closed': '连接已关闭。',
+  'mcp.notListening': '连接被拒绝。请检查它的 URL，以及它是否正在运行。',
   'mcp.tooLarge': '有一条回复超过了 maxReplyBytes（{limit}）。',
   'mcp.longList': '它的工具列表太长。',
   'mcp.compressed': '虽然已要求不压缩，它仍压缩了回复。',
