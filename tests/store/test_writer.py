@@ -72,7 +72,8 @@ async def test_a_peers_large_writes_are_postponed_in_order_and_anothers_are_not(
     def rewrite(batch, position):
         batch.db.update("histories", "SET messages = ? WHERE task = ?", b"%d" % position * PEER_BYTES, record.n)
 
-    assert await commits_of(store, ["big", "big", "big", "other"], rewrite) == [[0, 3], [1], [2]]
+    big = f"big-{record.id}"  # a peer that the other database's run made heavy would give way at once
+    assert await commits_of(store, [big, big, big, "other"], rewrite) == [[0, 3], [1], [2]]
     assert (await store.reader.one("SELECT messages FROM histories"))[0][:1] == b"2"
 
 
