@@ -31,7 +31,8 @@ pytestmark = needs_jail
 
 # Each is made a link to a place of its own, so that no other entry covers it by chance.
 FILES = ("config.yaml", "key.pem", "home/.credentials.yaml", "home/store.sqlite3", "dsh/.credentials.yaml", "dsh/.env")
-FOLDERS = ("cache", "home/cache", "home/runtimes", "home/artifacts", "home/workspaces", "elsewhere/other")
+IN_HOME = ("cache", "credentials.d", "runtimes", "artifacts", "workspaces")
+FOLDERS = ("cache", *(f"home/{name}" for name in IN_HOME), "elsewhere/other")
 PRIVATE = ("home", "dsh", "home/repositories", *FILES, *FOLDERS)
 
 
