@@ -223,4 +223,4 @@ async def test_a_refusal_to_cancel_does_not_bring_the_token_to_the_model(tmp_pat
         handle = field((await context.call("r__ask", prompt="go", background=True)).text, "handle")
         remote.pages["/rpc"] = refuse
         result = await context.call("cancel", handle=handle)
-    assert result.is_error and words(result.text) == "PERMISSION_DENIED: Bearer [REDACTED]"
+    assert result.is_error and words(result.text) == "PERMISSION_DENIED: Bearer ***"
