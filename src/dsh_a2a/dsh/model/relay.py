@@ -282,7 +282,7 @@ class Relay:
         try:
             await response.prepare(request)
             try:
-                await replies.stream(response, reply, meter, partial(self._rewriter, upstream, asked))
+                await replies.stream(response, reply, meter, partial(self._rewriter, upstream, asked), upstream.redact)
                 self._guesses.reset()
                 self._logged = ""
             except TooSmall as error:

@@ -33,8 +33,13 @@ async def stream(
     reply: aiohttp.ClientResponse,
     meter: Meter,
     rewriter_for: Callable[[bytes], Rewriter | None],
+    redact: Callable[[bytes], bytes],
 ) -> None:
-    """`rewriter_for` is shown the reply's first piece."""
+    """`rewriter_for` is shown the reply's first piece. An error may quote the key, so it goes through `redact`."""
+
+    async def write(lines: bytes) -> None:
+        await response.write(redact(lines) if not meter.streamed or b'"error"' in lines else lines)
+
     rewrite, unfinished, pacer = None, bytearray(), pacer_of(asyncio.get_running_loop())
     for reads in itertools.count(1):
         if not (chunk := await reply.content.readany()):
@@ -45,22 +50,27 @@ async def stream(
         elif transport and reads >= UNPACED_READS and len(chunk) < _FULL_READ_BYTES:
             pacer.pause(transport)
         try:
-            await response.write(await _rewritten(unfinished, chunk, rewrite) if rewrite else chunk)
+            lines = _whole_lines(unfinished, chunk)
+            await write(await _rewritten(lines, rewrite) if rewrite else lines)
         finally:
             meter.feed(chunk)
-    await response.write(unfinished)
+    await write(bytes(unfinished))
 
 
-async def _rewritten(unfinished: bytearray, chunk: bytes, rewrite: Rewriter) -> bytes:
+def _whole_lines(unfinished: bytearray, chunk: bytes) -> bytes:
     """The lines that `chunk` completes. The rest is left in `unfinished`."""
-    unfinished += chunk
-    if b"\n" not in chunk:
+    if not (end := chunk.rfind(b"\n") + 1):
+        unfinished += chunk
         if len(unfinished) > _MAX_LINE_BYTES:
             raise aiohttp.ClientPayloadError("A line of the reply is too long.")
         return b""
-    *lines, unfinished[:] = bytes(unfinished).split(b"\n")
-    lines = [b"data: " + await rewrite(line[5:].strip()) if line.startswith(b"data:") else line for line in lines]
-    return b"\n".join([*lines, b""])
+    lines, unfinished[:] = bytes(unfinished) + chunk[:end], chunk[end:]
+    return lines
+
+
+async def _rewritten(lines: bytes, rewrite: Rewriter) -> bytes:
+    each = lines.split(b"\n")
+    return b"\n".join([b"data: " + await rewrite(line[5:].strip()) if line[:5] == b"data:" else line for line in each])
 
 
 async def refusal_body(reply: aiohttp.ClientResponse) -> bytes:
