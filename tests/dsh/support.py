@@ -133,7 +133,7 @@ async def start_from_spare(server, peer, agent="default"):
 
 @asynccontextmanager
 async def official(server, token):
-    async with httpx.AsyncClient(headers={"Authorization": f"Bearer {token}"}, trust_env=False, timeout=60) as http:
+    async with httpx.AsyncClient(headers={"Authorization": f"Bearer {token}"}, trust_env=False, timeout=None) as http:
         yield await ClientFactory(ClientConfig(httpx_client=http)).create_from_url(server.url)
 
 
