@@ -39,6 +39,7 @@ async def test_all_that_doctor_finds_is_on_the_overview_and_on_its_object(panel,
         "typo": {"preset": "standrad"},
         "lost": {"executor": "no_such_module:run"},
         "open": {"isolation": {"sandbox": "none"}},
+        "builder": {"services": ["index"]},
     }
     broken = {"remotes": {"down": {"url": nowhere}}, "services": {"index": {"url": nowhere}}, "agents": agents}
     server.credentials["A2A_PEER_CAROL"] = ""
@@ -50,7 +51,7 @@ async def test_all_that_doctor_finds_is_on_the_overview_and_on_its_object(panel,
     await panel.unfold()
     checks = (await run(server, "doctor", "--json")).out
     found = [each for each in json.loads(checks)["checks"] if each["result"] in ("fail", "warn")]
-    assert {each["about"] for each in found} >= {*(f"agents.{name}" for name in agents), "peers.carol"}
+    assert {each["about"] for each in found} >= {"agents.typo", "agents.lost", "agents.open", "peers.carol"}
     for each in found:
         await expect(panel.main.locator(".notice").filter(has_text=each["detail"])).to_be_visible()
 
@@ -58,6 +59,8 @@ async def test_all_that_doctor_finds_is_on_the_overview_and_on_its_object(panel,
         "agents/typo": "Choose one of: standard",
         "agents/lost": "no_such_module",
         "agents/open": "has no jail",
+        "agents/builder": "The service index cannot be used",
+        "agents": "builder1 problem",
         "services": "The service index cannot be used",
         "peers": "carol1 warning",
     }.items():

@@ -4,14 +4,14 @@ import { t } from '../core/text.js'
 import { badge, notice } from '../ui/blocks.js'
 import { button } from '../ui/buttons.js'
 import { enabledBadge } from '../ui/states.js'
-import { findingsBadge } from './findings.js'
+import { agentFindingsBadge } from './findings.js'
 import { credentialDialog, keyNameOf } from './providers.js'
 
 const isKey = ({ check }) => check === 'model key'
 
-export function stateBadge({ name, enabled, problems }) {
-  if (problems.length) return badge('bad', t('agents.stopped'))
-  return findingsBadge('agents', name) || enabledBadge(enabled)
+export function stateBadge(agent) {
+  if (agent.problems.length) return badge('bad', t('agents.stopped'))
+  return agentFindingsBadge(agent) || enabledBadge(agent.enabled)
 }
 
 /** One notice for each missing key, however many agents need it. */

@@ -19,7 +19,7 @@ import { toast } from '../ui/toasts.js'
 import { missingKeyNotices, stateBadge } from './agent-problems.js'
 import { beforeDisabling, defaultBadge, exposure, toggleButton } from './agents.js'
 import { consoleView, forgetConversation } from './console.js'
-import { findingsOn } from './findings.js'
+import { agentFindings } from './findings.js'
 import { taskTable } from './tasks.js'
 
 const TABS = {
@@ -50,7 +50,7 @@ export function agentPage({ names: [name, tab = ''] }) {
       ),
       agent.problems.length > 0 &&
         loaded([read('settings')], (server) => missingKeyNotices([agent], server.settings.providers)),
-      findingsOn('agents', name),
+      agentFindings(agent),
       tabs(
         Object.entries(TABS).map(([key, [title]]) => [t(title), link(['agents', name, key].filter(Boolean))]),
         Object.keys(TABS).indexOf(tab),

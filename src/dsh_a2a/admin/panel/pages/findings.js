@@ -8,6 +8,7 @@ import { t } from '../core/text.js'
 import { badge, notice, peek } from '../ui/blocks.js'
 
 const UNFOLDED = 4
+const GRANTED = ['repositories', 'services', 'mcpServers', 'remotes']
 
 export const isFailure = ({ result }) => result === 'fail'
 
@@ -20,6 +21,12 @@ export function findings() {
 // A missing key has a notice of its own, with a button that sets it.
 const listed = () => findings().filter(({ check }) => check !== 'model key')
 const on = (...keys) => listed().filter(({ about }) => about === keys.join('.'))
+
+/** Its own, and the failures of what it is granted. */
+function onAgent({ name, enabled, settings }) {
+  const granted = GRANTED.flatMap((section) => settings[section].flatMap((entry) => on(section, entry)))
+  return [...on('agents', name), ...(enabled ? granted.filter(isFailure) : [])]
+}
 
 function findingNotice(finding, action) {
   return notice(isFailure(finding) ? 'bad' : 'warn', titleOf(finding), finding.detail, action)
@@ -45,13 +52,15 @@ export function allFindings() {
   return [notices, folded.length > 0 && peek(t('findings.more', { count: folded.length }), h('div.stack', folded))]
 }
 
-/** `findingsOn('agents', name)` */
+/** `findingsOn('services', name)` */
 export const findingsOn = (...keys) => on(...keys).map((finding) => findingNotice(finding))
 
-/** For a row or a card that has no room for `findingsOn`. */
-export function findingsBadge(...keys) {
-  return on(...keys).length > 0 && countBadge(on(...keys))
-}
+export const agentFindings = (agent) => onAgent(agent).map((finding) => findingNotice(finding))
+
+// For a row or a card that has no room for notices.
+const badgeOf = (found) => found.length > 0 && countBadge(found)
+export const findingsBadge = (...keys) => badgeOf(on(...keys))
+export const agentFindingsBadge = (agent) => badgeOf(onAgent(agent))
 
 export function countBadge(found) {
   const failures = found.filter(isFailure).length
