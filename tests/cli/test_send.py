@@ -57,7 +57,10 @@ async def test_the_exit_status_is_the_final_state(home, remote):
     expected = {"FAILED": 1, "INPUT_REQUIRED": 3, "AUTH_REQUIRED": 4, "REJECTED": 5, "CANCELED": 6}
     ends = dict(zip(expected, await asyncio.gather(*(home.cli("send", "r", each) for each in expected)), strict=True))
     assert {state: end[0] for state, end in ends.items()} == expected
-    assert ends["FAILED"][1:] == ("", "FAILED: Because\\x1b[2J.\n")
+    context = ends["FAILED"][2].split()[-1]
+    assert ends["FAILED"][1:] == ("", f"FAILED: Because\\x1b[2J.\nContinue with --context {context}\n")
+    _, output, _ = await home.cli("send", "r", "again", "--context", context, "--json")
+    assert json.loads(output)["task"]["contextId"] == context
     status, output, _ = await home.cli("send", "r", "west", "--task", ends["INPUT_REQUIRED"][2].split()[-1])
     assert (status, output) == (0, "final west\n")
 

@@ -7,7 +7,7 @@ from dsh_a2a.client import Call
 from dsh_a2a.client.fragments import DISTINCTIVE_LENGTH
 from dsh_a2a.client.parts import is_file, is_text, without_reasoning
 from dsh_a2a.protocol import codec
-from dsh_a2a.protocol.lifecycle import MOVED_TO
+from dsh_a2a.protocol.lifecycle import MOVED_TO, TERMINAL
 from dsh_a2a.protocol.types import Artifact, Metadata, Part, StreamResponse, TaskState, text_of
 
 from .output import note, terminal_safe
@@ -53,7 +53,7 @@ class CallDisplay:
             note(f"The agent asks a question. Answer it with --task {shlex.quote(call.task_id)}")
         elif call.state is not TaskState.COMPLETED:
             note(f"{call.state.name}: {self._reason() or 'The agent gave no reason.'}")
-        elif call.context_id and not self._json:
+        if call.state in TERMINAL and call.context_id and not self._json:
             note(f"Continue with --context {shlex.quote(call.context_id)}")
 
     def _reason(self) -> str:
