@@ -14,7 +14,8 @@ from dsh_a2a.dsh.finding import Finding
 def command(as_json: JsonOption = False, home: HomeOption = None, config: ConfigOption = None) -> None:
     """Check the config, DSH, the jail, the model key, the store, the ports and TLS, and say how to mend each.
 
-    It calls no model and no remote. Exits with 1 if a check fails; a warning is not a failure.
+    It also tries each repository, service and MCP server, but calls no model and no remote.
+    Exits with 1 if a check fails; a warning is not a failure.
 
     Example: dsh-a2a doctor
     """

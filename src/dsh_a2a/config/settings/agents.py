@@ -93,7 +93,7 @@ class AgentSettings(Section, frozen=True):
         ("Instructions", "指令"),
         default="",
         help=("A peer cannot change them, but may learn what they say.", "调用方无法修改，但可能得知其内容。"),
-        details="This text is added to the system prompt of the agent's preset.",
+        details="These instructions are added to the system prompt of the agent's preset.",
         kind="paragraph",
     )
     skill_dirs: list[str] = setting(
@@ -167,8 +167,7 @@ class AgentSettings(Section, frozen=True):
             "匿名调用不能使用 shell、文件、远端和推送。",
         ),
         details="With `true`, callers need no token. That is refused together with `remotes`, `mcpServers`, "
-        "`sandbox: none`, a "
-        "shared workspace or a private card.",
+        "`repositories`, `services`, `sandbox: none`, a shared workspace or a private card.",
         group=Group.SAFETY,
         audited=True,
     )
@@ -294,11 +293,10 @@ class AgentSettings(Section, frozen=True):
         ("Subagent provider", "子智能体提供方"),
         default="spawn",
         help=(
-            "With spawn a subagent starts afresh, and with fork it inherits the history.",
-            "spawn 从头开始；fork 继承历史。",
+            "With spawn it gets the context's messages and answers as text. With fork it also gets the tool steps.",
+            "spawn 只获得上下文中消息和回答的文本；fork 还会获得工具调用步骤。",
         ),
-        details="This chooses what a subagent knows when it starts. It always gets the context's messages and "
-        "answers, and with `fork` also the tool steps.",
+        details="This chooses what a subagent knows when it starts.",
         suggestions=("spawn", "fork"),
         group=Group.EXECUTION,
     )

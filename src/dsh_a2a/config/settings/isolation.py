@@ -11,7 +11,7 @@ class IsolationSettings(Section, frozen=True):
     allow_hosts: list[str] = setting(
         ("Hosts the jail may reach", "沙箱可访问的主机"),
         default=[],
-        help=("If the list is empty, the jail has no network.", "留空则没有网络。"),
+        help=("If the list is empty, the jail reaches only the agent's services.", "留空则只能访问该智能体的服务。"),
         details="The jail may reach these hosts. Each is a name, `*.suffix`, an address or a network, with an "
         "optional `:port`.",
         kind="host-rule",

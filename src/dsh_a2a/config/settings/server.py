@@ -75,7 +75,7 @@ class Settings(Section, frozen=True):
             "Older tasks are deleted, with their files. 0 keeps them all.",
             "更早的任务及其文件会被删除。0 表示全部保留。",
         ),
-        details="Ended tasks, contexts and sessions are kept for this many days. Workspaces and the audit trail stay.",
+        details="Ended tasks and their conversations are [kept](limits.md#retention) for this many days.",
     )
     audit_retention_days: Annotated[float, Meta(ge=0, le=1e6)] = setting(
         ("Days to keep the audit trail", "审计记录的保留天数"),
@@ -142,7 +142,8 @@ class Settings(Section, frozen=True):
         ("Store", "存储"),
         default="",
         help=(
-            "This is a PostgreSQL URL. If it is empty, SQLite in the home is used. Only dsh-a2a store copy moves data.",
+            "This is a PostgreSQL URL. If it is empty, SQLite in the home is used. "
+            "To move your data there, run dsh-a2a store copy.",
             "PostgreSQL URL。留空则使用主目录下的 SQLite。迁移数据需运行 dsh-a2a store copy。",
         ),
         example="postgresql://a2a@db/a2a",
