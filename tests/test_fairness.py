@@ -40,6 +40,19 @@ async def test_neither_a_light_peer_nor_the_servers_own_work_waits_for_a_heavy_p
     assert [each for each in order if each != "light"] == list(range(10))
 
 
+async def test_what_a_peer_used_while_nobody_waited_does_not_put_it_behind_a_newcomers_backlog():
+    order = []
+
+    async def work(peer):
+        burn(fairness.SLICE_SECONDS)
+        order.append(peer)
+
+    fairness.share_of("steady").charge(3600)
+    fairness.share_of("newcomer").charge(0.2)
+    await asyncio.gather(*(fairness.run(peer, work(peer)) for peer in ["newcomer"] * 8 + ["steady"] * 8))
+    assert 3 <= order[:8].count("steady") <= 5
+
+
 async def test_a_peer_waits_for_its_own_room_and_for_nobody_elses(monkeypatch):
     has_room, may_end = asyncio.Event(), asyncio.Event()
 

@@ -55,7 +55,7 @@ class Share:
     def __init__(self, peer: str, queue: "_Queue") -> None:
         self.peer = peer
         self.load = 0.0  # seconds used, which drain at `LIGHT_RATE`
-        self.used = 0.0  # seconds used while heavy
+        self.used = 0.0  # seconds used while heavy, with steps waiting
         self.waiting: list[tuple[int, asyncio.Future[None]]] = []  # a heap of steps, oldest first
         self.room = ByteSemaphore(lambda: YIELDING_BYTES if self.yields_to_others else RESERVABLE_BYTES)
         self.computing = asyncio.Semaphore(1)
@@ -81,7 +81,8 @@ class Share:
         if load <= LIGHT_BURST_SECONDS:
             queue.light, queue.light_at = self, now
             return
-        self.used += seconds
+        if queue.waiting:  # or hours of steady work would put it behind every newcomer for as long
+            self.used += seconds
         queue.spent += seconds
         # Asking early lets the loop come round before the slice is used up, and then nothing has to wait.
         if queue.spent > SLICE_SECONDS / 2 and not queue.is_slice_ending:
