@@ -73,7 +73,7 @@ async def test_a_command_is_killed_at_the_quota_and_its_peer_can_delete_files(tm
         assert await is_killed(alice, model, f"exec 3>unlinked; rm unlinked; {WRITE} >&3")
         await finish()  # Bob works in the same folder, but he was not writing
         for command in (
-            "fallocate -l 30M reserved",
+            "fallocate --posix -l 30M reserved",
             "mkdir empty; cd empty; seq 2000 | xargs touch",
             f"{WRITE} >/var/dsh/images/hidden",
         ):
@@ -87,7 +87,7 @@ async def test_a_command_is_killed_at_the_quota_and_its_peer_can_delete_files(tm
 
         # What each try adds before it is killed must not add up.
         for number in range(4):
-            assert await is_killed(alice, model, f"fallocate -l 6M {number}")
+            assert await is_killed(alice, model, f"fallocate --posix -l 6M {number}")
         assert "no tool runs for" in await shell(alice, "touch more")
         assert sorted(each.name for each in folder.glob("[!.]*")) == list("0123")
 
@@ -146,8 +146,10 @@ async def test_a_peer_that_fills_the_disk_is_killed_and_the_others_go_on(tmp_pat
             bob, Path(f"/proc/{server.process.pid}/root{server.home}/workspaces/default/bob")
         )
 
+        # One call would fill the volume before anyone could look.
+        assert "Operation not supported" in await shell(alice, "fallocate -l 70M reserved")
         for command in (
-            "for i in $(seq 50); do fallocate -l 4M $i || break; done",
+            "for i in $(seq 50); do fallocate --posix -l 4M $i || break; done",
             "head -c 200M /dev/zero >written",
             "seq 14200 | xargs touch; for i in $(seq 30); do touch $i-{1..50}; sleep 0.1; done",
         ):

@@ -14,10 +14,10 @@ from dsh_a2a.sandbox.disk_usage import ENTRY_BYTES, measure
 MB = 1 << 20
 
 
-def as_program(verb, root):
+def as_program(root):
     """In a user namespace that maps nobody, root is bound by permissions like any owner."""
     wrapper = ["unshare", "--user"] if os.geteuid() == 0 else []
-    printed = subprocess.check_output([*wrapper, sys.executable, "-I", "-S", disk_usage.__file__, verb, root])
+    printed = subprocess.check_output([*wrapper, sys.executable, "-I", "-S", disk_usage.__file__, root])
     return int(printed.split()[0])
 
 
@@ -67,7 +67,7 @@ def test_deep_and_locked_folders_hide_nothing_and_stay_locked(tmp_path):
         folder = below
     os.close(folder)
     try:
-        assert as_program("measure", root) == 3 * depth * ENTRY_BYTES
+        assert as_program(root) == 3 * depth * ENTRY_BYTES
         assert root.stat().st_mode & 0o777 == 0
     finally:
         delete(root)
@@ -80,17 +80,3 @@ def test_an_unlinked_file_counts_while_it_is_open(tmp_path):
         child = subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=file, stderr=file)
     with child:
         assert (measure(str(tmp_path)), measure(str(tmp_path), [child.pid])) == (0, MB)
-
-
-def test_trimming_frees_what_was_only_reserved_and_changes_no_file(tmp_path):
-    content = bytes(4 * MB) + random.Random(1).randbytes(MB) + bytes(3 * MB)
-    with open(tmp_path / "closed", "wb") as closed:
-        os.posix_fallocate(closed.fileno(), 0, len(content))
-        os.pwrite(closed.fileno(), content[4 * MB : 5 * MB], 4 * MB)
-    subprocess.run(["fallocate", "--keep-size", "--length", "16M", tmp_path / "closed"], check=True)
-    modified = (tmp_path / "closed").stat().st_mtime_ns
-    with open(tmp_path / "in use", "wb") as in_use:
-        os.posix_fallocate(in_use.fileno(), 0, 2 * MB)
-        assert measure(str(tmp_path)) // MB == 18
-        assert as_program("trim", tmp_path) // MB == 3
-    assert ((tmp_path / "closed").read_bytes(), (tmp_path / "closed").stat().st_mtime_ns) == (content, modified)

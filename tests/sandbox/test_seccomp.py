@@ -102,10 +102,10 @@ async def test_the_32_bit_entry_to_the_kernel_has_the_same_filter(tmp_path):
     assert await built_and_run(tmp_path, source, "gcc /src/a.c && ./a.out") == "getuid32 1000, unshare -1"
 
 
-def verdict(machine, abi, call, argument=0):
+def verdict(machine, abi, call, first=0, second=0):
     """Runs the filter for `machine` as its kernel would. `call` is a name or a number."""
     number = call if isinstance(call, int) else pyseccomp.resolve_syscall(abi, call)
-    data = struct.pack("<iIQ6Q", number, abi, 0, argument, *[0] * 5)
+    data = struct.pack("<iIQ6Q", number, abi, 0, first, second, *[0] * 4)
     program, at, value = seccomp.program(machine), 0, 0
     while True:
         code, if_true, if_false, operand = struct.unpack_from("HBBI", program, at * 8)
@@ -133,6 +133,22 @@ def test_each_architecture_has_the_same_rules(machine, abi):
         assert verdict(machine, abi, "clone", flag | SIGCHLD) == EPERM
     open_tree_attr = 467
     assert {verdict(machine, abi, call) for call in ("clone3", open_tree_attr, 1000)} == {ENOSYS}
+
+
+@pytest.mark.parametrize(("machine", "abi"), ABIS)
+def test_no_call_reserves_disk_space(machine, abi):
+    def refused(call, values):
+        verdicts = {value: verdict(machine, abi, call, 3, value) for value in values}
+        assert set(verdicts.values()) == {ALLOW, ERRNO(errno.EOPNOTSUPP)}
+        return [value for value in values if verdicts[value] != ALLOW]
+
+    keep_size, punch_hole, zero_range = 1, 2, 16
+    assert refused("fallocate", [0, keep_size, zero_range, punch_hole | keep_size]) == [0, keep_size, zero_range]
+    # FS_IOC_RESVSP, the same with bits that the kernel ignores, FS_IOC_RESVSP64 for 32 bits, and FS_IOC_ZERO_RANGE
+    reserving = [0x40305828, 1 << 32 | 0x40305828, 0x402C582A, 0x40305839]
+    others = [0x5401, 0x541B, 0x40049409, 0x801C581F, 0xC020660B]  # TCGETS, FIONREAD, FICLONE, FSGETXATTR, FIEMAP
+    neighbours = [0x40305828 ^ 1 << place for place in (*range(8, 16), 30, 31)]
+    assert refused("ioctl", reserving + others + neighbours) == reserving
 
 
 @pytest.mark.parametrize("machine", ["X86_64", "AARCH64"])

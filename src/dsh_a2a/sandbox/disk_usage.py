@@ -4,12 +4,8 @@ Every step is made from a descriptor and follows no link. Neither depth nor a lo
 folder is measured by running this file as a program, so it imports only the standard library.
 """
 
-import ctypes
-import errno
-import fcntl
 import math
 import os
-import signal
 import stat
 import sys
 import time
@@ -21,8 +17,6 @@ ENTRY_BYTES = 4096  # the least that a file counts for, so that a quota also bou
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _LISTABLE = stat.S_IRUSR | stat.S_IXUSR
 _OPEN_LEVELS = 32  # a deeper folder is closed while those in it are read
-_PUNCH_HOLE = 3  # FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE
-_TRIM_BYTES = 1 << 20
 
 
 class _Level:
@@ -58,11 +52,11 @@ class _Level:
         self.close()
 
 
-def _entries(root: str, deadline: float) -> Iterator[tuple[int, str, os.stat_result]]:
-    """The open folder, name and status of everything beneath `root`. It ends early at the deadline."""
+def _entries(root: str, deadline: float) -> Iterator[os.stat_result]:
+    """The status of everything beneath `root`. It ends early at the deadline."""
     levels: list[_Level] = []
 
-    def enter(name: str, parent: int | None) -> Iterator[tuple[int, str, os.stat_result]]:
+    def enter(name: str, parent: int | None) -> Iterator[os.stat_result]:
         with suppress(OSError):
             levels.append(level := _Level(name, parent))
             if len(levels) > _OPEN_LEVELS:
@@ -79,7 +73,7 @@ def _entries(root: str, deadline: float) -> Iterator[tuple[int, str, os.stat_res
                         continue
                     if stat.S_ISDIR(status.st_mode):
                         level.folders.append(entry.name)
-                    yield folder, entry.name, status
+                    yield status
 
     yield from enter(os.path.realpath(root), None)
     while levels:
@@ -110,7 +104,7 @@ def measure(root: str, pids: Iterable[int] = (), seconds: float = math.inf) -> i
     """The bytes that `root` holds, with what the processes have unlinked. None if that takes more than `seconds`."""
     deadline, total = time.monotonic() + seconds, 0
     linked: dict[int, int] = {}
-    for _, _, status in _entries(root, deadline):
+    for status in _entries(root, deadline):
         if status.st_nlink > 1 and not stat.S_ISDIR(status.st_mode):
             linked[status.st_dev << 64 | status.st_ino] = status.st_blocks * 512
         else:
@@ -134,39 +128,6 @@ def written_bytes(pids: Iterable[int]) -> float:
     return total
 
 
-def trim(root: str) -> None:
-    """Frees the space that files have reserved and never written, as `fallocate` does. No file's content changes.
-
-    Only a process that ignores SIGIO may call it.
-    """
-    fallocate = ctypes.CDLL(None).fallocate
-    fallocate.argtypes = (ctypes.c_int, ctypes.c_int, ctypes.c_long, ctypes.c_long)
-    for folder, name, status in _entries(root, math.inf):
-        if stat.S_ISREG(status.st_mode) and status.st_blocks * 512 >= _TRIM_BYTES:
-            flags = os.O_RDWR | os.O_NOFOLLOW | os.O_NONBLOCK
-            with suppress(OSError), open(os.open(name, flags, dir_fd=folder), "r+b", buffering=0) as file:
-                # The lease is refused if anyone else has the file open, and nobody can open it while it is held.
-                fcntl.fcntl(descriptor := file.fileno(), fcntl.F_SETLEASE, fcntl.F_WRLCK)
-                before, data = os.fstat(descriptor), 0
-                while data < before.st_size and (hole := file.seek(data, os.SEEK_HOLE)) < before.st_size:
-                    data = _next_data(descriptor, hole, before.st_size)
-                    fallocate(descriptor, _PUNCH_HOLE, hole, data - hole)
-                file.truncate(before.st_size)  # space can also be reserved past the end
-                os.utime(descriptor, ns=(before.st_atime_ns, before.st_mtime_ns))
-
-
-def _next_data(descriptor: int, hole: int, size: int) -> int:
-    try:
-        return os.lseek(descriptor, hole, os.SEEK_DATA)
-    except OSError as error:
-        if error.errno == errno.ENXIO:
-            return size
-        raise
-
-
 if __name__ == "__main__":
     os.nice(5)
-    signal.signal(signal.SIGIO, signal.SIG_IGN)
-    if sys.argv[1] == "trim":
-        trim(sys.argv[2])
-    print(measure(sys.argv[2], map(int, sys.argv[3:])), time.process_time())
+    print(measure(sys.argv[1], map(int, sys.argv[2:])), time.process_time())

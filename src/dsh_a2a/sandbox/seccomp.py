@@ -1,5 +1,7 @@
 """The seccomp filter of every jail: no new namespace, and none of the system calls that containers deny by default.
 
+Nor can disk space be reserved without writing it, since one such call would fill a volume before anyone could look.
+
 It lists what is allowed, so a call that is newer than this file or than libseccomp fails as on an older kernel.
 """
 
@@ -39,13 +41,16 @@ _DENIED = (
     *("security", "tuxcall", "ulimit", "vserver"),
 )
 # A filter cannot read the arguments of `clone3` or `socketcall`. Without the first, the C library uses `clone`.
-_NOT_ALLOWED_WHOLE = ("clone", "clone3", "personality", "socket", "socketcall")
+_NOT_ALLOWED_WHOLE = ("clone", "clone3", "fallocate", "ioctl", "personality", "socket", "socketcall")
 
 _NEW_NAMESPACES = (0x20000, *(1 << bit for bit in range(25, 31)))  # CLONE_NEWNS, and CLONE_NEWCGROUP to CLONE_NEWNET
 _AF_NETLINK = 16
 _FAMILIES = (socket.AF_UNIX, socket.AF_INET, socket.AF_INET6, _AF_NETLINK)
 _ASK_PERSONALITY, _PER_LINUX32 = 0xFFFFFFFF, 8
 _ADDR_NO_RANDOMIZE = 0x40000  # containers deny it, but debuggers and sanitizers need it
+_PUNCH_HOLE = 2  # the one mode of fallocate(2) that frees space
+# An ioctl's direction and type. Those that write to type X include the older ways to reserve space, as FS_IOC_RESVSP.
+_IOCTL_KIND, _IOCTL_SPACE = 0xC000FF00, 0x40005800
 
 
 class LibraryMissing(Exception):
@@ -97,6 +102,11 @@ def program(architecture: str = "") -> bytes:
         rules.add_rule(denied, "clone", arg(0, library.MASKED_EQ, flag, flag))
     for persona in (_ASK_PERSONALITY, 0, _PER_LINUX32, _ADDR_NO_RANDOMIZE, _PER_LINUX32 | _ADDR_NO_RANDOMIZE):
         rules.add_rule(allow, "personality", arg(0, library.EQ, persona))
+    # As on a file system that cannot reserve space, where the C library's posix_fallocate(3) writes instead.
+    for name, mask, reserves in (("fallocate", _PUNCH_HOLE, 0), ("ioctl", _IOCTL_KIND, _IOCTL_SPACE)):
+        rules.add_rule(library.ERRNO(errno.EOPNOTSUPP), name, arg(1, library.MASKED_EQ, mask, reserves))
+        for bit in (1 << place for place in range(32) if mask >> place & 1):  # any other value differs in one of these
+            rules.add_rule(allow, name, arg(1, library.MASKED_EQ, bit, ~reserves & bit))
 
     with _memory_file() as file:
         rules.export_bpf(file)

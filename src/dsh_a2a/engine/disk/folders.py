@@ -59,16 +59,15 @@ class Folder:
     def has_paused(self, pauses: float, seconds: float = 0) -> bool:
         return time.monotonic() - self._ended >= max(seconds, pauses * self._cost)
 
-    async def measure(self, *, trim: bool = False) -> None:
-        """With `trim`, space that its files have reserved and not used is freed first."""
+    async def measure(self) -> None:
         async with self._one_walk:
             began, before = time.monotonic(), self.amount and self.amount.volume
             counted = (before.taken, before.freed) if before else None
-            volume, size, cpu = await asyncio.to_thread(self._measure_quickly, trim or not self.is_quick)
+            volume, size, cpu = await asyncio.to_thread(self._measure_quickly)
             taken, freed = counted if counted and volume is before else (volume.taken, volume.freed)
             try:
                 if size is None:
-                    size, cpu = await self._measure_in_process(trim)
+                    size, cpu = await self._measure_in_process()
             finally:
                 self._ended = time.monotonic()
             self.seconds = self._ended - began
@@ -80,13 +79,13 @@ class Folder:
             else:
                 self.amount = Amount(volume, size)
 
-    def _measure_quickly(self, is_slow: bool) -> tuple[Volume, int | None, float]:
+    def _measure_quickly(self) -> tuple[Volume, int | None, float]:
         volume, began = self._volumes.holding(self.path), time.thread_time()
-        size = None if is_slow else disk_usage.measure(str(self.path), self.pids, QUICK_SECONDS)
+        size = disk_usage.measure(str(self.path), self.pids, QUICK_SECONDS) if self.is_quick else None
         return volume, size, time.thread_time() - began
 
-    async def _measure_in_process(self, trim: bool) -> tuple[int, float]:
-        arguments = (disk_usage.__file__, "trim" if trim else "measure", self.path, *map(str, self.pids))
+    async def _measure_in_process(self) -> tuple[int, float]:
+        arguments = (disk_usage.__file__, str(self.path), *map(str, self.pids))
         process = await asyncio.create_subprocess_exec(
             sys.executable, "-I", "-S", *arguments, stdin=asyncio.subprocess.DEVNULL, stdout=asyncio.subprocess.PIPE
         )

@@ -248,7 +248,7 @@ class DiskWatcher:
                 writes.waits_until = time.monotonic() + FIRST_WAIT_SECONDS * 2 ** (writes.tries - FREE_TRIES - 1)
             await asyncio.to_thread(self._ballast.release)
             for folder in disk.folders:
-                await folder.measure(trim=bool(folder.amount and folder.amount.volume.is_low))
+                await folder.measure()
         finally:
             writes.base, writes.was_full, writes.filled, writes.killing = disk.file_bytes, disk.room() < 0, {}, None
 
