@@ -15,6 +15,7 @@ from dsh_a2a.protocol import codec
 
 SOURCE = Path(dsh_a2a.__file__).parent
 REFUSALS = ("AdminError", "ConfigError", "OperatorError", "NameTaken", "NoSuchName", "TaskFailed", "Finding", "Problem")
+REFUSALS += ("_Denied", "ServerFailed", "Progress", "Done")
 WRITES = re.compile(rf"\b(Phrase|{'|'.join(REFUSALS)})\(")
 # What these raise reaches only a terminal or the log.
 NOT_IN_THE_PANEL = ("cli/", "app.py", "admin/client.py", "admin/backup/", "admin/doctor/report.py")

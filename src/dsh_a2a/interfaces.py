@@ -156,6 +156,7 @@ class Tool(Struct, frozen=True):
 class ToolResult(Struct, frozen=True):
     text: str
     is_error: bool = False
+    cause: str = ""  # of the error, for the operator alone
 
 
 class CallRecord(Protocol):

@@ -17,6 +17,7 @@ from dsh_a2a.protocol.types import Task, TaskState
 from . import asked
 from .accounts import NUMBERS, OPEN_NUMBERS, STATES, AccountId, Counters, numbers
 from .database import Reader, Row
+from .events import PROGRESS_NOTE, STEP_NOTE
 from .records import Approval, ApprovalDecision
 from .runs import load_memory
 from .usage import SUMS, read_sums
@@ -85,7 +86,7 @@ class TaskRow(Struct):
     head: Task | None  # None if it is too large for a list
     approval: Approval | None  # only while it is undecided
     asked: str
-    reason: str  # the phrase noted with its newest state, unless it works and may have any number of later notes
+    reason: str  # the newest phrase of a status, if it is among the last of any number of notes
 
     @property
     def key(self) -> tuple[int, int]:
@@ -99,8 +100,8 @@ async def tasks_among(db: Reader, task_numbers: str, *values: Any) -> list[TaskR
         f"""
         SELECT t.n, t.id, a.agent, a.peer, t.context, t.state, t.created, t.updated,
             CASE WHEN length(t.head) <= {_MAX_HEAD_BYTES} THEN t.head END, t.approval, t.verdict,
-            CASE WHEN t.state <> {NUMBERS[TaskState.WORKING]} THEN
-                (SELECT detail FROM notes WHERE task = t.n AND kind = 'state' ORDER BY n DESC LIMIT 1) END,
+            (SELECT detail FROM notes WHERE n IN (SELECT n FROM notes WHERE task = t.n ORDER BY n DESC LIMIT 100)
+                AND kind IN ('state', '{PROGRESS_NOTE}') ORDER BY n DESC LIMIT 1),
             {asked.COLUMNS}
         FROM tasks t JOIN accounts a ON a.n = t.account WHERE t.n IN ({task_numbers}) ORDER BY t.updated DESC, t.n DESC
         """,
@@ -179,10 +180,12 @@ async def count_tasks(db: Reader, wanted: TaskFilter, most: int = LATEST) -> int
     return int(count)
 
 
-async def notes(db: Reader, task_number: int, limit: int) -> list[tuple[int, str, Any]]:
-    """The newest `limit`, oldest first: at, kind and detail."""
-    rows = await db.all(f"SELECT at, kind, detail FROM notes WHERE task = ? ORDER BY n DESC LIMIT {limit}", task_number)
-    return [(at, kind, codec.load(detail, dict[str, Any])) for at, kind, detail in reversed(rows)]
+async def timeline(db: Reader, task_number: int, limit: int) -> tuple[int, list[tuple[int, str, Any]]]:
+    """How many notes come before the newest `limit`, and those, oldest first: at, kind and detail."""
+    notes = f"FROM notes WHERE task = ? AND kind NOT IN ('{STEP_NOTE}', '{PROGRESS_NOTE}')"
+    rows = await db.all(f"SELECT n, at, kind, detail {notes} ORDER BY n DESC LIMIT {limit}", task_number)
+    [(earlier,)] = await db.all(f"SELECT count(*) {notes} AND n < ?", task_number, rows[-1][0] if rows else 0)
+    return earlier, [(at, kind, codec.load(detail, dict[str, Any])) for _, at, kind, detail in reversed(rows)]
 
 
 class WebhookRow(Struct):

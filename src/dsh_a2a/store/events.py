@@ -14,6 +14,7 @@ from .writer import PUSH_OWED, Batch
 
 NoteRow = tuple[int, str, bytes]  # at, kind, detail
 STEP_NOTE = "step-ended"  # the kind of note that marks the place of the history's next message among the others
+PROGRESS_NOTE = "progress-phrase"  # a `state` note of a task that was working already, which is no event of its own
 
 
 async def append(batch: Batch, account: Account, task_number: int, change: Change) -> None:
@@ -38,10 +39,10 @@ def save_history(batch: Batch, task_number: int, messages: bytes) -> None:
     batch.db.update("histories", "SET messages = ? WHERE task = ?", messages, task_number)
 
 
-def state_note(at: int, state: TaskState, reason: str) -> NoteRow:
+def state_note(at: int, state: TaskState, reason: str, kind: str = "state") -> NoteRow:
     """A status holds only the English of its reason, so a phrase's code and values are kept here for the panel."""
     phrase = {"reason": to_data(reason)} if isinstance(reason, Phrase) else {}
-    return at, "state", codec.encode({"state": state} | phrase)
+    return at, kind, codec.encode({"state": state} | phrase)
 
 
 def save_notes(batch: Batch, task_number: int, notes: Sequence[NoteRow]) -> None:

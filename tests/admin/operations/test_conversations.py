@@ -232,6 +232,14 @@ async def test_a_stream_ends_when_its_credential_does(server):
             server.configure()
 
 
+async def test_task_get_says_what_it_leaves_out(server):
+    task = await server.peer().send(steps(*(["tool", "n", "x", 1] for _ in range(3002)), ["flood", 100_001, 1]))
+    detail = await Api(server).get(f"tasks/{task['id']}")
+    assert (detail["timelineOmitted"], len(detail["timeline"])) == (4, 6002)  # with its first and last states
+    output = " ".join((await server.cli("task", "get", task["id"]))[1].split())
+    assert "only the start is shown" in output and "Entries left out here: 4." in output
+
+
 @pytest.mark.thorough
 async def test_a_subagents_calls_a_signal_and_the_limit_on_notes_are_recorded(tmp_path, model):
     few_notes = {"dsh_a2a.dsh.turn.turn.MAX_NOTES": 4}

@@ -20,7 +20,7 @@ ANSWER = f"""## Changed
 
 | File | Lines |
 |---|--:|
-| a | 2 |
+| ***a*** `b | c` | 2 |
 
 ```sh
 echo **not bold**
@@ -109,7 +109,7 @@ async def test_a_dsh_agents_work_is_read_as_it_happens_and_only_the_operator_see
     await expect(log.locator(".markdown ol")).to_have_text(
         "see the docs (https://example.com/a) and Image: a chart (https://example.com/b.png)"
     )
-    await expect(log.get_by_role("cell")).to_have_text(["a", "2"])
+    await expect(log.get_by_role("cell")).to_have_text(["a b | c", "2"])
     await expect(log.locator(".markdown pre")).to_have_text("echo **not bold**")
     await expect(log.locator(".markdown > p")).to_contain_text([MARKUP])
     assert await panel.main.locator("img, script, a:not([href^='#/'])").count() == 0
@@ -136,6 +136,35 @@ async def test_a_cancel_during_an_approval_and_a_providers_refusal_are_told_as_t
     await panel.open("contexts")
     await panel.row("toldTry again.").get_by_role("link").click()
     await expect(panel.main.locator(".turn > footer .badge")).to_have_text(["Canceled", "Failed"])
+
+
+async def test_what_each_subagent_said_and_why_one_failed_is_shown_only_to_the_operator(panel, server):
+    def delegate(*story):
+        return call("subagent", {"description": "look", "prompt": script(*story)})
+
+    looks, fails = delegate(bash("echo inner", text=["I will look."]), say("**Seen**.")), delegate(fail(400))
+    job = bash("sleep 600", run_in_background=True)
+    task = await server.peer("alice", "coder").send(script(looks, fails, job, say("Done.")))
+    assert "look." not in str([task["history"][1:], task["artifacts"]])
+    await panel.open(f"tasks/{task['id']}")
+    first, second = (notes(panel).filter(has_text=f"subagent {number}") for number in (1, 2))
+    await expect(first).to_contain_text(["MessageI will look.", "bashecho inner", "Message**Seen**."])
+    await expect(second).to_contain_text([re.compile("The subagent failed.*scripted failure")])
+    await expect(notes(panel).filter(has_text="sleep 600")).to_contain_text("Left running in the background")
+    await panel.button("Unfold all").click()
+    await expect(first.last.locator("strong")).to_have_text("Seen")
+
+
+async def test_a_refused_call_and_a_notice_are_told_in_chinese(panel, server):
+    write = call("write", {"file_path": "b.txt", "content": "b"})
+    task = await server.peer("alice", "coder").send(script(write, say("Half", stop="max_tokens")))
+    await panel.open(f"tasks/{task['id']}")
+    await panel.button("Deny").click()
+    await panel.button("中文", panel.page).click()
+    await expect(panel.main.locator(".turn")).to_contain_text("回答达到模型的 token 上限，已被截断。")
+    await panel.button("全部展开").click()
+    await expect(notes(panel).last).to_contain_text("管理员没有批准这次调用。")
+    await panel.button("English", panel.page).click()
 
 
 async def test_an_executors_exception_and_a_wait_are_explained_in_both_languages(panel, server):
@@ -236,6 +265,10 @@ async def test_the_log_follows_new_text_unless_the_operator_has_scrolled_up(pane
     (tmp_path / "one").touch()
     await expect(log.locator(".markdown")).to_have_count(2)
     await expect(status).to_be_in_viewport()
+    size = panel.page.viewport_size
+    await panel.page.set_viewport_size(size | {"height": size["height"] - 150})
+    await expect(status).to_be_in_viewport()
+    await panel.page.set_viewport_size(size)
     await log.evaluate("(log) => log.scrollTo(0, 100)")
     (tmp_path / "two").touch()
     await expect(log.locator(".markdown")).to_have_count(3)

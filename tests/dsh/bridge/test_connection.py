@@ -15,7 +15,7 @@ LINES = [
     {"type": "Text", "run": 1, "text": "hello"},
     {"type": "Child", "run": 1, "session": "s"},
     {"type": "Child", "run": 1, "session": "abc"},
-    {"type": "Permit", "run": 1, "id": 1, "tool": "bash", "arguments": "{}", "clipped": 0, "subagent": False},
+    {"type": "Permit", "run": 1, "id": 1, "tool": "bash", "arguments": "{}", "clipped": 0, "subagent": ""},
     {"type": "Reply", "id": 7, "error": {"kinds": ["Error"], "message": "no"}},
     {"type": "End", "run": 1, "questions": [{"id": "q"}], "reason": "completed"},
 ]

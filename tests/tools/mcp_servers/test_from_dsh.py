@@ -63,6 +63,14 @@ async def test_a_gated_call_waits_for_approval_and_a_crash_does_not_repeat_it(se
     assert task["metadata"]["dsh"]["resumed"] and "unknown" in answer(task) and file.read_text() == "called\n"
 
 
+async def test_only_the_operator_is_told_why_a_call_got_no_reply(server):
+    task = await server.peer().send(script(call("mcp__notes__die", {})))
+    timeline = (await admin(server, f"tasks/{task['id']}"))["timeline"]
+    [error] = [entry["detail"] for entry in timeline if entry["kind"] == "tool-error"]
+    assert error == {"tool": "mcp__notes__die", "message": "Its program has ended."}
+    assert error["message"] not in answer(task)
+
+
 async def test_doctor_names_a_server_that_is_down_and_a_misspelt_approval_stops_its_agent_once_it_is_up(server):
     status, output, _ = await server.cli("doctor")
     output = " ".join(output.split())

@@ -26,9 +26,10 @@ if TYPE_CHECKING:
 _ASKED_CHARS = 200
 _STATUS_CHARS = 200
 _PART_CHARS = 100_000
-_MAX_NOTES = 6000  # a step with a tool call has three
+MAX_TIMELINE = 6000  # a tool call takes two entries
 _OUR_KINDS = (
     *("state", "tool", "tool-result", "tool-refused", "approval", "resumed", "notes-cut"),
+    *("subagent-text", "subagent-error", "tool-error"),
     *("model-retry", "model-error", "runtime-error", "executor-error"),
 )
 
@@ -93,6 +94,7 @@ class TaskDetail(TaskRow):
     task: dict[str, Any] | None  # an A2A task with sizes in place of bytes, or None in a chat
     clipped: Shown[bool]
     timeline: Shown[list[TimelineEntry]]
+    timeline_omitted: Shown[int]  # entries that are missing after its first
     webhooks: Shown[list[Webhook]]
 
 
@@ -150,6 +152,7 @@ async def get(admin: AdminContext, id: str) -> TaskDetail:
     origin, (task, clipped) = record.load_parameters(), _content(record)
     row.head = record.load_head()
     memory = await task_control.memory_of(db, account, row.context_id) or {}
+    omitted, notes = await admin_queries.timeline(db, row.n, MAX_TIMELINE)
     return TaskDetail(
         **msgspec.structs.asdict(row_view(row)),
         cause=_status_text(row, _PART_CHARS) if row.state in (FAILED, REJECTED) else None,
@@ -158,7 +161,8 @@ async def get(admin: AdminContext, id: str) -> TaskDetail:
         traceparent=tracing.traceparent_of(record.id, origin.traceparent) or None,
         task=task,
         clipped=clipped,
-        timeline=_timeline(row, await admin_queries.notes(db, row.n, _MAX_NOTES)),
+        timeline=_timeline(row, notes),
+        timeline_omitted=omitted,
         webhooks=[webhook_view(each) for each in await admin_queries.webhooks(db, row.n)],
     )
 
@@ -251,13 +255,17 @@ def row_view(row: admin_queries.TaskRow) -> TaskRow:
 
 def _start_of(asked: str) -> str:
     line = " ".join(asked.split(maxsplit=_ASKED_CHARS))
-    return line if len(line) <= _ASKED_CHARS else f"{line[:_ASKED_CHARS]}…"
+    return _at_most(line, _ASKED_CHARS)
+
+
+def _at_most(text: str, length: int) -> str:
+    return text if len(text) <= length else f"{text[:length]}…"
 
 
 def _status_text(row: admin_queries.TaskRow, length: int) -> str:
     message = row.head.status.message if row.head else None
     text = text_of(message.parts, "\n") if message else ""
-    return cleaned(row.reason if row.reason == text else text, lambda each: each[:length])
+    return cleaned(row.reason if row.reason == text else text, lambda each: _at_most(each, length))
 
 
 def _tokens(task: Task) -> int | None:
@@ -292,9 +300,7 @@ def _content(record: Record) -> tuple[dict[str, Any], bool]:
 
 def _timeline(row: admin_queries.TaskRow, notes: list[tuple[int, str, Any]]) -> list[TimelineEntry]:
     """A task's first and newest states are in its row, and cost it no note."""
-    from dsh_a2a.store.events import STEP_NOTE
-
-    entries = [(row.created, "state", {"state": SUBMITTED}), *(note for note in notes if note[1] != STEP_NOTE)]
+    entries = [(row.created, "state", {"state": SUBMITTED}), *notes]
     if [detail for _, kind, detail in entries if kind == "state"][-1].get("state") != row.state:
         entries.append((row.updated, "state", {"state": row.state}))
     entries.sort(key=lambda entry: entry[0])

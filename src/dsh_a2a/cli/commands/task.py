@@ -103,8 +103,14 @@ def get(call: AdminCall, task_id: TaskId, as_json: JsonOption = False) -> None:
         }
     )
     _print_content(task.task or {})
+    if task.clipped:
+        output.say(
+            "\nOf a very long text, only the start is shown. The task's page in the panel can download it whole."
+        )
     output.say()
     entries = [(output.moment(entry.at), entry.kind, _detail(entry)) for entry in task.timeline]
+    if omitted := task.timeline_omitted:
+        entries.insert(1, ("…", "…", f"Entries left out here: {omitted:,}. The task's page in the panel has them."))
     output.table(("time", "event", "detail"), entries)
     if hooks := [(hook.origin, hook.status, hook.attempts, hook.error) for hook in task.webhooks]:
         output.say()
@@ -220,6 +226,8 @@ def _detail(entry: tasks.TimelineEntry) -> str | None:
             return output.brief(f"{tool} {rest.get('reason') or arguments}")
         case {"tool": tool, "output": printed}:
             return output.brief(f"{tool} {printed}")
+        case {"session": _, "output": str(said)}:
+            return output.brief(said)
         case {"message": str(message)}:
             return message
     return output.brief(json.dumps(entry.detail, ensure_ascii=False)) if entry.detail else None

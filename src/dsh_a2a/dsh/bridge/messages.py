@@ -105,7 +105,7 @@ class ToolRequest(Request):
     tool: Short
     arguments: str  # JSON, unless it was clipped
     clipped: Count  # the characters that are missing from its middle
-    subagent: bool
+    subagent: Short  # its session. Empty for the one that answers the caller.
 
 
 class Permit(ToolRequest):
@@ -129,6 +129,7 @@ class CallResult(RunEvent):
     failed: bool
     exit_code: Annotated[int, Meta(ge=-(1 << 32), le=1 << 32)] | None = field(default=None, name="exitCode")
     signal: Short | None = None
+    background: bool = False  # the command goes on as a job
 
 
 class CallRejected(RunEvent):
@@ -137,8 +138,21 @@ class CallRejected(RunEvent):
     tool: Short
     arguments: str
     clipped: Count
-    subagent: bool
+    subagent: Short
     reason: Detail
+
+
+class SubagentSaid(RunEvent):
+    """A whole message of a session that the caller does not hear."""
+
+    subagent: Short
+    text: Annotated[str, Meta(max_length=1 << 16)]
+    clipped: Count
+
+
+class SubagentFailed(RunEvent):
+    subagent: Short
+    failure: Failure
 
 
 class Withdrawn(RunEvent):
@@ -156,7 +170,8 @@ class End(RunEvent):
 
 Asked = Unsettled | CallFailed | Resuming | Permit | ToolCall
 CallReport = CallEnded | CallResult | CallRejected
-Event = Text | Restart | EndStep | Retry | Child | Presented | Asked | CallReport | Withdrawn | End
+SubagentReport = Child | SubagentSaid | SubagentFailed
+Event = Text | Restart | EndStep | Retry | SubagentReport | Presented | Asked | CallReport | Withdrawn | End
 Line = Ready | Reply | Event
 
 

@@ -194,7 +194,12 @@ class Relay:
             if (patience := give_up_at - time.monotonic()) <= 0:
                 raise _RelayRefusal(429, "The model provider's rate limit has been reached.")
             self._shows_wait = True
-            self._tasks.report(Progress(f"Waiting {math.ceil(seconds)} s, as the model provider is limiting requests."))
+            waiting = Phrase(
+                "progress.limited",
+                "Waiting {seconds} s, as the model provider is limiting requests.",
+                seconds=math.ceil(seconds),
+            )
+            self._tasks.report(Progress(waiting))
             await asyncio.sleep(min(seconds + 0.002, patience))
 
     async def _try(self, request: web.BaseRequest, asked: Checked) -> web.StreamResponse | None:
@@ -258,7 +263,9 @@ class Relay:
                 return self._refused(upstream, reply, upstream.redact(await replies.refusal_body(reply)), asked)
             if self._shows_wait:
                 self._shows_wait = False
-                self._tasks.report(Progress("The model provider is taking requests again."))
+                self._tasks.report(
+                    Progress(Phrase("progress.notLimited", "The model provider is taking requests again."))
+                )
             meter.streamed = reply.content_type != "application/json"
             response = web.StreamResponse(headers={"content-type": reply.headers.get("content-type", "")})
             try:

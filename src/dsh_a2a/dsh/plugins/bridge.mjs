@@ -1,7 +1,7 @@
 // Lets the host drive DSH sessions. It holds no policy: the host decides on every tool call, and with no run in
 // progress a session can neither call the model nor use a tool.
 import { keepCallIdsUnique } from './call_ids.mjs'
-import { brief, Channel } from './channel.mjs'
+import { brief, Channel, clip } from './channel.mjs'
 import { forward } from './forward.mjs'
 import { listingMethods } from './listing.mjs'
 import { prepareModelCalls } from './model_calls.mjs'
@@ -19,7 +19,6 @@ export const name = 'a2a-bridge'
 export const inject = ['agents', 'llm', 'loader', 'sessions', 'sessionPersistence', 'systemPrompt', 'tools', 'workingDirectory']
 
 const MAX_ARGUMENT_CHARS = 1 << 20
-const MAX_OUTPUT_CHARS = 1 << 16
 const DEFERRED = 'The task was paused before this call had a result.'
 const PENDING = 'No answer yet. The question was sent, and its answer will be the next message.'
 
@@ -164,15 +163,9 @@ function checkSteps(ctx, sessions) {
 
 const keyOf = (run, { agent, callId }) => run.stepsOf(agent.session).keyOf(callId)
 
-// The text without its middle if it is too long, and how many characters that took.
-function clip(text, chars) {
-  const clipped = Math.max(0, text.length - chars)
-  return [clipped ? text.slice(0, chars / 2) + text.slice(-chars / 2) : text, clipped]
-}
-
 function describeCall(run, { agent, name, arguments: args }) {
   const [json, clipped] = clip(JSON.stringify(args ?? {}), MAX_ARGUMENT_CHARS)
-  return { tool: String(name).slice(0, 200), arguments: json, clipped, subagent: !run.speaks(agent.session) }
+  return { tool: String(name).slice(0, 200), arguments: json, clipped, subagent: run.speaks(agent.session) ? '' : agent.session.id }
 }
 
 function request(type, run, call) {
@@ -186,9 +179,10 @@ function reportResults(ctx, sessions, asked) {
     if (!run || error?.info?.code === NOT_STARTED) return
     const text = content.map(block => block.type === 'text' ? block.text : `[${block.type}]`).join('\n')
     if (!asked.has(call)) return run.working && run.callRejected({ ...describeCall(run, call), reason: brief(text) })
-    const [output, clipped] = clip(text, MAX_OUTPUT_CHARS)
+    const [output, clipped] = clip(text)
     const { exitCode, signal } = value?.kind === 'foreground' ? value : {}
-    run.callResult({ call: keyOf(run, call), output, clipped, failed: Boolean(isError), exitCode, signal })
+    const background = ['background', 'promoted'].includes(value?.kind)
+    run.callResult({ call: keyOf(run, call), output, clipped, failed: Boolean(isError), exitCode, signal, background })
   })
 }
 

@@ -4,11 +4,18 @@ import net from 'node:net'
 import readline from 'node:readline'
 
 const SILENT_SECONDS = 10
+const MAX_OUTPUT_CHARS = 1 << 16
 
 export const wellFormed = (_key, value) => typeof value === 'string' ? value.toWellFormed() : value
 
 // An error's text, within what the host takes.
 export const brief = value => String(value).length > 4000 ? `${String(value).slice(0, 4000)}…` : String(value)
+
+// The text without its middle if it is too long, and how many characters that took.
+export function clip(text, chars = MAX_OUTPUT_CHARS) {
+  const clipped = Math.max(0, text.length - chars)
+  return [clipped ? text.slice(0, chars / 2) + text.slice(-chars / 2) : text, clipped]
+}
 
 export class Channel {
   #socket = new net.Socket({ fd: 0 })

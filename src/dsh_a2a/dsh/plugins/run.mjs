@@ -1,5 +1,5 @@
 // What one run tells the host. At a good end, the text since the last restart or step is the last assistant message.
-import { brief } from './channel.mjs'
+import { brief, clip } from './channel.mjs'
 import { Steps } from './steps.mjs'
 import { callsTools, textOf } from './transcript.mjs'
 
@@ -140,7 +140,7 @@ export class Run {
     const { type, data } = event
     this.stepsOf(session).observe(event)
     if (type === 'llm/retry') this.#send('Retry', { failure: failureOf(data.failure) })
-    if (!this.speaks(session)) return
+    if (!this.speaks(session)) return this.#observeSubagent(session, event)
     if (type === 'turn/end') this.#reason = data.reason
     if (type === 'deliverables/presented') this.present(data)
     if (type !== 'assistant/message' || (data.interrupted && this.paused)) return
@@ -154,6 +154,16 @@ export class Run {
     const failure = this.failure && failureOf(this.failure)
     const { questions, paused } = this
     this.#send('End', { reason: this.#reason?.kind, failure, error, questions, paused, historySize })
+  }
+
+  // For the operator. A replayed message was reported when it was first said.
+  #observeSubagent(session, { type, data, surfaceOp }) {
+    const subagent = session.id
+    if (subagent === this.session) return
+    if (type === 'turn/end' && data.reason.error) this.#send('SubagentFailed', { subagent, failure: failureOf(data.reason.error) })
+    if (type !== 'assistant/message' || surfaceOp !== 'append' || this.stepsOf(session).isReplay) return
+    const [text, clipped] = clip(textOf(data.message.content))
+    if (text.trim()) this.#send('SubagentSaid', { subagent, text, clipped })
   }
 
   #commit(content) {

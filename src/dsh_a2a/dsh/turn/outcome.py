@@ -20,17 +20,31 @@ LOCKED = Phrase(
     "cause.locked", "The conversation's session is locked by another process. Send the message again in a moment."
 )
 NO_SANDBOX = Phrase("cause.noSandbox", "This agent cannot work on its repositories, because its server has no sandbox.")
-NO_KEY = "The agent has no key for its model provider. Its operator must set one."
-HISTORY_LOST = "This conversation's earlier history was damaged, so the agent carried on without it."
-TOKEN_LIMIT = "The answer was cut short at the model's token limit."
+HISTORY_LOST = Phrase(
+    "notice.historyLost", "This conversation's earlier history was damaged, so the agent carried on without it."
+)
+TOKEN_LIMIT = Phrase("notice.tokenLimit", "The answer was cut short at the model's token limit.")
 NO_ANSWER = messages.Failure("EMPTY_RESPONSE", "The turn ended without a last message.")
 
-_WITHHELD = "was taken out of the conversation, because the model provider refuses it or it is too large."
-REQUEST_WITHHELD = f"Your message, or a skill that it loads, {_WITHHELD} The conversation can go on without it."
-STEP_WITHHELD = f"A step of the agent's own {_WITHHELD} The conversation can go on without it."
-RESULT_WITHHELD = f"A tool's result {_WITHHELD}"
-EARLIER_WITHHELD = f"Something from before this message {_WITHHELD}"
-OLDEST_WITHHELD = "The oldest part of the conversation was taken out, because the whole no longer fits the model."
+_WITHHELD = Phrase(
+    "notice.withheld", "was taken out of the conversation, because the model provider refuses it or it is too large."
+)
+REQUEST_WITHHELD = Phrase(
+    "notice.requestWithheld",
+    "Your message, or a skill that it loads, {withheld} The conversation can go on without it.",
+    withheld=_WITHHELD,
+)
+STEP_WITHHELD = Phrase(
+    "notice.stepWithheld",
+    "A step of the agent's own {withheld} The conversation can go on without it.",
+    withheld=_WITHHELD,
+)
+RESULT_WITHHELD = Phrase("notice.resultWithheld", "A tool's result {withheld}", withheld=_WITHHELD)
+EARLIER_WITHHELD = Phrase("notice.earlierWithheld", "Something from before this message {withheld}", withheld=_WITHHELD)
+OLDEST_WITHHELD = Phrase(
+    "notice.oldestWithheld",
+    "The oldest part of the conversation was taken out, because the whole no longer fits the model.",
+)
 
 _BAD_REPLY = Phrase("cause.model.badReply", "The model provider's reply ended in an error, or could not be read")
 _FAILURES = {

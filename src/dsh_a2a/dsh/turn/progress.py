@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Container
+from typing import Any
 
 import msgspec
 
@@ -26,7 +27,7 @@ class WaitingCall(msgspec.Struct, array_like=True):
 
 
 class SavedProgress(msgspec.Struct, omit_defaults=True):
-    notices: list[str] = []  # for the final status message
+    notices: list[Any] = []  # for the final status message, each from `i18n.to_data`
     has_called: bool = False  # a tool may have run, so the request must never be given anew
     last_call: str = ""  # the key of the answering session's last permitted call, which its log must still have
     crash_notice: str = ""  # what the model is told of the last crash

@@ -18,6 +18,7 @@ from dsh_a2a.dsh.bridge.connection import Bridge, BridgeLost, BridgeRefused
 from dsh_a2a.dsh.pool import Pool, Reservation
 from dsh_a2a.dsh.spec import Mode
 from dsh_a2a.executor import Note, Progress, ToolNote
+from dsh_a2a.i18n import Phrase, phrase_of, to_data
 from dsh_a2a.interfaces import Toolbox, ToolResult
 from dsh_a2a.protocol import codec
 from dsh_a2a.protocol.errors import A2AError
@@ -128,7 +129,8 @@ class ToolCalls:
             exit_code = int(marked[1])
         self._end_span(result.call, "tool_error" if result.failed or exit_code else "")
         detail = {"call": result.call, "tool": tool, "output": result.output, "failed": result.failed}
-        return ToolNote("tool-result", detail | {"exitCode": exit_code, "signal": result.signal}, result.clipped)
+        ending = {"exitCode": exit_code, "signal": result.signal, "background": result.background}
+        return ToolNote("tool-result", detail | ending, result.clipped)
 
     def pause_on_request(self) -> None:
         self._pending[_PAUSING] = asyncio.create_task(self._pause())
@@ -219,7 +221,7 @@ class ToolCalls:
             return ToolResult(_DEFERRED, is_error=True)
         except _Denied as denial:
             self._end_span(request.call, "denied")
-            self._report(note_of("tool-refused", request, reason=str(denial)))
+            self._report(refusal_note(request, phrase_of(denial)))
             return ToolResult(str(denial), is_error=True)
 
     def _defer_if_interrupted(self) -> None:
@@ -230,7 +232,7 @@ class ToolCalls:
         # The host's own tools are checked when they are called, which a jail cannot skip.
         if request.tool not in self._host_tools():
             if self._reservation.spec.mode is Mode.NO_TOOLS and request.tool not in WITHOUT_MACHINE:
-                raise _Denied("This agent has no shell and no file tools.")
+                raise _Denied(Phrase("refused.noTools", "This agent has no shell and no file tools."))
             await self._admit(request, self._take_up(request), served_by_host=False)
             self._reservation.pooled.runtime.used_tools = True
         else:
@@ -239,7 +241,7 @@ class ToolCalls:
 
     async def _serve(self, request: messages.ToolRequest) -> ToolResult:
         if self._run.anonymous:
-            raise _Denied("An anonymous caller's task cannot use the host's tools.")
+            raise _Denied(Phrase("refused.anonymous", "An anonymous caller's task cannot use the host's tools."))
         arguments, earlier = _arguments(request), self._take_up(request)
         record = _RemoteRecord(self, request, earlier and earlier.remote_task)
         if record.earlier:
@@ -252,13 +254,16 @@ class ToolCalls:
         self._reservation.remote_calls += 1
         self._pool.dispatch()
         try:
-            return await self._toolbox.call(self._run, self._workspace, request.tool, arguments, record)
+            result = await self._toolbox.call(self._run, self._workspace, request.tool, arguments, record)
         finally:
             self._reservation.remote_calls -= 1
+        if result.cause:
+            self._report(Note("tool-error", {"tool": request.tool, "message": result.cause}))
+        return result
 
     async def _admit(self, request: messages.ToolRequest, earlier: WaitingCall | None, *, served_by_host: bool) -> None:
         if not _TOOL_NAME.fullmatch(request.tool):
-            raise _Denied("That is not a tool's name.")
+            raise _Denied(Phrase("refused.name", "That is not a tool's name."))
         self._begin_span(request)
         if refusal := await self._run.host.disk_refusal():
             raise _Denied(refusal)
@@ -268,11 +273,13 @@ class ToolCalls:
         is_gated = earlier is not None or needs_approval(approvals, request.tool, served_by_host=served_by_host)
         if is_gated and not await self._approve(request, _arguments(request)):
             self._defer_if_interrupted()  # then the approval has not been settled
-            raise _Denied("The operator did not approve this call. Do not try it another way.")
+            raise _Denied(
+                Phrase("refused.notApproved", "The operator did not approve this call. Do not try it another way.")
+            )
         self._count(request)
         self._expect_result(request)
-        self._report(note_of("tool", request, call=request.call))
-        self._report(Progress(f"Running {request.tool}"))
+        self._report(_note_of("tool", request, call=request.call))
+        self._report(Progress(Phrase("progress.running", "Running {tool}", tool=request.tool)))
         if not request.subagent:
             progress.last_call = request.call
         # Before the call runs, the store must no longer say that it has not.
@@ -314,16 +321,22 @@ class ToolCalls:
             self._unreported[request.call] = request.tool
 
 
-def note_of(kind: str, request: messages.ToolRequest | messages.CallRejected, **more: str) -> ToolNote:
-    detail = {"tool": request.tool, "arguments": request.arguments, "subagent": request.subagent}
-    return ToolNote(kind, detail | more, request.clipped)
+def refusal_note(request: messages.ToolRequest | messages.CallRejected, reason: str) -> ToolNote:
+    phrase = {"phrase": to_data(reason)} if isinstance(reason, Phrase) else {}
+    return _note_of("tool-refused", request, reason=reason, **phrase)
+
+
+def _note_of(kind: str, request: messages.ToolRequest | messages.CallRejected, **more: Any) -> ToolNote:
+    detail = {"tool": request.tool, "arguments": request.arguments, "subagent": bool(request.subagent)}
+    session = {"session": request.subagent} if request.subagent else {}
+    return ToolNote(kind, detail | session | more, request.clipped)
 
 
 def _arguments(request: messages.ToolRequest) -> Any:
     if not request.clipped:
         with suppress(A2AError):
             return codec.parse(request.arguments.encode())
-    raise _Denied("The arguments are too large or too deeply nested. Make a smaller call.")
+    raise _Denied(Phrase("refused.large", "The arguments are too large or too deeply nested. Make a smaller call."))
 
 
 def needs_approval(approvals: Sequence[str], tool: str, *, served_by_host: bool) -> bool:

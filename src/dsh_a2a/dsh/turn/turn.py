@@ -28,8 +28,20 @@ from dsh_a2a.dsh.runtime import session_files
 from dsh_a2a.dsh.runtime.launch import mirror_mounts
 from dsh_a2a.dsh.runtime.process import OverMemory
 from dsh_a2a.dsh.spec import RuntimeSpec
-from dsh_a2a.executor import Done, EndStep, Facts, File, Interrupted, Note, Progress, Restart, TaskFailed, Update
-from dsh_a2a.i18n import joined, phrase_of
+from dsh_a2a.executor import (
+    Done,
+    EndStep,
+    Facts,
+    File,
+    Interrupted,
+    Note,
+    Progress,
+    Restart,
+    TaskFailed,
+    ToolNote,
+    Update,
+)
+from dsh_a2a.i18n import Phrase, from_data, joined, phrase_of, to_data
 from dsh_a2a.interfaces import Checkouts, ContextRef, Repositories, Toolbox, WorkingFolder
 from dsh_a2a.sandbox.file_access import WorkspaceError
 from dsh_a2a.sandbox.workspace import Workspace
@@ -38,7 +50,7 @@ from . import outcome, progress, prompt
 from .programs import run_program
 from .refused_content import Recovery
 from .session import SIZE_KEY, open_session, restore_access
-from .tool_calls import ToolCalls, note_of
+from .tool_calls import ToolCalls, refusal_note
 
 log = logging.getLogger(__name__)
 
@@ -85,7 +97,7 @@ class Turn:
         self._resumption.pause_by(reservation.pause_requested)
         self._progress = saved = progress.load(run.resumption)
         self._usage = run.resumption.facts.get("usage", {"inputTokens": 0, "outputTokens": 0})
-        self._notices = list(saved.notices)  # for the final status message
+        self._notices: list[str] = from_data(saved.notices)  # for the final status message
         self._request = f"{run.task_id}/{len(run.history)}"  # names the run in the session's log
         tracing.of_task(run.task_id).set_model(vendor_of(reservation.spec.provider), reservation.spec.model)
 
@@ -282,7 +294,7 @@ class Turn:
     def _tell(self, notice: str) -> None:
         if notice not in self._notices:
             self._notices.append(notice)
-            self._progress.notices.append(notice)
+            self._progress.notices.append(to_data(notice))
             self._inbox.put(Progress(notice))
 
     def _translate(self, event: messages.Event | Note | Progress, calls: ToolCalls) -> Update | None:
@@ -305,7 +317,13 @@ class Turn:
             case messages.CallResult():
                 return self._within_limit(calls.result(event))
             case messages.CallRejected():
-                return self._within_limit(note_of("tool-refused", event, reason=event.reason))
+                return self._within_limit(refusal_note(event, event.reason))
+            case messages.SubagentSaid():
+                said = {"session": event.subagent, "output": event.text}
+                return self._within_limit(ToolNote("subagent-text", said, event.clipped))
+            case messages.SubagentFailed():
+                failure = {"session": event.subagent, "code": event.failure.code, "message": event.failure.message}
+                return self._within_limit(Note("subagent-error", failure))
             case messages.Withdrawn():
                 calls.withdraw(event.id)
             case messages.Retry():
@@ -343,7 +361,9 @@ class Turn:
                 with file.content:
                     yield file
         if len(self._presented) > MAX_FILES:
-            self._notices.append(f"Only the first {MAX_FILES} files were delivered.")
+            self._notices.append(
+                Phrase("notice.manyFiles", "Only the first {count} files were delivered.", count=MAX_FILES)
+            )
         if has_failed:
             if cause := end.failure or end.error:
                 yield Note("model-error" if end.failure else "runtime-error", {"message": cause.message})
@@ -358,10 +378,11 @@ class Turn:
         self._succeeded = True
         if end.questions:
             question = outcome.question(end.questions)
-            question.text = "\n".join([*self._notices, question.text])
+            if self._notices:
+                question.text = joined([*self._notices, question.text], "\n")
             yield question
         elif self._notices:
-            yield Done(" ".join(self._notices))
+            yield Done(joined(self._notices))
 
     async def _failure(self, end: messages.End) -> str:
         """The relay refuses a call over budget as a provider would refuse an empty account."""
@@ -376,5 +397,11 @@ class Turn:
         try:
             return File(name, self._workspace.open(path))
         except WorkspaceError:
-            self._notices.append(f"{name[:200]!r} was not delivered: it is not a regular file in the workspace.")
+            self._notices.append(
+                Phrase(
+                    "notice.notDelivered",
+                    "{name} was not delivered: it is not a regular file in the workspace.",
+                    name=repr(name[:200]),
+                )
+            )
             return None

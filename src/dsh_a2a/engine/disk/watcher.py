@@ -15,6 +15,7 @@ from dataclasses import dataclass, field
 
 from dsh_a2a.background import BackgroundTasks
 from dsh_a2a.engine.periodic import Periodic
+from dsh_a2a.i18n import Phrase, joined
 from dsh_a2a.interfaces import Jail
 from dsh_a2a.sandbox.disk_usage import written_bytes
 from dsh_a2a.store.accounts import AccountId
@@ -73,8 +74,12 @@ class DiskWatcher:
         """Why the peer may use no tool now."""
         await self._until_measured(disk)
         if (wait := self._writes[disk].waits_until - time.monotonic()) > 0 and disk.room() < 0:
-            again = f"Commands kept writing, so no tool runs for {math.ceil(wait)} s. After that, only delete files."
-            return f"{disk.explain()} {again}"
+            again = Phrase(
+                "refused.writing",
+                "Commands kept writing, so no tool runs for {seconds} s. After that, only delete files.",
+                seconds=math.ceil(wait),
+            )
+            return joined([disk.explain(), again])
         return ""
 
     @asynccontextmanager

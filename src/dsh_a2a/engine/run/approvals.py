@@ -58,7 +58,9 @@ class Approvals:
         self._note(
             allowed=allowed, answered=self._answer.done(), withdrawn=not (self._answer.done() or self._has_expired)
         )
-        self._writer.set_status(WORKING, [Part(f"The call of {tool} was {'' if allowed else 'not '}approved.")])
+        approved = Phrase("progress.approved", "The call of {tool} was approved.", tool=tool)
+        denied = Phrase("progress.notApproved", "The call of {tool} was not approved.", tool=tool)
+        self._writer.set_status(WORKING, [Part(approved if allowed else denied)])
         return allowed
 
     def withdraw(self) -> None:

@@ -20,6 +20,7 @@ HEARTBEAT_SECONDS = 2
 
 _SERVER_CRASHED = Phrase("cause.serverCrashed", "The server stopped unexpectedly.")
 _PAUSED = Phrase("waiting.paused", "Paused. The task will carry on from its last step.")
+_RESUMED = Phrase("progress.resumed", "The task was resumed from its last step.")
 
 
 class Checkpoints:
@@ -109,7 +110,7 @@ class Checkpoints:
         if self.is_resumed:
             self._writer.add_note("resumed", {"crashes": checkpoint.crashes})
             self._writer.add_facts({"resumed": True}, 0)
-            self._writer.set_status(WORKING, [Part("The task was resumed from its last step.")])
+            self._writer.set_status(WORKING, [Part(_RESUMED)])
 
     def beat(self) -> None:
         """The beats are the wall clock's, so those of all runs share a commit."""

@@ -94,7 +94,7 @@ class UpdateConsumer:
                     self._checkpoints.count_file()
             case api.Progress():
                 progress, size = self._checks.checked(update, api.Progress)
-                writer.add_progress(progress.text, size)
+                writer.add_progress(_with_code(progress.text, update.text), size)
             case api.Facts():
                 facts, size = self._checks.checked(update, api.Facts)
                 writer.add_facts(facts.values, size)
@@ -108,10 +108,10 @@ class UpdateConsumer:
             case api.Question():
                 question, _ = self._checks.checked(update, api.Question)
                 options = [] if question.data is UNSET else [Part(data=question.data)]
-                return INPUT_REQUIRED, [Part(question.text), *options]
+                return INPUT_REQUIRED, [Part(_with_code(question.text, update.text)), *options]
             case api.Done():
                 done, _ = self._checks.checked(update, api.Done)
-                return COMPLETED, [Part(done.text)]
+                return COMPLETED, [Part(_with_code(done.text, update.text))]
             case api.Reply(parts=[_, *_]):
                 reply, _ = self._checks.checked(update, api.Reply)
                 self.is_reply = True
@@ -131,3 +131,8 @@ class UpdateConsumer:
         if await until_available(partial(webhooks.count_others, db, record.n, "")):
             return SMALL_FILE_BYTES  # many receivers refuse a body of 1 MB, and would then never learn of the end
         return self._checks.inline_limit()
+
+
+def _with_code(copy: str, text: str) -> str:
+    """The checked copy of a phrase has only its English."""
+    return text if isinstance(text, Phrase) and text == copy else copy

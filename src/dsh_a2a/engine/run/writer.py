@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from dsh_a2a.config.settings import AgentSettings
 from dsh_a2a.engine.dependencies import EngineDeps
 from dsh_a2a.executor import RESULT, Output
-from dsh_a2a.i18n import Phrase
+from dsh_a2a.i18n import Phrase, cleaned
 from dsh_a2a.protocol import codec, lifecycle
 from dsh_a2a.protocol.frames import artifact_frames, status_frame
 from dsh_a2a.protocol.lifecycle import COMPLETED, INPUT_REQUIRED, INTERRUPTED, RUNNING, SUBMITTED, TERMINAL, WORKING
@@ -23,7 +23,7 @@ from dsh_a2a.protocol.types import Artifact, Part, Task, TaskState
 from dsh_a2a.store import runs
 from dsh_a2a.store.accounts import Account, AccountId
 from dsh_a2a.store.database import Unavailable
-from dsh_a2a.store.events import STEP_NOTE, NoteRow, state_note
+from dsh_a2a.store.events import PROGRESS_NOTE, STEP_NOTE, NoteRow, state_note
 from dsh_a2a.store.records import Approval, Change, Checkpoint, ClaimedTask, Record
 from dsh_a2a.store.retry import until_available
 from dsh_a2a.store.writer import Batch, resolve
@@ -212,8 +212,11 @@ class RunWriter:
             self._end_texts(is_whole=state is COMPLETED)
         self._status_time = now_ms()
         reason = (parts[0].text or "") if parts else ""
-        if state in INTERRUPTED or isinstance(reason, Phrase):
-            self._notes.append(state_note(self._status_time, state, reason))
+        if isinstance(reason, Phrase):
+            kind = PROGRESS_NOTE if state is task.status.state is WORKING else "state"
+            self._notes.append(state_note(self._status_time, state, cleaned(reason, self.redacted), kind))
+        elif state in INTERRUPTED:
+            self._notes.append(state_note(self._status_time, state, ""))
         parts = parts and self._redaction.parts(parts)
         task.status = lifecycle.status(state, self._status_time, task.id, task.context_id, parts)
         self._updates.append(Task(task.id, task.status, task.context_id, metadata=task.metadata))

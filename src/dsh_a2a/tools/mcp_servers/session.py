@@ -3,6 +3,8 @@
 import asyncio
 import importlib
 import math
+import socket
+import ssl
 import time
 from collections.abc import Callable, Coroutine
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -125,8 +127,23 @@ def _explained(error: BaseException | None) -> str:
     if isinstance(error, ServerFailed):
         return phrase_of(error)
     cause = error
-    while cause and not isinstance(cause, ConnectionRefusedError):  # the HTTP client says only that it failed
+    while cause and not (isinstance(cause, OSError) and cause.errno):  # the HTTP client says only that it failed
         cause = cause.exceptions[0] if isinstance(cause, BaseExceptionGroup) else cause.__cause__ or cause.__context__
-    if cause:
-        return _NOT_LISTENING
-    return f"{(str(error) or type(error).__name__).rstrip('.')}." if error else _CLOSED
+    match cause:
+        case ConnectionRefusedError():
+            return _NOT_LISTENING
+        case ConnectionError():
+            return _CLOSED
+        case socket.gaierror():
+            return Phrase("mcp.unknownHost", "Its host name was not found. Check its URL.")
+        case ssl.SSLError():
+            return Phrase("mcp.tls", "No secure connection could be made: {words}.", words=_words(cause))
+        case OSError():
+            return Phrase("mcp.broke", "The connection failed: {words}.", words=_words(cause))
+    if not error:
+        return _CLOSED
+    return Phrase("mcp.noReply", "It gave no usable reply: {words}.", words=_words(error))
+
+
+def _words(error: BaseException) -> str:
+    return (str(error) or type(error).__name__).rstrip(".")

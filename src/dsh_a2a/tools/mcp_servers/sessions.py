@@ -5,6 +5,8 @@ import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
+from dsh_a2a.i18n import Phrase
+
 from .endpoint import Endpoint, ServerFailed
 from .session import Session
 
@@ -30,7 +32,7 @@ class Sessions:
                     self._changed.clear()
                     await self._changed.wait()
         except TimeoutError:
-            raise ServerFailed("All of its sessions stayed busy. Raise maxSessions.") from None
+            raise ServerFailed(Phrase("mcp.busy", "All of its sessions stayed busy. Raise maxSessions.")) from None
         session.calls += 1
         try:
             await session.opened()

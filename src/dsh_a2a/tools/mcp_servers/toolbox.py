@@ -14,6 +14,7 @@ from dsh_a2a.config.reload import Config
 from dsh_a2a.config.settings import ANONYMOUS, AgentSettings
 from dsh_a2a.config.trust import Settling, is_trusted
 from dsh_a2a.executor import Run
+from dsh_a2a.i18n import phrase_of
 from dsh_a2a.interfaces import CallRecord, ContextRef, Tool, ToolResult
 from dsh_a2a.sandbox.workspace import Workspace
 
@@ -75,7 +76,7 @@ class McpToolbox:
     async def _call(
         self, server: KnownServer, account: Account, tool: str, arguments: dict[str, Any]
     ) -> dict[str, Any] | ToolResult:
-        outcome = _NOT_MADE
+        outcome, cause = _NOT_MADE, ""
         try:
             for _ in range(2):
                 async with self._sessions.use(server.endpoint, account) as session:
@@ -86,8 +87,9 @@ class McpToolbox:
         except ServerFailed as error:
             fields = {"server": server.endpoint.name, "agent": account[0], "peer": account[1], "reason": error}
             log.warning("A call to an MCP server failed.", extra=fields | tracing.log_fields())
+            cause = phrase_of(error)
         server.doubt()
-        return ToolResult(outcome, is_error=True)
+        return ToolResult(outcome, is_error=True, cause=cause)
 
     def _granted(self, name: str, account: Account) -> Endpoint | None:
         snapshot, (agent, peer) = self._config.current(), account

@@ -20,7 +20,6 @@ from .mirror import MAX_BYTES
 
 _SCRIPT = Path(__file__).with_name("in_jail.sh").read_text()
 _SECONDS = 600
-_LEFT_OUT = {"nested": "the nested git repositories", "set-up": "the set-up's edits to"}
 
 
 class Checkout:
@@ -110,7 +109,12 @@ class Checkout:
 
 
 def _left_out(output: str) -> list[str]:
-    return [f"{phrase} {paths}" for kind, phrase in _LEFT_OUT.items() if (paths := _reported(kind, output))]
+    left_out: list[str] = []
+    if paths := _reported("nested", output):
+        left_out.append(Phrase("notice.nested", "the nested git repositories {paths}", paths=paths))
+    if paths := _reported("set-up", output):
+        left_out.append(Phrase("notice.setUpEdits", "the set-up's edits to {paths}", paths=paths))
+    return left_out
 
 
 def _reported(kind: str, output: str) -> str:

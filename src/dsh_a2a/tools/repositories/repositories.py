@@ -199,7 +199,13 @@ class RunCheckouts:
         for name, size in self._too_large.items():  # the task has done its work only if that was to make room
             async with self._run.host.workspace_room(size) as refusal:
                 if refusal:
-                    failures.append(f"The repository {name}, of {size / 1e6:.1f} MB, cannot be checked out. {refusal}")
+                    what = Phrase(
+                        "repository.noRoom",
+                        "The repository {name}, of {size} MB, cannot be checked out.",
+                        name=name,
+                        size=f"{size / 1e6:.1f}",
+                    )
+                    failures += [what, refusal]
         for name, checkout in self._checkouts.items():
             try:
                 with _explained(Phrase("repository.noPatch", "{name}.patch could not be made.", name=name)):
@@ -241,18 +247,20 @@ class RunCheckouts:
         mirror = self._mirror(name)
         is_there = record.is_ready and workspace.has_folder(name)
         if not (is_there and mirror.was_fetched):
-            yield Progress(f"Fetching {name}")
+            yield Progress(Phrase("progress.fetching", "Fetching {name}", name=name))
             refs = await self._repositories.fetch(name, settings)
         async with self._forgetting_refused_ref(name, record):
             record.commit = record.commit or await mirror.resolve(refs, record.ref or settings.ref)
         checkout = Checkout(self._folder, name, record.commit)
         if not is_there:
-            yield Progress(f"Checking out {name} at {record.commit[:12]}")
+            yield Progress(
+                Phrase("progress.checkingOut", "Checking out {name} at {commit}", name=name, commit=record.commit[:12])
+            )
             async with self._repositories.git_slots[self._run.peer]:
                 if not await self._place_if_it_fits(name, record, refs):
                     return
             if settings.setup:
-                yield Progress(f"Setting up {name}")
+                yield Progress(Phrase("progress.settingUp", "Setting up {name}", name=name))
                 await checkout.set_up(settings.setup)
             record.ref, record.is_ready, record.has_begun = record.ref or settings.ref, True, True
             await self._remember(name, record)
@@ -265,7 +273,13 @@ class RunCheckouts:
         async with self._run.host.workspace_room(size) as refusal:
             if refusal:
                 self._too_large[name] = size
-                self.notices.append(f"{name} was not checked out for this task, as you had no room for it on disk.")
+                self.notices.append(
+                    Phrase(
+                        "notice.noRoom",
+                        "{name} was not checked out for this task, as you had no room for it on disk.",
+                        name=name,
+                    )
+                )
             else:
                 await self._place(name, record, refs)
         return not refusal
@@ -273,10 +287,23 @@ class RunCheckouts:
     async def _place(self, name: str, record: _Record, refs: Refs) -> None:
         workspace = self._folder.workspace
         if record.has_begun:
-            self.notices.append(f"The checkout of {name} was gone, and was made again without its changes.")
+            self.notices.append(
+                Phrase(
+                    "notice.checkoutGone",
+                    "The checkout of {name} was gone, and was made again without its changes.",
+                    name=name,
+                )
+            )
         with workspace.opened() as folder:
             if aside := move_aside(name, folder):
-                self.notices.append(f"Something else was named {name}, and is now {aside}.")
+                self.notices.append(
+                    Phrase(
+                        "notice.movedAside",
+                        "Something else was named {name}, and is now {aside}.",
+                        name=name,
+                        aside=aside,
+                    )
+                )
         record.is_ready = False
         await self._remember(name, record)
         start = Start(record.commit, refs, branch_of(self._run), self._run.agent, self._folder.mirrors[name])
@@ -312,7 +339,13 @@ class RunCheckouts:
     async def _note_patch(self, name: str, *, has_patch: bool) -> None:
         if (record := self._record(name)) and record.has_patch != has_patch:
             if not has_patch:
-                self.notices.append(f"The changes to {name} were undone, so apply no earlier {name}.patch.")
+                self.notices.append(
+                    Phrase(
+                        "notice.undone",
+                        "The changes to {name} were undone, so apply no earlier {name}.patch.",
+                        name=name,
+                    )
+                )
             record.has_patch = has_patch
             await self._remember(name, record)
 
@@ -339,7 +372,7 @@ class RunCheckouts:
 
 
 def _leaving_out(subject: str, left_out: list[str]) -> list[str]:
-    return [f"{subject} leaves out {each}." for each in left_out]
+    return [Phrase("notice.leavesOut", "{subject} leaves out {what}.", subject=subject, what=each) for each in left_out]
 
 
 @contextmanager

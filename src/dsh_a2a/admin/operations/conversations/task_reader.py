@@ -21,7 +21,7 @@ from dsh_a2a.protocol.types import Message, Role, text_of
 from dsh_a2a.store import admin_queries, conversations, reads
 from dsh_a2a.store.conversations import StoredNote
 from dsh_a2a.store.database import Reader
-from dsh_a2a.store.events import STEP_NOTE
+from dsh_a2a.store.events import PROGRESS_NOTE, STEP_NOTE
 from dsh_a2a.store.records import Record
 
 from .parts import Parts, PartView
@@ -64,8 +64,9 @@ class TaskReader:
         self.has_ended = False
         self._db, self._files, self._account, self._task_id = db, files, account, task_id
         self._messages = self._note = 0  # how many messages have been given, and the number of the last note
-        self._last_message = self._reason = ""
-        self._has_error = self._is_asking = self._is_calling = False
+        self._last_message = ""
+        self._phrases: dict[str, str] = {}  # of its statuses, by their English
+        self._has_error = self._is_asking = False
         self._moved_on = 0  # when a step or a call last ended
         self._artifacts: int | None = None  # their hash
 
@@ -87,19 +88,17 @@ class TaskReader:
         entries, status = self._entries(record.messages.split(b"\n"), notes, parts), row.head.status.message
         has_failed = record.state in (FAILED, REJECTED)
         told = text_of(status.parts, "\n") if status else ""
-        told = self._reason if told == self._reason else told  # the same words, with their code
-        is_over = record.state is WORKING and (self._is_calling or self._moved_on > row.updated)
+        told = self._phrases.get(told, told)
+        repeats_call = isinstance(told, Phrase) and told.code == "progress.running"  # the call's own line says so
+        is_over = record.state is WORKING and (repeats_call or self._moved_on > row.updated)
         is_news = status and status.message_id != self._last_message and not (has_failed or is_over or row.approval)
-        said = parts.views(status, "status/0") if status and is_news else []
-        if said and isinstance(told, Phrase):
-            said[0].text = told
         return TaskUpdate(
             **msgspec.structs.asdict(row_view(row)),
             skill=parameters.skill or None,
             traceparent=parameters.traceparent or None,
             entries=entries,
             artifacts=self._changed_artifacts(record, parts),
-            status=said,
+            status=self._with_codes(parts.views(status, "status/0")) if status and is_news else [],
             cause=self._cause(told) if has_failed else None,
         )
 
@@ -108,13 +107,16 @@ class TaskReader:
 
         def say(is_question: bool = False) -> None:
             message = codec.load(lines[self._messages], Message)
-            entries.append(Said(message.role, parts.views(message, f"history/{self._messages}"), is_question))
+            views = parts.views(message, f"history/{self._messages}")
+            entries.append(Said(message.role, self._with_codes(views) if is_question else views, is_question))
             self._messages, self._last_message = self._messages + 1, message.message_id
 
         if not self._messages:
             say()
         for note in notes:
-            state = note.detail.get("state") if note.kind == "state" else None
+            state = note.detail.get("state") if note.kind in ("state", PROGRESS_NOTE) else None
+            if state and (phrase := phrase_in(note.detail.get("reason"))):
+                self._phrases[phrase] = phrase
             if note.kind == STEP_NOTE or state == INPUT_REQUIRED or (state == SUBMITTED and self._is_asking):
                 if self._messages < len(lines):
                     self._is_asking = state == INPUT_REQUIRED
@@ -124,14 +126,15 @@ class TaskReader:
             elif not state:
                 entries.append(Noted(timestamp(note.at), note.kind, _detail(note)))
                 self._has_error |= note.kind in _ERRORS
-            else:
-                self._reason = phrase_in(note.detail.get("reason"))
             if note.kind in (STEP_NOTE, "tool-result"):
                 self._moved_on = note.at
-            self._note, self._is_calling = note.n, note.kind == "tool" and "call" in note.detail
+            self._note = note.n
         while self.has_ended and self._messages < len(lines):
             say()
         return entries
+
+    def _with_codes(self, views: list[PartView]) -> list[PartView]:
+        return [msgspec.structs.replace(view, text=self._phrases.get(view.text, view.text)) for view in views]
 
     def _changed_artifacts(self, record: Record, parts: Parts) -> list[ArtifactView] | None:
         if self._artifacts == (newest := hash(record.artifacts)):
@@ -157,6 +160,8 @@ def _detail(note: StoredNote) -> dict[str, Any]:
             return {"cut": {"chars": None, "end": ""}} | note.detail
         case _, {"message": str(), "phrase": dict(phrase), **rest} if message := phrase_in(phrase):
             return {**rest, "message": message}
+        case "tool-refused", {"phrase": dict(phrase), **rest} if reason := phrase_in(phrase):
+            return {**rest, "reason": reason}
     return note.detail
 
 

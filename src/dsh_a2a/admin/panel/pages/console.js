@@ -3,7 +3,7 @@
 import { events, path } from '../core/api.js'
 import { h } from '../core/dom.js'
 import * as format from '../core/format.js'
-import { change, read } from '../core/live.js'
+import { change, isOver, read } from '../core/live.js'
 import { go } from '../core/router.js'
 import { t } from '../core/text.js'
 import { empty, notice, skeleton } from '../ui/blocks.js'
@@ -23,7 +23,7 @@ class Draft {
   kept = { contextId: '', text: '', skill: '' }
   files = []
   isSending = false
-  problem = ''
+  problem = null // an error
 
   constructor(agent) {
     this.agent = agent
@@ -41,7 +41,7 @@ class Draft {
   attach(files) {
     const all = [...this.files, ...files]
     const fits = all.reduce((bytes, { size }) => bytes + size, 0) <= MAX_FILE_BYTES
-    this.problem = fits ? '' : t('console.tooLarge', { size: format.size(MAX_FILE_BYTES) })
+    this.problem = fits ? null : new Error(t('console.tooLarge', { size: format.size(MAX_FILE_BYTES) }))
     if (fits) this.files = all
   }
 
@@ -50,7 +50,7 @@ class Draft {
     if (!this.isReady) return
     const { text, contextId } = this.kept
     const { files } = this
-    Object.assign(this, { isSending: true, problem: '' })
+    Object.assign(this, { isSending: true, problem: null })
     try {
       const request = { text, contextId, files: await Promise.all(files.map(encoded)), ...to }
       // The first frame says that the message is stored. The conversation's own stream shows the rest.
@@ -62,7 +62,7 @@ class Draft {
       }
       showEnd()
     } catch (error) {
-      this.problem = error.message
+      this.problem = error
     } finally {
       this.isSending = false
     }
@@ -120,7 +120,7 @@ function composer(draft, tasks) {
   const skillOptions = [['', t('console.anySkill')], ...skills.map(({ id, name }) => [id, name || id])]
   return h(
     'div.composer',
-    problem && notice('bad', '', problem),
+    problem && !isOver(problem) && notice('bad', '', problem.message),
     h('textarea', {
       rows: 2,
       value: kept.text,

@@ -76,14 +76,16 @@ class Feed {
   }
 }
 
-// A call's result is put in the call's own entry.
+// A call's result is put in the call's own entry. Subagents are numbered as they appear.
 function merged(earlier, update) {
-  const { entries = [], calls = new Map(), artifacts = [] } = earlier ?? {}
+  const { entries = [], calls = new Map(), subagents = [], artifacts = [] } = earlier ?? {}
   for (const entry of update.entries) {
+    const subagent = entry.detail?.session ?? entry.detail?.subagent // release 0.1.0 stored no session
+    if (subagent) entry.subagent = subagents.indexOf(subagent) + 1 || subagents.push(subagent)
     const call = entry.kind === 'tool-result' && calls.get(entry.detail.call)
     if (call) call.result = entry
     else entries.push(entry)
     if (entry.kind === 'tool' && entry.detail.call) calls.set(entry.detail.call, entry)
   }
-  return { ...update, entries, calls, artifacts: update.artifacts ?? artifacts }
+  return { ...update, entries, calls, subagents, artifacts: update.artifacts ?? artifacts }
 }

@@ -1,10 +1,11 @@
-// What happened between a task's messages: tool calls, approvals, errors, and whatever an executor noted.
+// What happened between a task's messages: tool calls, approvals, subagents' text, errors, and whatever an executor noted.
 
 import { h } from '../core/dom.js'
 import * as format from '../core/format.js'
 import { t } from '../core/text.js'
 import { badge, code, muted } from '../ui/blocks.js'
 import { icon } from '../ui/icons.js'
+import { markdown } from '../ui/markdown.js'
 import { argumentsView } from '../ui/parts.js'
 
 const GIST_CHARS = 200
@@ -16,7 +17,7 @@ export function noteView(entry, { isOpen, isRunning, toggle }) {
   const line = [
     h('b', title),
     h('span.gist', gist && shortened(String(gist))),
-    entry.detail.subagent === true && muted(t('note.subagent')),
+    entry.subagent && muted(t('note.subagent', { number: entry.subagent })),
     outcome && badge(tone, outcome, isRunning && entry.kind === 'tool' && !entry.result),
     h('time.muted.small', { datetime: entry.at, title: format.moment(entry.at) }, format.clock(entry.at)),
   ]
@@ -52,13 +53,17 @@ function describe({ kind, detail, result }, isRunning) {
       return { tone: 'warn', title: t('note.resumed') }
     case 'notes-cut':
       return { tone: 'warn', title: t('note.notes-cut', { count: format.number(detail.limit) }) }
+    case 'subagent-text':
+      return { title: t('note.subagent-text'), gist: detail.output, content: () => kept(detail, markdown) }
+    case 'subagent-error':
+    case 'tool-error':
     case 'model-retry':
     case 'model-error':
     case 'runtime-error':
     case 'executor-error':
       return {
         tone: kind === 'model-retry' ? 'warn' : 'bad',
-        title: t(`note.${kind}`),
+        title: t(`note.${kind}`, detail),
         gist: detail.message,
         outcome: detail.code && shortened(String(detail.code)),
         content: () => [prose(detail.message), detail.traceback && code(String(detail.traceback))],
@@ -98,7 +103,8 @@ function parsed(json) {
   }
 }
 
-function outcomeOf({ failed, exitCode, signal }) {
+function outcomeOf({ failed, exitCode, signal, background }) {
+  if (background) return { tone: 'plain', outcome: t('note.background') }
   if (signal) return { tone: 'bad', outcome: t('note.killed', { signal }) }
   if (exitCode != null) return { tone: exitCode ? 'bad' : 'good', outcome: t('note.exit', { code: exitCode }) }
   return failed ? { tone: 'bad', outcome: t('note.failed') } : { tone: 'good', outcome: t('note.done') }
@@ -108,9 +114,12 @@ function unfinished(isRunning) {
   return isRunning ? { tone: 'accent', outcome: t('note.running') } : { tone: 'warn', outcome: t('note.noResult') }
 }
 
-function outputView({ output, cut }) {
-  return [h('span.muted.small', t('note.output')), cut ? withCut(output, cut, code) : code(String(output ?? ''))]
+function outputView(detail) {
+  const printed = (text) => code(format.spelledOut(text.replaceAll('\r\n', '\n')))
+  return [h('span.muted.small', t('note.output')), kept(detail, printed)]
 }
+
+const kept = ({ output, cut }, view) => (cut ? withCut(output, cut, view) : view(String(output ?? '')))
 
 function withCut(start, { chars, end }, view) {
   const mark = chars == null ? t('note.restCut') : t('note.cut', { count: format.number(chars) })

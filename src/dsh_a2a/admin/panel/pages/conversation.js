@@ -60,15 +60,26 @@ export function showEnd() {
   reader.log?.scrollTo(0, reader.log.scrollHeight)
 }
 
+// The log's height is the one that was last seen, so that what has just pushed its end out of sight does not count.
+const isAtEnd = ({ log, height }) => log?.scrollHeight - log?.scrollTop - height < NEAR_END_PX
+
+// An approval, a notice or a phone's keyboard takes room from the log.
+const resizes = new ResizeObserver(() => {
+  if (isAtEnd(reader)) showEnd()
+  reader.height = reader.log?.clientHeight
+})
+
 // The log follows new text only while its end is in sight.
 function scrolling({ revision, data: { tasks } }, focus) {
   const { log } = reader
-  const follows = revision !== reader.revision && log?.scrollHeight - log?.scrollTop - log?.clientHeight < NEAR_END_PX
+  const follows = revision !== reader.revision && isAtEnd(reader)
   reader.revision = revision
   const created = (element) => {
     const task = tasks.find(({ id }) => id === focus)
     const [first, last] = ['.focus', '.focus > footer'].map((selector) => element.querySelector(selector))
-    reader.log = element
+    Object.assign(reader, { log: element, height: element.clientHeight })
+    resizes.disconnect()
+    resizes.observe(element)
     if (!task) showEnd()
     else if (shortState(task.state) === 'completed') element.scrollTop = first.offsetTop
     else element.scrollTop = last.offsetTop + last.offsetHeight + NEAR_END_PX - element.clientHeight

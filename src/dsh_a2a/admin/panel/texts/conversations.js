@@ -63,7 +63,11 @@ export default {
   'task.skill': ['Skill', '技能'],
   'task.trace': ['Trace', '追踪 ID'],
 
-  'note.subagent': ['subagent', '子智能体'],
+  'note.subagent': ['subagent {number}', '子智能体 {number}'],
+  'note.subagent-text': ['Message', '消息'],
+  'note.subagent-error': ['The subagent failed', '子智能体失败'],
+  'note.tool-error': ['Why {tool} failed', '{tool} 失败的原因'],
+  'note.background': ['Left running in the background', '已转入后台运行'],
   'note.running': ['Running', '运行中'],
   'note.done': ['Done', '已完成'],
   'note.failed': ['Failed', '失败'],

@@ -18,6 +18,7 @@ const INLINE = new RegExp(
     /\\(?<escaped>[`*_[\]#|<>~])/,
     /``(?<long>(?:[^`\n]|`(?!`))+)``|`(?<short>[^`\n]+)`/,
     /(?<image>!?)\[(?<words>[^[\]\n]*)\]\((?<url>[^()[\]\s]+)\)/,
+    /\*\*\*(?!\s)(?<both>[^*\n]+)(?<!\s)\*\*\*/,
     /\*\*(?![\s*])(?<strong>(?:[^*\n]|\*(?!\*))+)(?<!\s)\*\*/,
     /~~(?<struck>[^~\n]+)~~/,
     /(?<![\w*/])\*(?!\s)(?<starred>[^*\n]+)(?<![\s/])\*(?![\w*])/,
@@ -115,14 +116,20 @@ function table(lines, at) {
   const row = (line, tag) =>
     h(
       'tr',
-      line
-        .trim()
-        .replace(/^\||(?<!\\)\|$/g, '')
-        .split(/(?<!\\)\|/)
-        .map((cell) => h(tag, inline(cell.trim()))),
+      cellsOf(line.trim().replace(/^\||(?<!\\)\|$/g, '')).map((cell) => h(tag, inline(cell.trim()))),
     )
   const body = () => lines.slice(at + 2, end).map((line) => row(line, 'td'))
-  return [end, () => h('table', h('thead', row(lines[at], 'th')), h('tbody', body()))]
+  return [end, () => h('div.wide', { tabindex: 0 }, h('table', h('thead', row(lines[at], 'th')), h('tbody', body())))]
+}
+
+// A bar that is escaped, or stands in code, is part of its cell.
+function cellsOf(line) {
+  const cells = ['']
+  for (const piece of line.split(/(\\\||`[^`]+`|\|)/)) {
+    if (piece === '|') cells.push('')
+    else cells[cells.length - 1] += piece.replaceAll('\\|', '|')
+  }
+  return cells
 }
 
 function inline(text) {
@@ -135,9 +142,10 @@ function inline(text) {
   return [...pieces, text.slice(at)]
 }
 
-function marked({ escaped, long, short, image, words, url, strong, struck, starred, underlined }) {
+function marked({ escaped, long, short, image, words, url, both, strong, struck, starred, underlined }) {
   if (escaped) return escaped
   if (long || short) return h('code', long || short)
   if (url) return [image && `${t('markdown.image')} `, inline(words), words !== url && [' (', external(url), ')']]
+  if (both) return h('strong', h('em', inline(both)))
   return h(strong ? 'strong' : struck ? 's' : 'em', inline(strong || struck || starred || underlined))
 }

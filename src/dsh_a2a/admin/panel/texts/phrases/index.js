@@ -8,6 +8,7 @@ import config from './config.js'
 import doctor from './doctor.js'
 import jail from './jail.js'
 import server from './server.js'
+import statuses from './statuses.js'
 import tasks from './tasks.js'
 import edits from './edits.js'
 import mounted from './mounted.js'
@@ -23,6 +24,7 @@ export default {
   ...doctor,
   ...jail,
   ...server,
+  ...statuses,
   ...tasks,
   ...edits,
   ...mounted,

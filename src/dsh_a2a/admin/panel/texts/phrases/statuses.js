@@ -1,0 +1,38 @@
+// What the server says of a task at work: its progress, a call that it refused, and the notices that go with its answer.
+
+export default {
+  'progress.approved': '{tool} 的调用已获批准。',
+  'progress.notApproved': '{tool} 的调用未获批准。',
+  'progress.resumed': '任务已从最后一步恢复运行。',
+  'progress.running': '正在运行 {tool}',
+  'progress.limited': '模型提供方正在限制请求频率，等待 {seconds} 秒。',
+  'progress.notLimited': '模型提供方已恢复接受请求。',
+  'progress.fetching': '正在拉取 {name}',
+  'progress.checkingOut': '正在检出 {name}（{commit}）',
+  'progress.settingUp': '正在初始化 {name}',
+
+  'refused.anonymous': '匿名调用方的任务不能使用主机的工具。',
+  'refused.large': '参数太大或嵌套太深。请缩小调用。',
+  'refused.name': '这不是工具的名称。',
+  'refused.noTools': '该智能体没有 shell，也没有文件工具。',
+  'refused.notApproved': '管理员没有批准这次调用。不要用其他方式再试。',
+  'refused.writing': '命令仍在持续写入，因此 {seconds} 秒内不会运行任何工具。之后请只删除文件。',
+
+  'notice.historyLost': '这个对话之前的历史已损坏，智能体在没有它的情况下继续工作。',
+  'notice.tokenLimit': '回答达到模型的 token 上限，已被截断。',
+  'notice.withheld': '已从对话中移除，因为模型提供方拒绝它，或它太大。',
+  'notice.requestWithheld': '调用方的消息（或它加载的技能）{withheld}对话仍可继续。',
+  'notice.stepWithheld': '智能体自己的一个步骤{withheld}对话仍可继续。',
+  'notice.resultWithheld': '一个工具的结果{withheld}',
+  'notice.earlierWithheld': '这条消息之前的某些内容{withheld}',
+  'notice.oldestWithheld': '整个对话已超出模型的容量，因此最早的部分已被移除。',
+  'notice.manyFiles': '只交付了前 {count} 个文件。',
+  'notice.notDelivered': '{name} 未交付：它不是工作区中的普通文件。',
+  'notice.noRoom': '调用方的磁盘空间不足，本任务没有检出 {name}。',
+  'notice.checkoutGone': '{name} 的检出目录已丢失，现已重新检出，之前的修改没有保留。',
+  'notice.movedAside': '已有别的东西名为 {name}，现已改名为 {aside}。',
+  'notice.undone': '对 {name} 的修改已撤销，请不要应用之前的 {name}.patch。',
+  'notice.leavesOut': '{subject} 不包含{what}。',
+  'notice.nested': '嵌套的 git 仓库 {paths}',
+  'notice.setUpEdits': '初始化命令对 {paths} 的修改',
+}
