@@ -41,7 +41,7 @@ async def server(folder):
 
 
 def question(country, crates=30):
-    """Each crate takes about 14 tokens."""
+    """Each crate takes about 16 tokens."""
     filler = " ".join(f"Crate {number} for {country} holds apples, pears and plums." for number in range(crates))
     return f"{filler}\n\nIn one short sentence: what is the capital of {country}?"
 
@@ -83,11 +83,11 @@ async def test_ollama_tells_whether_it_drops_the_oldest_message():
 async def test_a_window_that_is_smaller_than_the_settings_say_is_noticed(server):
     alice = server.peer("alice", "larger")
     for country in COUNTRIES[:2]:
-        task = await alice.send(question(country, crates=120), contextId="crowded")
+        task = await alice.send(question(country, crates=135), contextId="crowded")
     print(f"\n{state(task)}: {reason(task)}")
     if "OLLAMA_CONTEXT_LENGTH" in server.log:
         assert state(task) == "FAILED" and "WINDOW_TOO_SMALL" in reason(task)
     else:
         assert state(task) == "COMPLETED" and TOKEN_LIMIT not in reason(task), json.dumps(task)
-        # Its second request either does not fit or leaves no room for a reply, and is made again after a summary.
+        # Its second request does not fit, and is made again after a summary.
         assert task["metadata"]["dsh"]["usage"]["inputTokens"] > WINDOW
