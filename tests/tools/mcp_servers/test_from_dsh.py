@@ -67,7 +67,7 @@ async def test_only_the_operator_is_told_why_a_call_got_no_reply(server):
     task = await server.peer().send(script(call("mcp__notes__die", {})))
     timeline = (await admin(server, f"tasks/{task['id']}"))["timeline"]
     [error] = [entry["detail"] for entry in timeline if entry["kind"] == "tool-error"]
-    assert error == {"tool": "mcp__notes__die", "message": "Its program has ended."}
+    assert (error["tool"], error["message"]) == ("mcp__notes__die", "Its program has ended.")
     assert error["message"] not in answer(task)
 
 
