@@ -44,6 +44,10 @@ async def is_killed(peer, model, command, **fields):
     return KILLED in model.calls(text)[-1].text
 
 
+async def is_told_of_quota(peer):
+    return "of your disk quota" in reason(await completed(peer, "hello"))
+
+
 async def waiting_command(peer, folder):
     """Starts a command that waits. Returns a function that lets it go on, and checks that it does."""
     task = await peer.start(script(bash("mkfifo .go; read <.go; date >>.log; echo went on")))
@@ -87,9 +91,33 @@ async def test_a_command_is_killed_at_the_quota_and_its_peer_can_delete_files(tm
 
         # What each try adds before it is killed must not add up.
         for number in range(4):
-            assert await is_killed(alice, model, f"fallocate --posix -l 6M {number}")
+            assert await is_killed(alice, model, f"fallocate --posix -l 8M {number}")
         assert "no tool runs for" in await shell(alice, "touch more")
         assert sorted(each.name for each in folder.glob("[!.]*")) == list("0123")
+
+
+async def test_what_a_peer_wrote_while_it_had_room_does_not_get_its_commands_killed(tmp_path, model):
+    config = {"agents": {"default": {"isolation": {"maxDiskBytes": 10 * MB}}}}
+    async with PerPeerServer(tmp_path, config, env=model.env, timings=QUICK_DISK_WATCH) as server:
+        alice, folder = server.peer(), server.home / "workspaces/default/alice"
+        finish = await waiting_command(alice, folder)
+        (tmp_path / "large").write_bytes(bytes(10 * MB))
+        (tmp_path / "large").rename(folder / "large")
+        await eventually(lambda: is_told_of_quota(alice))
+        assert await shell(alice, "echo ok") == "ok\n"
+        await finish()
+
+
+async def test_a_full_peer_that_deletes_files_may_not_write_as_much_again(tmp_path, model, counted_writes):
+    (folder := tmp_path / "project").mkdir()
+    (folder / "large").write_bytes(bytes(20 * MB))
+    isolation = {"maxDiskBytes": 5 * MB, "workspaceMode": "per-peer", "peerWorkspaces": {"alice": str(folder)}}
+    timings = QUICK_DISK_WATCH | {"dsh_a2a.engine.disk.watcher._EARLY_PAUSES": 10**9}  # no walk follows the deletion
+    config = {"agents": {"default": {"isolation": isolation}}}
+    async with Server(tmp_path, config, env=model.env, timings=timings) as server:
+        text = script(bash("rm large"), bash("head -c 15M /dev/zero >again; sleep 20"), say("done"))
+        await completed(server.peer(), text)
+        assert KILLED in model.calls(text)[-1].text
 
 
 async def test_a_peer_that_has_made_room_in_a_large_workspace_is_not_told_that_it_is_full(tmp_path, model):

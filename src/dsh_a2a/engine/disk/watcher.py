@@ -42,7 +42,7 @@ _JAILED_SECONDS, _IDLE_SECONDS = 5, 60  # the least pause between routine walks,
 class _Writes:
     """What the watcher knows about the writing of one account's jails."""
 
-    base: int | None = None  # what its folders held when it last had room or was killed, or any less since
+    base: float | None = None  # what its folders held when its room ended or it was killed, or any less since
     was_full: bool = False  # at that time
     tries: int = 0
     waits_until: float = 0
@@ -105,6 +105,9 @@ class DiskWatcher:
     async def _until_measured(self, disk: AccountDisk) -> None:
         """Waits a moment for the size from which the peer's writing counts."""
         writes = self._writes[disk]
+        if writes.was_full:  # it may just have deleted files, and must not write as much again
+            await self._quotas.refresh(disk)
+            self._judge(disk)
         if writes.killing:
             await asyncio.wait([writes.killing])
         if writes.base is None:
@@ -223,13 +226,22 @@ class DiskWatcher:
         if any(filled > max(volume.share, SLACK_BYTES) for volume, filled in writes.filled.items()):
             writes.killing = self._background.start(self._kill(disk))
         elif all(folder.amount for folder in disk.folders):
-            size, is_full = disk.file_bytes, disk.room() < 0
-            if not is_full:
+            size, room = disk.file_bytes, disk.room()
+            if room >= 0:
                 writes.tries, writes.waits_until = 0, 0
-            if not is_full or writes.base is None or size < writes.base or self._is_bystander(disk):
-                writes.base, writes.was_full = size, is_full
-            elif size > writes.base + SLACK_BYTES:
+                if writes.was_full:  # the volume shows a deletion before a walk does
+                    self._walk_all(disk)
+            if room >= 0 or writes.base is None or size < writes.base or self._is_bystander(disk):
+                writes.base, writes.was_full = size, room < 0
+                return
+            writes.base = max(writes.base, size + room)  # one walk can find much that was written while it had room
+            if size > writes.base + SLACK_BYTES:
                 writes.killing = self._background.start(self._kill(disk))
+
+    def _walk_all(self, disk: AccountDisk) -> None:
+        for folder in disk.folders:
+            if not folder.is_being_walked:
+                self._background.start(self._walk(disk, folder))
 
     def _is_bystander(self, disk: AccountDisk) -> bool:
         """Whether only other peers have been writing in its workspace."""
