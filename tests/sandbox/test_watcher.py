@@ -4,6 +4,7 @@ import asyncio
 import os
 import random
 import shlex
+import signal
 import sys
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -158,6 +159,30 @@ async def test_commands_are_killed_on_request_wherever_they_have_moved(tmp_path,
         assert await jail.watch.kill_commands("The disk is full.")
         assert alive(each.pid for each in tree.every) == {each.pid for each in tree.own}
         assert jail.told == dict.fromkeys(["a", ""], "[The host killed a command (sleep). The disk is full.]")
+
+
+async def test_a_terminals_shell_is_a_command_only_once_it_computes():
+    """It also wakes for a moment when its child is killed. Stopping it holds it in a state other than sleep."""
+    keyboard, terminal = os.openpty()
+    shell = await asyncio.create_subprocess_exec("setsid", "-c", "sh", stdin=terminal, stdout=terminal, stderr=terminal)
+
+    def seen():
+        commands = processes.scan(os.getpid(), root_is_init=False).commands
+        return next(each for each in commands if each.processes[0].pid == shell.pid)
+
+    try:
+        await asyncio.to_thread(os.read, keyboard, 100)  # its prompt
+        shell.send_signal(signal.SIGSTOP)
+        await eventually(lambda: seen().processes[0].state == "T")
+        assert seen().is_helper
+        shell.send_signal(signal.SIGCONT)
+        os.write(keyboard, b"ulimit -t 10; while :; do :; done\n")
+        await eventually(lambda: not seen().is_helper)
+    finally:
+        shell.kill()
+        await shell.wait()
+        os.close(keyboard)
+        os.close(terminal)
 
 
 def cores_in_use(*jails):

@@ -14,6 +14,7 @@ from functools import cache
 from msgspec import Struct
 
 _TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
+_SHELL_CPU_SECONDS = 0.1  # a shell that only starts commands has used less
 
 
 class ProcessInfo(Struct):
@@ -113,7 +114,7 @@ def scan(root: int, *, root_is_init: bool) -> ProcessTree:
     commands: dict[int, Command] = {}
     seen = {process.pid for process in own}
     for top in tops:
-        if top.parent == own[-1].pid and top.has_terminal and top.state == "S":
+        if top.parent == own[-1].pid and _is_waiting_shell(top):
             commands[-top.pid] = Command([top], is_helper=True)
             tops += children_of(top)
             continue
@@ -127,6 +128,11 @@ def scan(root: int, *, root_is_init: bool) -> ProcessTree:
                 command.processes.append(process)
                 waiting += children_of(process)
     return ProcessTree(own, [each for each in commands.values() if any(one.is_alive for one in each.processes)], True)
+
+
+def _is_waiting_shell(process: ProcessInfo) -> bool:
+    """Its state alone does not tell, since it wakes whenever a child ends."""
+    return process.has_terminal and (process.state == "S" or cpu_clock(process) < _SHELL_CPU_SECONDS)
 
 
 def running_threads(process: ProcessInfo) -> int:
