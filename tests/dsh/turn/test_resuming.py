@@ -298,7 +298,10 @@ async def test_a_store_that_is_behind_or_ahead_of_the_log_gives_the_same_task(se
     await server.start()
     again = await finished(alice, ended)
     assert (answer(again), steps_of(again), journal.lines) == ("The end.", ["One.", "Two."], ["1"])
-    assert again["metadata"]["dsh"] == whole["metadata"]["dsh"] | {"resumed": True}
+    # For the store, the third call was under way at the crash, so it is not counted.
+    assert whole["metadata"]["dsh"]["usage"] == {"inputTokens": 33, "outputTokens": 6}
+    two_calls = {"inputTokens": 22, "outputTokens": 4}
+    assert again["metadata"]["dsh"] == whole["metadata"]["dsh"] | {"resumed": True, "usage": two_calls}
     assert len(again["artifacts"]) == 2 and len(model.calls(marker)) == 3
 
     [pid] = runtimes(server)
