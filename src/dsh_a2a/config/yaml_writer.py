@@ -10,6 +10,7 @@ from contextlib import suppress
 from itertools import takewhile
 from typing import Any, NamedTuple
 
+from ruamel.yaml.error import StreamMark
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from dsh_a2a.i18n import Phrase
@@ -57,6 +58,9 @@ def rewrite(content: str, changes: Changes) -> str:
     if _is_block(root, MappingNode):
         assert root is not None
         _edit(lines, root, before or {}, changes)
+    elif root and (block := _commented_as_block(lines, root, "")):
+        around = lines[: root.start_mark.line], lines[root.end_mark.line + 1 :]
+        lines = rewrite("\n".join([*around[0], *block, *around[1]]), changes).split("\n")[:-1]
     else:
         lines = [*_comments(lines), *block_lines(merged(before, changes), "")]
     result = source.join(lines)
@@ -150,6 +154,10 @@ def _edit_entry(lines: list[str], key: Node, value: Node, old: Any, change: Any)
         lines[start + 1 : end] = _edited_list(items, _Layout(dash), old, _meaning(flow_text(new)))
     elif own and isinstance(new, list) and new and _is_commented_flow_list(lines, value):
         _edit_flow_list(lines, value, indent, old, _meaning(flow_text(new)))
+    elif own and isinstance(change, Mapping) and new and (block := _commented_as_block(lines, value, indent + "  ")):
+        above = _comments(lines[start : value.start_mark.line])
+        text = "\n".join([f"{indent}{flow_text(key.value)}:", *(f"{indent}  {each}" for each in above), *block])
+        lines[start : value.end_mark.line + 1] = rewrite(text, {key.value: change}).split("\n")[:-1]
     else:
         inline = isinstance(old, dict) and bool(old) and not _is_block(value, MappingNode)
         fresh = (
@@ -161,6 +169,37 @@ def _edit_entry(lines: list[str], key: Node, value: Node, old: Any, change: Any)
             fresh[0] += _remark(lines[start])
             del comments[0]
         lines[start:end] = [*fresh, *(f"{indent}  {comment}" for comment in comments)]
+
+
+def _commented_as_block(lines: list[str], node: Node, indent: str) -> list[str]:
+    """A mapping in braces as a block, in which its comments stay put. Empty if it has none, or holds an alias."""
+    opening, closing = node.start_mark, node.end_mark
+    if not (isinstance(node, MappingNode) and node.flow_style and _comments(lines[opening.line : closing.line])):
+        return []
+    if _meaning("\n".join(_between(lines, opening, closing))) is None:
+        return []
+    block: list[str] = []
+
+    def keep_comments(gap: list[str]) -> None:
+        if block:
+            block[-1] += _remark(gap.pop(0))
+        block.extend(indent + comment for comment in _comments(gap))
+
+    previous = opening
+    for key, value in node.value:
+        keep_comments(_between(lines, previous, value.start_mark))
+        first, *rest = _between(lines, value.start_mark, value.end_mark)
+        block += [f"{indent}{flow_text(key.value)}: {first}".rstrip(), *(f"{indent}{line}" for line in rest)]
+        previous = value.end_mark
+    keep_comments([lines[previous.line][previous.column :], *lines[previous.line + 1 : closing.line + 1]])
+    return block
+
+
+def _between(lines: list[str], start: StreamMark, end: StreamMark) -> list[str]:
+    part = lines[start.line : end.line + 1]
+    part[-1] = part[-1][: end.column]
+    part[0] = part[0][start.column :]
+    return part
 
 
 def counterparts(old: Sequence[Any], new: Sequence[Any]) -> list[int | None]:

@@ -1,6 +1,7 @@
 """An edit of a list leaves each item's comments with that item."""
 
 import random
+import re
 
 import msgspec
 import pytest
@@ -8,7 +9,7 @@ import pytest
 from dsh_a2a.config.edit import entries
 from dsh_a2a.config.reload import Config
 from dsh_a2a.config.yaml_reader import parse
-from dsh_a2a.config.yaml_writer import rewrite
+from dsh_a2a.config.yaml_writer import merged, rewrite
 
 HEAD = "agents:\n  a:\n    card:\n      skills:  # published\n"
 REVIEW = "        # For pull requests.\n        - id: review  # the main one\n          tags: []  # none yet\n"
@@ -65,6 +66,42 @@ def test_names_take_their_comments_along_and_an_item_that_is_commented_out_stays
 def test_comments_stay_with_their_items_between_brackets_too(written, new, expected):
     around = "top:\n  list: {}\n  after: x\n".format
     assert rewrite(around(written), {"top": {"list": new}}) == around(expected)
+
+
+SKILLS = "[\n    {id: a, name: A},  # first\n    {id: b},  # second\n  ]"
+
+
+@pytest.mark.parametrize(
+    ("change", "expected"),
+    [
+        ({"skills": [{"id": "a", "name": "Z"}, {"id": "b"}]}, f"  name: x\n  skills: {SKILLS.replace('A', 'Z')}\n"),
+        ({"name": "y2"}, f"  name: y2\n  skills: {SKILLS}\n"),
+    ],
+)
+def test_comments_stay_with_their_items_between_braces(change, expected):
+    text = "card: {name: x, skills: [\n  {id: a, name: A},  # first\n  {id: b},  # second\n]}\nafter: 1\n"
+    assert rewrite(text, {"card": change}) == f"card:\n{expected}after: 1\n"
+
+
+def test_any_edit_between_braces_keeps_each_comment_with_its_entry():
+    chance = random.Random(4)
+    entries = {
+        "a": "a: 1,  # of a\n",
+        "b": '"b":"# no",\n # above\n',
+        "c": "c: [p,  # of p\n q],",
+        "d": "d: {e: f,  # of f\n g: h},",
+        "i": 'i: "two\nlines",',
+        "j": "j: ,\n",
+    }
+    for turn in range(200):
+        names = chance.sample(list(entries), 4)
+        braces = "{" + " ".join(entries[name] for name in names).replace("\n", "\n  ") + "}  # all\n"
+        change = {chance.choice("bijk"): chance.choice(["v", None, ["w"]]), "d": {"g": "new"}}
+        text, changes = (f"top: {braces}after: x\n", {"top": change}) if turn % 2 else (braces, change)
+        result = rewrite(text, changes)
+        assert parse(result) == merged(parse(text), changes)
+        for name, line in {"a": r"a: 1 +# of a", "c": r"p, +# of p", "d": r"e: f +# of f"}.items():
+            assert name not in names or re.search(line, result), result
 
 
 def test_any_edit_of_any_layout_gives_exactly_the_new_list():
