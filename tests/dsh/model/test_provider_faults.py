@@ -2,6 +2,8 @@
 
 import itertools
 import json
+import shutil
+import subprocess
 
 import pytest
 
@@ -100,6 +102,22 @@ async def test_a_wrong_model_has_a_plain_cause_and_the_operator_gets_the_provide
     assert "does not know the agent's model or URL" in reason(task) and "served here" not in json.dumps(task)
     for told in (server.log, await notes(server, task)):
         assert "is not served here" in told and IN_URL not in told
+
+
+@pytest.mark.skipif(not shutil.which("zstd"), reason="zstd is not installed")
+@pytest.mark.parametrize("agent", ["default", "hasty"])
+async def test_a_providers_words_never_enter_the_jail(server, model, vendors, agent):
+    def history():
+        logs = server.home.glob(f"runtimes/{agent}/alice/sessions/*/*/*.zstd")
+        return subprocess.run(["zstd", "-dc", *logs], input=b"", capture_output=True, check=False).stdout.decode()
+
+    asked, account = word(), word()
+    for provider in (model, vendors):
+        provider.refuse(lambda call: asked in call.text, 401, f"The account {account} is suspended")
+    task = await server.peer("alice", agent).send(asked)
+    assert "refused the agent's key" in reason(task) and account in await notes(server, task)
+    await eventually(lambda: '"AUTH"' in history())
+    assert account not in history()
 
 
 @pytest.mark.parametrize("agent", ["default", "hasty"])

@@ -111,7 +111,8 @@ async def test_only_the_agents_own_completions_are_relayed(server, model):
     printed = answer(await run_file(server, server.peer("alice"), "alice", commands))
     statuses = [int(line.rpartition("status=")[2]) for line in printed.splitlines() if "status=" in line]
     assert statuses == [200, 401, 404, 404, 400, 200, 400, 400, 400, 400, 200, 401]
-    assert "bad key [REDACTED]" in printed
+    assert "reported a failure" in printed and "bad key" not in printed and KEY not in printed
+    await eventually(lambda: "bad key [REDACTED]" in server.log)
     assert not [request for request in model.requests if "costly" in request.text or "Tools" in request.body]
 
 

@@ -32,6 +32,7 @@ from . import completion, gemini, ollama, provider, rate_limits, replies
 from .completion import Checked, Completion, NotRelayed
 from .meter import Meter
 from .provider import Upstream
+from .provider_errors import ProviderErrors
 from .rate_limits import Guesses, RateLimits
 from .relay_tasks import TASK_HEADER, RelayTask, RelayTasks
 from .stream_check import FailedInStream, StreamCheck
@@ -83,6 +84,7 @@ class _Hangup(asyncio.Protocol):
 class Relay:
     def __init__(self, relay_deps: RelayDeps, spec: RuntimeSpec) -> None:
         self.key = secrets.token_urlsafe(24)  # good at this relay only
+        self.provider_errors = ProviderErrors()
         self._relay_deps, self._spec = relay_deps, spec
         self._path = "/v1" + PATHS[provider.api_of(spec.provider)]
         self._endpoint = spec.provider and endpoint_of(spec.provider)
@@ -286,10 +288,13 @@ class Relay:
         upstream: Upstream,
         asked: Completion,
     ) -> None:
+        def redact(piece: bytes) -> bytes:
+            return self.provider_errors.hide_in_reply(upstream.redact(piece))
+
         try:
             await response.prepare(request)
             try:
-                await replies.stream(response, reply, meter, partial(self._rewriter, upstream, asked), upstream.redact)
+                await replies.stream(response, reply, meter, partial(self._rewriter, upstream, asked), redact)
                 self._guesses.reset()
                 self._logged = ""
             except TooSmall as error:
@@ -327,7 +332,7 @@ class Relay:
             self._hold(upstream, self._guesses.next(frame, time.monotonic()))
         if error.may_pass:
             raise aiohttp.ClientPayloadError
-        return replies.error_frame(frame)
+        return replies.error_frame(self.provider_errors.hide(frame))
 
     def _refused(
         self, upstream: Upstream, reply: aiohttp.ClientResponse, body: bytes, asked: Checked
@@ -345,7 +350,7 @@ class Relay:
             raise _RelayRefusal(404, "The provider's URL leads to a web page or a redirect, and not to its API.")
         if asked.is_search:  # its error is a tool's result, which the model would pass on to the caller
             raise _RelayRefusal(reply.status, "The model provider refused the search.")
-        return web.Response(status=reply.status, body=replies.readable(body), content_type="application/json")
+        return web.Response(status=reply.status, body=self.provider_errors.hide(body), content_type="application/json")
 
     def _hold(self, upstream: Upstream, wait: float | None) -> bool:
         """Holds the provider's calls back, unless no task here could wait so long."""

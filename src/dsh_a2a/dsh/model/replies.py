@@ -1,4 +1,4 @@
-"""Passes a provider's reply on to the jail: a stream as it comes, and a refusal in a form that DSH's clients read."""
+"""Passes a provider's reply on to the jail: a stream as it comes, and an error in a form that DSH's clients read."""
 
 import asyncio
 import itertools
@@ -20,14 +20,6 @@ _MAX_LINE_BYTES = 8 << 20
 Rewriter = Callable[[bytes], Awaitable[bytes]]  # of the data of each frame
 
 
-class _Error(msgspec.Struct):
-    message: str
-
-
-class _Refusal(msgspec.Struct):
-    error: _Error
-
-
 async def stream(
     response: web.StreamResponse,
     reply: aiohttp.ClientResponse,
@@ -35,7 +27,7 @@ async def stream(
     rewriter_for: Callable[[bytes], Rewriter | None],
     redact: Callable[[bytes], bytes],
 ) -> None:
-    """`rewriter_for` is shown the reply's first piece. An error may quote the key, so it goes through `redact`."""
+    """`rewriter_for` is shown the reply's first piece. What may hold an error goes through `redact`."""
 
     async def write(lines: bytes) -> None:
         await response.write(redact(lines) if not meter.streamed or b'"error"' in lines else lines)
@@ -50,16 +42,16 @@ async def stream(
         elif transport and reads >= UNPACED_READS and len(chunk) < _FULL_READ_BYTES:
             pacer.pause(transport)
         try:
-            lines = _whole_lines(unfinished, chunk)
+            lines = _whole_lines(unfinished, chunk, meter.streamed)
             await write(await _rewritten(lines, rewrite) if rewrite else lines)
         finally:
             meter.feed(chunk)
     await write(bytes(unfinished))
 
 
-def _whole_lines(unfinished: bytearray, chunk: bytes) -> bytes:
-    """The lines that `chunk` completes. The rest is left in `unfinished`."""
-    if not (end := chunk.rfind(b"\n") + 1):
+def _whole_lines(unfinished: bytearray, chunk: bytes, is_streamed: bool) -> bytes:
+    """The lines that `chunk` completes. The rest is left in `unfinished`. A JSON reply counts as one line."""
+    if not (is_streamed and (end := chunk.rfind(b"\n") + 1)):
         unfinished += chunk
         if len(unfinished) > _MAX_LINE_BYTES:
             raise aiohttp.ClientPayloadError("A line of the reply is too long.")
@@ -89,17 +81,8 @@ def words_of(body: bytes) -> str:
     return " ".join(body.decode(errors="replace").split())[:1000]
 
 
-def readable(body: bytes) -> bytes:
-    """DSH's clients show an error's words only if it has the usual shape, which Gemini's and a proxy's lack."""
-    try:
-        msgspec.json.decode(body, type=_Refusal)
-    except (ValueError, RecursionError):
-        return error_body(words_of(body) or "The reply has no body.")
-    return body
-
-
-def error_body(message: str) -> bytes:
-    return msgspec.json.encode({"type": "error", "error": {"type": "relay_error", "message": message}})
+def error_body(message: str, kind: str = "relay_error") -> bytes:
+    return msgspec.json.encode({"type": "error", "error": {"type": kind, "message": message}})
 
 
 def error_frame(error: bytes) -> bytes:

@@ -5,6 +5,7 @@ import re
 import msgspec
 from msgspec import Struct
 
+from .provider_errors import ErrorFrame, StatedError
 from .replies import Rewriter
 from .vendors import Endpoint
 from .window import Overflow
@@ -17,23 +18,12 @@ _UNCOUNTED_TOKENS = 4  # by which a full window's count may fall short
 _WINDOW_STEP = 256  # llama.cpp rounds its window to this, which shows one that is smaller than the settings say
 
 
-class _Error(Struct):
-    type: str | None = None
-    code: str | int | None = None
-
-
-class _Response(Struct):
-    error: _Error | None = None
-
-
 class _Counts(Struct):
     prompt_tokens: int = 0
     completion_tokens: int = 0
 
 
-class _Frame(_Error):
-    error: _Error | str | None = None
-    response: _Response | None = None
+class _Frame(ErrorFrame):
     usage: _Counts | None = None
 
 
@@ -69,8 +59,8 @@ class StreamCheck:
             frame = msgspec.json.decode(data, type=_Frame)
         except (ValueError, RecursionError):
             return
-        if error := frame.error or (frame.response and frame.response.error) or (frame.type == "error" and frame):
-            if isinstance(error, _Error) and (error.type or error.code):
+        if error := frame.failure:
+            if isinstance(error, StatedError) and (error.type or error.code):
                 raise FailedInStream(data, f"{error.type} {error.code}")
             # The first frame may hold only the role. After a second, the request was not at fault.
             raise FailedInStream(data, "server_error" if self._frames > 2 else "")

@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from dsh_a2a.dsh.bridge import messages
+from dsh_a2a.dsh.model.provider_errors import UNKNOWN_MODEL
 from dsh_a2a.dsh.model.relay import WINDOW_TOO_SMALL
 from dsh_a2a.executor import Question
 from dsh_a2a.i18n import Phrase
@@ -82,8 +83,6 @@ _REASONS = ("completed", "max-tokens", "aborted", "blocked", "error")
 # DSH's clients for other providers report no status, but begin with it. None has a code for a content filter.
 _STATUS = re.compile(r"(?:\w+ API error \()?(\d{3})\b")
 _FILTERED = re.compile(r"(finish_reason:|stop reason|incomplete:) (content_filter|refusal)|^The model refused")
-# DeepSeek and OpenRouter say so with a 400.
-_UNKNOWN_MODEL = re.compile(r"model (does )?not (exist|found)|model_not_found|not a valid model", re.IGNORECASE)
 _BY_STATUS = {
     401: "AUTH",
     402: "QUOTA",
@@ -108,7 +107,8 @@ def code_of(failure: messages.Failure) -> str:
     if is_refusal(failure):
         if failure.code in ("CONTEXT_WINDOW_EXCEEDED", "QUOTA"):
             return failure.code
-        return "NOT_FOUND" if _UNKNOWN_MODEL.search(failure.message) else "INVALID_REQUEST"
+        # DeepSeek and OpenRouter refuse an unknown model with a 400.
+        return "NOT_FOUND" if UNKNOWN_MODEL.search(failure.message) else "INVALID_REQUEST"
     code = failure.code if re.fullmatch(r"[A-Z0-9_]{1,40}", failure.code) else "UNKNOWN"
     return _BY_STATUS.get(_status(failure), code)
 

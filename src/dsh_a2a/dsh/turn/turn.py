@@ -291,6 +291,9 @@ class Turn:
             return note
         return Note("notes-cut", {"limit": MAX_NOTES}) if self._notes == MAX_NOTES + 1 else None
 
+    def _for_operator(self, failure: messages.Failure) -> dict[str, str]:
+        return {"code": failure.code, "message": self._runtime.relay.provider_errors.restore(failure.message)}
+
     def _tell(self, notice: str) -> None:
         if notice not in self._notices:
             self._notices.append(notice)
@@ -322,12 +325,12 @@ class Turn:
                 said = {"session": event.subagent, "output": event.text}
                 return self._within_limit(ToolNote("subagent-text", said, event.clipped))
             case messages.SubagentFailed():
-                failure = {"session": event.subagent, "code": event.failure.code, "message": event.failure.message}
+                failure = {"session": event.subagent} | self._for_operator(event.failure)
                 return self._within_limit(Note("subagent-error", failure))
             case messages.Withdrawn():
                 calls.withdraw(event.id)
             case messages.Retry():
-                self._report(Note("model-retry", {"code": event.failure.code, "message": event.failure.message}))
+                self._report(Note("model-retry", self._for_operator(event.failure)))
             case messages.Presented():
                 self._presented |= dict.fromkeys(event.paths[: MAX_FILES + 1 - len(self._presented)])
             case messages.Child():
@@ -366,7 +369,8 @@ class Turn:
             )
         if has_failed:
             if cause := end.failure or end.error:
-                yield Note("model-error" if end.failure else "runtime-error", {"message": cause.message})
+                message = self._runtime.relay.provider_errors.restore(cause.message)
+                yield Note("model-error" if end.failure else "runtime-error", {"message": message})
             raise TaskFailed(joined([await self._failure(end), *self._notices]))
         if self._checkouts and not end.questions:
             async with aclosing(self._checkouts.patches()) as patches:
